@@ -1,0 +1,21 @@
+"""Turn arrays on disk into the best small neural net for them, ready to serve."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hparam.api import HparamError, Study, Trial, export, load_study, predict, prepare, search
+
+__all__ = ["HparamError", "Study", "Trial", "export", "load_study", "predict", "prepare", "search"]
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that workers and `--help` do not pay for Optuna and pandas.
+    if name not in __all__:
+        raise AttributeError(f"module 'hparam' has no attribute {name!r}")
+    from hparam import api
+
+    return getattr(api, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

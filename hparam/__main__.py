@@ -1,0 +1,5 @@
+import sys
+
+from hparam.cli.main import main
+
+sys.exit(main())

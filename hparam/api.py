@@ -1,0 +1,148 @@
+"""The public functions. Each mirrors the command of the same name."""
+
+import time as clock
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from numpy.typing import NDArray
+
+from hparam.core import messages
+from hparam.core.errors import HparamError
+from hparam.core.settings import Overrides
+from hparam.core.study_folder import StudyFolder
+from hparam.data.prepare import prepare_table
+from hparam.data.table import Table, open_table
+from hparam.review.models import find_model
+from hparam.review.study import Study, model_of
+from hparam.serving.predictions import predict_frames
+from hparam.serving.versions import publish
+from hparam.tuning.opening import Request
+from hparam.tuning.search import choose_folder, run_search
+from hparam.tuning.trials import Trial
+
+__all__ = ["HparamError", "Study", "Trial", "export", "load_study", "predict", "prepare", "search"]
+
+Location = str | PathLike[str]
+TableSource = Location | pd.DataFrame
+
+
+def prepare(
+    source: TableSource | Sequence[TableSource],
+    *,
+    out: Location,
+    target: str | Sequence[str],
+    validation: TableSource | None = None,
+    test: TableSource | None = None,
+    drop: str | Sequence[str] = (),
+    force: bool = False,
+    config: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Path:
+    """Write CSV files or DataFrames as a data set at `out`, and return its path.
+
+    `config` is a study file. `settings` is laid over it, and its keys may be dotted.
+    """
+    chosen = Overrides.gather(_path(config), settings or {}).applied()
+    sources = [source] if isinstance(source, str | PathLike | pd.DataFrame) else source
+    held_out = {"validation": validation, "test": test}
+    if not (len(sources) and target):
+        raise HparamError("There is nothing to prepare. Give a source and a target.")
+
+    with messages.to_stderr():
+        prepare_table(
+            [_table(each) for each in sources],
+            Path(out),
+            targets=_names(target),
+            held_out={split: _table(each) for split, each in held_out.items() if each is not None},
+            drop=_names(drop),
+            settings=chosen.prepare,
+            force=force,
+        )
+    return Path(out)
+
+
+def search(
+    data: Location | None = None,
+    *,
+    trials: int | None = None,
+    time: float | str | None = None,
+    study: Location | None = None,
+    target: str | Sequence[str] = (),
+    workers: int | None = None,
+    seed: int | None = None,
+    config: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+) -> Study:
+    """Run or resume a study until it has `trials` trials in all, or `time` has passed.
+
+    `data` is a data set, or a CSV file with `target`. `time` is seconds, or text like "10m".
+    `config` is a study file. `settings` is laid over it, and its keys may be dotted.
+    Progress goes to stderr unless `quiet`.
+    """
+    started = clock.time()
+    given = {"trials": trials, "time": time, "workers": workers, "seed": seed}
+    overrides = Overrides.gather(_path(config), settings or {}, given)
+    folder = choose_folder(_path(study), _path(data))
+
+    with messages.to_stderr(quiet=quiet):
+        run_search(folder, Request(_path(data), _names(target), overrides), started=started)
+    return Study(folder)
+
+
+def load_study(study: Location | None = None) -> Study:
+    """Read a finished or running study: by default, the only one under `studies/`."""
+    return Study(StudyFolder.find(_path(study)))
+
+
+def export(
+    study: Study | Location | None = None,
+    *,
+    out: Location | None = None,
+    trial: int | None = None,
+) -> Path:
+    """Publish the best trial, or the given one, as the next version in `out`, and return that.
+
+    `out` is `exports/<the study's name>` by default.
+    """
+    loaded = study if isinstance(study, Study) else load_study(study)
+    folder = _path(out) or Path("exports", loaded.path.resolve().name)
+    return publish(model_of(loaded, trial), folder)
+
+
+def predict(
+    model: Study | Location, source: TableSource | NDArray[Any] | Mapping[str, NDArray[Any]]
+) -> pd.DataFrame:
+    """Predict with a study's best trial or an export's newest version: one row for each row in.
+
+    `source` is a file, a DataFrame, an array, or arrays by name. A DataFrame's index is kept.
+    """
+    folder = model_of(model, None) if isinstance(model, Study) else find_model(Path(model))
+    with messages.to_stderr():
+        frames = predict_frames(
+            folder, Path(source) if isinstance(source, str | PathLike) else source
+        )
+        predictions = pd.concat(frames, ignore_index=True)
+    return predictions.set_axis(source.index) if isinstance(source, pd.DataFrame) else predictions
+
+
+def _path(location: Location | None) -> Path | None:
+    if not isinstance(location, str | PathLike | None):
+        raise HparamError(
+            f"Expected a path, not a {type(location).__name__}. "
+            "To search data that is in memory, write it with hparam.prepare first."
+        )
+    return None if location is None else Path(location)
+
+
+def _names(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _table(source: TableSource) -> Table:
+    if not isinstance(source, str | PathLike | pd.DataFrame):
+        raise HparamError(f"Expected a CSV file or a DataFrame, not a {type(source).__name__}.")
+    return open_table(source if isinstance(source, pd.DataFrame) else Path(source))

@@ -1,0 +1,23 @@
+"""Open a study in Optuna Dashboard."""
+
+from argparse import ArgumentParser, Namespace
+
+from hparam.cli import options
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_study(parser)
+    parser.add_argument("--host", default="127.0.0.1", help="where to listen (default: 127.0.0.1)")
+    parser.add_argument("--port", type=int, default=8080, help="0 for any free one (default: 8080)")
+
+
+def run(arguments: Namespace) -> None:
+    from hparam.core import messages
+    from hparam.core.study_folder import StudyFolder
+    from hparam.review.dashboard import dashboard_server
+
+    folder = StudyFolder.find(arguments.study)
+    with messages.to_stderr(), dashboard_server(folder, arguments.host, arguments.port) as server:
+        address = f"http://{arguments.host}:{server.server_port}/"
+        print(f"{folder.path} is at {address} (Ctrl-C to stop)", flush=True)
+        server.serve_forever()

@@ -1,0 +1,21 @@
+"""Publish a trial's model for serving."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from hparam.cli import options
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_study(parser)
+    add = parser.add_argument
+    add(
+        "--out", type=Path, metavar="DIR", help="holds the versions (default: exports/<study name>)"
+    )
+    add("--trial", type=int, metavar="N", help="publish this trial (default: the best)")
+
+
+def run(arguments: Namespace) -> None:
+    from hparam.api import export
+
+    print(export(arguments.study, out=arguments.out, trial=arguments.trial))

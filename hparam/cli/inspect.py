@@ -1,0 +1,58 @@
+"""Check a data set, and show how it is understood."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from hparam.cli import options
+from hparam.cli.printing import figure, print_json, table
+from hparam.core.errors import listing
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--data", type=Path, required=True, help="a data set")
+    options.add_json(parser)
+
+
+def run(arguments: Namespace) -> None:
+    print_dataset(arguments.data, as_json=arguments.json)
+
+
+def print_dataset(path: Path, *, as_json: bool) -> None:
+    from hparam.data.dataset import open_dataset
+    from hparam.data.description import describe
+
+    found = {"data": str(path), **describe(open_dataset(path))}
+    if as_json:
+        print_json(found)
+        return
+
+    rows = ", ".join(f"{n_rows:,} {split}" for split, n_rows in found["splits"].items())
+    print(f"{path}, as described by {found['manifest']}\nRows: {rows}")
+    if found["row_weights"]:
+        print(f"Row weights: {found['row_weights']}")
+    for title, parts in (("input", found["inputs"]), ("head", found["heads"])):
+        lines = [[part["name"], part["kind"], _shape(part), _values(part)] for part in parts]
+        print("\n" + table([title, "kind", "shape", "in training"], lines, align="<<<<"))
+
+    several = "the weighted sum of ln(error / scale) over the heads"
+    print(f"\nObjective: {several if len(found['heads']) > 1 else found['objective']}")
+    for warning in found["warnings"]:
+        print(f"Warning: {warning}")
+
+
+def _shape(part: dict[str, Any]) -> str:
+    return " x ".join(map(str, part["shape"])) or "-"
+
+
+def _values(part: dict[str, Any]) -> str:
+    if names := part.get("categories") or part.get("classes"):
+        facts = [listing((name or '""' for name in names), limit=4)]
+    else:
+        facts = [" to ".join(figure(end, 4) for end in part["range"] or ()) or "no values"]
+
+    defaults = {"missing": 0, "transform": None, "mask": None, "weight": 1, "scale": 1}
+    for key, default in defaults.items():
+        if (value := part.get(key, default)) != default:
+            facts.append(f"{key} {value if isinstance(value, str) else figure(value)}")
+    return "; ".join(facts)

@@ -1,0 +1,65 @@
+"""The live display of a search. Without a terminal, the logged lines are all there is."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from hparam.cli.printing import figure
+from hparam.tuning.status import Running, Status, Watcher, duration
+
+
+@contextmanager
+def live_display() -> Iterator[Watcher]:
+    latest: Status | None = None
+
+    def watch(status: Status) -> None:
+        nonlocal latest
+        latest = status
+
+    if not sys.stderr.isatty():
+        yield watch
+        return
+
+    with Live(
+        console=Console(stderr=True, highlight=False),
+        get_renderable=lambda: render(latest) if latest else Text("Checking the data ...", "dim"),
+        refresh_per_second=4,
+        transient=True,
+        redirect_stdout=False,
+    ):
+        yield watch
+
+
+def render(status: Status) -> RenderableType:
+    count = f"{status.n_done}/{status.n_trials}" if status.n_trials else str(status.n_done)
+    facts = Text(f"{count} trials", "bold")
+    if status.seconds_left is not None:
+        facts.append(f"  {duration(status.seconds_left)} left", "not bold")
+    if status.best:
+        best = f"  best {status.objective} {figure(status.best.value)} (trial {status.best.number})"
+        facts.append(best, "green")
+
+    headline = Table.grid(padding=(0, 2))
+    headline.add_row(ProgressBar(status.n_trials, status.n_done, width=16), facts)
+    running = Table.grid(padding=(0, 2))
+    for trial in status.running:
+        running.add_row(f"  trial {trial.number}", *_progress(trial))
+    return Group(Text(), headline, running)
+
+
+def _progress(trial: Running) -> list[str]:
+    if trial.latest is None:
+        return [trial.label, "starting"]
+    return [
+        trial.label,
+        f"epoch {trial.epoch:.3g}",
+        f"batch {trial.latest.batch_size}",
+        f"rate {trial.latest.learning_rate:.2g}",
+        f"best {figure(trial.latest.best)}",
+    ]

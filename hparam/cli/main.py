@@ -1,0 +1,65 @@
+"""Parses the command line, runs one command, and turns its outcome into an exit status."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NoReturn
+
+from hparam.cli import dashboard, export, inspect, predict, prepare, search, show
+from hparam.core.errors import HparamError
+
+# Each has `configure(parser)` and `run(arguments)`, and imports what is slow only inside `run`.
+_COMMANDS = (search, prepare, inspect, show, dashboard, export, predict)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise HparamError(f"{message}. See {self.prog} --help.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _build_parser()
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        arguments = parser.parse_args(argv)
+        arguments.run(arguments)
+        sys.stdout.flush()
+    except HparamError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        if error.filename is None:
+            raise
+        print(f"Error: {error.filename}: {error.strerror}. Check that path.", file=sys.stderr)
+        return 2
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0
+
+
+def _build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="hparam",
+        description="Turn arrays on disk into the best small neural net for them, ready to serve.",
+        epilog="To begin: hparam search --data table.csv --target COLUMN",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=version("hparam-search"))
+    parser.set_defaults(run=lambda _: parser.print_help())
+
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for module in _COMMANDS:
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
+        module.configure(command)
+        command.set_defaults(run=module.run)
+    return parser

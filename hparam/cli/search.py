@@ -1,0 +1,77 @@
+"""Run or resume a search."""
+
+import shlex
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from hparam.cli import options, results
+from hparam.cli.printing import print_json
+
+_LEADERBOARD_ROWS = 8
+
+
+def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--data", type=Path, help="a data set, or a CSV file with --target")
+    add(
+        "--target",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="what to predict; repeatable",
+    )
+    add(
+        "--trials",
+        type=int,
+        metavar="N",
+        help="trials in all (default: 50, or any number with --time)",
+    )
+    add("--time", metavar="10m", help="a time limit for this run")
+    add("--study", type=Path, metavar="DIR", help="the study folder (default: studies/<data name>)")
+    add("--workers", type=int, metavar="N", help="trials at a time (default: one per core)")
+    add("--seed", type=int, metavar="N", help="decides the trials and their training (default: 0)")
+    options.add_settings(parser)
+    options.add_json(parser)
+
+
+def run(arguments: Namespace) -> None:
+    started = time.time()
+
+    from hparam.cli.live import live_display
+    from hparam.core import messages
+    from hparam.core.settings import Overrides, parse_assignments
+    from hparam.core.study_folder import StudyRecord
+    from hparam.review.study import Study
+    from hparam.tuning.opening import Request
+    from hparam.tuning.search import choose_folder, run_search
+
+    flags = {name: getattr(arguments, name) for name in ("trials", "time", "workers", "seed")}
+    overrides = Overrides.gather(arguments.config, parse_assignments(arguments.assignments), flags)
+    request = Request(arguments.data, arguments.target, overrides)
+    folder = choose_folder(arguments.study, arguments.data)
+
+    try:
+        with messages.to_stderr(), live_display() as watch:
+            run_search(folder, request, started=started, watch=watch)
+    except KeyboardInterrupt:
+        if folder.exists():
+            resume = f"hparam search --study {shlex.quote(str(folder.path))}"
+            print(f"Stopped. Finished trials are kept. Carry on with: {resume}", file=sys.stderr)
+        raise
+
+    summary = Study(folder).summary()
+    if arguments.json:
+        print_json(
+            {key: value for key, value in summary.items() if key not in ("trials", "ranking")}
+        )
+        return
+
+    schema = StudyRecord.load(folder.record).data_schema
+    if schema.arrays[schema.inputs[0]].columns:
+        input_hint = "ROWS.csv"
+    else:
+        input_hint = "ROWS.npy" if len(schema.served_arrays) == 1 else "ROWS.npz"
+    print(f"\n{results.overview(summary, _LEADERBOARD_ROWS)}\n")
+    print(results.next_steps(summary, input_hint))

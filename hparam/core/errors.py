@@ -1,0 +1,24 @@
+"""The one error that users are meant to see, and help with wording it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class HparamError(Exception):
+    """A problem that the user can fix. The message gives its place, its cause and its cure."""
+
+
+def listing(names: Iterable[object], limit: int = 12) -> str:
+    """Join names for a message, cutting a long list short."""
+    texts = [str(name) for name in names]
+    more = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + more
+
+
+def suggestion(unknown: str, known: Iterable[str]) -> str:
+    """Return a sentence with the known name nearest to `unknown`, or with all of them."""
+    by_folded_name = {name.casefold(): name for name in known}
+    nearest = difflib.get_close_matches(unknown.casefold(), by_folded_name, n=1)
+    if nearest:
+        return f"Did you mean {by_folded_name[nearest[0]]!r}?"
+    return f"Choose from: {listing(by_folded_name.values())}."

@@ -1,0 +1,59 @@
+"""A trial's evaluations, and the table that they are saved as."""
+
+import csv
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hparam.core.metrics import Scores
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Evaluation:
+    """One look at the validation split. Training figures cover the rows since the last look."""
+
+    rows_seen: int
+    epoch: float
+    seconds: float
+    batch_size: int
+    learning_rate: float
+    gradient_norm: float
+    """The mean over the steps, before clipping. NaN for the untrained model."""
+    training_losses: dict[str, tuple[float, float]]
+    """Per head, the loss and its standard error. NaN for the untrained model."""
+    scores: Scores
+    value: float
+
+
+def write_history(history: Sequence[Evaluation], path: Path) -> None:
+    """Write one CSV row per evaluation. An undefined figure is an empty cell."""
+    rows = [_flatten(evaluation) for evaluation in history]
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, fieldnames=list(rows[0]))
+        writer.writeheader()
+        for row in rows:
+            writer.writerow({name: cell for name, cell in row.items() if not math.isnan(cell)})
+
+
+def _flatten(evaluation: Evaluation) -> dict[str, float]:
+    row = {
+        "rows_seen": evaluation.rows_seen,
+        "epoch": evaluation.epoch,
+        "seconds": round(evaluation.seconds, 3),
+        "batch_size": evaluation.batch_size,
+        "learning_rate": evaluation.learning_rate,
+        "gradient_norm": evaluation.gradient_norm,
+        "value": evaluation.value,
+    }
+    for head, score in evaluation.scores.items():
+        training_loss, training_error = evaluation.training_losses[head]
+        figures = {
+            "training_loss": training_loss,
+            "training_loss_se": training_error,
+            "validation_loss": score.loss,
+            "validation_loss_se": score.loss_error,
+            **score.metrics,
+        }
+        row |= {f"{head}.{name}": figure for name, figure in figures.items()}
+    return row

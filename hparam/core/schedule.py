@@ -1,0 +1,153 @@
+"""Decides batch size, learning rate and when to stop, as a pure function of the losses."""
+
+import math
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Self
+
+import numpy as np
+
+from hparam.core import slope
+from hparam.core.objective import Objective
+from hparam.core.records import Record
+from hparam.core.settings import ScheduleSettings
+from hparam.core.tallies import Floats
+
+
+class Stop(StrEnum):
+    CONVERGED = "converged"
+    MAX_EPOCHS = "max_epochs"
+    TIME = "time"
+    PRUNED = "pruned"
+    DIVERGED = "diverged"
+
+
+class Plan(Record):
+    """The schedule's settings, with those that follow the size of the data worked out."""
+
+    settings: ScheduleSettings
+    rows_per_epoch: int
+    rows_per_evaluation: int
+    batch_size: int
+    max_batch_size: int
+    patience: int
+
+    @classmethod
+    def fit(cls, settings: ScheduleSettings, n_training: int, n_validation: int) -> Self:
+        # Scoring a row costs about a third of training on one, so evaluation stays under a tenth.
+        interval = settings.rows_per_evaluation or min(n_training, max(10**6, 4 * n_validation))
+        span = min(interval, n_training)
+
+        batch = settings.batch_size or _power_of_two(span / 100, low=16, high=256)
+        cap = settings.max_batch_size or max(batch, _power_of_two(span / 12, low=32, high=4096))
+        batch, cap = min(batch, cap, span), min(cap, span)
+
+        # A plateau should last long enough for the weight average to catch up.
+        patience = settings.patience or min(max(round(300 * batch / interval), 3), 12)
+        return cls(
+            settings=settings,
+            rows_per_epoch=n_training,
+            rows_per_evaluation=interval,
+            batch_size=batch,
+            max_batch_size=cap,
+            patience=patience,
+        )
+
+    @property
+    def warmup_rows(self) -> int:
+        return math.ceil(self.settings.warmup_epochs * self.rows_per_epoch)
+
+    @property
+    def max_rows(self) -> int:
+        return math.ceil(self.settings.max_epochs * self.rows_per_epoch)
+
+
+def _power_of_two(limit: float, *, low: int, high: int) -> int:
+    """Return the largest power of two up to `limit`, kept between `low` and `high`."""
+    return 1 << int(math.log2(min(max(limit, low), high)))
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """What happened between two evaluations."""
+
+    rows_seen: int
+    value: float
+    step_losses: Floats
+    """(steps, heads)"""
+    loss_weights: list[float]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Schedule:
+    batch_size: int
+    learning_rate: float
+    stop: Stop | None = None
+    rows_seen: int = 0
+    best: float | None = None
+    stale_evaluations: int = 0
+    n_cuts: int = 0
+    gained_since_cut: bool = True
+    recent_losses: tuple[Floats, ...] = ()
+    """Step losses per evaluation since the last change, for the slope test."""
+
+
+def advance(state: Schedule, seen: Observation, plan: Plan, objective: Objective) -> Schedule:
+    """Return the schedule for the rows after an evaluation."""
+    passes_ended = seen.rows_seen // plan.rows_per_epoch - state.rows_seen // plan.rows_per_epoch
+    state = _observe(state, seen, plan, objective)
+    can_grow = state.batch_size < plan.max_batch_size
+
+    if seen.rows_seen >= plan.max_rows:
+        return replace(state, stop=Stop.MAX_EPOCHS)
+    if plan.settings.growth == "epoch" and can_grow and passes_ended:
+        return _grow(state, plan, doublings=passes_ended)
+    if not _is_plateau(state, seen, plan):
+        return state
+
+    if plan.settings.growth == "plateau" and can_grow:
+        return _grow(state, plan, doublings=1)
+    if state.n_cuts < plan.settings.max_cuts and state.gained_since_cut:
+        return _cut(state, plan)
+    if seen.rows_seen < plan.warmup_rows:
+        return state
+    return replace(state, stop=Stop.CONVERGED)
+
+
+def _observe(state: Schedule, seen: Observation, plan: Plan, objective: Objective) -> Schedule:
+    state = replace(state, rows_seen=seen.rows_seen)
+    if plan.settings.detector == "slope":
+        # Twice the window, so that a window's worth is left once the spikes are dropped.
+        recent = (*state.recent_losses, seen.step_losses)[-2 * plan.settings.slope_window :]
+        state = replace(state, recent_losses=recent)
+
+    if objective.improves(seen.value, state.best, plan.settings.min_gain):
+        return replace(state, best=seen.value, stale_evaluations=0, gained_since_cut=True)
+    return replace(state, stale_evaluations=state.stale_evaluations + 1)
+
+
+def _is_plateau(state: Schedule, seen: Observation, plan: Plan) -> bool:
+    if plan.settings.detector == "patience":
+        return state.stale_evaluations >= plan.patience
+
+    # One set of weights for the whole window, or their refreshing would pass for a slope.
+    losses = np.concatenate(state.recent_losses) @ np.array(seen.loss_weights)
+    return slope.is_flat(losses, window=plan.settings.slope_window * len(seen.step_losses))
+
+
+def _grow(state: Schedule, plan: Plan, doublings: int) -> Schedule:
+    batch_size = min(state.batch_size << doublings, plan.max_batch_size)
+    return replace(_wait_afresh(state), batch_size=batch_size)
+
+
+def _cut(state: Schedule, plan: Plan) -> Schedule:
+    return replace(
+        _wait_afresh(state),
+        learning_rate=state.learning_rate * plan.settings.cut_factor,
+        n_cuts=state.n_cuts + 1,
+        gained_since_cut=False,
+    )
+
+
+def _wait_afresh(state: Schedule) -> Schedule:
+    return replace(state, stale_evaluations=0, recent_losses=())

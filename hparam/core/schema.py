@@ -1,0 +1,149 @@
+"""What a row of a data set holds and what a model must predict from it, with no files in sight."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hparam.core.errors import HparamError, suggestion
+from hparam.core.records import Record, Shape
+
+HeadKind = Literal["regression", "probability", "binary", "classes", "distribution"]
+Transform = Literal["log", "asinh"]
+Rows = Mapping[str, NDArray[Any]]
+"""Some rows of each array, by the array's name."""
+
+
+class Array(Record):
+    file_name: str
+    dtype: str
+    shape: Shape
+    """The shape of one row."""
+    missing: bool = False
+    """Whether NaN may stand for a missing value."""
+    columns: list[str] | None = None
+    """Set when the array is part of a table."""
+    categories: list[list[str]] | None = None
+    """Per column, the names of codes 1, 2, ... Code 0 is a category that has no name here."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Mask(Record):
+    """An array, or a slice of one, that is nonzero wherever a head counts."""
+
+    array: str
+    index: str
+    """A numpy index that keeps the row axis, such as `:, :, 0`."""
+    on_classes: bool = False
+    """Whether it says which classes are legal, rather than which elements count."""
+
+    def select(self, rows: Mapping[str, Any]) -> Any:
+        """Take the mask's values from numpy arrays or tensors."""
+        return rows[self.array][tuple(_index_part(part) for part in self.index.split(","))]
+
+    def __str__(self) -> str:
+        return self.array if self.index == ":" else f"{self.array}[{self.index}]"
+
+
+def _index_part(text: str) -> Any:
+    text = text.replace(" ", "")
+    if text == "...":
+        return ...
+    if re.fullmatch(r"-?\d+", text):
+        return int(text)
+    if re.fullmatch(r"(-?\d+)?(:(-?\d+)?){1,2}", text):
+        return slice(*(int(end) if end else None for end in text.split(":")))
+    raise IndexError(f"{text!r} is neither a number, a slice nor '...'")
+
+
+class Head(Record):
+    """One thing to predict. An element is one number, label or distribution of a row's target."""
+
+    kind: HeadKind
+    array: str
+    shape: Shape
+    """The shape of a row's elements: the target's, less the class axis of a distribution."""
+    classes: list[str] | None = None
+    mask: Mask | None = None
+    transform: Transform | None = None
+    weight: float = 1.0
+    scale: float = 1.0
+
+    @property
+    def n_elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def has_class_axis(self) -> bool:
+        return self.kind in ("classes", "distribution")
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.classes or ())
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return (*self.shape, self.n_classes) if self.has_class_axis else self.shape
+
+    def transformed(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        match self.transform:
+            case "log":
+                return np.log(np.maximum(values, np.finfo(np.float32).tiny))
+            case "asinh":
+                return np.arcsinh(values)
+            case None:
+                return values
+
+    def untransformed(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        match self.transform:
+            case "log":
+                return np.exp(values)
+            case "asinh":
+                return np.sinh(values)
+            case None:
+                return values
+
+
+class Schema(Record):
+    arrays: dict[str, Array]
+    inputs: list[str]
+    heads: dict[str, Head]
+    row_weights: str | None = None
+
+    @property
+    def served_arrays(self) -> list[str]:
+        """What a model needs to predict: its inputs, and the masks that say what is legal."""
+        masks = [head.mask for head in self.heads.values() if head.mask and head.mask.on_classes]
+        return list(dict.fromkeys([*self.inputs, *(mask.array for mask in masks)]))
+
+    @property
+    def used_arrays(self) -> list[str]:
+        """What a model needs to be trained or scored."""
+        targets = [head.array for head in self.heads.values()]
+        masks = [head.mask.array for head in self.heads.values() if head.mask]
+        weights = [self.row_weights] if self.row_weights else []
+        return list(dict.fromkeys([*self.inputs, *targets, *masks, *weights]))
+
+    def reweighted(self, head_weights: Mapping[str, float]) -> Self:
+        """Apply new weights, and drop the heads whose weight is 0."""
+        for name in head_weights.keys() - self.heads.keys():
+            raise HparamError(
+                f"head_weights names {name!r}, which is not a head of the data. "
+                + suggestion(name, self.heads)
+            )
+
+        weights = {name: head_weights.get(name, head.weight) for name, head in self.heads.items()}
+        heads = {
+            name: head.model_copy(update={"weight": weights[name]})
+            for name, head in self.heads.items()
+            if weights[name] > 0
+        }
+        if not heads:
+            raise HparamError("Every head has weight 0. Give at least one a weight above 0.")
+        return self.model_copy(update={"heads": heads})

@@ -1,0 +1,159 @@
+"""The study folder: where each thing lives, and the records that are kept there."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Strict
+
+from hparam.core.errors import HparamError, listing
+from hparam.core.metrics import Scores
+from hparam.core.objective import Objective
+from hparam.core.records import Record
+from hparam.core.schedule import Plan, Stop
+from hparam.core.schema import Schema
+from hparam.core.settings import Settings
+from hparam.core.space import Params
+
+STUDIES = Path("studies")
+Metrics = dict[str, dict[str, float | None]]
+"""By head, then by metric. None where a metric is undefined."""
+
+
+class Result(Record):
+    """How one model scores on one split."""
+
+    value: float | None
+    metrics: Metrics
+
+    @classmethod
+    def of(cls, scores: Scores, objective: Objective) -> Self:
+        metrics = {
+            head: {name: _finite(figure) for name, figure in score.metrics.items()}
+            for head, score in scores.items()
+        }
+        return cls(value=_finite(objective.value(scores)), metrics=metrics)
+
+
+def _finite(figure: float) -> float | None:
+    return figure if math.isfinite(figure) else None
+
+
+class StudyRecord(Record):
+    """What every trial of a study shares."""
+
+    format: int = 1
+    data: str
+    """What `--data` last named, as an absolute path."""
+    targets: list[str]
+    """The target columns, if that is a table, which is then prepared into the study folder."""
+    fingerprint: str
+    settings: Settings
+    plan: Plan
+    fits_in_memory: bool
+    """Decided once, since it changes the order of the rows."""
+    data_schema: Schema
+    constant: dict[str, Result]
+    """By split, what a prediction that ignores the inputs scores."""
+
+    @property
+    def objective(self) -> Objective:
+        return Objective.choose(self.data_schema.heads, self.settings.objective)
+
+
+class TrialRecord(Record):
+    number: int
+    params: Params
+    seed: int
+    stop: Annotated[Stop, Strict(False)]
+    validation: Result
+    """The best evaluation, which is the exported model's."""
+    best_epoch: float
+    epochs: float
+    seconds: float
+    n_parameters: int
+
+
+@dataclass(frozen=True, slots=True)
+class TrialFolder:
+    path: Path
+
+    @property
+    def record(self) -> Path:
+        return self.path / "trial.json"
+
+    @property
+    def history(self) -> Path:
+        return self.path / "history.csv"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def test_result(self) -> Path:
+        return self.path / "test.json"
+
+
+@dataclass(frozen=True, slots=True)
+class StudyFolder:
+    path: Path
+
+    @classmethod
+    def find(cls, path: Path | None) -> Self:
+        """Return the study at `path`, or else the only one under `studies/`. Creates nothing."""
+        if path is not None and cls(path).exists():
+            return cls(path)
+
+        found = [str(other) for other in sorted(STUDIES.glob("*")) if cls(other).exists()]
+        if path is None and len(found) == 1:
+            return cls(Path(found[0]))
+
+        cure = (
+            f"Name one of: {listing(found)}." if found else "Start one with hparam search --data."
+        )
+        if path is not None:
+            cause = "has no study.json" if path.exists() else "does not exist"
+            raise HparamError(f"There is no study at {path}: it {cause}. {cure}")
+        how_many = "are several studies" if found else "is no study"
+        raise HparamError(f"There {how_many} under {STUDIES}/. {cure}")
+
+    def exists(self) -> bool:
+        """The record is written last, so a folder without one holds no work."""
+        return self.record.is_file()
+
+    @property
+    def record(self) -> Path:
+        return self.path / "study.json"
+
+    @property
+    def statistics(self) -> Path:
+        return self.path / "statistics.json"
+
+    @property
+    def database(self) -> Path:
+        return self.path / "study.db"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "search.log"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / "search.lock"
+
+    @property
+    def prepared_table(self) -> Path:
+        return self.path / "data.m"
+
+    @property
+    def attempts(self) -> Path:
+        """Where workers write. The coordinator moves a finished attempt to its trial's folder."""
+        return self.path / "attempts"
+
+    def trial(self, number: int, params: Params) -> TrialFolder:
+        return TrialFolder(self.path / "trials" / f"{number:04}-{params.label}")
+
+    def dataset_path(self, record: StudyRecord) -> Path:
+        return self.prepared_table if record.targets else Path(record.data)

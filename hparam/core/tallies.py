@@ -1,0 +1,117 @@
+"""Running sums whose result does not depend on how the rows were batched."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+
+class LossTally:
+    """Total loss over total weight, with a standard error that takes rows as independent."""
+
+    def __init__(self) -> None:
+        self._n_rows = 0
+        self._sums = np.zeros(2)
+        self._products = np.zeros((2, 2))
+
+    def add(self, row_losses: Floats, row_weights: Floats) -> None:
+        """Each row brings the weighted sum of its elements' losses, and their total weight."""
+        pairs = np.stack([row_losses, row_weights])
+        self._n_rows += int(np.count_nonzero(row_weights))
+        self._sums += pairs.sum(axis=1)
+        self._products += pairs @ pairs.T
+
+    @property
+    def mean(self) -> float:
+        loss, weight = self._sums.tolist()
+        return float(loss / weight) if weight else math.nan
+
+    @property
+    def standard_error(self) -> float:
+        if self._n_rows < 2 or not math.isfinite(self.mean):
+            return math.nan
+        # The mean is a ratio, so its error comes from the residuals loss - mean * weight.
+        contrast = np.array([1, -self.mean])
+        squares = max(float(contrast @ self._products @ contrast), 0.0)
+        return math.sqrt(squares * self._n_rows / (self._n_rows - 1)) / float(self._sums[1])
+
+
+class ColumnMoments:
+    """The weighted mean and variance of each column, from scattered elements."""
+
+    def __init__(self, n_columns: int) -> None:
+        self.weight = np.zeros(n_columns)
+        self.mean = np.zeros(n_columns)
+        self.squares = np.zeros(n_columns)
+        """The weighted sum of squared distances from the mean."""
+
+    def add(self, columns: NDArray[np.intp], values: Floats, weights: Floats) -> None:
+        def per_column(terms: Floats) -> Floats:
+            return np.bincount(columns, terms, minlength=len(self.weight)).astype(np.float64)
+
+        weight = per_column(weights)
+        mean = ratio(per_column(weights * values), weight)
+        squares = per_column(weights * (values - mean[columns]) ** 2)
+
+        # Merging centred sums stays exact where a sum of raw squares would cancel.
+        share = ratio(weight, self.weight + weight)
+        self.squares += squares + (mean - self.mean) ** 2 * self.weight * share
+        self.mean += (mean - self.mean) * share
+        self.weight += weight
+
+    @property
+    def deviation(self) -> Floats:
+        return np.sqrt(ratio(self.squares, self.weight))
+
+
+class RankingTally:
+    """AUC and average precision. Exact up to `MAX_HELD` scores; beyond, near scores are tied."""
+
+    MAX_HELD = 2**21
+
+    def __init__(self) -> None:
+        self._chunks: list[Floats] = []
+        self._n_held = 0
+
+    def add(self, probabilities: Floats, labels: Floats, weights: Floats) -> None:
+        self._chunks.append(np.stack([probabilities, weights * labels, weights * (1 - labels)]))
+        self._n_held += len(labels)
+        if self._n_held > self.MAX_HELD:
+            held = np.concatenate(self._chunks, axis=1)
+            held[0] = _coarsened(held[0])
+            self._chunks = [_by_falling_score(held)]
+            self._n_held = self._chunks[0].shape[1]
+
+    def metrics(self) -> dict[str, float]:
+        """Both are NaN unless both classes occur."""
+        _, positives, negatives = _by_falling_score(np.concatenate(self._chunks, axis=1))
+        if not (positives.sum() and negatives.sum()):
+            return {"auc": math.nan, "average_precision": math.nan}
+
+        found = positives.cumsum()
+        outranking = found - positives / 2  # A tie counts as half.
+        precision = found / (found + negatives.cumsum())
+        return {
+            "auc": float(negatives @ outranking / (found[-1] * negatives.sum())),
+            "average_precision": float(positives @ precision / found[-1]),
+        }
+
+
+def ratio(numerator: Floats, denominator: Floats) -> Floats:
+    """Divide, giving 0 where the denominator is 0."""
+    return numerator / np.where(denominator == 0, np.inf, denominator)
+
+
+def _by_falling_score(held: Floats) -> Floats:
+    """Merge the columns (score, positive weight, negative weight) that have equal scores."""
+    scores, group = np.unique(-held[0], return_inverse=True)
+    return np.stack([-scores, np.bincount(group, held[1]), np.bincount(group, held[2])])
+
+
+def _coarsened(probabilities: Floats) -> Floats:
+    """Round to a thousandth of a logit, which keeps the tails apart."""
+    clipped = probabilities.clip(1e-15, 1 - 1e-15)
+    logits: Floats = np.log(clipped / (1 - clipped)).round(3)
+    return 1 / (1 + np.exp(-logits))

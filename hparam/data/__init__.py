@@ -1,0 +1,1 @@
+"""Data sets on disk: reading, checking, summarising and writing them."""

@@ -1,0 +1,110 @@
+"""Refuses values that would quietly ruin a search, naming the file and the row."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hparam.core.elements import Elements
+from hparam.core.errors import HparamError
+from hparam.core.schema import Rows, Schema
+from hparam.data.split import Split
+
+_FLOAT32_MAX = np.finfo(np.float32).max
+_ROUNDING = 1e-4
+_SUM_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True, slots=True)
+class Checker:
+    """Checks the block of a split that starts at `first_row`."""
+
+    schema: Schema
+    split: Split
+    first_row: int
+
+    def check_arrays(self, rows: Rows) -> None:
+        """Check inputs, masks and weights. Targets are checked only where they count."""
+        schema = self.schema
+        for name in schema.inputs:
+            self.check_input(name, rows[name])
+
+        for head in schema.heads.values():
+            if head.mask:
+                mask = head.mask.select(rows)
+                self._refuse(head.mask.array, mask, ~np.isfinite(mask), "A mask holds 0 or 1.")
+
+        if schema.row_weights:
+            weights = rows[schema.row_weights]
+            is_valid = (weights >= 0) & (weights <= _FLOAT32_MAX)
+            self._refuse(schema.row_weights, weights, ~is_valid, "A weight is 0 or more.")
+
+    def check_input(self, name: str, values: NDArray[Any]) -> None:
+        array = self.schema.arrays[name]
+        if array.categories:
+            is_unknown = (values < 0) | (values > [len(names) for names in array.categories])
+            self._refuse(name, values, is_unknown, "List that code's category in the manifest.")
+        else:
+            self._require_numbers(name, values)
+
+    def check_target(self, name: str, elements: Elements) -> None:
+        head, targets = elements.head, elements.targets
+
+        def refuse(values: NDArray[Any], is_bad: NDArray[Any], rule: str) -> None:
+            self._refuse(head.array, values, is_bad, f"The head {name!r} {rule}.", elements)
+
+        self._require_numbers(head.array, targets, elements)
+        if head.transform == "log":
+            refuse(targets, targets <= 0, 'takes the log, which needs values above 0. Try "asinh"')
+
+        if head.kind in ("probability", "distribution"):
+            is_outside = (targets < -_ROUNDING) | (targets > 1 + _ROUNDING)
+            refuse(targets, is_outside, "needs probabilities from 0 to 1. Rescale them")
+
+        if head.kind == "distribution":
+            sums = targets.sum(axis=-1)
+            rule = "needs each distribution to add up to 1 over its legal classes, not to that"
+            refuse(sums, np.abs(sums - 1) > _SUM_TOLERANCE, f"{rule}. Normalise it, or mask it")
+
+        if head.kind in ("binary", "classes"):
+            is_label = (targets >= 0) & (targets < head.n_classes) & (targets % 1 == 0)
+            rule = f"needs whole labels from 0 to {head.n_classes - 1}"
+            refuse(targets, ~is_label, f"{rule}. Renumber them, or correct its kind or classes")
+            if elements.legal is not None:
+                is_legal = elements.legal[np.arange(len(targets)), targets.astype(np.intp)]
+                refuse(targets, ~is_legal, "has a mask that makes that class illegal. Correct one")
+
+    def _require_numbers(
+        self, array: str, values: NDArray[Any], elements: Elements | None = None
+    ) -> None:
+        if values.dtype.kind != "f" or (np.abs(values) <= _FLOAT32_MAX).all():
+            return
+
+        if not self.schema.arrays[array].missing:
+            cure = f"Correct it, or set arrays.{array}.missing = true if NaN means missing."
+            self._refuse(array, values, np.isnan(values), cure, elements)
+        cure = "Models compute with finite float32 numbers, so replace it."
+        self._refuse(array, values, np.abs(values) > _FLOAT32_MAX, cure, elements)
+
+    def _refuse(
+        self,
+        array: str,
+        values: NDArray[Any],
+        is_bad: NDArray[np.bool_],
+        cure: str,
+        elements: Elements | None = None,
+    ) -> None:
+        """Raise for the first bad value. The first axis is rows, or else `elements`."""
+        if not is_bad.any():
+            return
+
+        first = tuple(np.argwhere(is_bad)[0].tolist())
+        row, within = first[0], first[1:]
+        if elements:
+            element = np.unravel_index(elements.columns[row], elements.head.shape)
+            row, within = int(elements.rows[row]), (*map(int, element), *within)
+
+        place = f"row {self.split.file_rows[self.first_row + row]:,} (counting from 0)"
+        place += f", position {list(within)}" if within else ""
+        raise HparamError(f"{self.split.files[array]}: {place} has {values[first]:g}. {cure}")

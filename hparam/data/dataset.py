@@ -1,0 +1,172 @@
+"""Opens a data set in place. Sizes and shapes are checked here; `survey` checks the values."""
+
+import hashlib
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hparam.core.errors import HparamError
+from hparam.core.schema import Rows, Schema
+from hparam.data.locate import Located, locate
+from hparam.data.manifest import REQUIRED_SPLITS
+from hparam.data.memmaps import open_array
+from hparam.data.resolve import resolve_schema
+from hparam.data.split import Split
+
+_FINGERPRINT_ROWS = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Dataset:
+    source: str
+    """Where its manifest came from."""
+    schema: Schema
+    splits: dict[str, Split]
+    """Training comes first, then validation."""
+
+    def fingerprint(self) -> str:
+        """Digest the sizes and some evenly spaced rows. Moving the files leaves it the same."""
+        digest = hashlib.sha256()
+        for name, split in self.splits.items():
+            digest.update(f"{name}:{split.n_rows}".encode())
+            rows = split.take(np.linspace(0, split.n_rows - 1, _FINGERPRINT_ROWS, dtype=np.intp))
+            for array in sorted(rows):
+                digest.update(rows[array].tobytes())
+        return digest.hexdigest()
+
+
+def open_dataset(path: Path, head_weights: Mapping[str, float] | None = None) -> Dataset:
+    """Map the arrays that the inputs and the switched-on heads use. Reads almost nothing."""
+    located = locate(path)
+    for name in REQUIRED_SPLITS:
+        if name not in located.manifest.splits:
+            raise HparamError(f"{located.source} has no {name} split. Add [splits.{name}].")
+
+    training = _open_split(located, "training", like=None)
+    others = dict.fromkeys(["validation", *located.manifest.splits])
+    splits = {"training": training}
+    splits |= {name: _open_split(located, name, training) for name in others if name != "training"}
+    _require_disjoint(splits, located.source)
+
+    schema = resolve_schema(located, training).reweighted(head_weights or {})
+    used = {
+        name: replace(split, arrays={array: split.arrays[array] for array in schema.used_arrays})
+        for name, split in splits.items()
+    }
+    return Dataset(located.source, schema, used)
+
+
+def _open_split(located: Located, name: str, like: Split | None) -> Split:
+    """Open a split whose arrays must have the dtypes and row shapes of those in `like`."""
+    manifest = located.manifest
+    entry = manifest.splits[name]
+    folder = located.root / entry.folder
+    place = f"{located.source}: splits.{name}"
+
+    files, arrays = {}, {}
+    for array_name, array in manifest.arrays.items():
+        file_name = entry.files.get(array_name, array.file)
+        if file_name is None:
+            raise HparamError(
+                f"{place} has no file for the array {array_name!r}. "
+                f"Set arrays.{array_name}.file, or splits.{name}.files.{array_name}."
+            )
+
+        dtype, shape = array.dtype, array.shape
+        if like:
+            dtype, shape = (
+                dtype or like.arrays[array_name].dtype.str,
+                like.arrays[array_name].shape[1:],
+            )
+        files[array_name] = folder / file_name
+        committed_rows = entry.rows if manifest.prepared else None
+        arrays[array_name] = open_array(files[array_name], dtype, shape, committed_rows)
+
+    n_rows = _count_rows(arrays, files, entry.rows, place)
+    file_rows: range | NDArray[np.integer[Any]] = range(n_rows)
+    if entry.range:
+        file_rows = _checked_range(entry.range, n_rows, place)
+    elif entry.index:
+        file_rows = _open_index(folder / entry.index, n_rows)
+
+    if len(file_rows) == 0:
+        raise HparamError(
+            f"{place} is empty: it has no rows of {next(iter(files.values()))}. "
+            f"Give the {name} split at least one row."
+        )
+    return Split(arrays, files, file_rows)
+
+
+def _count_rows(arrays: Rows, files: dict[str, Path], declared: int | None, place: str) -> int:
+    first, *others = arrays
+    n_rows = len(arrays[first])
+    for other in others:
+        if len(arrays[other]) != n_rows:
+            raise HparamError(
+                f"{files[other]} has {len(arrays[other]):,} rows, but {files[first]} has "
+                f"{n_rows:,}. The files of a split must match row for row: write them again, "
+                "or correct a dtype or shape in the manifest."
+            )
+
+    if declared not in (None, n_rows):
+        raise HparamError(
+            f"{place}.rows is {declared:,}, but {files[first]} has {n_rows:,} rows. Correct the "
+            "count, dtype or shape. To use only some of the rows, give a range."
+        )
+    return n_rows
+
+
+def _checked_range(ends: list[int], n_rows: int, place: str) -> range:
+    start, stop = ends
+    if not 0 <= start <= stop <= n_rows:
+        raise HparamError(
+            f"{place}.range is {ends}, but the files have {n_rows:,} rows. "
+            f"Give [start, stop] within [0, {n_rows}]."
+        )
+    return range(start, stop)
+
+
+def _open_index(path: Path, n_rows: int) -> NDArray[np.integer[Any]]:
+    index = open_array(path)
+    if index.ndim != 1 or (len(index) and index.dtype.kind not in "iu"):
+        raise HparamError(
+            f"{path} holds {index.dtype.name} values of shape {index.shape}, but an index is a "
+            "flat list of row numbers. Save integers, such as numpy.flatnonzero gives."
+        )
+    if len(index) and not 0 <= index.min() <= index.max() < n_rows:
+        raise HparamError(
+            f"{path} lists rows from {index.min():,} to {index.max():,}, but the files have rows "
+            f"0 to {n_rows - 1:,}. Rebuild the index."
+        )
+    return index
+
+
+def _require_disjoint(splits: dict[str, Split], source: str) -> None:
+    """A row that is both trained on and scored makes every score a lie."""
+    training = splits["training"]
+    for name, split in itertools.islice(splits.items(), 1, None):
+        if not all(file.samefile(training.files[array]) for array, file in split.files.items()):
+            continue
+
+        row = _first_shared_row(training, split)
+        if row is not None:
+            raise HparamError(
+                f"{source}: the training and {name} splits both use row {row:,} of "
+                f"{next(iter(split.files.values()))}. Give each its own files, range or index."
+            )
+
+
+def _first_shared_row(one: Split, other: Split) -> int | None:
+    a, b = sorted([one.file_rows, other.file_rows], key=lambda rows: not isinstance(rows, range))
+    if isinstance(a, range) and isinstance(b, range):
+        shared: Any = range(max(a.start, b.start), min(a.stop, b.stop))
+    elif isinstance(a, range):
+        shared = np.extract((np.asarray(b) >= a.start) & (np.asarray(b) < a.stop), b)
+    else:
+        shared = np.intersect1d(a, b)
+    return int(shared[0]) if len(shared) else None

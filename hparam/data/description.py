@@ -1,0 +1,70 @@
+"""How a data set is understood, as plain values for `inspect` and `prepare` to print."""
+
+from typing import Any
+
+import numpy as np
+
+from hparam.core.objective import Objective
+from hparam.core.schema import Array, Head
+from hparam.data.dataset import Dataset
+from hparam.data.summaries import InputSummary, TargetSummary
+from hparam.data.survey import survey
+
+
+def describe(dataset: Dataset) -> dict[str, Any]:
+    """Check every value, then describe the data. Ranges and counts are the training split's."""
+    schema, found = dataset.schema, survey(dataset)
+    objective = Objective.choose(schema.heads, None)
+    return {
+        "manifest": dataset.source,
+        "splits": {name: split.n_rows for name, split in dataset.splits.items()},
+        "inputs": [
+            part
+            for name in schema.inputs
+            for part in _describe_input(name, schema.arrays[name], found.inputs.get(name))
+        ],
+        "heads": [
+            _describe_head(name, head, found.targets[name]) for name, head in schema.heads.items()
+        ],
+        "row_weights": schema.row_weights,
+        "objective": objective.name,
+        "warnings": found.warnings,
+    }
+
+
+def _describe_input(name: str, array: Array, summary: InputSummary | None) -> list[dict[str, Any]]:
+    """Describe an array as a whole, or a table's array column by column."""
+    if summary is None:
+        return [
+            {"name": column, "kind": "category", "shape": [], "categories": categories}
+            for column, categories in zip(array.columns or [], array.categories or [], strict=True)
+        ]
+
+    def numbers(name: str, shape: list[int], part: slice) -> dict[str, Any]:
+        low, high = np.fmin.reduce(summary.low[part]), np.fmax.reduce(summary.high[part])
+        return {
+            "name": name,
+            "kind": "number",
+            "shape": shape,
+            "dtype": np.dtype(array.dtype).name,
+            "range": None if np.isnan(low) else [float(low), float(high)],
+            "missing": int(summary.n_missing[part].sum()),
+        }
+
+    if array.columns is None:
+        return [numbers(name, list(array.shape), slice(None))]
+    return [numbers(column, [], slice(i, i + 1)) for i, column in enumerate(array.columns)]
+
+
+def _describe_head(name: str, head: Head, summary: TargetSummary) -> dict[str, Any]:
+    return {
+        "name": name,
+        "kind": head.kind,
+        "shape": list(head.output_shape),
+        "classes": head.classes,
+        "range": [float(summary.low), float(summary.high)],
+        "mask": str(head.mask) if head.mask else None,
+        "transform": head.transform,
+        "weight": head.weight,
+        "scale": head.scale,
+    }

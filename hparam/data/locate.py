@@ -1,0 +1,105 @@
+"""Finds the manifest for what `--data` names: a data set's folder, or the paired layout."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from hparam.core.errors import HparamError
+from hparam.data.manifest import MANIFEST, REQUIRED_SPLITS, Manifest, SplitEntry
+from hparam.data.memmaps import has_npy_header
+
+_PRESETS = Path(__file__).with_name("presets")
+_ARRAY_SUFFIXES = (".npy", ".mmap", ".bin", ".raw", ".dat")
+
+
+@dataclass(frozen=True, slots=True)
+class Located:
+    manifest: Manifest
+    root: Path
+    """What the manifest's paths are relative to."""
+    source: str
+    """Where the manifest came from, for messages."""
+
+
+def locate(path: Path) -> Located:
+    if path.name == MANIFEST:
+        path = path.parent
+    if path.is_file():
+        raise HparamError(
+            f"{path} is a file, not a data set. For a CSV table, name the column to predict with "
+            f"--target. For arrays, give the folder that holds them and their {MANIFEST}."
+        )
+
+    own = Manifest.load(path / MANIFEST) if (path / MANIFEST).is_file() else None
+    if own and own.splits:
+        return Located(own, path, str(path / MANIFEST))
+
+    if path.parent.name in REQUIRED_SPLITS and path.is_dir():  # One half of a pair names both.
+        path = path.parent.parent / path.name
+    if (path.parent / "training" / path.name).is_dir():
+        return _locate_pair(path)
+
+    if own:
+        return Located(own, path, str(path / MANIFEST))
+    if not path.is_dir():
+        raise HparamError(
+            f"There is no data at {path}, nor a paired layout at "
+            f"{path.parent / 'training' / path.name}. Check the path."
+        )
+    raise _needs_manifest(path, is_paired=False)
+
+
+def _locate_pair(path: Path) -> Located:
+    training = path.parent / "training" / path.name
+    splits = {
+        name: SplitEntry(folder=f"{name}/{path.name}")
+        for name in (*REQUIRED_SPLITS, "test")
+        if name in REQUIRED_SPLITS or (path.parent / name / path.name).is_dir()
+    }
+
+    def located(manifest: Manifest, source: str) -> Located:
+        return Located(manifest.model_copy(update={"splits": splits}), path.parent, source)
+
+    for candidate in (path / MANIFEST, training / MANIFEST):
+        if candidate.is_file():
+            return located(Manifest.load(candidate), str(candidate))
+
+    # Names choose the preset. If the sizes then disagree, opening the files says which and how.
+    names = {file.name for file in _array_files(training)}
+    for preset in sorted(_PRESETS.glob("*.toml")):
+        manifest = Manifest.load(preset)
+        if names >= {array.file for array in manifest.arrays.values()}:
+            return located(manifest, f"the {preset.stem} preset")
+    raise _needs_manifest(training, is_paired=True)
+
+
+def _array_files(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.iterdir() if file.suffix in _ARRAY_SUFFIXES)
+
+
+def _needs_manifest(folder: Path, *, is_paired: bool) -> HparamError:
+    files = _array_files(folder)
+    if not files:
+        return HparamError(
+            f"{folder} holds no {MANIFEST} and no array files. Check the path, "
+            "or make a data set from a table with hparam prepare."
+        )
+
+    lines = ["format = 1", 'inputs = ["?"]  # the arrays that the model reads']
+    for file in files:
+        name = file.name.partition(".")[0]
+        lines += ["", f"[arrays.{json.dumps(name)}]", f"file = {json.dumps(file.name)}"]
+        if not has_npy_header(file):
+            lines += ['dtype = "?"  # such as float32']
+            lines += [f'shape = ["?"]  # of one row; the file has {file.stat().st_size:,} bytes']
+
+    lines += ["", "[heads.prediction]", 'array = "?"  # the array to predict']
+    lines += ['kind = "regression"  # or probability, binary, classes, distribution']
+    if not is_paired:
+        for split in REQUIRED_SPLITS:
+            lines += ["", f"[splits.{split}]", 'range = ["?", "?"]  # first row, last row + 1']
+
+    return HparamError(
+        f"Nothing says what the files in {folder} hold, and shapes are never guessed. "
+        f"Fill in each ? and save this as {folder / MANIFEST}:\n\n" + "\n".join(lines)
+    )

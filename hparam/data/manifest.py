@@ -1,0 +1,125 @@
+"""The manifest: a data set's own description of its files, as `prepare` or a person wrote it."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+import tomli_w
+from pydantic import Field, field_validator, model_validator
+
+from hparam.core import atomic
+from hparam.core.errors import suggestion
+from hparam.core.records import Record, Shape
+from hparam.core.schema import HeadKind, Transform
+
+MANIFEST = "manifest.toml"
+REQUIRED_SPLITS = ("training", "validation")
+
+
+class ArrayEntry(Record):
+    file: str | None = None
+    """Relative to each split's folder. A split may name another."""
+    dtype: str | None = None
+    shape: Shape | None = None
+    """Of one row. Raw files need it and `dtype`; a `.npy` header has both."""
+    missing: bool = False
+    columns: list[str] | None = None
+    categories: list[list[str]] | None = None
+
+    @field_validator("dtype")
+    @classmethod
+    def _require_numeric(cls, name: str) -> str:
+        try:
+            if is_numeric(np.dtype(name)):
+                return name
+        except (TypeError, ValueError):
+            pass
+        raise ValueError(f"{name!r} is not a numeric dtype. Use one like float32, uint8 or >i2.")
+
+
+def is_numeric(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biuf" and dtype.itemsize <= 8
+
+
+class HeadEntry(Record):
+    kind: HeadKind
+    array: str | None = None
+    """The target. By default, the array named like the head."""
+    classes: int | list[str] | None = None
+    mask: str | None = None
+    transform: Transform | None = None
+    weight: float = Field(default=1.0, ge=0)
+    scale: float = Field(default=1.0, gt=0)
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _read_classes(cls, given: Any) -> list[str]:
+        if not isinstance(given, int | list):
+            raise ValueError("give the number of classes, or a list of their names.")
+        names = [str(name) for name in (range(given) if isinstance(given, int) else given)]
+        if len(names) < 2 or len(set(names)) < len(names):
+            raise ValueError("give two or more classes, each with a name of its own.")
+        return names
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.transform and self.kind != "regression":
+            raise ValueError("only a regression head takes a transform. Remove it.")
+        if self.classes and self.kind in ("regression", "probability"):
+            raise ValueError(f"a {self.kind} head has no classes. Remove them, or change its kind.")
+        if self.kind == "classes" and not self.classes:
+            raise ValueError('say what the classes are: classes = 10, or classes = ["a", "b"].')
+        return self
+
+
+class SplitEntry(Record):
+    folder: str = "."
+    files: dict[str, str] = Field(default_factory=dict)
+    rows: int | None = Field(default=None, ge=0)
+    """How many rows each of the split's files holds."""
+    range: Annotated[list[int], Field(min_length=2, max_length=2)] | None = None
+    """Keeps rows start to stop - 1 of the files."""
+    index: str | None = None
+    """A `.npy` file with the numbers of the rows to keep."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.range and self.index:
+            raise ValueError("a split takes a range or an index, not both. Remove one.")
+        return self
+
+
+class Manifest(Record):
+    format: int = 1
+    prepared: bool = False
+    """Set by `prepare`. Bytes past a split's `rows` are then an unfinished append, not a fault."""
+    inputs: list[str] = Field(min_length=1)
+    row_weights: str | None = None
+    arrays: dict[str, ArrayEntry]
+    heads: dict[str, HeadEntry] = Field(min_length=1)
+    splits: dict[str, SplitEntry] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _require_declared_arrays(self) -> Self:
+        self._require_arrays("inputs", self.inputs)
+        self._require_arrays("row_weights", [self.row_weights] if self.row_weights else [])
+        for name, head in self.heads.items():
+            self._require_arrays(f"heads.{name}.array", [head.array or name])
+            if head.mask:
+                self._require_arrays(f"heads.{name}.mask", [head.mask.partition("[")[0].strip()])
+        for name, split in self.splits.items():
+            self._require_arrays(f"splits.{name}.files", split.files)
+        return self
+
+    def _require_arrays(self, key: str, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.arrays:
+                raise ValueError(
+                    f"{key} refers to {name!r}, which is not under [arrays]. "
+                    + suggestion(name, self.arrays)
+                )
+
+    def save(self, path: Path) -> None:
+        values = {"format": self.format, **self.model_dump(mode="json", exclude_defaults=True)}
+        atomic.write_text(path, tomli_w.dumps(values))

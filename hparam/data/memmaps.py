@@ -1,0 +1,116 @@
+"""Opens one `.npy` or raw file as a read-only memory map, or says why it cannot be trusted."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from hparam.core.errors import HparamError
+from hparam.data.manifest import is_numeric
+
+
+def has_npy_header(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX
+    except OSError as error:
+        raise HparamError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def open_array(
+    path: Path,
+    dtype: str | None = None,
+    row_shape: tuple[int, ...] | None = None,
+    committed_rows: int | None = None,
+) -> NDArray[Any]:
+    """Map a file as (rows, *row_shape). Its first bytes, not its name, tell `.npy` from raw.
+
+    A header must agree with `dtype` and `row_shape` where those are given. Bytes of a raw file
+    past `committed_rows` are ignored.
+    """
+    if has_npy_header(path):
+        return _open_npy(path, dtype, row_shape)
+
+    if path.suffix in (".npy", ".npz"):
+        raise HparamError(
+            f"{path} does not start with a .npy header. Write it again with numpy.save, "
+            "or rename it if it holds raw values."
+        )
+    if dtype is None or row_shape is None:
+        raise HparamError(
+            f"{path} has no .npy header, so its dtype and row shape are unknown. State both in "
+            'the manifest, like dtype = "float32" and shape = [8], or shape = [] for one value.'
+        )
+    return _open_raw(path, np.dtype(dtype), row_shape, committed_rows)
+
+
+def _open_npy(path: Path, dtype: str | None, row_shape: tuple[int, ...] | None) -> NDArray[Any]:
+    with path.open("rb") as file:
+        try:
+            is_first_version = npy.read_magic(file) == (1, 0)
+            read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+            shape, is_fortran, found = read(file)
+        except ValueError:
+            raise HparamError(f"{path} has a damaged .npy header. Copy it again.") from None
+        offset = file.tell()
+
+    if not is_numeric(found) or not shape or 0 in shape[1:]:
+        raise HparamError(
+            f"{path} holds {found} values of shape {shape}, but only rows of real numbers can be "
+            "used. Save it as a numeric array with one row per example."
+        )
+    if dtype is not None and np.dtype(dtype).name != found.name:
+        raise HparamError(
+            f"{path} holds {found.name} values, but {np.dtype(dtype).name} is expected. "
+            "Correct the dtype in the manifest, or convert the file."
+        )
+    if row_shape is not None and row_shape != shape[1:]:
+        raise HparamError(
+            f"{path} has rows of shape {list(shape[1:])}, but {list(row_shape)} is expected. "
+            "Check that it is the right file, and that the shape leaves out the number of rows."
+        )
+
+    _require_size(path, shape, found, path.stat().st_size - offset)
+    return _map(path, found, shape, offset, is_fortran)
+
+
+def _open_raw(
+    path: Path, dtype: np.dtype[Any], row_shape: tuple[int, ...], committed_rows: int | None
+) -> NDArray[Any]:
+    n_bytes = path.stat().st_size
+    row_bytes = math.prod(row_shape) * dtype.itemsize
+    if committed_rows is not None:
+        n_bytes = min(n_bytes, committed_rows * row_bytes)
+        _require_size(path, (committed_rows, *row_shape), dtype, n_bytes)
+
+    if n_bytes % row_bytes:
+        raise HparamError(
+            f"{path} holds {n_bytes:,} bytes, which is not a whole number of {dtype.name} rows of "
+            f"shape {list(row_shape)} ({row_bytes:,} bytes each). Check the dtype and the shape, "
+            "or copy the file again if it was cut short."
+        )
+    return _map(path, dtype, (n_bytes // row_bytes, *row_shape))
+
+
+def _require_size(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], found: int) -> None:
+    needed = math.prod(shape) * dtype.itemsize
+    if found != needed:
+        raise HparamError(
+            f"{path} holds {found:,} bytes of data, but a {dtype.name} array of shape {shape} "
+            f"needs {needed:,}. Copy the file again, or rebuild it from its source."
+        )
+
+
+def _map(
+    path: Path,
+    dtype: np.dtype[Any],
+    shape: tuple[int, ...],
+    offset: int = 0,
+    is_fortran: bool = False,
+) -> NDArray[Any]:
+    if shape[0] == 0:
+        return np.empty(shape, dtype)  # An empty file cannot be mapped.
+    return np.asarray(np.memmap(path, dtype, "r", offset, shape, "F" if is_fortran else "C"))

@@ -1,0 +1,120 @@
+"""Turns a manifest and the arrays that it names into a schema, checking that the shapes agree."""
+
+import re
+
+import numpy as np
+
+from hparam.core.errors import HparamError
+from hparam.core.schema import Array, Head, Mask, Schema
+from hparam.data.locate import Located
+from hparam.data.manifest import HeadEntry
+from hparam.data.split import Split
+
+
+def resolve_schema(located: Located, training: Split) -> Schema:
+    manifest = located.manifest
+    arrays = {
+        name: Array(
+            file_name=training.files[name].name,
+            dtype=training.arrays[name].dtype.str,
+            shape=training.arrays[name].shape[1:],
+            missing=entry.missing,
+            columns=entry.columns,
+            categories=entry.categories,
+        )
+        for name, entry in manifest.arrays.items()
+    }
+    for name, array in arrays.items():
+        _check_columns(array, f"{located.source}: arrays.{name}")
+
+    if manifest.row_weights and arrays[manifest.row_weights].size != 1:
+        raise HparamError(
+            f"{located.source}: row_weights needs one number per row, but rows of "
+            f"{manifest.row_weights!r} have shape {list(arrays[manifest.row_weights].shape)}."
+        )
+
+    heads = {
+        name: _resolve_head(entry, entry.array or name, arrays, f"{located.source}: heads.{name}")
+        for name, entry in manifest.heads.items()
+    }
+    inputs = list(dict.fromkeys(manifest.inputs))
+    return Schema(arrays=arrays, inputs=inputs, heads=heads, row_weights=manifest.row_weights)
+
+
+def _check_columns(array: Array, place: str) -> None:
+    if array.columns is not None and array.shape != (len(set(array.columns)),):
+        raise HparamError(
+            f"{place} names {len(set(array.columns))} different columns, but its rows have shape "
+            f"{list(array.shape)}. Give each value of a flat row its own name."
+        )
+    if array.categories is None:
+        return
+
+    are_lists_valid = all(0 < len(names) == len(set(names)) for names in array.categories)
+    if len(array.categories) != len(array.columns or ()) or not are_lists_valid:
+        raise HparamError(f"{place}: give `columns`, and one list of distinct categories for each.")
+    if np.dtype(array.dtype).kind not in "iu":
+        raise HparamError(f"{place}: category codes must be integers. Convert the file.")
+
+
+def _resolve_head(entry: HeadEntry, target: str, arrays: dict[str, Array], place: str) -> Head:
+    shape = arrays[target].shape
+    classes = entry.classes if isinstance(entry.classes, list) else None
+
+    n_classes = 2 if entry.kind == "binary" else None
+    if entry.kind == "distribution":
+        if not shape or shape[-1] < 2:
+            raise HparamError(
+                f"{place}: a distribution needs a last axis of two or more classes, but rows of "
+                f'{target!r} have shape {list(shape)}. For integer labels use kind = "classes".'
+            )
+        shape, n_classes = shape[:-1], shape[-1]
+
+    if n_classes and classes and len(classes) != n_classes:
+        raise HparamError(
+            f"{place} lists {len(classes)} classes, but this {entry.kind} head has {n_classes}. "
+            "Correct the list, or leave it out."
+        )
+    if n_classes and not classes:
+        classes = [str(label) for label in range(n_classes)]
+
+    head = Head(
+        kind=entry.kind,
+        array=target,
+        shape=shape,
+        classes=classes,
+        transform=entry.transform,
+        weight=entry.weight,
+        scale=entry.scale,
+    )
+    if entry.mask is None:
+        return head
+    return head.model_copy(update={"mask": _resolve_mask(entry.mask, head, arrays, place)})
+
+
+def _resolve_mask(text: str, head: Head, arrays: dict[str, Array], place: str) -> Mask:
+    """The mask's shape tells what it masks: classes if it has the class axis, else elements."""
+    parts = re.fullmatch(r"\s*([^\[]+?)\s*(?:\[\s*((?::|\.\.\.)\s*(?:,.*)?)\])?\s*", text)
+    cure = 'Write it as in numpy, keeping every row: "legal", or "x[:, :, 0]".'
+    if parts is None:
+        raise HparamError(f"{place}.mask is {text!r}, which is not an array or its slice. {cure}")
+
+    mask = Mask(array=parts[1], index=parts[2] or ":")
+    n_probes = 2**20 + 7  # Unlike the length of any other axis, and never allocated.
+    probe = np.broadcast_to(False, (n_probes, *arrays[mask.array].shape))
+    try:
+        selected = mask.select({mask.array: probe}).shape
+    except (IndexError, ValueError) as error:
+        raise HparamError(f"{place}.mask is {text!r}, but {error}. {cure}") from None
+    if selected[:1] != (n_probes,):
+        raise HparamError(f"{place}.mask is {text!r}, which leaves rows out. {cure}")
+
+    shape = selected[1:]
+    if head.has_class_axis and shape == head.output_shape:
+        return mask.model_copy(update={"on_classes": True})
+    if shape != head.shape[: len(shape)]:
+        raise HparamError(
+            f"{place}.mask has rows of shape {list(shape)}, but the head predicts rows of shape "
+            f"{list(head.output_shape)}. A mask needs that shape, or its first axes."
+        )
+    return mask

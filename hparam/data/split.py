@@ -1,0 +1,58 @@
+"""One split of a data set: aligned rows of several arrays, read a few megabytes at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hparam.core.schema import Rows
+
+# Small enough for a block and what is computed from it to stay in the processor's cache.
+_BLOCK_VALUES = 2**20
+_MAX_BLOCK_ROWS = 2**14
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    arrays: Rows
+    """Whole files, of which the split may use only some rows."""
+    files: dict[str, Path]
+    file_rows: range | NDArray[np.integer[Any]]
+    """For each row of the split, its row in the files."""
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.file_rows)
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(array[:1].nbytes for array in self.arrays.values())
+
+    @property
+    def block_rows(self) -> int:
+        """How many rows to read at once."""
+        row_values = sum(array[:1].size for array in self.arrays.values())
+        return min(max(_BLOCK_VALUES // max(row_values, 1), 1), _MAX_BLOCK_ROWS)
+
+    def take(self, rows: NDArray[np.intp]) -> Rows:
+        """Copy the given rows, in that order."""
+        if isinstance(self.file_rows, range):
+            return self._read(rows + self.file_rows.start)
+        return self._read(self.file_rows[rows])
+
+    def blocks(self, block_rows: int | None = None) -> Iterator[Rows]:
+        """Yield every row once, in order."""
+        step = block_rows or self.block_rows
+        for start in range(0, self.n_rows, step):
+            rows = self.file_rows[start : start + step]
+            yield self._read(slice(rows.start, rows.stop) if isinstance(rows, range) else rows)
+
+    def _read(self, rows: slice | NDArray[np.integer[Any]]) -> Rows:
+        """Values keep their stored dtype, but get this machine's byte order and C layout."""
+        return {
+            name: np.ascontiguousarray(array[rows], array.dtype.newbyteorder("="))
+            for name, array in self.arrays.items()
+        }

@@ -1,0 +1,1 @@
+"""Networks: input encoders, bodies and heads."""

@@ -1,0 +1,57 @@
+"""A whole model: fixed scaling, an ordinary Keras model, and the way back to the user's units."""
+
+from collections.abc import Mapping
+
+import keras
+import tensorflow as tf
+
+from hparam.core.schema import Schema
+from hparam.core.space import Params
+from hparam.core.statistics import Statistics
+from hparam.models import encoders, heads
+from hparam.models.mlp import residual_mlp
+
+Tensors = Mapping[str, tf.Tensor]
+
+
+class Network:
+    def __init__(self, schema: Schema, statistics: Statistics, params: Params) -> None:
+        self.schema = schema
+        self.statistics = statistics
+
+        inputs, features = zip(
+            *(encoders.encoder(schema.arrays[name]) for name in schema.inputs), strict=True
+        )
+        joined = keras.layers.Concatenate()(list(features)) if len(features) > 1 else features[0]
+        hidden = residual_mlp(joined, params)
+        logits = [
+            heads.head_layer(head, statistics.heads[name])(hidden)
+            for name, head in schema.heads.items()
+        ]
+        self.core = keras.Model(list(inputs), logits)
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        return [variable.value for variable in self.core.trainable_variables]
+
+    def encode(self, rows: Tensors) -> list[tf.Tensor]:
+        """Apply the part that has no weights, so that training can do so for a whole block."""
+        return [
+            encoders.offset_codes(rows[name], array)
+            if (array := self.schema.arrays[name]).categories
+            else encoders.scale_numbers(rows[name], array, self.statistics.inputs[name])
+            for name in self.schema.inputs
+        ]
+
+    def logits(self, encoded: list[tf.Tensor], *, training: bool) -> list[tf.Tensor]:
+        """Return flat logits, one tensor for each head."""
+        return list(tf.nest.flatten(self.core(encoded, training=training)))
+
+    def predict(self, rows: Tensors) -> dict[str, tf.Tensor]:
+        """Map raw arrays to each head's output in the user's units."""
+        served = {name: rows[name] for name in self.schema.served_arrays}
+        all_logits = self.logits(self.encode(served), training=False)
+        return {
+            name: heads.decode(head, self.statistics.heads[name], logits, served)
+            for (name, head), logits in zip(self.schema.heads.items(), all_logits, strict=True)
+        }

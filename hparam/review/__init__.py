@@ -1,0 +1,1 @@
+"""Reading a study: its leaderboard and its dashboard."""

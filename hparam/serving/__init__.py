@@ -1,0 +1,1 @@
+"""Exported models: writing, publishing and running them."""

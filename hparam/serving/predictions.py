@@ -1,0 +1,54 @@
+"""Batch predictions as tables: one row out for each row in, in the user's units and labels."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from hparam.core.errors import HparamError
+from hparam.serving.signature import SIGNATURE, OutputTensor, Signature
+from hparam.serving.sources import Source, read_inputs
+from hparam.training import runtime
+
+
+def predict_frames(model: Path, source: Source) -> Iterator[pd.DataFrame]:
+    """Yield the predictions in pieces, so that any number of rows fits in memory."""
+    signature = Signature.load(model / SIGNATURE)
+    pieces = read_inputs(source, signature)
+
+    runtime.start_quietly()  # Only now, so that a wrong input is refused without the wait.
+    from hparam.serving.served import ServedModel
+
+    served, is_empty = ServedModel(model), True
+    for inputs in pieces:
+        outputs, is_empty = served(inputs), False
+        columns = [
+            c for tensor in signature.outputs for c in _columns(tensor, outputs[tensor.head])
+        ]
+        yield pd.concat(columns, axis=1)
+
+    if is_empty:
+        place = source if isinstance(source, Path) else "The input"
+        raise HparamError(f"{place} has no rows to predict for. Check it.")
+
+
+def _columns(tensor: OutputTensor, outputs: NDArray[Any]) -> Iterator["pd.Series[Any]"]:
+    """Yield `y`, or `y[i]` for each element; after a label come its classes, as `y:class`."""
+    if tensor.kind == "binary":
+        outputs = np.stack([1 - outputs, outputs], axis=-1)
+
+    for element in np.ndindex(outputs.shape[1 : -1 if tensor.classes else None]):
+        name = tensor.head + "".join(f"[{i}]" for i in element)
+        values = outputs[:, *element]
+        if tensor.classes is None:
+            yield pd.Series(values, name=name)
+            continue
+
+        # An element that its mask rules out has no likeliest class.
+        labels = np.array(tensor.classes)[values.argmax(axis=-1)]
+        yield pd.Series(np.where(values.any(axis=-1), labels, ""), name=name)
+        for i, label in enumerate(tensor.classes):
+            yield pd.Series(values[:, i], name=f"{name}:{label}")

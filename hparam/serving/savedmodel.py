@@ -1,0 +1,52 @@
+"""Writes a network as a SavedModel that takes raw values by name and needs only TensorFlow."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import tensorflow as tf
+
+from hparam.models.network import Network, Tensors
+from hparam.serving.signature import SIGNATURE, Signature
+
+
+def save(network: Network, folder: Path) -> None:
+    signature = Signature.of(network.schema)
+    module = tf.Module()
+    module.weights = network.variables
+    module.vocabularies = {
+        tensor.name: _vocabulary(tensor.categories)
+        for tensor in signature.inputs
+        if tensor.categories
+    }
+
+    def serve(inputs: Tensors) -> Tensors:
+        rows, columns = {}, defaultdict(list)
+        for tensor in signature.inputs:
+            values = inputs[tensor.name]
+            if tensor.categories:
+                values = module.vocabularies[tensor.name].lookup(values)
+            if tensor.column is None:
+                rows[tensor.array] = values
+            else:
+                columns[tensor.array].append(values)
+        rows |= {array: tf.stack(values, axis=1) for array, values in columns.items()}
+
+        outputs = network.predict(rows)
+        return {tensor.name: outputs[tensor.head] for tensor in signature.outputs}
+
+    specs = {
+        tensor.name: tf.TensorSpec(tensor.shape, tensor.dtype, tensor.name)
+        for tensor in signature.inputs
+    }
+    tf.saved_model.save(
+        module,
+        str(folder),
+        signatures=tf.function(serve, autograph=False).get_concrete_function(specs),
+        options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
+    )
+    signature.save(folder / SIGNATURE)
+
+
+def _vocabulary(categories: list[str]) -> tf.lookup.StaticHashTable:
+    codes = tf.range(1, len(categories) + 1, dtype=tf.int64)
+    return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(categories, codes), 0)

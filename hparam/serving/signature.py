@@ -1,0 +1,110 @@
+"""`signature.json`: the names, types and meanings of an exported model's tensors."""
+
+import itertools
+import keyword
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Literal, Self, TypeVar
+
+from hparam.core.records import Record
+from hparam.core.schema import HeadKind, Schema
+
+SIGNATURE = "signature.json"
+
+
+class RawFile(Record):
+    name: str
+    dtype: str
+
+
+class InputTensor(Record):
+    name: str
+    dtype: Literal["float32", "string"]
+    shape: list[int | None]
+    """None is the free batch dimension."""
+    array: str
+    column: str | None = None
+    """The column of a table that feeds it."""
+    categories: list[str] | None = None
+    trained_on: RawFile | None = None
+    """The file that fed it in training, if it is not a column."""
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return tuple(size for size in self.shape if size is not None)
+
+
+class OutputTensor(Record):
+    name: str
+    dtype: Literal["float32"] = "float32"
+    shape: list[int | None]
+    head: str
+    kind: HeadKind
+    classes: list[str] | None = None
+    """In the order of the last axis. A binary head gives the second one's probability."""
+
+
+class Signature(Record):
+    format: int = 1
+    inputs: list[InputTensor]
+    outputs: list[OutputTensor]
+
+    @classmethod
+    def of(cls, schema: Schema) -> Self:
+        inputs = [tensor for name in schema.served_arrays for tensor in _inputs(schema, name)]
+        outputs = [
+            OutputTensor(
+                name=name,
+                shape=[None, *head.output_shape],
+                head=name,
+                kind=head.kind,
+                classes=head.classes,
+            )
+            for name, head in schema.heads.items()
+        ]
+        return cls(inputs=_renamed(inputs), outputs=_renamed(outputs))
+
+
+def _inputs(schema: Schema, name: str) -> list[InputTensor]:
+    array = schema.arrays[name]
+    if array.columns is None:
+        file = RawFile(name=array.file_name, dtype=array.dtype)
+        shape = [None, *array.shape]
+        return [InputTensor(name=name, dtype="float32", shape=shape, array=name, trained_on=file)]
+
+    return [
+        InputTensor(
+            name=column,
+            dtype="string" if array.categories else "float32",
+            shape=[None],
+            array=name,
+            column=column,
+            categories=array.categories[i] if array.categories else None,
+        )
+        for i, column in enumerate(array.columns)
+    ]
+
+
+Tensor = TypeVar("Tensor", InputTensor, OutputTensor)
+
+
+def _renamed(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Keep each name that TensorFlow accepts: ASCII identifiers that differ by more than case."""
+    taken: set[str] = set()
+    renamed = []
+    for tensor in tensors:
+        stem = _identifier(tensor.name)
+        candidates = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2)))
+        name = next(name for name in candidates if name.lower() not in taken)
+        taken.add(name.lower())
+        renamed.append(tensor.model_copy(update={"name": name}))
+    return renamed
+
+
+def _identifier(name: str) -> str:
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    plain = plain if plain.isidentifier() else re.sub(r"\W+", "_", plain).strip("_")
+    if not plain[:1].isalpha():
+        plain = f"x{plain}"
+    return f"{plain}_" if keyword.iskeyword(plain) or plain == "self" else plain

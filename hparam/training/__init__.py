@@ -1,0 +1,1 @@
+"""Training one model: the feed, the compiled step and the loop around it."""

@@ -1,0 +1,74 @@
+"""Each head's loss in the graph: targets made ready once per block, then scored per batch."""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from hparam.core.schema import Head, Schema
+from hparam.core.statistics import HeadStatistics
+from hparam.models.heads import class_logits, flat_mask
+from hparam.models.network import Tensors
+
+
+class Targets(NamedTuple):
+    """Finite throughout: whatever lay under a mask has been replaced."""
+
+    values: tf.Tensor
+    """(rows, elements), or (rows, elements, classes) for a distribution."""
+    weights: tf.Tensor
+    """(rows, elements), 0 where an element does not count."""
+    legal: tf.Tensor | None
+    """(rows, elements, classes), if the head has a mask on its classes."""
+
+
+def make_targets(schema: Schema, head: Head, statistics: HeadStatistics, rows: Tensors) -> Targets:
+    is_soft = head.kind == "distribution"
+    shape = [-1, head.n_elements, *([head.n_classes] if is_soft else [])]
+    values = tf.reshape(tf.cast(rows[head.array], tf.float32), shape)
+    weights = tf.ones(tf.shape(values)[:2])
+    if schema.row_weights:
+        weights *= tf.reshape(tf.cast(rows[schema.row_weights], tf.float32), [-1, 1])
+
+    legal = None
+    if head.mask and head.mask.on_classes:
+        legal = flat_mask(head, head.mask, rows)
+        weights = tf.where(tf.reduce_any(legal, axis=-1), weights, 0.0)
+        values = tf.where(legal, values, 0.0) if is_soft else values
+    elif head.mask:
+        weights = tf.where(flat_mask(head, head.mask, rows), weights, 0.0)
+
+    totals = tf.reduce_sum(values, axis=-1) if is_soft else values
+    if schema.arrays[head.array].missing:
+        weights = tf.where(tf.math.is_nan(totals), 0.0, weights)
+
+    if is_soft:
+        values /= totals[:, :, None]
+    elif head.kind == "regression":
+        values = {None: tf.identity, "log": tf.math.log, "asinh": tf.asinh}[head.transform](values)
+        values = (values - tf.constant(statistics.mean, tf.float32)) / tf.constant(
+            statistics.spread, tf.float32
+        )
+
+    counts = weights > 0
+    return Targets(tf.where(counts[:, :, None] if is_soft else counts, values, 0.0), weights, legal)
+
+
+def row_losses(head: Head, logits: tf.Tensor, targets: Targets) -> tf.Tensor:
+    """Return (rows,): the weighted sum of each row's element losses."""
+    values = targets.values
+    match head.kind:
+        case "regression":
+            losses = tf.square(logits - values)
+        case "probability":
+            losses = tf.square(tf.sigmoid(logits) - values)
+        case "binary":
+            losses = tf.nn.softplus(logits) - logits * values
+        case "classes":
+            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(
+                tf.cast(values, tf.int32), class_logits(head, logits, targets.legal)
+            )
+        case "distribution":
+            log_predicted = tf.nn.log_softmax(class_logits(head, logits, targets.legal))
+            losses = tf.reduce_sum(tf.math.xlogy(values, values) - values * log_predicted, axis=-1)
+    return tf.reduce_sum(losses * targets.weights, axis=1)

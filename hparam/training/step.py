@@ -1,0 +1,105 @@
+"""The compiled inner loop: one call trains on every minibatch of a block.
+
+TensorFlow flushes subnormal numbers to zero while it runs a graph. That matters here, since the
+moments of a dead unit decay into that range, where arithmetic is many times slower.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from hparam.core.tallies import Floats
+from hparam.models.network import Network, Tensors
+from hparam.training.feed import block_spec
+from hparam.training.losses import Targets, make_targets, row_losses
+from hparam.training.optimizer import AveragingAdamW
+
+
+@dataclass(frozen=True, slots=True)
+class BlockReport:
+    row_losses: Floats
+    """(rows, heads): the weighted sum of each row's element losses, before its batch's update."""
+    row_weights: Floats
+    """(rows, heads)"""
+    n_steps: int
+    gradient_norm_sum: float
+
+
+class Step:
+    """Traced once. The batch size, the rate and the loss weights are run-time values."""
+
+    def __init__(self, network: Network, optimizer: AveragingAdamW) -> None:
+        self._network = network
+        self._optimizer = optimizer
+        schema = network.schema
+        self._compiled = tf.function(self._train_block, autograph=False).get_concrete_function(
+            block_spec(schema, schema.used_arrays),
+            tf.TensorSpec([], tf.int32),
+            tf.TensorSpec([], tf.float32),
+            tf.TensorSpec([len(schema.heads)], tf.float32),
+        )
+
+    def __call__(
+        self, block: Tensors, batch_size: int, learning_rate: float, loss_weights: list[float]
+    ) -> BlockReport:
+        # Dividing by a batch's expected weight, not its own, lets every element count the same
+        # whichever batch it falls in, and a fully masked batch simply has no gradient.
+        heads = self._network.statistics.heads.values()
+        expected_weights = batch_size * np.array([head.weight_per_row for head in heads])
+
+        losses, weights, n_steps, norm_sum = self._compiled(
+            block,
+            tf.constant(batch_size, tf.int32),
+            tf.constant(learning_rate, tf.float32),
+            tf.constant(loss_weights / expected_weights, tf.float32),
+        )
+        return BlockReport(
+            np.asarray(losses, np.float64),
+            np.asarray(weights, np.float64),
+            int(n_steps),
+            float(norm_sum),
+        )
+
+    def _train_block(
+        self, block: Tensors, batch_size: tf.Tensor, learning_rate: tf.Tensor, factors: tf.Tensor
+    ) -> tuple[tf.Tensor, ...]:
+        schema, statistics = self._network.schema, self._network.statistics
+        encoded = self._network.encode(block)
+        targets = [
+            make_targets(schema, head, statistics.heads[name], block)
+            for name, head in schema.heads.items()
+        ]
+        n_steps = (tf.shape(encoded[0])[0] + batch_size - 1) // batch_size
+
+        def one_step(step: tf.Tensor, losses: tf.TensorArray, norm_sum: tf.Tensor) -> Any:
+            rows = slice(step * batch_size, (step + 1) * batch_size)
+            batch = tf.nest.map_structure(lambda x: x if x is None else x[rows], (encoded, targets))
+            batch_losses, norm = self._train_batch(batch[0], batch[1], learning_rate, factors)
+            return step + 1, losses.write(step, batch_losses), norm_sum + norm
+
+        no_losses = tf.TensorArray(
+            tf.float32, n_steps, infer_shape=False, element_shape=[None, len(targets)]
+        )
+        _, losses, norm_sum = tf.while_loop(
+            lambda step, *_: step < n_steps, one_step, (0, no_losses, 0.0), parallel_iterations=1
+        )
+        weights = tf.stack([tf.reduce_sum(head.weights, axis=1) for head in targets], axis=1)
+        return losses.concat(), weights, n_steps, norm_sum
+
+    def _train_batch(
+        self,
+        encoded: list[tf.Tensor],
+        targets: list[Targets],
+        learning_rate: tf.Tensor,
+        factors: tf.Tensor,
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        with tf.GradientTape() as tape:
+            logits = self._network.logits(encoded, training=True)
+            per_head = zip(self._network.schema.heads.values(), logits, targets, strict=True)
+            losses = tf.stack([row_losses(*each) for each in per_head], axis=1)
+            total = tf.reduce_sum(losses * factors)
+
+        gradients = tape.gradient(total, self._optimizer.variables)
+        return losses, self._optimizer.apply(gradients, learning_rate)

@@ -1,0 +1,1 @@
+"""The search: what to try next, which worker trains it, and when to stop."""

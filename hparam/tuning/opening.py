@@ -1,0 +1,144 @@
+"""Creates a study, or checks that an existing one can go on. Every refusal comes before a trial."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hparam.core.errors import HparamError, listing
+from hparam.core.objective import Objective
+from hparam.core.schedule import Plan
+from hparam.core.schema import Schema
+from hparam.core.settings import Overrides, Settings
+from hparam.core.study_folder import Result, StudyFolder, StudyRecord
+from hparam.data.dataset import Dataset, open_dataset
+from hparam.data.survey import survey
+from hparam.tuning.resources import Resources
+from hparam.tuning.storage import create_database
+
+log = logging.getLogger(__name__)
+
+_MAY_CHANGE = {"trials", "time", "workers"}
+_START_ANOTHER = "or start another study with --study"
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What the user asked for this time. A study that exists supplies the rest."""
+
+    data: Path | None
+    targets: list[str]
+    overrides: Overrides
+
+
+def create_study(folder: StudyFolder, request: Request, resources: Resources) -> StudyRecord:
+    settings = request.overrides.applied()
+    if request.data is None:
+        raise HparamError(f"There is no study at {folder.path} yet. Start it with --data.")
+    if request.targets:
+        _prepare(request.data, request.targets, settings, folder)
+
+    path = folder.prepared_table if request.targets else request.data
+    dataset = open_dataset(path, settings.head_weights)
+    objective = Objective.choose(dataset.schema.heads, settings.objective)
+    found = survey(dataset)
+    for warning in found.warnings:
+        log.warning(warning)
+
+    constant = {
+        split: Result.of(scores, objective) for split, scores in found.constant_scores.items()
+    }
+    if constant["validation"].value is None:
+        raise HparamError(
+            f"The objective {objective.name} is undefined on the validation split, where the "
+            "target never varies. Choose another objective, or another split."
+        )
+
+    training, validation = dataset.splits["training"], dataset.splits["validation"]
+    record = StudyRecord(
+        data=str(request.data.absolute()),
+        targets=request.targets,
+        fingerprint=_digest(request.data) if request.targets else dataset.fingerprint(),
+        settings=settings,
+        plan=Plan.fit(settings.schedule, training.n_rows, validation.n_rows),
+        fits_in_memory=resources.can_cache(training.n_rows, training.row_bytes),
+        data_schema=dataset.schema,
+        constant=constant,
+    )
+    found.statistics.save(folder.statistics)
+    create_database(folder, objective)
+    record.save(folder.record)
+    return record
+
+
+def resume_study(folder: StudyFolder, request: Request) -> StudyRecord:
+    stored = StudyRecord.load(folder.record)
+    settings = request.overrides.applied(stored.settings)
+    before, now = (each.model_dump(exclude=_MAY_CHANGE) for each in (stored.settings, settings))
+    if changes := list(_changes(before, now)):
+        raise HparamError(
+            f"{folder.path} was started with other settings: {listing(changes)}. Its trials would "
+            f"not be comparable. Leave the change out, {_START_ANOTHER}."
+        )
+    if request.targets and request.targets != stored.targets:
+        raise HparamError(
+            f"{folder.path} was started for {listing(stored.data_schema.heads)}, not for --target "
+            f"{listing(request.targets)}. Leave that out, {_START_ANOTHER}."
+        )
+
+    data = request.data or Path(stored.data)
+    record = stored.model_copy(update={"settings": settings, "data": str(data.absolute())})
+    dataset = open_dataset(folder.dataset_path(record), settings.head_weights)
+    if not _is_same_data(stored, dataset, request.data):
+        raise HparamError(
+            f"{data} is not the data that {folder.path} was started on: its rows or its manifest "
+            f"differ. Give the original, {_START_ANOTHER}."
+        )
+    record.save(folder.record)
+    return record
+
+
+def _prepare(table: Path, targets: list[str], settings: Settings, folder: StudyFolder) -> None:
+    from hparam.data.prepare import prepare_table  # Other searches need not wait for pandas.
+    from hparam.data.table import open_table
+
+    if table.is_dir():
+        raise HparamError(f"{table} is a data set, which names its own targets. Omit --target.")
+    prepare_table(
+        [open_table(table)],
+        folder.prepared_table,
+        targets=targets,
+        held_out={},
+        settings=settings.prepare,
+        force=True,
+    )
+
+
+def _is_same_data(stored: StudyRecord, dataset: Dataset, named: Path | None) -> bool:
+    if stored.targets:  # The study has its own copy, so the table matters only if it is named.
+        return named is None or _digest(named) == stored.fingerprint
+
+    def meaning(schema: Schema) -> dict[str, Any]:
+        return schema.model_dump(exclude={"arrays": {"__all__": {"file_name"}}})
+
+    is_same_schema = meaning(dataset.schema) == meaning(stored.data_schema)
+    return is_same_schema and dataset.fingerprint() == stored.fingerprint
+
+
+def _digest(table: Path) -> str:
+    try:
+        with table.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise HparamError(f"Cannot read {table}: {error.strerror}. Check the path.") from None
+
+
+def _changes(before: Mapping[str, Any], now: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key in dict.fromkeys([*before, *now]):
+        old, new = before.get(key), now.get(key)
+        if isinstance(old, dict) and isinstance(new, dict):
+            yield from _changes(old, new, f"{prefix}{key}.")
+        elif old != new:
+            yield f"{prefix}{key} was {'unset' if old is None else repr(old)} and is now {new!r}"

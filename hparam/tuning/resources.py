@@ -1,0 +1,67 @@
+"""The cores and the memory that this process really has, container limits included."""
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+WORKER_BYTES = 2**30
+"""TensorFlow, a model, a few blocks and a shuffle buffer."""
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    n_cores: int
+    memory_bytes: int
+
+    @classmethod
+    def detect(cls, root: Path = Path("/")) -> Self:
+        """`root` is where `proc` and `sys` are found."""
+        has_affinity = hasattr(os, "sched_getaffinity")
+        cores = [len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1]
+        for group in _control_groups(root, "cpu"):
+            version_1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
+            match _numbers(group / "cpu.max") or version_1:
+                case [quota, period]:
+                    cores.append(math.ceil(quota / period))
+
+        memory = [psutil.virtual_memory().available]
+        for group in _control_groups(root, "memory"):
+            memory += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
+        return cls(min(cores), min(memory))
+
+    @property
+    def n_workers(self) -> int:
+        """One per core, leaving a worker's share of the memory to the coordinator and the data."""
+        return max(min(self.n_cores, self.memory_bytes // WORKER_BYTES - 1), 1)
+
+    def can_cache(self, n_rows: int, row_bytes: int) -> bool:
+        """Whether the rows, and each worker's permutation of them, can stay in memory."""
+        spare = self.memory_bytes - self.n_workers * WORKER_BYTES
+        return n_rows * (row_bytes + 8 * self.n_workers) <= max(spare // 2, 2**26)
+
+
+def _control_groups(root: Path, controller: str) -> Iterator[Path]:
+    """Yield this process's control group and its ancestors, any of which may set a limit."""
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, name = line.split(":", 2)
+        if controllers == "" or controller in controllers.split(","):
+            group = Path(name.lstrip("/"))
+            for ancestor in (group, *group.parents):
+                yield root / "sys/fs/cgroup" / controllers / ancestor
+
+
+def _numbers(path: Path) -> list[int]:
+    """No limit is written as `max` or `-1`, and yields no number."""
+    return [int(word) for word in _text(path).split() if word.isdecimal()]
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
