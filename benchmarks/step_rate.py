@@ -13,9 +13,6 @@ import statistics
 import time
 from pathlib import Path
 
-# Before any thread exists, so that the feed's thread shares the one core too.
-os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-
 import numpy as np
 import threadpoolctl
 
@@ -84,6 +81,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
 
+    # Threads inherit this, so the feed's thread shares the one core too.
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    threadpoolctl.threadpool_limits(1)
     write_data(arguments.folder)
     kernel = threadpoolctl.threadpool_info()[0].get("architecture")
     runtime.start_for_training()

@@ -113,5 +113,5 @@ def _by_falling_score(held: Floats) -> Floats:
 def _coarsened(probabilities: Floats) -> Floats:
     """Round to a thousandth of a logit, which keeps the tails apart."""
     clipped = probabilities.clip(1e-15, 1 - 1e-15)
-    logits: Floats = np.log(clipped / (1 - clipped)).round(3)
-    return 1 / (1 + np.exp(-logits))
+    odds: Floats = np.exp(np.log(clipped / (1 - clipped)).round(3))
+    return np.divide(odds, 1 + odds)

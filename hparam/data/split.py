@@ -51,8 +51,12 @@ class Split:
             yield self._read(slice(rows.start, rows.stop) if isinstance(rows, range) else rows)
 
     def _read(self, rows: slice | NDArray[np.integer[Any]]) -> Rows:
-        """Values keep their stored dtype, but get this machine's byte order and C layout."""
-        return {
-            name: np.ascontiguousarray(array[rows], array.dtype.newbyteorder("="))
-            for name, array in self.arrays.items()
-        }
+        return {name: _read_rows(array, rows) for name, array in self.arrays.items()}
+
+
+def _read_rows(array: NDArray[Any], rows: slice | NDArray[np.integer[Any]]) -> NDArray[Any]:
+    """Values keep their stored dtype, but get this machine's byte order and C layout."""
+    # `take` is several times faster than indexing, but would first copy all of any other layout.
+    can_take = not isinstance(rows, slice) and array.flags.c_contiguous and array.flags.aligned
+    values = array.take(np.asarray(rows), axis=0) if can_take else array[rows]
+    return np.ascontiguousarray(values, array.dtype.newbyteorder("="))

@@ -4,6 +4,7 @@ import keras
 
 from hparam.core.space import Params
 from hparam.models.activations import ACTIVATIONS
+from hparam.models.dropout import ByteDropout
 
 
 def residual_mlp(features: keras.KerasTensor, params: Params) -> keras.KerasTensor:
@@ -11,7 +12,7 @@ def residual_mlp(features: keras.KerasTensor, params: Params) -> keras.KerasTens
 
     def layer(x: keras.KerasTensor) -> keras.KerasTensor:
         x = keras.layers.Dense(params.width, ACTIVATIONS[params.activation])(x)
-        return keras.layers.Dropout(params.dropout)(x) if params.dropout else x
+        return ByteDropout(params.dropout)(x) if params.dropout else x
 
     hidden = layer(features)
     for _ in range(params.depth - 1):

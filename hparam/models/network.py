@@ -1,5 +1,6 @@
 """A whole model: fixed scaling, an ordinary Keras model, and the way back to the user's units."""
 
+import math
 from collections.abc import Mapping
 
 import keras
@@ -33,6 +34,10 @@ class Network:
     @property
     def variables(self) -> list[tf.Variable]:
         return [variable.value for variable in self.core.trainable_variables]
+
+    @property
+    def n_parameters(self) -> int:
+        return sum(math.prod(variable.shape) for variable in self.variables)
 
     def encode(self, rows: Tensors) -> list[tf.Tensor]:
         """Apply the part that has no weights, so that training can do so for a whole block."""

@@ -64,7 +64,7 @@ def run_trial(task: TrainTask, ask: Ask) -> Result:
         best_epoch=progress.best.epoch,
         epochs=progress.history[-1].epoch,
         seconds=progress.history[-1].seconds,
-        n_parameters=learner.averaged.core.count_params(),
+        n_parameters=learner.averaged.n_parameters,
     ).save(task.folder.record)
     return result
 

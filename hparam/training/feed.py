@@ -1,9 +1,11 @@
 """Moves shuffled blocks from the memmaps to the step, one block ahead of it."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from hparam.core.schedule import Plan
 from hparam.core.schema import Schema
@@ -27,18 +29,31 @@ def feed(
     """Yield blocks for ever. They end wherever an evaluation is due, whatever the batch size."""
     # Whole batches of the largest size are whole batches of every size that doubles up to it.
     block_rows = plan.max_batch_size * max(split.block_rows // plan.max_batch_size, 1)
-    blocks = tf.data.Dataset.from_generator(
-        lambda: shuffled_blocks(
-            split,
-            seed=seed,
-            block_rows=block_rows,
-            pause_every=plan.rows_per_evaluation,
-            buffer_bytes=None if fits_in_memory else BUFFER_BYTES,
-        ),
-        output_signature=block_spec(schema, schema.used_arrays),
+    blocks = shuffled_blocks(
+        split,
+        seed=seed,
+        block_rows=block_rows,
+        pause_every=plan.rows_per_evaluation,
+        buffer_bytes=None if fits_in_memory else BUFFER_BYTES,
     )
+    specs = block_spec(schema, schema.used_arrays)
+
+    def next_arrays() -> list[NDArray[Any]]:
+        block = next(blocks)
+        return [block[name] for name in specs]
+
+    def next_block(_: tf.Tensor) -> Tensors:
+        tensors = tf.numpy_function(next_arrays, [], [spec.dtype for spec in specs.values()])
+        return {
+            name: tf.ensure_shape(tensor, spec.shape)
+            for (name, spec), tensor in zip(specs.items(), tensors, strict=True)
+        }
+
+    # Not `from_generator`: it has glibc map every buffer over 128 kB afresh from then on, in the
+    # whole process, which more than halves the speed of the step.
+    dataset = tf.data.Dataset.counter().map(tf.autograph.experimental.do_not_convert(next_block))
 
     options = tf.data.Options()
     options.autotune.enabled = False  # Its thread makes closing an iterator wait up to a second.
-    iterator: Iterator[Tensors] = iter(blocks.prefetch(1).with_options(options))
+    iterator: Iterator[Tensors] = iter(dataset.prefetch(1).with_options(options))
     return iterator

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from hparam.core.schema import Head, Schema
@@ -54,21 +53,20 @@ def make_targets(schema: Schema, head: Head, statistics: HeadStatistics, rows: T
     return Targets(tf.where(counts[:, :, None] if is_soft else counts, values, 0.0), weights, legal)
 
 
-def row_losses(head: Head, logits: tf.Tensor, targets: Targets) -> tf.Tensor:
-    """Return (rows,): the weighted sum of each row's element losses."""
+def element_losses(head: Head, logits: tf.Tensor, targets: Targets) -> tf.Tensor:
+    """Return (rows, elements), before any weighting."""
     values = targets.values
     match head.kind:
         case "regression":
-            losses = tf.square(logits - values)
+            return tf.square(logits - values)
         case "probability":
-            losses = tf.square(tf.sigmoid(logits) - values)
+            return tf.square(tf.sigmoid(logits) - values)
         case "binary":
-            losses = tf.nn.softplus(logits) - logits * values
+            return tf.nn.softplus(logits) - logits * values
         case "classes":
-            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(
+            return tf.nn.sparse_softmax_cross_entropy_with_logits(
                 tf.cast(values, tf.int32), class_logits(head, logits, targets.legal)
             )
         case "distribution":
             log_predicted = tf.nn.log_softmax(class_logits(head, logits, targets.legal))
-            losses = tf.reduce_sum(tf.math.xlogy(values, values) - values * log_predicted, axis=-1)
-    return tf.reduce_sum(losses * targets.weights, axis=1)
+            return tf.reduce_sum(tf.math.xlogy(values, values) - values * log_predicted, axis=-1)

@@ -28,21 +28,15 @@ class AveragingAdamW:
         self._settings = settings
 
     def apply(self, gradients: list[tf.Tensor], learning_rate: tf.Tensor) -> tf.Tensor:
-        """Take one step, and return the gradients' joint norm before clipping."""
+        """Take one Adam step, and return the gradients' joint norm before clipping."""
         gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
         norm = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(gradient) for gradient in gradients]))
         clipping = self._settings.clip_norm / tf.maximum(norm, self._settings.clip_norm)
 
         step = tf.cast(self.n_steps.assign_add(1), tf.float32)
         beta_1_power, beta_2_power = _BETA_1**step, _BETA_2**step
-        shrinking = 1 - learning_rate * self._weight_decay
-        # The average looks back a tenth of the run at most, so it soon forgets the first weights.
-        pull = tf.maximum(1 - self._settings.average_decay, 10 / (step + 9))
-
-        slots = zip(self.variables, self.averages, self.momenta, self.variances, strict=True)
-        for gradient, (variable, average, momentum, variance) in zip(gradients, slots, strict=True):
-            if self._weight_decay and variable.shape.rank > 1:  # Biases do not decay.
-                variable.assign(variable * shrinking, read_value=False)
+        slots = zip(gradients, self.variables, self.momenta, self.variances, strict=True)
+        for gradient, variable, momentum, variance in slots:
             tf.raw_ops.ResourceApplyAdam(
                 var=variable.handle,
                 m=momentum.handle,
@@ -55,7 +49,20 @@ class AveragingAdamW:
                 epsilon=_EPSILON,
                 grad=gradient * clipping,
             )
-            tf.raw_ops.ResourceApplyGradientDescent(
-                var=average.handle, alpha=pull, delta=average - variable
-            )
         return norm
+
+    def settle(self, n_steps: tf.Tensor, learning_rate: tf.Tensor) -> None:
+        """Apply the weight decay and the averaging that the last `n_steps` steps are due.
+
+        Both move the weights slowly, so a few steps' worth at once does as well for less.
+        """
+        n_steps = tf.cast(n_steps, tf.float32)
+        shrinking = (1 - tf.minimum(learning_rate * self._weight_decay, 1.0)) ** n_steps
+        # The average looks back a tenth of the run at most, so it soon forgets the first weights.
+        age = tf.cast(self.n_steps, tf.float32)
+        pull = 1 - tf.minimum(self._settings.average_decay, age / (age + 10)) ** n_steps
+
+        for variable, average in zip(self.variables, self.averages, strict=True):
+            if variable.shape.rank > 1:  # Biases do not decay.
+                variable.assign(variable * shrinking, read_value=False)
+            average.assign_add((variable - average) * pull, read_value=False)

@@ -28,6 +28,8 @@ def start_for_training() -> None:
     tf.config.set_visible_devices([], "GPU")
     tf.config.threading.set_intra_op_parallelism_threads(1)
     tf.config.threading.set_inter_op_parallelism_threads(1)
+    # Fusing a layer's operations gains nothing when the gradient needs their separate results.
+    tf.config.optimizer.set_experimental_options({"remapping": False})
     keras.config.set_floatx("float32")
 
 

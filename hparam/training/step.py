@@ -4,6 +4,7 @@ TensorFlow flushes subnormal numbers to zero while it runs a graph. That matters
 moments of a dead unit decay into that range, where arithmetic is many times slower.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +14,10 @@ import tensorflow as tf
 from hparam.core.tallies import Floats
 from hparam.models.network import Network, Tensors
 from hparam.training.feed import block_spec
-from hparam.training.losses import Targets, make_targets, row_losses
+from hparam.training.losses import Targets, element_losses, make_targets
 from hparam.training.optimizer import AveragingAdamW
+
+_STEPS_PER_ROUND = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +41,7 @@ class Step:
             block_spec(schema, schema.used_arrays),
             tf.TensorSpec([], tf.int32),
             tf.TensorSpec([], tf.float32),
-            tf.TensorSpec([len(schema.heads)], tf.float32),
+            [tf.TensorSpec([], tf.float32) for _ in schema.heads],
         )
 
     def __call__(
@@ -53,7 +56,7 @@ class Step:
             block,
             tf.constant(batch_size, tf.int32),
             tf.constant(learning_rate, tf.float32),
-            tf.constant(loss_weights / expected_weights, tf.float32),
+            [tf.constant(factor, tf.float32) for factor in loss_weights / expected_weights],
         )
         return BlockReport(
             np.asarray(losses, np.float64),
@@ -63,7 +66,11 @@ class Step:
         )
 
     def _train_block(
-        self, block: Tensors, batch_size: tf.Tensor, learning_rate: tf.Tensor, factors: tf.Tensor
+        self,
+        block: Tensors,
+        batch_size: tf.Tensor,
+        learning_rate: tf.Tensor,
+        factors: list[tf.Tensor],
     ) -> tuple[tf.Tensor, ...]:
         schema, statistics = self._network.schema, self._network.statistics
         encoded = self._network.encode(block)
@@ -79,12 +86,16 @@ class Step:
             batch_losses, norm = self._train_batch(batch[0], batch[1], learning_rate, factors)
             return step + 1, losses.write(step, batch_losses), norm_sum + norm
 
+        def one_round(step: tf.Tensor, *totals: Any) -> Any:
+            end = tf.minimum(step + _STEPS_PER_ROUND, n_steps)
+            state = _repeat(one_step, (step, *totals), until=end)
+            self._optimizer.settle(end - step, learning_rate)
+            return state
+
         no_losses = tf.TensorArray(
             tf.float32, n_steps, infer_shape=False, element_shape=[None, len(targets)]
         )
-        _, losses, norm_sum = tf.while_loop(
-            lambda step, *_: step < n_steps, one_step, (0, no_losses, 0.0), parallel_iterations=1
-        )
+        _, losses, norm_sum = _repeat(one_round, (0, no_losses, 0.0), until=n_steps)
         weights = tf.stack([tf.reduce_sum(head.weights, axis=1) for head in targets], axis=1)
         return losses.concat(), weights, n_steps, norm_sum
 
@@ -93,13 +104,23 @@ class Step:
         encoded: list[tf.Tensor],
         targets: list[Targets],
         learning_rate: tf.Tensor,
-        factors: tf.Tensor,
+        factors: list[tf.Tensor],
     ) -> tuple[tf.Tensor, tf.Tensor]:
         with tf.GradientTape() as tape:
             logits = self._network.logits(encoded, training=True)
             per_head = zip(self._network.schema.heads.values(), logits, targets, strict=True)
-            losses = tf.stack([row_losses(*each) for each in per_head], axis=1)
-            total = tf.reduce_sum(losses * factors)
+            losses = [element_losses(*each) for each in per_head]
 
-        gradients = tape.gradient(total, self._optimizer.variables)
-        return losses, self._optimizer.apply(gradients, learning_rate)
+        # These are the total's derivatives by the losses, so the total itself is never built.
+        slopes = [head.weights * factor for head, factor in zip(targets, factors, strict=True)]
+        gradients = tape.gradient(losses, self._optimizer.variables, output_gradients=slopes)
+        row_losses = [
+            tf.reduce_sum(loss * head.weights, axis=1, keepdims=True)
+            for loss, head in zip(losses, targets, strict=True)
+        ]
+        return tf.concat(row_losses, axis=1), self._optimizer.apply(gradients, learning_rate)
+
+
+def _repeat(body: Callable[..., Any], state: tuple[Any, ...], until: tf.Tensor) -> Any:
+    """Loop in the graph while the first part of the state, a step number, is below `until`."""
+    return tf.while_loop(lambda step, *_: step < until, body, state, parallel_iterations=1)

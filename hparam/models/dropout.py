@@ -1,0 +1,37 @@
+"""Dropout that spends one random byte on each unit, where Keras's own spends a float."""
+
+import math
+import random
+
+import keras
+import tensorflow as tf
+
+
+class ByteDropout(keras.Layer):  # type: ignore[misc]
+    """For (rows, units). On a CPU, random numbers cost as much as the layers that they thin out.
+
+    `rate` is rounded to 256ths.
+    """
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self._threshold = min(round(rate * 256), 255)
+        counter_and_key = keras.initializers.Constant([0, 0, random.getrandbits(31)])
+        self._philox = self.add_weight((3,), counter_and_key, "int64", trainable=False)
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return input_shape
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if not training:
+            return x
+
+        n_words = math.ceil(x.shape[1] / 4)
+        words = tf.raw_ops.StatefulUniformFullInt(
+            resource=self._philox.value.handle,
+            algorithm=tf.constant(tf.random.Algorithm.PHILOX.value, tf.int64),
+            shape=[tf.shape(x)[0], n_words],
+            dtype=tf.int32,
+        )
+        noise = tf.reshape(tf.bitcast(words, tf.uint8), [-1, 4 * n_words])[:, : x.shape[1]]
+        return x * (tf.cast(noise >= self._threshold, x.dtype) * (256 / (256 - self._threshold)))
