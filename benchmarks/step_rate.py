@@ -87,7 +87,13 @@ def main() -> None:
     write_data(arguments.folder)
     kernel = threadpoolctl.threadpool_info()[0].get("architecture")
     runtime.start_for_training()
-    params = Params(depth=3, width=192, activation=arguments.activation, dropout=arguments.dropout)
+    params = Params(
+        depth=3,
+        width=192,
+        embedding="none",
+        activation=arguments.activation,
+        dropout=arguments.dropout,
+    )
     time_epoch = epoch_timer(arguments.folder, params)
 
     rounds = [(numpy_gflops(), N_ROWS / time_epoch()) for _ in range(arguments.rounds)]

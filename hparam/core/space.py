@@ -11,6 +11,7 @@ from hparam.core.errors import listing
 from hparam.core.records import Record
 
 Activation = Literal["relu", "elu", "gelu", "silu", "leaky_relu", "swish5", "selu", "mish", "tanh"]
+Embedding = Literal["none", "piecewise"]
 Choice = int | float | str
 
 
@@ -23,6 +24,7 @@ class Params(Record):
     learning_rate: float = 3e-3
     weight_decay: float = 0.05
     dropout: float = 0.1
+    embedding: Embedding = "piecewise"
 
     @property
     def label(self) -> str:
@@ -67,20 +69,26 @@ def _numbers(allows: Callable[[float], bool], description: str) -> _Domain:
     )
 
 
+def _words(allowed: tuple[str, ...]) -> _Domain:
+    return _Domain(lambda x: x in allowed, f"one of {listing(allowed)}")
+
+
 _COUNTS = _numbers(lambda x: x >= 1 and x == int(x), "a whole number, 1 or more")
 _DOMAINS = {
     "depth": _COUNTS,
     "width": _COUNTS,
-    "activation": _Domain(
-        lambda x: x in get_args(Activation), f"one of {listing(get_args(Activation))}"
-    ),
+    "activation": _words(get_args(Activation)),
     "learning_rate": _numbers(lambda x: x > 0, "a number above 0"),
     "weight_decay": _numbers(lambda x: x >= 0, "a number, 0 or more"),
     "dropout": _numbers(lambda x: 0 <= x < 1, "a number from 0 to below 1"),
+    "embedding": _words(get_args(Embedding)),
 }
 
 Dimension = Range | list[Choice]
-_SEARCHED_ACTIVATIONS: Dimension = ["relu", "elu", "gelu", "silu", "leaky_relu", "swish5"]
+
+
+def _choices(*names: str) -> Dimension:
+    return list(names)
 
 
 class Space(Record):
@@ -90,7 +98,7 @@ class Space(Record):
     """Hidden layers."""
     width: Dimension = Range(low=32, high=384, log=True)
     """Units in each hidden layer."""
-    activation: Dimension = _SEARCHED_ACTIVATIONS
+    activation: Dimension = _choices("relu", "elu", "gelu", "silu", "leaky_relu", "swish5")
     """`swish5` is x * sigmoid(5 x)."""
     learning_rate: Dimension = Range(low=5e-4, high=2e-2, log=True)
     """The rate before any cut."""
@@ -98,6 +106,8 @@ class Space(Record):
     """Each step shrinks the weights by the fraction learning_rate * weight_decay."""
     dropout: Dimension = Range(low=0, high=0.3, step=0.05)
     """The fraction of hidden units dropped in training."""
+    embedding: Dimension = _choices("none", "piecewise")
+    """`piecewise` adds a ramp for each quantile bin of each continuous column."""
 
     @field_validator("*", mode="before")
     @classmethod

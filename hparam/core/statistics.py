@@ -7,10 +7,20 @@ from hparam.core.records import Record
 from hparam.core.schema import Head
 
 
+class Bin(Record):
+    """The values of one column between two neighbouring quantiles."""
+
+    column: int
+    low: float
+    high: float
+
+
 class InputStatistics(Record):
     center: list[float]
     spread: list[float]
     """0 for a column that never varies."""
+    bins: list[Bin]
+    """For a piecewise-linear embedding. Only continuous columns have any."""
 
 
 class HeadStatistics(Record):

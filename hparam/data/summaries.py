@@ -1,5 +1,6 @@
 """Streaming summaries of one input or one target, in memory that does not grow with the rows."""
 
+import itertools
 import warnings
 from typing import Any
 
@@ -8,11 +9,15 @@ from numpy.typing import NDArray
 
 from hparam.core.elements import Elements
 from hparam.core.schema import Head
-from hparam.core.statistics import HeadStatistics, InputStatistics
+from hparam.core.statistics import Bin, HeadStatistics, InputStatistics
 from hparam.core.tallies import ColumnMoments, Floats, ratio
 
 _SAMPLE_VALUES = 2**22
 _SAMPLE_ROWS = (256, 100_000)
+
+_BINS_PER_INPUT = 512
+_BINS_PER_COLUMN = (4, 32)
+_ROWS_PER_BIN = 100
 
 
 class InputSummary:
@@ -46,8 +51,27 @@ class InputSummary:
         )
         center = np.where(np.isnan(median), self.low, median)
         return InputStatistics(
-            center=np.nan_to_num(center).tolist(), spread=np.nan_to_num(spread).tolist()
+            center=np.nan_to_num(center).tolist(),
+            spread=np.nan_to_num(spread).tolist(),
+            bins=_quantile_bins(sample),
         )
+
+
+def _quantile_bins(sample: Floats) -> list[Bin]:
+    """Share out a budget of bins among the continuous columns, unless each would get too few."""
+    fewest, most = _BINS_PER_COLUMN
+    ordered = np.sort(sample.astype(np.float32), axis=0)
+    continuous = np.flatnonzero((np.diff(ordered, axis=0) > 0).sum(axis=0) >= fewest)
+    n_bins = min(most, _BINS_PER_INPUT // max(len(continuous), 1), len(sample) // _ROWS_PER_BIN)
+    if n_bins < fewest:
+        return []
+
+    bins = []
+    for column in continuous.tolist():
+        edges = np.nanquantile(ordered[:, column], np.linspace(0, 1, n_bins + 1), method="nearest")
+        pairs = itertools.pairwise(np.unique(edges).tolist())
+        bins += [Bin(column=column, low=low, high=high) for low, high in pairs]
+    return bins
 
 
 class TargetSummary:

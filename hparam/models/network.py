@@ -9,7 +9,8 @@ import tensorflow as tf
 from hparam.core.schema import Schema
 from hparam.core.space import Params
 from hparam.core.statistics import Statistics
-from hparam.models import encoders, heads
+from hparam.models import heads
+from hparam.models.encoders import CategoryEncoder, NumberEncoder
 from hparam.models.mlp import residual_mlp
 
 Tensors = Mapping[str, tf.Tensor]
@@ -19,10 +20,9 @@ class Network:
     def __init__(self, schema: Schema, statistics: Statistics, params: Params) -> None:
         self.schema = schema
         self.statistics = statistics
+        self._encoders = {name: self._encoder(name, params) for name in schema.inputs}
 
-        inputs, features = zip(
-            *(encoders.encoder(schema.arrays[name]) for name in schema.inputs), strict=True
-        )
+        inputs, features = zip(*(each.build() for each in self._encoders.values()), strict=True)
         joined = keras.layers.Concatenate()(list(features)) if len(features) > 1 else features[0]
         hidden = residual_mlp(joined, params)
         logits = [
@@ -41,12 +41,7 @@ class Network:
 
     def encode(self, rows: Tensors) -> list[tf.Tensor]:
         """Apply the part that has no weights, so that training can do so for a whole block."""
-        return [
-            encoders.offset_codes(rows[name], array)
-            if (array := self.schema.arrays[name]).categories
-            else encoders.scale_numbers(rows[name], array, self.statistics.inputs[name])
-            for name in self.schema.inputs
-        ]
+        return [encoder.encode(rows[name]) for name, encoder in self._encoders.items()]
 
     def logits(self, encoded: list[tf.Tensor], *, training: bool) -> list[tf.Tensor]:
         """Return flat logits, one tensor for each head."""
@@ -60,3 +55,10 @@ class Network:
             name: heads.decode(head, self.statistics.heads[name], logits, served)
             for (name, head), logits in zip(self.schema.heads.items(), all_logits, strict=True)
         }
+
+    def _encoder(self, name: str, params: Params) -> NumberEncoder | CategoryEncoder:
+        array = self.schema.arrays[name]
+        if array.categories:
+            return CategoryEncoder(array.categories)
+        is_piecewise = params.embedding == "piecewise"
+        return NumberEncoder(self.statistics.inputs[name], array.missing, is_piecewise)
