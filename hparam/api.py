@@ -45,7 +45,7 @@ def prepare(
 
     `config` is a study file. `settings` is laid over it, and its keys may be dotted.
     """
-    chosen = Overrides.gather(_path(config), settings or {}).applied()
+    chosen = Overrides.gather(_path(config), settings or {}).applied().prepare
     sources = [source] if isinstance(source, str | PathLike | pd.DataFrame) else source
     held_out = {"validation": validation, "test": test}
     if not (len(sources) and target):
@@ -57,8 +57,7 @@ def prepare(
             Path(out),
             targets=_names(target),
             held_out={split: _table(each) for split, each in held_out.items() if each is not None},
-            drop=_names(drop),
-            settings=chosen.prepare,
+            settings=chosen.model_copy(update={"drop": [*chosen.drop, *_names(drop)]}),
             force=force,
         )
     return Path(out)

@@ -44,4 +44,4 @@ def run(arguments: Namespace) -> None:
     )
     print_dataset(out, as_json=arguments.json)
     if not arguments.json:
-        print(f"\nNext:\n  hparam search --data {shlex.quote(str(out))}")
+        print(f"\nNext: hparam search --data {shlex.quote(str(out))}")

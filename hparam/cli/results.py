@@ -1,9 +1,11 @@
 """Lays out a study's results as text, from its summary."""
 
 import shlex
+from collections import defaultdict
 from typing import Any
 
 from hparam.cli.printing import figure, table
+from hparam.core.space import LABEL
 
 Summary = dict[str, Any]
 
@@ -23,22 +25,24 @@ def overview(summary: Summary, n_rows: int) -> str:
 def _leaderboard(summary: Summary, n_rows: int) -> str:
     by_number = {trial["number"]: trial for trial in summary["trials"]}
     trials = [by_number[number] for number in summary["ranking"]]
-    header = ["trial", "value", "state", "depth", "width", "activation", "rate", "decay", "dropout"]
-    rows = [
-        [
-            trial["number"],
-            figure(trial["value"]),
-            "diverged" if trial["reason"] == "diverged" else trial["state"],
-            *(trial["params"].get(name, "-") for name in ("depth", "width", "activation")),
-            *(
-                figure(trial["params"].get(name), 2)
-                for name in ("learning_rate", "weight_decay", "dropout")
-            ),
-        ]
-        for trial in trials[:n_rows]
-    ]
-    text = table(header, rows, align=">><>><>>>")
+    header = ["trial", "value", "state", "model", "rate", "decay", "drop", "embedding"]
+    text = table(header, map(_leaderboard_row, trials[:n_rows]), align=">><<>>><")
     return text if len(trials) <= n_rows else f"{text}\n... and {len(trials) - n_rows} more"
+
+
+def _leaderboard_row(trial: dict[str, Any]) -> list[object]:
+    params = trial["params"]
+    state = "diverged" if trial["reason"] == "diverged" else trial["state"]
+    label = LABEL.format_map(defaultdict(str, params))  # A trial may not have them all yet.
+    rates = [figure(params.get(name), 2) for name in ("learning_rate", "weight_decay", "dropout")]
+    return [
+        trial["number"],
+        figure(trial["value"]),
+        state,
+        label,
+        *rates,
+        params.get("embedding", "-"),
+    ]
 
 
 def scores(summary: Summary, trial: dict[str, Any]) -> str:
@@ -60,10 +64,10 @@ def scores(summary: Summary, trial: dict[str, Any]) -> str:
 
 def next_steps(summary: Summary, input_hint: str) -> str:
     study = shlex.quote(summary["study"])
-    steps = [
-        (f"hparam dashboard {study}", "review the trials in a browser"),
-        (f"hparam export {study}", "publish the best model"),
-        (f"hparam predict {study} {input_hint}", "predict for new rows"),
-        (f"hparam search --study {study} --trials {2 * len(summary['trials'])}", "search further"),
-    ]
-    return table(["Next:", ""], [[f"  {step}", f"# {why}"] for step, why in steps], align="<<")
+    steps = {
+        "Review": f"hparam dashboard {study}",
+        "Publish": f"hparam export {study}",
+        "Predict": f"hparam predict {study} {input_hint}",
+        "Search on": f"hparam search --study {study} --trials {2 * len(summary['trials'])}",
+    }
+    return "\n".join(f"{f'{purpose}:':<11}{command}" for purpose, command in steps.items())

@@ -6,7 +6,7 @@ import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from hparam.cli import options, results
+from hparam.cli import options
 from hparam.cli.printing import print_json
 
 _LEADERBOARD_ROWS = 8
@@ -39,6 +39,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     started = time.time()
 
+    from hparam.cli import results
     from hparam.cli.live import live_display
     from hparam.core import messages
     from hparam.core.settings import Overrides, parse_assignments

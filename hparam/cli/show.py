@@ -4,7 +4,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
-from hparam.cli import options, results
+from hparam.cli import options
 from hparam.cli.printing import figure, print_json, table
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from hparam.cli import results
     from hparam.core.study_folder import StudyFolder
     from hparam.review.study import Study, trial_of
 

@@ -62,6 +62,8 @@ class OptimizerSettings(Record):
 
 
 class PrepareSettings(Record):
+    drop: list[str] = Field(default_factory=list)
+    """Columns to leave out."""
     kinds: dict[str, ColumnKind] = Field(default_factory=dict)
     """Overrides what a column is taken for."""
     validation_fraction: float = Field(default=0.15, gt=0, lt=1)

@@ -14,6 +14,8 @@ Activation = Literal["relu", "elu", "gelu", "silu", "leaky_relu", "swish5", "sel
 Embedding = Literal["none", "piecewise"]
 Choice = int | float | str
 
+LABEL = "d{depth}w{width}_{activation}"
+
 
 class Params(Record):
     """One point of the space. The defaults are the first trial of a search."""
@@ -28,7 +30,7 @@ class Params(Record):
 
     @property
     def label(self) -> str:
-        return f"d{self.depth}w{self.width}_{self.activation}"
+        return LABEL.format_map(dict(self))
 
 
 class Range(Record):

@@ -1,5 +1,7 @@
 """Works out what each column of a table is, and turns its cells into what is stored."""
 
+import json
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -57,6 +59,7 @@ class ColumnProfile:
     def __init__(self, source: str, name: str) -> None:
         self._place = f"{source}: column {name!r}"
         self._name = name
+        self._leave_out = "leave it out with " + _set(f"prepare.drop=[{json.dumps(name)}]")
         self._distinct: set[str] = set()
         self._n_numbers = 0
         self._n_words = 0
@@ -114,8 +117,8 @@ class ColumnProfile:
         if self._n_words and 2 * n_number_like > self._n_numbers + self._n_words:
             raise HparamError(
                 f"{self._first_word}, which is not a plain number like 1234.5, though the column "
-                f"looks numeric. Correct it, leave the column out with --drop, or read it as text "
-                f"with --set 'prepare.kinds.{self._name}={otherwise}'."
+                f"looks numeric. Correct it, or read the column as text with "
+                f"{_set(f'prepare.kinds.{self._name}={otherwise}')}, or {self._leave_out}."
             )
         return self._n_words == 0
 
@@ -136,15 +139,19 @@ class ColumnProfile:
         if n_distinct > MAX_CATEGORIES:
             raise HparamError(
                 f"{self._place} has more than {MAX_CATEGORIES:,} different values, the limit for "
-                "categories. Leave it out with --drop, or merge the rare values."
+                f"categories. Merge the rare values, or {self._leave_out}."
             )
         if not is_declared and n_distinct > max(20, 0.9 * self._n_words) and self._n_words:
             raise HparamError(
                 f"{self._place} has {n_distinct:,} different texts, nearly one for each row, like "
-                "an identifier or free text. It teaches nothing, so leave it out with --drop."
+                f"an identifier or free text. It teaches nothing, so {self._leave_out}."
             )
 
     def _wrong_kind(self, kind: str, role: str, choices: str) -> HparamError:
         return HparamError(
             f"prepare.kinds.{self._name} is {kind!r}, but that column is {role}. Use {choices}."
         )
+
+
+def _set(assignment: str) -> str:
+    return f"--set {shlex.quote(assignment)}"

@@ -72,13 +72,12 @@ def prepare_table(
     *,
     targets: Sequence[str],
     held_out: dict[str, Table],
-    drop: Sequence[str] = (),
     settings: PrepareSettings,
     force: bool = False,
 ) -> None:
     """Write `tables`, split at random except for the splits that `held_out` has tables for."""
     with writing_dataset(out, force=force) as writer:
-        layout, n_rows = _understand(tables, list(dict.fromkeys(targets)), drop, settings)
+        layout, n_rows = _understand(tables, list(dict.fromkeys(targets)), settings)
         for table in held_out.values():
             table.require(layout.column_names(), f"which {tables[0].source} has")
 
@@ -91,11 +90,11 @@ def prepare_table(
 
 
 def _understand(
-    tables: Sequence[Table], targets: list[str], drop: Sequence[str], settings: PrepareSettings
+    tables: Sequence[Table], targets: list[str], settings: PrepareSettings
 ) -> tuple[_Layout, int]:
-    first = tables[0]
+    first, drop = tables[0], settings.drop
     first.require(targets, "named by --target")
-    first.require(drop, "named by --drop")
+    first.require(drop, "named to be dropped")
     first.require(settings.kinds, "named under prepare.kinds")
     if "" in first.columns:
         log.warning(f"{first.source} has a column without a name, which is left out.")

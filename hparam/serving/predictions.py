@@ -1,12 +1,14 @@
 """Batch predictions as tables: one row out for each row in, in the user's units and labels."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.extensions import ExtensionArray
 
 from hparam.core.errors import HparamError
 from hparam.serving.signature import SIGNATURE, OutputTensor, Signature
@@ -48,7 +50,18 @@ def _columns(tensor: OutputTensor, outputs: NDArray[Any]) -> Iterator["pd.Series
             continue
 
         # An element that its mask rules out has no likeliest class.
-        labels = np.array(tensor.classes)[values.argmax(axis=-1)]
-        yield pd.Series(np.where(values.any(axis=-1), labels, ""), name=name)
+        labels = pd.Series(_typed(tensor.classes)[values.argmax(axis=-1)], name=name)
+        yield labels.where(values.any(axis=-1))
         for i, label in enumerate(tensor.classes):
             yield pd.Series(values[:, i], name=f"{name}:{label}")
+
+
+def _typed(classes: list[str]) -> ExtensionArray:
+    """Give labels back as the numbers or booleans that they spell, so that they compare equal."""
+    readers: list[Callable[[str], Any]] = [int, float, lambda text: text == "True"]
+    for read in readers:
+        with suppress(ValueError):
+            values = [read(label) for label in classes]
+            if [str(value) for value in values] == classes:
+                return pd.array(values)
+    return pd.array(classes)

@@ -126,8 +126,7 @@ class Coordinator:
             log.warning(f"[{count}] Trial {trial.number} {label} failed: {trial.reason}")
             return
 
-        line = f"[{count}] Trial {trial.number} {label}: {status.objective} {trial.value:.5g}"
-        line += f", {trial.reason} at epoch {trial.epochs:.3g}"
+        line = f"[{count}] Trial {trial.number} {label}: {trial.value:.5g}, {trial.reason}"
         if status.best:
             line += f". Best {status.best.value:.5g}"
         if status.seconds_left:

@@ -51,11 +51,9 @@ def run_search(
         pool = LocalPool(settings.workers or resources.n_workers, folder.log)
         with open_study(folder) as study, pool:
             ledger = Ledger(study, folder, record)
-            log.info(
-                f"{'Starting' if is_new else 'Resuming'} {folder.path}: "
-                f"{record.plan.rows_per_epoch:,} training rows, {pool.size} at a time. "
-                f"The log is {folder.log}."
-            )
+            goal = f"{'highest' if record.objective.maximize else 'lowest'} {record.objective.name}"
+            verb = "Starting" if is_new else "Resuming"
+            log.info(f"{verb} {folder.path}, {pool.size} at a time, for the {goal}.")
             Coordinator(folder, record, ledger, pool, deadline=deadline, watch=watch).run()
 
             trials = list(ledger.trials.values())
@@ -115,8 +113,10 @@ def _claimed(folder: StudyFolder) -> Iterator[None]:
         with lock:
             yield
     finally:
-        if created and not folder.exists():
-            shutil.rmtree(folder.path)
+        if not folder.exists():
+            shutil.rmtree(folder.prepared_table, ignore_errors=True)
+            for file in (folder.statistics, folder.database, folder.log, folder.lock):
+                file.unlink(missing_ok=True)
             with suppress(OSError):  # Something else has been put there meanwhile.
-                for parent in created[1:]:
-                    parent.rmdir()
+                for path in created:
+                    path.rmdir()

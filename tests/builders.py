@@ -1,0 +1,166 @@
+"""Small real data sets, and shortcuts for training on them."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import tomli_w
+
+from hparam.core.objective import Objective
+from hparam.core.schedule import Plan
+from hparam.core.settings import OptimizerSettings, ScheduleSettings
+from hparam.core.space import Params
+from hparam.data.dataset import open_dataset
+from hparam.data.survey import survey
+from hparam.training.feed import feed
+from hparam.training.learner import Learner
+from hparam.training.loop import train
+
+ROOT = Path(__file__).parent.parent
+HPARAM = [sys.executable, "-m", "hparam"]
+TINY_TRIALS = ["--set", "space.width=[8,16]", "--set", "space.depth=[1,2]"]
+TINY_TRIALS += ["--set", "schedule.max_epochs=2"]
+
+
+def write_manifest(folder, **manifest):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "manifest.toml").write_text(tomli_w.dumps(manifest))
+    return folder
+
+
+def write_dataset(folder, arrays, heads, *, n_validation=None, missing=(), **manifest):
+    """Save each array as one .npy file, whose last rows are the validation split."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, values in arrays.items():
+        np.save(folder / f"{name}.npy", values)
+
+    n_rows = len(arrays["x"])
+    cut = n_rows - (n_validation or n_rows // 4)
+    defaults = {
+        "inputs": ["x"],
+        "arrays": {name: {"file": f"{name}.npy", "missing": name in missing} for name in arrays},
+        "heads": heads,
+        "splits": {"training": {"range": [0, cut]}, "validation": {"range": [cut, n_rows]}},
+    }
+    return write_manifest(folder, **defaults | manifest)
+
+
+def regression(folder, n_rows=400, noise=0.1, **options):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(n_rows, 6)).astype(np.float32)
+    y = 100 + 10 * (x[:, 0] - x[:, 1] ** 2 / 2 + noise * random.normal(size=n_rows))
+    return write_dataset(folder, {"x": x, "y": y}, {"y": {"kind": "regression"}}, **options)
+
+
+def every_head(folder, n_rows=600, under_masks=np.nan, **options):
+    """Two inputs, weighted rows, and a learnable head of each kind. Returns the arrays too."""
+    random = np.random.default_rng(1)
+    x = random.normal(size=(n_rows, 4, 3)).astype(np.float32)
+    x[:, :, 0] = counts = random.random((n_rows, 4)) < 0.7
+    extra = random.integers(0, 200, size=(n_rows, 2)).astype(np.uint8)
+    legal = random.random((n_rows, 4)) < 0.7
+    legal[::50] = False
+
+    signal = x[:, :, 1].astype(np.float64)
+    policy = np.exp(2 * signal) * legal
+    policy /= np.maximum(policy.sum(axis=1, keepdims=True), 1e-30)
+    arrays = {
+        "x": x,
+        "extra": extra,
+        "legal": legal,
+        "w": random.uniform(0.5, 2, size=n_rows),
+        "amount": np.where(counts, signal * [1, 2, 30, 400] + 1000, under_masks),
+        "price": np.exp(extra[:, 0] / 40),
+        "chance": 1 / (1 + np.exp(-signal[:, :2])),
+        "flag": signal[:, 0] > 0,
+        "move": np.where(legal.any(axis=1), policy.argmax(axis=1), under_masks),
+        "policy": np.where(legal, policy, under_masks).astype(np.float32),
+    }
+    heads = {
+        "amount": {"kind": "regression", "mask": "x[:, :, 0]", "scale": 100},
+        "price": {"kind": "regression", "transform": "log"},
+        "chance": {"kind": "probability"},
+        "flag": {"kind": "binary", "classes": ["no", "yes"]},
+        "move": {"kind": "classes", "classes": 4, "mask": "legal", "weight": 2},
+        "policy": {"kind": "distribution", "mask": "legal"},
+    }
+    write_dataset(folder, arrays, heads, inputs=["x", "extra"], row_weights="w", **options)
+    return folder, arrays
+
+
+def hearts(root, n_rows=60):
+    """Random files in the paired layout, named and shaped as the Hearts preset expects."""
+    random = np.random.default_rng(2)
+    for split in ("training", "validation"):
+        folder = root / split / "xx.m"
+        folder.mkdir(parents=True)
+        arrays = {
+            "main": random.random((n_rows, 52, 10)) < 0.2,
+            "score": random.uniform(0, 26, (n_rows, 52)),
+            "trick": random.random((n_rows, 52)),
+            "moon": random.dirichlet([1, 1, 1], (n_rows, 52)),
+        }
+        for name, values in arrays.items():
+            values.astype(np.float32).tofile(folder / f"{name}_data.np.mmap")
+    return root / "xx.m"
+
+
+def houses(n_rows=600):
+    """A table with awkward names, a category, gaps, and a number and a label to predict."""
+    random = np.random.default_rng(3)
+    area = random.uniform(30, 200, n_rows).round(1)
+    town = random.choice(["Århus", "Bern", "Cork"], n_rows)
+    price = area * pd.Series(town).map({"Århus": 3, "Bern": 5, "Cork": 2})
+    age = np.where(random.random(n_rows) < 0.1, np.nan, random.integers(0, 90, n_rows))
+    size = np.where(area > 115, "large", "small")
+    return pd.DataFrame(
+        {"Area (m2)": area, "class": town, "Age": age, "price": price, "size": size}
+    )
+
+
+class Session:
+    """What a trial needs, built in this process."""
+
+    def __init__(self, path, schedule=None, optimizer=None, **params):
+        dataset = open_dataset(path)
+        self.schema, self.statistics = dataset.schema, survey(dataset).statistics
+        self.training, self.validation = dataset.splits["training"], dataset.splits["validation"]
+        self.params = Params(**{"depth": 2, "width": 32, "dropout": 0.0, **params})
+        self.plan = Plan.fit(
+            ScheduleSettings(**schedule or {}), self.training.n_rows, self.validation.n_rows
+        )
+        settings = OptimizerSettings(**optimizer or {})
+        self.learner = Learner(self.schema, self.statistics, self.params, settings, seed=0)
+        self.blocks = feed(self.training, self.schema, self.plan, seed=0, fits_in_memory=True)
+
+    def train(self, objective=None, **options):
+        return train(
+            self.learner,
+            self.blocks,
+            self.validation,
+            learning_rate=self.params.learning_rate,
+            plan=self.plan,
+            objective=Objective.choose(self.schema.heads, objective),
+            **options,
+        )
+
+
+def run(*arguments, cwd):
+    """Run the real command in a process of its own."""
+    return subprocess.run([*HPARAM, *map(str, arguments)], cwd=cwd, capture_output=True, text=True)
+
+
+def run_json(*arguments, cwd):
+    finished = run(*arguments, "--json", cwd=cwd)
+    assert finished.returncode == 0, finished.stderr
+    return strict_json(finished.stdout)
+
+
+def strict_json(text):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    return json.loads(text, parse_constant=refuse)

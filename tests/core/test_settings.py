@@ -1,0 +1,109 @@
+import pytest
+
+from hparam import HparamError
+from hparam.core.settings import Overrides, parse_assignments
+from hparam.core.space import Range
+
+
+def settings(*assignments, config=None, stored=None):
+    return Overrides.gather(config, parse_assignments(assignments)).applied(stored)
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("trails=5", "unknown key 'trails'. Did you mean 'trials'?"),
+        ("patience=5", "Did you mean 'schedule.patience'?"),
+        ("schedule.patiense=5", "Did you mean 'schedule.patience'?"),
+        ("space.width.hi=64", "Did you mean 'space.width.high'?"),
+        ("optimizer.zzz=1", "Choose from: optimizer.clip_norm, optimizer.average_decay"),
+        ("trials=0", "trials is 0, but it should be greater than or equal to 1"),
+        ("trials=true", "trials is True"),
+        ("schedule=3", "schedule is 3, but it should be a table"),
+        ("sampler=bayes", "'tpe', 'random' or 'grid'"),
+        ("schedule.min_gain=nan", "schedule.min_gain is nan"),
+        ("time=soon", "time: 'soon' is not a duration"),
+        ("space.activation=rleu", "space.activation: 'rleu' is not allowed. Give one of relu"),
+        ("space.activation={low=1}", "cannot be a range"),
+        ("space.depth=2.5", "space.depth: 2.5 is not allowed"),
+        ("space.depth=[]", "space.depth: the list is empty"),
+        ("space.dropout={low=0,high=1}", "space.dropout: 1 is not allowed"),
+        ("space.width={low=64,high=32}", r"space.width: low \(64\) is above high \(32\)"),
+        ("space.width={low=8,high=30,step=8}", "do not end on high"),
+        ("space.weight_decay={low=0,log=true}", "a log range needs low above 0"),
+        ("schedule={batch_size=64,max_batch_size=32}", "batch_size is above max_batch_size"),
+        ("trials", "is not KEY=VALUE"),
+    ],
+)
+def test_a_bad_setting_is_named(assignment, message):
+    with pytest.raises(HparamError, match=message):
+        settings(assignment)
+
+
+def test_assignments_override_the_study_file(tmp_path):
+    config = tmp_path / "study.toml"
+    config.write_text("seed = 3\n[space]\ndepth = 2\nwidth = { low = 16, high = 64 }")
+
+    chosen = settings("space.width.high=128", "space.activation=[relu,elu]", config=config)
+
+    assert (chosen.seed, chosen.space.depth) == (3, [2])
+    assert chosen.space.width == Range(low=16, high=128, log=True)
+    assert chosen.space.activation == ["relu", "elu"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("seed = ", "study.toml is not valid TOML"), ("sed = 1", "study.toml: ")]
+)
+def test_a_fault_in_a_study_file_names_the_file(tmp_path, text, message):
+    (tmp_path / "study.toml").write_text(text)
+    with pytest.raises(HparamError, match=message):
+        settings(config=tmp_path / "study.toml")
+
+
+def test_a_column_name_may_hold_dots():
+    assert settings("prepare.kinds.sepal.width=category").prepare.kinds == {
+        "sepal.width": "category"
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("90", 90), ("10m", 600), ("1h30m", 5400), ("1.5s", 1.5)]
+)
+def test_durations(text, seconds):
+    assert settings(f"time={text}").time == seconds
+
+
+@pytest.mark.parametrize(
+    ("assignments", "expected"),
+    [
+        ([], 50),
+        (["time=1m"], None),
+        (["time=1m", "trials=7"], 7),
+        (["sampler=grid", "space.depth=[1,2]"], 2),
+    ],
+)
+def test_the_number_of_trials(assignments, expected):
+    assert settings(*assignments).n_trials == expected
+
+
+def test_a_new_limit_replaces_both_stored_ones():
+    stored = settings("trials=7", "seed=4", "workers=9")
+    assert settings(stored=stored).trials == 7
+
+    resumed = settings("time=1m", stored=stored)
+    assert (resumed.trials, resumed.seed, resumed.workers) == (None, 4, None)
+
+
+def test_a_grid_varies_only_what_is_listed():
+    space = settings("sampler=grid", "space.depth={low=1,high=3}", "space.dropout=[0,0.2]").space
+    points = space.grid()
+
+    assert [(p["depth"], p["dropout"]) for p in points] == [
+        (d, x) for d in (1, 2, 3) for x in (0, 0.2)
+    ]
+    assert len({(p["width"], p["learning_rate"]) for p in points}) == 1
+
+
+def test_a_grid_refuses_a_continuous_range():
+    with pytest.raises(HparamError, match=r"space\.dropout is a continuous range"):
+        settings("sampler=grid", "space.dropout={low=0,high=0.5}")

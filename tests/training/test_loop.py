@@ -1,0 +1,121 @@
+import math
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from hparam.core.schedule import Stop
+from hparam.serving import savedmodel
+from hparam.serving.served import ServedModel
+from hparam.training import loop
+from tests import builders
+
+
+def at_evaluation(n, **changes):
+    def hook(progress, schedule):
+        return replace(schedule, **changes) if len(progress.history) == n + 1 else schedule
+
+    return hook
+
+
+def test_every_kind_of_head_learns(tmp_path):
+    builders.every_head(tmp_path, n_rows=1500)
+    session = builders.Session(tmp_path, {"max_epochs": 25}, width=64, embedding="none")
+    progress, _ = session.train()
+
+    for name, untrained in progress.history[0].scores.items():
+        assert progress.best.scores[name].loss < 0.4 * untrained.loss, name
+
+
+def test_the_untrained_model_comes_first_then_one_evaluation_per_interval(tmp_path):
+    schedule = {"rows_per_evaluation": 125, "max_epochs": 2}
+    progress, stop = builders.Session(builders.regression(tmp_path), schedule).train()
+
+    assert [each.rows_seen for each in progress.history] == [0, 125, 250, 375, 500, 625]
+    assert math.isnan(progress.history[0].gradient_norm)
+    assert stop == Stop.MAX_EPOCHS
+
+
+def test_the_step_sees_the_grown_batch_and_the_optimizer_keeps_its_state(tmp_path):
+    schedule = {"growth": "epoch", "batch_size": 25, "max_batch_size": 100, "max_epochs": 4}
+    session = builders.Session(builders.regression(tmp_path), schedule)
+    optimizer, steps, bests = session.learner.optimizer, [], []
+
+    def watch(_, schedule):
+        steps.append(int(optimizer.n_steps))
+        bests.append(schedule.best)
+        return schedule
+
+    progress, _ = session.train(hooks=[watch])
+
+    assert [each.batch_size for each in progress.history[1:]] == [25, 50, 100, 100]
+    assert np.diff(steps).tolist() == [12, 6, 3, 3]
+    assert bests[1:] == [each.value for each in progress.history[1:]]
+
+    # With no gradient, a step at yet another size can only decay the moments that it inherits.
+    before = [variance.numpy() for variance in optimizer.variances]
+    session.learner.step(next(session.blocks), 300, 0.01, [0])
+    assert before[0].any()
+    for old, variance in zip(before, optimizer.variances, strict=True):
+        np.testing.assert_allclose(variance, 0.99 * old, rtol=1e-5)
+
+
+def test_a_hook_changes_the_rate_that_the_step_uses(tmp_path):
+    session = builders.Session(
+        builders.regression(tmp_path), {"max_epochs": 4}, {"average_decay": 0}
+    )
+    progress, _ = session.train(hooks=[at_evaluation(2, learning_rate=0.0)])
+
+    values = [each.value for each in progress.history]
+    assert values[2] < values[1]
+    assert values[2:] == pytest.approx([values[2]] * 3, rel=1e-6)
+
+
+def test_the_slope_detector_grows_cuts_and_stops(tmp_path):
+    data = builders.regression(tmp_path, n_rows=1000, noise=3)
+    session = builders.Session(
+        data, {"detector": "slope", "slope_window": 2}, width=4, embedding="none"
+    )
+    progress, stop = session.train()
+
+    assert stop == Stop.CONVERGED
+    assert progress.history[-1].batch_size > progress.history[0].batch_size
+    assert progress.history[-1].learning_rate < progress.history[0].learning_rate
+
+
+def test_a_maximised_objective_keeps_its_highest_evaluation(tmp_path):
+    session = builders.Session(builders.regression(tmp_path), {"max_epochs": 5})
+    progress, _ = session.train(objective="r2")
+    assert progress.best.value == max(each.value for each in progress.history) > 0.2
+
+
+@pytest.mark.parametrize("ending", list(Stop))
+def test_the_export_scores_the_early_peak_however_the_trial_ends(tmp_path, monkeypatch, ending):
+    clock = SimpleNamespace(time=lambda: 0, perf_counter=lambda: 0)
+    monkeypatch.setattr(loop, "time", clock)
+
+    def run_out_of_time(progress, schedule):
+        clock.time = lambda: len(progress.history)
+        return schedule
+
+    options = {
+        Stop.PRUNED: {"hooks": [at_evaluation(20, stop=Stop.PRUNED)]},
+        Stop.DIVERGED: {"hooks": [at_evaluation(20, learning_rate=1e30)]},
+        Stop.TIME: {"hooks": [run_out_of_time], "deadline": 20},
+    }.get(ending, {})
+    schedule = {"max_epochs": 20} if ending == Stop.MAX_EPOCHS else {}
+    data = builders.regression(tmp_path, noise=2)
+    session = builders.Session(data, schedule, width=128, learning_rate=0.005, weight_decay=0.0)
+
+    progress, stop = session.train(**options)
+    savedmodel.save(session.learner.averaged, tmp_path / "model")
+
+    (rows,) = session.validation.blocks()
+    predicted = ServedModel(tmp_path / "model")(rows)["y"]
+    assert stop == ending
+    assert 0 < progress.best.epoch < 15
+    assert not progress.history[-1].value < 1.02 * progress.best.value
+    assert np.sqrt(np.mean((predicted - rows["y"]) ** 2)) == pytest.approx(
+        progress.best.value, rel=1e-6
+    )
