@@ -13,6 +13,8 @@ from hparam.core.records import Record
 from hparam.core.settings import ScheduleSettings
 from hparam.core.tallies import Floats
 
+_MAX_BATCH_VALUES = 2**22
+
 
 class Stop(StrEnum):
     CONVERGED = "converged"
@@ -33,13 +35,17 @@ class Plan(Record):
     patience: int
 
     @classmethod
-    def fit(cls, settings: ScheduleSettings, n_training: int, n_validation: int) -> Self:
+    def fit(
+        cls, settings: ScheduleSettings, n_training: int, n_validation: int, row_values: int = 1
+    ) -> Self:
         # Scoring a row costs about a third of training on one, so evaluation stays under a tenth.
         interval = settings.rows_per_evaluation or min(n_training, max(10**6, 4 * n_validation))
         span = min(interval, n_training)
 
-        batch = settings.batch_size or _power_of_two(span / 100, low=16, high=256)
-        cap = settings.max_batch_size or max(batch, _power_of_two(span / 12, low=32, high=4096))
+        # About 100 steps between evaluations at first, and 12 at the end.
+        largest = min(span / 12, _MAX_BATCH_VALUES / row_values)
+        batch = settings.batch_size or _power_of_two(min(span / 100, largest / 2), low=16, high=256)
+        cap = settings.max_batch_size or max(batch, _power_of_two(largest, low=32, high=4096))
         batch, cap = min(batch, cap, span), min(cap, span)
 
         # A plateau should last long enough for the weight average to catch up.

@@ -1,6 +1,8 @@
 """Works out what each column of a table is, and turns its cells into what is stored."""
 
 import json
+import math
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,6 +21,7 @@ MAX_INFERRED_CLASSES = 10
 
 # Dates, times, amounts of money and numbers with separators or units.
 _NUMBER_LIKE = r"^[-+−(<>'$€£¥\s]*\d[\d\s\x{a0}\x{202f}.,'’/:+tz-]*[%)$€£¥]?$"  # noqa: RUF001
+_TELLING_VALUES = 8
 _INPUT_KINDS = ("number", "category")
 
 
@@ -65,12 +68,18 @@ class ColumnProfile:
         self._n_words = 0
         self._n_number_like_words = 0
         self._first_word: str | None = None
+        self._last_number = math.nan
+        self._sum = 0.0
 
     def add(self, cells: Cells) -> None:
         if len(self._distinct) <= MAX_CATEGORIES:
             self._distinct.update(cells.text.unique().to_pylist())
 
-        is_number = ~np.isnan(cells.parsed())
+        numbers = cells.parsed()
+        self._last_number = float(numbers[-1])
+        self._sum += float(numbers.sum(where=np.isfinite(numbers)))
+
+        is_number = ~np.isnan(numbers)
         self._n_numbers += int(is_number.sum())
         if is_number.all():
             return
@@ -80,6 +89,12 @@ class ColumnProfile:
         self._n_number_like_words += int((is_word & cells.matches(_NUMBER_LIKE)).sum())
         if is_word.any() and self._first_word is None:
             self._first_word = cells.place(int(is_word.argmax()))
+
+    def ends_in_total(self) -> bool | None:
+        """Whether the last cell is the sum of the others, or None if the column cannot tell."""
+        if not math.isfinite(self._last_number) or len(self._distinct) < _TELLING_VALUES:
+            return None
+        return math.isclose(self._last_number, self._sum - self._last_number, rel_tol=1e-4)
 
     def as_input(self, kinds: Mapping[str, ColumnKind]) -> Column:
         kind = kinds.get(self._name) or ("number" if self._is_numeric("category") else "category")
@@ -92,6 +107,9 @@ class ColumnProfile:
         return Column(self._name, kind, sorted(self._distinct))
 
     def as_target(self, kinds: Mapping[str, ColumnKind]) -> Column:
+        if self._n_numbers + self._n_words == 0:
+            raise HparamError(f"{self._place} has no values, so it cannot be a target.")
+
         kind = kinds.get(self._name)
         if kind in _INPUT_KINDS:
             raise self._wrong_kind(kind, "a target", "regression, probability, binary or classes")
@@ -113,14 +131,23 @@ class ColumnProfile:
 
     def _is_numeric(self, otherwise: ColumnKind) -> bool:
         """A column that is mostly numbers never becomes text unless the user says so."""
+        if self._n_words == 0:
+            return True
+
+        # Counting each spelling once catches numbers that are outnumbered by gaps, such as "-".
         n_number_like = self._n_numbers + self._n_number_like_words
-        if self._n_words and 2 * n_number_like > self._n_numbers + self._n_words:
+        n_spellings = sum(bool(re.match(r"[-+]?\.?\d[\d.]*$", text)) for text in self._distinct)
+        shares = (
+            n_number_like / (self._n_numbers + self._n_words),
+            n_spellings / len(self._distinct),
+        )
+        if max(shares) > 0.5:
             raise HparamError(
                 f"{self._first_word}, which is not a plain number like 1234.5, though the column "
                 f"looks numeric. Correct it, or read the column as text with "
                 f"{_set(f'prepare.kinds.{self._name}={otherwise}')}, or {self._leave_out}."
             )
-        return self._n_words == 0
+        return False
 
     def _has_few_whole_values(self) -> bool:
         values = self._spellings()

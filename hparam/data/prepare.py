@@ -106,15 +106,7 @@ def _understand(
         table.require([*features, *targets], f"which {first.source} has")
         first.require(sorted({*table.columns} - {"", *drop}), f"which {table.source} has")
 
-    n_rows = 0
-    profiles = {name: ColumnProfile(first.source, name) for name in (*features, *targets)}
-    for chunk in _chunks(tables):
-        n_rows += len(chunk[targets[0]].rows)
-        for name, profile in profiles.items():
-            profile.add(chunk[name])
-    if n_rows == 0:
-        raise HparamError(f"{first.source} has a header but no rows. Check the file.")
-
+    profiles, n_rows = _profile(tables, [*features, *targets])
     columns = [profiles[name].as_input(settings.kinds) for name in features]
     inputs = {
         "numbers": [column for column in columns if column.kind == "number"],
@@ -125,6 +117,22 @@ def _understand(
         {f"target_{i}": profiles[name].as_target(settings.kinds) for i, name in enumerate(targets)},
     )
     return layout, n_rows
+
+
+def _profile(tables: Sequence[Table], names: list[str]) -> tuple[dict[str, ColumnProfile], int]:
+    n_rows, source = 0, tables[0].source
+    profiles = {name: ColumnProfile(source, name) for name in names}
+    for chunk in _chunks(tables):
+        n_rows += len(chunk[names[0]].rows)
+        for name, profile in profiles.items():
+            profile.add(chunk[name])
+
+    if n_rows == 0:
+        raise HparamError(f"{source} has a header but no rows. Check the file.")
+    verdicts = [profile.ends_in_total() for profile in profiles.values()]
+    if verdicts.count(True) > verdicts.count(False):
+        raise HparamError(f"{source}: the last row is a total of the rows above it. Remove it.")
+    return profiles, n_rows
 
 
 def _assign(

@@ -1,5 +1,6 @@
 """One split of a data set: aligned rows of several arrays, read a few megabytes at a time."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,10 +33,13 @@ class Split:
         return sum(array[:1].nbytes for array in self.arrays.values())
 
     @property
+    def row_values(self) -> int:
+        return sum(math.prod(array.shape[1:]) for array in self.arrays.values())
+
+    @property
     def block_rows(self) -> int:
         """How many rows to read at once."""
-        row_values = sum(array[:1].size for array in self.arrays.values())
-        return min(max(_BLOCK_VALUES // max(row_values, 1), 1), _MAX_BLOCK_ROWS)
+        return min(max(_BLOCK_VALUES // self.row_values, 1), _MAX_BLOCK_ROWS)
 
     def take(self, rows: NDArray[np.intp]) -> Rows:
         """Copy the given rows, in that order."""

@@ -87,10 +87,11 @@ class Table:
         for name in columns:
             if name in self.columns:
                 continue
-            is_unsplit = len(self.columns) == 1
-            cure = _SAVE_AS if is_unsplit else suggestion(name, self.columns)
-            cause = f", only one named {self.columns[0][:60]!r}" if is_unsplit else ""
-            raise HparamError(f"{self.source} has no column {name!r} ({role}){cause}. {cure}")
+            fault = f"{self.source} has no column {name!r} ({role})"
+            if len(self.columns) == 1 or self.columns.count("") > 1:  # Not a header at all.
+                first_line = ",".join(self.columns)[:60]
+                raise HparamError(f"{fault}: its first line is {first_line!r}. {_SAVE_AS}")
+            raise HparamError(f"{fault}. {suggestion(name, self.columns)}")
 
     def chunks(self, *, keep_blank_rows: bool = False) -> Iterator[Chunk]:
         next_row = 1
@@ -155,7 +156,11 @@ def _reading(path: Path, column_names: list[str]) -> Iterator[csv.CSVStreamingRe
         with csv.open_csv(
             path,
             csv.ReadOptions(block_size=_CHUNK_BYTES, use_threads=False),
-            csv.ParseOptions(newlines_in_values=True),
+            csv.ParseOptions(
+                newlines_in_values=True,
+                ignore_empty_lines=len(column_names) != 1,  # In one column, that is an empty cell.
+                invalid_row_handler=_skip_if_blank,
+            ),
             csv.ConvertOptions(column_types=dict.fromkeys(column_names, pa.string())),
         ) as reader:
             yield reader
@@ -163,6 +168,10 @@ def _reading(path: Path, column_names: list[str]) -> Iterator[csv.CSVStreamingRe
         raise HparamError(f"{path} cannot be read: {_cause(path, error)}. {_SAVE_AS}") from None
     except OSError as error:
         raise HparamError(f"Cannot read {path}: {error}. Check the file.") from None
+
+
+def _skip_if_blank(row: csv.InvalidRow) -> str:
+    return "error" if row.text.strip() else "skip"
 
 
 def _cause(path: Path, error: Exception) -> str:

@@ -51,7 +51,7 @@ def _columns(tensor: OutputTensor, outputs: NDArray[Any]) -> Iterator["pd.Series
 
         # An element that its mask rules out has no likeliest class.
         labels = pd.Series(_typed(tensor.classes)[values.argmax(axis=-1)], name=name)
-        yield labels.where(values.any(axis=-1))
+        yield labels.where(values.max(axis=-1) > 0)
         for i, label in enumerate(tensor.classes):
             yield pd.Series(values[:, i], name=f"{name}:{label}")
 
@@ -59,9 +59,10 @@ def _columns(tensor: OutputTensor, outputs: NDArray[Any]) -> Iterator["pd.Series
 def _typed(classes: list[str]) -> ExtensionArray:
     """Give labels back as the numbers or booleans that they spell, so that they compare equal."""
     readers: list[Callable[[str], Any]] = [int, float, lambda text: text == "True"]
+    typed: ExtensionArray = pd.array(classes)
     for read in readers:
         with suppress(ValueError):
             values = [read(label) for label in classes]
             if [str(value) for value in values] == classes:
-                return pd.array(values)
-    return pd.array(classes)
+                typed = pd.array(values)
+    return typed

@@ -43,26 +43,30 @@ def read_inputs(source: Source, signature: Signature) -> Iterator[Rows]:
 
 
 def _table_inputs(table: Table, tensors: list[InputTensor]) -> Iterator[Rows]:
-    n_unseen: Counter[str] = Counter()
-    first_unseen: dict[str, str] = {}
+    """Every row gets a prediction. Doubtful ones get a warning too, once for each kind of doubt."""
+    n_doubtful: Counter[tuple[str, str]] = Counter()
+    first_places: dict[tuple[str, str], str] = {}
+
+    def doubt(cells: Cells, is_doubtful: NDArray[np.bool_], why: str) -> None:
+        if is_doubtful.any():
+            n_doubtful[cells.column, why] += int(is_doubtful.sum())
+            first_places.setdefault((cells.column, why), cells.place(int(is_doubtful.argmax())))
 
     def read(tensor: InputTensor, cells: Cells) -> NDArray[Any]:
         if tensor.categories is None:
             return cells.numbers()
         is_unseen = (cells.positions_in(tensor.categories) < 0) & ~cells.is_empty()
-        if is_unseen.any():
-            n_unseen[tensor.name] += int(is_unseen.sum())
-            first_unseen.setdefault(tensor.name, cells.place(int(is_unseen.argmax())))
+        doubt(cells, is_unseen, "a category that the model has not seen and treats as unknown")
         return np.asarray(cells.text)
 
     for chunk in table.chunks(keep_blank_rows=True):
-        yield {tensor.name: read(tensor, chunk[str(tensor.column)]) for tensor in tensors}
+        columns = [chunk[str(tensor.column)] for tensor in tensors]
+        is_blank = np.logical_and.reduce([cells.is_empty() for cells in columns])
+        doubt(columns[0], is_blank, "where every input is empty")
+        yield {t.name: read(t, cells) for t, cells in zip(tensors, columns, strict=True)}
 
-    for name, place in first_unseen.items():
-        log.warning(
-            f"{place}, a category that the model has not seen. "
-            f"It is treated as unknown, in {n_unseen[name]:,} such rows in all."
-        )
+    for (column, why), place in first_places.items():
+        log.warning(f"{place}, {why}. Rows like that: {n_doubtful[column, why]:,}.")
 
 
 def _array_inputs(split: Split) -> Iterator[Rows]:

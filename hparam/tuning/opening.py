@@ -62,7 +62,7 @@ def create_study(folder: StudyFolder, request: Request, resources: Resources) ->
         targets=request.targets,
         fingerprint=_digest(request.data) if request.targets else dataset.fingerprint(),
         settings=settings,
-        plan=Plan.fit(settings.schedule, training.n_rows, validation.n_rows),
+        plan=Plan.fit(settings.schedule, training.n_rows, validation.n_rows, training.row_values),
         fits_in_memory=resources.can_cache(training.n_rows, training.row_bytes),
         data_schema=dataset.schema,
         constant=constant,

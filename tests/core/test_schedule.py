@@ -114,3 +114,8 @@ def test_the_default_plan_suits_any_size(n_rows):
     assert 1 <= plan.batch_size <= plan.max_batch_size <= n_rows
     assert plan.batch_size < plan.max_batch_size or n_rows < 32
     assert plan.rows_per_evaluation == min(n_rows, 10**6)
+
+
+def test_wide_rows_get_smaller_batches():
+    plan = Plan.fit(ScheduleSettings(), 10**6, 1000, row_values=50_000)
+    assert (plan.batch_size, plan.max_batch_size) == (32, 64)

@@ -38,7 +38,7 @@ def test_every_row_lands_in_one_split_with_its_cells_together():
         pytest.param("\ufeff" + CLEAN, id="bom"),
         pytest.param(CLEAN.replace("\n", "\r\n"), id="crlf"),
         pytest.param(CLEAN.replace(",", " , "), id="padding"),
-        pytest.param(CLEAN + "\n,,\n", id="blank-rows"),
+        pytest.param(CLEAN + "\n,,\n  \n", id="blank-rows"),
         pytest.param("".join(f",{line}\n" for line in CLEAN.splitlines()), id="unnamed-column"),
     ],
 )
@@ -104,6 +104,9 @@ def test_a_validation_file_is_read_by_name_with_the_training_codes():
         (CLEAN + "oops,a,1\n", "rows.csv: column 'x' has 'oops' in data row 41"),
         (CLEAN + "1,a,oops\n", "column 'y' has 'oops' in data row 41"),
         (CLEAN + "inf,a,1\n", "column 'x' has 'inf' in data row 41.*finite"),
+        (CLEAN + "780,Total,1170\n", "the last row is a total"),
+        ("x,y\n" + "".join(f"{i % 9 if i < 12 else '-'},{i}\n" for i in range(40)), "has '-'"),
+        ("Report,,\n" + CLEAN, "its first line is 'Report,,'"),
         (CLEAN + "1,a\n", "rows.csv cannot be read: Row #42: Expected 3 columns, got 2"),
         ("x,y\n" + '"1,5",2\n' * 20, "has '1,5' in data row 1, which is not a plain number"),
         ("x,y\n" + "2024-01-31,2\n" * 20, "has '2024-01-31' in data row 1"),

@@ -127,3 +127,12 @@ def test_wrong_arrays_are_refused(exported, changes, message):
     given = {name: values for name, values in (arrays | changes).items() if values is not None}
     with pytest.raises(HparamError, match=message):
         hparam.predict(folder / "model", given)
+
+
+def test_an_empty_line_of_a_single_column_keeps_its_row(tmp_path, capsys):
+    data = hparam.prepare(builders.houses()[["Age", "price"]], out="data.m", target="price")
+    savedmodel.save(builders.Session(data).learner.averaged, tmp_path / "model")
+    (tmp_path / "rows.csv").write_text("Age\n1\n\n3\n")
+
+    assert len(hparam.predict("model", "rows.csv")) == 3
+    assert "in data row 2, where every input is empty" in capsys.readouterr().err
