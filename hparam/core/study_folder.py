@@ -120,7 +120,7 @@ class StudyFolder:
         raise HparamError(f"There {how_many} under {STUDIES}/. {cure}")
 
     def exists(self) -> bool:
-        """The record is written last, so a folder without one holds no work."""
+        """Creating a study writes its record last."""
         return self.record.is_file()
 
     @property
@@ -152,8 +152,12 @@ class StudyFolder:
         """Where workers write. The coordinator moves a finished attempt to its trial's folder."""
         return self.path / "attempts"
 
+    @property
+    def trials(self) -> Path:
+        return self.path / "trials"
+
     def trial(self, number: int, params: Params) -> TrialFolder:
-        return TrialFolder(self.path / "trials" / f"{number:04}-{params.label}")
+        return TrialFolder(self.trials / f"{number:04}-{params.label}")
 
     def dataset_path(self, record: StudyRecord) -> Path:
         return self.prepared_table if record.targets else Path(record.data)

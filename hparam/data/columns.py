@@ -21,7 +21,7 @@ MAX_INFERRED_CLASSES = 10
 
 # Dates, times, amounts of money and numbers with separators or units.
 _NUMBER_LIKE = r"^[-+−(<>'$€£¥\s]*\d[\d\s\x{a0}\x{202f}.,'’/:+tz-]*[%)$€£¥]?$"  # noqa: RUF001
-_TELLING_VALUES = 8
+_TELLING_VALUES = 8  # With fewer different values, a cell may equal the sum by chance.
 _INPUT_KINDS = ("number", "category")
 
 

@@ -39,29 +39,11 @@ def train(
     deadline: float | None = None,
 ) -> tuple[Progress, Stop]:
     """Train until something says stop, and leave `learner.averaged` at its best evaluation."""
-    started = time.perf_counter()
-    model, statistics = learner.averaged.core, learner.averaged.statistics
-
-    def evaluate(schedule: Schedule, interval: Interval) -> Evaluation:
-        scores = learner.score(validation)
-        rows_seen = schedule.rows_seen + interval.n_rows
-        return Evaluation(
-            rows_seen=rows_seen,
-            epoch=rows_seen / plan.rows_per_epoch,
-            seconds=time.perf_counter() - started,
-            batch_size=schedule.batch_size,
-            learning_rate=schedule.learning_rate,
-            gradient_norm=interval.gradient_norm,
-            training_losses=interval.losses,
-            scores=scores,
-            value=objective.value(scores),
-        )
-
-    def is_late() -> bool:
-        return deadline is not None and time.time() >= deadline
+    run = _Run(learner, blocks, validation, plan, objective, deadline, time.perf_counter())
+    model = learner.averaged.core
 
     schedule = Schedule(batch_size=plan.batch_size, learning_rate=learning_rate)
-    latest = untrained = evaluate(schedule, Interval(statistics, schedule.batch_size))
+    latest = untrained = run.evaluate(schedule, run.new_interval(schedule))
     progress, best_weights = Progress((untrained,), untrained), model.get_weights()
 
     while True:
@@ -72,28 +54,65 @@ def train(
             return progress, schedule.stop
 
         loss_weights = objective.loss_weights(latest.scores)
-        interval = Interval(statistics, schedule.batch_size)
-        for block in blocks:
-            interval.add(
-                learner.step(block, schedule.batch_size, schedule.learning_rate, loss_weights)
-            )
-            if interval.n_rows >= plan.rows_per_evaluation or interval.has_diverged or is_late():
-                break
+        interval = run.train_interval(schedule, loss_weights)
+        latest = run.evaluate(schedule, interval)
 
-        latest = evaluate(schedule, interval)
         progress = replace(progress, history=(*progress.history, latest))
-        if interval.has_diverged or _has_diverged(latest, untrained):
-            schedule = replace(schedule, stop=Stop.DIVERGED)
-            continue
-
         if objective.improves(latest.value, progress.best.value):
             progress, best_weights = replace(progress, best=latest), model.get_weights()
-        if is_late():
-            schedule = replace(schedule, stop=Stop.TIME)
-            continue
 
-        seen = Observation(latest.rows_seen, latest.value, interval.step_losses, loss_weights)
-        schedule = advance(schedule, seen, plan, objective)
+        if interval.has_diverged or _has_diverged(latest, untrained):
+            schedule = replace(schedule, stop=Stop.DIVERGED)
+        elif run.is_late():
+            schedule = replace(schedule, stop=Stop.TIME)
+        else:
+            seen = Observation(latest.rows_seen, latest.value, interval.step_losses, loss_weights)
+            schedule = advance(schedule, seen, plan, objective)
+
+
+@dataclass(frozen=True, slots=True)
+class _Run:
+    """What stays the same from one evaluation to the next."""
+
+    learner: Learner
+    blocks: Iterator[Tensors]
+    validation: Split
+    plan: Plan
+    objective: Objective
+    deadline: float | None
+    started: float
+
+    def is_late(self) -> bool:
+        return self.deadline is not None and time.time() >= self.deadline
+
+    def new_interval(self, schedule: Schedule) -> Interval:
+        return Interval(self.learner.averaged.statistics, schedule.batch_size)
+
+    def train_interval(self, schedule: Schedule, loss_weights: list[float]) -> Interval:
+        interval = self.new_interval(schedule)
+        for block in self.blocks:
+            batch_size, learning_rate = schedule.batch_size, schedule.learning_rate
+            interval.add(self.learner.step(block, batch_size, learning_rate, loss_weights))
+
+            is_due = interval.n_rows >= self.plan.rows_per_evaluation
+            if is_due or interval.has_diverged or self.is_late():
+                break
+        return interval
+
+    def evaluate(self, schedule: Schedule, interval: Interval) -> Evaluation:
+        scores = self.learner.score(self.validation)
+        rows_seen = schedule.rows_seen + interval.n_rows
+        return Evaluation(
+            rows_seen=rows_seen,
+            epoch=rows_seen / self.plan.rows_per_epoch,
+            seconds=time.perf_counter() - self.started,
+            batch_size=schedule.batch_size,
+            learning_rate=schedule.learning_rate,
+            gradient_norm=interval.gradient_norm,
+            training_losses=interval.losses,
+            scores=scores,
+            value=self.objective.value(scores),
+        )
 
 
 def _has_diverged(latest: Evaluation, untrained: Evaluation) -> bool:

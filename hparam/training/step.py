@@ -18,6 +18,7 @@ from hparam.training.losses import Targets, element_losses, make_targets
 from hparam.training.optimizer import AveragingAdamW
 
 _STEPS_PER_ROUND = 8
+"""Weight decay and the weight average catch up after this many steps, and at a block's end."""
 
 
 @dataclass(frozen=True, slots=True)

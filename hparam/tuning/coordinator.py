@@ -104,7 +104,7 @@ class Coordinator:
                 self._running[task.number] = Running(task.number, task.params.label, epoch, event)
             case Finished():
                 kept = self._folder.trial(task.number, task.params)
-                kept.path.parent.mkdir(exist_ok=True)
+                self._folder.trials.mkdir(exist_ok=True)
                 atomic.commit(task.folder.path, kept.path)
                 self._announce(
                     self._ledger.finish(TrialRecord.load(kept.record)), task.params.label

@@ -1,17 +1,13 @@
 """One run of a search, from claiming the study folder to scoring the winner on the test split."""
 
 import logging
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
-
-import filelock
 
 from hparam.core import messages
 from hparam.core.errors import HparamError
 from hparam.core.protocol import Finished, ScoreTask
 from hparam.core.study_folder import STUDIES, StudyFolder, StudyRecord, TrialFolder
+from hparam.tuning.claim import claimed
 from hparam.tuning.coordinator import Coordinator
 from hparam.tuning.ledger import Ledger
 from hparam.tuning.opening import Request, create_study, resume_study
@@ -40,11 +36,11 @@ def run_search(
 ) -> None:
     """`started` is the `time.time()` from which a time limit counts."""
     resources = Resources.detect()
-    with _claimed(folder), messages.to_file(folder.log):
-        is_new = not folder.exists()
-        record = (
-            create_study(folder, request, resources) if is_new else resume_study(folder, request)
-        )
+    with claimed(folder), messages.to_file(folder.log):
+        if folder.exists():
+            verb, record = "Resuming", resume_study(folder, request)
+        else:
+            verb, record = "Starting", create_study(folder, request, resources)
 
         settings = record.settings
         deadline = settings.time and started + settings.time - _CLOSING_SECONDS
@@ -52,7 +48,6 @@ def run_search(
         with open_study(folder) as study, pool:
             ledger = Ledger(study, folder, record)
             goal = f"{'highest' if record.objective.maximize else 'lowest'} {record.objective.name}"
-            verb = "Starting" if is_new else "Resuming"
             log.info(f"{verb} {folder.path}, {pool.size} at a time, for the {goal}.")
             Coordinator(folder, record, ledger, pool, deadline=deadline, watch=watch).run()
 
@@ -87,36 +82,3 @@ def _no_complete_trial(folder: StudyFolder, trials: list[Trial]) -> HparamError:
         f"No trial of {folder.path} completed. The last one ended with: {trials[-1].reason}. "
         f"See {folder.log}, mend the cause, and run the search again with more --trials."
     )
-
-
-@contextmanager
-def _claimed(folder: StudyFolder) -> Iterator[None]:
-    """Hold the folder's lock. If no study comes of it, leave nothing behind."""
-    is_ours = folder.exists() or folder.lock.exists()
-    if (
-        not is_ours
-        and folder.path.exists()
-        and (folder.path.is_file() or any(folder.path.iterdir()))
-    ):
-        raise HparamError(f"{folder.path} exists and is not a study. Give --study a new folder.")
-
-    created = [path for path in (folder.path, *folder.path.parents) if not path.exists()]
-    folder.path.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder.lock).acquire(blocking=False)
-    except filelock.Timeout:
-        raise HparamError(
-            f"Another search is running on {folder.path}. Wait for it, or give another --study."
-        ) from None
-
-    try:
-        with lock:
-            yield
-    finally:
-        if not folder.exists():
-            shutil.rmtree(folder.prepared_table, ignore_errors=True)
-            for file in (folder.statistics, folder.database, folder.log, folder.lock):
-                file.unlink(missing_ok=True)
-            with suppress(OSError):  # Something else has been put there meanwhile.
-                for path in created:
-                    path.rmdir()

@@ -1,5 +1,6 @@
 """What the user can fix gets status 2 and one message, and leaves nothing behind."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -90,6 +91,15 @@ def test_a_study_whose_database_is_gone_gets_no_empty_one(searched, cli):
 
     assert_refused(cli("dashboard", "study"), "study.db is missing")
     assert not Path("study/study.db").exists()
+
+
+def test_a_study_that_has_lost_its_record_is_not_started_over(searched, cli):
+    shutil.copytree(searched.study, "study")
+    Path("study/study.json").unlink()
+    database = Path("study/study.db").read_bytes()
+
+    assert_refused(cli("search", "--data", "study/data.m", "--study", "study"), "no study.json")
+    assert Path("study/study.db").read_bytes() == database
 
 
 def test_a_study_of_a_newer_format_is_refused(cli):

@@ -1,0 +1,78 @@
+"""The manual's examples run, and its references are complete."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hparam.cli.main import main
+from hparam.core.records import Record
+from hparam.core.settings import Overrides, Settings
+from tests.builders import ROOT, run
+
+
+def example(page, language):
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+
+
+def test_every_setting_is_documented():
+    keys = {
+        f"{name}.{inner}" if inner else name
+        for name, value in Settings()
+        for inner in (dict(value) if isinstance(value, Record) else [None])
+    }
+    page = (ROOT / "docs/settings.md").read_text()
+    assert set(re.findall(r"^\| `([\w.]+)` \|", page, re.MULTILINE)) == keys
+
+
+def test_every_flag_is_documented(capsys):
+    rows = re.findall(
+        r"^\| `hparam (\w+)(.*)", (ROOT / "docs/commands.md").read_text(), re.MULTILINE
+    )
+    assert rows
+    for command, row in rows:
+        with pytest.raises(SystemExit):
+            main([command, "--help"])
+        flags = set(re.findall(r"--\w+", capsys.readouterr().out)) - {"--help"}
+        assert flags == set(re.findall(r"--\w+", row))
+
+
+def test_the_example_space_is_valid():
+    Path("study.toml").write_text(example("docs/settings.md", "toml"))
+    assert Overrides.gather(Path("study.toml")).applied().space.depth == [3]
+
+
+def test_the_example_manifest_opens(cli):
+    Path("manifest.toml").write_text(example("docs/data.md", "toml"))
+    np.zeros((1000, 9, 9, 4), np.uint8).tofile("board.bin")
+    np.save("legal.npy", np.ones((1000, 81), bool))
+    np.save("visits.npy", np.full((1000, 81), 1 / 81))
+    for name in ("clock", "margin", "weight"):
+        np.save(f"{name}.npy", np.arange(1000))
+
+    assert "900 training, 100 validation" in cli("inspect", "--data", ".").out
+
+
+@pytest.mark.slow
+def test_the_demo_and_the_python_examples_run(tmp_path):
+    shutil.copytree(ROOT / "data_prep", "data_prep")
+    Path("studies").mkdir()
+    shutil.copy(ROOT / "studies/abalone.toml", "studies")
+
+    printed = ""
+    for command in re.findall(r"\$\(BIN\)/hparam (.*)", (ROOT / "Makefile").read_text()):
+        finished = run(*command.split(), cwd=tmp_path)
+        assert finished.returncode == 0, finished.stderr
+        printed += finished.stdout
+    assert float(re.search(r"rings +r2 +(\S+)", printed)[1]) > 0.5
+
+    for page in ("README.md", "docs/serving.md"):
+        finished = subprocess.run(
+            [sys.executable, "-c", example(page, "python")], capture_output=True
+        )
+        assert finished.returncode == 0, finished.stderr
+        assert finished.stdout
