@@ -1,66 +1,72 @@
-"""Test RMSE and wall time of a default search on California housing, beside a peer's.
+"""Test RMSE against wall time on California housing: default searches, peers, and ablations.
 
-    python benchmarks/california.py DATA_DIR
+    python benchmarks/california.py DATA_DIR > california.jsonl
 
 DATA_DIR holds train.csv, validation.csv and test.csv with the target MedHouseVal, and the same
-rows as {train,validation,test}_{x,y}.npy for the peer. hparam's time includes preparing the CSVs.
+rows as {train,validation,test}_{x,y}.npy for the peers.
 """
 
 import argparse
-import statistics
 import tempfile
 from pathlib import Path
 
+import numpy as np
+import optuna
 import pandas as pd
-from commands import hparam, report, timed
+from commands import Run, outcome, prepare, python, report, search
 
-PEER = Path(__file__).parent / "peers" / "keras_fit.py"
+import hparam
+
+PEERS = ["keras_fit", "hyperband", "boosted_trees"]
+ABLATIONS = {
+    "growth": "schedule.growth=none",
+    "embeddings": "space.embedding=none",
+    "averaging": "optimizer.average_decay=0",
+    "pruning": "prune=false",
+    "tpe": "sampler=random",
+}
 
 
-def run_hparam(data: Path, scratch: Path, trials: int, seed: int) -> tuple[float, float]:
-    prepared, study = scratch / f"{seed}.m", scratch / f"study-{seed}"
-    splits = ["--validation", data / "validation.csv", "--test", data / "test.csv"]
-    _, preparing = hparam(
-        "prepare", data / "train.csv", *splits, "--target", "MedHouseVal", "--out", prepared
-    )
-    summary, searching = hparam(
-        "search", "--data", prepared, "--study", study, "--trials", trials, "--seed", seed
-    )
+def curve(run: Run, test: pd.DataFrame) -> list[tuple[float, float]]:
+    """Return when each new best on validation was exported, and its test RMSE."""
+    study = hparam.load_study(run.document["study"])
+    database = optuna.load_study(study_name=None, storage=f"sqlite:///{study.path / 'study.db'}")
+    ends = [trial.datetime_complete.timestamp() - run.started for trial in database.trials]
 
-    history = pd.read_csv(Path(summary["best"]["model"]).with_name("history.csv"))
-    rmse, seconds = summary["test"]["value"], round(preparing + searching, 1)
-    report(
-        tool="hparam",
-        seed=seed,
-        seconds=seconds,
-        test_rmse=rmse,
-        counts=summary["counts"],
-        batch_sizes=history["batch_size"].unique().tolist(),
-        learning_rates=history["learning_rate"].unique().tolist(),
-    )
-    return rmse, seconds
+    points, best = [], np.inf
+    for seconds, trial in sorted(zip(ends, study.trials, strict=True), key=lambda pair: pair[0]):
+        if trial.state == "complete" and trial.value < best:
+            best = trial.value
+            misses = hparam.predict(trial.model, test)["MedHouseVal"] - test["MedHouseVal"]
+            points.append((round(seconds, 1), float(np.sqrt(np.mean(misses**2)))))
+    return [*points, (run.seconds, points[-1][1])]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--trials", type=int, default=50)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--peers", type=Path, nargs="*", default=[PEER], help="scripts like ours")
+    parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--without", nargs="*", choices=ABLATIONS, default=list(ABLATIONS))
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as name:
-        data, scratch, trials = arguments.folder, Path(name), arguments.trials
-        runs = [run_hparam(data, scratch, trials, seed) for seed in range(arguments.seeds)]
-        rmse, seconds = map(statistics.median, zip(*runs, strict=True))
-        report(tool="hparam", seed="median", seconds=seconds, test_rmse=rmse)
+        scratch, test = Path(name), pd.read_csv(arguments.folder / "test.csv")
+        data = prepare("california", arguments.folder, scratch / "data.m")
 
-        for i, peer in enumerate(arguments.peers):
-            result, peer_seconds = timed(peer, data, "--trials", trials, "--out", scratch / str(i))
-            share = round(seconds / peer_seconds, 3)
-            report(
-                tool=peer.name, seconds=peer_seconds, test_rmse=result["rmse"], hparam_time=share
-            )
+        for seed in arguments.seeds:
+            run = search("--data", data, "--study", scratch / str(seed), "--seed", seed)
+            report(tool="hparam", seed=seed, **outcome(run, "rmse"), curve=curve(run, test))
+
+        for peer in arguments.peers:
+            script = Path(__file__).parent / "peers" / f"{peer}.py"
+            run = python(script, arguments.folder, "--out", scratch / peer)
+            points = [(round(at - run.started, 1), rmse) for at, rmse in run.document["curve"]]
+            report(tool=peer, seconds=run.seconds, test=points[-1][1], curve=points)
+
+        for default in arguments.without:
+            run = search("--data", data, "--study", scratch / default, "--set", ABLATIONS[default])
+            report(tool=f"hparam without {default}", seed=0, **outcome(run, "rmse"))
 
 
 if __name__ == "__main__":

@@ -4,21 +4,60 @@ import json
 import subprocess
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
+ROOT = Path(__file__).parent.parent
 
-def timed(*arguments: object, cwd: Path | None = None) -> tuple[dict, float]:
-    """Run Python with these arguments. Return the JSON that it prints, and its wall seconds."""
-    started = time.perf_counter()
+
+@dataclass(frozen=True)
+class Run:
+    printed: str
+    started: float
+    """A `time.time()`."""
+    seconds: float
+
+    @property
+    def document(self) -> dict:
+        return json.loads(self.printed)
+
+
+def python(*arguments: object, cwd: Path | None = None) -> Run:
+    started = time.time()
     command = [sys.executable, *map(str, arguments)]
     finished = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
     if finished.returncode:
         sys.exit(finished.stderr)
-    return json.loads(finished.stdout), round(time.perf_counter() - started, 1)
+    return Run(finished.stdout, started, round(time.time() - started, 1))
 
 
-def hparam(*arguments: object, cwd: Path | None = None) -> tuple[dict, float]:
-    return timed("-m", "hparam", *arguments, "--json", cwd=cwd)
+def prepare(recipe: str, source: Path, out: Path) -> Path:
+    python(ROOT / "data_prep" / f"{recipe}.py", source, out)
+    return out
+
+
+def search(*arguments: object, cwd: Path | None = None) -> Run:
+    return python("-m", "hparam", "search", *arguments, "--json", cwd=cwd)
+
+
+def outcome(run: Run, metric: str) -> dict:
+    """Pick from a search what every benchmark reports. `metric` is taken on the test split."""
+    summary = run.document
+    first = python("-m", "hparam", "show", summary["study"], "--trial", 0, "--json").document
+
+    def tested(result: dict | None) -> float | None:
+        return result and next(iter(result["metrics"].values()))[metric]
+
+    return {
+        "seconds": run.seconds,
+        "test": tested(summary["test"]),
+        "ensemble_test": tested(summary["ensemble"]["test"]),
+        "validation": summary["best"]["value"],
+        "first_validation": first["value"],
+        "counts": summary["counts"],
+        "rows_trained": summary["rows_trained"],
+        "params": summary["best"]["params"],
+    }
 
 
 def report(**figures: object) -> None:

@@ -2,8 +2,8 @@
 
     python benchmarks/hearts.py DATA_DIR
 
-DATA_DIR holds training/xx.m and validation/xx.m. The winner is scored here by TensorFlow and numpy
-alone, so the figure owes nothing to hparam's own metrics.
+DATA_DIR holds training/xx.m and validation/xx.m. Exports are scored here by TensorFlow and numpy
+alone, so the figures owe nothing to hparam's own metrics.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from commands import hparam, report
+from commands import outcome, python, report, search
 
 SHAPES = {"main": (52, 10), "score": (52,), "trick": (52,), "moon": (52, 3)}
 OUTPUTS = {"score": "expected_score", "trick": "win_trick_prob", "moon": "moon_prob"}
@@ -35,32 +35,55 @@ def objective(targets: dict[str, np.ndarray], predicted: dict[str, np.ndarray]) 
     return float(np.log(score / 13) + np.log(trick) + np.log(kl.mean()))
 
 
+def score(model: str, positions: np.ndarray, legal: np.ndarray, targets: dict, start: int) -> float:
+    """Return an export's objective on the rows from `start` on."""
+    loaded = tf.saved_model.load(model)
+    pieces = np.array_split(positions[start:], 32)
+    outputs = [loaded.signatures["serving_default"](main_data=piece) for piece in pieces]
+    predicted = {
+        name: np.concatenate([each[output] for each in outputs])[legal[start:]]
+        for name, output in OUTPUTS.items()
+    }
+    n_skipped = legal[:start].sum()
+    return objective({name: values[n_skipped:] for name, values in targets.items()}, predicted)
+
+
+def export_ensemble_of_first_half(study: Path) -> str:
+    """Give the second half of the study's validation sample no say in the selection."""
+    sample = dict(np.load(study / "sample.npz"))
+    for head in range(len(OUTPUTS)):
+        sample[f"weights_{head}"] *= sample[f"positions_{head}"] // 52 < sample["n_rows"] // 2
+    np.savez(study / "sample.npz", **sample)
+    return python(
+        "-m", "hparam", "export", study, "--ensemble", "--out", study / "out"
+    ).printed.strip()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--trials", type=int, default=50)
     arguments = parser.parse_args()
 
-    positions, legal, targets = load(arguments.folder / "validation" / "xx.m")
+    validation = load(arguments.folder / "validation" / "xx.m")
     _, _, training = load(arguments.folder / "training" / "xx.m")
     means = {name: values.mean(axis=0) for name, values in training.items()}
-    report(tool="constant", objective=objective(targets, means))
+    report(tool="constant", objective=objective(validation[2], means))
 
     with tempfile.TemporaryDirectory() as study:
-        command = ["search", "--data", "xx.m", "--trials", arguments.trials, "--study", study]
-        summary, seconds = hparam(*command, cwd=arguments.folder)
-        model = tf.saved_model.load(summary["best"]["model"])
-        outputs = model.signatures["serving_default"](main_data=positions)
+        options = ["--data", "xx.m", "--trials", arguments.trials, "--study", study]
+        run = search(*options, cwd=arguments.folder)
+        best = run.document["best"]["model"]
+        report(tool="hparam", objective=score(best, *validation, start=0), **outcome(run, "rmse"))
 
-    predicted = {name: outputs[output].numpy()[legal] for name, output in OUTPUTS.items()}
-    report(
-        tool="hparam",
-        seconds=seconds,
-        objective=objective(targets, predicted),
-        recorded=summary["best"]["value"],
-        counts=summary["counts"],
-        params=summary["best"]["params"],
-    )
+        # The rows of a game lie together, so a gap keeps every game to one side.
+        later = len(validation[0]) // 2 + 500
+        ensemble = export_ensemble_of_first_half(Path(study))
+        report(
+            tool="hparam, on later games",
+            best=score(best, *validation, start=later),
+            ensemble=score(ensemble, *validation, start=later),
+        )
 
 
 if __name__ == "__main__":

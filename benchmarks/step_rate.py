@@ -52,6 +52,7 @@ def numpy_gflops() -> float:
 
 def epoch_timer(folder: Path, params: Params):
     """Return a function that trains for one more pass, as a trial does, and gives its seconds."""
+    from hparam.models.network import Blueprint
     from hparam.training.feed import feed
     from hparam.training.interval import Interval
     from hparam.training.learner import Learner
@@ -59,14 +60,19 @@ def epoch_timer(folder: Path, params: Params):
     dataset = open_dataset(folder)
     found = survey(dataset).statistics
     plan = Plan.fit(ScheduleSettings(batch_size=BATCH_SIZE), N_ROWS, 1000)
-    learner = Learner(dataset.schema, found, params, OptimizerSettings(), seed=0)
-    blocks = feed(dataset.splits["training"], dataset.schema, plan, seed=0, fits_in_memory=True)
-    assert sum(v.shape.num_elements() for v in learner.averaged.variables[::2]) == N_WEIGHTS
+    training = dataset.splits["training"]
+    learner = Learner(
+        Blueprint(dataset.schema, found, params), training, OptimizerSettings(), seed=0
+    )
+    blocks = feed(training, dataset.schema, plan, seed=0, fits_in_memory=True)
+    kernels = [variable for variable in learner.averaged.variables if variable.shape.rank == 2]
+    assert sum(kernel.shape.num_elements() for kernel in kernels) == N_WEIGHTS
 
     def time_epoch() -> float:
         started, interval = time.perf_counter(), Interval(found, BATCH_SIZE)
         while interval.n_rows < N_ROWS:
-            interval.add(learner.step(next(blocks), BATCH_SIZE, params.learning_rate, [1.0]))
+            for report in learner.train(next(blocks), BATCH_SIZE, params.learning_rate, [1.0]):
+                interval.add(report)
         return time.perf_counter() - started
 
     time_epoch()

@@ -1,7 +1,7 @@
 """The public functions. Each mirrors the command of the same name."""
 
 import time as clock
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from hparam.core import messages
 from hparam.core.errors import HparamError
-from hparam.core.settings import Overrides
+from hparam.core.overrides import Overrides
 from hparam.core.study_folder import StudyFolder
 from hparam.data.prepare import prepare_table
 from hparam.data.table import Table, open_table
 from hparam.review.models import find_model
-from hparam.review.study import Study, model_of
+from hparam.review.study import Study, ensemble_of, model_of
 from hparam.serving.predictions import predict_frames
 from hparam.serving.versions import publish
 from hparam.tuning.opening import Request
@@ -27,6 +27,7 @@ __all__ = ["HparamError", "Study", "Trial", "export", "load_study", "predict", "
 
 Location = str | PathLike[str]
 TableSource = Location | pd.DataFrame
+Function = Callable[..., Any] | str
 
 
 def prepare(
@@ -69,26 +70,41 @@ def search(
     trials: int | None = None,
     time: float | str | None = None,
     study: Location | None = None,
+    from_study: Study | Location | None = None,
     target: str | Sequence[str] = (),
     workers: int | None = None,
     seed: int | None = None,
     config: Location | None = None,
     settings: Mapping[str, Any] | None = None,
+    model: Function | None = None,
+    augment: Function | None = None,
+    hooks: Sequence[Function] | None = None,
+    losses: Mapping[str, Function] | None = None,
     quiet: bool = False,
 ) -> Study:
     """Run or resume a study until it has `trials` trials in all, or `time` has passed.
 
     `data` is a data set, or a CSV file with `target`. `time` is seconds, or text like "10m".
     `config` is a study file. `settings` is laid over it, and its keys may be dotted.
+    `from_study` supplies the data, the settings and its best trials to a new study.
+    `model`, `augment`, `hooks` and `losses` are the study file's `code` settings.
     Progress goes to stderr unless `quiet`.
     """
     started = clock.time()
     given = {"trials": trials, "time": time, "workers": workers, "seed": seed}
-    overrides = Overrides.gather(_path(config), settings or {}, given)
-    folder = choose_folder(_path(study), _path(data))
+    code = {
+        "code.model": model,
+        "code.augment": augment,
+        "code.hooks": hooks,
+        "code.losses": losses,
+    }
+    overrides = Overrides.gather(_path(config), settings or {}, given, code)
+    earlier = from_study.path if isinstance(from_study, Study) else _path(from_study)
+    parent = StudyFolder.find(earlier) if earlier else None
+    folder = choose_folder(_path(study), _path(data), parent)
 
     with messages.to_stderr(quiet=quiet):
-        run_search(folder, Request(_path(data), _names(target), overrides), started=started)
+        run_search(folder, Request(_path(data), _names(target), overrides, parent), started=started)
     return Study(folder)
 
 
@@ -102,14 +118,17 @@ def export(
     *,
     out: Location | None = None,
     trial: int | None = None,
+    ensemble: bool = False,
 ) -> Path:
-    """Publish the best trial, or the given one, as the next version in `out`, and return that.
+    """Publish the best trial, the given one or an ensemble as the next version in `out`.
 
-    `out` is `exports/<the study's name>` by default.
+    Returns that version. `out` is `exports/<the study's name>` by default.
     """
+    if ensemble and trial is not None:
+        raise HparamError("An export is one --trial or the --ensemble. Ask for only one of them.")
     loaded = study if isinstance(study, Study) else load_study(study)
     folder = _path(out) or Path("exports", loaded.path.resolve().name)
-    return publish(model_of(loaded, trial), folder)
+    return publish(ensemble_of(loaded) if ensemble else {model_of(loaded, trial): 1.0}, folder)
 
 
 def predict(

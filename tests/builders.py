@@ -15,6 +15,9 @@ from hparam.core.settings import OptimizerSettings, ScheduleSettings
 from hparam.core.space import Params
 from hparam.data.dataset import open_dataset
 from hparam.data.survey import survey
+from hparam.models.network import Blueprint
+from hparam.serving import savedmodel
+from hparam.serving.served import ServedModel
 from hparam.training.feed import feed
 from hparam.training.learner import Learner
 from hparam.training.loop import train
@@ -124,17 +127,29 @@ def houses(n_rows=600):
 class Session:
     """What a trial needs, built in this process."""
 
-    def __init__(self, path, schedule=None, optimizer=None, **params):
-        dataset = open_dataset(path)
-        self.schema, self.statistics = dataset.schema, survey(dataset).statistics
+    def __init__(self, path, schedule=None, optimizer=None, body="auto", code=None, **params):
+        dataset, code = open_dataset(path), code or {}
+        self.schema, self.statistics = dataset.schema, survey(dataset, body).statistics
         self.training, self.validation = dataset.splits["training"], dataset.splits["validation"]
         self.params = Params(**{"depth": 2, "width": 32, "dropout": 0.0, **params})
         self.plan = Plan.fit(
             ScheduleSettings(**schedule or {}), self.training.n_rows, self.validation.n_rows
         )
-        settings = OptimizerSettings(**optimizer or {})
-        self.learner = Learner(self.schema, self.statistics, self.params, settings, seed=0)
-        self.blocks = feed(self.training, self.schema, self.plan, seed=0, fits_in_memory=True)
+        self.learner = Learner(
+            Blueprint(self.schema, self.statistics, self.params, code.get("model")),
+            self.training,
+            OptimizerSettings(**optimizer or {}),
+            seed=0,
+            losses=code.get("losses"),
+        )
+        self.blocks = feed(
+            self.training,
+            self.schema,
+            self.plan,
+            seed=0,
+            fits_in_memory=True,
+            augment=code.get("augment"),
+        )
 
     def train(self, objective=None, **options):
         return train(
@@ -146,6 +161,11 @@ class Session:
             objective=Objective.choose(self.schema.heads, objective),
             **options,
         )
+
+
+def exported(session, folder):
+    savedmodel.save(session.learner.averaged, folder)
+    return ServedModel(folder)
 
 
 def run(*arguments, cwd):

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from hparam.cli.main import main
+from hparam.core.overrides import Overrides
 from hparam.core.records import Record
-from hparam.core.settings import Overrides, Settings
+from hparam.core.settings import Settings
 from tests.builders import ROOT, run
 
 

@@ -2,18 +2,21 @@
 
     python benchmarks/peers/keras_fit.py DATA_DIR --trials 50 --out OUT_DIR
 
-Like hparam, it prunes, cuts the rate, stops early and exports its trials. Prints the test RMSE of
-the trial that is best on validation.
+Like hparam, it prunes, cuts the rate, stops early and exports its trials. Prints, for each trial,
+the time and the test RMSE of the best so far on validation.
 """
 
 import argparse
 import json
+import time
 from pathlib import Path
 
 import keras
 import numpy as np
 import optuna
 import tensorflow as tf
+
+ACTIVATIONS = ["relu", "elu", "gelu", "silu"]
 
 
 class Data:
@@ -41,13 +44,19 @@ class Data:
         return float(np.sqrt(standardised_mse) * self._y.std())
 
 
-def build(trial: optuna.Trial, n_features: int) -> keras.Model:
-    depth = trial.suggest_int("depth", 1, 4)
-    width = trial.suggest_int("width", 32, 512, log=True)
-    activation = trial.suggest_categorical("activation", ["relu", "elu", "gelu", "silu"])
-    dropout = trial.suggest_float("dropout", 0, 0.3)
-    rate = trial.suggest_float("rate", 1e-4, 1e-2, log=True)
+def suggest(trial: optuna.Trial) -> dict:
+    return {
+        "depth": trial.suggest_int("depth", 1, 4),
+        "width": trial.suggest_int("width", 32, 512, log=True),
+        "activation": trial.suggest_categorical("activation", ACTIVATIONS),
+        "dropout": trial.suggest_float("dropout", 0, 0.3),
+        "rate": trial.suggest_float("rate", 1e-4, 1e-2, log=True),
+    }
 
+
+def build(
+    n_features: int, *, depth: int, width: int, activation: str, dropout: float, rate: float
+) -> keras.Model:
     hidden = features = keras.Input([n_features])
     for _ in range(depth):
         hidden = keras.layers.Dropout(dropout)(keras.layers.Dense(width, activation)(hidden))
@@ -82,7 +91,7 @@ def main() -> None:
     def run_trial(trial: optuna.Trial) -> float:
         keras.backend.clear_session()
         keras.utils.set_random_seed(trial.number)
-        model = build(trial, data.n_features)
+        model = build(data.n_features, **suggest(trial))
         fitted = model.fit(
             train, validation_data=validation, epochs=100, callbacks=callbacks(trial), verbose=0
         )
@@ -96,8 +105,13 @@ def main() -> None:
         sampler=optuna.samplers.TPESampler(seed=0),
         pruner=optuna.pruners.MedianPruner(n_warmup_steps=5),
     )
-    study.optimize(run_trial, arguments.trials)
-    print(json.dumps(study.best_trial.user_attrs))
+    curve = []
+
+    def record(study: optuna.Study, _: object) -> None:
+        curve.append((time.time(), study.best_trial.user_attrs["rmse"]))
+
+    study.optimize(run_trial, arguments.trials, callbacks=[record])
+    print(json.dumps({"curve": curve}))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Publish a trial's model for serving."""
+"""Publish a trial's model, or an ensemble, for serving."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -13,9 +13,14 @@ def configure(parser: ArgumentParser) -> None:
         "--out", type=Path, metavar="DIR", help="holds the versions (default: exports/<study name>)"
     )
     add("--trial", type=int, metavar="N", help="publish this trial (default: the best)")
+    add("--ensemble", action="store_true", help="publish the best weighted mean of trials")
 
 
 def run(arguments: Namespace) -> None:
     from hparam.api import export
 
-    print(export(arguments.study, out=arguments.out, trial=arguments.trial))
+    print(
+        export(
+            arguments.study, out=arguments.out, trial=arguments.trial, ensemble=arguments.ensemble
+        )
+    )

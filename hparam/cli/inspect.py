@@ -51,7 +51,14 @@ def _values(part: dict[str, Any]) -> str:
     else:
         facts = [" to ".join(figure(end, 4) for end in part["range"] or ()) or "no values"]
 
-    defaults = {"missing": 0, "transform": None, "mask": None, "weight": 1, "scale": 1}
+    defaults = {
+        "body": "mlp",
+        "missing": 0,
+        "transform": None,
+        "mask": None,
+        "weight": 1,
+        "scale": 1,
+    }
     for key, default in defaults.items():
         if (value := part.get(key, default)) != default:
             facts.append(f"{key} {value if isinstance(value, str) else figure(value)}")

@@ -29,7 +29,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from hparam.api import prepare
-    from hparam.core.settings import parse_assignments
+    from hparam.core.overrides import parse_assignments
 
     out = prepare(
         arguments.sources,

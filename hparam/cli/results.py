@@ -1,6 +1,7 @@
 """Lays out a study's results as text, from its summary."""
 
 import shlex
+import textwrap
 from collections import defaultdict
 from typing import Any
 
@@ -8,6 +9,12 @@ from hparam.cli.printing import figure, table
 from hparam.core.space import LABEL
 
 Summary = dict[str, Any]
+
+_STATES_BY_REASON = {
+    "diverged": "diverged",
+    "max_parameters": "too big",
+    "max_latency_ms": "too slow",
+}
 
 
 def overview(summary: Summary, n_rows: int) -> str:
@@ -19,20 +26,49 @@ def overview(summary: Summary, n_rows: int) -> str:
     if best := summary["best"]:
         criterion = f"by validation {summary['objective']} ({better} is better)"
         parts += [f"Best: trial {best['number']}, {criterion}", scores(summary, best)]
+        parts.append("\n".join(filter(None, [_gain(summary), _ensemble(summary)])))
     return "\n\n".join(parts)
+
+
+def _gain(summary: Summary) -> str:
+    effort = f"The search trained on {summary['rows_trained']:,} rows"
+    first, best = summary["trials"][0], summary["best"]
+    if first["state"] != "complete" or first["number"] == best["number"]:
+        return f"{effort}."
+    return f"{effort}, and went from {figure(first['value'])} (trial 0) to {figure(best['value'])}."
+
+
+def _ensemble(summary: Summary) -> str | None:
+    if not _has_ensemble(summary):
+        return None
+
+    ensemble = summary["ensemble"]
+    together, alone = (figure(ensemble[key]["value"]) for key in ("validation", "best_alone"))
+    text = (
+        f"An ensemble of {len(ensemble['weights'])} trials scores {together} against the best "
+        f"trial's {alone} on the {ensemble['n_rows']:,} validation rows that chose it"
+    )
+    if ensemble["test"] and summary["test"]:
+        together, alone = (figure(each["test"]["value"]) for each in (ensemble, summary))
+        text += f", and {together} against {alone} on the test split"
+    return textwrap.fill(f"{text}.", 80)
+
+
+def _has_ensemble(summary: Summary) -> bool:
+    return bool(summary["ensemble"] and len(summary["ensemble"]["weights"]) > 1)
 
 
 def _leaderboard(summary: Summary, n_rows: int) -> str:
     by_number = {trial["number"]: trial for trial in summary["trials"]}
     trials = [by_number[number] for number in summary["ranking"]]
-    header = ["trial", "value", "state", "model", "rate", "decay", "drop", "embedding"]
-    text = table(header, map(_leaderboard_row, trials[:n_rows]), align=">><<>>><")
+    header = ["trial", "value", "state", "model", "rate", "decay", "drop", "weights", "ms"]
+    text = table(header, map(_leaderboard_row, trials[:n_rows]), align=">><<>>>>>")
     return text if len(trials) <= n_rows else f"{text}\n... and {len(trials) - n_rows} more"
 
 
 def _leaderboard_row(trial: dict[str, Any]) -> list[object]:
     params = trial["params"]
-    state = "diverged" if trial["reason"] == "diverged" else trial["state"]
+    state = _STATES_BY_REASON.get(trial["reason"], trial["state"])
     label = LABEL.format_map(defaultdict(str, params))  # A trial may not have them all yet.
     rates = [figure(params.get(name), 2) for name in ("learning_rate", "weight_decay", "dropout")]
     return [
@@ -41,7 +77,8 @@ def _leaderboard_row(trial: dict[str, Any]) -> list[object]:
         state,
         label,
         *rates,
-        params.get("embedding", "-"),
+        f"{trial['n_parameters']:,}" if trial["n_parameters"] else "-",
+        figure(trial["latency_ms"], 2),
     ]
 
 
@@ -62,12 +99,12 @@ def scores(summary: Summary, trial: dict[str, Any]) -> str:
     return table(header, rows, align="<<" + ">" * len(results))
 
 
-def next_steps(summary: Summary, input_hint: str) -> str:
+def next_steps(summary: Summary, input_hint: str, resume: str) -> str:
     study = shlex.quote(summary["study"])
     steps = {
         "Review": f"hparam dashboard {study}",
-        "Publish": f"hparam export {study}",
+        "Publish": f"hparam export {study}" + (" [--ensemble]" if _has_ensemble(summary) else ""),
         "Predict": f"hparam predict {study} {input_hint}",
-        "Search on": f"hparam search --study {study} --trials {2 * len(summary['trials'])}",
+        "Search on": f"{resume} --trials {2 * len(summary['trials'])}",
     }
     return "\n".join(f"{f'{purpose}:':<11}{command}" for purpose, command in steps.items())

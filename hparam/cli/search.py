@@ -30,6 +30,13 @@ def configure(parser: ArgumentParser) -> None:
     )
     add("--time", metavar="10m", help="a time limit for this run")
     add("--study", type=Path, metavar="DIR", help="the study folder (default: studies/<data name>)")
+    add(
+        "--from",
+        type=Path,
+        dest="parent",
+        metavar="OLD_STUDY",
+        help="start from its data, settings and best trials (the study is then OLD_STUDY-next)",
+    )
     add("--workers", type=int, metavar="N", help="trials at a time (default: one per core)")
     add("--seed", type=int, metavar="N", help="decides the trials and their training (default: 0)")
     options.add_settings(parser)
@@ -42,23 +49,24 @@ def run(arguments: Namespace) -> None:
     from hparam.cli import results
     from hparam.cli.live import live_display
     from hparam.core import messages
-    from hparam.core.settings import Overrides, parse_assignments
-    from hparam.core.study_folder import StudyRecord
+    from hparam.core.overrides import Overrides, parse_assignments
+    from hparam.core.study_folder import StudyFolder, StudyRecord
     from hparam.review.study import Study
     from hparam.tuning.opening import Request
     from hparam.tuning.search import choose_folder, run_search
 
     flags = {name: getattr(arguments, name) for name in ("trials", "time", "workers", "seed")}
     overrides = Overrides.gather(arguments.config, parse_assignments(arguments.assignments), flags)
-    request = Request(arguments.data, arguments.target, overrides)
-    folder = choose_folder(arguments.study, arguments.data)
+    parent = StudyFolder.find(arguments.parent) if arguments.parent else None
+    request = Request(arguments.data, arguments.target, overrides, parent)
+    folder = choose_folder(arguments.study, arguments.data, parent)
+    resume = _resume_command(arguments, folder.path)
 
     try:
         with messages.to_stderr(), live_display() as watch:
             run_search(folder, request, started=started, watch=watch)
     except KeyboardInterrupt:
         if folder.exists():
-            resume = f"hparam search --study {shlex.quote(str(folder.path))}"
             print(f"Stopped. Finished trials are kept. Carry on with: {resume}", file=sys.stderr)
         raise
 
@@ -75,4 +83,16 @@ def run(arguments: Namespace) -> None:
     else:
         input_hint = "ROWS.npy" if len(schema.served_arrays) == 1 else "ROWS.npz"
     print(f"\n{results.overview(summary, _LEADERBOARD_ROWS)}\n")
-    print(results.next_steps(summary, input_hint))
+    print(results.next_steps(summary, input_hint, resume))
+
+
+def _resume_command(arguments: Namespace, study: Path) -> str:
+    """A study remembers everything but the user's functions."""
+    from hparam.core.records import read_document
+
+    words = ["hparam", "search", "--study", str(study)]
+    if arguments.config and "code" in read_document(arguments.config):
+        words += ["--config", str(arguments.config)]
+    for assignment in arguments.assignments:
+        words += ["--set", assignment] if assignment.startswith("code") else []
+    return shlex.join(words)

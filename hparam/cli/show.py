@@ -50,6 +50,7 @@ def _details(trial: dict[str, Any]) -> str:
     facts = {name: x if isinstance(x, str) else figure(x) for name, x in trial["params"].items()}
     if trial["model"]:
         facts["parameters"] = f"{trial['n_parameters']:,}"
+        facts["latency"] = f"{figure(trial['latency_ms'], 3)} ms"
         facts["trained"] = f"{trial['epochs']:.3g} epochs in {trial['seconds']:.1f}s"
         facts["model"] = trial["model"]
 

@@ -28,7 +28,7 @@ class Evaluation:
 
 def write_history(history: Sequence[Evaluation], path: Path) -> None:
     """Write one CSV row per evaluation. An undefined figure is an empty cell."""
-    rows = [_flatten(evaluation) for evaluation in history]
+    rows = [flatten(evaluation) for evaluation in history]
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, fieldnames=list(rows[0]))
         writer.writeheader()
@@ -36,7 +36,8 @@ def write_history(history: Sequence[Evaluation], path: Path) -> None:
             writer.writerow({name: cell for name, cell in row.items() if not math.isnan(cell)})
 
 
-def _flatten(evaluation: Evaluation) -> dict[str, float]:
+def flatten(evaluation: Evaluation) -> dict[str, float]:
+    """Return an evaluation's figures under the names of the history's columns."""
     row = {
         "rows_seen": evaluation.rows_seen,
         "epoch": evaluation.epoch,

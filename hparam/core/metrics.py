@@ -49,11 +49,14 @@ class Scorer:
 
     def add(self, rows: Rows, predictions: Rows) -> None:
         """`rows` is keyed by array, and `predictions` by head."""
+        for name, head in self._schema.heads.items():
+            elements = select_elements(self._schema, head, rows)
+            self.add_elements(name, elements, elements.pick(predictions[name]))
+
+    def add_elements(self, head: str, elements: Elements, predicted: Floats) -> None:
         # A diverged model predicts inf or NaN, and should simply score that.
         with np.errstate(over="ignore", invalid="ignore"):
-            for name, head in self._schema.heads.items():
-                elements = select_elements(self._schema, head, rows)
-                self._heads[name].add(elements, elements.pick(predictions[name]))
+            self._heads[head].add(elements, predicted)
 
     def scores(self) -> Scores:
         return {name: scorer.score() for name, scorer in self._heads.items()}

@@ -1,10 +1,11 @@
 """What a coordinator and its workers say to each other: tasks in, events out, verdicts back."""
 
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
+from hparam.core.functions import Functions
 from hparam.core.space import Params
 from hparam.core.study_folder import Result, StudyFolder, TrialFolder
 
@@ -18,8 +19,9 @@ class TrainTask:
     attempt: int
     params: Params
     seed: int
+    functions: Functions = field(default_factory=Functions)
     deadline: float | None = None
-    """The `time.time()` at which to stop and export the best so far."""
+    """The `time.time()` by which the trial must be exported, and have had time to be tested."""
 
     @property
     def folder(self) -> TrialFolder:
@@ -28,10 +30,10 @@ class TrainTask:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class ScoreTask:
-    """Score an exported model on one split."""
+    """Score the weighted mean of exported models on one split."""
 
     study: StudyFolder
-    model: Path
+    models: dict[Path, float]
     split: str
 
 
@@ -60,6 +62,8 @@ class Failed:
     """The task raised an exception. Its traceback is in the log."""
 
     reason: str
+    is_fatal: bool = False
+    """Whether the user must mend it before any trial can run."""
 
 
 @dataclass(frozen=True, slots=True)

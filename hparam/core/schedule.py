@@ -14,14 +14,28 @@ from hparam.core.settings import ScheduleSettings
 from hparam.core.tallies import Floats
 
 _MAX_BATCH_VALUES = 2**22
+_FIRST_RUNG_STEPS = 400
+_FIRST_RUNG_EVALUATIONS = 4
+
+RUNG_FACTOR = 3
+"""Each rung is this many times as far as the one before, and one trial in this many passes it."""
 
 
 class Stop(StrEnum):
     CONVERGED = "converged"
     MAX_EPOCHS = "max_epochs"
     TIME = "time"
+    COST = "cost"
+    HOOK = "hook"
     PRUNED = "pruned"
     DIVERGED = "diverged"
+    TOO_LARGE = "max_parameters"
+    TOO_SLOW = "max_latency_ms"
+
+    @property
+    def disqualifies(self) -> bool:
+        """Whether the model must not be served, even as part of an ensemble."""
+        return self in (Stop.DIVERGED, Stop.TOO_LARGE, Stop.TOO_SLOW)
 
 
 class Plan(Record):
@@ -33,10 +47,18 @@ class Plan(Record):
     batch_size: int
     max_batch_size: int
     patience: int
+    first_rung_rows: int
+    """Where the pruner first compares trials."""
 
     @classmethod
     def fit(
-        cls, settings: ScheduleSettings, n_training: int, n_validation: int, row_values: int = 1
+        cls,
+        settings: ScheduleSettings,
+        n_training: int,
+        n_validation: int,
+        row_values: int = 1,
+        *,
+        has_grid: bool = False,
     ) -> Self:
         # Scoring a row costs about a third of training on one, so evaluation stays under a tenth.
         interval = settings.rows_per_evaluation or min(n_training, max(10**6, 4 * n_validation))
@@ -44,12 +66,21 @@ class Plan(Record):
 
         # About 100 steps between evaluations at first, and 12 at the end.
         largest = min(span / 12, _MAX_BATCH_VALUES / row_values)
-        batch = settings.batch_size or _power_of_two(min(span / 100, largest / 2), low=16, high=256)
+        # Rows with a grid keep the processor busy in small batches, which teach more per row.
+        batch = settings.batch_size or _power_of_two(
+            min(span / 100, largest / 2), low=16, high=64 if has_grid else 256
+        )
         cap = settings.max_batch_size or max(batch, _power_of_two(largest, low=32, high=4096))
         batch, cap = min(batch, cap, span), min(cap, span)
 
         # A plateau should last long enough for the weight average to catch up.
         patience = settings.patience or min(max(round(300 * batch / interval), 3), 12)
+
+        # Early enough to be cheap, but not so early that scoring costs more than the training.
+        first_rung = max(_FIRST_RUNG_STEPS * batch, n_validation // 3)
+        if first_rung > interval * 3 // 4:
+            first_rung = interval * min(round(first_rung / interval), _FIRST_RUNG_EVALUATIONS)
+        warmup_rows = math.ceil(settings.warmup_epochs * n_training)
         return cls(
             settings=settings,
             rows_per_epoch=n_training,
@@ -57,7 +88,16 @@ class Plan(Record):
             batch_size=batch,
             max_batch_size=cap,
             patience=patience,
+            first_rung_rows=max(first_rung, warmup_rows),
         )
+
+    def next_evaluation(self, rows_seen: int) -> int:
+        """Return when the next one is due: at each interval, and at the rungs before the first."""
+        rung = self.first_rung_rows
+        while rung <= rows_seen:
+            rung *= RUNG_FACTOR
+        regular = self.rows_per_evaluation * (rows_seen // self.rows_per_evaluation + 1)
+        return rung if rung < self.rows_per_evaluation else regular
 
     @property
     def warmup_rows(self) -> int:

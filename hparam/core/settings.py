@@ -1,17 +1,17 @@
-"""Everything that a study file can set, and how files, flags and stored settings combine."""
+"""Everything that a study file can set."""
 
+import math
 import re
-import tomllib
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
-from hparam.core.errors import HparamError
-from hparam.core.records import Count, Record, read_document
-from hparam.core.space import Params, Space
+from hparam.core.dimensions import Choice, describe, every_value, nearest
+from hparam.core.errors import suggestion
+from hparam.core.functions import CodeSettings
+from hparam.core.layout import BodyChoice
+from hparam.core.records import Count, Record
+from hparam.core.space import DEFAULT_SPACE, Point, Space, typed
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0)]
@@ -59,6 +59,8 @@ class OptimizerSettings(Record):
     """Gradients whose joint norm is larger are scaled down to it."""
     average_decay: Fraction = 0.99
     """Per-step decay of the weight average that is evaluated and exported. 0 switches it off."""
+    compiler: Literal["auto", "graph", "xla"] = "auto"
+    """`auto` has XLA compile the step once that is estimated to pay."""
 
 
 class PrepareSettings(Record):
@@ -95,6 +97,17 @@ class Settings(Record):
     """A metric to optimise in place of the error: `auc`, or `HEAD.auc` among several heads."""
     head_weights: dict[str, Annotated[float, Field(ge=0)]] = Field(default_factory=dict)
     """Overrides the weights in the manifest. 0 switches a head off."""
+    body: BodyChoice | dict[str, BodyChoice] = "auto"
+    """One body, or a body by input. By default, the shape of an input's rows decides."""
+    enqueue: list[Point] = Field(default_factory=list)
+    """Trials to run straight after the default one, which supplies what they leave out."""
+    max_parameters: Count | None = None
+    """No model with more trainable weights is trained."""
+    max_latency_ms: float | None = Field(default=None, gt=0)
+    """No model whose SavedModel takes longer, on one thread, is trained."""
+    latency_batch_size: Count = 1
+    """The rows in the request whose latency is measured."""
+    code: CodeSettings = CodeSettings()
     space: Space = Space()
     schedule: ScheduleSettings = ScheduleSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
@@ -105,19 +118,57 @@ class Settings(Record):
     def _read_duration(cls, given: object) -> object:
         return _seconds(given) if isinstance(given, str) else given
 
-    @model_validator(mode="before")
+    @field_validator("body", mode="before")
     @classmethod
-    def _fix_what_a_grid_leaves_out(cls, given: dict[str, Any]) -> dict[str, Any]:
-        space = given.get("space", {})
-        if given.get("sampler") == "grid" and isinstance(space, dict):
-            return {**given, "space": {**dict(Params()), **space}}
+    def _require_known_bodies(cls, given: object) -> object:
+        for body in given.values() if isinstance(given, dict) else [given]:
+            if body not in get_args(BodyChoice):
+                raise ValueError(
+                    f"{body!r} is no body. {suggestion(str(body), get_args(BodyChoice))}"
+                )
         return given
 
     @model_validator(mode="after")
-    def _require_a_finite_grid(self) -> Self:
+    def _check(self) -> Self:
+        if self.space.custom and not self.code.names:
+            raise ValueError("nothing reads space.custom. Name a function under [code].")
+        if self.sampler == "grid" and self.enqueue:
+            raise ValueError("a grid takes no enqueue. Add those values to its space instead.")
         if self.sampler == "grid":
-            self.space.grid()
+            self._count_grid_points()
+        for point in self.enqueue:
+            for name, value in point.items():
+                self._require_in_space(name, value)
         return self
+
+    def _require_in_space(self, name: str, value: Choice) -> None:
+        given = self.space.given()
+        if name not in DEFAULT_SPACE | given:
+            cure = suggestion(name, DEFAULT_SPACE | given)
+            raise ValueError(f"enqueue sets {name!r}, which is no parameter. {cure}")
+        if name in given and nearest(given[name], value) != value:
+            raise ValueError(
+                f"enqueue sets {name} to {value!r}, but the space has {describe(given[name])}. "
+                "Change one of them."
+            )
+
+    @field_validator("enqueue", mode="after")
+    @classmethod
+    def _type_listed_values(cls, points: list[Point]) -> list[Point]:
+        return [
+            {name: typed(name, x) if name in DEFAULT_SPACE else x for name, x in point.items()}
+            for point in points
+        ]
+
+    def excesses(self, n_parameters: int, latency_ms: float) -> dict[str, float]:
+        """By serving limit, the share by which a model is over it: 0 or less if it is within."""
+        return {
+            "max_parameters": n_parameters / (self.max_parameters or math.inf) - 1,
+            "max_latency_ms": latency_ms / (self.max_latency_ms or math.inf) - 1,
+        }
+
+    def _count_grid_points(self) -> int:
+        return math.prod(len(every_value(*each)) for each in self.space.given().items())
 
     @property
     def n_trials(self) -> int | None:
@@ -125,7 +176,7 @@ class Settings(Record):
         limit = self.trials or (None if self.time else DEFAULT_TRIALS)
         if self.sampler != "grid":
             return limit
-        n_points = len(self.space.grid())
+        n_points = self._count_grid_points()
         return min(limit or n_points, n_points)
 
 
@@ -137,74 +188,3 @@ def _seconds(text: str) -> float:
     if not re.fullmatch(rf"({number}[dhms])+", compact):
         raise ValueError(f"{text!r} is not a duration. Write it like 90s, 10m or 1h30m.")
     return sum(float(n) * _SECONDS[unit] for n, unit in re.findall(rf"({number})(\w)", compact))
-
-
-@dataclass(frozen=True, slots=True)
-class Overrides:
-    """The settings that the user gave this time, not yet checked, and where they came from."""
-
-    values: dict[str, Any]
-    source: str
-
-    @classmethod
-    def gather(cls, config: Path | None, *layers: Mapping[str, Any]) -> Self:
-        """Lay settings over a study file. Their keys may be dotted, and None means not given."""
-        values = read_document(config) if config else {}
-        from_file = values
-        for layer in layers:
-            for key, value in layer.items():
-                values = values if value is None else _merged(values, _nested(key, value))
-
-        if config is None:
-            return cls(values, "Settings")
-        return cls(values, str(config) if values == from_file else f"{config} with its overrides")
-
-    def applied(self, stored: Settings | None = None) -> Settings:
-        """Return the stored settings, or else the defaults, with these laid over them."""
-        # Workers suit a machine, not a study; and either limit, given anew, replaces both.
-        forgotten = {"workers"}
-        if self.values.keys() & {"trials", "time"}:
-            forgotten |= {"trials", "time"}
-
-        base = stored.model_dump(exclude=forgotten) if stored else {}
-        return Settings.parse(_merged(base, self.values), self.source)
-
-
-def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """Read `KEY=VALUE` texts. A value is TOML, or else a word, or a list of words."""
-    values = {}
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        if not (key.strip() and equals):
-            raise HparamError(
-                f"--set {assignment} is not KEY=VALUE. Write it like --set schedule.patience=5."
-            )
-        values[key.strip()] = _parse_value(text.strip())
-    return values
-
-
-def _parse_value(text: str) -> Any:
-    try:
-        return tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        if text.startswith("[") and text.endswith("]"):  # The shell has eaten the quotes.
-            return [_parse_value(item.strip()) for item in text[1:-1].split(",")]
-        return text
-
-
-def _nested(dotted_key: str, value: Any) -> dict[str, Any]:
-    # In these tables the rest of the key is the user's own name, which may hold dots.
-    for table in ("head_weights", "prepare.kinds"):
-        if dotted_key.startswith(f"{table}."):
-            return _nested(table, {dotted_key.removeprefix(f"{table}."): value})
-
-    first, _, rest = dotted_key.partition(".")
-    return {first: _nested(rest, value) if rest else value}
-
-
-def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in over.items():
-        both_are_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = _merged(merged[key], value) if both_are_tables else value
-    return merged

@@ -3,24 +3,26 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from hparam.core.layout import Layout
 from hparam.core.records import Record
 from hparam.core.schema import Head
 
 
-class Bin(Record):
-    """The values of one column between two neighbouring quantiles."""
+class Knots(Record):
+    """Rising values that cut a continuous column into bins of about as many rows each."""
 
     column: int
-    low: float
-    high: float
+    values: list[float]
 
 
 class InputStatistics(Record):
+    layout: Layout
     center: list[float]
+    """Per channel. Each value of a flat row is a channel of its own."""
     spread: list[float]
-    """0 for a column that never varies."""
-    bins: list[Bin]
-    """For a piecewise-linear embedding. Only continuous columns have any."""
+    """0 for a channel that never varies."""
+    knots: list[Knots]
+    """For the columns of a flat row that get an embedding."""
 
 
 class HeadStatistics(Record):
@@ -40,3 +42,7 @@ class Statistics(Record):
     inputs: dict[str, InputStatistics]
     """Inputs of category codes have none."""
     heads: dict[str, HeadStatistics]
+
+    @property
+    def has_grid(self) -> bool:
+        return any(each.layout.grid for each in self.inputs.values())

@@ -7,6 +7,7 @@ from typing import Annotated, Self
 
 from pydantic import Strict
 
+from hparam.core.agenda import Agenda
 from hparam.core.errors import HparamError, listing
 from hparam.core.metrics import Scores
 from hparam.core.objective import Objective
@@ -50,6 +51,7 @@ class StudyRecord(Record):
     """The target columns, if that is a table, which is then prepared into the study folder."""
     fingerprint: str
     settings: Settings
+    agenda: Agenda
     plan: Plan
     fits_in_memory: bool
     """Decided once, since it changes the order of the rows."""
@@ -73,6 +75,21 @@ class TrialRecord(Record):
     epochs: float
     seconds: float
     n_parameters: int
+    latency_ms: float
+
+
+class EnsembleRecord(Record):
+    """A weighted mean of trials, and its scores."""
+
+    weights: dict[str, float]
+    """By trial number. They add up to 1."""
+    n_parameters: int
+    n_rows: int
+    """How many validation rows chose it."""
+    validation: Result
+    best_alone: Result
+    """The best trial on those same rows."""
+    test: Result | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +107,11 @@ class TrialFolder:
     @property
     def model(self) -> Path:
         return self.path / "model"
+
+    @property
+    def predictions(self) -> Path:
+        """For the study's sample of validation rows."""
+        return self.path / "predictions.npz"
 
     @property
     def test_result(self) -> Path:
@@ -130,6 +152,15 @@ class StudyFolder:
     @property
     def statistics(self) -> Path:
         return self.path / "statistics.json"
+
+    @property
+    def sample(self) -> Path:
+        """The targets of a fixed sample of validation rows."""
+        return self.path / "sample.npz"
+
+    @property
+    def ensemble(self) -> Path:
+        return self.path / "ensemble.json"
 
     @property
     def database(self) -> Path:

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +20,9 @@ from hparam.data.resolve import resolve_schema
 from hparam.data.split import Split
 
 _FINGERPRINT_ROWS = 256
+_SAMPLE_ROWS = 2**15
+_SAMPLE_OUTPUTS = 2**21
+_SAMPLE_VALUES = 2**24
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +42,17 @@ class Dataset:
             for array in sorted(rows):
                 digest.update(rows[array].tobytes())
         return digest.hexdigest()
+
+    def validation_sample(self) -> Split:
+        """Copy the same random validation rows each time: all of them, unless there are many."""
+        split = self.splits["validation"]
+        n_outputs = sum(math.prod(head.output_shape) for head in self.schema.heads.values())
+        most = min(_SAMPLE_ROWS, _SAMPLE_OUTPUTS // n_outputs, _SAMPLE_VALUES // split.row_values)
+
+        # One row from each of equal stretches. RandomState is the same in every release of numpy.
+        ends = np.linspace(0, split.n_rows, min(max(most, 1), split.n_rows) + 1).round()
+        rows = np.random.RandomState(0).randint(ends[:-1].astype(np.intp), ends[1:].astype(np.intp))
+        return Split(split.take(rows), split.files, range(len(rows)))
 
 
 def open_dataset(path: Path, head_weights: Mapping[str, float] | None = None) -> Dataset:

@@ -46,6 +46,7 @@ def _describe_input(name: str, array: Array, summary: InputSummary | None) -> li
             "name": name,
             "kind": "number",
             "shape": shape,
+            "body": summary.layout.body,
             "dtype": np.dtype(array.dtype).name,
             "range": None if np.isnan(low) else [float(low), float(high)],
             "missing": int(summary.n_missing[part].sum()),

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +16,14 @@ _INDEX_BYTES = 16
 
 
 def shuffled_blocks(
-    split: Split, *, seed: int, block_rows: int, pause_every: int, buffer_bytes: int | None
+    split: Split,
+    *,
+    seed: int,
+    block_rows: int,
+    next_pause: Callable[[int], int],
+    buffer_bytes: int | None,
 ) -> Iterator[Rows]:
-    """Yield blocks for ever. None crosses an epoch's end or a multiple of `pause_every` rows.
+    """Yield blocks for ever. None crosses an epoch's end or row number `next_pause(rows so far)`.
 
     With no `buffer_bytes`, an epoch is one permutation of all the rows. Otherwise random runs of
     neighbouring rows are read into a buffer of that size and mixed there, so that the disk sees
@@ -31,7 +36,7 @@ def shuffled_blocks(
         for buffer in buffers:
             waiting = random.permutation(buffer.n_rows)
             while len(waiting):
-                n_rows = min(block_rows, len(waiting), pause_every - rows_seen % pause_every)
+                n_rows = min(block_rows, len(waiting), next_pause(rows_seen) - rows_seen)
                 yield buffer.take(waiting[:n_rows])
                 waiting = waiting[n_rows:]
                 rows_seen += n_rows

@@ -1,6 +1,5 @@
 """Streaming summaries of one input or one target, in memory that does not grow with the rows."""
 
-import itertools
 import warnings
 from typing import Any
 
@@ -8,31 +7,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.core.elements import Elements
+from hparam.core.layout import Layout
 from hparam.core.schema import Head
-from hparam.core.statistics import Bin, HeadStatistics, InputStatistics
+from hparam.core.statistics import HeadStatistics, InputStatistics, Knots
 from hparam.core.tallies import ColumnMoments, Floats, ratio
 
 _SAMPLE_VALUES = 2**22
 _SAMPLE_ROWS = (256, 100_000)
 
-_BINS_PER_INPUT = 512
-_BINS_PER_COLUMN = (4, 32)
-_ROWS_PER_BIN = 100
+_MOST_EMBEDDED_COLUMNS = 256
+_BINS_PER_COLUMN = (4, 255)
+_ROWS_PER_BIN = 50
 
 
 class InputSummary:
-    """Exact extremes, and quantiles from a random sample of the rows."""
+    """Per channel: exact extremes, and quantiles from a random sample."""
 
-    def __init__(self, n_rows: int, n_columns: int) -> None:
-        self.low = np.full(n_columns, np.nan)
-        self.high = np.full(n_columns, np.nan)
-        self.n_missing = np.zeros(n_columns, dtype=np.int64)
+    def __init__(self, n_rows: int, layout: Layout) -> None:
+        self.low = np.full(layout.n_channels, np.nan)
+        self.high = np.full(layout.n_channels, np.nan)
+        self.n_missing = np.zeros(layout.n_channels, dtype=np.int64)
+        self.layout = layout
         self._sample: list[NDArray[Any]] = []
-        self._sampled_share = np.clip(_SAMPLE_VALUES // n_columns, *_SAMPLE_ROWS) / n_rows
+        n_sampled = np.clip(_SAMPLE_VALUES // layout.n_channels, *_SAMPLE_ROWS)
+        self._sampled_share = n_sampled / (n_rows * layout.n_positions)
         self._random = np.random.default_rng(0)
 
     def add(self, values: NDArray[Any]) -> None:
-        flat = values.reshape(len(values), -1)
+        values = np.moveaxis(values, 1, -1) if self.layout.has_channels_first else values
+        flat = values.reshape(-1, self.layout.n_channels)
         self.low = np.fmin(self.low, np.fmin.reduce(flat))
         self.high = np.fmax(self.high, np.fmax.reduce(flat))
         self.n_missing += np.isnan(flat).sum(axis=0)
@@ -51,27 +54,32 @@ class InputSummary:
         )
         center = np.where(np.isnan(median), self.low, median)
         return InputStatistics(
+            layout=self.layout,
             center=np.nan_to_num(center).tolist(),
             spread=np.nan_to_num(spread).tolist(),
-            bins=_quantile_bins(sample),
+            knots=[] if self.layout.grid else _knots(sample),
         )
 
 
-def _quantile_bins(sample: Floats) -> list[Bin]:
-    """Share out a budget of bins among the continuous columns, unless each would get too few."""
+def _knots(sample: Floats) -> list[Knots]:
+    """Cut up each continuous column, unless there are too many of them or too few rows."""
     fewest, most = _BINS_PER_COLUMN
     ordered = np.sort(sample.astype(np.float32), axis=0)
     continuous = np.flatnonzero((np.diff(ordered, axis=0) > 0).sum(axis=0) >= fewest)
-    n_bins = min(most, _BINS_PER_INPUT // max(len(continuous), 1), len(sample) // _ROWS_PER_BIN)
-    if n_bins < fewest:
+    n_bins = min(most, len(sample) // _ROWS_PER_BIN)
+    if n_bins < fewest or len(continuous) > _MOST_EMBEDDED_COLUMNS:
         return []
+    return [Knots(column=i, values=_quantiles(ordered[:, i], n_bins)) for i in continuous.tolist()]
 
-    bins = []
-    for column in continuous.tolist():
-        edges = np.nanquantile(ordered[:, column], np.linspace(0, 1, n_bins + 1), method="nearest")
-        pairs = itertools.pairwise(np.unique(edges).tolist())
-        bins += [Bin(column=column, low=low, high=high) for low, high in pairs]
-    return bins
+
+def _quantiles(column: NDArray[np.float32], n_bins: int) -> list[float]:
+    """A value that fills many bins counts as one, which leaves the others to the rest."""
+    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    for _ in range(4):
+        counts = np.minimum(counts, counts.sum() / n_bins)
+    ranks = counts.cumsum() - counts / 2
+    picks = np.interp(np.linspace(ranks[0], ranks[-1], n_bins + 1), ranks, np.arange(len(ranks)))
+    return [float(value) for value in values[np.unique(picks.round().astype(np.intp))]]
 
 
 class TargetSummary:

@@ -1,12 +1,13 @@
 """One streaming pass over a data set: checks every split, and summarises the training split."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from hparam.core.elements import select_elements
 from hparam.core.errors import HparamError
+from hparam.core.layout import BodyChoice, choose_layouts
 from hparam.core.metrics import Scorer, Scores
 from hparam.core.schema import Head, Rows, Schema
 from hparam.core.statistics import Statistics
@@ -30,12 +31,11 @@ class Survey:
     warnings: list[str]
 
 
-def survey(dataset: Dataset) -> Survey:
+def survey(dataset: Dataset, body: BodyChoice | Mapping[str, BodyChoice] = "auto") -> Survey:
     schema, training = dataset.schema, dataset.splits["training"]
     inputs = {
-        name: InputSummary(training.n_rows, schema.arrays[name].size)
-        for name in schema.inputs
-        if not schema.arrays[name].categories
+        name: InputSummary(training.n_rows, layout)
+        for name, layout in choose_layouts(schema, body).items()
     }
     targets = {name: TargetSummary(head) for name, head in schema.heads.items()}
     for rows in _checked_blocks(schema, training, targets):

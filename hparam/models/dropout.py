@@ -7,6 +7,10 @@ import keras
 import tensorflow as tf
 
 
+def dropped(x: keras.KerasTensor, rate: float) -> keras.KerasTensor:
+    return ByteDropout(rate)(x) if rate else x
+
+
 class ByteDropout(keras.Layer):  # type: ignore[misc]
     """For (rows, units). On a CPU, random numbers cost as much as the layers that they thin out.
 

@@ -1,66 +1,50 @@
-"""From a raw input array to features: first a fixed encoding, then whatever is learnt."""
+"""The fixed first stage of a model: from a raw input array to tensors that a net can learn from."""
 
+import math
 from dataclasses import dataclass
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-from hparam.core.statistics import Bin, InputStatistics
+from hparam.core.statistics import InputStatistics, Knots
 
 _SOFT_LIMIT = 3.0
 _HARD_LIMIT = 1e6
-_CATEGORY_FEATURES = 8
+
+Parts = dict[str, tf.Tensor]
+"""What one input is encoded as: `values` and perhaps `missing`, `bins` and `fractions`."""
 
 
 @dataclass(frozen=True, slots=True)
 class NumberEncoder:
     statistics: InputStatistics
     flags_missing: bool
-    is_piecewise: bool
+    finds_bins: bool
 
-    def encode(self, raw: tf.Tensor) -> tf.Tensor:
-        """Return float32 (rows, features). NaN counts as the column's centre."""
-        center = tf.constant(self.statistics.center, tf.float32)
-        values = tf.reshape(tf.cast(raw, tf.float32), [-1, len(self.statistics.center)])
+    def __call__(self, raw: tf.Tensor) -> Parts:
+        """`values` and `missing` keep the shape of `raw`. NaN counts as the channel's centre."""
+        statistics, shape = self.statistics, self.statistics.layout.channel_shape
+        center = tf.constant(statistics.center, tf.float32, shape)
+        values = tf.cast(raw, tf.float32)
         is_missing = tf.math.is_nan(values)
         values = tf.where(is_missing, center, values)
 
-        features = [_softly_clipped((values - center) * _inverse(self.statistics.spread))]
+        scaled = (values - center) * tf.constant(_inverse(statistics.spread), tf.float32, shape)
+        parts = {"values": _softly_clipped(scaled)}
         if self.flags_missing:
-            features.append(tf.cast(is_missing, tf.float32))
-        if self._bins:
-            features.append(_ramps(values, self._bins))
-        return tf.concat(features, axis=1)
-
-    def build(self) -> tuple[keras.KerasTensor, keras.KerasTensor]:
-        """Return a Keras input for what `encode` gives, and its flat features."""
-        n_columns = len(self.statistics.center)
-        features = keras.Input([n_columns * (2 if self.flags_missing else 1) + len(self._bins)])
-        return features, features
-
-    @property
-    def _bins(self) -> list[Bin]:
-        return self.statistics.bins if self.is_piecewise else []
+            parts["missing"] = tf.cast(is_missing, tf.float32)
+        if self.finds_bins and statistics.knots:
+            parts |= _locate(tf.reshape(values, [-1, math.prod(shape)]), statistics.knots)
+        return parts
 
 
-@dataclass(frozen=True, slots=True)
-class CategoryEncoder:
-    categories: list[list[str]]
+def encode_categories(codes: tf.Tensor) -> Parts:
+    return {"values": tf.cast(codes, tf.int32)}
 
-    def encode(self, codes: tf.Tensor) -> tf.Tensor:
-        """Give each column its own range of codes, so that one embedding table serves them all."""
-        return tf.cast(codes, tf.int32) + np.cumsum([0, *self._n_codes[:-1]], dtype=np.int32)
 
-    def build(self) -> tuple[keras.KerasTensor, keras.KerasTensor]:
-        codes = keras.Input([len(self.categories)], dtype="int32")
-        # Starting from zero leaves a category that training never saw without any effect.
-        embed = keras.layers.Embedding(sum(self._n_codes), _CATEGORY_FEATURES, "zeros")
-        return codes, keras.layers.Flatten()(embed(codes))
-
-    @property
-    def _n_codes(self) -> list[int]:
-        return [len(names) + 1 for names in self.categories]
+def n_slots(knots: list[Knots]) -> int:
+    """How many bin numbers each column takes up: a power of two, for the sake of the search."""
+    return 1 << (max(len(column.values) for column in knots) - 1).bit_length()
 
 
 def _softly_clipped(scaled: tf.Tensor) -> tf.Tensor:
@@ -69,14 +53,24 @@ def _softly_clipped(scaled: tf.Tensor) -> tf.Tensor:
     return scaled * tf.math.rsqrt(1 + tf.square(scaled) * _SOFT_LIMIT**-2)
 
 
-def _ramps(values: tf.Tensor, bins: list[Bin]) -> tf.Tensor:
-    """Return one feature for each bin, which rises from -0.5 to 0.5 across it."""
-    repeated = tf.gather(values, [each.column for each in bins], axis=1)
-    lows = tf.constant([each.low for each in bins], tf.float32)
-    progress = (repeated - lows) * _inverse([each.high - each.low for each in bins])
-    return tf.clip_by_value(progress, 0.0, 1.0) - 0.5
+def _locate(values: tf.Tensor, knots: list[Knots]) -> Parts:
+    """Return each continuous value's bin, numbered across columns, and how far through it it is."""
+    size = n_slots(knots)
+    table = np.array([np.pad(each.values, (0, size - len(each.values)), "edge") for each in knots])
+    lows = tf.constant(table.ravel(), tf.float32)
+    slopes = tf.constant(_inverse(np.diff(table, append=table[:, -1:]).ravel().tolist()))
+    values = tf.gather(values, [each.column for each in knots], axis=1)
+
+    # A binary search, spelt out because not every serving runtime has one.
+    bins = tf.zeros_like(values, tf.int32) + np.arange(0, table.size, size, dtype=np.int32)
+    for power in reversed(range(size.bit_length() - 1)):
+        further = bins + 2**power
+        bins = tf.where(values >= tf.gather(lows, further), further, bins)
+
+    fractions = (values - tf.gather(lows, bins)) * tf.gather(slopes, bins)
+    return {"bins": bins, "fractions": tf.clip_by_value(fractions, 0.0, 1.0)}
 
 
-def _inverse(spans: list[float]) -> tf.Tensor:
+def _inverse(spans: list[float]) -> list[float]:
     """A span too small to divide by gets 0, which silences its feature."""
-    return tf.constant([1 / span if span > 1e-37 else 0.0 for span in spans], tf.float32)
+    return [1 / span if span > 1e-37 else 0.0 for span in spans]

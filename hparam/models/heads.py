@@ -15,21 +15,61 @@ _ILLEGAL_LOGIT = -1e9
 _LEAST_PRIOR = 1e-4
 
 
-def head_layer(head: Head, statistics: HeadStatistics) -> keras.Layer:
-    """Return a layer with flat logits that starts out as the best constant prediction."""
-    prior = np.clip(statistics.mean, _LEAST_PRIOR, 1 - _LEAST_PRIOR)
-    if head.kind == "regression":
-        bias = np.zeros_like(prior)
-    elif head.has_class_axis:
-        bias = np.log(prior)
-    else:
-        bias = np.log(prior / (1 - prior))
+class HeadLayer(keras.Layer):  # type: ignore[misc]
+    """Gives flat logits, and starts out as the best constant prediction whatever comes in."""
 
-    return keras.layers.Dense(
-        math.prod(head.output_shape),
-        kernel_initializer="zeros",
-        bias_initializer=keras.initializers.Constant(bias.astype(np.float32)),
-    )
+    def __init__(self, head: Head, statistics: HeadStatistics) -> None:
+        super().__init__()
+        prior = np.clip(statistics.mean, _LEAST_PRIOR, 1 - _LEAST_PRIOR)
+        if head.kind == "regression":
+            logits = np.zeros_like(prior)
+        else:
+            logits = np.log(prior if head.has_class_axis else prior / (1 - prior))
+
+        self._n_outputs = len(logits)
+        constant = keras.initializers.Constant(logits.astype(np.float32))
+        self._bias = self.add_weight((self._n_outputs,), constant)
+
+    def compute_output_shape(self, _: tuple[int, int]) -> tuple[int | None, int]:
+        return (None, self._n_outputs)
+
+
+class RowHead(HeadLayer):
+    """Reads (members * rows, width). Members train apart, and are averaged to predict."""
+
+    def __init__(self, head: Head, statistics: HeadStatistics, n_members: int) -> None:
+        super().__init__(head, statistics)
+        self._n_members = n_members
+
+    def build(self, input_shape: tuple[int, int]) -> None:
+        members = (self._n_members,) if self._n_members > 1 else ()
+        self._kernel = self.add_weight((*members, input_shape[1], self._n_outputs), "zeros")
+
+    def call(self, hidden: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if self._n_members == 1:
+            return tf.nn.bias_add(hidden @ self._kernel.value, self._bias.value)
+
+        each = tf.reshape(hidden, [self._n_members, -1, hidden.shape[1]]) @ self._kernel.value
+        logits = tf.reshape(each, [-1, self._n_outputs]) if training else tf.reduce_mean(each, 0)
+        return tf.nn.bias_add(logits, self._bias.value)
+
+
+class ItemHead(HeadLayer):
+    """Reads tokens, (items * rows, width), with the same weights for every item."""
+
+    def __init__(self, head: Head, statistics: HeadStatistics, n_items: int) -> None:
+        super().__init__(head, statistics)
+        self._n_items = n_items
+
+    def build(self, input_shape: tuple[int, int]) -> None:
+        self._kernel = self.add_weight((input_shape[1], self._n_outputs // self._n_items), "zeros")
+
+    def call(self, tokens: tf.Tensor) -> tf.Tensor:
+        by_item = tf.reshape(
+            tokens @ self._kernel.value, [self._n_items, -1, self._kernel.shape[1]]
+        )
+        logits = tf.reshape(tf.transpose(by_item, [1, 0, 2]), [-1, self._n_outputs])
+        return tf.nn.bias_add(logits, self._bias.value)
 
 
 def flat_mask(head: Head, mask: Mask, rows: Mapping[str, tf.Tensor]) -> tf.Tensor:

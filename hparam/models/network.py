@@ -1,35 +1,64 @@
 """A whole model: fixed scaling, an ordinary Keras model, and the way back to the user's units."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from hparam.core.functions import Function
 from hparam.core.schema import Schema
 from hparam.core.space import Params
 from hparam.core.statistics import Statistics
 from hparam.models import heads
-from hparam.models.encoders import CategoryEncoder, NumberEncoder
-from hparam.models.mlp import residual_mlp
+from hparam.models.built_in import built_in_model
+from hparam.models.custom import custom_model
+from hparam.models.encoders import NumberEncoder, Parts, encode_categories
 
 Tensors = Mapping[str, tf.Tensor]
 
 
-class Network:
-    def __init__(self, schema: Schema, statistics: Statistics, params: Params) -> None:
-        self.schema = schema
-        self.statistics = statistics
-        self._encoders = {name: self._encoder(name, params) for name in schema.inputs}
+def block_spec(schema: Schema, names: Iterable[str]) -> dict[str, tf.TensorSpec]:
+    """Describe any number of rows of the named arrays, in their stored dtypes."""
+    arrays = {name: schema.arrays[name] for name in names}
+    return {
+        name: tf.TensorSpec([None, *array.shape], np.dtype(array.dtype).name, name=f"array_{i}")
+        for i, (name, array) in enumerate(arrays.items())
+    }
 
-        inputs, features = zip(*(each.build() for each in self._encoders.values()), strict=True)
-        joined = keras.layers.Concatenate()(list(features)) if len(features) > 1 else features[0]
-        hidden = residual_mlp(joined, params)
-        logits = [
-            heads.head_layer(head, statistics.heads[name])(hidden)
-            for name, head in schema.heads.items()
-        ]
-        self.core = keras.Model(list(inputs), logits)
+
+@dataclass(frozen=True, slots=True)
+class Blueprint:
+    """All that decides a network, but for its weights."""
+
+    schema: Schema
+    statistics: Statistics
+    params: Params
+    build: Function | None = None
+    """The user's function, in place of the built-in model."""
+
+
+class Network:
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.schema, self.statistics = schema, statistics = blueprint.schema, blueprint.statistics
+        self._encoders = {name: _encoder(name, blueprint) for name in schema.inputs}
+
+        no_rows = {
+            name: tf.zeros([0, *schema.arrays[name].shape], tf.int32) for name in schema.inputs
+        }
+        inputs = tf.nest.map_structure(
+            lambda x: keras.Input(x.shape[1:], dtype=x.dtype.name), self._encode(no_rows)
+        )
+        if blueprint.build:
+            self.core = custom_model(blueprint.build, schema, blueprint.params, inputs)
+        else:
+            self.core = built_in_model(schema, statistics, blueprint.params, inputs)
+
+        is_flat = not (blueprint.build or statistics.has_grid)
+        self.n_members = blueprint.params.members if is_flat else 1
+        """In training, the logits hold this many copies of the batch, one after another."""
 
     @property
     def variables(self) -> list[tf.Variable]:
@@ -41,7 +70,7 @@ class Network:
 
     def encode(self, rows: Tensors) -> list[tf.Tensor]:
         """Apply the part that has no weights, so that training can do so for a whole block."""
-        return [encoder.encode(rows[name]) for name, encoder in self._encoders.items()]
+        return list(tf.nest.flatten(self._encode(rows)))
 
     def logits(self, encoded: list[tf.Tensor], *, training: bool) -> list[tf.Tensor]:
         """Return flat logits, one tensor for each head."""
@@ -56,9 +85,13 @@ class Network:
             for (name, head), logits in zip(self.schema.heads.items(), all_logits, strict=True)
         }
 
-    def _encoder(self, name: str, params: Params) -> NumberEncoder | CategoryEncoder:
-        array = self.schema.arrays[name]
-        if array.categories:
-            return CategoryEncoder(array.categories)
-        is_piecewise = params.embedding == "piecewise"
-        return NumberEncoder(self.statistics.inputs[name], array.missing, is_piecewise)
+    def _encode(self, rows: Tensors) -> dict[str, Parts]:
+        return {name: encoder(rows[name]) for name, encoder in self._encoders.items()}
+
+
+def _encoder(name: str, blueprint: Blueprint) -> Callable[[tf.Tensor], Parts]:
+    array = blueprint.schema.arrays[name]
+    if array.categories:
+        return encode_categories
+    finds_bins = blueprint.params.embedding == "piecewise" and not blueprint.build
+    return NumberEncoder(blueprint.statistics.inputs[name], array.missing, finds_bins)

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hparam.core.errors import HparamError
-from hparam.core.study_folder import Result, StudyFolder, StudyRecord, TrialFolder
+from hparam.core.study_folder import EnsembleRecord, Result, StudyFolder, StudyRecord, TrialFolder
+from hparam.tuning.ensemble import choose_ensemble, members_of
 from hparam.tuning.storage import open_study
 from hparam.tuning.trials import STATES, Trial, best_of, ranked, read_trials
 
@@ -51,6 +52,7 @@ class Study:
         """Return what `hparam show --json` prints. `trials` is ordered by number."""
         states = Counter(trial.state for trial in self.trials)
         best, objective = self.best, self._record.objective
+        epochs = sum(trial.epochs or 0 for trial in self.trials)
         return {
             "study": str(self.path),
             "objective": objective.name,
@@ -58,6 +60,8 @@ class Study:
             "counts": {state: states[state] for state in STATES.values()},
             "best": best and _plain(best),
             "test": best and _test_result(best),
+            "ensemble": _saved_ensemble(StudyFolder(self.path)),
+            "rows_trained": round(epochs * self._record.plan.rows_per_epoch),
             "constant": {split: each.model_dump() for split, each in self._record.constant.items()},
             "ranking": [trial.number for trial in ranked(self.trials, objective)],
             "trials": [_plain(trial) for trial in self.trials],
@@ -85,6 +89,16 @@ def model_of(study: Study, number: int | None) -> Path:
             "Choose a complete or a pruned trial."
         )
     return trial.model
+
+
+def ensemble_of(study: Study) -> dict[Path, float]:
+    """Choose among the trials that have ended by now, and return each member's weight."""
+    ensemble = choose_ensemble(StudyFolder(study.path), study._record, study.trials)
+    return members_of(ensemble, study.trials)
+
+
+def _saved_ensemble(folder: StudyFolder) -> dict[str, Any] | None:
+    return EnsembleRecord.load(folder.ensemble).model_dump() if folder.ensemble.exists() else None
 
 
 def _plain(trial: Trial) -> dict[str, Any]:

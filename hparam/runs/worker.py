@@ -9,6 +9,7 @@ import traceback
 from typing import IO, Any
 
 from hparam.core import protocol
+from hparam.core.errors import HparamError
 from hparam.core.protocol import Evaluated, Failed, Finished, TrainTask, Verdict
 from hparam.training import runtime
 
@@ -23,7 +24,8 @@ def main() -> None:
     runtime.start_for_training()
     import keras
 
-    from hparam.runs.tasks import run_scoring, run_trial
+    from hparam.runs.context import run_scoring
+    from hparam.runs.trial import run_trial
 
     def ask(evaluated: Evaluated) -> Verdict:
         protocol.send(outbox, evaluated)
@@ -37,7 +39,7 @@ def main() -> None:
             result = run_trial(task, ask) if isinstance(task, TrainTask) else run_scoring(task)
         except Exception as error:
             traceback.print_exc()
-            protocol.send(outbox, Failed(_one_line(error)))
+            protocol.send(outbox, _failure(error))
         else:
             protocol.send(outbox, Finished(result))
         keras.backend.clear_session()
@@ -49,8 +51,10 @@ def _listen(pipe: IO[bytes], inbox: queue.SimpleQueue[Any]) -> None:
     os._exit(0)  # The coordinator is gone, and nobody else can use what this worker makes.
 
 
-def _one_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())}"[:300]
+def _failure(error: Exception) -> Failed:
+    if isinstance(error, HparamError):
+        return Failed(str(error), is_fatal=True)
+    return Failed(f"{type(error).__name__}: {' '.join(str(error).split())}"[:300])
 
 
 if __name__ == "__main__":

@@ -1,18 +1,20 @@
-"""Writes a network as a SavedModel that takes raw values by name and needs only TensorFlow."""
+"""Writes a SavedModel that takes raw values by name and needs only TensorFlow."""
 
 from collections import defaultdict
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import tensorflow as tf
 
 from hparam.models.network import Network, Tensors
+from hparam.serving.served import ServedModel
 from hparam.serving.signature import SIGNATURE, Signature
 
 
 def save(network: Network, folder: Path) -> None:
     signature = Signature.of(network.schema)
     module = tf.Module()
-    module.weights = network.variables
+    module.weights = [variable.value for variable in network.core.variables]
     module.vocabularies = {
         tensor.name: _vocabulary(tensor.categories)
         for tensor in signature.inputs
@@ -34,6 +36,19 @@ def save(network: Network, folder: Path) -> None:
         outputs = network.predict(rows)
         return {tensor.name: outputs[tensor.head] for tensor in signature.outputs}
 
+    _write(module, serve, signature, folder)
+
+
+def save_ensemble(models: Mapping[Path, float], folder: Path) -> None:
+    """Save the weighted mean of exports as one, with the signature that they share."""
+    served, module = ServedModel(models), tf.Module()
+    module.members = served.loaded
+    _write(module, served.serve, served.signature, folder)
+
+
+def _write(
+    module: tf.Module, serve: Callable[[Tensors], Tensors], signature: Signature, folder: Path
+) -> None:
     specs = {
         tensor.name: tf.TensorSpec(tensor.shape, tensor.dtype, tensor.name)
         for tensor in signature.inputs

@@ -1,22 +1,27 @@
 """An export folder: numbered versions, as TensorFlow Serving expects to find them."""
 
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 from hparam.core import atomic
 from hparam.core.errors import HparamError
 from hparam.serving.signature import SIGNATURE
+from hparam.training import runtime
 
 
-def publish(model: Path, out: Path) -> Path:
-    """Copy a model to the next version of `out`. A reader never sees part of a version."""
-    if not (model / SIGNATURE).is_file():
-        raise HparamError(f"The model at {model} is gone. Restore it, or choose another --trial.")
+def publish(models: Mapping[Path, float], out: Path) -> Path:
+    """Make a weighted mean of models the next version of `out`. No reader sees part of one."""
+    for model in models:
+        if not (model / SIGNATURE).is_file():
+            raise HparamError(
+                f"The model at {model} is gone. Restore it, or choose another --trial."
+            )
     if out.is_file():
         raise HparamError(f"{out} is a file. Give --out a folder to hold the versions.")
 
     with atomic.scratch_beside(out / "version") as draft:
-        shutil.copytree(model, draft)
+        _write(models, draft)
         while True:
             version = out / str(max(_versions(out), default=0) + 1)
             try:
@@ -25,6 +30,17 @@ def publish(model: Path, out: Path) -> Path:
             except OSError:
                 if not version.exists():  # Otherwise another export has just taken the number.
                     raise
+
+
+def _write(models: Mapping[Path, float], folder: Path) -> None:
+    if len(models) == 1:
+        shutil.copytree(next(iter(models)), folder)
+        return
+
+    runtime.start_quietly()
+    from hparam.serving.savedmodel import save_ensemble
+
+    save_ensemble(models, folder)
 
 
 def newest_version(path: Path) -> Path:

@@ -1,30 +1,28 @@
 """Moves shuffled blocks from the memmaps to the step, one block ahead of it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from hparam.core.functions import Function
 from hparam.core.schedule import Plan
-from hparam.core.schema import Schema
+from hparam.core.schema import Rows, Schema
+from hparam.data.augment import augmented
 from hparam.data.shuffle import BUFFER_BYTES, shuffled_blocks
 from hparam.data.split import Split
-from hparam.models.network import Tensors
-
-
-def block_spec(schema: Schema, names: Iterable[str]) -> dict[str, tf.TensorSpec]:
-    """Describe any number of rows of the named arrays, in their stored dtypes."""
-    arrays = {name: schema.arrays[name] for name in names}
-    return {
-        name: tf.TensorSpec([None, *array.shape], np.dtype(array.dtype).name, name=f"array_{i}")
-        for i, (name, array) in enumerate(arrays.items())
-    }
+from hparam.models.network import Tensors, block_spec
 
 
 def feed(
-    split: Split, schema: Schema, plan: Plan, *, seed: int, fits_in_memory: bool
+    split: Split,
+    schema: Schema,
+    plan: Plan,
+    *,
+    seed: int,
+    fits_in_memory: bool,
+    augment: Function | None = None,
 ) -> Iterator[Tensors]:
     """Yield blocks for ever. They end wherever an evaluation is due, whatever the batch size."""
     # Whole batches of the largest size are whole batches of every size that doubles up to it.
@@ -33,13 +31,23 @@ def feed(
         split,
         seed=seed,
         block_rows=block_rows,
-        pause_every=plan.rows_per_evaluation,
+        next_pause=plan.next_evaluation,
         buffer_bytes=None if fits_in_memory else BUFFER_BYTES,
     )
-    specs = block_spec(schema, schema.used_arrays)
+    if augment:
+        blocks = augmented(blocks, augment, seed=seed, batch_size=plan.batch_size)
+    return _prefetched(blocks, block_spec(schema, schema.used_arrays))
+
+
+def _prefetched(blocks: Iterator[Rows], specs: dict[str, tf.TensorSpec]) -> Iterator[Tensors]:
+    faults: list[Exception] = []
 
     def next_arrays() -> list[NDArray[Any]]:
-        block = next(blocks)
+        try:
+            block = next(blocks)
+        except Exception as fault:
+            faults.append(fault)
+            raise
         return [block[name] for name in specs]
 
     def next_block(_: tf.Tensor) -> Tensors:
@@ -55,5 +63,7 @@ def feed(
 
     options = tf.data.Options()
     options.autotune.enabled = False  # Its thread makes closing an iterator wait up to a second.
-    iterator: Iterator[Tensors] = iter(dataset.prefetch(1).with_options(options))
-    return iterator
+    try:
+        yield from dataset.prefetch(1).with_options(options)
+    except tf.errors.OpError as wrapped:  # tf.data keeps only the text of what was raised.
+        raise (faults[0] if faults else wrapped) from None

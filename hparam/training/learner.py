@@ -1,43 +1,81 @@
 """A model in training: its working weights, their average, and the functions that use them."""
 
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
 import keras
 import tensorflow as tf
 
+from hparam.core.functions import Function
 from hparam.core.metrics import Scorer, Scores
-from hparam.core.schema import Schema
 from hparam.core.settings import OptimizerSettings
-from hparam.core.space import Params
-from hparam.core.statistics import Statistics
 from hparam.data.split import Split
-from hparam.models.network import Network
-from hparam.training.feed import block_spec
+from hparam.models.network import Blueprint, Network, Tensors, block_spec
+from hparam.training.cost import Cost
 from hparam.training.optimizer import AveragingAdamW
-from hparam.training.step import Step
+from hparam.training.state import StateKeeper
+from hparam.training.step import BlockReport, Step
 
 
 class Learner:
-    """`step` trains the working weights. `averaged` is what is evaluated, kept and exported."""
+    """`train` changes the working weights. `averaged` is what is evaluated, kept and exported."""
 
     def __init__(
         self,
-        schema: Schema,
-        statistics: Statistics,
-        params: Params,
+        blueprint: Blueprint,
+        training: Split,
         settings: OptimizerSettings,
+        *,
         seed: int,
+        losses: Mapping[str, Function] | None = None,
     ) -> None:
         keras.utils.set_random_seed(seed)
-        working = Network(schema, statistics, params)
-        self.averaged = Network(schema, statistics, params)
+        self._working = working = Network(blueprint)
+        self.averaged = Network(blueprint)
         self.averaged.core.set_weights(working.core.get_weights())
+        self.cost = Cost.of(self.averaged)
 
         self.optimizer = AveragingAdamW(
-            working.variables, self.averaged.variables, params.weight_decay, settings
+            working.variables, self.averaged.variables, blueprint.params.weight_decay, settings
         )
-        self.step = Step(working, self.optimizer)
+        self._losses = losses or {}
+        self._compiler = settings.compiler
+        self._steps: dict[bool, Step] = {}
+        self._rows_by_batch_size: Counter[int] = Counter()
+        self._state = StateKeeper(working, self.averaged, training)
         self._predict = tf.function(self.averaged.predict, autograph=False).get_concrete_function(
-            block_spec(schema, schema.served_arrays)
+            block_spec(blueprint.schema, blueprint.schema.served_arrays)
         )
+
+    def train(
+        self, block: Tensors, batch_size: int, learning_rate: float, loss_weights: list[float]
+    ) -> Iterator[BlockReport]:
+        """Train on every row of a block."""
+        n_rows = len(next(iter(block.values())))
+        # A last, short batch is not worth a compilation of its own.
+        n_compiled = n_rows - n_rows % batch_size if self._is_worth_compiling(batch_size) else 0
+        self._rows_by_batch_size[batch_size] += n_rows
+
+        if n_compiled:
+            rows = {name: values[:n_compiled] for name, values in block.items()}
+            try:
+                yield self.step(xla=True)(rows, batch_size, learning_rate, loss_weights)
+            except tf.errors.InvalidArgumentError:  # The model has an operation that XLA lacks.
+                if self._compiler == "xla":
+                    raise
+                self._compiler, n_compiled = "graph", 0
+        if n_compiled < n_rows:
+            rows = {name: values[n_compiled:] for name, values in block.items()}
+            yield self.step(xla=False)(rows, batch_size, learning_rate, loss_weights)
+
+    def step(self, *, xla: bool = False) -> Step:
+        if xla not in self._steps:
+            self._steps[xla] = Step(self._working, self.optimizer, self._losses, xla=xla)
+        return self._steps[xla]
+
+    def settle(self) -> None:
+        """Make `averaged` ready to predict, after training."""
+        self._state.refresh()
 
     def score(self, split: Split, block_rows: int | None = None) -> Scores:
         schema = self.averaged.schema
@@ -48,3 +86,9 @@ class Learner:
             )
             scorer.add(rows, {name: output.numpy() for name, output in outputs.items()})
         return scorer.scores()
+
+    def _is_worth_compiling(self, batch_size: int) -> bool:
+        """A trial is taken to go on for about as long again, so most pruned ones never compile."""
+        if self._compiler != "auto":
+            return self._compiler == "xla"
+        return self._rows_by_batch_size[batch_size] >= self.cost.rows_to_repay_xla(batch_size)

@@ -3,9 +3,10 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from hparam.core.history import Evaluation
+from hparam.core.metrics import Scores
 from hparam.core.objective import Objective
 from hparam.core.schedule import Observation, Plan, Schedule, Stop, advance
 from hparam.data.split import Split
@@ -27,6 +28,17 @@ Hook = Callable[[Progress, Schedule], Schedule]
 """Called after each evaluation. It may return the schedule stopped, or with another rate."""
 
 
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Limits:
+    """What ends a run between two evaluations."""
+
+    max_rows: float = math.inf
+    deadline: float = math.inf
+    """A `time.time()`."""
+    closing_evaluations: float = 0.0
+    """How many evaluations' worth of time must be left at the end, before the deadline."""
+
+
 def train(
     learner: Learner,
     blocks: Iterator[Tensors],
@@ -36,14 +48,15 @@ def train(
     plan: Plan,
     objective: Objective,
     hooks: Sequence[Hook] = (),
-    deadline: float | None = None,
+    limits: Limits | None = None,
+    untrained_scores: Scores | None = None,
 ) -> tuple[Progress, Stop]:
     """Train until something says stop, and leave `learner.averaged` at its best evaluation."""
-    run = _Run(learner, blocks, validation, plan, objective, deadline, time.perf_counter())
+    run = _Run(learner, blocks, validation, plan, objective, limits or Limits())
     model = learner.averaged.core
 
     schedule = Schedule(batch_size=plan.batch_size, learning_rate=learning_rate)
-    latest = untrained = run.evaluate(schedule, run.new_interval(schedule))
+    latest = untrained = run.evaluate(schedule, run.new_interval(schedule), untrained_scores)
     progress, best_weights = Progress((untrained,), untrained), model.get_weights()
 
     while True:
@@ -63,44 +76,54 @@ def train(
 
         if interval.has_diverged or _has_diverged(latest, untrained):
             schedule = replace(schedule, stop=Stop.DIVERGED)
-        elif run.is_late():
-            schedule = replace(schedule, stop=Stop.TIME)
+        elif limit := run.limit_reached(latest.rows_seen):
+            schedule = replace(schedule, stop=limit)
         else:
             seen = Observation(latest.rows_seen, latest.value, interval.step_losses, loss_weights)
             schedule = advance(schedule, seen, plan, objective)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Run:
-    """What stays the same from one evaluation to the next."""
-
     learner: Learner
     blocks: Iterator[Tensors]
     validation: Split
     plan: Plan
     objective: Objective
-    deadline: float | None
-    started: float
+    limits: Limits
+    started: float = field(default_factory=time.perf_counter)
+    evaluation_seconds: float = 0.0
 
-    def is_late(self) -> bool:
-        return self.deadline is not None and time.time() >= self.deadline
+    def limit_reached(self, rows_seen: int) -> Stop | None:
+        closing_seconds = self.limits.closing_evaluations * self.evaluation_seconds
+        if time.time() + closing_seconds >= self.limits.deadline:
+            return Stop.TIME
+        return Stop.COST if rows_seen >= self.limits.max_rows else None
 
     def new_interval(self, schedule: Schedule) -> Interval:
         return Interval(self.learner.averaged.statistics, schedule.batch_size)
 
     def train_interval(self, schedule: Schedule, loss_weights: list[float]) -> Interval:
-        interval = self.new_interval(schedule)
+        interval, due = self.new_interval(schedule), self.plan.next_evaluation(schedule.rows_seen)
         for block in self.blocks:
             batch_size, learning_rate = schedule.batch_size, schedule.learning_rate
-            interval.add(self.learner.step(block, batch_size, learning_rate, loss_weights))
+            for report in self.learner.train(block, batch_size, learning_rate, loss_weights):
+                interval.add(report)
 
-            is_due = interval.n_rows >= self.plan.rows_per_evaluation
-            if is_due or interval.has_diverged or self.is_late():
+            rows_seen = schedule.rows_seen + interval.n_rows
+            if rows_seen >= due or interval.has_diverged or self.limit_reached(rows_seen):
                 break
+        self.learner.settle()
         return interval
 
-    def evaluate(self, schedule: Schedule, interval: Interval) -> Evaluation:
-        scores = self.learner.score(self.validation)
+    def evaluate(
+        self, schedule: Schedule, interval: Interval, scores: Scores | None = None
+    ) -> Evaluation:
+        if scores is None:
+            started = time.perf_counter()
+            scores = self.learner.score(self.validation)
+            self.evaluation_seconds = time.perf_counter() - started
+
         rows_seen = schedule.rows_seen + interval.n_rows
         return Evaluation(
             rows_seen=rows_seen,

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from hparam.core.errors import HparamError
+from hparam.core.functions import Function
 from hparam.core.schema import Head, Schema
 from hparam.core.statistics import HeadStatistics
 from hparam.models.heads import class_logits, flat_mask
@@ -51,6 +53,24 @@ def make_targets(schema: Schema, head: Head, statistics: HeadStatistics, rows: T
 
     counts = weights > 0
     return Targets(tf.where(counts[:, :, None] if is_soft else counts, values, 0.0), weights, legal)
+
+
+def custom_losses(loss: Function, head: Head, logits: tf.Tensor, targets: Targets) -> tf.Tensor:
+    """Return (rows, elements) from the user's function, which sees the head's own shapes."""
+    if head.has_class_axis:
+        logits = class_logits(head, logits, targets.legal)
+    values = tf.cast(targets.values, tf.int32) if head.kind == "classes" else targets.values
+    target_shape = head.output_shape if head.kind == "distribution" else head.shape
+
+    losses = loss(
+        tf.reshape(values, [-1, *target_shape]), tf.reshape(logits, [-1, *head.output_shape])
+    )
+    if not losses.shape.is_compatible_with([None, *head.shape]):
+        raise HparamError(
+            f"code.losses gave shape {losses.shape} for the target {head.array!r}, but one loss "
+            f"for each element is {(None, *head.shape)}. Leave the averaging to hparam."
+        )
+    return tf.reshape(losses, [-1, head.n_elements])
 
 
 def element_losses(head: Head, logits: tf.Tensor, targets: Targets) -> tf.Tensor:

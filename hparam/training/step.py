@@ -4,17 +4,18 @@ TensorFlow flushes subnormal numbers to zero while it runs a graph. That matters
 moments of a dead unit decay into that range, where arithmetic is many times slower.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from hparam.core.functions import Function
 from hparam.core.tallies import Floats
-from hparam.models.network import Network, Tensors
-from hparam.training.feed import block_spec
-from hparam.training.losses import Targets, element_losses, make_targets
+from hparam.models.network import Network, Tensors, block_spec
+from hparam.training.losses import Targets, custom_losses, element_losses, make_targets
 from hparam.training.optimizer import AveragingAdamW
 
 _STEPS_PER_ROUND = 8
@@ -32,12 +33,31 @@ class BlockReport:
 
 
 class Step:
-    """Traced once. The batch size, the rate and the loss weights are run-time values."""
+    """Traced once. The batch size, the rate and the loss weights are run-time values.
 
-    def __init__(self, network: Network, optimizer: AveragingAdamW) -> None:
+    With `xla`, each batch is one fused program, which is compiled anew for each size of batch.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        optimizer: AveragingAdamW,
+        losses: Mapping[str, Function],
+        *,
+        xla: bool = False,
+    ) -> None:
         self._network = network
         self._optimizer = optimizer
         schema = network.schema
+        self._losses = [
+            partial(custom_losses, losses[name], head)
+            if name in losses
+            else partial(element_losses, head)
+            for name, head in schema.heads.items()
+        ]
+        self._batch_step = self._train_batch
+        if xla:
+            self._batch_step = tf.function(self._train_batch, autograph=False, jit_compile=True)
         self._compiled = tf.function(self._train_block, autograph=False).get_concrete_function(
             block_spec(schema, schema.used_arrays),
             tf.TensorSpec([], tf.int32),
@@ -84,7 +104,7 @@ class Step:
         def one_step(step: tf.Tensor, losses: tf.TensorArray, norm_sum: tf.Tensor) -> Any:
             rows = slice(step * batch_size, (step + 1) * batch_size)
             batch = tf.nest.map_structure(lambda x: x if x is None else x[rows], (encoded, targets))
-            batch_losses, norm = self._train_batch(batch[0], batch[1], learning_rate, factors)
+            batch_losses, norm = self._batch_step(batch[0], batch[1], learning_rate, factors)
             return step + 1, losses.write(step, batch_losses), norm_sum + norm
 
         def one_round(step: tf.Tensor, *totals: Any) -> Any:
@@ -107,19 +127,39 @@ class Step:
         learning_rate: tf.Tensor,
         factors: list[tf.Tensor],
     ) -> tuple[tf.Tensor, tf.Tensor]:
+        network = self._network
+        if network.n_members > 1:
+            targets = tf.nest.map_structure(partial(_tiled, n_copies=network.n_members), targets)
+            factors = [factor / network.n_members for factor in factors]
+
         with tf.GradientTape() as tape:
-            logits = self._network.logits(encoded, training=True)
-            per_head = zip(self._network.schema.heads.values(), logits, targets, strict=True)
-            losses = [element_losses(*each) for each in per_head]
+            logits = network.logits(encoded, training=True)
+            losses = [
+                loss(*each) for loss, *each in zip(self._losses, logits, targets, strict=True)
+            ]
+            penalties = network.core.losses
 
         # These are the total's derivatives by the losses, so the total itself is never built.
         slopes = [head.weights * factor for head, factor in zip(targets, factors, strict=True)]
-        gradients = tape.gradient(losses, self._optimizer.variables, output_gradients=slopes)
-        row_losses = [
+        gradients = tape.gradient(
+            [*losses, *penalties],
+            self._optimizer.variables,
+            output_gradients=[*slopes, *map(tf.ones_like, penalties)],
+            unconnected_gradients="zero",
+        )
+        per_head = [
             tf.reduce_sum(loss * head.weights, axis=1, keepdims=True)
             for loss, head in zip(losses, targets, strict=True)
         ]
-        return tf.concat(row_losses, axis=1), self._optimizer.apply(gradients, learning_rate)
+        row_losses = tf.concat(per_head, axis=1)
+        if network.n_members > 1:
+            by_member = tf.reshape(row_losses, [network.n_members, -1, len(targets)])
+            row_losses = tf.reduce_mean(by_member, axis=0)
+        return row_losses, self._optimizer.apply(gradients, learning_rate)
+
+
+def _tiled(x: tf.Tensor | None, n_copies: int) -> tf.Tensor | None:
+    return None if x is None else tf.tile(x, [n_copies] + [1] * (x.shape.rank - 1))
 
 
 def _repeat(body: Callable[..., Any], state: tuple[Any, ...], until: tf.Tensor) -> Any:

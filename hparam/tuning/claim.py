@@ -34,7 +34,13 @@ def claimed(folder: StudyFolder) -> Iterator[None]:
     finally:
         if not folder.exists():
             shutil.rmtree(folder.prepared_table, ignore_errors=True)
-            for file in (folder.statistics, folder.database, folder.log, folder.lock):
+            for file in (
+                folder.statistics,
+                folder.sample,
+                folder.database,
+                folder.log,
+                folder.lock,
+            ):
                 file.unlink(missing_ok=True)
             with suppress(OSError):  # Something else has been put there meanwhile.
                 for path in created:

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from hparam.core import atomic
 from hparam.core.errors import HparamError
+from hparam.core.functions import Functions
 from hparam.core.protocol import Died, Evaluated, Event, Failed, Finished, TrainTask, Verdict
 from hparam.core.study_folder import StudyFolder, StudyRecord, TrialRecord
 from hparam.tuning.ledger import Ledger
@@ -30,6 +31,7 @@ class Coordinator:
         ledger: Ledger,
         pool: LocalPool,
         *,
+        functions: Functions,
         deadline: float | None,
         watch: Watcher,
     ) -> None:
@@ -37,12 +39,15 @@ class Coordinator:
         self._record = record
         self._ledger = ledger
         self._pool = pool
+        self._functions = functions
         self._deadline = deadline
         self._watch = watch
         self._n_trials = record.settings.n_trials
         self._started = time.time()
         self._running: dict[int, Running] = {}
         self._ended: list[Trial] = []
+        self._submitted_at: dict[int, float] = {}
+        self._overhead_seconds = 0.0
 
     def run(self) -> None:
         """Return once the study has all its trials, or the time is up."""
@@ -68,9 +73,13 @@ class Coordinator:
         unfinished = [number for number, trial in trials.items() if trial.state == "running"]
         new = range(len(trials), self._n_trials) if self._n_trials else itertools.count(len(trials))
         for number in itertools.chain(unfinished, new):
-            if self._deadline and time.time() >= self._deadline and (self._running or self._ended):
+            if self._is_too_late() and (self._running or self._ended):
                 return
             yield number
+
+    def _is_too_late(self) -> bool:
+        """Whether too little time is left to build and export a model, let alone to train it."""
+        return self._deadline is not None and time.time() + self._overhead_seconds >= self._deadline
 
     def _begin(self, number: int) -> None:
         params = self._ledger.begin(number)
@@ -86,6 +95,7 @@ class Coordinator:
                 attempt=1,
                 params=params,
                 seed=self._ledger.seed(number),
+                functions=self._functions,
                 deadline=self._deadline,
             )
         )
@@ -93,6 +103,7 @@ class Coordinator:
     def _submit(self, task: TrainTask) -> None:
         log.debug(f"Trial {task.number} starts, attempt {task.attempt}: {task.params}")
         self._running[task.number] = Running(task.number, task.params.label, 0, None)
+        self._submitted_at[task.number] = time.time()
         self._pool.submit(task)
 
     def _handle(self, task: TrainTask, event: Event) -> None:
@@ -106,12 +117,15 @@ class Coordinator:
                 kept = self._folder.trial(task.number, task.params)
                 self._folder.trials.mkdir(exist_ok=True)
                 atomic.commit(task.folder.path, kept.path)
-                self._announce(
-                    self._ledger.finish(TrialRecord.load(kept.record)), task.params.label
-                )
+                record = TrialRecord.load(kept.record)
+                overhead = time.time() - self._submitted_at.pop(task.number) - record.seconds
+                self._overhead_seconds = min(overhead, self._overhead_seconds or overhead)
+                self._announce(self._ledger.finish(record), task.params.label)
             case Died() if task.attempt < _MAX_ATTEMPTS:
                 log.warning(f"Trial {task.number} starts again: {event.reason}.")
                 self._submit(replace(task, attempt=task.attempt + 1))
+            case Failed(is_fatal=True):  # The trial stays open, for the run that follows the cure.
+                raise HparamError(event.reason)
             case Died() | Failed():
                 self._announce(self._ledger.fail(task.number, event.reason), task.params.label)
                 self._stop_if_always_failing()

@@ -6,15 +6,11 @@ import optuna
 from optuna.pruners import BasePruner, NopPruner, SuccessiveHalvingPruner
 from optuna.trial import FrozenTrial, TrialState
 
-from hparam.core.schedule import Stop
+from hparam.core.schedule import RUNG_FACTOR, Stop
 from hparam.core.space import Params
 from hparam.core.study_folder import StudyFolder, StudyRecord, TrialRecord
 from hparam.tuning import sampling
 from hparam.tuning.trials import Trial, read_trial, read_trials
-
-# At 4, 12, 36, ... evaluations, only the best third of the trials that got there go on.
-_FIRST_RUNG_EVALUATIONS = 4
-_RUNG_FACTOR = 3
 
 
 class Ledger:
@@ -22,7 +18,7 @@ class Ledger:
         self._study = study
         self._study.pruner = _pruner(record)
         self._folder = folder
-        self._settings = record.settings
+        self._record = record
         self._open: dict[int, optuna.Trial] = {}
         self._last_reported: dict[int, int] = {}
 
@@ -31,7 +27,7 @@ class Ledger:
 
     def begin(self, number: int) -> Params:
         """Start the next trial, or take up one that an earlier run left running."""
-        self._study.sampler = sampling.sampler_for(self._settings, number)
+        self._study.sampler = sampling.sampler_for(self._record, number, self.trials.values())
         if number in self.trials:
             frozen = self._frozen(number)
             trial = optuna.Trial(self._study, frozen._trial_id)  # Optuna has no public way back.
@@ -41,7 +37,7 @@ class Ledger:
             self._last_reported[number] = -1
 
         self._open[number] = trial
-        params = sampling.suggest(trial, self._settings)
+        params = sampling.suggest(trial, self._record.agenda)
         self._refresh(number)
         return params
 
@@ -49,7 +45,7 @@ class Ledger:
         """Depends on the configuration, not on its place in the study, though repeats differ."""
         params = self.trials[number].params
         n_repeats = sum(t.params == params for t in self.trials.values() if t.number < number)
-        return sampling.derive_seed(self._settings.seed, sorted(params.items()), n_repeats)
+        return sampling.derive_seed(self._record.settings.seed, sorted(params.items()), n_repeats)
 
     def report(self, number: int, rows_seen: int, best: float) -> bool:
         """Record a trial's best value so far, and return whether to prune it."""
@@ -69,9 +65,15 @@ class Ledger:
             "epochs": record.epochs,
             "seconds": record.seconds,
             "n_parameters": record.n_parameters,
+            "latency_ms": record.latency_ms,
         }
-        # TPE learns from pruned trials but ignores failed ones, so divergence counts as pruning.
-        if record.stop in (Stop.PRUNED, Stop.DIVERGED):
+        excesses = self._record.settings.excesses(record.n_parameters, record.latency_ms)
+        for limit, excess in excesses.items():
+            if getattr(self._record.settings, limit):  # TPE then steers by how far over it is.
+                self._open[record.number].set_constraint(limit, excess)
+
+        # TPE learns from pruned trials but ignores failed ones, and no pruned trial is ever best.
+        if record.stop == Stop.PRUNED or record.stop.disqualifies:
             return self._close(record.number, notes, TrialState.PRUNED)
         return self._close(record.number, notes, TrialState.COMPLETE, record.validation.value)
 
@@ -102,5 +104,4 @@ class Ledger:
 def _pruner(record: StudyRecord) -> BasePruner:
     if not record.settings.prune:
         return NopPruner()
-    first_rung = _FIRST_RUNG_EVALUATIONS * record.plan.rows_per_evaluation
-    return SuccessiveHalvingPruner(max(first_rung, record.plan.warmup_rows), _RUNG_FACTOR)
+    return SuccessiveHalvingPruner(record.plan.first_rung_rows, RUNG_FACTOR)

@@ -2,19 +2,24 @@
 
 import hashlib
 import logging
+import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from hparam.core.errors import HparamError, listing
+from hparam.core.agenda import Agenda
+from hparam.core.errors import HparamError, listing, suggestion
 from hparam.core.objective import Objective
+from hparam.core.overrides import Overrides
+from hparam.core.sample import Sample
 from hparam.core.schedule import Plan
 from hparam.core.schema import Schema
-from hparam.core.settings import Overrides, Settings
+from hparam.core.settings import Settings
 from hparam.core.study_folder import Result, StudyFolder, StudyRecord
 from hparam.data.dataset import Dataset, open_dataset
-from hparam.data.survey import survey
+from hparam.data.survey import Survey, survey
+from hparam.tuning.inheritance import Inheritance
 from hparam.tuning.resources import Resources
 from hparam.tuning.storage import create_database
 
@@ -31,43 +36,43 @@ class Request:
     data: Path | None
     targets: list[str]
     overrides: Overrides
+    parent: StudyFolder | None = None
+    """An earlier study, which supplies the rest to a new one."""
 
 
 def create_study(folder: StudyFolder, request: Request, resources: Resources) -> StudyRecord:
-    settings = request.overrides.applied()
-    if request.data is None:
-        raise HparamError(f"There is no study at {folder.path} yet. Start it with --data.")
-    if request.targets:
-        _prepare(request.data, request.targets, settings, folder)
+    parent = Inheritance.read(request.parent) if request.parent else None
+    settings = request.overrides.applied(parent.settings if parent else None)
+    _require_functions(settings, request.overrides, request.parent or folder)
 
-    path = folder.prepared_table if request.targets else request.data
+    origin = _obtain_data(folder, request, settings, parent)
+    path = folder.prepared_table if origin.targets else origin.path
     dataset = open_dataset(path, settings.head_weights)
+    for head in settings.code.losses.keys() - dataset.schema.heads.keys():
+        cure = suggestion(head, dataset.schema.heads)
+        raise HparamError(f"code.losses names {head!r}, which is not a head of the data. {cure}")
+
     objective = Objective.choose(dataset.schema.heads, settings.objective)
-    found = survey(dataset)
+    found = survey(dataset, settings.body)
     for warning in found.warnings:
         log.warning(warning)
 
-    constant = {
-        split: Result.of(scores, objective) for split, scores in found.constant_scores.items()
-    }
-    if constant["validation"].value is None:
-        raise HparamError(
-            f"The objective {objective.name} is undefined on the validation split, where the "
-            "target never varies. Choose another objective, or another split."
-        )
-
     training, validation = dataset.splits["training"], dataset.splits["validation"]
+    sizes = training.n_rows, validation.n_rows, training.row_values
+    inherited = parent.best_points if parent else []
     record = StudyRecord(
-        data=str(request.data.absolute()),
-        targets=request.targets,
-        fingerprint=_digest(request.data) if request.targets else dataset.fingerprint(),
+        data=str(origin.path.absolute()),
+        targets=origin.targets,
+        fingerprint=origin.digest or dataset.fingerprint(),
         settings=settings,
-        plan=Plan.fit(settings.schedule, training.n_rows, validation.n_rows, training.row_values),
+        agenda=Agenda.fit(settings, found.statistics, training.n_rows, inherited),
+        plan=Plan.fit(settings.schedule, *sizes, has_grid=found.statistics.has_grid),
         fits_in_memory=resources.can_cache(training.n_rows, training.row_bytes),
         data_schema=dataset.schema,
-        constant=constant,
+        constant=_constant_results(found, objective),
     )
     found.statistics.save(folder.statistics)
+    Sample.of(dataset.schema, dataset.validation_sample().arrays).save(folder.sample)
     create_database(folder, objective)
     record.save(folder.record)
     return record
@@ -82,6 +87,7 @@ def resume_study(folder: StudyFolder, request: Request) -> StudyRecord:
             f"{folder.path} was started with other settings: {listing(changes)}. Its trials would "
             f"not be comparable. Leave the change out, {_START_ANOTHER}."
         )
+    _require_functions(settings, request.overrides, folder)
     if request.targets and request.targets != stored.targets:
         raise HparamError(
             f"{folder.path} was started for {listing(stored.data_schema.heads)}, not for --target "
@@ -98,6 +104,51 @@ def resume_study(folder: StudyFolder, request: Request) -> StudyRecord:
         )
     record.save(folder.record)
     return record
+
+
+def _require_functions(settings: Settings, overrides: Overrides, study: StudyFolder) -> None:
+    if absent := [name for name in settings.code.names if name not in overrides.functions.sources]:
+        raise HparamError(
+            f"{study.path} trains with {listing(absent)}, and a study never runs code by itself. "
+            "Name the functions again, as before: with --config, with --set, or in Python."
+        )
+
+
+def _constant_results(found: Survey, objective: Objective) -> dict[str, Result]:
+    results = {split: Result.of(each, objective) for split, each in found.constant_scores.items()}
+    if results["validation"].value is None:
+        raise HparamError(
+            f"The objective {objective.name} is undefined on the validation split, where the "
+            "target never varies. Choose another objective, or another split."
+        )
+    return results
+
+
+class _Origin(NamedTuple):
+    path: Path
+    targets: list[str]
+    digest: str | None
+    """Of a table, which is now prepared in the study folder."""
+
+
+def _obtain_data(
+    folder: StudyFolder, request: Request, settings: Settings, parent: Inheritance | None
+) -> _Origin:
+    old = parent.record if parent else None
+    data = request.data or (Path(old.data) if old else None)
+    if data is None:
+        raise HparamError(f"There is no study at {folder.path} yet. Start it with --data.")
+    targets = request.targets or (old.targets if old and not data.is_dir() else [])
+    if not targets:
+        return _Origin(data, [], None)
+
+    is_as_before = old and (targets, settings.prepare) == (old.targets, old.settings.prepare)
+    if parent and is_as_before and request.data is None:  # The table itself may be gone.
+        shutil.copytree(parent.folder.prepared_table, folder.prepared_table, dirs_exist_ok=True)
+        return _Origin(data, targets, parent.record.fingerprint)
+
+    _prepare(data, targets, settings, folder)
+    return _Origin(data, targets, _digest(data))
 
 
 def _prepare(table: Path, targets: list[str], settings: Settings, folder: StudyFolder) -> None:

@@ -1,40 +1,71 @@
 """Chooses a trial's parameters and its seed."""
 
 import hashlib
+from collections.abc import Collection
+from random import Random
 from typing import Any
 
 import optuna
 from optuna.samplers import BaseSampler, PartialFixedSampler, RandomSampler, TPESampler
 
-from hparam.core.settings import Settings
-from hparam.core.space import Dimension, Params, Range, is_whole
+from hparam.core.agenda import Agenda
+from hparam.core.dimensions import Dimension, Range, nearest, nudged
+from hparam.core.schedule import Stop
+from hparam.core.space import Params, Point
+from hparam.core.study_folder import StudyRecord
+from hparam.tuning.trials import Trial
 
-_RANDOM_TRIALS = 10
+_EXPLORING_TRIALS = 10
+_EXPLORING_SPREAD = 0.25
 
 
-def sampler_for(settings: Settings, number: int) -> BaseSampler:
+def sampler_for(record: StudyRecord, number: int, trials: Collection[Trial]) -> BaseSampler:
     """Optuna stores no random state, so each trial gets a sampler seeded by its own number."""
-    seed = derive_seed(settings.seed, number)
-    if settings.sampler == "grid":
-        return PartialFixedSampler(settings.space.grid()[number], RandomSampler(seed))
+    agenda, seed = record.agenda, derive_seed(record.settings.seed, number)
+    if number < len(agenda.openers):
+        point = agenda.openers[number]
+    elif smaller := _smaller_point(agenda, number, trials):
+        point = smaller
+    elif record.settings.sampler == "random":
+        return RandomSampler(seed)
+    elif number < _EXPLORING_TRIALS:
+        # TPE needs trials to learn from, and those near a good one are more use than random ones.
+        random = Random(seed)
+        centre = random.choice(agenda.openers)
+        point = {
+            name: nudged(dimension, centre[name], _EXPLORING_SPREAD, random)
+            for name, dimension in agenda.dimensions.items()
+        }
+    else:
+        return TPESampler(seed=seed, n_startup_trials=1, multivariate=True, constant_liar=True)
+    return PartialFixedSampler(point, RandomSampler(seed))
 
-    sampler: BaseSampler = RandomSampler(seed)
-    if settings.sampler == "tpe":
-        sampler = TPESampler(
-            seed=seed, n_startup_trials=_RANDOM_TRIALS, multivariate=True, constant_liar=True
-        )
-    return PartialFixedSampler(settings.space.defaults(), sampler) if number == 0 else sampler
+
+def _smaller_point(agenda: Agenda, number: int, trials: Collection[Trial]) -> Point | None:
+    """While every model so far has broken a serving limit, shrink the default further each time."""
+    reasons = {trial.reason for trial in trials if trial.model}
+    if not reasons or not reasons <= {Stop.TOO_LARGE, Stop.TOO_SLOW}:
+        return None
+
+    first, n_halvings = Params.at(agenda.openers[0]), number - len(agenda.openers) + 1
+    wanted = first.point | {
+        "members": 1,
+        "width": first.width >> n_halvings,
+        "depth": first.depth + 1 - n_halvings,
+        "embedding": first.embedding if n_halvings < 3 else "none",
+    }
+    point = {name: nearest(each, wanted[name]) for name, each in agenda.dimensions.items()}
+    return None if any(trial.params == point for trial in trials) else point
 
 
-def suggest(trial: optuna.Trial, settings: Settings) -> Params:
+def suggest(trial: optuna.Trial, agenda: Agenda) -> Params:
     """A trial that already has its parameters gets the same ones again."""
-    dimensions = settings.space.dimensions()
-    return Params(**{name: _suggest(trial, name, each) for name, each in dimensions.items()})
+    return Params.at({name: _suggest(trial, name, d) for name, d in agenda.dimensions.items()})
 
 
 def _suggest(trial: optuna.Trial, name: str, dimension: Dimension) -> Any:
     match dimension:
-        case Range(low=low, high=high, log=log, step=step) if is_whole(name):
+        case Range(low=low, high=high, log=log, step=step, is_whole=True):
             return trial.suggest_int(name, int(low), int(high), step=int(step or 1), log=log)
         case Range(low=low, high=high, log=log, step=step):
             value = trial.suggest_float(name, low, high, step=step, log=log)

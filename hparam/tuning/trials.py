@@ -37,6 +37,8 @@ class Trial:
     epochs: float | None
     seconds: float | None
     n_parameters: int | None
+    latency_ms: float | None
+    """Of one request to its SavedModel, on one thread."""
 
 
 def read_trials(frozen_trials: Iterable[FrozenTrial], folder: StudyFolder) -> list[Trial]:
@@ -60,6 +62,7 @@ def read_trial(frozen: FrozenTrial, folder: StudyFolder) -> Trial:
         epochs=notes.get("epochs"),
         seconds=notes.get("seconds"),
         n_parameters=notes.get("n_parameters"),
+        latency_ms=notes.get("latency_ms"),
     )
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from hparam import HparamError
-from hparam.core.settings import Overrides, parse_assignments
-from hparam.core.space import Range
+from hparam.core.dimensions import Range
+from hparam.core.overrides import Overrides, parse_assignments
 
 
 def settings(*assignments, config=None, stored=None):
@@ -32,6 +32,14 @@ def settings(*assignments, config=None, stored=None):
         ("space.width={low=8,high=30,step=8}", "do not end on high"),
         ("space.weight_decay={low=0,log=true}", "a log range needs low above 0"),
         ("schedule={batch_size=64,max_batch_size=32}", "batch_size is above max_batch_size"),
+        ("body=cnn", "body: 'cnn' is no body"),
+        ("enqueue=[{widht=3}]", "enqueue sets 'widht'.*Did you mean 'width'"),
+        ("enqueue=[{depth=0}]", "enqueue: 0 is not allowed"),
+        ("space.custom.kernel=[3,5]", "nothing reads space.custom"),
+        ("space.custom.depth=2", "Set it as space.depth"),
+        ("space.custom.gain={low=1}", "needs a number for both low and high"),
+        ("code.model=build", "'build' names no function"),
+        ("code.model=absent.py:build", "there is no file absent.py"),
         ("trials", "is not KEY=VALUE"),
     ],
 )
@@ -94,14 +102,9 @@ def test_a_new_limit_replaces_both_stored_ones():
     assert (resumed.trials, resumed.seed, resumed.workers) == (None, 4, None)
 
 
-def test_a_grid_varies_only_what_is_listed():
-    space = settings("sampler=grid", "space.depth={low=1,high=3}", "space.dropout=[0,0.2]").space
-    points = space.grid()
-
-    assert [(p["depth"], p["dropout"]) for p in points] == [
-        (d, x) for d in (1, 2, 3) for x in (0, 0.2)
-    ]
-    assert len({(p["width"], p["learning_rate"]) for p in points}) == 1
+def test_a_listed_trial_must_lie_in_a_space_that_is_given():
+    with pytest.raises(HparamError, match="sets width to 99, but the space has 8 to 64"):
+        settings("space.width={low=8,high=64}", "enqueue=[{width=99}]")
 
 
 def test_a_grid_refuses_a_continuous_range():

@@ -15,7 +15,11 @@ either_way = pytest.mark.parametrize("buffer_bytes", [None, 2**17], ids=["in-mem
 
 def blocks(buffer_bytes, seed=0, pause_every=N_ROWS):
     return shuffled_blocks(
-        SORTED, seed=seed, block_rows=1024, pause_every=pause_every, buffer_bytes=buffer_bytes
+        SORTED,
+        seed=seed,
+        block_rows=1024,
+        next_pause=lambda n: pause_every * (n // pause_every + 1),
+        buffer_bytes=buffer_bytes,
     )
 
 

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from hparam.core.layout import Layout
 from hparam.core.space import Activation
-from hparam.core.statistics import Bin, InputStatistics
+from hparam.core.statistics import InputStatistics, Knots
 from hparam.models.activations import ACTIVATIONS
 from hparam.models.dropout import ByteDropout
 from hparam.models.encoders import NumberEncoder
@@ -41,12 +42,18 @@ def test_dropout_is_unbiased_fresh_each_call_and_off_in_evaluation():
     assert (layer(ones, training=False).numpy() == 1).all()
 
 
-def test_numbers_are_scaled_flagged_and_ramped():
-    bins = [Bin(column=0, low=0, high=10), Bin(column=0, low=10, high=20)]
-    statistics = InputStatistics(center=[10, 7], spread=[5, 0], bins=bins)
-    raw = tf.constant([[15, 7], [np.nan, 99], [-3e38, 7]])
+def test_numbers_are_scaled_flagged_and_placed_in_their_bins():
+    statistics = InputStatistics(
+        layout=Layout(body="mlp", grid=(), channel_shape=(2,)),
+        center=[10, 7],
+        spread=[5, 0],
+        knots=[Knots(column=0, values=[0, 10, 20])],
+    )
+    raw = tf.constant([[15, 7], [np.nan, 99], [-3e38, 7], [3e38, 7]])
 
-    features = NumberEncoder(statistics, flags_missing=True, is_piecewise=True).encode(raw)
+    parts = NumberEncoder(statistics, flags_missing=True, finds_bins=True)(raw)
 
-    expected = [[0.9487, 0, 0, 0, 0.5, 0], [0, 0, 1, 0, 0.5, -0.5], [-3, 0, 0, 0, -0.5, -0.5]]
-    np.testing.assert_allclose(features, expected, atol=1e-4)
+    np.testing.assert_allclose(parts["values"], [[0.9487, 0], [0, 0], [-3, 0], [3, 0]], atol=1e-4)
+    assert parts["missing"].numpy().tolist() == [[0, 0], [1, 0], [0, 0], [0, 0]]
+    assert parts["bins"].numpy().ravel().tolist() == [1, 1, 0, 3]
+    assert parts["fractions"].numpy().ravel().tolist() == [0.5, 0, 0, 0]

@@ -1,4 +1,5 @@
 import math
+import time
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -55,7 +56,7 @@ def test_the_step_sees_the_grown_batch_and_the_optimizer_keeps_its_state(tmp_pat
 
     # With no gradient, a step at yet another size can only decay the moments that it inherits.
     before = [variance.numpy() for variance in optimizer.variances]
-    session.learner.step(next(session.blocks), 300, 0.01, [0])
+    session.learner.step()(next(session.blocks), 300, 0.01, [0])
     assert before[0].any()
     for old, variance in zip(before, optimizer.variances, strict=True):
         np.testing.assert_allclose(variance, 0.99 * old, rtol=1e-5)
@@ -90,9 +91,11 @@ def test_a_maximised_objective_keeps_its_highest_evaluation(tmp_path):
     assert progress.best.value == max(each.value for each in progress.history) > 0.2
 
 
-@pytest.mark.parametrize("ending", list(Stop))
+@pytest.mark.parametrize(
+    "ending", [Stop.CONVERGED, Stop.MAX_EPOCHS, Stop.TIME, Stop.COST, Stop.PRUNED, Stop.DIVERGED]
+)
 def test_the_export_scores_the_early_peak_however_the_trial_ends(tmp_path, monkeypatch, ending):
-    clock = SimpleNamespace(time=lambda: 0, perf_counter=lambda: 0)
+    clock = SimpleNamespace(time=lambda: 0, perf_counter=time.perf_counter)
     monkeypatch.setattr(loop, "time", clock)
 
     def run_out_of_time(progress, schedule):
@@ -102,7 +105,8 @@ def test_the_export_scores_the_early_peak_however_the_trial_ends(tmp_path, monke
     options = {
         Stop.PRUNED: {"hooks": [at_evaluation(20, stop=Stop.PRUNED)]},
         Stop.DIVERGED: {"hooks": [at_evaluation(20, learning_rate=1e30)]},
-        Stop.TIME: {"hooks": [run_out_of_time], "deadline": 20},
+        Stop.TIME: {"hooks": [run_out_of_time], "limits": loop.Limits(deadline=20)},
+        Stop.COST: {"limits": loop.Limits(max_rows=6100)},
     }.get(ending, {})
     schedule = {"max_epochs": 20} if ending == Stop.MAX_EPOCHS else {}
     data = builders.regression(tmp_path, noise=2)

@@ -17,7 +17,7 @@ def trained_a_little(folder, **options):
     """The average follows the working weights exactly, so `averaged` shows what the step sees."""
     _, arrays = builders.every_head(folder, **options)
     session = builders.Session(folder, optimizer={"average_decay": 0})
-    session.learner.step(next(session.blocks), 32, 0.01, [1 / 6] * 6)
+    session.learner.step()(next(session.blocks), 32, 0.01, [1 / 6] * 6)
     return session, arrays
 
 
@@ -31,7 +31,7 @@ def test_masked_and_weighted_losses_match_numpy(tmp_path):
     (rows,) = session.validation.blocks()
     p, w = predictions(session, rows), rows["w"]
 
-    report = session.learner.step(as_tensors(rows), 32, 0.0, [1 / 6] * 6)
+    report = session.learner.step()(as_tensors(rows), 32, 0.0, [1 / 6] * 6)
 
     counts, has_move = rows["x"][:, :, 0] == 1, rows["legal"].any(axis=1)
     amount = ((p["amount"] - rows["amount"]) / session.statistics.heads["amount"].spread) ** 2
@@ -69,7 +69,7 @@ def test_a_fully_masked_batch_has_zero_loss_and_finite_gradients(tmp_path):
     for name in ("amount", "move", "policy"):
         rows[name][:] = np.nan
 
-    report = session.learner.step(as_tensors(rows), 32, 0.01, [1, 0, 0, 0, 1, 1])
+    report = session.learner.step()(as_tensors(rows), 32, 0.01, [1, 0, 0, 0, 1, 1])
 
     assert report.gradient_norm_sum == 0
     assert (report.row_losses[:, [0, 4, 5]] == 0).all()
@@ -137,7 +137,7 @@ def test_subnormal_numbers_are_flushed_in_the_step(tmp_path):
     for momentum in momenta:
         momentum.assign(tf.fill(momentum.shape, least_normal))
 
-    session.learner.step(next(session.blocks), 300, 0.01, [0])
+    session.learner.step()(next(session.blocks), 300, 0.01, [0])
 
     # Compared as bits, since a comparison of floats may flush too.
     bits = np.concatenate([momentum.numpy().view(np.uint32).ravel() for momentum in momenta])

@@ -7,8 +7,9 @@ import pytest
 
 import hparam
 from hparam import HparamError
+from hparam.core.functions import Functions
+from hparam.core.overrides import Overrides
 from hparam.core.protocol import Died, Evaluated, Failed, Finished
-from hparam.core.settings import Overrides
 from hparam.core.study_folder import Result, StudyFolder, TrialRecord
 from hparam.tuning.coordinator import Coordinator
 from hparam.tuning.ledger import Ledger
@@ -58,14 +59,18 @@ class ScriptedPool:
             seed=task.seed,
             stop=stop,
             validation=result,
+            latency_ms=1,
             **figures,
         ).save(task.folder.record)
         yield Finished(result)
 
 
-def search(name="study", pool=None, **settings):
+def search(name="study", pool=None, parent=None, **settings):
     folder = StudyFolder(Path(name))
-    request = Request(builders.regression(Path("data.m")), [], Overrides.gather(None, settings))
+    data = None if parent else builders.regression(Path("data.m"))
+    request = Request(
+        data, [], Overrides.gather(None, settings), parent and StudyFolder(parent.path)
+    )
     if folder.exists():
         record = resume_study(folder, request)
     else:
@@ -74,7 +79,15 @@ def search(name="study", pool=None, **settings):
 
     with open_study(folder) as study:
         ledger = Ledger(study, folder, record)
-        Coordinator(folder, record, ledger, pool or ScriptedPool(), deadline=None, watch=id).run()
+        Coordinator(
+            folder,
+            record,
+            ledger,
+            pool or ScriptedPool(),
+            functions=Functions(),
+            deadline=None,
+            watch=id,
+        ).run()
     return hparam.load_study(name)
 
 
@@ -118,6 +131,23 @@ def test_trials_keep_to_ranges_choices_and_fixed_values():
     assert {each["activation"] for each in params} == {"elu", "tanh"}
 
 
+def test_the_default_comes_first_then_what_is_listed():
+    listed = [{"width": 1000}, {"depth": 1, "activation": "tanh"}]
+    default, wide, shallow, _ = (t.params for t in search(trials=4, enqueue=listed).trials)
+
+    assert wide == default | listed[0]
+    assert shallow == default | listed[1]
+
+
+def test_a_study_from_another_has_its_data_and_settings_and_retries_its_best():
+    old = search("old", trials=6, seed=5, space={"depth": 2})
+    new = search("new", parent=old, trials=3, space={"activation": ["relu", "elu", "gelu"]})
+
+    assert {trial.params["depth"] for trial in new.trials} == {2}
+    assert new.trials[1].params | {"activation": ""} == old.best.params | {"activation": ""}
+    assert new.summary()["constant"] == old.summary()["constant"]
+
+
 def test_a_trial_whose_worker_dies_gets_one_more_attempt():
     def mishap(task):
         return Died("killed") if (task.number, task.attempt) in {(0, 1), (1, 1), (1, 2)} else None
@@ -134,6 +164,12 @@ def test_a_run_of_failures_stops_the_search_with_their_cause():
     with pytest.raises(HparamError, match=r"3 trials in a row failed.*out of tea"):
         search(pool=ScriptedPool(lambda _: Failed("out of tea")), trials=50, prune=False)
     assert len(hparam.load_study("study").trials) == 3
+
+
+def test_a_fault_that_the_user_must_mend_stops_the_search_and_costs_no_trial():
+    with pytest.raises(HparamError, match="mend me"):
+        search(pool=ScriptedPool(lambda _: Failed("mend me", is_fatal=True)), trials=1)
+    assert [trial.state for trial in search().trials] == ["complete"]
 
 
 def test_a_trial_that_was_saved_but_not_recorded_is_not_trained_again(monkeypatch):

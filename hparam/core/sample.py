@@ -1,0 +1,83 @@
+"""A fixed sample of validation rows, on which trials can be compared and mixed with the data gone.
+
+Only the elements that count are kept, of the targets and of each trial's predictions.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from hparam.core import atomic
+from hparam.core.elements import Elements, select_elements
+from hparam.core.metrics import Scorer, Scores
+from hparam.core.schema import Rows, Schema
+from hparam.core.statistics import Statistics
+from hparam.core.tallies import Floats
+
+Predictions = list[Floats]
+"""For each head in order, a prediction for each of the sample's elements."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    schema: Schema
+    elements: list[Elements]
+
+    @classmethod
+    def of(cls, schema: Schema, rows: Rows) -> Self:
+        return cls(schema, [select_elements(schema, head, rows) for head in schema.heads.values()])
+
+    @classmethod
+    def load(cls, path: Path, schema: Schema) -> Self:
+        with np.load(path) as saved:
+            elements = [
+                Elements(
+                    head=head,
+                    n_rows=int(saved["n_rows"]),
+                    positions=saved[f"positions_{i}"],
+                    targets=saved[f"targets_{i}"],
+                    weights=saved[f"weights_{i}"],
+                    legal=None,  # Predictions are 0 for illegal classes already.
+                )
+                for i, head in enumerate(schema.heads.values())
+            ]
+        return cls(schema, elements)
+
+    def save(self, path: Path) -> None:
+        arrays = {
+            f"{part}_{i}": getattr(elements, part)
+            for i, elements in enumerate(self.elements)
+            for part in ("positions", "targets", "weights")
+        }
+        _save(path, {"n_rows": self.n_rows, **arrays})
+
+    @property
+    def n_rows(self) -> int:
+        return self.elements[0].n_rows
+
+    def pick(self, outputs: Rows) -> Predictions:
+        """`outputs` has each head's output for every row of the sample."""
+        by_head = zip(self.schema.heads, self.elements, strict=True)
+        return [elements.pick(outputs[name]) for name, elements in by_head]
+
+    def score(self, predictions: Predictions, statistics: Statistics) -> Scores:
+        scorer = Scorer(self.schema, statistics)
+        for each in zip(self.schema.heads, self.elements, predictions, strict=True):
+            scorer.add_elements(*each)
+        return scorer.scores()
+
+
+def save_predictions(predictions: Predictions, path: Path) -> None:
+    _save(path, {f"head_{i}": each.astype(np.float32) for i, each in enumerate(predictions)})
+
+
+def load_predictions(path: Path) -> Predictions:
+    with np.load(path) as saved:
+        return [saved[f"head_{i}"].astype(np.float64) for i in range(len(saved.files))]
+
+
+def _save(path: Path, arrays: dict[str, Any]) -> None:
+    with atomic.drafting(path) as draft, draft.open("wb") as file:
+        np.savez(file, **arrays)

@@ -1,0 +1,46 @@
+"""Passes training rows through the user's `augment` function, a batch at a time."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hparam.core.errors import HparamError, listing
+from hparam.core.functions import Function
+from hparam.core.schema import Rows
+
+
+def augmented(
+    blocks: Iterator[Rows], augment: Function, *, seed: int, batch_size: int
+) -> Iterator[Rows]:
+    """Each call gets a seed that depends only on `seed` and on how many rows came before."""
+    rows_seen = 0
+    for block in blocks:
+        n_rows = len(next(iter(block.values())))
+        for start in range(0, n_rows, batch_size):
+            batch = {name: values[start : start + batch_size] for name, values in block.items()}
+            own_seed = np.random.SeedSequence([seed, rows_seen + start]).generate_state(1)[0] >> 1
+            changed = augment({name: rows.copy() for name, rows in batch.items()}, int(own_seed))
+
+            if not isinstance(changed, Mapping) or changed.keys() != batch.keys():
+                raise HparamError(f"code.augment must return a dict of {listing(batch)}.")
+            for name, rows in batch.items():
+                _overwrite(rows, np.asarray(changed[name]), name)
+        rows_seen += n_rows
+        yield block
+
+
+def _overwrite(rows: NDArray[Any], changed: NDArray[Any], name: str) -> None:
+    if changed.shape != rows.shape:
+        raise HparamError(
+            f"code.augment turned {name!r} from shape {list(rows.shape)} into "
+            f"{list(changed.shape)}. Have it keep every shape."
+        )
+    with np.errstate(invalid="ignore"):
+        rows[...] = changed
+    if rows.dtype.kind != "f" and not np.array_equal(rows, changed):
+        raise HparamError(
+            f"code.augment gave {name!r} values that its dtype, {rows.dtype}, cannot hold. "
+            "Round and clip them, or store the array as floats."
+        )

@@ -1,0 +1,100 @@
+"""Assembles the built-in model: each input through the body that suits it, joined, then heads."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import keras
+import tensorflow as tf
+
+from hparam.core.layout import Layout
+from hparam.core.schema import Schema
+from hparam.core.space import Params
+from hparam.core.statistics import Statistics
+from hparam.models import conv, mixer
+from hparam.models.dropout import dropped
+from hparam.models.embeddings import Symbols, category_features, number_features
+from hparam.models.heads import ItemHead, RowHead
+from hparam.models.mlp import residual_mlp
+
+_JOINED_WIDENING = 4
+
+
+def built_in_model(
+    schema: Schema, statistics: Statistics, params: Params, inputs: Mapping[str, Symbols]
+) -> keras.Model:
+    """Return a model from the flattened `inputs` to each head's flat logits."""
+    features, grids = _sort_inputs(schema, statistics, params, inputs)
+    tokens = {}
+    for layout, grid in grids.items():
+        tokens[layout], summary = _body(layout, grid, schema, params)
+        features.append(summary)
+
+    if grids:  # The bodies have done the deep work, and one wider layer joins their results.
+        joining = {"depth": 1, "width": _JOINED_WIDENING * params.width, "members": 1}
+        params_of_mlp = params.model_copy(update=joining)
+    else:
+        params_of_mlp = params
+    hidden = residual_mlp(_joined(features), params_of_mlp)
+
+    for layout, own in tokens.items():
+        if own is not None and (len(features) > 1 or layout.body != "mixer"):
+            tokens[layout] = _informed(own, hidden, layout.n_positions, params)
+
+    logits = []
+    for name, head in schema.heads.items():
+        carrier = next((layout for layout in grids if layout.carries(head)), None)
+        if carrier:
+            logits += [ItemHead(head, statistics.heads[name], carrier.n_positions)(tokens[carrier])]
+        else:
+            logits += [RowHead(head, statistics.heads[name], params_of_mlp.members)(hidden)]
+    return keras.Model(tf.nest.flatten(inputs), logits)
+
+
+def _sort_inputs(
+    schema: Schema, statistics: Statistics, params: Params, inputs: Mapping[str, Symbols]
+) -> tuple[list[keras.KerasTensor], dict[Layout, keras.KerasTensor]]:
+    """Return flat features, and (rows, *grid, channels). Inputs on one grid share their body."""
+    features, grids = [], defaultdict(list)
+    for name, parts in inputs.items():
+        if categories := schema.arrays[name].categories:
+            features.append(category_features(parts["values"], categories))
+            continue
+
+        layout = statistics.inputs[name].layout
+        if layout.grid:
+            shared = layout.model_copy(update={"channel_shape": ()})
+            grids[shared] += [_channels_last(part, layout) for part in parts.values()]
+        else:
+            features += number_features(parts, statistics.inputs[name], params.embedding)
+    return features, {layout: _joined(parts) for layout, parts in grids.items()}
+
+
+def _channels_last(x: keras.KerasTensor, layout: Layout) -> keras.KerasTensor:
+    if layout.has_channels_first:
+        return keras.ops.moveaxis(x, 1, -1)
+    return x if layout.channel_shape else keras.ops.expand_dims(x, -1)
+
+
+def _body(
+    layout: Layout, grid: keras.KerasTensor, schema: Schema, params: Params
+) -> tuple[keras.KerasTensor | None, keras.KerasTensor]:
+    """Return a token for each position, if the body keeps them, and a summary of the row."""
+    if layout.body == "mixer":
+        tokens = mixer.token_mixer(grid, params)
+    elif any(map(layout.carries, schema.heads.values())):
+        tokens = mixer.to_tokens(conv.full_size_convnet(grid, params))
+    else:
+        return None, dropped(conv.shrinking_convnet(grid, params), params.dropout)
+    return tokens, mixer.pooled(tokens, layout.n_positions)
+
+
+def _informed(
+    tokens: keras.KerasTensor, row: keras.KerasTensor, n_items: int, params: Params
+) -> keras.KerasTensor:
+    """Let each token take in what is known of the whole row."""
+    context = keras.ops.tile(keras.layers.Dense(tokens.shape[-1])(row), [n_items, 1])
+    return mixer.within_items(tokens + context, params)
+
+
+def _joined(parts: list[keras.KerasTensor]) -> keras.KerasTensor:
+    return keras.layers.Concatenate()(parts) if len(parts) > 1 else parts[0]

@@ -1,0 +1,95 @@
+"""Learnt features for the columns of a flat row, each column apart from the others."""
+
+import math
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from hparam.core.space import Embedding
+from hparam.core.statistics import InputStatistics, Knots
+from hparam.models.encoders import n_slots
+
+_CATEGORY_FEATURES = 8
+_FEATURES_PER_COLUMN = (2, 8)
+_FEATURES_PER_INPUT = 256
+_RISE_GAIN = 2.0  # Adam moves every weight about equally far, so this is how fast curves bend.
+_N_WAVES = 16
+_FREQUENCY = 0.3
+
+Symbols = dict[str, keras.KerasTensor]
+
+
+def category_features(codes: keras.KerasTensor, categories: list[list[str]]) -> keras.KerasTensor:
+    """One table serves all columns, each with its own range of codes."""
+    *starts, n_codes = np.cumsum([0, *(len(names) + 1 for names in categories)], dtype=np.int32)
+    # Starting from zero leaves a category that training never saw without any effect.
+    embed = keras.layers.Embedding(int(n_codes), _CATEGORY_FEATURES, "zeros")
+    return keras.layers.Flatten()(embed(codes + np.array(starts)))
+
+
+def number_features(
+    parts: Symbols, statistics: InputStatistics, embedding: Embedding
+) -> list[keras.KerasTensor]:
+    """Return the scaled values, their flags and their embedding, each as (rows, features)."""
+    flat = [parts[name] for name in ("values", "missing") if name in parts]
+    flat = [x if len(x.shape) == 2 else keras.layers.Flatten()(x) for x in flat]
+    if not statistics.knots or embedding == "none":
+        return flat
+
+    fewest, most = _FEATURES_PER_COLUMN
+    size = min(max(_FEATURES_PER_INPUT // len(statistics.knots), fewest), most)
+    if embedding == "piecewise":
+        located = [flat[0], parts["bins"], parts["fractions"]]
+        return [*flat, Piecewise(statistics.knots, size)(located)]
+    return [*flat, Periodic(statistics.knots, size)(flat[0])]
+
+
+class Piecewise(keras.Layer):  # type: ignore[misc]
+    """`size` functions of each column, linear within each bin. They start as straight lines."""
+
+    def __init__(self, knots: list[Knots], size: int) -> None:
+        super().__init__()
+        self._columns = [each.column for each in knots]
+        self._rises = self.add_weight((len(knots), n_slots(knots), size), "zeros")
+        self._slopes = self.add_weight((len(knots), size), keras.initializers.RandomNormal(0, 0.5))
+
+    def compute_output_shape(self, _: object) -> tuple[int | None, int]:
+        return (None, math.prod(self._slopes.shape))
+
+    def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
+        values, bins, fractions = inputs
+
+        # Learning the rise across each bin, not the height at each knot, favours smooth curves.
+        rises = tf.convert_to_tensor(self._rises.value) * _RISE_GAIN
+        heights = tf.cumsum(rises, axis=1, exclusive=True) - tf.reduce_sum(rises, 1, True) / 2
+
+        def in_bins(table: tf.Tensor) -> tf.Tensor:
+            return tf.gather(tf.reshape(table, [-1, table.shape[-1]]), bins)
+
+        lines = tf.gather(values, self._columns, axis=1)[:, :, None] * self._slopes.value
+        features = lines + in_bins(heights) + in_bins(rises) * fractions[:, :, None]
+        return tf.reshape(features, [-1, math.prod(self._slopes.shape)])
+
+
+class Periodic(keras.Layer):  # type: ignore[misc]
+    """`size` mixtures of waves for each column, with learnt frequencies and phases."""
+
+    def __init__(self, knots: list[Knots], size: int) -> None:
+        super().__init__()
+        self._columns = [each.column for each in knots]
+        shape, random = (len(knots), 1, _N_WAVES), keras.initializers
+        self._frequencies = self.add_weight(shape, random.RandomNormal(0, _FREQUENCY))
+        self._phases = self.add_weight(shape, random.RandomUniform(-math.pi, math.pi))
+        self._mixtures = self.add_weight(
+            (len(knots), _N_WAVES, size), random.RandomNormal(0, _N_WAVES**-0.5)
+        )
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (input_shape[0], len(self._columns) * self._mixtures.shape[-1])
+
+    def call(self, values: tf.Tensor) -> tf.Tensor:
+        columns = tf.gather(tf.transpose(values), self._columns)[:, :, None]
+        waves = tf.cos(columns * (2 * math.pi * self._frequencies.value) + self._phases.value)
+        features = tf.transpose(waves @ self._mixtures.value, [1, 0, 2])
+        return tf.reshape(features, [-1, self.compute_output_shape(values.shape)[1]])

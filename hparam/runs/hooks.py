@@ -1,0 +1,59 @@
+"""The hooks that a trial's loop calls after each evaluation."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Real
+
+from hparam.core.errors import HparamError
+from hparam.core.functions import Function
+from hparam.core.history import flatten
+from hparam.core.protocol import Evaluated, Verdict
+from hparam.core.schedule import Schedule, Stop
+from hparam.core.space import Params
+from hparam.training.loop import Hook, Progress
+
+Ask = Callable[[Evaluated], Verdict]
+
+
+def reporting_to(ask: Ask) -> Hook:
+    """Tell the coordinator, and stop if it prunes."""
+
+    def report(progress: Progress, schedule: Schedule) -> Schedule:
+        evaluated = Evaluated(
+            rows_seen=progress.history[-1].rows_seen,
+            best=progress.best.value,
+            batch_size=schedule.batch_size,
+            learning_rate=schedule.learning_rate,
+        )
+        if ask(evaluated).prune and not schedule.stop:
+            return replace(schedule, stop=Stop.PRUNED)
+        return schedule
+
+    return report
+
+
+def stopping_at_once(reason: Stop) -> Hook:
+    return lambda _, schedule: replace(schedule, stop=reason)
+
+
+def calling(function: Function, params: Params) -> Hook:
+    """Show the user's function plain values, and apply the changes that it asks for."""
+
+    def call(progress: Progress, schedule: Schedule) -> Schedule:
+        changes = function(params.point, [flatten(each) for each in progress.history])
+        if changes is None:
+            return schedule
+        if not isinstance(changes, dict) or changes.keys() - {"stop", "learning_rate"}:
+            raise HparamError(
+                f"A function of code.hooks returned {changes!r}. "
+                'Have it return None, or a dict with "stop" or "learning_rate".'
+            )
+
+        rate = changes.get("learning_rate", schedule.learning_rate)
+        if not (isinstance(rate, Real) and 0 <= float(rate) < math.inf):
+            raise HparamError(f"A function of code.hooks set the rate to {rate!r}. Give 0 or more.")
+        stop = schedule.stop or (Stop.HOOK if changes.get("stop") else None)
+        return replace(schedule, learning_rate=float(rate), stop=stop)
+
+    return call

@@ -1,0 +1,78 @@
+"""Estimates what a network costs from its graph, so that no decision has to read a clock."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import tensorflow as tf
+
+from hparam.models.network import Network, block_spec
+
+_PROBE_ROWS = 256
+_PRODUCTS = {"MatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"}
+_CONVOLUTIONS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative"}
+_FREE = {"Const", "Identity", "Placeholder", "ReadVariableOp", "Reshape", "ExpandDims", "Squeeze"}
+
+# In the time of one multiply-add of a large matrix product. benchmarks/compilers.py checks them.
+_PER_VALUE = 20
+_PER_OPERATION = 200_000
+_COMPILING_PER_OPERATION = 1.5e9
+_XLA_SAVING = 0.6
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Cost:
+    """Of the forward pass. Training takes about three times as much."""
+
+    n_operations: int
+    multiply_adds: float
+    """Per row."""
+    values: float
+    """Per row: how many numbers the other operations write."""
+    convolves: bool
+
+    @classmethod
+    def of(cls, network: Network) -> Self:
+        specs = {
+            name: tf.TensorSpec([_PROBE_ROWS, *spec.shape[1:]], spec.dtype)
+            for name, spec in block_spec(network.schema, network.schema.served_arrays).items()
+        }
+        graph = tf.function(network.predict, autograph=False).get_concrete_function(specs).graph
+        operations = [each for each in graph.get_operations() if each.type not in _FREE]
+        heavy = [each for each in operations if each.type in _PRODUCTS | _CONVOLUTIONS]
+        written = [tensor for each in operations for tensor in each.outputs]
+        return cls(
+            n_operations=len(operations),
+            multiply_adds=sum(map(_multiply_adds, heavy)) / _PROBE_ROWS,
+            values=sum(map(_size, written)) / _PROBE_ROWS,
+            convolves=any(each.type in _CONVOLUTIONS for each in heavy),
+        )
+
+    def per_row(self, batch_size: int) -> float:
+        return self.multiply_adds + self._overhead(batch_size)
+
+    def rows_to_repay_xla(self, batch_size: int) -> float:
+        """XLA fuses what lies between the products, but must compile for each batch size."""
+        if self.convolves:  # Its convolutions are slower than TensorFlow's own.
+            return math.inf
+        saving = 3 * _XLA_SAVING * self._overhead(batch_size)
+        return _COMPILING_PER_OPERATION * self.n_operations / saving
+
+    def _overhead(self, batch_size: int) -> float:
+        return _PER_VALUE * self.values + _PER_OPERATION * self.n_operations / batch_size
+
+
+def _size(tensor: tf.Tensor) -> int:
+    return int(tensor.shape.num_elements() or 0)
+
+
+def _multiply_adds(operation: tf.Operation) -> float:
+    left, right, output = _size(operation.inputs[0]), operation.inputs[1], operation.outputs[0]
+    if not (_size(output) and _size(right)):  # A user's model may hide its shapes.
+        return 0
+    if operation.type in _CONVOLUTIONS:
+        return float(_size(output) * _size(right) / output.shape[-1])
+
+    # For b products of (m, k) by (k, n), the three sizes multiply to b * (b m k n) squared.
+    n_products = math.prod(right.shape[:-2])
+    return math.sqrt(left * _size(right) * _size(output) / n_products)

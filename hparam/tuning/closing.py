@@ -1,0 +1,72 @@
+"""Ends a run: chooses the ensemble, and scores it and the best trial on the test split."""
+
+import logging
+import time
+from pathlib import Path
+
+from hparam.core.errors import HparamError
+from hparam.core.protocol import Finished, ScoreTask
+from hparam.core.schedule import Stop
+from hparam.core.study_folder import EnsembleRecord, Result, StudyFolder, StudyRecord, TrialFolder
+from hparam.tuning.ensemble import choose_ensemble, members_of
+from hparam.tuning.pool import LocalPool
+from hparam.tuning.trials import Trial, best_of
+
+log = logging.getLogger(__name__)
+
+# The share of a time limit by which scoring the ensemble may overrun it.
+_GRACE = 0.03
+
+
+def conclude(
+    folder: StudyFolder, record: StudyRecord, trials: list[Trial], pool: LocalPool, deadline: float
+) -> None:
+    """Only what validation has chosen ever meets the test split."""
+    best = best_of(trials, record.objective)
+    if best is None or best.model is None:
+        raise _no_complete_trial(folder, trials)
+
+    started, has_test = time.time(), "test" in record.constant
+    saved = TrialFolder(best.model.parent).test_result
+    if has_test and not saved.exists() and (result := _test(folder, {best.model: 1.0}, pool)):
+        result.save(saved)
+    seconds_per_model = time.time() - started
+
+    ensemble = choose_ensemble(folder, record, trials)
+    earlier = EnsembleRecord.load(folder.ensemble) if folder.ensemble.exists() else None
+    if earlier and earlier.test and earlier.weights == ensemble.weights:
+        return
+
+    members = members_of(ensemble, trials)
+    seconds_left = deadline + _GRACE * (record.settings.time or 0) - time.time()
+    if has_test and len(members) > 1 and len(members) * seconds_per_model < seconds_left:
+        ensemble = ensemble.model_copy(update={"test": _test(folder, members, pool)})
+    ensemble.save(folder.ensemble)
+
+
+def _test(folder: StudyFolder, models: dict[Path, float], pool: LocalPool) -> Result | None:
+    pool.submit(ScoreTask(study=folder, models=models, split="test"))
+    _, event = pool.next_event()
+    if isinstance(event, Finished):
+        return event.result
+    log.warning(f"Scoring on the test split failed. See {folder.log}.")
+    return None
+
+
+def _no_complete_trial(folder: StudyFolder, trials: list[Trial]) -> HparamError:
+    if any(trial.reason == Stop.DIVERGED for trial in trials):
+        return HparamError(
+            f"No trial of {folder.path} completed, because training diverged. "
+            "Start another study with a lower space.learning_rate."
+        )
+    if over := [trial for trial in trials if trial.reason in (Stop.TOO_LARGE, Stop.TOO_SLOW)]:
+        least = min(over, key=lambda trial: trial.n_parameters or 0)
+        return HparamError(
+            f"No model of {folder.path} is within {least.reason}. The smallest has "
+            f"{least.n_parameters:,} parameters and takes {least.latency_ms} ms. Allow more "
+            "--trials, or start another study with a higher limit or a lower space.width."
+        )
+    return HparamError(
+        f"No trial of {folder.path} completed. The last one ended with: {trials[-1].reason}. "
+        f"See {folder.log}, mend the cause, and run the search again with more --trials."
+    )

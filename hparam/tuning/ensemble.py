@@ -1,0 +1,95 @@
+"""Chooses an ensemble of trials from their saved predictions, by Caruana's greedy selection."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from hparam.core.errors import HparamError
+from hparam.core.metrics import Scores
+from hparam.core.sample import Predictions, Sample, load_predictions
+from hparam.core.schedule import Stop
+from hparam.core.settings import Settings
+from hparam.core.statistics import Statistics
+from hparam.core.study_folder import EnsembleRecord, Result, StudyFolder, StudyRecord, TrialFolder
+from hparam.tuning.trials import Trial, ranked
+
+_N_CANDIDATES = 16
+_N_PICKS = 12
+
+
+def choose_ensemble(
+    folder: StudyFolder, record: StudyRecord, trials: Iterable[Trial]
+) -> EnsembleRecord:
+    """Start from the best trial, and keep adding whichever helps most, the same one again too."""
+    objective, statistics = record.objective, Statistics.load(folder.statistics)
+    sample = Sample.load(folder.sample, record.data_schema)
+    candidates = _candidates(folder, record, trials)
+    predictions = {
+        number: load_predictions(TrialFolder(model_path(trial).parent).predictions)
+        for number, trial in candidates.items()
+    }
+
+    def score(total: Predictions, n_picks: int) -> Scores:
+        return sample.score([each / n_picks for each in total], statistics)
+
+    def badness(scores: Scores) -> float:
+        value = objective.value(scores)
+        return math.inf if math.isnan(value) else -value if objective.maximize else value
+
+    picks = [next(iter(candidates))]
+    total = predictions[picks[0]]
+    stages = [score(total, 1)]
+    while len(picks) < _N_PICKS:
+        totals = {
+            number: [a + b for a, b in zip(total, own, strict=True)]
+            for number, own in predictions.items()
+            if _fits([candidates[n] for n in {*picks, number}], record.settings)
+        }
+        options = {number: score(each, len(picks) + 1) for number, each in totals.items()}
+        picks.append(min(options, key=lambda number: badness(options[number])))
+        total = totals[picks[-1]]
+        stages.append(options[picks[-1]])
+
+    # Rounding lets a trial mixed with itself seem to gain, so a tie goes to the earlier stage.
+    best = min(range(len(stages)), key=lambda i: float(f"{badness(stages[i]):.9g}"))
+    counts = Counter(picks[: best + 1])
+    return EnsembleRecord(
+        weights={str(number): n / (best + 1) for number, n in counts.most_common()},
+        n_parameters=sum(candidates[number].n_parameters or 0 for number in counts),
+        n_rows=sample.n_rows,
+        validation=Result.of(stages[best], objective),
+        best_alone=Result.of(stages[0], objective),
+    )
+
+
+def members_of(ensemble: EnsembleRecord, trials: Iterable[Trial]) -> dict[Path, float]:
+    """Return the weight of each member's model."""
+    by_number = {str(trial.number): trial for trial in trials}
+    return {model_path(by_number[number]): weight for number, weight in ensemble.weights.items()}
+
+
+def model_path(trial: Trial) -> Path:
+    assert trial.model
+    return trial.model
+
+
+def _candidates(
+    folder: StudyFolder, record: StudyRecord, trials: Iterable[Trial]
+) -> dict[int, Trial]:
+    """Return the best trial, then the next best that may be served, pruned ones included."""
+    fit_to_serve = [
+        trial
+        for trial in ranked(trials, record.objective)
+        if trial.model and trial.model.exists() and not Stop(str(trial.reason)).disqualifies
+    ]
+    if not fit_to_serve or fit_to_serve[0].state != "complete":
+        raise HparamError(f"{folder.path} has no complete trial yet. Run its search further.")
+    return {trial.number: trial for trial in fit_to_serve[:_N_CANDIDATES]}
+
+
+def _fits(members: list[Trial], settings: Settings) -> bool:
+    """The serving limits hold for an ensemble as for one model."""
+    n_parameters = sum(trial.n_parameters or 0 for trial in members)
+    latency_ms = sum(trial.latency_ms or 0 for trial in members)
+    return max(settings.excesses(n_parameters, latency_ms).values()) <= 0

@@ -1,0 +1,32 @@
+"""What a new study takes over from an earlier one."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from hparam.core.settings import Settings
+from hparam.core.space import Point
+from hparam.core.study_folder import StudyFolder, StudyRecord
+from hparam.tuning.storage import open_study
+from hparam.tuning.trials import ranked, read_trials
+
+_N_INHERITED_TRIALS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Inheritance:
+    folder: StudyFolder
+    record: StudyRecord
+    best_points: list[Point]
+
+    @classmethod
+    def read(cls, folder: StudyFolder) -> Self:
+        record = StudyRecord.load(folder.record)
+        with open_study(folder) as study:
+            trials = ranked(read_trials(study.get_trials(deepcopy=False), folder), record.objective)
+        points = [trial.params for trial in trials if trial.state == "complete"]
+        return cls(folder, record, points[:_N_INHERITED_TRIALS])
+
+    @property
+    def settings(self) -> Settings:
+        """What the earlier study listed has been tried, and is among its best if it was good."""
+        return self.record.settings.model_copy(update={"enqueue": []})

@@ -1,0 +1,108 @@
+"""Each body learns what it is for, and its export gives the same scores."""
+
+import numpy as np
+import pytest
+
+from hparam import HparamError
+from hparam.core.layout import choose_layouts
+from hparam.data.dataset import open_dataset
+from tests import builders
+
+REGRESSION = {"y": {"kind": "regression"}}
+
+
+def layout_of(folder, x_shape, y_shape=(), wanted="auto"):
+    arrays = {"x": np.zeros((8, *x_shape)), "y": np.zeros((8, *y_shape))}
+    schema = open_dataset(builders.write_dataset(folder, arrays, REGRESSION)).schema
+    return choose_layouts(schema, wanted)["x"]
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "y_shape", "body", "grid"),
+    [
+        ((), (), "mlp", ()),
+        ((500,), (), "mlp", ()),
+        ((6, 1), (), "mlp", ()),
+        ((52, 10), (), "mixer", (52,)),
+        ((20, 20), (20, 3), "mixer", (20,)),
+        ((28, 28), (10,), "conv2d", (28, 28)),
+        ((9, 9, 4), (81,), "conv2d", (9, 9)),
+        ((3, 32, 32), (), "conv2d", (32, 32)),
+        ((256, 3), (), "conv1d", (256,)),
+        ((256, 3), (256,), "conv1d", (256,)),
+        ((2, 3, 4, 5), (), "mlp", ()),
+    ],
+)
+def test_the_shape_of_a_row_chooses_its_body(tmp_path, x_shape, y_shape, body, grid):
+    layout = layout_of(tmp_path, x_shape, y_shape)
+    assert (layout.body, layout.grid) == (body, grid)
+
+
+def test_a_body_can_be_chosen_but_must_suit_the_rows(tmp_path):
+    assert layout_of(tmp_path, (500,), wanted={"x": "conv1d"}).grid == (500,)
+    with pytest.raises(HparamError, match=r"reads rows of shape \[items, features\].*\[500\]"):
+        layout_of(tmp_path, (500,), wanted="mixer")
+    with pytest.raises(HparamError, match="body names 'xx'"):
+        layout_of(tmp_path, (500,), wanted={"xx": "mlp"})
+
+
+def items(random, n):
+    """Too few rows to learn 40 items apart. Each target needs the other input too."""
+    x, shift = random.normal(size=(n, 40, 2)), random.normal(size=n)
+    return {"x": x, "shift": shift, "y": np.abs(x[:, :, 0]) + shift[:, None]}
+
+
+def bump(random, n):
+    x, y = random.normal(0, 0.1, size=(n, 128, 1)), random.uniform(0, 3, n)
+    x[np.arange(n), random.integers(128, size=n), 0] = y
+    return {"x": x, "y": y}
+
+
+def lagged(random, n):
+    x = random.normal(size=(n, 200, 1))
+    return {"x": x, "y": np.roll(x[:, :, 0], 3, axis=1)}
+
+
+def spot(random, n):
+    x, y = np.zeros((n, 2, 16, 16), np.uint8), random.integers(0, 255, n)
+    x[np.arange(n), 1, random.integers(16, size=n), random.integers(16, size=n)] = y
+    return {"x": x, "y": y}
+
+
+def board(random, n):
+    x = random.normal(size=(n, 5, 7, 2))
+    return {
+        "x": x,
+        "y": (x[..., 0] + np.pad(x[:, 1:, :, 1], [(0, 0), (0, 1), (0, 0)])).reshape(n, 35),
+    }
+
+
+def wiggle(random, n):
+    x = random.uniform(-1, 1, size=(8 * n, 2))
+    return {"x": x, "y": np.sin(12 * x[:, 0])}
+
+
+@pytest.mark.parametrize(
+    ("make", "params"),
+    [
+        (items, {}),
+        (bump, {}),
+        (lagged, {}),
+        (spot, {}),
+        (board, {"dropout": 0.1}),
+        (wiggle, {"embedding": "piecewise"}),
+        (wiggle, {"embedding": "periodic", "members": 3}),
+    ],
+)
+def test_bodies_and_embeddings_learn_and_export(tmp_path, make, params):
+    arrays = make(np.random.default_rng(0), 400)
+    inputs = [name for name in arrays if name != "y"]
+    builders.write_dataset(tmp_path, arrays, REGRESSION, inputs=inputs)
+    session = builders.Session(tmp_path, {"max_epochs": 12}, width=16, learning_rate=0.01, **params)
+
+    progress, _ = session.train()
+    served = builders.exported(session, tmp_path / "model")
+
+    scores = served.score(session.validation, session.schema, session.statistics)
+    assert progress.best.scores["y"].metrics["r2"] > 0.85
+    assert scores["y"].loss == pytest.approx(progress.best.scores["y"].loss, rel=1e-4)

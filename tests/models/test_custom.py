@@ -1,0 +1,119 @@
+"""The user's own model, losses and augmentation, in the real loop."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+
+from hparam import HparamError
+from tests import builders
+
+
+def sequential(*last):
+    return lambda params, data: keras.Sequential([layers.Dense(params["width"], "relu"), *last])
+
+
+def by_name(params, data):
+    inputs = {name: keras.Input(shape) for name, shape in data.inputs.items()}
+    flat = layers.Concatenate()([layers.Flatten()(x) for x in inputs.values()])
+    hidden = layers.Dense(64, "relu")(flat)
+    outputs = {name: layers.Dense(int(np.prod(s)))(hidden) for name, s in data.outputs.items()}
+    return keras.Model(inputs, outputs)
+
+
+def test_a_model_with_several_inputs_and_heads_learns_and_keeps_its_masks(tmp_path):
+    _, arrays = builders.every_head(tmp_path)
+    session = builders.Session(tmp_path, {"max_epochs": 15}, code={"model": by_name})
+    progress, _ = session.train()
+
+    for name, untrained in progress.history[0].scores.items():
+        assert progress.best.scores[name].loss < 0.6 * untrained.loss, name
+    policy = builders.exported(session, tmp_path / "model")(arrays)["policy"]
+    assert ((policy != 0) == arrays["legal"]).all()
+
+
+def test_batch_statistics_are_those_of_the_averaged_weights_and_dropout_is_off(tmp_path):
+    def build(params, data):
+        # At this momentum, the working model's own statistics never leave 0 and 1.
+        normalize = layers.BatchNormalization(momentum=0.99999, name="normalize")
+        first = layers.Dense(32, bias_initializer=keras.initializers.Constant(5), name="first")
+        last = [layers.ReLU(), layers.Dropout(0.2), layers.Dense(1)]
+        return keras.Sequential([first, normalize, *last], name="own")
+
+    session = builders.Session(
+        builders.regression(tmp_path), {"max_epochs": 25}, code={"model": build}
+    )
+    progress, _ = session.train()
+    served = builders.exported(session, tmp_path / "model")
+
+    network, (rows,) = session.learner.averaged, session.training.blocks()
+    own = network.core.get_layer("own")
+    activations = own.get_layer("first")(*network.encode(rows)).numpy()
+    np.testing.assert_allclose(
+        own.get_layer("normalize").moving_mean, activations.mean(0), rtol=1e-4
+    )
+    assert progress.best.scores["y"].metrics["r2"] > 0.8
+
+    together, alone = served(rows)["y"], served({"x": rows["x"][:1]})["y"]
+    assert alone[0] == pytest.approx(together[0], rel=1e-6)
+    scores = served.score(session.validation, session.schema, session.statistics)
+    assert scores["y"].metrics["rmse"] == pytest.approx(progress.best.value, rel=1e-5)
+
+
+def test_a_layers_own_penalty_is_trained_on(tmp_path):
+    def build(params, data):
+        return keras.Sequential([layers.Dense(1, kernel_regularizer=keras.regularizers.L2(100))])
+
+    session = builders.Session(builders.regression(tmp_path), code={"model": build})
+    for _ in range(10):
+        session.learner.step()(next(session.blocks), 16, 0.02, [1])
+    assert np.abs(session.learner.optimizer.variables[0]).max() < 0.05
+
+
+def test_a_custom_loss_replaces_the_heads_own(tmp_path):
+    def upper_decile(target, output):
+        return tf.maximum(0.9 * (target - output), 0.1 * (output - target))
+
+    data = builders.regression(tmp_path, noise=5)
+    session = builders.Session(data, code={"losses": {"y": upper_decile}}, width=4)
+    for _ in range(15):
+        session.learner.step()(next(session.blocks), 16, 0.01, [1])
+
+    (rows,) = session.training.blocks()
+    predicted = session.learner.averaged.predict(rows)["y"]
+    assert np.mean(predicted > rows["y"]) == pytest.approx(0.9, abs=0.05)
+
+
+def test_augmentation_changes_training_rows_only_and_is_seeded(tmp_path):
+    def first_block(name):
+        seeds = []
+
+        def mirror(batch, seed):
+            seeds.append(seed)
+            return batch | {"y": -batch["y"]}
+
+        session = builders.Session(builders.regression(tmp_path / name), code={"augment": mirror})
+        assert (next(session.blocks)["y"].numpy() < 0).all()
+        assert (next(session.validation.blocks())["y"] > 0).all()
+        return seeds[:19]
+
+    seeds = first_block("one")
+    assert seeds == first_block("two")
+    assert len(set(seeds)) == 19
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ({"model": lambda params, data: None}, "returned None. Have it return a keras.Model"),
+        ({"model": sequential(layers.Dense(3))}, r"shape \[3\] for 'y', which needs \[1\]"),
+        ({"model": sequential(layers.Dense(1, "sigmoid"))}, "ends in a sigmoid"),
+        ({"losses": {"y": lambda y, p: tf.reduce_mean(y - p)}}, "Leave the averaging to hparam"),
+        ({"augment": lambda batch, seed: batch["x"]}, "must return a dict of x, y"),
+        ({"augment": lambda batch, seed: batch | {"y": batch["y"][1:]}}, "keep every shape"),
+    ],
+)
+def test_a_function_that_breaks_its_contract_is_told_how(tmp_path, code, message):
+    with pytest.raises(HparamError, match=message):
+        builders.Session(builders.regression(tmp_path), {"max_epochs": 1}, code=code).train()

@@ -1,0 +1,67 @@
+"""Serving limits and the ensemble, in whole searches."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import optuna
+import pandas as pd
+import pytest
+
+import hparam
+from hparam import HparamError
+from tests import builders
+
+
+def test_no_trial_over_a_limit_is_trained_or_best_and_the_search_finds_one_within(tmp_path):
+    data = builders.regression(tmp_path / "data.m")
+    settings = {"max_parameters": 2000, "schedule.max_epochs": 3}
+    study = hparam.search(data, trials=4, workers=1, settings=settings)
+
+    over = [trial for trial in study.trials if trial.n_parameters > 2000]
+    assert {(trial.state, trial.reason, trial.epochs) for trial in over} == {
+        ("pruned", "max_parameters", 0)
+    }
+    assert study.best.n_parameters <= 2000
+    assert study.summary()["ensemble"]["n_parameters"] <= 2000
+    assert all(trial.latency_ms > 0 for trial in study.trials)
+    in_optuna = optuna.load_study(study_name="data", storage="sqlite:///studies/data/study.db")
+    assert in_optuna.best_trial.number == study.best.number
+
+
+def test_a_latency_that_nothing_meets_is_named(tmp_path):
+    data = builders.regression(tmp_path / "data.m")
+    with pytest.raises(HparamError, match=r"within max_latency_ms. The smallest has .* takes \d"):
+        hparam.search(data, trials=1, settings={"max_latency_ms": 1e-6})
+
+
+def test_a_huge_model_gets_the_default_models_arithmetic(tmp_path):
+    data = builders.regression(tmp_path / "data.m")
+    settings = {"enqueue": [{"width": 2000}], "schedule.max_epochs": 4}
+    default, huge = hparam.search(data, trials=2, workers=1, settings=settings).trials
+
+    assert (default.reason, default.epochs) == ("max_epochs", 4)
+    assert (huge.reason, huge.epochs) == ("cost", 1)
+
+
+def test_the_ensemble_is_the_announced_mean_of_trials_with_their_signature(searched):
+    shutil.copytree(searched.study, "copy", ignore=shutil.ignore_patterns("data.m"))
+    study = hparam.load_study("copy")
+    ensemble, rows = study.summary()["ensemble"], builders.houses()[:50]
+
+    version = hparam.export(study, ensemble=True)
+
+    assert len(ensemble["weights"]) > 1
+    assert ensemble["validation"]["value"] < ensemble["best_alone"]["value"]
+    assert ensemble["best_alone"]["value"] == pytest.approx(study.best.value, abs=1e-4)
+    assert f"An ensemble of {len(ensemble['weights'])} trials scores" in searched.out
+    assert (version / "signature.json").read_text() == Path(
+        study.best.model, "signature.json"
+    ).read_text()
+
+    def numbers(model):
+        return hparam.predict(model, rows)[["price", "size:small"]]
+
+    mean = sum(w * numbers(study.trials[int(n)].model) for n, w in ensemble["weights"].items())
+    shutil.rmtree("copy")
+    np.testing.assert_allclose(numbers(version), pd.DataFrame(mean), rtol=1e-4, atol=1e-6)
