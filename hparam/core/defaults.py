@@ -9,21 +9,26 @@ _PLENTY_OF_ROWS = 300_000
 
 
 def first_params(statistics: Statistics, n_rows: int) -> Params:
-    if statistics.has_grid:
-        # Every weight is used once per position, so a narrow body costs as much as a wide MLP.
+    embedding = _embedding(statistics)
+
+    # On a grid every weight is used once per position, so a narrow body costs as much as a wide MLP.
+    if statistics.has_mixer:
         width = _width(2.2 * n_rows**0.25, low=16, high=64)
-        return Params(width=width, dropout=0.0, embedding=_embedding(statistics))
+        return Params(width=width, learning_rate=6e-3, dropout=0.0, embedding=embedding)
+    if statistics.has_grid:
+        width = _width(1.1 * n_rows**0.25, low=16, high=32)
+        return Params(width=width, dropout=0.25, embedding=embedding)
 
     if n_rows > _PLENTY_OF_ROWS:
         width = _width(9 * n_rows**0.25, low=192, high=384)
-        return Params(width=width, dropout=0.0, embedding=_embedding(statistics))
+        return Params(width=width, dropout=0.0, embedding=embedding)
 
     return Params(
         depth=2,
         width=_width(9 * n_rows**0.25, low=48, high=192),
         weight_decay=0.3,
         dropout=0.2,
-        embedding=_embedding(statistics),
+        embedding=embedding,
         members=4,
     )
 

@@ -16,6 +16,8 @@ from hparam.core.tallies import Floats
 _MAX_BATCH_VALUES = 2**22
 _FIRST_RUNG_STEPS = 400
 _FIRST_RUNG_EVALUATIONS = 4
+_BUDGET_SHARE = 0.2
+_LEAST_BUDGET_ROWS = 1_500_000
 
 RUNG_FACTOR = 3
 """Each rung is this many times as far as the one before, and one trial in this many passes it."""
@@ -47,6 +49,7 @@ class Plan(Record):
     batch_size: int
     max_batch_size: int
     patience: int
+    min_gain: float
     first_rung_rows: int
     """Where the pruner first compares trials."""
 
@@ -70,11 +73,15 @@ class Plan(Record):
         batch = settings.batch_size or _power_of_two(
             min(span / 100, largest / 2), low=16, high=64 if has_grid else 256
         )
-        cap = settings.max_batch_size or max(batch, _power_of_two(largest, low=32, high=4096))
+        cap = settings.max_batch_size or max(
+            batch, _power_of_two(largest, low=32, high=512 if has_grid else 4096)
+        )
         batch, cap = min(batch, cap, span), min(cap, span)
 
         # A plateau should last long enough for the weight average to catch up.
-        patience = settings.patience or min(max(round(300 * batch / interval), 3), 12)
+        patience = min(max(round(300 * batch / interval), 2 if has_grid else 3), 12)
+        # A pass over rows with a grid costs tens of times as much, so it has to earn more.
+        min_gain = 0.01 if has_grid else 0.001
 
         # Early enough to be cheap, but not so early that scoring costs more than the training.
         first_rung = max(_FIRST_RUNG_STEPS * batch, n_validation // 3)
@@ -87,7 +94,8 @@ class Plan(Record):
             rows_per_evaluation=interval,
             batch_size=batch,
             max_batch_size=cap,
-            patience=patience,
+            patience=settings.patience or patience,
+            min_gain=min_gain if settings.min_gain is None else settings.min_gain,
             first_rung_rows=max(first_rung, warmup_rows),
         )
 
@@ -106,6 +114,13 @@ class Plan(Record):
     @property
     def max_rows(self) -> int:
         return math.ceil(self.settings.max_epochs * self.rows_per_epoch)
+
+    def rows_allowed(self, relative_cost: float) -> float:
+        """Every model that is dearer than the default gets the same arithmetic, so fewer rows."""
+        if relative_cost <= 1:
+            return math.inf
+        budget = min(max(_BUDGET_SHARE * self.max_rows, _LEAST_BUDGET_ROWS), self.max_rows)
+        return max(budget / relative_cost, self.warmup_rows)
 
 
 def _power_of_two(limit: float, *, low: int, high: int) -> int:
@@ -167,7 +182,7 @@ def _observe(state: Schedule, seen: Observation, plan: Plan, objective: Objectiv
         recent = (*state.recent_losses, seen.step_losses)[-2 * plan.settings.slope_window :]
         state = replace(state, recent_losses=recent)
 
-    if objective.improves(seen.value, state.best, plan.settings.min_gain):
+    if objective.improves(seen.value, state.best, plan.min_gain):
         return replace(state, best=seen.value, stale_evaluations=0, gained_since_cut=True)
     return replace(state, stale_evaluations=state.stale_evaluations + 1)
 

@@ -32,8 +32,8 @@ class ScheduleSettings(Record):
     """Whether plateaus are read from the validation objective or from the training losses."""
     patience: Count | None = None
     """Evaluations without a gain that make a plateau. By default, more for smaller data."""
-    min_gain: Fraction = 0.001
-    """The smallest improvement that counts as a gain, as a fraction of the error."""
+    min_gain: Fraction | None = None
+    """The smallest gain that counts, as a fraction of the error. By default, more for dear rows."""
     slope_window: Count = 5
     """How many evaluations' worth of steps the slope test must find flat."""
     cut_factor: float = Field(default=0.3, gt=0, lt=1)
@@ -55,6 +55,8 @@ class ScheduleSettings(Record):
 
 
 class OptimizerSettings(Record):
+    method: Literal["auto", "adamw", "muon"] = "auto"
+    """How weight matrices step. `auto` is Muon with a built-in token mixer, and otherwise AdamW."""
     clip_norm: float = Field(default=1.0, gt=0)
     """Gradients whose joint norm is larger are scaled down to it."""
     average_decay: Fraction = 0.99

@@ -46,3 +46,7 @@ class Statistics(Record):
     @property
     def has_grid(self) -> bool:
         return any(each.layout.grid for each in self.inputs.values())
+
+    @property
+    def has_mixer(self) -> bool:
+        return any(each.layout.body == "mixer" for each in self.inputs.values())

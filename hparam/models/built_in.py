@@ -38,13 +38,13 @@ def built_in_model(
 
     for layout, own in tokens.items():
         if own is not None and (len(features) > 1 or layout.body != "mixer"):
-            tokens[layout] = _informed(own, hidden, layout.n_positions, params)
+            tokens[layout] = _informed(own, hidden, params)
 
     logits = []
     for name, head in schema.heads.items():
         carrier = next((layout for layout in grids if layout.carries(head)), None)
         if carrier:
-            logits += [ItemHead(head, statistics.heads[name], carrier.n_positions)(tokens[carrier])]
+            logits += [ItemHead(head, statistics.heads[name])(tokens[carrier])]
         else:
             logits += [RowHead(head, statistics.heads[name], params_of_mlp.members)(hidden)]
     return keras.Model(tf.nest.flatten(inputs), logits)
@@ -85,14 +85,14 @@ def _body(
         tokens = mixer.to_tokens(conv.full_size_convnet(grid, params))
     else:
         return None, dropped(conv.shrinking_convnet(grid, params), params.dropout)
-    return tokens, mixer.pooled(tokens, layout.n_positions)
+    return tokens, mixer.pooled(tokens)
 
 
 def _informed(
-    tokens: keras.KerasTensor, row: keras.KerasTensor, n_items: int, params: Params
+    tokens: keras.KerasTensor, row: keras.KerasTensor, params: Params
 ) -> keras.KerasTensor:
     """Let each token take in what is known of the whole row."""
-    context = keras.ops.tile(keras.layers.Dense(tokens.shape[-1])(row), [n_items, 1])
+    context = mixer.to_tokens(keras.layers.Dense(tokens.shape[0])(row)[:, None])
     return mixer.within_items(tokens + context, params)
 
 

@@ -12,7 +12,7 @@ def dropped(x: keras.KerasTensor, rate: float) -> keras.KerasTensor:
 
 
 class ByteDropout(keras.Layer):  # type: ignore[misc]
-    """For (rows, units). On a CPU, random numbers cost as much as the layers that they thin out.
+    """On a CPU, random numbers cost as much as the layers that they thin out.
 
     `rate` is rounded to 256ths.
     """
@@ -30,12 +30,14 @@ class ByteDropout(keras.Layer):  # type: ignore[misc]
         if not training:
             return x
 
-        n_words = math.ceil(x.shape[1] / 4)
+        size = x.shape[-1]
+        n_words = math.ceil(size / 4)
         words = tf.raw_ops.StatefulUniformFullInt(
             resource=self._philox.value.handle,
             algorithm=tf.constant(tf.random.Algorithm.PHILOX.value, tf.int64),
-            shape=[tf.shape(x)[0], n_words],
+            shape=[tf.size(x) // size, n_words],
             dtype=tf.int32,
         )
-        noise = tf.reshape(tf.bitcast(words, tf.uint8), [-1, 4 * n_words])[:, : x.shape[1]]
+        noise = tf.reshape(tf.bitcast(words, tf.uint8), [-1, 4 * n_words])[:, :size]
+        noise = tf.reshape(noise, tf.shape(x)) if x.shape.rank > 2 else noise
         return x * (tf.cast(noise >= self._threshold, x.dtype) * (256 / (256 - self._threshold)))

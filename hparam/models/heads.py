@@ -30,7 +30,7 @@ class HeadLayer(keras.Layer):  # type: ignore[misc]
         constant = keras.initializers.Constant(logits.astype(np.float32))
         self._bias = self.add_weight((self._n_outputs,), constant)
 
-    def compute_output_shape(self, _: tuple[int, int]) -> tuple[int | None, int]:
+    def compute_output_shape(self, _: object) -> tuple[int | None, int]:
         return (None, self._n_outputs)
 
 
@@ -55,20 +55,24 @@ class RowHead(HeadLayer):
 
 
 class ItemHead(HeadLayer):
-    """Reads tokens, (items * rows, width), with the same weights for every item."""
+    """Reads tokens, (width, rows, items), with the same weights for every item."""
 
-    def __init__(self, head: Head, statistics: HeadStatistics, n_items: int) -> None:
+    def __init__(self, head: Head, statistics: HeadStatistics) -> None:
         super().__init__(head, statistics)
-        self._n_items = n_items
+        self._spreads = statistics.spread if head.kind == "regression" else None
 
-    def build(self, input_shape: tuple[int, int]) -> None:
-        self._kernel = self.add_weight((input_shape[1], self._n_outputs // self._n_items), "zeros")
+    def build(self, input_shape: tuple[int, int, int]) -> None:
+        width, _, n_items = input_shape
+        self._kernel = self.add_weight((self._n_outputs // n_items, width), "zeros")
 
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
-        by_item = tf.reshape(
-            tokens @ self._kernel.value, [self._n_items, -1, self._kernel.shape[1]]
-        )
-        logits = tf.reshape(tf.transpose(by_item, [1, 0, 2]), [-1, self._n_outputs])
+        width, _, n_items = tokens.shape
+        outputs = self._kernel.value @ tf.reshape(tokens, [width, -1])
+        logits = tf.reshape(tf.transpose(outputs), [-1, self._n_outputs])
+        if self._spreads:
+            # Each item's target is standardised apart, but the weights should mean the same for all.
+            spreads = np.reshape(self._spreads, [n_items, -1])
+            logits *= (spreads.mean(axis=0) / spreads).ravel().astype(np.float32)
         return tf.nn.bias_add(logits, self._bias.value)
 
 

@@ -1,8 +1,10 @@
 """The body for (items, features) rows: blocks that mix across the items, then within each.
 
-Tokens are kept as (items * rows, width), item by item. Both kinds of mixing are then one plain
-matrix product, with nothing to transpose between them.
+Tokens are kept as (width, rows, items). Both kinds of mixing are then plain matrix products, one
+from the left and one from the right, with nothing to transpose between them.
 """
+
+import math
 
 import keras
 import tensorflow as tf
@@ -12,68 +14,88 @@ from hparam.models.activations import ACTIVATIONS
 from hparam.models.dropout import dropped
 
 _EXPANSION = 2
-K = dict(norm=0, init=0.02, out=0.5)
+_N_MIXTURES = 4
+
+Shape = tuple[int, int | None, int]
 
 
 def token_mixer(items: keras.KerasTensor, params: Params) -> keras.KerasTensor:
     """Map (rows, items, features) to tokens."""
-    n_items = items.shape[1]
-    tokens = keras.layers.Dense(params.width, use_bias=False)(to_tokens(items))
-    tokens = ItemBias(n_items)(tokens)
+    width = _N_MIXTURES * math.ceil(params.width / _N_MIXTURES)
+    tokens = ItemBias()(ItemDense(width)(to_tokens(items)))
     for _ in range(params.depth):
-        tokens = within_items(ItemMix(n_items)(tokens), params)
+        tokens = within_items(ItemMix()(tokens), params)
     return tokens
 
 
 def within_items(tokens: keras.KerasTensor, params: Params) -> keras.KerasTensor:
     """Add to each token what a small MLP, the same for every item, makes of it."""
-    width = tokens.shape[-1]
-    x = keras.layers.RMSNormalization()(tokens) if K["norm"] else tokens
-    hidden = keras.layers.Dense(_EXPANSION * width, ACTIVATIONS[params.activation])(x)
-    small = keras.initializers.VarianceScaling(K["out"])
-    change = keras.layers.Dense(width, use_bias=False, kernel_initializer=small)(hidden)
-    return tokens + dropped(change, params.dropout)
+    width = tokens.shape[0]
+    hidden = ItemDense(int(_EXPANSION * width), has_bias=True)(tokens)
+    hidden = keras.layers.Activation(ACTIVATIONS[params.activation])(hidden)
+    return tokens + dropped(ItemDense(width, gain=0.5)(hidden), params.dropout)
 
 
 def to_tokens(items: keras.KerasTensor) -> keras.KerasTensor:
-    return keras.ops.reshape(keras.ops.transpose(items, [1, 0, 2]), [-1, items.shape[-1]])
+    return keras.ops.transpose(items, [2, 0, 1])
 
 
-def pooled(tokens: keras.KerasTensor, n_items: int) -> keras.KerasTensor:
+def pooled(tokens: keras.KerasTensor) -> keras.KerasTensor:
     """Return (rows, 2 * width): each feature's mean and maximum over the items."""
-    by_item = keras.ops.reshape(tokens, [n_items, -1, tokens.shape[-1]])
-    return keras.ops.concatenate([keras.ops.mean(by_item, 0), keras.ops.max(by_item, 0)], axis=1)
+    both = keras.ops.concatenate([keras.ops.mean(tokens, 2), keras.ops.max(tokens, 2)], axis=0)
+    return keras.ops.transpose(both)
 
 
-class _OnTokens(keras.Layer):  # type: ignore[misc]
-    def __init__(self, n_items: int) -> None:
+class ItemDense(keras.Layer):  # type: ignore[misc]
+    """One linear map of the features, for every item."""
+
+    def __init__(self, width: int, *, gain: float = 1.0, has_bias: bool = False) -> None:
         super().__init__()
-        self._n_items = n_items
+        self._width, self._gain = width, gain
+        self._bias = self.add_weight((width,), "zeros") if has_bias else None
 
-    def compute_output_shape(self, input_shape: tuple[int, int]) -> tuple[int, int]:
+    def build(self, input_shape: Shape) -> None:
+        random = keras.initializers.VarianceScaling(self._gain, "fan_avg", "uniform")
+        self._kernel = self.add_weight((self._width, input_shape[0]), random)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (self._width, *input_shape[1:])
+
+    def call(self, tokens: tf.Tensor) -> tf.Tensor:
+        mapped = self._kernel.value @ tf.reshape(tokens, [tokens.shape[0], -1])
+        if self._bias is not None:
+            mapped += self._bias.value[:, None]
+        return tf.reshape(mapped, [self._width, -1, tokens.shape[2]])
+
+
+class _ShapeKeeping(keras.Layer):  # type: ignore[misc]
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
 
-class ItemBias(_OnTokens):
+class ItemBias(_ShapeKeeping):
     """Tells each token which item it is."""
 
-    def build(self, input_shape: tuple[int, int]) -> None:
-        shape = (self._n_items, 1, input_shape[1])
-        self._bias = self.add_weight(shape, keras.initializers.RandomNormal(0, 0.3))
+    def build(self, input_shape: Shape) -> None:
+        width, _, n_items = input_shape
+        self._bias = self.add_weight((width, 1, n_items), keras.initializers.RandomNormal(0, 0.3))
 
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
-        by_item = tf.reshape(tokens, [self._n_items, -1, tokens.shape[1]])
-        return tf.reshape(by_item + self._bias.value, [-1, tokens.shape[1]])
+        return tokens + self._bias.value
 
 
-class ItemMix(_OnTokens):
-    """Adds to each token a learnt mixture of all the row's tokens."""
+class ItemMix(_ShapeKeeping):
+    """Adds to each token a learnt mixture of the row's tokens.
 
-    def build(self, input_shape: tuple[int, int]) -> None:
-        shape = (self._n_items, self._n_items)
-        self._mixture = self.add_weight(shape, keras.initializers.RandomNormal(0, K["init"]))
+    Each group of features has a mixture of its own, which takes no more arithmetic than one for all.
+    """
+
+    def build(self, input_shape: Shape) -> None:
+        shape = (_N_MIXTURES, input_shape[2], input_shape[2])
+        self._mixtures = self.add_weight(shape, keras.initializers.RandomNormal(0, 0.02))
 
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
-        keep_and_mix = tf.eye(self._n_items) + self._mixture.value
-        mixed = keep_and_mix @ tf.reshape(tokens, [self._n_items, -1])
-        return tf.reshape(mixed, [-1, tokens.shape[1]])
+        width, _, n_items = tokens.shape
+        keep_and_mix = tf.eye(n_items) + self._mixtures.value
+        mixed = tf.reshape(tokens, [_N_MIXTURES, -1, n_items]) @ keep_and_mix
+        return tf.reshape(mixed, [width, -1, n_items])

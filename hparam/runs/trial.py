@@ -113,7 +113,6 @@ class _Trial:
         return self._task.functions.load(name) if name else None
 
     def _limits(self) -> Limits:
-        """A costlier model than the default gets the same arithmetic, and so fewer rows."""
         settings, plan, splits = (
             self.record.settings,
             self.record.plan,
@@ -124,8 +123,7 @@ class _Trial:
         if settings.prune and settings.sampler != "grid":
             costs = self.learner.cost, self._context.default_cost(self._build)
             own, default = (cost.per_row(plan.batch_size) for cost in costs)
-            if own > default:
-                max_rows = max(plan.max_rows * default / own, plan.warmup_rows)
+            max_rows = plan.rows_allowed(own / default)
             if own > 2 * default and settings.time:
                 deadline = min(deadline, time.time() + settings.time / 2)
 

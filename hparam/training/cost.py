@@ -17,7 +17,7 @@ _FREE = {"Const", "Identity", "Placeholder", "ReadVariableOp", "Reshape", "Expan
 _PER_VALUE = 20
 _PER_OPERATION = 200_000
 _COMPILING_PER_OPERATION = 1.5e9
-_XLA_SAVING = 0.6
+_XLA_SAVING = 0.25
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -53,7 +53,7 @@ class Cost:
 
     def rows_to_repay_xla(self, batch_size: int) -> float:
         """XLA fuses what lies between the products, but must compile for each batch size."""
-        if self.convolves:  # Its convolutions are slower than TensorFlow's own.
+        if self.convolves:  # Its convolutions are no faster than TensorFlow's own.
             return math.inf
         saving = 3 * _XLA_SAVING * self._overhead(batch_size)
         return _COMPILING_PER_OPERATION * self.n_operations / saving

@@ -12,7 +12,7 @@ from hparam.core.settings import OptimizerSettings
 from hparam.data.split import Split
 from hparam.models.network import Blueprint, Network, Tensors, block_spec
 from hparam.training.cost import Cost
-from hparam.training.optimizer import AveragingAdamW
+from hparam.training.optimizer import AveragingOptimizer
 from hparam.training.state import StateKeeper
 from hparam.training.step import BlockReport, Step
 
@@ -35,7 +35,9 @@ class Learner:
         self.averaged.core.set_weights(working.core.get_weights())
         self.cost = Cost.of(self.averaged)
 
-        self.optimizer = AveragingAdamW(
+        if settings.method == "auto" and blueprint.statistics.has_mixer and not blueprint.build:
+            settings = settings.model_copy(update={"method": "muon"})
+        self.optimizer = AveragingOptimizer(
             working.variables, self.averaged.variables, blueprint.params.weight_decay, settings
         )
         self._losses = losses or {}

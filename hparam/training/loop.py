@@ -17,6 +17,9 @@ from hparam.training.learner import Learner
 # A validation loss this many times the untrained model's is not coming back.
 _DIVERGENCE = 1e4
 
+# A run that is cut off at its full rate ends far from its best, so the rate falls towards a limit.
+_COOLING_SHARE = 0.3
+
 
 @dataclass(frozen=True, slots=True)
 class Progress:
@@ -67,8 +70,8 @@ def train(
             return progress, schedule.stop
 
         loss_weights = objective.loss_weights(latest.scores)
-        interval = run.train_interval(schedule, loss_weights)
-        latest = run.evaluate(schedule, interval)
+        interval, rate = run.train_interval(schedule, loss_weights)
+        latest = run.evaluate(replace(schedule, learning_rate=rate), interval)
 
         progress = replace(progress, history=(*progress.history, latest))
         if objective.improves(latest.value, progress.best.value):
@@ -91,30 +94,40 @@ class _Run:
     plan: Plan
     objective: Objective
     limits: Limits
-    started: float = field(default_factory=time.perf_counter)
+    started: float = field(default_factory=time.time)
     evaluation_seconds: float = 0.0
 
+    def shares_left(self, rows_seen: int) -> dict[Stop, float]:
+        """By limit, how much is unspent: from 1 at the start to 0 or less."""
+        end = self.limits.deadline - self.limits.closing_evaluations * self.evaluation_seconds
+        return {
+            Stop.TIME: 1 - (time.time() - self.started) / max(end - self.started, 1e-9),
+            Stop.COST: 1 - rows_seen / self.limits.max_rows,
+        }
+
     def limit_reached(self, rows_seen: int) -> Stop | None:
-        closing_seconds = self.limits.closing_evaluations * self.evaluation_seconds
-        if time.time() + closing_seconds >= self.limits.deadline:
-            return Stop.TIME
-        return Stop.COST if rows_seen >= self.limits.max_rows else None
+        return next((stop for stop, x in self.shares_left(rows_seen).items() if x <= 0), None)
 
     def new_interval(self, schedule: Schedule) -> Interval:
         return Interval(self.learner.averaged.statistics, schedule.batch_size)
 
-    def train_interval(self, schedule: Schedule, loss_weights: list[float]) -> Interval:
-        interval, due = self.new_interval(schedule), self.plan.next_evaluation(schedule.rows_seen)
-        for block in self.blocks:
-            batch_size, learning_rate = schedule.batch_size, schedule.learning_rate
-            for report in self.learner.train(block, batch_size, learning_rate, loss_weights):
+    def train_interval(
+        self, schedule: Schedule, loss_weights: list[float]
+    ) -> tuple[Interval, float]:
+        """Train until an evaluation is due. The rate of the last step is returned too."""
+        interval, rows_seen = self.new_interval(schedule), schedule.rows_seen
+        due = self.plan.next_evaluation(rows_seen)
+        while True:
+            share_left = min(self.shares_left(rows_seen).values())
+            rate = schedule.learning_rate * min(max(share_left / _COOLING_SHARE, 0.01), 1)
+            block = next(self.blocks)
+            for report in self.learner.train(block, schedule.batch_size, rate, loss_weights):
                 interval.add(report)
 
             rows_seen = schedule.rows_seen + interval.n_rows
             if rows_seen >= due or interval.has_diverged or self.limit_reached(rows_seen):
-                break
-        self.learner.settle()
-        return interval
+                self.learner.settle()
+                return interval, rate
 
     def evaluate(
         self, schedule: Schedule, interval: Interval, scores: Scores | None = None
@@ -128,7 +141,7 @@ class _Run:
         return Evaluation(
             rows_seen=rows_seen,
             epoch=rows_seen / self.plan.rows_per_epoch,
-            seconds=time.perf_counter() - self.started,
+            seconds=time.time() - self.started,
             batch_size=schedule.batch_size,
             learning_rate=schedule.learning_rate,
             gradient_norm=interval.gradient_norm,

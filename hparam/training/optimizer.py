@@ -1,15 +1,16 @@
-"""AdamW with clipping and a weight average, in a few fused kernels for each variable."""
+"""AdamW or Muon, with clipping and a weight average, in few kernels for each variable."""
 
 import tensorflow as tf
 
 from hparam.core.settings import OptimizerSettings
+from hparam.training import muon
 
 _BETA_1 = 0.9
 _BETA_2 = 0.99
 _EPSILON = 1e-8
 
 
-class AveragingAdamW:
+class AveragingOptimizer:
     """Updates `variables`, and keeps their exponential average in `averages`."""
 
     def __init__(
@@ -28,7 +29,7 @@ class AveragingAdamW:
         self._settings = settings
 
     def apply(self, gradients: list[tf.Tensor], learning_rate: tf.Tensor) -> tf.Tensor:
-        """Take one Adam step, and return the gradients' joint norm before clipping."""
+        """Take one step, and return the gradients' joint norm before clipping."""
         gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
         norm = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(gradient) for gradient in gradients]))
         clipping = self._settings.clip_norm / tf.maximum(norm, self._settings.clip_norm)
@@ -37,6 +38,9 @@ class AveragingAdamW:
         beta_1_power, beta_2_power = _BETA_1**step, _BETA_2**step
         slots = zip(gradients, self.variables, self.momenta, self.variances, strict=True)
         for gradient, variable, momentum, variance in slots:
+            if self._settings.method == "muon" and muon.suits(variable):
+                muon.update(variable, momentum, gradient * clipping, learning_rate)
+                continue
             tf.raw_ops.ResourceApplyAdam(
                 var=variable.handle,
                 m=momentum.handle,

@@ -16,7 +16,7 @@ from hparam.core.functions import Function
 from hparam.core.tallies import Floats
 from hparam.models.network import Network, Tensors, block_spec
 from hparam.training.losses import Targets, custom_losses, element_losses, make_targets
-from hparam.training.optimizer import AveragingAdamW
+from hparam.training.optimizer import AveragingOptimizer
 
 _STEPS_PER_ROUND = 8
 """Weight decay and the weight average catch up after this many steps, and at a block's end."""
@@ -41,7 +41,7 @@ class Step:
     def __init__(
         self,
         network: Network,
-        optimizer: AveragingAdamW,
+        optimizer: AveragingOptimizer,
         losses: Mapping[str, Function],
         *,
         xla: bool = False,

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from hparam.core.metrics import Scorer
 from hparam.core.settings import OptimizerSettings
-from hparam.training.optimizer import AveragingAdamW
+from hparam.training.optimizer import AveragingOptimizer
 from tests import builders
 
 
@@ -107,7 +107,7 @@ def test_1001_validation_rows_score_the_same_at_any_batch_size(tmp_path, block_r
 def test_the_optimizer_matches_keras_adam_with_global_clipping():
     start = np.arange(6, dtype=np.float32).reshape(2, 3)
     ours, theirs = tf.Variable(start), keras.Variable(start)
-    optimizer = AveragingAdamW([ours], [tf.Variable(start)], 0, OptimizerSettings(clip_norm=2))
+    optimizer = AveragingOptimizer([ours], [tf.Variable(start)], 0, OptimizerSettings(clip_norm=2))
     reference = keras.optimizers.Adam(0.1, beta_2=0.99, epsilon=1e-8, global_clipnorm=2)
 
     for size in (0.1, 50, 0.5, 3):
@@ -121,7 +121,7 @@ def test_the_optimizer_matches_keras_adam_with_global_clipping():
 def test_weights_decay_but_biases_do_not_and_the_average_follows():
     variables = [tf.Variable([[1.0]]), tf.Variable([1.0])]
     averages = [tf.Variable([[0.0]]), tf.Variable([0.0])]
-    optimizer = AveragingAdamW(variables, averages, 0.5, OptimizerSettings(average_decay=0.9))
+    optimizer = AveragingOptimizer(variables, averages, 0.5, OptimizerSettings(average_decay=0.9))
     optimizer.n_steps.assign(1000)
 
     optimizer.settle(tf.constant(3), tf.constant(0.1))

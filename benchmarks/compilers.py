@@ -1,0 +1,72 @@
+"""Checks the cost estimates that choose between TensorFlow's graph and XLA.
+
+    python benchmarks/compilers.py DATA.m --set depth=3 --batch-sizes 128 1024
+
+Trains a data set's default model both ways, on one thread. Prints each one's time per row, and the
+rows after which compiling has paid for itself: as measured, and as hparam estimates.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+from commands import report
+
+from hparam.core import defaults
+from hparam.core.overrides import parse_assignments
+from hparam.core.settings import OptimizerSettings
+from hparam.data.dataset import open_dataset
+from hparam.data.survey import survey
+from hparam.training import runtime
+
+N_STEPS = 16
+
+
+def timed(learner, block: dict, batch_size: int, *, xla: bool) -> tuple[float, float]:
+    """Return the seconds that starting takes, and then the seconds for each row."""
+    weights, seconds = [1.0] * len(learner.averaged.schema.heads), []
+    while len(seconds) < 3 or sum(seconds[1:]) < 0.5:
+        started = time.perf_counter()
+        learner.step(xla=xla)(block, batch_size, 1e-3, weights)
+        seconds.append(time.perf_counter() - started)
+    return seconds[0] - min(seconds), min(seconds) / (N_STEPS * batch_size)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--set", nargs="*", default=[], metavar="PARAMETER=VALUE")
+    parser.add_argument("--batch-sizes", type=int, nargs="*", default=[128, 512])
+    arguments = parser.parse_args()
+
+    runtime.start_for_training()
+    import tensorflow as tf
+
+    from hparam.models.network import Blueprint
+    from hparam.training.learner import Learner
+
+    dataset = open_dataset(arguments.data)
+    training, statistics = dataset.splits["training"], survey(dataset).statistics
+    params = defaults.first_params(statistics, training.n_rows)
+    params = params.model_copy(update=parse_assignments(arguments.set))
+    blueprint = Blueprint(dataset.schema, statistics, params)
+    learner = Learner(blueprint, training, OptimizerSettings(), seed=0)
+
+    for batch_size in arguments.batch_sizes:
+        rows = training.take(np.arange(N_STEPS * batch_size) % training.n_rows)
+        block = {name: tf.constant(values) for name, values in rows.items()}
+        _, graph = timed(learner, block, batch_size, xla=False)
+        compiling, xla = timed(learner, block, batch_size, xla=True)
+        report(
+            batch_size=batch_size,
+            graph_us=round(1e6 * graph, 1),
+            xla_us=round(1e6 * xla, 1),
+            compiling_seconds=round(compiling, 1),
+            repaid_after=round(compiling / (graph - xla)) if xla < graph else None,
+            estimate=f"{learner.cost.rows_to_repay_xla(batch_size):.0f}",
+        )
+
+
+if __name__ == "__main__":
+    main()
