@@ -18,7 +18,7 @@ from hparam.data.table import Table, open_table
 from hparam.review.models import find_model
 from hparam.review.study import Study, ensemble_of, model_of
 from hparam.serving.predictions import predict_frames
-from hparam.serving.versions import publish
+from hparam.serving.publishing import publish
 from hparam.tuning.opening import Request
 from hparam.tuning.search import choose_folder, run_search
 from hparam.tuning.trials import Trial

@@ -11,7 +11,7 @@ _PLENTY_OF_ROWS = 300_000
 def first_params(statistics: Statistics, n_rows: int) -> Params:
     embedding = _embedding(statistics)
 
-    # On a grid every weight is used once per position, so a narrow body costs as much as a wide MLP.
+    # On a grid each weight is used once per position, so a narrow body costs as a wide MLP does.
     if statistics.has_mixer:
         width = _width(2.2 * n_rows**0.25, low=16, high=64)
         return Params(width=width, learning_rate=6e-3, dropout=0.0, embedding=embedding)

@@ -41,7 +41,7 @@ class Layout(Record):
         return bool(self.grid) and len(self.channel_shape) > 1
 
     def carries(self, head: Head) -> bool:
-        """Whether the head has outputs for each position, on the grid's axes or on one flat axis."""
+        """Whether the head has outputs for each position, on the grid's axes or on a flat one."""
         shape = head.output_shape
         is_on_grid = shape[: len(self.grid)] == self.grid or shape[:1] == (self.n_positions,)
         return bool(self.grid) and is_on_grid

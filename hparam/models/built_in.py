@@ -54,7 +54,8 @@ def _sort_inputs(
     schema: Schema, statistics: Statistics, params: Params, inputs: Mapping[str, Symbols]
 ) -> tuple[list[keras.KerasTensor], dict[Layout, keras.KerasTensor]]:
     """Return flat features, and (rows, *grid, channels). Inputs on one grid share their body."""
-    features, grids = [], defaultdict(list)
+    features = []
+    grids: dict[Layout, list[keras.KerasTensor]] = defaultdict(list)
     for name, parts in inputs.items():
         if categories := schema.arrays[name].categories:
             features.append(category_features(parts["values"], categories))

@@ -15,7 +15,7 @@ _MOST_WIDENING = 4
 def shrinking_convnet(grid: keras.KerasTensor, params: Params) -> keras.KerasTensor:
     """Map (rows, *grid, channels) to (rows, features), shrinking the grid until it is small.
 
-    The `depth` layers after the first are dealt out from the smallest grid up, where they are cheap.
+    The `depth` layers after the first are dealt out from the smallest, cheapest grid upwards.
     """
     n_axes = len(grid.shape) - 2
     stride, sides, n_stages = _STRIDES[n_axes], grid.shape[1:-1], 0

@@ -9,6 +9,7 @@ import tensorflow as tf
 from hparam.core.statistics import InputStatistics, Knots
 
 _SOFT_LIMIT = 3.0
+_SOFT_LIMIT_OF_SIGNALS = 20.0  # In a sequence or an image, a spike is often what matters.
 _HARD_LIMIT = 1e6
 
 Parts = dict[str, tf.Tensor]
@@ -30,7 +31,9 @@ class NumberEncoder:
         values = tf.where(is_missing, center, values)
 
         scaled = (values - center) * tf.constant(_inverse(statistics.spread), tf.float32, shape)
-        parts = {"values": _softly_clipped(scaled)}
+        is_signal = statistics.layout.body in ("conv1d", "conv2d")
+        limit = _SOFT_LIMIT_OF_SIGNALS if is_signal else _SOFT_LIMIT
+        parts = {"values": _softly_clipped(scaled, limit)}
         if self.flags_missing:
             parts["missing"] = tf.cast(is_missing, tf.float32)
         if self.finds_bins and statistics.knots:
@@ -47,10 +50,10 @@ def n_slots(knots: list[Knots]) -> int:
     return 1 << (max(len(column.values) for column in knots) - 1).bit_length()
 
 
-def _softly_clipped(scaled: tf.Tensor) -> tf.Tensor:
+def _softly_clipped(scaled: tf.Tensor, limit: float) -> tf.Tensor:
     """Outliers keep their order but lose their leverage. The hard limit keeps squares finite."""
     scaled = tf.clip_by_value(scaled, -_HARD_LIMIT, _HARD_LIMIT)
-    return scaled * tf.math.rsqrt(1 + tf.square(scaled) * _SOFT_LIMIT**-2)
+    return scaled * tf.math.rsqrt(1 + tf.square(scaled) * limit**-2)
 
 
 def _locate(values: tf.Tensor, knots: list[Knots]) -> Parts:

@@ -57,22 +57,13 @@ class RowHead(HeadLayer):
 class ItemHead(HeadLayer):
     """Reads tokens, (width, rows, items), with the same weights for every item."""
 
-    def __init__(self, head: Head, statistics: HeadStatistics) -> None:
-        super().__init__(head, statistics)
-        self._spreads = statistics.spread if head.kind == "regression" else None
-
     def build(self, input_shape: tuple[int, int, int]) -> None:
         width, _, n_items = input_shape
         self._kernel = self.add_weight((self._n_outputs // n_items, width), "zeros")
 
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
-        width, _, n_items = tokens.shape
-        outputs = self._kernel.value @ tf.reshape(tokens, [width, -1])
+        outputs = self._kernel.value @ tf.reshape(tokens, [tokens.shape[0], -1])
         logits = tf.reshape(tf.transpose(outputs), [-1, self._n_outputs])
-        if self._spreads:
-            # Each item's target is standardised apart, but the weights should mean the same for all.
-            spreads = np.reshape(self._spreads, [n_items, -1])
-            logits *= (spreads.mean(axis=0) / spreads).ravel().astype(np.float32)
         return tf.nn.bias_add(logits, self._bias.value)
 
 

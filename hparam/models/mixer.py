@@ -87,7 +87,7 @@ class ItemBias(_ShapeKeeping):
 class ItemMix(_ShapeKeeping):
     """Adds to each token a learnt mixture of the row's tokens.
 
-    Each group of features has a mixture of its own, which takes no more arithmetic than one for all.
+    Each group of features has a mixture of its own, for no more arithmetic than one shared by all.
     """
 
     def build(self, input_shape: Shape) -> None:

@@ -1,4 +1,4 @@
-"""Trains one trial, and fills its attempt's folder with the best model and all that is known of it."""
+"""Trains one trial, and fills its attempt's folder with the best model and its records."""
 
 import math
 import shutil

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from hparam.core.history import Evaluation
 from hparam.core.metrics import Scores
@@ -55,7 +55,7 @@ def train(
     untrained_scores: Scores | None = None,
 ) -> tuple[Progress, Stop]:
     """Train until something says stop, and leave `learner.averaged` at its best evaluation."""
-    run = _Run(learner, blocks, validation, plan, objective, limits or Limits())
+    run = _Run(learner, blocks, validation, plan, objective, limits or Limits(), time.time())
     model = learner.averaged.core
 
     schedule = Schedule(batch_size=plan.batch_size, learning_rate=learning_rate)
@@ -94,7 +94,7 @@ class _Run:
     plan: Plan
     objective: Objective
     limits: Limits
-    started: float = field(default_factory=time.time)
+    started: float
     evaluation_seconds: float = 0.0
 
     def shares_left(self, rows_seen: int) -> dict[Stop, float]:

@@ -1,4 +1,4 @@
-"""Keeps the state that no gradient reaches, such as batch statistics, true of the averaged model."""
+"""Keeps state that no gradient reaches, such as batch statistics, true of the averaged model."""
 
 import keras
 import numpy as np

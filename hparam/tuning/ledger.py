@@ -54,7 +54,12 @@ class Ledger:
 
         self._last_reported[number] = rows_seen
         self._open[number].report(best, rows_seen)
-        return self._open[number].should_prune()
+        lags = self._open[number].should_prune()  # Asking also enters it in the rung's ranking.
+        return lags and not self._is_spared(number)
+
+    def _is_spared(self, number: int) -> bool:
+        """The default and the listed trials are the yardsticks, so they run to their end."""
+        return self._record.settings.sampler != "grid" and number < len(self._record.agenda.openers)
 
     def finish(self, record: TrialRecord) -> Trial:
         model = self._folder.trial(record.number, record.params).model

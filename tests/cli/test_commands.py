@@ -1,7 +1,6 @@
 """What a finished search prints and stores, and what the reading commands make of it."""
 
 import io
-import json
 import re
 import shutil
 import subprocess
@@ -17,6 +16,7 @@ from rich.console import Console
 import hparam
 from hparam.cli.live import render
 from hparam.core.protocol import Evaluated
+from hparam.core.study_folder import TrialRecord
 from hparam.data.dataset import open_dataset
 from hparam.tuning.status import Running, Status
 from tests import builders
@@ -76,9 +76,7 @@ def test_every_trial_has_its_folder_settings_history_and_model(study):
         assert folder.name == "{:04}-d{depth}w{width}_{activation}".format(
             trial.number, **trial.params
         )
-        assert json.loads((folder / "trial.json").read_text())["params"] == pytest.approx(
-            trial.params
-        )
+        assert TrialRecord.load(folder / "trial.json").params.point == pytest.approx(trial.params)
         assert (trial.model / "saved_model.pb").is_file()
         assert trial.value == pytest.approx(history["value"].min(), rel=1e-12)
         assert history["rows_seen"][0] == 0

@@ -16,7 +16,7 @@ def settings(*assignments, config=None, stored=None):
         ("patience=5", "Did you mean 'schedule.patience'?"),
         ("schedule.patiense=5", "Did you mean 'schedule.patience'?"),
         ("space.width.hi=64", "Did you mean 'space.width.high'?"),
-        ("optimizer.zzz=1", "Choose from: optimizer.clip_norm, optimizer.average_decay"),
+        ("optimizer.zzz=1", "Choose from: optimizer.method, optimizer.clip_norm"),
         ("trials=0", "trials is 0, but it should be greater than or equal to 1"),
         ("trials=true", "trials is True"),
         ("schedule=3", "schedule is 3, but it should be a table"),

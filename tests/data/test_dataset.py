@@ -32,7 +32,7 @@ def test_raw_files_of_any_dtype_are_read_and_trained_on_in_place(tmp_path, dtype
 
     rows = session.validation.take(np.array([4, 0]))
     np.testing.assert_array_equal(rows["x"], X.astype(dtype)[[19, 15]])
-    assert np.isfinite(session.learner.step(next(session.blocks), 8, 0.01, [1]).row_losses).all()
+    assert np.isfinite(session.learner.step()(next(session.blocks), 8, 0.01, [1]).row_losses).all()
 
 
 def test_fortran_order_gives_the_same_rows(tmp_path):

@@ -15,7 +15,7 @@ def sequential(*last):
 
 
 def by_name(params, data):
-    inputs = {name: keras.Input(shape) for name, shape in data.inputs.items()}
+    inputs = {name: keras.Input(shape, name=name) for name, shape in data.inputs.items()}
     flat = layers.Concatenate()([layers.Flatten()(x) for x in inputs.values()])
     hidden = layers.Dense(64, "relu")(flat)
     outputs = {name: layers.Dense(int(np.prod(s)))(hidden) for name, s in data.outputs.items()}
