@@ -71,7 +71,7 @@ def test_the_demo_and_the_python_examples_run(tmp_path):
         printed += finished.stdout
     assert float(re.search(r"rings +r2 +(\S+)", printed)[1]) > 0.5
 
-    for page in ("README.md", "docs/serving.md"):
+    for page in ("README.md", "docs/serving.md", "docs/code.md"):
         finished = subprocess.run(
             [sys.executable, "-c", example(page, "python")], capture_output=True
         )

@@ -43,7 +43,6 @@ class Coordinator:
         self._deadline = deadline
         self._watch = watch
         self._n_trials = record.settings.n_trials
-        self._started = time.time()
         self._running: dict[int, Running] = {}
         self._ended: list[Trial] = []
         self._submitted_at: dict[int, float] = {}
@@ -160,9 +159,8 @@ class Coordinator:
         n_done = sum(trial.state != "running" for trial in trials)
 
         ends = [self._deadline] if self._deadline else []
-        if self._n_trials and self._ended:
-            seconds_per_trial = (time.time() - self._started) / len(self._ended)
-            ends.append(time.time() + seconds_per_trial * (self._n_trials - n_done))
+        if self._n_trials and (seconds := self._seconds_per_trial()):
+            ends.append(time.time() + seconds * (self._n_trials - n_done))
         return Status(
             objective=objective.name,
             n_done=n_done,
@@ -171,3 +169,12 @@ class Coordinator:
             running=list(self._running.values()),
             expected_end=min(ends, default=None),
         )
+
+    def _seconds_per_trial(self) -> float | None:
+        """The first trials have none to be pruned against, so they say little about the rest."""
+        is_pruning, size = self._record.settings.prune, self._pool.size
+        typical = [t for t in self._ended if t.number >= size or not is_pruning]
+        if not typical:
+            return None
+        training_seconds = sum(trial.seconds or 0 for trial in typical) / len(typical)
+        return (training_seconds + self._overhead_seconds) / size

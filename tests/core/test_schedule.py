@@ -119,3 +119,19 @@ def test_the_default_plan_suits_any_size(n_rows):
 def test_wide_rows_get_smaller_batches():
     plan = Plan.fit(ScheduleSettings(), 10**6, 1000, row_values=50_000)
     assert (plan.batch_size, plan.max_batch_size) == (32, 64)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "relative_cost", "epochs"),
+    [(10**6, 1, math.inf), (10**6, 2, 20), (10**6, 8, 5), (15_000, 2, 50), (100, 4, 50)],
+)
+def test_a_dearer_model_is_allowed_fewer_rows(n_rows, relative_cost, epochs):
+    assert Plan.fit(ScheduleSettings(), n_rows, 100).rows_allowed(relative_cost) / n_rows == epochs
+
+
+def test_the_first_rung_of_large_data_is_a_fraction_of_a_pass():
+    plan = Plan.fit(ScheduleSettings(), 10**7, 10**5)
+    first = plan.next_evaluation(0)
+
+    assert first == plan.first_rung_rows < 10**7 / 50
+    assert plan.next_evaluation(first) == 3 * first

@@ -123,3 +123,11 @@ def test_the_export_scores_the_early_peak_however_the_trial_ends(tmp_path, monke
     assert np.sqrt(np.mean((predicted - rows["y"]) ** 2)) == pytest.approx(
         progress.best.value, rel=1e-6
     )
+
+
+def test_the_rate_falls_towards_a_limit(tmp_path):
+    session = builders.Session(builders.regression(tmp_path), {"patience": 99}, learning_rate=0.03)
+    progress, _ = session.train(limits=loop.Limits(max_rows=10 * session.training.n_rows))
+
+    rates = [evaluation.learning_rate for evaluation in progress.history]
+    assert rates == pytest.approx([0.03] * 9 + [0.02, 0.01])

@@ -132,10 +132,12 @@ def test_trials_keep_to_ranges_choices_and_fixed_values(sampler):
     assert {each["activation"] for each in params} == {"elu", "tanh"}
 
 
-def test_the_default_comes_first_then_what_is_listed():
+def test_the_default_comes_first_then_what_is_listed_and_none_of_them_is_pruned():
     listed = [{"width": 1000}, {"depth": 1, "activation": "tanh"}]
-    default, wide, shallow, _ = (t.params for t in search(trials=4, enqueue=listed).trials)
+    trials = search(trials=4, enqueue=listed).trials
+    default, wide, shallow, _ = (trial.params for trial in trials)
 
+    assert [trial.state for trial in trials[:3]] == ["complete"] * 3
     assert wide == default | listed[0]
     assert shallow == default | listed[1]
 

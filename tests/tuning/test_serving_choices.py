@@ -44,10 +44,23 @@ def test_a_huge_model_gets_the_default_models_arithmetic(tmp_path):
     assert (huge.reason, huge.epochs) == ("cost", 1)
 
 
-def test_the_ensemble_is_the_announced_mean_of_trials_with_their_signature(searched):
-    shutil.copytree(searched.study, "copy", ignore=shutil.ignore_patterns("data.m"))
-    study = hparam.load_study("copy")
-    ensemble, rows = study.summary()["ensemble"], builders.houses()[:50]
+def test_the_ensemble_is_the_announced_mean_of_trials_with_their_signature(cli):
+    houses = builders.houses(200)
+    houses["price"] += np.random.default_rng(0).normal(0, 100, len(houses))
+    houses.to_csv("houses.csv", index=False)
+    Path("study.toml").write_text(
+        """
+        sampler = "grid"
+        prune = false
+        space = { activation = ["relu", "tanh", "silu"], members = 1, learning_rate = 0.02 }
+        schedule.max_epochs = 12
+        """
+    )
+    options = ["--target", "price", "--target", "size", "--config", "study.toml"]
+    searched = cli("search", "--data", "houses.csv", "--study", "study", *options)
+    shutil.rmtree("study/data.m")
+    study = hparam.load_study("study")
+    ensemble, rows = study.summary()["ensemble"], houses[:50]
 
     version = hparam.export(study, ensemble=True)
 
@@ -63,5 +76,5 @@ def test_the_ensemble_is_the_announced_mean_of_trials_with_their_signature(searc
         return hparam.predict(model, rows)[["price", "size:small"]]
 
     mean = sum(w * numbers(study.trials[int(n)].model) for n, w in ensemble["weights"].items())
-    shutil.rmtree("copy")
+    shutil.rmtree("study")
     np.testing.assert_allclose(numbers(version), pd.DataFrame(mean), rtol=1e-4, atol=1e-6)
