@@ -17,7 +17,7 @@ _MAX_BATCH_VALUES = 2**22
 _FIRST_RUNG_STEPS = 400
 _FIRST_RUNG_EVALUATIONS = 4
 _BUDGET_SHARE = 0.2
-_LEAST_BUDGET_ROWS = 1_500_000
+_LEAST_BUDGET_ROWS = 750_000
 
 RUNG_FACTOR = 3
 """Each rung is this many times as far as the one before, and one trial in this many passes it."""
@@ -79,7 +79,7 @@ class Plan(Record):
         batch, cap = min(batch, cap, span), min(cap, span)
 
         # A plateau should last long enough for the weight average to catch up.
-        patience = min(max(round(300 * batch / interval), 2 if has_grid else 3), 12)
+        patience = min(max(round(200 * batch / interval), 2), 12)
         # A pass over rows with a grid costs tens of times as much, so it has to earn more.
         min_gain = 0.01 if has_grid else 0.001
 

@@ -23,8 +23,13 @@ Symbols = dict[str, keras.KerasTensor]
 def category_features(codes: keras.KerasTensor, categories: list[list[str]]) -> keras.KerasTensor:
     """One table serves all columns, each with its own range of codes."""
     *starts, n_codes = np.cumsum([0, *(len(names) + 1 for names in categories)], dtype=np.int32)
-    # Starting from zero leaves a category that training never saw without any effect.
-    embed = keras.layers.Embedding(int(n_codes), _CATEGORY_FEATURES, "zeros")
+
+    def start(shape: tuple[int, int], dtype: str) -> tf.Tensor:
+        """Code 0, for unseen categories, has no effect. Were all rows 0, no gradient could flow."""
+        is_named = ~np.isin(np.arange(shape[0]), starts)[:, None]
+        return keras.initializers.RandomNormal(0, 0.1)(shape, dtype) * is_named.astype(dtype)
+
+    embed = keras.layers.Embedding(int(n_codes), _CATEGORY_FEATURES, start)
     return keras.layers.Flatten()(embed(codes + np.array(starts)))
 
 

@@ -64,11 +64,14 @@ def _locate(values: tf.Tensor, knots: list[Knots]) -> Parts:
     slopes = tf.constant(_inverse(np.diff(table, append=table[:, -1:]).ravel().tolist()))
     values = tf.gather(values, [each.column for each in knots], axis=1)
 
-    # A binary search, spelt out because not every serving runtime has one.
+    # A search in two strides, spelt out because not every serving runtime has one.
     bins = tf.zeros_like(values, tf.int32) + np.arange(0, table.size, size, dtype=np.int32)
-    for power in reversed(range(size.bit_length() - 1)):
-        further = bins + 2**power
-        bins = tf.where(values >= tf.gather(lows, further), further, bins)
+    short = 1 << size.bit_length() // 2
+    for stride, span in ((short, size), (1, short)):
+        marks = tf.gather(
+            table.reshape(-1, span)[:, stride::stride].astype(np.float32), bins // span
+        )
+        bins += stride * tf.reduce_sum(tf.cast(values[:, :, None] >= marks, tf.int32), axis=2)
 
     fractions = (values - tf.gather(lows, bins)) * tf.gather(slopes, bins)
     return {"bins": bins, "fractions": tf.clip_by_value(fractions, 0.0, 1.0)}

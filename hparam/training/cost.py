@@ -18,6 +18,7 @@ _PER_VALUE = 20
 _PER_OPERATION = 200_000
 _COMPILING_PER_OPERATION = 1.5e9
 _XLA_SAVING = 0.25
+_LONG_PRODUCT = 100  # Terms in each sum.
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -29,7 +30,8 @@ class Cost:
     """Per row."""
     values: float
     """Per row: how many numbers the other operations write."""
-    convolves: bool
+    suits_xla: bool
+    """XLA's convolutions and long products are slower than TensorFlow's own."""
 
     @classmethod
     def of(cls, network: Network) -> Self:
@@ -41,11 +43,13 @@ class Cost:
         operations = [each for each in graph.get_operations() if each.type not in _FREE]
         heavy = [each for each in operations if each.type in _PRODUCTS | _CONVOLUTIONS]
         written = [tensor for each in operations for tensor in each.outputs]
+        multiply_adds = sum(map(_multiply_adds, heavy))
+        are_long = multiply_adds > _LONG_PRODUCT * sum(_size(each.outputs[0]) for each in heavy)
         return cls(
             n_operations=len(operations),
-            multiply_adds=sum(map(_multiply_adds, heavy)) / _PROBE_ROWS,
+            multiply_adds=multiply_adds / _PROBE_ROWS,
             values=sum(map(_size, written)) / _PROBE_ROWS,
-            convolves=any(each.type in _CONVOLUTIONS for each in heavy),
+            suits_xla=not (are_long or any(each.type in _CONVOLUTIONS for each in heavy)),
         )
 
     def per_row(self, batch_size: int) -> float:
@@ -53,7 +57,7 @@ class Cost:
 
     def rows_to_repay_xla(self, batch_size: int) -> float:
         """XLA fuses what lies between the products, but must compile for each batch size."""
-        if self.convolves:  # Its convolutions are no faster than TensorFlow's own.
+        if not self.suits_xla:
             return math.inf
         saving = 3 * _XLA_SAVING * self._overhead(batch_size)
         return _COMPILING_PER_OPERATION * self.n_operations / saving

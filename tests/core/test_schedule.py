@@ -123,7 +123,7 @@ def test_wide_rows_get_smaller_batches():
 
 @pytest.mark.parametrize(
     ("n_rows", "relative_cost", "epochs"),
-    [(10**6, 1, math.inf), (10**6, 2, 20), (10**6, 8, 5), (15_000, 2, 50), (100, 4, 50)],
+    [(10**6, 1, math.inf), (10**6, 2, 20), (10**6, 8, 5), (15_000, 2, 25), (100, 4, 50)],
 )
 def test_a_dearer_model_is_allowed_fewer_rows(n_rows, relative_cost, epochs):
     assert Plan.fit(ScheduleSettings(), n_rows, 100).rows_allowed(relative_cost) / n_rows == epochs
