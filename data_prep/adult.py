@@ -8,8 +8,6 @@ DATA_DIR holds adult.data and adult.test as published. A fifth of the first is f
 import sys
 from pathlib import Path
 
-import pandas as pd
-
 import hparam
 
 COLUMNS = """
@@ -18,19 +16,13 @@ COLUMNS = """
 """.split()  # noqa: SIM905
 
 
-def read(path: Path) -> pd.DataFrame:
-    """The test file opens with a remark after a bar, and ends each label with a dot."""
-    frame = pd.read_csv(path, names=COLUMNS, skipinitialspace=True, comment="|")
-    return frame.assign(income=frame["income"].str.rstrip("."))
-
-
 def prepare(source: Path, out: Path) -> Path:
     return hparam.prepare(
-        read(source / "adult.data"),
+        source / "adult.data",
         out=out,
         target="income",
-        test=read(source / "adult.test"),
-        settings={"prepare.validation_fraction": 0.2},
+        test=source / "adult.test",
+        settings={"read.names": COLUMNS, "prepare.validation_fraction": 0.2},
     )
 
 

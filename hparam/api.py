@@ -13,8 +13,7 @@ from hparam.core import messages
 from hparam.core.errors import HparamError
 from hparam.core.overrides import Overrides
 from hparam.core.study_folder import StudyFolder
-from hparam.data.prepare import prepare_table
-from hparam.data.table import Table, open_table
+from hparam.data.preparing import prepare as preparing
 from hparam.review.models import find_model
 from hparam.review.study import Study, ensemble_of, model_of
 from hparam.serving.predictions import predict_frames
@@ -26,41 +25,45 @@ from hparam.tuning.trials import Trial
 __all__ = ["HparamError", "Study", "Trial", "export", "load_study", "predict", "prepare", "search"]
 
 Location = str | PathLike[str]
-TableSource = Location | pd.DataFrame
+Source = Location | pd.DataFrame | Mapping[str, NDArray[Any]]
 Function = Callable[..., Any] | str
 
 
 def prepare(
-    source: TableSource | Sequence[TableSource],
+    source: Source | Sequence[Source],
     *,
     out: Location,
-    target: str | Sequence[str],
-    validation: TableSource | None = None,
-    test: TableSource | None = None,
+    target: str | Sequence[str] = (),
+    validation: Source | None = None,
+    test: Source | None = None,
     drop: str | Sequence[str] = (),
     force: bool = False,
+    append: bool = False,
     config: Location | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Path:
-    """Write CSV files or DataFrames as a data set at `out`, and return its path.
+    """Write tables or arrays as a data set at `out`, or `append` them to it. Returns its path.
 
+    A source is a file, a folder, a pattern, a DataFrame, or a dict of arrays.
     `config` is a study file. `settings` is laid over it, and its keys may be dotted.
     """
-    chosen = Overrides.gather(_path(config), settings or {}).applied().prepare
-    sources = [source] if isinstance(source, str | PathLike | pd.DataFrame) else source
+    chosen = Overrides.gather(_path(config), settings or {}).applied()
+    chosen = chosen.model_copy(update={"prepare": chosen.prepare.dropping(_names(drop))})
+
+    main = source if isinstance(source, list | tuple) else [source]
     held_out = {"validation": validation, "test": test}
-    if not (len(sources) and target):
-        raise HparamError("There is nothing to prepare. Give a source and a target.")
+    sources = preparing.Sources(
+        [_source(each) for each in main],
+        {split: _source(each) for split, each in held_out.items() if each is not None},
+    )
+    if not sources.main or (append and force):
+        raise HparamError("Give a source, and at most one of --append and --force.")
 
     with messages.to_stderr():
-        prepare_table(
-            [_table(each) for each in sources],
-            Path(out),
-            targets=_names(target),
-            held_out={split: _table(each) for split, each in held_out.items() if each is not None},
-            settings=chosen.model_copy(update={"drop": [*chosen.drop, *_names(drop)]}),
-            force=force,
-        )
+        if append:
+            preparing.append(sources, Path(out), chosen)
+        else:
+            preparing.prepare(sources, Path(out), _names(target), chosen, force=force)
     return Path(out)
 
 
@@ -84,7 +87,7 @@ def search(
 ) -> Study:
     """Run or resume a study until it has `trials` trials in all, or `time` has passed.
 
-    `data` is a data set, or a CSV file with `target`. `time` is seconds, or text like "10m".
+    `data` is a data set, or a table with `target`. `time` is seconds, or text like "10m".
     `config` is a study file. `settings` is laid over it, and its keys may be dotted.
     `from_study` supplies the data, the settings and its best trials to a new study.
     `model`, `augment`, `hooks` and `losses` are the study file's `code` settings.
@@ -132,17 +135,22 @@ def export(
 
 
 def predict(
-    model: Study | Location, source: TableSource | NDArray[Any] | Mapping[str, NDArray[Any]]
+    model: Study | Location,
+    source: Source | NDArray[Any],
+    *,
+    config: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
     """Predict with a study's best trial or an export's newest version: one row for each row in.
 
-    `source` is a file, a DataFrame, an array, or arrays by name. A DataFrame's index is kept.
+    `source` is anything that `prepare` takes, or one array. A DataFrame's index is kept.
+    Of `config` and `settings`, only the `read` keys apply.
     """
     folder = model_of(model, None) if isinstance(model, Study) else find_model(Path(model))
+    reading = Overrides.gather(_path(config), settings or {}).applied().read
     with messages.to_stderr():
-        frames = predict_frames(
-            folder, Path(source) if isinstance(source, str | PathLike) else source
-        )
+        rows = Path(source) if isinstance(source, str | PathLike) else source
+        frames = predict_frames(folder, rows, reading)
         predictions = pd.concat(frames, ignore_index=True)
     return predictions.set_axis(source.index) if isinstance(source, pd.DataFrame) else predictions
 
@@ -160,7 +168,12 @@ def _names(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _table(source: TableSource) -> Table:
-    if not isinstance(source, str | PathLike | pd.DataFrame):
-        raise HparamError(f"Expected a CSV file or a DataFrame, not a {type(source).__name__}.")
-    return open_table(source if isinstance(source, pd.DataFrame) else Path(source))
+def _source(source: object) -> Path | pd.DataFrame | Mapping[str, NDArray[Any]]:
+    if isinstance(source, str | PathLike):
+        return Path(source)
+    if isinstance(source, pd.DataFrame | Mapping):
+        return source
+    raise HparamError(
+        f"Expected a path, a DataFrame or arrays by name, not a {type(source).__name__}. "
+        'Pass arrays like {"x": x, "y": y}.'
+    )

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import tomli_w
 
+import hparam
 from hparam.core.objective import Objective
 from hparam.core.schedule import Plan
 from hparam.core.settings import OptimizerSettings, ScheduleSettings
@@ -184,3 +185,18 @@ def strict_json(text):
         raise AssertionError(f"{constant} is not JSON")
 
     return json.loads(text, parse_constant=refuse)
+
+
+def prepared(text, name="rows.csv", **options):
+    """Prepare a table from its text or its bytes, and open the data set."""
+    path = Path(name)
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return open_dataset(hparam.prepare(path, **{"out": f"{name}.m", "target": "y", **options}))
+
+
+def column(dataset, name, split="validation"):
+    """Return one stored column of a prepared table."""
+    for array, spec in dataset.schema.arrays.items():
+        if name in (spec.columns or ()):
+            return dataset.splits[split].arrays[array][:, spec.columns.index(name)].tolist()
+    return dataset.splits[split].arrays[dataset.schema.heads[name].array].tolist()

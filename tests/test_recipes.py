@@ -48,18 +48,6 @@ def test_fashion_images_stay_bytes_and_keep_their_labels():
     assert rows["image"][:, 27, 27].tolist() == rows["label"].tolist() == [2, 3]
 
 
-def test_a_hearts_shard_goes_whole_to_one_split():
-    shapes = {"main": (52, 10), "score": (52,), "trick": (52,), "moon": (52, 3)}
-    for shard in range(10):
-        for name, shape in shapes.items():
-            np.save(f"{shard}-{name}.npy", np.full((3, *shape), shard))
-    dataset = prepared("hearts_shards")
-    (rows,) = dataset.splits["validation"].blocks()
-
-    assert sizes(dataset) == [21, 6, 3]
-    assert rows["score_data"][:, 0].tolist() == [3, 3, 3, 7, 7, 7]
-
-
 def test_the_fashion_study_mirrors_some_images():
     overrides = Overrides.gather(ROOT / "studies/fashion_mnist.toml")
     mirror = overrides.functions.load(overrides.applied().code.augment)

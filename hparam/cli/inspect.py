@@ -1,6 +1,7 @@
 """Check a data set, and show how it is understood."""
 
 from argparse import ArgumentParser, Namespace
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -46,8 +47,13 @@ def _shape(part: dict[str, Any]) -> str:
 
 
 def _values(part: dict[str, Any]) -> str:
-    if names := part.get("categories") or part.get("classes"):
+    if part.get("classes"):
+        shares = zip(part["classes"], part["class_shares"], strict=True)
+        facts = [listing((f"{name} ({100 * share:.3g}%)" for name, share in shares), limit=4)]
+    elif names := part.get("categories"):
         facts = [listing((name or '""' for name in names), limit=4)]
+    elif part["kind"] == "date" and part["range"]:
+        facts = [" to ".join(str(date(1970, 1, 1) + timedelta(day)) for day in part["range"])]
     else:
         facts = [" to ".join(figure(end, 4) for end in part["range"] or ()) or "no values"]
 

@@ -16,24 +16,26 @@ from hparam.tuning.status import Running, Status, Watcher, duration
 
 @contextmanager
 def live_display() -> Iterator[Watcher]:
+    """The display starts with the first status, since until then progress bars have the screen."""
     latest: Status | None = None
+    live = Live(
+        console=Console(stderr=True, highlight=False),
+        get_renderable=lambda: render(latest) if latest else Text(),
+        refresh_per_second=4,
+        transient=True,
+        redirect_stdout=False,
+    )
 
     def watch(status: Status) -> None:
         nonlocal latest
         latest = status
+        if sys.stderr.isatty() and not live.is_started:
+            live.start()
 
-    if not sys.stderr.isatty():
+    try:
         yield watch
-        return
-
-    with Live(
-        console=Console(stderr=True, highlight=False),
-        get_renderable=lambda: render(latest) if latest else Text("Checking the data ...", "dim"),
-        refresh_per_second=4,
-        transient=True,
-        redirect_stdout=False,
-    ):
-        yield watch
+    finally:
+        live.stop()
 
 
 def render(status: Status) -> RenderableType:

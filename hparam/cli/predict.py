@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
+from hparam.cli import options
 from hparam.core.errors import HparamError
 
 if TYPE_CHECKING:
@@ -15,12 +16,14 @@ if TYPE_CHECKING:
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a study, or a folder that export wrote")
-    add("input", type=Path, metavar="INPUT", help="a CSV, .npy or .npz file, or a folder of arrays")
+    add("input", type=Path, metavar="INPUT", help="a table or arrays, as for prepare")
     add("--out", type=Path, metavar="FILE.csv", help="where to write (default: standard output)")
+    options.add_settings(parser)
 
 
 def run(arguments: Namespace) -> None:
     from hparam.core import atomic, messages
+    from hparam.core.overrides import Overrides, parse_assignments
     from hparam.review.models import find_model
     from hparam.serving.predictions import predict_frames
 
@@ -30,7 +33,10 @@ def run(arguments: Namespace) -> None:
     if out and out.exists() and arguments.input.exists() and out.samefile(arguments.input):
         raise HparamError(f"--out is {out}, which is also the input. Choose another file.")
 
-    frames = predict_frames(find_model(arguments.model), arguments.input)
+    settings = Overrides.gather(
+        arguments.config, parse_assignments(arguments.assignments)
+    ).applied()
+    frames = predict_frames(find_model(arguments.model), arguments.input, settings.read)
     with messages.to_stderr():
         if out is None:
             _write(frames, sys.stdout)

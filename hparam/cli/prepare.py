@@ -1,4 +1,4 @@
-"""Write a data set from CSV files."""
+"""Write a data set from tables or arrays."""
 
 import shlex
 from argparse import ArgumentParser, Namespace
@@ -10,19 +10,26 @@ from hparam.cli.inspect import print_dataset
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("sources", nargs="+", type=Path, metavar="SOURCE", help="CSV files with the same columns")
+    add(
+        "sources",
+        nargs="+",
+        type=Path,
+        metavar="SOURCE",
+        help="tables, or .npy, .npz or HDF5 files; also folders and patterns",
+    )
     add("--out", type=Path, metavar="NAME.m", help="the folder to write (default: <source name>.m)")
     add(
         "--target",
         action="append",
-        required=True,
-        metavar="COLUMN",
-        help="what to predict; repeatable",
+        default=[],
+        metavar="NAME",
+        help="the column or array to predict; repeatable",
     )
     add("--validation", type=Path, metavar="FILE", help="use these rows for validation")
     add("--test", type=Path, metavar="FILE", help="use these rows for the test")
     add("--drop", action="append", default=[], metavar="COLUMN", help="leave out; repeatable")
     add("--force", action="store_true", help="replace a data set that was prepared earlier")
+    add("--append", action="store_true", help="add the sources to the training split of --out")
     options.add_settings(parser)
     options.add_json(parser)
 
@@ -33,15 +40,22 @@ def run(arguments: Namespace) -> None:
 
     out = prepare(
         arguments.sources,
-        out=arguments.out or f"{arguments.sources[0].stem}.m",
+        out=arguments.out or _default_out(arguments.sources[0]),
         target=arguments.target,
         validation=arguments.validation,
         test=arguments.test,
         drop=arguments.drop,
         force=arguments.force,
+        append=arguments.append,
         config=arguments.config,
         settings=parse_assignments(arguments.assignments),
     )
     print_dataset(out, as_json=arguments.json)
     if not arguments.json:
         print(f"\nNext: hparam search --data {shlex.quote(str(out))}")
+
+
+def _default_out(source: Path) -> str:
+    """`rows.csv.gz` gives `rows.m`, and a pattern `data.m`."""
+    name = source.absolute().name.partition(".")[0]
+    return f"{name if name and source.exists() else 'data'}.m"

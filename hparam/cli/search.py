@@ -14,7 +14,7 @@ _LEADERBOARD_ROWS = 8
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--data", type=Path, help="a data set, or a CSV file with --target")
+    add("--data", type=Path, help="a data set, or a table with --target")
     add(
         "--target",
         action="append",

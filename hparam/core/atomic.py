@@ -1,11 +1,14 @@
 """Writes that a reader, or a crash, sees either whole or not at all."""
 
+import ctypes
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+_HERE, _EXCHANGE = -100, 2  # Linux's AT_FDCWD and RENAME_EXCHANGE.
 
 
 @contextmanager
@@ -32,11 +35,30 @@ def drafting(target: Path) -> Iterator[Path]:
 
 def commit(draft: Path, target: Path) -> None:
     """Flush a file or a folder to the disk, then rename it. A full folder is never replaced."""
+    _flush(draft)
+    draft.replace(target)
+
+
+def swap(draft: Path, target: Path) -> None:
+    """Flush a folder, and exchange it with a full one: in one step, where the system can."""
+    _flush(draft)
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    if rename and rename(_HERE, bytes(draft), _HERE, bytes(target), _EXCHANGE) == 0:
+        return
+
+    with scratch_beside(target) as old:
+        target.replace(old)
+        try:
+            draft.replace(target)
+        finally:
+            old.replace(draft if target.exists() else target)
+
+
+def _flush(draft: Path) -> None:
     for path in (draft, *draft.rglob("*")):
         if path.is_file():
             with path.open("rb+") as file:
                 os.fsync(file.fileno())
-    draft.replace(target)
 
 
 def write_text(target: Path, text: str) -> None:

@@ -24,6 +24,8 @@ class Evaluation:
     """Per head, the loss and its standard error. NaN for the untrained model."""
     scores: Scores
     value: float
+    watched: dict[str, float]
+    """The objective on each further validation set."""
 
 
 def write_history(history: Sequence[Evaluation], path: Path) -> None:
@@ -46,6 +48,7 @@ def flatten(evaluation: Evaluation) -> dict[str, float]:
         "learning_rate": evaluation.learning_rate,
         "gradient_norm": evaluation.gradient_norm,
         "value": evaluation.value,
+        **{f"value.{split}": value for split, value in evaluation.watched.items()},
     }
     for head, score in evaluation.scores.items():
         training_loss, training_error = evaluation.training_losses[head]

@@ -52,9 +52,7 @@ def choose_layouts(
 ) -> dict[str, Layout]:
     """Lay out each input of numbers. One body named for all is for the inputs with most axes."""
     shapes = {
-        name: schema.arrays[name].shape
-        for name in schema.inputs
-        if not schema.arrays[name].categories
+        name: schema.arrays[name].shape for name in schema.inputs if schema.arrays[name].is_dense
     }
     if isinstance(wanted, str):
         most_axes = max(map(len, shapes.values()), default=0)

@@ -11,6 +11,13 @@ from hparam.core.functions import Functions
 from hparam.core.records import read_document
 from hparam.core.settings import Settings
 
+# In these tables the rest of a key is the user's own name, which may hold dots.
+_TABLES_OF_NAMES = (
+    *("head_weights", "body", "code.losses"),
+    *("prepare.kinds", "prepare.positive", "prepare.masks"),
+    *("read.shapes", "read.dtypes", "read.sparse"),
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Overrides:
@@ -73,8 +80,7 @@ def _parse_value(text: str) -> Any:
 
 
 def _nested(dotted_key: str, value: Any) -> dict[str, Any]:
-    # In these tables the rest of the key is the user's own name, which may hold dots.
-    for table in ("head_weights", "body", "code.losses", "prepare.kinds"):
+    for table in _TABLES_OF_NAMES:
         if dotted_key.startswith(f"{table}."):
             return _nested(table, {dotted_key.removeprefix(f"{table}."): value})
 

@@ -1,5 +1,6 @@
 """Frozen, checked records, and the TOML and JSON files that hold them."""
 
+import codecs
 import difflib
 import json
 import tomllib
@@ -13,6 +14,8 @@ from hparam.core import atomic
 from hparam.core.errors import HparamError, listing
 
 Count = Annotated[int, Field(ge=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0)]
 Shape = Annotated[tuple[Count, ...], Strict(False)]
 
 
@@ -44,7 +47,7 @@ def read_document(path: Path) -> dict[str, Any]:
     """Read a JSON file, or a TOML file under any other suffix."""
     language = "JSON" if path.suffix == ".json" else "TOML"
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = _decoded(path.read_bytes())
         values = json.loads(text) if language == "JSON" else tomllib.loads(text)
     except OSError as error:
         raise HparamError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
@@ -56,6 +59,16 @@ def read_document(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise HparamError(f"{path} should hold one object of keys and values.")
     return values
+
+
+def _decoded(content: bytes) -> str:
+    """Windows editors may save UTF-16, a byte order mark, or Windows-1252."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252")
 
 
 def _require_known_format(found: object, newest: int, path: Path) -> None:

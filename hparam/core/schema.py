@@ -7,14 +7,32 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
+from hparam.core.dates import DATE_PARTS
 from hparam.core.errors import HparamError, suggestion
 from hparam.core.records import Record, Shape
 
+MAX_IDS = 2**24
+
 HeadKind = Literal["regression", "probability", "binary", "classes", "distribution"]
+Reading = Literal["number", "boolean", "date"]
+"""What a column of a table holds, if it is stored as numbers."""
 Transform = Literal["log", "asinh"]
 Rows = Mapping[str, NDArray[Any]]
 """Some rows of each array, by the array's name."""
+
+
+def n_rows_in(rows: Mapping[str, Any]) -> int:
+    return len(next(iter(rows.values())))
+
+
+class Sparse(Record):
+    """Marks an array as lists of feature ids."""
+
+    values: str
+    """The array with each id's value. An entry of value 0 is padding."""
+    n_ids: int = Field(ge=1, le=MAX_IDS)
 
 
 class Array(Record):
@@ -28,6 +46,24 @@ class Array(Record):
     """Set when the array is part of a table."""
     categories: list[list[str]] | None = None
     """Per column, the names of codes 1, 2, ... Code 0 is a category that has no name here."""
+    readings: dict[str, Reading] = Field(default_factory=dict)
+    """The table's columns that are not plain numbers. A date is stored as `NAME.day` and so on."""
+    sparse: Sparse | None = None
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it holds plain numbers, rather than codes or ids."""
+        return not (self.categories or self.sparse)
+
+    @property
+    def source_columns(self) -> dict[str, int]:
+        """Map each column of the table to the first stored column that comes from it."""
+        dated = [name for name, reading in self.readings.items() if reading == "date"]
+        sources = {f"{name}.{part}": name for name in dated for part in DATE_PARTS}
+        firsts: dict[str, int] = {}
+        for index, stored in enumerate(self.columns or []):
+            firsts.setdefault(sources.get(stored, stored), index)
+        return firsts
 
     @property
     def size(self) -> int:
@@ -115,12 +151,20 @@ class Schema(Record):
     inputs: list[str]
     heads: dict[str, Head]
     row_weights: str | None = None
+    missing_words: list[str] | None = None
+    """What marked a gap in the table, if not the usual words."""
+
+    @property
+    def sparse_pairs(self) -> dict[str, str]:
+        """Map each input of ids to its array of values."""
+        return {name: each.values for name in self.inputs if (each := self.arrays[name].sparse)}
 
     @property
     def served_arrays(self) -> list[str]:
         """What a model needs to predict: its inputs, and the masks that say what is legal."""
         masks = [head.mask for head in self.heads.values() if head.mask and head.mask.on_classes]
-        return list(dict.fromkeys([*self.inputs, *(mask.array for mask in masks)]))
+        values = self.sparse_pairs.values()
+        return list(dict.fromkeys([*self.inputs, *values, *(mask.array for mask in masks)]))
 
     @property
     def used_arrays(self) -> list[str]:
@@ -128,7 +172,9 @@ class Schema(Record):
         targets = [head.array for head in self.heads.values()]
         masks = [head.mask.array for head in self.heads.values() if head.mask]
         weights = [self.row_weights] if self.row_weights else []
-        return list(dict.fromkeys([*self.inputs, *targets, *masks, *weights]))
+        return list(
+            dict.fromkeys([*self.inputs, *self.sparse_pairs.values(), *targets, *masks, *weights])
+        )
 
     def reweighted(self, head_weights: Mapping[str, float]) -> Self:
         """Apply new weights, and drop the heads whose weight is 0."""

@@ -6,16 +6,13 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
+from hparam.core.data_settings import PrepareSettings, ReadSettings
 from hparam.core.dimensions import Choice, describe, every_value, nearest
 from hparam.core.errors import suggestion
 from hparam.core.functions import CodeSettings
 from hparam.core.layout import BodyChoice
-from hparam.core.records import Count, Record
+from hparam.core.records import Count, Fraction, Record, Seed
 from hparam.core.space import DEFAULT_SPACE, Point, Space, typed
-
-Fraction = Annotated[float, Field(ge=0, lt=1)]
-Seed = Annotated[int, Field(ge=0)]
-ColumnKind = Literal["number", "category", "regression", "probability", "binary", "classes"]
 
 DEFAULT_TRIALS = 50
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -65,25 +62,6 @@ class OptimizerSettings(Record):
     """`auto` has XLA compile the step once that is estimated to pay."""
 
 
-class PrepareSettings(Record):
-    drop: list[str] = Field(default_factory=list)
-    """Columns to leave out."""
-    kinds: dict[str, ColumnKind] = Field(default_factory=dict)
-    """Overrides what a column is taken for."""
-    validation_fraction: float = Field(default=0.15, gt=0, lt=1)
-    """The share of rows held out for validation, unless a file is given for it."""
-    test_fraction: Fraction = 0.15
-    """The share of rows held out for the test, unless a file is given for either split."""
-    seed: Seed = 0
-    """Decides the split. It is not the search's seed, so that studies stay comparable."""
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.validation_fraction + self.test_fraction >= 1:
-            raise ValueError("the two fractions leave no rows for training. Lower them.")
-        return self
-
-
 class Settings(Record):
     trials: Count | None = None
     """Trials in the whole study: 50 by default, or no limit when only `time` is set."""
@@ -99,6 +77,8 @@ class Settings(Record):
     """A metric to optimise in place of the error: `auc`, or `HEAD.auc` among several heads."""
     head_weights: dict[str, Annotated[float, Field(ge=0)]] = Field(default_factory=dict)
     """Overrides the weights in the manifest. 0 switches a head off."""
+    validate_on_larger: bool = False
+    """Whether training and validation swap their rows if training has more."""
     body: BodyChoice | dict[str, BodyChoice] = "auto"
     """One body, or a body by input. By default, the shape of an input's rows decides."""
     enqueue: list[Point] = Field(default_factory=list)
@@ -113,6 +93,7 @@ class Settings(Record):
     space: Space = Space()
     schedule: ScheduleSettings = ScheduleSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
+    read: ReadSettings = ReadSettings()
     prepare: PrepareSettings = PrepareSettings()
 
     @field_validator("time", mode="before")

@@ -50,3 +50,10 @@ class Statistics(Record):
     @property
     def has_mixer(self) -> bool:
         return any(each.layout.body == "mixer" for each in self.inputs.values())
+
+    def class_shares(self, name: str, head: Head) -> list[float] | None:
+        """Return each class's share of the training targets, if the head has classes."""
+        if not head.classes:
+            return None
+        shares = np.reshape(self.heads[name].mean, [head.n_elements, -1]).mean(axis=0).tolist()
+        return list(shares) if head.has_class_axis else [1 - shares[0], shares[0]]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from hparam.core.errors import HparamError, listing
 from hparam.core.functions import Function
-from hparam.core.schema import Rows
+from hparam.core.schema import Rows, n_rows_in
 
 
 def augmented(
@@ -17,7 +17,7 @@ def augmented(
     """Each call gets a seed that depends only on `seed` and on how many rows came before."""
     rows_seen = 0
     for block in blocks:
-        n_rows = len(next(iter(block.values())))
+        n_rows = n_rows_in(block)
         for start in range(0, n_rows, batch_size):
             batch = {name: values[start : start + batch_size] for name, values in block.items()}
             own_seed = np.random.SeedSequence([seed, rows_seen + start]).generate_state(1)[0] >> 1

@@ -27,7 +27,7 @@ class Checker:
     def check_arrays(self, rows: Rows) -> None:
         """Check inputs, masks and weights. Targets are checked only where they count."""
         schema = self.schema
-        for name in schema.inputs:
+        for name in (*schema.inputs, *schema.sparse_pairs.values()):
             self.check_input(name, rows[name])
 
         for head in schema.heads.values():
@@ -45,6 +45,9 @@ class Checker:
         if array.categories:
             is_unknown = (values < 0) | (values > [len(names) for names in array.categories])
             self._refuse(name, values, is_unknown, "List that code's category in the manifest.")
+        elif array.sparse:
+            cure = f"An id lies from 0 to below arrays.{name}.sparse.n_ids."
+            self._refuse(name, values, (values < 0) | (values >= array.sparse.n_ids), cure)
         else:
             self._require_numbers(name, values)
 

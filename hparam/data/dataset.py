@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from hparam.core.errors import HparamError
 from hparam.core.schema import Rows, Schema
+from hparam.core.settings import Settings
 from hparam.data.locate import Located, locate
 from hparam.data.manifest import REQUIRED_SPLITS
 from hparam.data.memmaps import open_array
@@ -32,6 +33,12 @@ class Dataset:
     schema: Schema
     splits: dict[str, Split]
     """Training comes first, then validation."""
+
+    @property
+    def watched_splits(self) -> dict[str, Split]:
+        """Further validation sets, which are scored at each evaluation but steer nothing."""
+        usual = (*REQUIRED_SPLITS, "test")
+        return {name: split for name, split in self.splits.items() if name not in usual}
 
     def fingerprint(self) -> str:
         """Digest the sizes and some evenly spaced rows. Moving the files leaves it the same."""
@@ -74,6 +81,15 @@ def open_dataset(path: Path, head_weights: Mapping[str, float] | None = None) ->
         for name, split in splits.items()
     }
     return Dataset(located.source, schema, used)
+
+
+def open_for_study(path: Path, settings: Settings) -> Dataset:
+    dataset = open_dataset(path, settings.head_weights)
+    training, validation = dataset.splits["training"], dataset.splits["validation"]
+    if settings.validate_on_larger and training.n_rows > validation.n_rows:
+        swapped = {"training": validation, "validation": training}
+        return replace(dataset, splits=dataset.splits | swapped)
+    return dataset
 
 
 def _open_split(located: Located, name: str, like: Split | None) -> Split:

@@ -7,8 +7,8 @@ import numpy as np
 from hparam.core.objective import Objective
 from hparam.core.schema import Array, Head
 from hparam.data.dataset import Dataset
-from hparam.data.summaries import InputSummary, TargetSummary
-from hparam.data.survey import survey
+from hparam.data.summaries import InputSummary
+from hparam.data.survey import Survey, survey
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
@@ -23,9 +23,7 @@ def describe(dataset: Dataset) -> dict[str, Any]:
             for name in schema.inputs
             for part in _describe_input(name, schema.arrays[name], found.inputs.get(name))
         ],
-        "heads": [
-            _describe_head(name, head, found.targets[name]) for name, head in schema.heads.items()
-        ],
+        "heads": [_describe_head(name, head, found) for name, head in schema.heads.items()],
         "row_weights": schema.row_weights,
         "objective": objective.name,
         "warnings": found.warnings,
@@ -34,6 +32,9 @@ def describe(dataset: Dataset) -> dict[str, Any]:
 
 def _describe_input(name: str, array: Array, summary: InputSummary | None) -> list[dict[str, Any]]:
     """Describe an array as a whole, or a table's array column by column."""
+    if array.sparse:
+        ids = [0, array.sparse.n_ids - 1]
+        return [{"name": name, "kind": "sparse", "shape": list(array.shape), "range": ids}]
     if summary is None:
         return [
             {"name": column, "kind": "category", "shape": [], "categories": categories}
@@ -54,15 +55,20 @@ def _describe_input(name: str, array: Array, summary: InputSummary | None) -> li
 
     if array.columns is None:
         return [numbers(name, list(array.shape), slice(None))]
-    return [numbers(column, [], slice(i, i + 1)) for i, column in enumerate(array.columns)]
+    return [
+        numbers(column, [], slice(i, i + 1)) | {"kind": array.readings.get(column, "number")}
+        for column, i in array.source_columns.items()
+    ]
 
 
-def _describe_head(name: str, head: Head, summary: TargetSummary) -> dict[str, Any]:
+def _describe_head(name: str, head: Head, found: Survey) -> dict[str, Any]:
+    summary = found.targets[name]
     return {
         "name": name,
         "kind": head.kind,
         "shape": list(head.output_shape),
         "classes": head.classes,
+        "class_shares": found.statistics.class_shares(name, head),
         "range": [float(summary.low), float(summary.high)],
         "mask": str(head.mask) if head.mask else None,
         "transform": head.transform,

@@ -26,8 +26,8 @@ def locate(path: Path) -> Located:
         path = path.parent
     if path.is_file():
         raise HparamError(
-            f"{path} is a file, not a data set. For a CSV table, name the column to predict with "
-            f"--target. For arrays, give the folder that holds them and their {MANIFEST}."
+            f"{path} is a file, not a data set. For a table or an archive, name what to predict "
+            "with --target. For .npy files, run hparam prepare on them first."
         )
 
     own = Manifest.load(path / MANIFEST) if (path / MANIFEST).is_file() else None
@@ -66,11 +66,14 @@ def _locate_pair(path: Path) -> Located:
 
     # Names choose the preset. If the sizes then disagree, opening the files says which and how.
     names = {file.name for file in _array_files(training)}
-    for preset in sorted(_PRESETS.glob("*.toml")):
-        manifest = Manifest.load(preset)
+    for preset, manifest in presets().items():
         if names >= {array.file for array in manifest.arrays.values()}:
-            return located(manifest, f"the {preset.stem} preset")
+            return located(manifest, f"the {preset} preset")
     raise _needs_manifest(training, is_paired=True)
+
+
+def presets() -> dict[str, Manifest]:
+    return {file.stem: Manifest.load(file) for file in sorted(_PRESETS.glob("*.toml"))}
 
 
 def _array_files(folder: Path) -> list[Path]:
@@ -101,5 +104,6 @@ def _needs_manifest(folder: Path, *, is_paired: bool) -> HparamError:
 
     return HparamError(
         f"Nothing says what the files in {folder} hold, and shapes are never guessed. "
-        f"Fill in each ? and save this as {folder / MANIFEST}:\n\n" + "\n".join(lines)
+        f"Run hparam prepare on .npy files, or fill in each ? and save this as "
+        f"{folder / MANIFEST}:\n\n" + "\n".join(lines)
     )

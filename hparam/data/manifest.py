@@ -1,5 +1,6 @@
 """The manifest: a data set's own description of its files, as `prepare` or a person wrote it."""
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -9,12 +10,14 @@ import tomli_w
 from pydantic import Field, field_validator, model_validator
 
 from hparam.core import atomic
-from hparam.core.errors import suggestion
+from hparam.core.errors import HparamError, suggestion
 from hparam.core.records import Record, Shape
-from hparam.core.schema import HeadKind, Transform
+from hparam.core.schema import HeadKind, Reading, Sparse, Transform
 
 MANIFEST = "manifest.toml"
 REQUIRED_SPLITS = ("training", "validation")
+MAX_CLASSES = 20_000
+MAX_ROW_VALUES = 2**24
 
 
 class ArrayEntry(Record):
@@ -26,6 +29,8 @@ class ArrayEntry(Record):
     missing: bool = False
     columns: list[str] | None = None
     categories: list[list[str]] | None = None
+    readings: dict[str, Reading] = Field(default_factory=dict)
+    sparse: Sparse | None = None
 
     @field_validator("dtype")
     @classmethod
@@ -40,6 +45,14 @@ class ArrayEntry(Record):
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biuf" and dtype.itemsize <= 8
+
+
+def require_modest_rows(shape: tuple[int, ...], place: str) -> None:
+    if math.prod(shape) > MAX_ROW_VALUES:
+        raise HparamError(
+            f"{place} has {math.prod(shape):,} values in each row, but the limit is "
+            f"{MAX_ROW_VALUES:,}. Check that its first axis is the rows, or scale them down."
+        )
 
 
 class HeadEntry(Record):
@@ -57,6 +70,8 @@ class HeadEntry(Record):
     def _read_classes(cls, given: Any) -> list[str]:
         if not isinstance(given, int | list):
             raise ValueError("give the number of classes, or a list of their names.")
+        if (given if isinstance(given, int) else len(given)) > MAX_CLASSES:
+            raise ValueError(f"the limit is {MAX_CLASSES:,} classes. Merge the rare ones.")
         names = [str(name) for name in (range(given) if isinstance(given, int) else given)]
         if len(names) < 2 or len(set(names)) < len(names):
             raise ValueError("give two or more classes, each with a name of its own.")
@@ -96,6 +111,7 @@ class Manifest(Record):
     """Set by `prepare`. Bytes past a split's `rows` are then an unfinished append, not a fault."""
     inputs: list[str] = Field(min_length=1)
     row_weights: str | None = None
+    missing_words: list[str] | None = None
     arrays: dict[str, ArrayEntry]
     heads: dict[str, HeadEntry] = Field(min_length=1)
     splits: dict[str, SplitEntry] = Field(default_factory=dict)
@@ -104,6 +120,10 @@ class Manifest(Record):
     def _require_declared_arrays(self) -> Self:
         self._require_arrays("inputs", self.inputs)
         self._require_arrays("row_weights", [self.row_weights] if self.row_weights else [])
+        for name, array in self.arrays.items():
+            self._require_arrays(
+                f"arrays.{name}.sparse", [array.sparse.values] if array.sparse else []
+            )
         for name, head in self.heads.items():
             self._require_arrays(f"heads.{name}.array", [head.array or name])
             if head.mask:

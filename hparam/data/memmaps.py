@@ -1,6 +1,8 @@
 """Opens one `.npy` or raw file as a read-only memory map, or says why it cannot be trusted."""
 
 import math
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,8 @@ from numpy.typing import NDArray
 
 from hparam.core.errors import HparamError
 from hparam.data.manifest import is_numeric
+
+_ADVISED_BYTES = 2**17  # Linux may ignore the rest of a longer request.
 
 
 def has_npy_header(path: Path) -> bool:
@@ -45,6 +49,23 @@ def open_array(
             'the manifest, like dtype = "float32" and shape = [8], or shape = [] for one value.'
         )
     return _open_raw(path, np.dtype(dtype), row_shape, committed_rows)
+
+
+def fetch_rows(array: NDArray[Any], runs: list[tuple[int, int]]) -> None:
+    """Start reading each run of a mapped array, from its first row to its last, into the cache."""
+    mapped = array.base
+    if not (
+        isinstance(mapped, np.memmap) and array.flags.c_contiguous and hasattr(os, "posix_fadvise")
+    ):
+        return
+
+    row_bytes = array[:1].nbytes
+    with suppress(OSError), Path(str(mapped.filename)).open("rb") as file:  # It is only advice.
+        for first, last in runs:
+            start, stop = (mapped.offset + row * row_bytes for row in (first, last + 1))
+            for piece in range(start, stop, _ADVISED_BYTES):
+                length = min(stop - piece, _ADVISED_BYTES)
+                os.posix_fadvise(file.fileno(), piece, length, os.POSIX_FADV_WILLNEED)
 
 
 def _open_npy(path: Path, dtype: str | None, row_shape: tuple[int, ...] | None) -> NDArray[Any]:

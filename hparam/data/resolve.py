@@ -4,10 +4,11 @@ import re
 
 import numpy as np
 
-from hparam.core.errors import HparamError
+from hparam.core.dates import DATE_PARTS
+from hparam.core.errors import HparamError, listing
 from hparam.core.schema import Array, Head, Mask, Schema
 from hparam.data.locate import Located
-from hparam.data.manifest import HeadEntry
+from hparam.data.manifest import HeadEntry, require_modest_rows
 from hparam.data.split import Split
 
 
@@ -21,11 +22,18 @@ def resolve_schema(located: Located, training: Split) -> Schema:
             missing=entry.missing,
             columns=entry.columns,
             categories=entry.categories,
+            readings=entry.readings,
+            sparse=entry.sparse,
         )
         for name, entry in manifest.arrays.items()
     }
     for name, array in arrays.items():
         _check_columns(array, f"{located.source}: arrays.{name}")
+        if array.sparse and not _are_lists(array, arrays[array.sparse.values]):
+            raise HparamError(
+                f"{located.source}: the sparse ids {name!r} must be integers, in flat rows as long "
+                f"as those of {array.sparse.values!r}. Pad both with zeros."
+            )
 
     if manifest.row_weights and arrays[manifest.row_weights].size != 1:
         raise HparamError(
@@ -38,15 +46,32 @@ def resolve_schema(located: Located, training: Split) -> Schema:
         for name, entry in manifest.heads.items()
     }
     inputs = list(dict.fromkeys(manifest.inputs))
-    return Schema(arrays=arrays, inputs=inputs, heads=heads, row_weights=manifest.row_weights)
+    return Schema(
+        arrays=arrays,
+        inputs=inputs,
+        heads=heads,
+        row_weights=manifest.row_weights,
+        missing_words=manifest.missing_words,
+    )
+
+
+def _are_lists(ids: Array, values: Array) -> bool:
+    return np.dtype(ids.dtype).kind in "iu" and len(ids.shape) == 1 and ids.shape == values.shape
 
 
 def _check_columns(array: Array, place: str) -> None:
+    require_modest_rows(array.shape, place)
     if array.columns is not None and array.shape != (len(set(array.columns)),):
         raise HparamError(
             f"{place} names {len(set(array.columns))} different columns, but its rows have shape "
             f"{list(array.shape)}. Give each value of a flat row its own name."
         )
+    for name, reading in array.readings.items():
+        stored = [f"{name}.{part}" for part in DATE_PARTS] if reading == "date" else [name]
+        if (array.columns or [])[array.source_columns.get(name, 0) :][: len(stored)] != stored:
+            raise HparamError(
+                f"{place}.readings has {name!r}, so `columns` needs {listing(stored)}."
+            )
     if array.categories is None:
         return
 

@@ -48,6 +48,7 @@ def _buffers(split: Split, random: np.random.Generator, buffer_bytes: int) -> It
     run_starts = random.permutation(np.arange(0, split.n_rows, run_rows))
 
     for starts in np.array_split(run_starts, math.ceil(split.n_rows / buffer_rows)):
+        split.announce(np.sort(starts), run_rows)
         rows: NDArray[np.intp] = (np.sort(starts)[:, None] + np.arange(run_rows)).ravel()
         rows = rows[rows < split.n_rows]
         yield Split(split.take(rows), split.files, range(len(rows)))

@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.core.schema import Rows
+from hparam.data import memmaps
 
 # Small enough for a block and what is computed from it to stay in the processor's cache.
 _BLOCK_VALUES = 2**20
 _MAX_BLOCK_ROWS = 2**14
+_MOST_SPREAD = 4  # An index may skip rows, and a run that it spreads further is not worth fetching.
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +48,14 @@ class Split:
         if isinstance(self.file_rows, range):
             return self._read(rows + self.file_rows.start)
         return self._read(self.file_rows[rows])
+
+    def announce(self, starts: NDArray[np.intp], n_rows: int) -> None:
+        """Have the system fetch these runs of rows. Left to guess, it reads around each one too."""
+        ends = np.minimum(starts + n_rows, self.n_rows) - 1
+        runs = [(self.file_rows[a], self.file_rows[b]) for a, b in zip(starts, ends, strict=True)]
+        close = [(int(a), int(b)) for a, b in runs if 0 <= int(b) - int(a) < _MOST_SPREAD * n_rows]
+        for array in self.arrays.values():
+            memmaps.fetch_rows(array, close)
 
     def blocks(self, block_rows: int | None = None) -> Iterator[Rows]:
         """Yield every row once, in order."""

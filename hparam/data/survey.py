@@ -9,9 +9,11 @@ from hparam.core.elements import select_elements
 from hparam.core.errors import HparamError
 from hparam.core.layout import BodyChoice, choose_layouts
 from hparam.core.metrics import Scorer, Scores
-from hparam.core.schema import Head, Rows, Schema
+from hparam.core.progress import tracked
+from hparam.core.schema import Head, Rows, Schema, n_rows_in
 from hparam.core.statistics import Statistics
 from hparam.core.tallies import Floats, ratio
+from hparam.data.audit import RepeatFinder, audit
 from hparam.data.checks import Checker
 from hparam.data.dataset import Dataset
 from hparam.data.split import Split
@@ -38,7 +40,9 @@ def survey(dataset: Dataset, body: BodyChoice | Mapping[str, BodyChoice] = "auto
         for name, layout in choose_layouts(schema, body).items()
     }
     targets = {name: TargetSummary(head) for name, head in schema.heads.items()}
+    repeats = RepeatFinder(dataset)
     for rows in _checked_blocks(schema, training, targets):
+        repeats.add(rows)
         for name, summary in inputs.items():
             summary.add(rows[name])
 
@@ -55,7 +59,11 @@ def survey(dataset: Dataset, body: BodyChoice | Mapping[str, BodyChoice] = "auto
             for name, split in dataset.splits.items()
             if split is not training
         },
-        warnings=_precision_warnings(schema, statistics),
+        warnings=[
+            *_precision_warnings(schema, statistics),
+            *repeats.warnings(),
+            *audit(dataset, statistics),
+        ],
     )
 
 
@@ -63,7 +71,7 @@ def _checked_blocks(
     schema: Schema, split: Split, targets: dict[str, TargetSummary]
 ) -> Iterator[Rows]:
     """Yield the split's blocks once they have passed the checks and been added to `targets`."""
-    for index, rows in enumerate(split.blocks()):
+    for index, rows in enumerate(tracked(split.blocks(), "Checking", n_rows_in, split.n_rows)):
         checker = Checker(schema, split, first_row=index * split.block_rows)
         checker.check_arrays(rows)
         for name, head in schema.heads.items():

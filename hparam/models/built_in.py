@@ -15,6 +15,7 @@ from hparam.models.dropout import dropped
 from hparam.models.embeddings import Symbols, category_features, number_features
 from hparam.models.heads import ItemHead, RowHead
 from hparam.models.mlp import residual_mlp
+from hparam.models.sparse import EmbeddingSum
 
 _JOINED_WIDENING = 4
 
@@ -59,6 +60,9 @@ def _sort_inputs(
     for name, parts in inputs.items():
         if categories := schema.arrays[name].categories:
             features.append(category_features(parts["values"], categories))
+            continue
+        if sparse := schema.arrays[name].sparse:
+            features.append(EmbeddingSum(sparse.n_ids)([parts["ids"], parts["values"]]))
             continue
 
         layout = statistics.inputs[name].layout

@@ -40,7 +40,8 @@ def custom_model(
     coded = {name: schema.arrays[name].categories for name in schema.inputs}
     data = Data(
         inputs={name: tuple(x.shape[1:]) for name, x in named.items()},
-        categories={n: [len(each) + 1 for each in lists] for n, lists in coded.items() if lists},
+        categories={n: [len(each) + 1 for each in lists] for n, lists in coded.items() if lists}
+        | {f"{n}_ids": [x.n_ids] for n in schema.inputs if (x := schema.arrays[n].sparse)},
         outputs={name: head.output_shape or (1,) for name, head in schema.heads.items()},
         kinds={name: head.kind for name, head in schema.heads.items()},
     )

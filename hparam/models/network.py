@@ -1,7 +1,7 @@
 """A whole model: fixed scaling, an ordinary Keras model, and the way back to the user's units."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import keras
@@ -16,6 +16,7 @@ from hparam.models import heads
 from hparam.models.built_in import built_in_model
 from hparam.models.custom import custom_model
 from hparam.models.encoders import NumberEncoder, Parts, encode_categories
+from hparam.models.sparse import EmbeddingSum, encode_sparse
 
 Tensors = Mapping[str, tf.Tensor]
 
@@ -43,14 +44,21 @@ class Blueprint:
 class Network:
     def __init__(self, blueprint: Blueprint) -> None:
         self.schema, self.statistics = schema, statistics = blueprint.schema, blueprint.statistics
-        self._encoders = {name: _encoder(name, blueprint) for name in schema.inputs}
+        self._blueprint = blueprint
 
         no_rows = {
-            name: tf.zeros([0, *schema.arrays[name].shape], tf.int32) for name in schema.inputs
+            name: tf.zeros([0, *schema.arrays[name].shape], tf.int32)
+            for name in schema.served_arrays
         }
-        inputs = tf.nest.map_structure(
-            lambda x: keras.Input(x.shape[1:], dtype=x.dtype.name), self._encode(no_rows)
-        )
+        inputs = {
+            name: {
+                part: keras.Input(
+                    (None,) if name in schema.sparse_pairs else x.shape[1:], dtype=x.dtype.name
+                )
+                for part, x in parts.items()
+            }
+            for name, parts in self._encode(no_rows).items()
+        }
         if blueprint.build:
             self.core = custom_model(blueprint.build, schema, blueprint.params, inputs)
         else:
@@ -63,6 +71,15 @@ class Network:
     @property
     def variables(self) -> list[tf.Variable]:
         return [variable.value for variable in self.core.trainable_variables]
+
+    @property
+    def tables(self) -> list[tf.Variable]:
+        """The variables of which a step uses, and should touch, only a few rows."""
+        return [layer.table.value for layer in self.core.layers if isinstance(layer, EmbeddingSum)]
+
+    @property
+    def dense_variables(self) -> list[tf.Variable]:
+        return [each for each in self.variables if all(each is not table for table in self.tables)]
 
     @property
     def n_parameters(self) -> int:
@@ -86,12 +103,14 @@ class Network:
         }
 
     def _encode(self, rows: Tensors) -> dict[str, Parts]:
-        return {name: encoder(rows[name]) for name, encoder in self._encoders.items()}
+        return {name: _encoded(name, rows, self._blueprint) for name in self.schema.inputs}
 
 
-def _encoder(name: str, blueprint: Blueprint) -> Callable[[tf.Tensor], Parts]:
+def _encoded(name: str, rows: Tensors, blueprint: Blueprint) -> Parts:
     array = blueprint.schema.arrays[name]
     if array.categories:
-        return encode_categories
+        return encode_categories(rows[name])
+    if array.sparse:
+        return encode_sparse(rows[name], rows[array.sparse.values], array.sparse.n_ids)
     finds_bins = blueprint.params.embedding == "piecewise" and not blueprint.build
-    return NumberEncoder(blueprint.statistics.inputs[name], array.missing, finds_bins)
+    return NumberEncoder(blueprint.statistics.inputs[name], array.missing, finds_bins)(rows[name])

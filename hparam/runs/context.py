@@ -10,7 +10,7 @@ from hparam.core.sample import Sample
 from hparam.core.space import Params
 from hparam.core.statistics import Statistics
 from hparam.core.study_folder import Result, StudyFolder, StudyRecord
-from hparam.data.dataset import Dataset, open_dataset
+from hparam.data.dataset import Dataset, open_for_study
 from hparam.data.split import Split
 from hparam.models.network import Blueprint, Network
 from hparam.serving.served import ServedModel
@@ -48,7 +48,7 @@ class Context:
 @lru_cache(maxsize=1)
 def open_context(folder: StudyFolder) -> Context:
     record = StudyRecord.load(folder.record)
-    dataset = open_dataset(folder.dataset_path(record), record.settings.head_weights)
+    dataset = open_for_study(folder.dataset_path(record), record.settings)
     return Context(folder, record, Statistics.load(folder.statistics), dataset)
 
 

@@ -88,6 +88,7 @@ class _Trial:
             hooks=all_hooks,
             limits=self._limits(),
             untrained_scores=context.untrained_scores,
+            watched=context.dataset.watched_splits,
         )
         if not self._build:
             context.untrained_scores = progress.history[0].scores

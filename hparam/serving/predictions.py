@@ -10,18 +10,19 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.extensions import ExtensionArray
 
+from hparam.core import quiet
+from hparam.core.data_settings import ReadSettings
 from hparam.core.errors import HparamError
 from hparam.serving.signature import SIGNATURE, OutputTensor, Signature
 from hparam.serving.sources import Source, read_inputs
-from hparam.training import runtime
 
 
-def predict_frames(model: Path, source: Source) -> Iterator[pd.DataFrame]:
+def predict_frames(model: Path, source: Source, settings: ReadSettings) -> Iterator[pd.DataFrame]:
     """Yield the predictions in pieces, so that any number of rows fits in memory."""
     signature = Signature.load(model / SIGNATURE)
-    pieces = read_inputs(source, signature)
+    pieces = read_inputs(source, signature, settings)
 
-    runtime.start_quietly()  # Only now, so that a wrong input is refused without the wait.
+    quiet.import_tensorflow()  # Only now, so that a wrong input is refused without the wait.
     from hparam.serving.served import ServedModel
 
     served, is_empty = ServedModel(model), True

@@ -4,11 +4,10 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from hparam.core import atomic
+from hparam.core import atomic, quiet
 from hparam.core.errors import HparamError
 from hparam.serving.signature import SIGNATURE
 from hparam.serving.versions import versions_in
-from hparam.training import runtime
 
 
 def publish(models: Mapping[Path, float], out: Path) -> Path:
@@ -38,7 +37,7 @@ def _write(models: Mapping[Path, float], folder: Path) -> None:
         shutil.copytree(next(iter(models)), folder)
         return
 
-    runtime.start_quietly()
+    quiet.import_tensorflow()
     from hparam.serving.savedmodel import save_ensemble
 
     save_ensemble(models, folder)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from hparam.core.dates import date_parts
 from hparam.models.network import Network, Tensors
 from hparam.serving.served import ServedModel
 from hparam.serving.signature import SIGNATURE, Signature
@@ -22,13 +23,16 @@ def save(network: Network, folder: Path) -> None:
     }
 
     def serve(inputs: Tensors) -> Tensors:
-        rows, columns = {}, defaultdict(list)
+        rows = {}
+        columns: dict[str, list[tf.Tensor]] = defaultdict(list)
         for tensor in signature.inputs:
             values = inputs[tensor.name]
             if tensor.categories:
                 values = module.vocabularies[tensor.name].lookup(values)
             if tensor.column is None:
                 rows[tensor.array] = values
+            elif tensor.reading == "date":
+                columns[tensor.array] += [tf.cast(part, tf.float32) for part in date_parts(values)]
             else:
                 columns[tensor.array].append(values)
         rows |= {array: tf.stack(values, axis=1) for array, values in columns.items()}

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from hparam.core.dates import date_seconds
 from hparam.core.errors import HparamError
 from hparam.core.metrics import Scorer, Scores
 from hparam.core.schema import Rows, Schema
@@ -89,9 +90,11 @@ def _raw(tensor: InputTensor, rows: Rows, schema: Schema) -> NDArray[Any]:
     """Turn stored rows back into what a client would send."""
     values, array = rows[tensor.array], schema.arrays[tensor.array]
     if tensor.column is None or array.columns is None:
-        return values.astype(np.float32)
+        return values.astype(tensor.dtype)
 
-    index = array.columns.index(tensor.column)
+    index = array.columns.index(tensor.column + (".day" if tensor.reading == "date" else ""))
+    if tensor.reading == "date":
+        return np.asarray(date_seconds(*values[:, index : index + 2].astype(np.float64).T))
     if array.categories is None:
         return values[:, index].astype(np.float32)
     unnamed = "\0"  # Stands for code 0, which is in no vocabulary.

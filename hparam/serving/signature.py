@@ -8,9 +8,12 @@ from collections.abc import Sequence
 from typing import Literal, Self, TypeVar
 
 from hparam.core.records import Record
-from hparam.core.schema import HeadKind, Schema
+from hparam.core.schema import HeadKind, Reading, Schema
 
 SIGNATURE = "signature.json"
+
+Dtype = Literal["float32", "float64", "int64", "string"]
+_DTYPES: dict[Reading, Dtype] = {"number": "float32", "boolean": "float32", "date": "float64"}
 
 
 class RawFile(Record):
@@ -20,19 +23,24 @@ class RawFile(Record):
 
 class InputTensor(Record):
     name: str
-    dtype: Literal["float32", "string"]
+    dtype: Dtype
     shape: list[int | None]
-    """None is the free batch dimension."""
+    """None is a free dimension: the batch, or the length of sparse lists."""
     array: str
     column: str | None = None
     """The column of a table that feeds it."""
     categories: list[str] | None = None
+    reading: Reading = "number"
+    """A boolean is 1 or 0, and a date is seconds since 1970."""
+    values: str | None = None
+    """For sparse ids, the array of their values."""
     trained_on: RawFile | None = None
     """The file that fed it in training, if it is not a column."""
 
     @property
-    def row_shape(self) -> tuple[int, ...]:
-        return tuple(size for size in self.shape if size is not None)
+    def row_shape(self) -> tuple[int, ...] | None:
+        sizes = tuple(size for size in self.shape if size is not None)
+        return sizes if len(sizes) == len(self.shape) - 1 else None
 
 
 class OutputTensor(Record):
@@ -49,6 +57,8 @@ class Signature(Record):
     format: int = 1
     inputs: list[InputTensor]
     outputs: list[OutputTensor]
+    missing_words: list[str] | None = None
+    """What marked a gap in the training table, if not the usual words."""
 
     @classmethod
     def of(cls, schema: Schema) -> Self:
@@ -63,26 +73,36 @@ class Signature(Record):
             )
             for name, head in schema.heads.items()
         ]
-        return cls(inputs=_renamed(inputs), outputs=_renamed(outputs))
+        return cls(
+            inputs=_renamed(inputs), outputs=_renamed(outputs), missing_words=schema.missing_words
+        )
 
 
 def _inputs(schema: Schema, name: str) -> list[InputTensor]:
     array = schema.arrays[name]
     if array.columns is None:
-        file = RawFile(name=array.file_name, dtype=array.dtype)
-        shape = [None, *array.shape]
-        return [InputTensor(name=name, dtype="float32", shape=shape, array=name, trained_on=file)]
+        is_list = array.sparse or name in schema.sparse_pairs.values()
+        whole = InputTensor(
+            name=name,
+            dtype="int64" if array.sparse else "float32",
+            shape=[None, None] if is_list else [None, *array.shape],
+            array=name,
+            values=schema.sparse_pairs.get(name),
+            trained_on=None if is_list else RawFile(name=array.file_name, dtype=array.dtype),
+        )
+        return [whole]
 
     return [
         InputTensor(
             name=column,
-            dtype="string" if array.categories else "float32",
+            dtype="string" if array.categories else _DTYPES[array.readings.get(column, "number")],
             shape=[None],
             array=name,
             column=column,
             categories=array.categories[i] if array.categories else None,
+            reading=array.readings.get(column, "number"),
         )
-        for i, column in enumerate(array.columns)
+        for column, i in array.source_columns.items()
     ]
 
 

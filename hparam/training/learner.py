@@ -8,10 +8,12 @@ import tensorflow as tf
 
 from hparam.core.functions import Function
 from hparam.core.metrics import Scorer, Scores
+from hparam.core.schema import n_rows_in
 from hparam.core.settings import OptimizerSettings
 from hparam.data.split import Split
 from hparam.models.network import Blueprint, Network, Tensors, block_spec
 from hparam.training.cost import Cost
+from hparam.training.lazy import LazyTable
 from hparam.training.optimizer import AveragingOptimizer
 from hparam.training.state import StateKeeper
 from hparam.training.step import BlockReport, Step
@@ -37,11 +39,15 @@ class Learner:
 
         if settings.method == "auto" and blueprint.statistics.has_mixer and not blueprint.build:
             settings = settings.model_copy(update={"method": "muon"})
-        self.optimizer = AveragingOptimizer(
-            working.variables, self.averaged.variables, blueprint.params.weight_decay, settings
-        )
+        decay = blueprint.params.weight_decay
+        dense = [network.dense_variables for network in (working, self.averaged)]
+        self.optimizer = AveragingOptimizer(dense[0], dense[1], decay, settings)
+        self._tables = [
+            LazyTable(table, twin, decay)
+            for table, twin in zip(working.tables, self.averaged.tables, strict=True)
+        ]
         self._losses = losses or {}
-        self._compiler = settings.compiler
+        self._compiler = "graph" if self._tables else settings.compiler
         self._steps: dict[bool, Step] = {}
         self._rows_by_batch_size: Counter[int] = Counter()
         self._state = StateKeeper(working, self.averaged, training)
@@ -53,7 +59,7 @@ class Learner:
         self, block: Tensors, batch_size: int, learning_rate: float, loss_weights: list[float]
     ) -> Iterator[BlockReport]:
         """Train on every row of a block."""
-        n_rows = len(next(iter(block.values())))
+        n_rows = n_rows_in(block)
         # A last, short batch is not worth a compilation of its own.
         n_compiled = n_rows - n_rows % batch_size if self._is_worth_compiling(batch_size) else 0
         self._rows_by_batch_size[batch_size] += n_rows
@@ -72,7 +78,9 @@ class Learner:
 
     def step(self, *, xla: bool = False) -> Step:
         if xla not in self._steps:
-            self._steps[xla] = Step(self._working, self.optimizer, self._losses, xla=xla)
+            self._steps[xla] = Step(
+                self._working, self.optimizer, self._tables, self._losses, xla=xla
+            )
         return self._steps[xla]
 
     def settle(self) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from hparam.core.history import Evaluation
@@ -53,9 +53,12 @@ def train(
     hooks: Sequence[Hook] = (),
     limits: Limits | None = None,
     untrained_scores: Scores | None = None,
+    watched: Mapping[str, Split] | None = None,
 ) -> tuple[Progress, Stop]:
     """Train until something says stop, and leave `learner.averaged` at its best evaluation."""
-    run = _Run(learner, blocks, validation, plan, objective, limits or Limits(), time.time())
+    run = _Run(
+        learner, blocks, validation, watched or {}, plan, objective, limits or Limits(), time.time()
+    )
     model = learner.averaged.core
 
     schedule = Schedule(batch_size=plan.batch_size, learning_rate=learning_rate)
@@ -91,6 +94,7 @@ class _Run:
     learner: Learner
     blocks: Iterator[Tensors]
     validation: Split
+    watched: Mapping[str, Split]
     plan: Plan
     objective: Objective
     limits: Limits
@@ -132,10 +136,10 @@ class _Run:
     def evaluate(
         self, schedule: Schedule, interval: Interval, scores: Scores | None = None
     ) -> Evaluation:
-        if scores is None:
-            started = time.perf_counter()
-            scores = self.learner.score(self.validation)
-            self.evaluation_seconds = time.perf_counter() - started
+        started, score = time.perf_counter(), self.learner.score
+        scores = scores or score(self.validation)
+        watched = {name: self.objective.value(score(x)) for name, x in self.watched.items()}
+        self.evaluation_seconds = time.perf_counter() - started
 
         rows_seen = schedule.rows_seen + interval.n_rows
         return Evaluation(
@@ -148,6 +152,7 @@ class _Run:
             training_losses=interval.losses,
             scores=scores,
             value=self.objective.value(scores),
+            watched=watched,
         )
 
 

@@ -15,6 +15,7 @@ import tensorflow as tf
 from hparam.core.functions import Function
 from hparam.core.tallies import Floats
 from hparam.models.network import Network, Tensors, block_spec
+from hparam.training.lazy import LazyTable
 from hparam.training.losses import Targets, custom_losses, element_losses, make_targets
 from hparam.training.optimizer import AveragingOptimizer
 
@@ -42,12 +43,14 @@ class Step:
         self,
         network: Network,
         optimizer: AveragingOptimizer,
+        tables: list[LazyTable],
         losses: Mapping[str, Function],
         *,
         xla: bool = False,
     ) -> None:
         self._network = network
         self._optimizer = optimizer
+        self._tables = tables
         schema = network.schema
         self._losses = [
             partial(custom_losses, losses[name], head)
@@ -141,12 +144,15 @@ class Step:
 
         # These are the total's derivatives by the losses, so the total itself is never built.
         slopes = [head.weights * factor for head, factor in zip(targets, factors, strict=True)]
-        gradients = tape.gradient(
+        gradients, by_table = tape.gradient(
             [*losses, *penalties],
-            self._optimizer.variables,
+            (self._optimizer.variables, [each.table for each in self._tables]),
             output_gradients=[*slopes, *map(tf.ones_like, penalties)],
             unconnected_gradients="zero",
         )
+        for table, gradient in zip(self._tables, by_table, strict=True):
+            table.apply(gradient, learning_rate)
+
         per_head = [
             tf.reduce_sum(loss * head.weights, axis=1, keepdims=True)
             for loss, head in zip(losses, targets, strict=True)

@@ -17,7 +17,7 @@ from hparam.core.schedule import Plan
 from hparam.core.schema import Schema
 from hparam.core.settings import Settings
 from hparam.core.study_folder import Result, StudyFolder, StudyRecord
-from hparam.data.dataset import Dataset, open_dataset
+from hparam.data.dataset import Dataset, open_for_study
 from hparam.data.survey import Survey, survey
 from hparam.tuning.inheritance import Inheritance
 from hparam.tuning.resources import Resources
@@ -47,7 +47,7 @@ def create_study(folder: StudyFolder, request: Request, resources: Resources) ->
 
     origin = _obtain_data(folder, request, settings, parent)
     path = folder.prepared_table if origin.targets else origin.path
-    dataset = open_dataset(path, settings.head_weights)
+    dataset = open_for_study(path, settings)
     for head in settings.code.losses.keys() - dataset.schema.heads.keys():
         cure = suggestion(head, dataset.schema.heads)
         raise HparamError(f"code.losses names {head!r}, which is not a head of the data. {cure}")
@@ -96,7 +96,7 @@ def resume_study(folder: StudyFolder, request: Request) -> StudyRecord:
 
     data = request.data or Path(stored.data)
     record = stored.model_copy(update={"settings": settings, "data": str(data.absolute())})
-    dataset = open_dataset(folder.dataset_path(record), settings.head_weights)
+    dataset = open_for_study(folder.dataset_path(record), settings)
     if not _is_same_data(stored, dataset, request.data):
         raise HparamError(
             f"{data} is not the data that {folder.path} was started on: its rows or its manifest "
@@ -142,7 +142,11 @@ def _obtain_data(
     if not targets:
         return _Origin(data, [], None)
 
-    is_as_before = old and (targets, settings.prepare) == (old.targets, old.settings.prepare)
+    is_as_before = old and (targets, settings.read, settings.prepare) == (
+        old.targets,
+        old.settings.read,
+        old.settings.prepare,
+    )
     if parent and is_as_before and request.data is None:  # The table itself may be gone.
         shutil.copytree(parent.folder.prepared_table, folder.prepared_table, dirs_exist_ok=True)
         return _Origin(data, targets, parent.record.fingerprint)
@@ -152,19 +156,14 @@ def _obtain_data(
 
 
 def _prepare(table: Path, targets: list[str], settings: Settings, folder: StudyFolder) -> None:
-    from hparam.data.prepare import prepare_table  # Other searches need not wait for pandas.
-    from hparam.data.table import open_table
+    from hparam.data.preparing.prepare import Sources, prepare  # Only a table waits for pandas.
 
     if table.is_dir():
-        raise HparamError(f"{table} is a data set, which names its own targets. Omit --target.")
-    prepare_table(
-        [open_table(table)],
-        folder.prepared_table,
-        targets=targets,
-        held_out={},
-        settings=settings.prepare,
-        force=True,
-    )
+        raise HparamError(
+            f"{table} is a folder. Omit --target if it is a data set, which names its own. "
+            "Otherwise run hparam prepare on it first."
+        )
+    prepare(Sources([table]), folder.prepared_table, targets, settings, force=True)
 
 
 def _is_same_data(stored: StudyRecord, dataset: Dataset, named: Path | None) -> bool:

@@ -28,8 +28,9 @@ def study(searched):
 
 
 def test_piped_progress_is_plain_lines_that_the_log_has_too(searched):
-    first, *lines = searched.err.splitlines()
+    warning, first, *lines = searched.err.splitlines()
 
+    assert warning.startswith("Warning: 'size' can be read almost exactly from Area (m2)")
     assert first.startswith("Starting studies/houses")
     assert [re.match(r"\[(\d)/6\] Trial \d d\d+w\d+_", line)[1] for line in lines] == list("123456")
     assert "\x1b" not in searched.err + searched.out

@@ -110,3 +110,9 @@ def test_a_listed_trial_must_lie_in_a_space_that_is_given():
 def test_a_grid_refuses_a_continuous_range():
     with pytest.raises(HparamError, match=r"space\.dropout is a continuous range"):
         settings("sampler=grid", "space.dropout={low=0,high=0.5}")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_study_file_from_a_windows_editor_is_read(tmp_path, encoding):
+    (tmp_path / "study.toml").write_bytes('[prepare]\r\ndrop = ["Größe"]\r\n'.encode(encoding))
+    assert Overrides.gather(tmp_path / "study.toml").applied().prepare.drop == ["Größe"]

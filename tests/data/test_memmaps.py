@@ -3,6 +3,7 @@ import pytest
 
 from hparam import HparamError
 from hparam.data.memmaps import open_array
+from hparam.data.split import Split
 
 VALUES = np.arange(60, dtype=np.float32).reshape(10, 6)
 
@@ -71,3 +72,14 @@ def test_bytes_past_the_committed_rows_are_an_unfinished_append(tmp_path):
     np.testing.assert_array_equal(open_array(path, "float32", (6,), committed_rows=10), VALUES)
     with pytest.raises(HparamError, match="needs 264"):
         open_array(path, "float32", (6,), committed_rows=11)
+
+
+def test_the_last_row_of_a_file_over_2_gib_is_read(tmp_path):
+    n_rows = 2**19 + 3
+    with (tmp_path / "x.bin").open("wb") as file:  # The rest is a hole, and takes no disk.
+        file.seek((n_rows - 1) * 4096)
+        np.full(1024, 7, np.float32).tofile(file)
+    split = Split({"x": open_array(tmp_path / "x.bin", "float32", (1024,))}, {}, range(n_rows))
+
+    split.announce(np.array([n_rows - 2]), 64)
+    assert split.take(np.array([n_rows - 2, n_rows - 1]))["x"][:, -1].tolist() == [0, 7]

@@ -1,3 +1,6 @@
+import io
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,15 +11,11 @@ import hparam
 from hparam import HparamError
 from hparam.data.dataset import open_dataset
 from tests import builders
+from tests.builders import column
+from tests.builders import prepared as prepare
 
-ROWS = "".join(f"{i},{'ab'[i % 2]},{i * 1.5}\n" for i in range(40))
+ROWS = "".join(f"{i},{'ab'[i % 2]},{i * 1.5}\n" for i in range(2, 42))
 CLEAN = "x,kind,y\n" + ROWS
-
-
-def prepare(text, name="rows", **options):
-    path = Path(f"{name}.csv")
-    path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return open_dataset(hparam.prepare(path, **{"out": f"{name}.m", "target": "y", **options}))
 
 
 def test_every_row_lands_in_one_split_with_its_cells_together():
@@ -28,22 +27,8 @@ def test_every_row_lands_in_one_split_with_its_cells_together():
         for split in dataset.splits.values()
         for (x,), (code,), y in zip(*split.arrays.values(), strict=True)
     ]
-    assert sorted(rows) == [(i, "ab"[i % 2], i * 1.5) for i in range(40)]
+    assert sorted(rows) == [(i, "ab"[i % 2], i * 1.5) for i in range(2, 42)]
     assert [split.n_rows for split in dataset.splits.values()] == [28, 6, 6]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        pytest.param("\ufeff" + CLEAN, id="bom"),
-        pytest.param(CLEAN.replace("\n", "\r\n"), id="crlf"),
-        pytest.param(CLEAN.replace(",", " , "), id="padding"),
-        pytest.param(CLEAN + "\n,,\n  \n", id="blank-rows"),
-        pytest.param("".join(f",{line}\n" for line in CLEAN.splitlines()), id="unnamed-column"),
-    ],
-)
-def test_harmless_differences_give_the_same_data_set(text):
-    assert prepare(text).fingerprint() == prepare(CLEAN, "clean").fingerprint()
 
 
 def test_a_data_frame_gives_the_same_data_set_as_its_csv():
@@ -79,7 +64,7 @@ def test_kinds_can_be_overridden():
 
 
 def test_columns_are_dropped_by_argument_and_by_setting():
-    text = "a,b,c,y\n" + "1,2,3,0.5\n" * 20
+    text = "a,b,c,y\n" + "1,2,3,0.5\n2,3,4,1.5\n" * 20
     schema = prepare(text, drop="a", settings={"prepare.drop": ["c"]}).schema
     assert schema.arrays["numbers"].columns == ["b"]
 
@@ -104,22 +89,26 @@ def test_a_validation_file_is_read_by_name_with_the_training_codes():
         (CLEAN + "oops,a,1\n", "rows.csv: column 'x' has 'oops' in data row 41"),
         (CLEAN + "1,a,oops\n", "column 'y' has 'oops' in data row 41"),
         (CLEAN + "inf,a,1\n", "column 'x' has 'inf' in data row 41.*finite"),
-        (CLEAN + "780,Total,1170\n", "the last row is a total"),
+        (CLEAN + "860,Total,1290\n", "the last row is a total"),
         ("x,y\n" + "".join(f"{i % 9 if i < 12 else '-'},{i}\n" for i in range(40)), "has '-'"),
-        ("Report,,\n" + CLEAN, "its first line is 'Report,,'"),
-        (CLEAN + "1,a\n", "rows.csv cannot be read: Row #42: Expected 3 columns, got 2"),
-        ("x,y\n" + '"1,5",2\n' * 20, "has '1,5' in data row 1, which is not a plain number"),
-        ("x,y\n" + "2024-01-31,2\n" * 20, "has '2024-01-31' in data row 1"),
-        ("x,y\n" + "".join(f"id{i},{i}\n" for i in range(30)), "like an identifier"),
-        ("x,y\n" + "1,a\n" * 20, "a target needs at least two"),
-        (CLEAN.replace(",", ";"), "no column 'y'.*commas between the cells"),
-        (CLEAN.replace("y", "Y"), "Did you mean 'Y'"),
+        (CLEAN + "1,a\n", "rows.csv: data row 41 does not have the 3 cells"),
+        ("x,y\n" + '"1,500",2\n"2,500",3\n' * 9, "has '1,500' in data row 1.*read.decimal"),
+        ("x;y\n" + "1.500;2\n2.500;3\n" * 9, "has '1.500' in data row 1.*read.decimal"),
+        ("x,y\n" + "01/02/2024,2\n02/02/2024,3\n" * 9, "in data row 1.*read.date_order"),
+        ("x,y\n" + "2024-01-31,2\n2024-01-30,3\n" * 9 + "2024-13-01,2\n", "'2024-13-01'"),
+        ("x,y\n" + "$5,2\n$6,3\n" * 9, "in data row 1, which is not a plain number"),
+        ("x,y\n" + "".join(f"id{i},{i}\n" for i in range(30)), r"x \(an identifier or free text"),
+        ("x,y\n" + "1,a\n2,a\n" * 9, "a target needs at least two"),
+        ("x,y\n" + "1,yes\n2,no\n3,Yes\n" * 9, "'Yes', 'yes', which differ only in case"),
+        ("x,y\n" + "".join(f"{i % 7},c{i % 20_001}\n" for i in range(50_000)), "limit for classes"),
+        (",".join(f"c{i}" for i in range(20_001)) + ",y\n", "20,002 columns"),
+        ("x,y\n1," + "a" * 2**23, "a row of over 4 MiB"),
+        (ROWS, "called column_1 to column_3"),
         (CLEAN.replace("kind", "x"), "two columns named 'x'"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
-        ((CLEAN + "1,é,1\n").encode("cp1252"), "not UTF-8"),
+        (b"\x89PNG\r\n\0\0\1\2" * 9, "is not text"),
         ("x,y\n", "no rows"),
-        ("x,y\n1,2.5\n", "too few to split"),
-        ("", "Empty CSV"),
+        ("x,y\n1,2.5\n2,1.5\n", "too few rows to split"),
+        ("", "is empty"),
     ],
     ids=lambda value: "" if len(value) > 70 else None,
 )
@@ -130,8 +119,8 @@ def test_a_doubtful_table_is_refused_and_leaves_nothing(tmp_path, text, message)
 
 
 def test_a_label_that_only_the_test_file_has_is_named():
-    test = pd.DataFrame({"x": [1], "y": [1], "kind": ["a."]})
-    with pytest.raises(HparamError, match=r"has 'a\.' in data row 1.*classes to train on are a, b"):
+    test = pd.DataFrame({"x": [1], "y": [1], "kind": ["c"]})
+    with pytest.raises(HparamError, match=r"has 'c' in data row 1.*classes to train on are a, b"):
         prepare(CLEAN, target="kind", test=test)
 
 
@@ -142,11 +131,112 @@ def test_only_force_replaces_a_data_set_and_only_when_it_succeeds():
     with pytest.raises(HparamError, match="oops"):
         prepare(CLEAN + "oops,a,1\n", force=True)
 
-    assert open_dataset(Path("rows.m")).fingerprint() == original
+    assert open_dataset(Path("rows.csv.m")).fingerprint() == original
     assert prepare(CLEAN + ROWS, force=True).splits["training"].n_rows == 56
 
 
 def test_force_never_replaces_the_users_own_arrays(tmp_path):
-    builders.regression(tmp_path / "rows.m")
+    builders.regression(tmp_path / "rows.csv.m")
     with pytest.raises(HparamError, match="prepare did not write it"):
         prepare(CLEAN, force=True)
+
+
+def test_useless_columns_are_left_out_and_named_unless_their_kind_is_set(capsys):
+    frame = builders.houses(60).assign(
+        houseId=np.random.default_rng(0).permutation(60) + 900,
+        note=[f"seen by agent {i}" for i in range(60)],
+        country="DK",
+        spare=np.nan,
+    )
+    schema = prepare(frame.to_csv(index_label="n"), target="price").schema
+    kept = prepare(
+        frame.to_csv(), "kept", target="price", settings={"prepare.kinds.spare": "number"}
+    )
+
+    assert schema.arrays["numbers"].columns == ["Area (m2)", "Age"]
+    assert schema.arrays["categories"].columns == ["class", "size"]
+    assert "spare" in kept.schema.arrays["numbers"].columns
+    assert (
+        "n, houseId (an identifier); note (an identifier or free text); country (constant); "
+        "spare (empty)"
+    ) in capsys.readouterr().err
+
+
+def test_the_positive_class_can_be_chosen():
+    dataset = prepare(CLEAN, target="kind", settings={"prepare.positive.kind": "a"})
+    assert dataset.schema.heads["kind"].classes == ["b", "a"]
+
+
+def test_held_out_labels_may_differ_in_case_a_final_point_or_the_spelling_of_a_gap():
+    text = "c,y\n" + "north,>50K\nsouth,<=50K\n?,>50K\n" * 9
+    Path("test.csv").write_text("C , Y\nNORTH,>50K.\n,<=50K.\nwest,N/A\n")
+    dataset = prepare(text, test="test.csv")
+
+    assert dataset.schema.arrays["categories"].categories == [["?", "north", "south"]]
+    assert column(dataset, "c", "test") == [2, 1, 0]
+    np.testing.assert_array_equal(column(dataset, "y", "test"), [1, 0, np.nan])
+
+
+def test_several_files_and_a_pattern_are_read_as_one():
+    lines = CLEAN.splitlines(keepends=True)
+    Path("part-1.csv").write_text("".join(lines[:20]))
+    pd.read_csv(io.StringIO("".join([lines[0], *lines[20:]]))).iloc[:, ::-1].to_parquet("part-2.pq")
+
+    merged = open_dataset(hparam.prepare("part-*", out="all.m", target="y"))
+    assert merged.fingerprint() == prepare(CLEAN).fingerprint()
+
+
+def test_an_append_keeps_the_encoding_and_counts_only_once_it_is_whole():
+    before = prepare(CLEAN, settings={"read.missing": [-9]})
+    with pytest.raises(HparamError, match="oops"):
+        hparam.prepare(
+            [pd.DataFrame({"x": x, "kind": ["a"], "y": [0]}) for x in ([7], ["oops"])],
+            out="rows.csv.m",
+            append=True,
+        )
+    assert open_dataset(Path("rows.csv.m")).fingerprint() == before.fingerprint()
+
+    after = prepare("y,kind,x\n1,b,-9\n2,new,5\n", "more.csv", out="rows.csv.m", append=True)
+    assert [split.n_rows for split in after.splits.values()] == [30, 6, 6]
+    assert column(after, "kind", "training")[-2:] == [2, 0]
+    np.testing.assert_array_equal(column(after, "x", "training")[-2:], [np.nan, 5])
+    assert after.schema.arrays["numbers"].missing
+
+
+def test_categories_that_look_alike_are_named_and_new_rows_match_either_unicode_form(capsys):
+    validation = pd.DataFrame({"c": ["A\u030arhus"], "y": [1]})
+    dataset = prepare("c,y\n" + "Århus,1\nBern,2\nBERN,3\n" * 5, validation=validation)
+
+    assert "has 'BERN', 'Bern', which stay apart" in capsys.readouterr().err
+    assert column(dataset, "c") == [3]
+
+
+@pytest.mark.parametrize("option", ["force", "append"])
+def test_a_prepare_killed_while_it_writes_leaves_the_data_set_as_it_was(option):
+    original = prepare(CLEAN).fingerprint()
+    Path("more.csv").write_text(CLEAN + ROWS)
+    script = (
+        "import os, hparam\n"
+        "os.fsync = lambda _: os.kill(os.getpid(), 9)\n"
+        f"hparam.prepare('more.csv', out='rows.csv.m', target='y', {option}=True)"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -9
+    assert open_dataset(Path("rows.csv.m")).fingerprint() == original
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (pd.DataFrame({"x": [f"c{i}" for i in range(100_001)], "y": 0.5}), "more than 100,000"),
+        (pd.DataFrame({"x": ["a" * 1001, "b"], "y": 0.5}), "limit for categories is 1,000"),
+    ],
+)
+def test_a_category_beyond_a_limit_is_refused(source, message):
+    with pytest.raises(HparamError, match=message):
+        hparam.prepare(source, out="out.m", target="y", settings={"prepare.kinds.x": "category"})
+
+
+def test_a_row_beyond_the_limit_is_refused():
+    arrays = {"x": np.broadcast_to(np.uint8(0), (9, 2**24 + 1)), "y": np.arange(9) / 2}
+    with pytest.raises(HparamError, match="limit is 16,777,216"):
+        hparam.prepare(arrays, out="out.m", target="y")

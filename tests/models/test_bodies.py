@@ -1,8 +1,10 @@
 """Each body learns what it is for, and its export gives the same scores."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
+import hparam
 from hparam import HparamError
 from hparam.core.layout import choose_layouts
 from hparam.data.dataset import open_dataset
@@ -106,3 +108,11 @@ def test_bodies_and_embeddings_learn_and_export(tmp_path, make, params):
     scores = served.score(session.validation, session.schema, session.statistics)
     assert progress.best.scores["y"].metrics["r2"] > 0.85
     assert scores["y"].loss == pytest.approx(progress.best.scores["y"].loss, rel=1e-4)
+
+
+def test_categories_alone_are_learnt_from():
+    towns = np.random.default_rng(0).choice(list("abcdef"), 600)
+    frame = pd.DataFrame({"town": towns, "y": [ord(town) ** 2 % 7 / 2 for town in towns]})
+    session = builders.Session(hparam.prepare(frame, out="d.m", target="y"), {"max_epochs": 10})
+
+    assert session.train()[0].best.scores["y"].metrics["r2"] > 0.9

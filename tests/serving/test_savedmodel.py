@@ -116,10 +116,10 @@ def test_arrays_predict_the_same_from_a_folder_an_archive_and_memory(exported):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"x": np.zeros((600, 3, 4))}, r"'x' takes rows of numbers, each of shape \[4, 3\]"),
+        ({"x": np.zeros((600, 3, 4))}, r"'x' has rows of shape \[3, 4\], but \[4, 3\] is"),
         ({"x": np.zeros((5, 4, 3))}, "must match row for row"),
         ({"x": np.full((600, 4, 3), 1e300)}, "row 0 .* infinite"),
-        ({"legal": None}, "must hold the arrays x, extra, legal"),
+        ({"legal": None}, "has no array 'legal'"),
     ],
 )
 def test_wrong_arrays_are_refused(exported, changes, message):
@@ -136,3 +136,27 @@ def test_an_empty_line_of_a_single_column_keeps_its_row(tmp_path, capsys):
 
     assert len(hparam.predict("model", "rows.csv")) == 3
     assert "in data row 2, where every input is empty" in capsys.readouterr().err
+
+
+def test_dates_and_truths_go_in_raw_and_any_spelling_predicts_the_same(tmp_path):
+    when = pd.Series(pd.date_range("2024-01-01", periods=600, freq="7h"))
+    frame = pd.DataFrame({"when": when, "open": np.arange(600) % 3 == 0})
+    frame = frame.assign(gauge=-999 * (np.arange(600) % 5 == 0) + np.arange(600) % 5)
+    y = 10 * (when.dt.day_of_week > 4) + 5 * frame["open"] + np.arange(600) % 2 / 10
+    data = hparam.prepare(
+        frame.assign(y=y), out="d.m", target="y", settings={"read.missing": [-999]}
+    )
+    session = builders.Session(data, {"max_epochs": 30}, learning_rate=0.01)
+    progress, _ = session.train()
+    served = builders.exported(session, tmp_path / "model")
+
+    frame.to_csv("new.csv", sep=";", date_format="%d.%m.%Y %H:%M", index=False, encoding="utf-16")
+    raw = frame.assign(
+        when=when.map(pd.Timestamp.timestamp), gauge=frame["gauge"].replace(-999, np.nan)
+    )
+    direct = served({name: raw[name].to_numpy(float) for name in raw})["y"]
+    scores = served.score(session.validation, session.schema, session.statistics)
+
+    assert progress.best.scores["y"].metrics["r2"] > 0.95
+    assert scores["y"].loss == pytest.approx(progress.best.scores["y"].loss, rel=1e-4)
+    np.testing.assert_allclose(hparam.predict("model", "new.csv")["y"], direct, atol=1e-5)

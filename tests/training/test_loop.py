@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from hparam.core.history import flatten
 from hparam.core.schedule import Stop
 from hparam.serving import savedmodel
 from hparam.serving.served import ServedModel
@@ -131,3 +132,14 @@ def test_the_rate_falls_towards_a_limit(tmp_path):
 
     rates = [evaluation.learning_rate for evaluation in progress.history]
     assert rates == pytest.approx([0.03] * 9 + [0.02, 0.01])
+
+
+def test_a_watched_split_is_scored_at_each_evaluation_but_steers_nothing(tmp_path):
+    def values(**options):
+        session = builders.Session(builders.regression(tmp_path), {"max_epochs": 3})
+        watched = {name: getattr(session, split) for name, split in options.items()}
+        return [flatten(each) for each in session.train(watched=watched)[0].history]
+
+    history = values(again="validation", seen="training")
+    assert [row["value"] for row in history] == [row["value"] for row in values()]
+    assert all(row["value.again"] == row["value"] != row["value.seen"] for row in history)

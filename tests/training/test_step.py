@@ -142,3 +142,9 @@ def test_subnormal_numbers_are_flushed_in_the_step(tmp_path):
     # Compared as bits, since a comparison of floats may flush too.
     bits = np.concatenate([momentum.numpy().view(np.uint32).ravel() for momentum in momenta])
     assert not ((bits > 0) & (bits < least_normal.view(np.uint32))).any()
+
+
+@pytest.mark.parametrize(("width", "may_compile"), [(32, True), (256, False)])
+def test_only_short_products_are_left_to_xla(tmp_path, width, may_compile):
+    cost = builders.Session(builders.regression(tmp_path), depth=3, width=width).learner.cost
+    assert np.isfinite(cost.rows_to_repay_xla(256)) == may_compile

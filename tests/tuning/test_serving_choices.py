@@ -45,14 +45,15 @@ def test_a_huge_model_gets_the_default_models_arithmetic(tmp_path):
 
 
 def test_the_ensemble_is_the_announced_mean_of_trials_with_their_signature(cli):
-    houses = builders.houses(200)
+    houses = builders.houses(1000)
     houses["price"] += np.random.default_rng(0).normal(0, 100, len(houses))
+    houses.loc[::5, "size"] = "small"  # With noise, trials err apart, and a mixture gains.
     houses.to_csv("houses.csv", index=False)
     Path("study.toml").write_text(
         """
         sampler = "grid"
         prune = false
-        space = { activation = ["relu", "tanh", "silu"], members = 1, learning_rate = 0.02 }
+        space = { weight_decay = [0.1, 0.11, 0.12], members = 1, learning_rate = 0.02 }
         schedule.max_epochs = 12
         """
     )

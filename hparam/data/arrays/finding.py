@@ -1,0 +1,111 @@
+"""Tells the formats of arrays apart by their first bytes, and gathers files into parts."""
+
+import bz2
+import struct
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from hparam.core import quiet
+from hparam.core.data_settings import ReadSettings
+from hparam.core.errors import HparamError, listing
+from hparam.core.schema import Rows
+from hparam.data.arrays import archives, svmlight
+from hparam.data.arrays.part import Part
+
+_SNIFFED_BYTES = 2**16
+_SUFFIXES = {".npy": "npy", ".npz": "npz", ".h5": "hdf5", ".svm": "svmlight", ".libsvm": "svmlight"}
+_WRAPPINGS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
+
+
+def format_of(path: Path) -> str | None:
+    """Return None for a file that holds no arrays."""
+    start, _ = _start_of(path)
+    if start.startswith(b"\x93NUMPY"):
+        return "npy"
+    if start.startswith(b"\x89HDF"):
+        return "hdf5"
+    # A record's length, its checksum, and then the first field of an Example.
+    if start[12:13] == b"\n" and 0 < struct.unpack("<Q", start[:8])[0] < 2**31:
+        return "tfrecord"
+    return "svmlight" if svmlight.is_svmlight(start) else _SUFFIXES.get(path.suffix)
+
+
+def find_parts(
+    sources: Sequence[Path | Rows], settings: ReadSettings, scratch: Path | None = None
+) -> list[Part]:
+    """Each file is a part, but `.npy` files make one together, or one for each shard."""
+    parts, loose = [], []
+    for source in sources:
+        if not isinstance(source, Path):
+            parts.append(Part.of_arrays("The input", {n: np.asarray(x) for n, x in source.items()}))
+            continue
+
+        match format_of(source):
+            case "npy":
+                loose.append(source)
+            case "npz":
+                parts.append(archives.open_npz(source, scratch))
+            case "hdf5":
+                parts.append(archives.open_hdf5(source))
+            case "svmlight":
+                parts.append(svmlight.open_svmlight(source))
+            case "tfrecord":
+                quiet.import_tensorflow()
+                from hparam.data.arrays.tfrecord import open_tfrecord
+
+                parts.append(open_tfrecord(source, _start_of(source)[1], settings))
+            case _:
+                raise HparamError(
+                    f"{source} holds no arrays. Give .npy, .npz, HDF5, TFRecord or svmlight files."
+                )
+    return parts + (_npy_parts(loose) if loose else [])
+
+
+def _start_of(path: Path) -> tuple[bytes, str]:
+    """Return the first bytes, decompressed, and the compression as TensorFlow names it."""
+    with path.open("rb") as file:
+        start = file.read(_SNIFFED_BYTES)
+    if start.startswith(b"BZh91AY"):
+        with suppress(OSError, EOFError), bz2.open(path) as file:
+            return file.read(_SNIFFED_BYTES), ""
+    for name, bits in _WRAPPINGS.items():
+        with suppress(zlib.error):
+            if unpacked := zlib.decompressobj(bits).decompress(start, _SNIFFED_BYTES):
+                return unpacked, name
+    return start, ""
+
+
+def _shards_and_names(files: list[Path]) -> list[tuple[str, str]]:
+    """Shards are named ID-NAME.npy or NAME-NUMBER.npy. Any other file is named by its stem."""
+    pairs = [(head, tail) for head, _, tail in (file.stem.rpartition("-") for file in files)]
+    heads, tails = {head for head, _ in pairs}, {tail for _, tail in pairs}
+    if "" not in heads and all(tail.isdecimal() for tail in tails):
+        return [(number.zfill(20), name) for name, number in pairs]
+    if "" not in heads and (len(tails) < len(pairs) or len(heads) == 1 < len(tails)):
+        return pairs
+    return [("", file.stem) for file in files]
+
+
+def _npy_parts(files: list[Path]) -> list[Part]:
+    """Files of the same name in several folders make a part for each folder."""
+    pairs = _shards_and_names(files)
+    is_by_folder = len(set(pairs)) < len(pairs)
+    shards: dict[tuple[Path | None, str], dict[str, Path]] = defaultdict(dict)
+    for (shard, name), file in zip(pairs, files, strict=True):
+        shards[file.parent if is_by_folder else None, shard][name] = file
+
+    names = list(dict.fromkeys(name for _, name in pairs))
+    parts = []
+    for _, own in sorted(shards.items(), key=lambda item: str(item[0])):
+        if absent := [name for name in names if name not in own]:
+            raise HparamError(
+                f"The shard of {listing(own.values(), limit=2)} has no file for {listing(absent)}. "
+                "Add it, or remove the shard."
+            )
+        parts.append(Part.of_files({name: own[name] for name in names}))
+    return parts

@@ -1,0 +1,1 @@
+"""Turns tables and arrays into data sets."""

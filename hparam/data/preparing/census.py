@@ -1,0 +1,92 @@
+"""Counts what one pass over a column's cells sees, in memory that does not grow with the rows."""
+
+import math
+
+import numpy as np
+
+from hparam.data.tables import dates
+from hparam.data.tables.cells import Cells, Flags
+
+MAX_CATEGORIES = 100_000
+MAX_LABEL_LENGTH = 1_000
+
+_NUMBERS_KEPT = 1_000
+_TELLING_VALUES = 8  # With fewer different values, a cell may equal the sum by chance.
+
+# Times, amounts of money, percentages, and numbers with stray separators.
+_NUMBER_LIKE = r"^[-+−(<>'$€£¥\s]*\d[\d\s\x{a0}\x{202f}.,'’/:+tz-]*[%)$€£¥]?$"  # noqa: RUF001
+
+
+class Census:
+    """A cell is missing, a number or a word. Words include truth values and dates."""
+
+    def __init__(self, *, keeps_all_numbers: bool) -> None:
+        self.n_rows = self.n_numbers = self.n_words = 0
+        self.n_truths = self.n_dates = self.n_number_like = 0
+        self.distinct: dict[str, float] = {}
+        """Each text with its value as a number, or NaN."""
+        self.gaps: set[str] = set()
+        """The texts that stand for a missing value."""
+        self.n_rows_listed = 0
+        """How many of the first rows `distinct` covers."""
+        self.longest = 0
+        self.counts_rows = True
+        """Whether the column is 0, 1, 2, ... or 1, 2, 3, ..."""
+        self.first_word: tuple[Cells, Flags] | None = None
+        self._keeps_all_numbers = keeps_all_numbers
+        self._last = math.nan
+        self._sum = 0.0
+
+    def add(self, cells: Cells) -> None:
+        numbers = cells.parsed
+        is_number = ~np.isnan(numbers)
+        n_numbers = int(np.count_nonzero(is_number))
+        if n_numbers < len(numbers):
+            self._add_words(cells, ~is_number & ~cells.is_missing)
+        self._list(cells)
+
+        if self.counts_rows:
+            start = self._last + 1 if self.n_rows else float(numbers[0] == 1)
+            self.counts_rows = np.array_equal(numbers, start + np.arange(len(numbers)))
+        self._last = float(numbers[-1])
+        with np.errstate(invalid="ignore", over="ignore"):
+            self._sum += float(numbers.sum() if n_numbers == len(numbers) else np.nansum(numbers))
+        self.n_numbers += n_numbers
+        self.n_rows += len(numbers)
+
+    def _add_words(self, cells: Cells, is_word: Flags) -> None:
+        if not is_word.any():
+            return
+        self.n_words += int(is_word.sum())
+        self.first_word = self.first_word or (cells, is_word)
+
+        words = cells.only(is_word)
+        spellings, which = words.unique()
+        repeats = np.bincount(which)
+        self.longest = max(self.longest, *map(len, spellings.text.to_pylist()))
+        self.n_truths += int(repeats @ ~np.isnan(spellings.truths))
+        self.n_dates += int(repeats @ dates.look_like_dates(spellings.text))
+        self.n_number_like += int(repeats @ spellings.matches(_NUMBER_LIKE))
+
+    def _list(self, cells: Cells) -> None:
+        most = MAX_CATEGORIES if self.n_words or self._keeps_all_numbers else _NUMBERS_KEPT
+        if self.is_listed and len(self.distinct) <= most and self.longest <= MAX_LABEL_LENGTH:
+            spellings, _ = cells.unique()
+            self.distinct.update(zip(spellings.text.to_pylist(), spellings.parsed, strict=True))
+            self.gaps.update(spellings.text.filter(spellings.is_missing).to_pylist())
+            self.n_rows_listed += len(cells.rows)
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether `distinct` has every text of the column."""
+        return self.n_rows_listed == self.n_rows
+
+    @property
+    def n_values(self) -> int:
+        return self.n_numbers + self.n_words
+
+    def ends_in_total(self) -> bool | None:
+        """Whether the last cell is the sum of the others, or None if the column cannot tell."""
+        if not math.isfinite(self._sum + self._last) or len(self.distinct) < _TELLING_VALUES:
+            return None
+        return math.isclose(self._last, self._sum - self._last, rel_tol=1e-4)

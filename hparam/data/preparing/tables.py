@@ -1,0 +1,168 @@
+"""Turns tables into a data set in two streaming passes: one to understand them, one to write."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hparam.core.data_settings import PrepareSettings
+from hparam.core.errors import HparamError, listing
+from hparam.core.progress import tracked
+from hparam.core.schema import Rows
+from hparam.data.manifest import MAX_CLASSES, Manifest
+from hparam.data.preparing.census import Census
+from hparam.data.preparing.columns import Column, TableLayout
+from hparam.data.preparing.inference import Inference
+from hparam.data.preparing.splitting import RowKeys, assign
+from hparam.data.preparing.writer import DatasetWriter
+from hparam.data.tables import dates
+from hparam.data.tables.cells import Cells
+from hparam.data.tables.table import Chunk, Table
+
+log = logging.getLogger(__name__)
+
+
+def write_tables(
+    writer: DatasetWriter,
+    tables: Sequence[Table],
+    held_out: Mapping[str, Sequence[Table]],
+    targets: Sequence[str],
+    settings: PrepareSettings,
+) -> Manifest:
+    """Write `tables`, split by the settings except for the splits that `held_out` supplies."""
+    if settings.masks or settings.row_weights:
+        raise HparamError("prepare.masks and prepare.row_weights are for arrays. Leave them out.")
+
+    tables, features = _aligned(tables, targets, settings)
+    layout, keys = _understand(tables, features, targets, settings)
+    role = f"which {tables[0].source} has"
+    others = {split: encoded(each, layout, role) for split, each in held_out.items()}
+
+    writer.deal(encoded(tables, layout, role), assign(keys, held_out, settings))
+    for split, blocks in others.items():
+        writer.fill(split, blocks, held_out[split][0].source)
+    return layout.manifest()
+
+
+def encoded(tables: Sequence[Table], layout: TableLayout, role: str) -> Iterator[Rows]:
+    """Check the columns at once, and return the rows as they are to be stored."""
+    tables = [table.with_columns(layout.column_names, role) for table in tables]
+    return (layout.encode(chunk) for table in tables for chunk in table.chunks())
+
+
+def _aligned(
+    tables: Sequence[Table], targets: Sequence[str], settings: PrepareSettings
+) -> tuple[list[Table], list[str]]:
+    """Return the tables under the same column names, and the columns that might be inputs."""
+    first = tables[0].with_columns(targets, "named by --target")
+    first = first.with_columns(settings.drop, "named to be dropped")
+    first = first.with_columns(settings.named_columns, "named under [prepare]")
+    if "" in first.columns:
+        log.warning(f"{first.source} has a column without a name, which is left out.")
+
+    needed = [name for name in first.columns if name not in ("", *settings.drop)]
+    needed += [name for name in (*targets, settings.group, settings.time) if name]
+    aligned = [table.with_columns(needed, f"which {first.source} has") for table in tables[1:]]
+    for table in aligned:
+        extra = {*table.columns} - {"", *needed, *settings.drop}
+        first.with_columns(sorted(extra), f"which {table.source} has")
+
+    unused = {"", *targets, *settings.drop, settings.group}
+    return [first, *aligned], [name for name in first.columns if name not in unused]
+
+
+def _understand(
+    tables: Sequence[Table], features: list[str], targets: Sequence[str], settings: PrepareSettings
+) -> tuple[TableLayout, RowKeys]:
+    source = tables[0].source
+    censuses = {
+        name: Census(keeps_all_numbers=settings.kinds.get(name) in ("category", "classes"))
+        for name in (*features, *targets)
+    }
+    keys = _KeyCollector(targets, settings)
+    for table in tables:
+        keys.rows_per_file.append(0)
+        for chunk in tracked(table.chunks(), f"Reading {table.source}", _n_rows):
+            keys.add(chunk)
+            for name, census in censuses.items():
+                census.add(chunk[name])
+
+    if sum(keys.rows_per_file) == 0:
+        raise HparamError(f"{source} has a header but no rows. Check the file.")
+    verdicts = [census.ends_in_total() for census in censuses.values()]
+    if verdicts.count(True) > verdicts.count(False):
+        raise HparamError(f"{source}: the last row is a total of the rows above it. Remove it.")
+
+    found = {name: Inference(source, name, census, settings) for name, census in censuses.items()}
+    heads = [found[name].as_target() for name in targets]
+    inputs = _useful([found[name] for name in features], tables[0])
+    return TableLayout.of_columns(inputs, heads), keys.result(source, heads)
+
+
+def _useful(features: list[Inference], table: Table) -> list[Column]:
+    useless = defaultdict(list)
+    for each in features:
+        is_first = each.name == table.columns[0] and len(features) > 1
+        useless[each.why_useless(is_first=is_first)].append(each)
+
+    kept = useless.pop(None, [])
+    reasons = "; ".join(f"{listing(x.name for x in each)} ({why})" for why, each in useless.items())
+    cure = "To use a column all the same, set its prepare.kinds."
+    if not kept:
+        left_out = f" Left out: {reasons}. {cure}" if reasons else " Keep at least one."
+        raise HparamError(f"{table.source} has no column left to predict from.{left_out}")
+    if reasons:
+        log.warning(f"Left out of {table.source}: {reasons}. {cure}")
+    return [each.as_input() for each in kept]
+
+
+class _KeyCollector:
+    """Gathers each row's class, group and time, as far as the split needs them."""
+
+    def __init__(self, targets: Sequence[str], settings: PrepareSettings) -> None:
+        self.rows_per_file: list[int] = []
+        self._settings = settings
+        self._codes: dict[str, dict[str, int]] = {name: {} for name in targets}
+        self._classes: dict[str, list[NDArray[Any]]] = {name: [] for name in targets}
+        self._group_codes: dict[str, int] = {}
+        self._groups: list[NDArray[Any]] = []
+        self._times: list[NDArray[Any]] = []
+
+    def add(self, chunk: Chunk) -> None:
+        self.rows_per_file[-1] += _n_rows(chunk)
+        for name in list(self._classes):
+            self._classes[name].append(_numbered(chunk[name], self._codes[name]))
+            if len(self._codes[name]) > 2 * MAX_CLASSES:  # So it is a quantity.
+                del self._classes[name]
+
+        if group := self._settings.group:
+            self._groups.append(_numbered(chunk[group], self._group_codes))
+        if time := self._settings.time:
+            cells = chunk[time]
+            cells.refuse(cells.is_missing, "A split by prepare.time needs each row's time.")
+            is_dated = dates.look_like_dates(cells.text[:1])[0]
+            self._times.append(cells.read("date" if is_dated else "number"))
+
+    def result(self, source: str, heads: list[Column]) -> RowKeys:
+        classes = next((self._classes[head.name] for head in heads if head.labels), [])
+        return RowKeys(
+            source=source,
+            rows_per_file=self.rows_per_file,
+            classes=np.concatenate(classes) if classes else None,
+            groups=np.concatenate(self._groups) if self._groups else None,
+            times=np.concatenate(self._times) if self._times else None,
+        )
+
+
+def _numbered(cells: Cells, codes: dict[str, int]) -> NDArray[np.int32]:
+    """Number the texts in the order in which they first occur."""
+    spellings, which = cells.unique()
+    own = [codes.setdefault(text, len(codes)) for text in spellings.text.to_pylist()]
+    return np.array(own, np.int32)[which]
+
+
+def _n_rows(chunk: Chunk) -> int:
+    return len(next(iter(chunk.values())).rows)

@@ -1,0 +1,174 @@
+"""Part of one column of a table, and the ways to read it. What cannot be read is named."""
+
+import unicodedata
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from hparam.core.errors import HparamError
+from hparam.core.schema import Reading
+from hparam.data.tables import dates, numbers
+from hparam.data.tables.spelling import Spelling
+
+Flags = NDArray[np.bool_]
+
+_TRUTHS = pa.array(["false", "true"])
+_POINT_IN_DOUBT = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
+
+
+@dataclass(frozen=True)
+class Cells:
+    values: pa.Array
+    """Text, or the type that a typed format gave them."""
+    spelling: Spelling
+    source: str
+    column: str
+    rows: NDArray[np.intp]
+    """Counting from 1, below the header."""
+
+    def place(self, index: int) -> str:
+        cell = self.text[index].as_py()
+        shown = repr(cell if len(cell) <= 40 else f"{cell[:40]}...")
+        return f"{self.source}: column {self.column!r} has {shown} in data row {self.rows[index]:,}"
+
+    def refuse(self, is_bad: Flags, cure: str) -> None:
+        if is_bad.any():
+            raise HparamError(f"{self.place(int(is_bad.argmax()))}. {cure}")
+
+    def only(self, is_kept: Flags) -> Self:
+        return replace(self, values=self.values.filter(is_kept), rows=self.rows[is_kept])
+
+    def unique(self) -> tuple[Self, NDArray[np.int32]]:
+        """Return each different text once, and which of them each cell has."""
+        coded = self.text.dictionary_encode()
+        return replace(self, values=coded.dictionary), np.asarray(coded.indices)
+
+    @cached_property
+    def text(self) -> pa.StringArray:
+        """Without surrounding spaces, and empty where a typed value is null."""
+        values = self.values
+        if pa.types.is_boolean(values.type):
+            values = pc.if_else(values, "True", "False")
+        elif pa.types.is_floating(values.type):
+            values = pc.if_else(pc.is_nan(values), None, values)
+        try:
+            return pc.utf8_trim_whitespace(values.cast(pa.string()).fill_null(""))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            raise HparamError(
+                f"{self.source}: column {self.column!r} holds {values.type}, but a cell must be "
+                "one number, text, truth value or date. Flatten the column, or --drop it."
+            ) from None
+
+    @cached_property
+    def parsed(self) -> NDArray[np.float64]:
+        """The numbers, with NaN for every cell that is not one."""
+        kind, spelling = self.values.type, self.spelling
+        if pa.types.is_floating(kind) or pa.types.is_integer(kind):
+            found = np.asarray(self.values.cast(pa.float64(), safe=False))
+        elif (plain := self._plain_numbers()) is not None:
+            found = plain
+        else:
+            spellings, which = self.unique()
+            found = numbers.parse_numbers(spellings.text, spelling.decimal)
+            if spelling.doubts_points:
+                found = np.where(spellings.matches(_POINT_IN_DOUBT), np.nan, found)
+            found = found[which]
+
+        has_numeric_gaps = any(word[-1:].isdigit() for word in spelling.missing)  # Such as -999.
+        return np.where(self.is_missing, np.nan, found) if has_numeric_gaps else found
+
+    def _plain_numbers(self) -> NDArray[np.float64] | None:
+        """The usual case, many times faster: every cell is like 1234.5, or is empty."""
+        spelling, text = self.spelling, self.values
+        if pa.types.is_string(text.type) and spelling.decimal != "," and not spelling.doubts_points:
+            # A cast is slow to fail, so a few cells go first.
+            if not pc.any(
+                pc.match_substring_regex(text[:8], r"^\s*[-+]?[\d.]+(e\S+)?\s*$")
+            ).as_py():
+                return None
+            with suppress(pa.ArrowInvalid):
+                return np.asarray(text.cast(pa.float64()))
+            with suppress(pa.ArrowInvalid):
+                return np.asarray(pc.if_else(self.is_missing, "nan", self.text).cast(pa.float64()))
+        return None
+
+    @cached_property
+    def is_missing(self) -> Flags:
+        return np.asarray(pc.is_in(pc.utf8_lower(self.text), pa.array(self.spelling.missing)))
+
+    @cached_property
+    def truths(self) -> NDArray[np.float64]:
+        """1 for true, 0 for false, and NaN for anything else."""
+        return np.asarray(pc.index_in(pc.utf8_lower(self.text), _TRUTHS).cast(pa.float64()))
+
+    def matches(self, pattern: str) -> Flags:
+        return np.asarray(pc.match_substring_regex(self.text, pattern, ignore_case=True))
+
+    def read(self, reading: Reading) -> NDArray[np.float64]:
+        """Return numbers, 1 or 0, or seconds since 1970; NaN where missing. Others are refused."""
+        match reading:
+            case "number":
+                values, cure = self.parsed, "Write a plain number like 1234.5, or leave it empty."
+            case "boolean":
+                values = np.where(np.isin(self.parsed, [0, 1]), self.parsed, self.truths)
+                cure = "Write true or false, or leave it empty."
+            case "date":
+                values = dates.parse_dates(self.text, self.spelling.date_order)
+                cure = "Write a date like 2024-01-31 or 2024-01-31 17:30, or leave it empty."
+
+        if not (np.abs(values) <= np.finfo(np.float32).max).all():
+            self.refuse_doubtful(is_unread := np.isnan(values) & ~self.is_missing, reading)
+            self.refuse(is_unread, cure)
+            cure = "Models compute with finite float32 numbers, so replace it."
+            self.refuse(np.abs(values) > np.finfo(np.float32).max, cure)
+        return values
+
+    def refuse_doubtful(self, is_unread: Flags, reading: Reading) -> None:
+        """Name the setting that would settle a cell which can be read in two ways."""
+        if reading == "date" and not self.spelling.date_order:
+            self.refuse(
+                is_unread & dates.need_order(self.text),
+                "The first rows do not show whether the day or the month comes first. "
+                "Add --set read.date_order=dmy, or mdy.",
+            )
+        if reading == "number" and not self.spelling.decimal and is_unread.any():
+            self.refuse(
+                is_unread & numbers.fits(self.text, ","),
+                "The first rows do not show whether the decimal mark is a point or a comma. "
+                "Add --set read.decimal=point, or comma.",
+            )
+
+    def positions_in(self, labels: list[str]) -> NDArray[np.int32]:
+        """Return each cell's index in `labels`, or -1.
+
+        A cell that is not there as it stands may still be the only label that differs from it just
+        in case, in a final point, in how a number is written, or in how a gap is.
+        """
+        positions = np.array(pc.index_in(self.text, pa.array(labels, pa.string())).fill_null(-1))
+        if (is_absent := positions < 0).any():
+            folded = [self._folded(label) for label in labels]
+            counts = Counter(folded)
+            alike = {key: i for i, key in enumerate(folded) if counts[key] == 1 or not key}
+            spellings, which = self.only(is_absent).unique()
+            found = [alike.get(self._folded(text), -1) for text in spellings.text.to_pylist()]
+            positions[is_absent] = np.array(found)[which]
+        return positions
+
+    def _folded(self, text: str) -> str:
+        if text.lower() in self.spelling.missing:
+            return ""
+        with suppress(ValueError):
+            return repr(float(text)) if len(text) < 16 else text
+        return fold_label(text)
+
+
+def fold_label(text: str) -> str:
+    """Labels that fold to the same text are most likely one, typed in two ways."""
+    return unicodedata.normalize("NFKC", text).casefold().removesuffix(".") or text
