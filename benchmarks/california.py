@@ -7,6 +7,7 @@ rows as {train,validation,test}_{x,y}.npy for the peers.
 """
 
 import argparse
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -54,8 +55,10 @@ def main() -> None:
         scratch, test = Path(name), pd.read_csv(arguments.folder / "test.csv")
         data = prepare("california", arguments.folder, scratch / "data.m")
 
+        seconds = []
         for seed in arguments.seeds:
             run = search("--data", data, "--study", scratch / str(seed), "--seed", seed)
+            seconds.append(run.seconds)
             report(tool="hparam", seed=seed, **outcome(run, "rmse"), curve=curve(run, test))
 
         for peer in arguments.peers:
@@ -65,7 +68,12 @@ def main() -> None:
             report(tool=peer, seconds=run.seconds, test=points[-1][1], curve=points)
 
         for default in arguments.without:
-            run = search("--data", data, "--study", scratch / default, "--set", ABLATIONS[default])
+            # Unpruned trials are few to the minute, so they get the time that the defaults took.
+            limit = (
+                ["--time", statistics.median(seconds)] if default == "pruning" and seconds else []
+            )
+            options = ["--study", scratch / default, "--set", ABLATIONS[default], *limit]
+            run = search("--data", data, *options)
             report(tool=f"hparam without {default}", seed=0, **outcome(run, "rmse"))
 
 

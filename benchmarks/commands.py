@@ -1,11 +1,16 @@
 """Runs hparam and its peers as their users do, and times the whole process."""
 
+import contextlib
 import json
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 ROOT = Path(__file__).parent.parent
 
@@ -29,6 +34,26 @@ def python(*arguments: object, cwd: Path | None = None) -> Run:
     if finished.returncode:
         sys.exit(finished.stderr)
     return Run(finished.stdout, started, round(time.time() - started, 1))
+
+
+def watched(command: list, sample: Callable[[list[psutil.Process]], None]) -> float:
+    """Run a command, show `sample` its processes ten times a second, and return its seconds."""
+    started = time.time()
+    with tempfile.TemporaryFile("w+") as log:
+        process = psutil.Popen(list(map(str, command)), stdout=log, stderr=log)
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error, OSError):
+                sample([process, *process.children(recursive=True)])
+            time.sleep(0.1)
+        if process.returncode:
+            log.seek(0)
+            sys.exit(log.read())
+    return round(time.time() - started, 1)
+
+
+def anonymous_mb(processes: list[psutil.Process]) -> int:
+    """Memory that no file backs, and that the system therefore cannot take back."""
+    return sum(m.rss - m.shared for m in (each.memory_info() for each in processes)) // 10**6
 
 
 def prepare(recipe: str, source: Path, out: Path) -> Path:

@@ -1,0 +1,96 @@
+"""A search on a memmap four times the size of its memory, beside the same search with it cached.
+
+    python benchmarks/out_of_core.py SCRATCH_DIR --cgroup CGROUP_DIR
+
+CGROUP_DIR is an empty memory control group that you have made and may write to. The model is tiny,
+so that the feed sets the pace. Linux only.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from commands import anonymous_mb, report, watched
+
+import hparam
+
+LIMIT_BYTES, N_FEATURES, N_VALIDATION, N_EPOCHS = 1_250_000_000, 256, 5_000, 2
+SETTINGS = [
+    *("space.depth=1", "space.width=16", "space.embedding=none", "space.members=1"),
+    f"schedule.max_epochs={N_EPOCHS}",
+    f"schedule.warmup_epochs={N_EPOCHS}",
+]
+
+
+def write_data(folder: Path) -> None:
+    random, n_blocks, row_bytes = np.random.default_rng(0), 100, 4 * N_FEATURES
+    block_rows = 4 * LIMIT_BYTES // (n_blocks * row_bytes) + 1
+    x = random.standard_normal((block_rows, N_FEATURES), dtype=np.float32)
+    with (folder / "x.bin").open("wb") as inputs, (folder / "y.bin").open("wb") as targets:
+        for _ in range(n_blocks):
+            x[:, 0] = random.standard_normal(block_rows)
+            x.tofile(inputs)
+            (x[:, 0] + x[:, 1]).tofile(targets)
+
+    cut = n_blocks * block_rows - N_VALIDATION
+    (folder / "manifest.toml").write_text(
+        f"""
+        inputs = ["x"]
+        arrays.x = {{ file = "x.bin", dtype = "float32", shape = [{N_FEATURES}] }}
+        arrays.y = {{ file = "y.bin", dtype = "float32", shape = [] }}
+        heads.y.kind = "regression"
+        splits.training.range = [0, {cut}]
+        splits.validation.range = [{cut}, {cut + N_VALIDATION}]
+        """
+    )
+
+
+def evict(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def measure(case: str, folder: Path, prefix: list[str]) -> None:
+    command = [sys.executable, "-m", "hparam", "search", "--data", folder, "--trials", 1]
+    command += ["--study", folder / case, *(word for each in SETTINGS for word in ("--set", each))]
+    samples = []
+
+    def sample(processes: list) -> None:
+        for worker in processes[1:]:
+            samples.append((anonymous_mb(processes), worker.io_counters().read_bytes))
+
+    watched([*prefix, *command], sample)
+    last = hparam.load_study(folder / case).history(0).iloc[-1]
+    memory, reads = zip(*samples, strict=True)
+    report(
+        case=case,
+        rows_per_second=round(last["rows_seen"] / last["seconds"]),
+        reads_per_byte_and_epoch=round(max(reads) / (4 * (N_FEATURES + 1) * last["rows_seen"]), 2),
+        peak_anonymous_mb_by_quarter=[int(each.max()) for each in np.array_split(memory, 4)],
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--cgroup", type=Path, required=True)
+    arguments = parser.parse_args()
+
+    limits = [arguments.cgroup / name for name in ("memory.max", "memory.limit_in_bytes")]
+    next(path for path in limits if path.exists()).write_text(str(LIMIT_BYTES))
+    joining = ["sh", "-c", 'echo $$ > "$0/cgroup.procs" && exec "$@"', arguments.cgroup]
+
+    with tempfile.TemporaryDirectory(dir=arguments.folder) as name:
+        folder = Path(name)
+        write_data(folder)
+        measure("cached", folder, [])
+        evict(folder / "x.bin")
+        measure("limited", folder, joining)
+
+
+if __name__ == "__main__":
+    main()
