@@ -13,7 +13,7 @@ from hparam.data.split import Split
 
 _FLOAT32_MAX = np.finfo(np.float32).max
 _ROUNDING = 1e-4
-_SUM_TOLERANCE = 0.01
+SUM_TOLERANCE = 0.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +68,7 @@ class Checker:
         if head.kind == "distribution":
             sums = targets.sum(axis=-1)
             rule = "needs each distribution to add up to 1 over its legal classes, not to that"
-            refuse(sums, np.abs(sums - 1) > _SUM_TOLERANCE, f"{rule}. Normalise it, or mask it")
+            refuse(sums, np.abs(sums - 1) > SUM_TOLERANCE, f"{rule}. Normalise it, or mask it")
 
         if head.kind in ("binary", "classes"):
             is_label = (targets >= 0) & (targets < head.n_classes) & (targets % 1 == 0)

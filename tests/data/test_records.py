@@ -89,6 +89,12 @@ def test_a_bad_svmlight_line_is_named(line, message):
         prepare("rows.txt", target="label")
 
 
+def test_a_sparse_row_beyond_the_limit_is_refused():
+    Path("rows.txt").write_text("1 " + " ".join(f"{i}:1" for i in range(16_385)))
+    with pytest.raises(HparamError, match="16,385 entries, but the limit is 16,384"):
+        prepare("rows.txt", target="label")
+
+
 def test_sparse_rows_are_learnt_and_served_at_any_length(tmp_path):
     ids = RANDOM.integers(0, 40, (1500, 4)) * 2500
     labels = np.where((ids < 20_000).any(axis=1), 1, -1)

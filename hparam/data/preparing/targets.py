@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from hparam.core.data_settings import ColumnKind
 from hparam.core.errors import HparamError
+from hparam.data.checks import SUM_TOLERANCE
 from hparam.data.manifest import MAX_CLASSES
 from hparam.data.preparing.inference import MAX_INFERRED_CLASSES
 
 SIGNED_CLASSES = ["-1", "1"]
 
-_SUM_TOLERANCE = 0.01
 _LEAST_SHARE_OF_EVEN = 0.25
 
 
@@ -74,4 +74,4 @@ class TargetCensus:
 
 def _sum_to_one(rows: NDArray[Any]) -> bool:
     sums = rows.sum(axis=-1, dtype=np.float64)
-    return bool(rows.min() >= 0 and (np.abs(sums - 1) <= _SUM_TOLERANCE).all())
+    return bool(rows.min() >= 0 and (np.abs(sums - 1) <= SUM_TOLERANCE).all())
