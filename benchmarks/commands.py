@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 ROOT = Path(__file__).parent.parent
@@ -54,6 +55,16 @@ def watched(command: list, sample: Callable[[list[psutil.Process]], None]) -> fl
 def anonymous_mb(processes: list[psutil.Process]) -> int:
     """Memory that no file backs, and that the system therefore cannot take back."""
     return sum(m.rss - m.shared for m in (each.memory_info() for each in processes)) // 10**6
+
+
+def toy_data(out: Path, n_rows: int) -> Path:
+    """Write a small, noisy regression problem."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=(n_rows, 8))
+    y = np.sin(2 * x[:, 0]) + x[:, 1] * x[:, 2] + random.normal(0, 0.5, n_rows)
+    np.savez(out.with_suffix(".npz"), x=x, y=y)
+    python("-m", "hparam", "prepare", out.with_suffix(".npz"), "--target", "y", "--out", out)
+    return out
 
 
 def prepare(recipe: str, source: Path, out: Path) -> Path:

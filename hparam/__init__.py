@@ -3,9 +3,29 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hparam.api import HparamError, Study, Trial, export, load_study, predict, prepare, search
+    from hparam.api import (
+        HparamError,
+        Study,
+        Trial,
+        export,
+        load_study,
+        overfit,
+        predict,
+        prepare,
+        search,
+    )
 
-__all__ = ["HparamError", "Study", "Trial", "export", "load_study", "predict", "prepare", "search"]
+__all__ = [
+    "HparamError",
+    "Study",
+    "Trial",
+    "export",
+    "load_study",
+    "overfit",
+    "predict",
+    "prepare",
+    "search",
+]
 
 
 def __getattr__(name: str) -> Any:

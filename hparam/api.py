@@ -19,10 +19,21 @@ from hparam.review.study import Study, ensemble_of, model_of
 from hparam.serving.predictions import predict_frames
 from hparam.serving.publishing import publish
 from hparam.tuning.opening import Request
+from hparam.tuning.overfit import check_overfitting, require_memorised
 from hparam.tuning.search import choose_folder, run_search
 from hparam.tuning.trials import Trial
 
-__all__ = ["HparamError", "Study", "Trial", "export", "load_study", "predict", "prepare", "search"]
+__all__ = [
+    "HparamError",
+    "Study",
+    "Trial",
+    "export",
+    "load_study",
+    "overfit",
+    "predict",
+    "prepare",
+    "search",
+]
 
 Location = str | PathLike[str]
 Source = Location | pd.DataFrame | Mapping[str, NDArray[Any]]
@@ -95,12 +106,7 @@ def search(
     """
     started = clock.time()
     given = {"trials": trials, "time": time, "workers": workers, "seed": seed}
-    code = {
-        "code.model": model,
-        "code.augment": augment,
-        "code.hooks": hooks,
-        "code.losses": losses,
-    }
+    code = _code(model=model, augment=augment, hooks=hooks, losses=losses)
     overrides = Overrides.gather(_path(config), settings or {}, given, code)
     earlier = from_study.path if isinstance(from_study, Study) else _path(from_study)
     parent = StudyFolder.find(earlier) if earlier else None
@@ -109,6 +115,26 @@ def search(
     with messages.to_stderr(quiet=quiet):
         run_search(folder, Request(_path(data), _names(target), overrides, parent), started=started)
     return Study(folder)
+
+
+def overfit(
+    data: Location,
+    *,
+    target: str | Sequence[str] = (),
+    config: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+    model: Function | None = None,
+    losses: Mapping[str, Function] | None = None,
+) -> dict[str, Any]:
+    """Train the default model on one small batch, and return how far each head's loss fell.
+
+    Raises HparamError, with the likely cause, if the model cannot memorise the batch.
+    """
+    overrides = Overrides.gather(_path(config), settings or {}, _code(model=model, losses=losses))
+    with messages.to_stderr():
+        outcome = check_overfitting(Request(_path(data), _names(target), overrides))
+    require_memorised(outcome)
+    return outcome.model_dump()
 
 
 def load_study(study: Location | None = None) -> Study:
@@ -162,6 +188,10 @@ def _path(location: Location | None) -> Path | None:
             "To search data that is in memory, write it with hparam.prepare first."
         )
     return None if location is None else Path(location)
+
+
+def _code(**functions: object) -> dict[str, object]:
+    return {f"code.{name}": function for name, function in functions.items()}
 
 
 def _names(names: str | Sequence[str]) -> list[str]:

@@ -1,8 +1,12 @@
 """Small real data sets, and shortcuts for training on them."""
 
 import json
+import signal
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +25,11 @@ from hparam.serving import savedmodel
 from hparam.serving.served import ServedModel
 from hparam.training.feed import feed
 from hparam.training.learner import Learner
-from hparam.training.loop import train
+from hparam.training.loop import Loop
 
 ROOT = Path(__file__).parent.parent
 HPARAM = [sys.executable, "-m", "hparam"]
+TINY = {"space.width": 8, "space.depth": 1, "schedule.max_epochs": 2}
 TINY_TRIALS = ["--set", "space.width=[8,16]", "--set", "space.depth=[1,2]"]
 TINY_TRIALS += ["--set", "schedule.max_epochs=2"]
 
@@ -143,25 +148,29 @@ class Session:
             seed=0,
             losses=code.get("losses"),
         )
-        self.blocks = feed(
+        self.feed_from = lambda start: feed(
             self.training,
             self.schema,
             self.plan,
             seed=0,
             fits_in_memory=True,
             augment=code.get("augment"),
+            start=start,
         )
+        self.blocks = self.feed_from(0)
 
-    def train(self, objective=None, **options):
-        return train(
-            self.learner,
-            self.blocks,
-            self.validation,
-            learning_rate=self.params.learning_rate,
+    def train(self, objective=None, state=None, **options):
+        loop = Loop(
+            learner=self.learner,
+            feed_from=self.feed_from,
+            validation=self.validation,
             plan=self.plan,
             objective=Objective.choose(self.schema.heads, objective),
             **options,
         )
+        state = state or loop.begin(self.params.learning_rate)
+        stop = loop.run(state)
+        return state.progress, stop
 
 
 def exported(session, folder):
@@ -172,6 +181,45 @@ def exported(session, folder):
 def run(*arguments, cwd):
     """Run the real command in a process of its own."""
     return subprocess.run([*HPARAM, *map(str, arguments)], cwd=cwd, capture_output=True, text=True)
+
+
+@contextmanager
+def started(*arguments):
+    """Start the real command, and make sure that it has ended afterwards."""
+    # A shell that runs the tests in the background has them, and so this process, ignore Ctrl-C.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*HPARAM, *map(str, arguments)], preexec_fn=heed, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_for_line(process, text):
+    assert any(text in line for line in process.stderr)
+
+
+def wait_until(condition):
+    for _ in range(3600):
+        if found := condition():
+            return found
+        time.sleep(0.05)
+    raise AssertionError("It never happened.")
+
+
+def outcomes(study):
+    """All that a study found, apart from times."""
+    return [
+        (
+            t.params,
+            t.state,
+            t.reason,
+            t.value,
+            study.history(t.number).drop(columns="seconds").to_csv(),
+        )
+        for t in study.trials
+    ]
 
 
 def run_json(*arguments, cwd):

@@ -11,7 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from hparam.cli.printing import figure
-from hparam.tuning.status import Running, Status, Watcher, duration
+from hparam.core.durations import duration
+from hparam.tuning.status import Running, Status, Watcher
 
 
 @contextmanager

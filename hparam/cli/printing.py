@@ -1,6 +1,7 @@
 """Plain output that reads the same in a terminal, a pipe or a log."""
 
 import json
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -21,6 +22,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     formats = [f"{side}{width}" for side, width in zip(align, widths, strict=True)]
     return "\n".join("  ".join(map(format, line, formats)).rstrip() for line in lines)
+
+
+def paragraph(text: str, hanging: int = 0) -> str:
+    return textwrap.fill(
+        _printable(text), 80, subsequent_indent=" " * hanging, break_on_hyphens=False
+    )
 
 
 def _printable(text: str) -> str:

@@ -1,15 +1,16 @@
 """Lays out a study's results as text, from its summary."""
 
 import shlex
-import textwrap
 from collections import defaultdict
 from typing import Any
 
-from hparam.cli.printing import figure, table
+from hparam.cli.printing import figure, paragraph, table
+from hparam.core.errors import listing
 from hparam.core.space import LABEL
 
 Summary = dict[str, Any]
 
+_MOST_REASONS = 8
 _STATES_BY_REASON = {
     "diverged": "diverged",
     "max_parameters": "too big",
@@ -22,12 +23,23 @@ def overview(summary: Summary, n_rows: int) -> str:
     better = "higher" if summary["direction"] == "maximize" else "lower"
     title = f"{summary['study']}: {counts or 'no trials yet'}"
     parts = [title, _leaderboard(summary, n_rows)] if counts else [title]
+    if summary["counts"]["failed"]:
+        parts.append(_failures(summary))
 
     if best := summary["best"]:
         criterion = f"by validation {summary['objective']} ({better} is better)"
         parts += [f"Best: trial {best['number']}, {criterion}", scores(summary, best)]
         parts.append("\n".join(filter(None, [_gain(summary), _ensemble(summary)])))
     return "\n\n".join(parts)
+
+
+def _failures(summary: Summary) -> str:
+    by_reason = defaultdict(list)
+    for trial in summary["trials"]:
+        if trial["state"] == "failed":
+            by_reason[trial["reason"] or "ended from outside"].append(trial["number"])
+    lines = [f"Failed ({listing(numbers, 6)}): {reason}" for reason, numbers in by_reason.items()]
+    return "\n".join(paragraph(line, hanging=2) for line in lines[:_MOST_REASONS])
 
 
 def _gain(summary: Summary) -> str:
@@ -51,7 +63,7 @@ def _ensemble(summary: Summary) -> str | None:
     if ensemble["test"] and summary["test"]:
         together, alone = (figure(each["test"]["value"]) for each in (ensemble, summary))
         text += f", and {together} against {alone} on the test split"
-    return textwrap.fill(f"{text}.", 80)
+    return paragraph(f"{text}.")
 
 
 def _has_ensemble(summary: Summary) -> bool:

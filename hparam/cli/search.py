@@ -4,10 +4,15 @@ import shlex
 import sys
 import time
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hparam.cli import options
-from hparam.cli.printing import print_json
+from hparam.cli.printing import figure, print_json, table
+
+if TYPE_CHECKING:
+    from hparam.tuning.opening import Request
 
 _LEADERBOARD_ROWS = 8
 
@@ -39,6 +44,11 @@ def configure(parser: ArgumentParser) -> None:
     )
     add("--workers", type=int, metavar="N", help="trials at a time (default: one per core)")
     add("--seed", type=int, metavar="N", help="decides the trials and their training (default: 0)")
+    add(
+        "--overfit",
+        action="store_true",
+        help="only check that the default model can memorise one small batch",
+    )
     options.add_settings(parser)
     options.add_json(parser)
 
@@ -60,14 +70,19 @@ def run(arguments: Namespace) -> None:
     parent = StudyFolder.find(arguments.parent) if arguments.parent else None
     request = Request(arguments.data, arguments.target, overrides, parent)
     folder = choose_folder(arguments.study, arguments.data, parent)
-    resume = _resume_command(arguments, folder.path)
+    if arguments.overfit:
+        if folder.exists() or not (request.data or parent):  # It supplies data and settings.
+            request = replace(request, parent=StudyFolder.find(folder.path))
+        _check_overfitting(request, as_json=arguments.json)
+        return
 
+    resume = _resume_command(arguments, folder.path)
     try:
         with messages.to_stderr(), live_display() as watch:
             run_search(folder, request, started=started, watch=watch)
     except KeyboardInterrupt:
         if folder.exists():
-            print(f"Stopped. Finished trials are kept. Carry on with: {resume}", file=sys.stderr)
+            print(f"Stopped. Carry on with: {resume}", file=sys.stderr)
         raise
 
     summary = Study(folder).summary()
@@ -84,6 +99,30 @@ def run(arguments: Namespace) -> None:
         input_hint = "ROWS.npy" if len(schema.served_arrays) == 1 else "ROWS.npz"
     print(f"\n{results.overview(summary, _LEADERBOARD_ROWS)}\n")
     print(results.next_steps(summary, input_hint, resume))
+
+
+def _check_overfitting(request: "Request", *, as_json: bool) -> None:
+    from hparam.core import messages
+    from hparam.tuning.overfit import check_overfitting, require_memorised
+
+    with messages.to_stderr():
+        outcome = check_overfitting(request)
+    if as_json:
+        print_json({"memorised": outcome.is_memorised, **outcome.model_dump()})
+    else:
+        rows = [
+            [name, figure(x.constant_loss, 3), figure(x.loss, 3), "yes" if x.is_memorised else "no"]
+            for name, x in outcome.heads.items()
+        ]
+        print(table(["head", "constant's loss", "model's loss", "memorised"], rows, align="<>><"))
+
+    require_memorised(outcome)
+    if not as_json:
+        print(
+            f"\nThe default model memorised {outcome.n_rows} rows in {outcome.n_steps:,} steps. "
+            "If a search scores badly,\nthe problem is hard, or the targets do not belong to "
+            "their rows."
+        )
 
 
 def _resume_command(arguments: Namespace, study: Path) -> str:

@@ -1,28 +1,51 @@
 """Writes that a reader, or a crash, sees either whole or not at all."""
 
 import ctypes
+import glob
 import os
 import secrets
 import shutil
+import socket
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
+from hparam.core import disk
+
 _HERE, _EXCHANGE = -100, 2  # Linux's AT_FDCWD and RENAME_EXCHANGE.
+_HOST = f"{zlib.crc32(socket.gethostname().encode()):08x}"
 
 
 @contextmanager
 def scratch_beside(target: Path) -> Iterator[Path]:
     """Yield an unused, hidden path next to `target`, and remove whatever is left at it."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = target.with_name(f".{target.name}.{secrets.token_hex(4)}.draft")
-    try:
-        yield scratch
-    finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
-        else:
-            scratch.unlink(missing_ok=True)
+    scratch = target.with_name(f".{target.name}.{_HOST}-{os.getpid()}-{secrets.token_hex(4)}.draft")
+    with disk.writing_to(target.parent):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned_drafts(target)
+        try:
+            yield scratch
+        finally:
+            remove(scratch)
+
+
+def _remove_abandoned_drafts(target: Path) -> None:
+    """A draft's name tells whose it is, so one that a killed process left can be told apart."""
+    for draft in target.parent.glob(f".{glob.escape(target.name)}.{_HOST}-*-*.draft"):
+        with suppress(OSError, ValueError):
+            if not psutil.pid_exists(int(draft.name.split("-")[-2])):
+                remove(draft)
+
+
+def remove(path: Path) -> None:
+    """Remove a file, a link or a whole folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -35,30 +58,40 @@ def drafting(target: Path) -> Iterator[Path]:
 
 def commit(draft: Path, target: Path) -> None:
     """Flush a file or a folder to the disk, then rename it. A full folder is never replaced."""
-    _flush(draft)
-    draft.replace(target)
+    _flush(draft, *draft.rglob("*"))
+    rename(draft, target)
+
+
+def rename(source: Path, target: Path) -> None:
+    """Return only once the new name would survive a power cut."""
+    source.replace(target)
+    _flush(target.parent)
 
 
 def swap(draft: Path, target: Path) -> None:
     """Flush a folder, and exchange it with a full one: in one step, where the system can."""
-    _flush(draft)
-    rename = getattr(ctypes.CDLL(None), "renameat2", None)
-    if rename and rename(_HERE, bytes(draft), _HERE, bytes(target), _EXCHANGE) == 0:
-        return
+    _flush(draft, *draft.rglob("*"))
+    exchange = getattr(ctypes.CDLL(None), "renameat2", None)
+    if not exchange or exchange(_HERE, bytes(draft), _HERE, bytes(target), _EXCHANGE) != 0:
+        with scratch_beside(target) as old:
+            target.replace(old)
+            try:
+                draft.replace(target)
+            finally:
+                old.replace(draft if target.exists() else target)
+    _flush(target.parent)
 
-    with scratch_beside(target) as old:
-        target.replace(old)
+
+def _flush(*paths: Path) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
         try:
-            draft.replace(target)
+            os.fsync(descriptor)
+        except OSError:
+            if not path.is_dir():  # Some network file systems cannot flush a folder.
+                raise
         finally:
-            old.replace(draft if target.exists() else target)
-
-
-def _flush(draft: Path) -> None:
-    for path in (draft, *draft.rglob("*")):
-        if path.is_file():
-            with path.open("rb+") as file:
-                os.fsync(file.fileno())
+            os.close(descriptor)
 
 
 def write_text(target: Path, text: str) -> None:

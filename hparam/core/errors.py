@@ -1,7 +1,7 @@
 """The one error that users are meant to see, and help with wording it."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class HparamError(Exception):
@@ -22,3 +22,10 @@ def suggestion(unknown: str, known: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {by_folded_name[nearest[0]]!r}?"
     return f"Choose from: {listing(by_folded_name.values())}."
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an error, then the one that led to it, and so on."""
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__

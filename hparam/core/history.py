@@ -38,6 +38,12 @@ def write_history(history: Sequence[Evaluation], path: Path) -> None:
             writer.writerow({name: cell for name, cell in row.items() if not math.isnan(cell)})
 
 
+def read_history(path: Path) -> list[dict[str, float]]:
+    with path.open(newline="", encoding="utf-8") as file:
+        rows = csv.DictReader(file)
+        return [{name: float(cell or "nan") for name, cell in row.items()} for row in rows]
+
+
 def flatten(evaluation: Evaluation) -> dict[str, float]:
     """Return an evaluation's figures under the names of the history's columns."""
     row = {

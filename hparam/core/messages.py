@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 _logger = logging.getLogger("hparam")
@@ -19,13 +19,21 @@ class _StandardError(logging.Handler):
         print(prefix + record.getMessage(), file=sys.stderr, flush=True)
 
 
+class _File(logging.FileHandler):
+    """A log that cannot be written is no reason to stop, nor to print a traceback for each line."""
+
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
+
+
 def to_stderr(*, quiet: bool = False) -> AbstractContextManager[None]:
     """`quiet` lets only warnings through."""
     return _attached(_StandardError(logging.WARNING if quiet else logging.INFO))
 
 
 def to_file(path: Path) -> AbstractContextManager[None]:
-    handler = logging.FileHandler(path, encoding="utf-8")
+    handler = _File(path, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     return _attached(handler)
 
@@ -34,7 +42,8 @@ def to_file(path: Path) -> AbstractContextManager[None]:
 def _attached(handler: logging.Handler) -> Iterator[None]:
     _logger.addHandler(handler)
     try:
-        with closing(handler):
-            yield
+        yield
     finally:
         _logger.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()

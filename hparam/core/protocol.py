@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from hparam.core.functions import Functions
+from hparam.core.records import Record
 from hparam.core.space import Params
-from hparam.core.study_folder import Result, StudyFolder, TrialFolder
+from hparam.core.study_folder import AttemptFolder, StudyFolder
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -16,16 +17,14 @@ class TrainTask:
 
     study: StudyFolder
     number: int
-    attempt: int
+    attempt: AttemptFolder
     params: Params
     seed: int
     functions: Functions = field(default_factory=Functions)
+    checkpoint: Path | None = None
+    """An earlier attempt's, to carry on from."""
     deadline: float | None = None
     """The `time.time()` by which the trial must be exported, and have had time to be tested."""
-
-    @property
-    def folder(self) -> TrialFolder:
-        return TrialFolder(self.study.attempts / f"{self.number:04}.{self.attempt}")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -35,6 +34,26 @@ class ScoreTask:
     study: StudyFolder
     models: dict[Path, float]
     split: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class OverfitTask:
+    """Train the default model on one small batch."""
+
+    study: StudyFolder
+    functions: Functions
+
+
+@dataclass(frozen=True, slots=True)
+class Alive:
+    """The task is making progress."""
+
+
+@dataclass(frozen=True, slots=True)
+class Saved:
+    """The attempt has a new checkpoint."""
+
+    rows_seen: int
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -53,8 +72,13 @@ class Verdict:
 
 
 @dataclass(frozen=True, slots=True)
+class Leave:
+    """Asks a worker to save what it has, and exit."""
+
+
+@dataclass(frozen=True, slots=True)
 class Finished:
-    result: Result
+    result: Record
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,11 +97,13 @@ class Died:
     reason: str
 
 
-Task = TrainTask | ScoreTask
-Event = Evaluated | Finished | Failed | Died
+Task = TrainTask | ScoreTask | OverfitTask
+Message = Verdict | Leave
+Ending = Finished | Failed | Died
+Event = Alive | Saved | Evaluated | Ending
 
 
-def send(pipe: IO[bytes], message: Task | Event | Verdict) -> None:
+def send(pipe: IO[bytes], message: Task | Message | Event) -> None:
     pipe.write(pickle.dumps(message))
     pipe.flush()
 

@@ -1,13 +1,13 @@
 """Everything that a study file can set."""
 
 import math
-import re
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
 from hparam.core.data_settings import PrepareSettings, ReadSettings
 from hparam.core.dimensions import Choice, describe, every_value, nearest
+from hparam.core.durations import Seconds
 from hparam.core.errors import suggestion
 from hparam.core.functions import CodeSettings
 from hparam.core.layout import BodyChoice
@@ -15,7 +15,6 @@ from hparam.core.records import Count, Fraction, Record, Seed
 from hparam.core.space import DEFAULT_SPACE, Point, Space, typed
 
 DEFAULT_TRIALS = 50
-_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 class ScheduleSettings(Record):
@@ -65,8 +64,8 @@ class OptimizerSettings(Record):
 class Settings(Record):
     trials: Count | None = None
     """Trials in the whole study: 50 by default, or no limit when only `time` is set."""
-    time: float | None = Field(default=None, gt=0)
-    """Seconds that one run of the search may take. Text such as `10m` is read too."""
+    time: Seconds | None = None
+    """How long one run of the search may take."""
     workers: Count | None = None
     """Trials that train at once. By default one per core, as far as memory allows."""
     seed: Seed = 0
@@ -89,17 +88,16 @@ class Settings(Record):
     """No model whose SavedModel takes longer, on one thread, is trained."""
     latency_batch_size: Count = 1
     """The rows in the request whose latency is measured."""
+    checkpoint_interval: Seconds = 20.0
+    """The training between two checkpoints, which is what a kill can cost."""
+    hang_timeout: Seconds = 600.0
+    """A worker that shows no progress for this long is taken to hang, and is ended."""
     code: CodeSettings = CodeSettings()
     space: Space = Space()
     schedule: ScheduleSettings = ScheduleSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     read: ReadSettings = ReadSettings()
     prepare: PrepareSettings = PrepareSettings()
-
-    @field_validator("time", mode="before")
-    @classmethod
-    def _read_duration(cls, given: object) -> object:
-        return _seconds(given) if isinstance(given, str) else given
 
     @field_validator("body", mode="before")
     @classmethod
@@ -161,13 +159,3 @@ class Settings(Record):
             return limit
         n_points = self._count_grid_points()
         return min(limit or n_points, n_points)
-
-
-def _seconds(text: str) -> float:
-    number = r"\d+(?:\.\d+)?"
-    compact = text.replace(" ", "").lower()
-    if re.fullmatch(number, compact):
-        return float(compact)
-    if not re.fullmatch(rf"({number}[dhms])+", compact):
-        raise ValueError(f"{text!r} is not a duration. Write it like 90s, 10m or 1h30m.")
-    return sum(float(n) * _SECONDS[unit] for n, unit in re.findall(rf"({number})(\w)", compact))

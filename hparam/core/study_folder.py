@@ -49,7 +49,10 @@ class StudyRecord(Record):
     """What `--data` last named, as an absolute path."""
     targets: list[str]
     """The target columns, if that is a table, which is then prepared into the study folder."""
-    fingerprint: str
+    table_digest: str | None
+    """Of that table's file."""
+    fingerprint: dict[str, str]
+    """Of the data set."""
     settings: Settings
     agenda: Agenda
     plan: Plan
@@ -78,6 +81,12 @@ class TrialRecord(Record):
     latency_ms: float
 
 
+class FailureRecord(Record):
+    number: int
+    params: Params
+    reason: str
+
+
 class EnsembleRecord(Record):
     """A weighted mean of trials, and its scores."""
 
@@ -101,6 +110,11 @@ class TrialFolder:
         return self.path / "trial.json"
 
     @property
+    def failure(self) -> Path:
+        """All that a failed trial's folder holds."""
+        return self.path / "failure.json"
+
+    @property
     def history(self) -> Path:
         return self.path / "history.csv"
 
@@ -116,6 +130,22 @@ class TrialFolder:
     @property
     def test_result(self) -> Path:
         return self.path / "test.json"
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptFolder:
+    """Where one worker's go at a trial writes, and no other's."""
+
+    path: Path
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint.npz"
+
+    @property
+    def result(self) -> TrialFolder:
+        """Appears whole, for the coordinator to move among the trials."""
+        return TrialFolder(self.path / "result")
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,12 +205,17 @@ class StudyFolder:
         return self.path / "search.lock"
 
     @property
+    def holder(self) -> Path:
+        """Says who has the lock."""
+        return self.path / "holder.json"
+
+    @property
     def prepared_table(self) -> Path:
         return self.path / "data.m"
 
     @property
     def attempts(self) -> Path:
-        """Where workers write. The coordinator moves a finished attempt to its trial's folder."""
+        """Holds a folder for each unfinished trial, and in that one for each attempt at it."""
         return self.path / "attempts"
 
     @property

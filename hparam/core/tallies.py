@@ -1,6 +1,7 @@
 """Running sums whose result does not depend on how the rows were batched."""
 
 import math
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,34 +9,34 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 
+@dataclass(slots=True)
 class LossTally:
     """Total loss over total weight, with a standard error that takes rows as independent."""
 
-    def __init__(self) -> None:
-        self._n_rows = 0
-        self._sums = np.zeros(2)
-        self._products = np.zeros((2, 2))
+    n_rows: int = 0
+    sums: Floats = field(default_factory=lambda: np.zeros(2))
+    products: Floats = field(default_factory=lambda: np.zeros((2, 2)))
 
     def add(self, row_losses: Floats, row_weights: Floats) -> None:
         """Each row brings the weighted sum of its elements' losses, and their total weight."""
         pairs = np.stack([row_losses, row_weights])
-        self._n_rows += int(np.count_nonzero(row_weights))
-        self._sums += pairs.sum(axis=1)
-        self._products += pairs @ pairs.T
+        self.n_rows += int(np.count_nonzero(row_weights))
+        self.sums += pairs.sum(axis=1)
+        self.products += pairs @ pairs.T
 
     @property
     def mean(self) -> float:
-        loss, weight = self._sums.tolist()
+        loss, weight = self.sums.tolist()
         return float(loss / weight) if weight else math.nan
 
     @property
     def standard_error(self) -> float:
-        if self._n_rows < 2 or not math.isfinite(self.mean):
+        if self.n_rows < 2 or not math.isfinite(self.mean):
             return math.nan
         # The mean is a ratio, so its error comes from the residuals loss - mean * weight.
         contrast = np.array([1, -self.mean])
-        squares = max(float(contrast @ self._products @ contrast), 0.0)
-        return math.sqrt(squares * self._n_rows / (self._n_rows - 1)) / float(self._sums[1])
+        squares = max(float(contrast @ self.products @ contrast), 0.0)
+        return math.sqrt(squares * self.n_rows / (self.n_rows - 1)) / float(self.sums[1])
 
 
 class ColumnMoments:

@@ -12,10 +12,9 @@ from hparam.core.schema import Rows, n_rows_in
 
 
 def augmented(
-    blocks: Iterator[Rows], augment: Function, *, seed: int, batch_size: int
+    blocks: Iterator[Rows], augment: Function, *, seed: int, batch_size: int, rows_seen: int = 0
 ) -> Iterator[Rows]:
     """Each call gets a seed that depends only on `seed` and on how many rows came before."""
-    rows_seen = 0
     for block in blocks:
         n_rows = n_rows_in(block)
         for start in range(0, n_rows, batch_size):

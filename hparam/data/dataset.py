@@ -11,16 +11,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.core.errors import HparamError
+from hparam.core.errors import HparamError, listing
 from hparam.core.schema import Rows, Schema
 from hparam.core.settings import Settings
+from hparam.core.study_folder import StudyFolder, StudyRecord
 from hparam.data.locate import Located, locate
 from hparam.data.manifest import REQUIRED_SPLITS
 from hparam.data.memmaps import open_array
 from hparam.data.resolve import resolve_schema
 from hparam.data.split import Split
 
-_FINGERPRINT_ROWS = 256
+_FINGERPRINT_BYTES = 2**25
+_FINGERPRINT_ROWS = 1024
 _SAMPLE_ROWS = 2**15
 _SAMPLE_OUTPUTS = 2**21
 _SAMPLE_VALUES = 2**24
@@ -40,15 +42,27 @@ class Dataset:
         usual = (*REQUIRED_SPLITS, "test")
         return {name: split for name, split in self.splits.items() if name not in usual}
 
-    def fingerprint(self) -> str:
-        """Digest the sizes and some evenly spaced rows. Moving the files leaves it the same."""
-        digest = hashlib.sha256()
+    def fingerprint(self) -> dict[str, str]:
+        """Describe each part, by a name for messages. Moving the files changes none of them.
+
+        A small split is digested whole, and a large one by some evenly spaced rows.
+        """
+        meaning = self.schema.model_dump_json(exclude={"arrays": {"__all__": {"file_name"}}})
+        parts = {"its manifest": hashlib.sha256(meaning.encode()).hexdigest()[:16]}
         for name, split in self.splits.items():
-            digest.update(f"{name}:{split.n_rows}".encode())
-            rows = split.take(np.linspace(0, split.n_rows - 1, _FINGERPRINT_ROWS, dtype=np.intp))
-            for array in sorted(rows):
-                digest.update(rows[array].tobytes())
-        return digest.hexdigest()
+            if split.n_rows * split.row_bytes <= _FINGERPRINT_BYTES:
+                blocks = split.blocks()
+            else:
+                n_rows = min(max(_FINGERPRINT_BYTES // split.row_bytes, 2), _FINGERPRINT_ROWS)
+                blocks = iter([split.take(np.linspace(0, split.n_rows - 1, n_rows, dtype=np.intp))])
+
+            digests = {array: hashlib.sha256() for array in split.arrays}
+            for rows in blocks:
+                for array, values in rows.items():
+                    digests[array].update(values.data)
+            parts[f"the number of {name} rows"] = str(split.n_rows)
+            parts |= {f"{a!r} in the {name} split": d.hexdigest()[:16] for a, d in digests.items()}
+        return parts
 
     def validation_sample(self) -> Split:
         """Copy the same random validation rows each time: all of them, unless there are many."""
@@ -89,6 +103,20 @@ def open_for_study(path: Path, settings: Settings) -> Dataset:
     if settings.validate_on_larger and training.n_rows > validation.n_rows:
         swapped = {"training": validation, "validation": training}
         return replace(dataset, splits=dataset.splits | swapped)
+    return dataset
+
+
+def reopen(study: StudyFolder, record: StudyRecord) -> Dataset:
+    """Open a study's data, and refuse it if it has changed."""
+    path = study.dataset_path(record)
+    dataset = open_for_study(path, record.settings)
+    before, now = record.fingerprint, dataset.fingerprint()
+    if changed := [part for part in before | now if before.get(part) != now.get(part)]:
+        raise HparamError(
+            f"{path} is not the data that {study.path} was started on. It differs in "
+            f"{listing(changed, limit=3)}. Give the original with --data, or start another study "
+            "with --study."
+        )
     return dataset
 
 

@@ -3,18 +3,20 @@
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from hparam.core.functions import Function
+from hparam.core.functions import Functions
 from hparam.core.metrics import Scores
 from hparam.core.protocol import ScoreTask
 from hparam.core.sample import Sample
 from hparam.core.space import Params
 from hparam.core.statistics import Statistics
 from hparam.core.study_folder import Result, StudyFolder, StudyRecord
-from hparam.data.dataset import Dataset, open_for_study
+from hparam.data.dataset import Dataset, reopen
 from hparam.data.split import Split
 from hparam.models.network import Blueprint, Network
+from hparam.runs.link import Link
 from hparam.serving.served import ServedModel
 from hparam.training.cost import Cost
+from hparam.training.learner import Learner
 
 
 @dataclass
@@ -35,25 +37,40 @@ class Context:
     def sample(self) -> Sample:
         return Sample.load(self.folder.sample, self.record.data_schema)
 
-    def blueprint(self, params: Params, build: Function | None) -> Blueprint:
-        return Blueprint(self.record.data_schema, self.statistics, params, build)
+    def learner(
+        self, params: Params, functions: Functions, *, seed: int, training: Split | None = None
+    ) -> Learner:
+        settings = self.record.settings
+        return Learner(
+            self._blueprint(params, functions),
+            training or self.dataset.splits["training"],
+            settings.optimizer,
+            seed=seed,
+            losses={head: functions.load(name) for head, name in settings.code.losses.items()},
+        )
 
-    def default_cost(self, build: Function | None) -> Cost:
+    def default_cost(self, functions: Functions) -> Cost:
         if self._default_cost is None:
             first = Params.at(self.record.agenda.openers[0])
-            self._default_cost = Cost.of(Network(self.blueprint(first, build)))
+            self._default_cost = Cost.of(Network(self._blueprint(first, functions)))
         return self._default_cost
+
+    def _blueprint(self, params: Params, functions: Functions) -> Blueprint:
+        name = self.record.settings.code.model
+        build = functions.load(name) if name else None
+        return Blueprint(self.record.data_schema, self.statistics, params, build)
 
 
 @lru_cache(maxsize=1)
 def open_context(folder: StudyFolder) -> Context:
     record = StudyRecord.load(folder.record)
-    dataset = open_for_study(folder.dataset_path(record), record.settings)
-    return Context(folder, record, Statistics.load(folder.statistics), dataset)
+    return Context(folder, record, Statistics.load(folder.statistics), reopen(folder, record))
 
 
-def run_scoring(task: ScoreTask) -> Result:
+def run_scoring(task: ScoreTask, link: Link) -> Result:
     context = open_context(task.study)
     split, record = context.dataset.splits[task.split], context.record
-    scores = ServedModel(task.models).score(split, record.data_schema, context.statistics)
+    scores = ServedModel(task.models).score(
+        split, record.data_schema, context.statistics, link.pulse
+    )
     return Result.of(scores, record.objective)

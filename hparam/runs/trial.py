@@ -1,76 +1,78 @@
 """Trains one trial, and fills its attempt's folder with the best model and its records."""
 
 import math
-import shutil
+import sys
 import time
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
+from hparam.core import atomic
 from hparam.core.functions import Function
 from hparam.core.history import write_history
-from hparam.core.protocol import TrainTask
+from hparam.core.protocol import Saved, TrainTask
 from hparam.core.sample import save_predictions
 from hparam.core.schedule import Stop
-from hparam.core.study_folder import Result, TrialRecord
+from hparam.core.study_folder import Result, TrialFolder, TrialRecord
 from hparam.runs import hooks
-from hparam.runs.context import Context, open_context
+from hparam.runs.context import open_context
+from hparam.runs.link import Link
 from hparam.serving import savedmodel
 from hparam.serving.served import ServedModel
+from hparam.training.checkpoint import Checkpointer
 from hparam.training.feed import feed
-from hparam.training.learner import Learner
-from hparam.training.loop import Hook, Limits, Progress, train
+from hparam.training.loop import Hook, Limits, Loop, LoopState, Progress
 
 
-def run_trial(task: TrainTask, ask: hooks.Ask) -> Result:
-    trial = _Trial(task, open_context(task.study))
+def run_trial(task: TrainTask, link: Link) -> TrialRecord:
+    trial, latency_ms = _Trial(task, link), None
     settings, n_parameters = trial.record.settings, trial.learner.averaged.n_parameters
 
     # Neither size nor latency depends on the weights, so a model over a limit is never trained.
-    latency_ms = trial.latency_ms(trial.export()) if settings.max_latency_ms else None
+    if settings.max_latency_ms:
+        with atomic.scratch_beside(task.attempt.result.path) as scratch:
+            latency_ms = trial.latency_ms(trial.export(scratch))
     excesses = settings.excesses(n_parameters, latency_ms or 0)
     refusals = [hooks.stopping_at_once(Stop(limit)) for limit, x in excesses.items() if x > 0]
 
     own = [hooks.calling(task.functions.load(name), task.params) for name in settings.code.hooks]
-    progress, stop = trial.train([*(refusals[:1] or own), hooks.reporting_to(ask)])
+    progress, stop = trial.train([*(refusals[:1] or own), hooks.reporting_to(link.ask)])
 
-    served = trial.export()
-    trial.keep_predictions(served)
-    write_history(progress.history, task.folder.history)
-    result = Result.of(progress.best.scores, trial.record.objective)
-    TrialRecord(
-        number=task.number,
-        params=task.params,
-        seed=task.seed,
-        stop=stop,
-        validation=result,
-        best_epoch=progress.best.epoch,
-        epochs=progress.history[-1].epoch,
-        seconds=progress.history[-1].seconds,
-        n_parameters=n_parameters,
-        latency_ms=latency_ms or trial.latency_ms(served),
-    ).save(task.folder.record)
-    return result
+    with atomic.drafting(task.attempt.result.path) as draft:
+        folder = TrialFolder(draft)
+        served = trial.export(folder.model)
+        trial.keep_predictions(served, folder.predictions)
+        write_history(progress.history, folder.history)
+        record = TrialRecord(
+            number=task.number,
+            params=task.params,
+            seed=task.seed,
+            stop=stop,
+            validation=Result.of(progress.best.scores, trial.record.objective),
+            best_epoch=progress.best.epoch,
+            epochs=progress.history[-1].epoch,
+            seconds=progress.history[-1].seconds,
+            n_parameters=n_parameters,
+            latency_ms=latency_ms or trial.latency_ms(served),
+        )
+        record.save(folder.record)
+    return record
 
 
 class _Trial:
-    def __init__(self, task: TrainTask, context: Context) -> None:
-        started = time.perf_counter()
-        self._task, self._context, self.record = task, context, context.record
-        code = self.record.settings.code
-
-        self._build = self._function(code.model)
-        self.learner = Learner(
-            context.blueprint(task.params, self._build),
-            context.dataset.splits["training"],
-            self.record.settings.optimizer,
-            seed=task.seed,
-            losses={head: task.functions.load(name) for head, name in code.losses.items()},
-        )
+    def __init__(self, task: TrainTask, link: Link) -> None:
+        context, started = open_context(task.study), time.perf_counter()
+        self._task, self._link, self._context, self.record = task, link, context, context.record
+        self.learner = context.learner(task.params, task.functions, seed=task.seed)
+        interval = self.record.settings.checkpoint_interval
+        self._checkpointer = Checkpointer(self.learner, task.seed, interval)
         self._building_seconds = time.perf_counter() - started
 
     def train(self, all_hooks: list[Hook]) -> tuple[Progress, Stop]:
         record, context, splits = self.record, self._context, self._context.dataset.splits
-        blocks = feed(
+        blocks = partial(
+            feed,
             splits["training"],
             record.data_schema,
             record.plan,
@@ -78,37 +80,63 @@ class _Trial:
             fits_in_memory=record.fits_in_memory,
             augment=self._function(record.settings.code.augment),
         )
-        progress, stop = train(
-            self.learner,
-            blocks,
-            splits["validation"],
-            learning_rate=self._task.params.learning_rate,
+        loop = Loop(
+            learner=self.learner,
+            feed_from=lambda rows_seen: blocks(start=rows_seen),
+            validation=splits["validation"],
             plan=record.plan,
             objective=record.objective,
+            watched=context.dataset.watched_splits,
             hooks=all_hooks,
             limits=self._limits(),
-            untrained_scores=context.untrained_scores,
-            watched=context.dataset.watched_splits,
+            pulse=self._between_blocks,
         )
-        if not self._build:
-            context.untrained_scores = progress.history[0].scores
-        return progress, stop
+        rate = self._task.params.learning_rate
+        state = self._restore() or loop.begin(rate, context.untrained_scores)
+        if not record.settings.code.model:
+            context.untrained_scores = state.progress.history[0].scores
 
-    def export(self) -> ServedModel:
-        shutil.rmtree(self._task.folder.model, ignore_errors=True)
-        savedmodel.save(self.learner.averaged, self._task.folder.model)
-        return ServedModel(self._task.folder.model)
+        stop = loop.run(state)
+        return state.progress, stop
+
+    def _restore(self) -> LoopState | None:
+        if self._task.checkpoint is None:
+            return None
+        try:
+            return self._checkpointer.restore(self._task.checkpoint)
+        except ValueError as error:
+            print(
+                f"{self._task.checkpoint} is of no use, and is left out: {error}", file=sys.stderr
+            )
+            return None
+
+    def _between_blocks(self, state: LoopState | None) -> None:
+        link, checkpointer = self._link, self._checkpointer
+        link.pulse()
+        link.has_work_to_save = state is not None
+        must_leave = link.is_asked_to_leave
+        if state and checkpointer.lags(state) and (must_leave or checkpointer.is_due()):
+            checkpointer.save(state, self._task.attempt.checkpoint)
+            link.send(Saved(state.rows_seen))
+        if must_leave:
+            link.leave()
+
+    def export(self, folder: Path) -> ServedModel:
+        savedmodel.save(self.learner.averaged, folder)
+        return ServedModel(folder)
 
     def latency_ms(self, served: ServedModel) -> float:
         split, n_rows = self._context.sample_rows, self.record.settings.latency_batch_size
         rows = split.take(np.arange(n_rows) % split.n_rows)
         return round(served.latency_ms(rows, self.record.data_schema), 3)
 
-    def keep_predictions(self, served: ServedModel) -> None:
-        schema = self.record.data_schema
-        blocks = [outputs for _, outputs in served.predict(self._context.sample_rows, schema)]
-        outputs = {name: np.concatenate([each[name] for each in blocks]) for name in schema.heads}
-        save_predictions(self._context.sample.pick(outputs), self._task.folder.predictions)
+    def keep_predictions(self, served: ServedModel, path: Path) -> None:
+        schema, blocks = self.record.data_schema, []
+        for _, outputs in served.predict(self._context.sample_rows, schema):
+            self._link.pulse()
+            blocks.append(outputs)
+        joined = {name: np.concatenate([each[name] for each in blocks]) for name in schema.heads}
+        save_predictions(self._context.sample.pick(joined), path)
 
     def _function(self, name: str | None) -> Function | None:
         return self._task.functions.load(name) if name else None
@@ -122,7 +150,7 @@ class _Trial:
         deadline, max_rows = self._task.deadline or math.inf, math.inf
 
         if settings.prune and settings.sampler != "grid":
-            costs = self.learner.cost, self._context.default_cost(self._build)
+            costs = self.learner.cost, self._context.default_cost(self._task.functions)
             own, default = (cost.per_row(plan.batch_size) for cost in costs)
             max_rows = plan.rows_allowed(own / default)
             if own > 2 * default and settings.time:

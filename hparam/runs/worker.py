@@ -1,60 +1,86 @@
 """A worker process: takes tasks from its standard input until that closes."""
 
+import ctypes
+import faulthandler
 import gc
-import os
-import queue
+import signal
 import sys
-import threading
 import traceback
-from typing import IO, Any
+from contextlib import suppress
+from pathlib import Path
 
-from hparam.core import protocol
 from hparam.core.errors import HparamError
-from hparam.core.protocol import Evaluated, Failed, Finished, TrainTask, Verdict
+from hparam.core.protocol import Failed, Finished, OverfitTask, ScoreTask, Task, TrainTask
+from hparam.core.records import Record
+from hparam.runs.link import Link
 from hparam.training import runtime
+
+_SET_PARENT_DEATH_SIGNAL = 1
+_libc = ctypes.CDLL(None)
 
 
 def main() -> None:
-    # Events get the real standard output to themselves. Whatever is printed goes to the log.
-    outbox = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(sys.stdin.buffer, inbox), daemon=True).start()
-
+    link = Link()
+    _arrange_endings(link)
     runtime.start_for_training()
     import keras
 
-    from hparam.runs.context import run_scoring
-    from hparam.runs.trial import run_trial
-
-    def ask(evaluated: Evaluated) -> Verdict:
-        protocol.send(outbox, evaluated)
-        verdict: Verdict = inbox.get()
-        return verdict
-
     gc.freeze()  # Spares each later collection a walk over all of TensorFlow's own objects.
     while True:
-        task = inbox.get()
+        task = link.next_task()
         try:
-            result = run_trial(task, ask) if isinstance(task, TrainTask) else run_scoring(task)
+            ending: Finished | Failed = Finished(_run(task, link))
         except Exception as error:
-            traceback.print_exc()
-            protocol.send(outbox, _failure(error))
-        else:
-            protocol.send(outbox, Finished(result))
+            with suppress(OSError):
+                traceback.print_exc()
+            ending = _failure(error)
+
         keras.backend.clear_session()
+        if hasattr(_libc, "malloc_trim"):
+            _libc.malloc_trim(0)
+        link.send(ending)
 
 
-def _listen(pipe: IO[bytes], inbox: queue.SimpleQueue[Any]) -> None:
-    while (message := protocol.receive(pipe)) is not None:
-        inbox.put(message)
-    os._exit(0)  # The coordinator is gone, and nobody else can use what this worker makes.
+def _arrange_endings(link: Link) -> None:
+    # A scheduler or a shutdown signals every process, not only the coordinator.
+    signal.signal(signal.SIGTERM, lambda *_: link.ask_to_leave())
+    # The log is to show where a crash happened, or where a worker hung when its pool asked.
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)
+
+    if sys.platform == "linux":
+        # The link sees the coordinator go too, but not while native code holds the interpreter.
+        _libc.prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+        with suppress(OSError):  # Short of memory, the system should end a trial, not the search.
+            Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _run(task: Task, link: Link) -> Record:
+    from hparam.runs import context, overfit, trial
+
+    match task:
+        case TrainTask():
+            return trial.run_trial(task, link)
+        case ScoreTask():
+            return context.run_scoring(task, link)
+        case OverfitTask():
+            return overfit.run_check(task, link)
 
 
 def _failure(error: Exception) -> Failed:
     if isinstance(error, HparamError):
         return Failed(str(error), is_fatal=True)
-    return Failed(f"{type(error).__name__}: {' '.join(str(error).split())}"[:300])
+
+    kind, text = type(error).__name__, " ".join(str(error).split())[:240]
+    if isinstance(error, MemoryError) or kind == "ResourceExhaustedError":
+        return Failed("it ran out of memory")
+
+    ours = (sys.prefix, sys.base_prefix, str(Path(__file__).parent.parent), "<")
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [
+        f"{Path(f.filename).name}:{f.lineno}" for f in frames if not f.filename.startswith(ours)
+    ]
+    return Failed(f"{kind}: {text}" + "".join(f" (at {place})" for place in places[-1:]))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Runs exported models, the way a server would."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -53,9 +53,16 @@ class ServedModel:
         for rows in split.blocks():
             yield rows, self(self._request(rows, schema))
 
-    def score(self, split: Split, schema: Schema, statistics: Statistics) -> Scores:
+    def score(
+        self,
+        split: Split,
+        schema: Schema,
+        statistics: Statistics,
+        pulse: Callable[[], None] = lambda: None,
+    ) -> Scores:
         scorer = Scorer(schema, statistics)
         for rows, predictions in self.predict(split, schema):
+            pulse()
             scorer.add(rows, predictions)
         return scorer.scores()
 

@@ -23,8 +23,9 @@ def feed(
     seed: int,
     fits_in_memory: bool,
     augment: Function | None = None,
+    start: int = 0,
 ) -> Iterator[Tensors]:
-    """Yield blocks for ever. They end wherever an evaluation is due, whatever the batch size."""
+    """Yield blocks from row `start` on. They end where an evaluation is due, whatever the batch."""
     # Whole batches of the largest size are whole batches of every size that doubles up to it.
     block_rows = plan.max_batch_size * max(split.block_rows // plan.max_batch_size, 1)
     blocks = shuffled_blocks(
@@ -33,9 +34,10 @@ def feed(
         block_rows=block_rows,
         next_pause=plan.next_evaluation,
         buffer_bytes=None if fits_in_memory else BUFFER_BYTES,
+        start=start,
     )
     if augment:
-        blocks = augmented(blocks, augment, seed=seed, batch_size=plan.batch_size)
+        blocks = augmented(blocks, augment, seed=seed, batch_size=plan.batch_size, rows_seen=start)
     return _prefetched(blocks, block_spec(schema, schema.used_arrays))
 
 

@@ -1,10 +1,14 @@
 """A model in training: its working weights, their average, and the functions that use them."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from hparam.core.functions import Function
 from hparam.core.metrics import Scorer, Scores
@@ -17,6 +21,15 @@ from hparam.training.lazy import LazyTable
 from hparam.training.optimizer import AveragingOptimizer
 from hparam.training.state import StateKeeper
 from hparam.training.step import BlockReport, Step
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class LearnerState:
+    """Everything about a learner that training changes."""
+
+    values: list[NDArray[Any]]
+    compiler: str
+    rows_by_batch_size: dict[int, int]
 
 
 class Learner:
@@ -47,7 +60,7 @@ class Learner:
             for table, twin in zip(working.tables, self.averaged.tables, strict=True)
         ]
         self._losses = losses or {}
-        self._compiler = "graph" if self._tables else settings.compiler
+        self._compiler: str = "graph" if self._tables else settings.compiler
         self._steps: dict[bool, Step] = {}
         self._rows_by_batch_size: Counter[int] = Counter()
         self._state = StateKeeper(working, self.averaged, training)
@@ -87,15 +100,49 @@ class Learner:
         """Make `averaged` ready to predict, after training."""
         self._state.refresh()
 
-    def score(self, split: Split, block_rows: int | None = None) -> Scores:
+    def score(
+        self, split: Split, block_rows: int | None = None, pulse: Callable[[], None] = lambda: None
+    ) -> Scores:
         schema = self.averaged.schema
         scorer = Scorer(schema, self.averaged.statistics)
         for rows in split.blocks(block_rows):
+            pulse()
             outputs = self._predict(
                 {name: tf.constant(rows[name]) for name in schema.served_arrays}
             )
             scorer.add(rows, {name: output.numpy() for name, output in outputs.items()})
         return scorer.scores()
+
+    def snapshot(self) -> LearnerState:
+        return LearnerState(
+            values=[np.asarray(variable.numpy()) for variable in self._variables()],
+            compiler=self._compiler,
+            rows_by_batch_size=dict(self._rows_by_batch_size),
+        )
+
+    def restore(self, state: LearnerState) -> None:
+        """Raises ValueError, and changes nothing, if the state is of another model."""
+        variables = self._variables()
+        if [tuple(each.shape) for each in variables] != [each.shape for each in state.values]:
+            raise ValueError("it holds the weights of another model")
+
+        for variable, value in zip(variables, state.values, strict=True):
+            variable.assign(value)
+        self._compiler = state.compiler
+        self._rows_by_batch_size = Counter(state.rows_by_batch_size)
+
+    def _variables(self) -> list[tf.Variable]:
+        """A Keras model's variables include its batch statistics and its random state."""
+        optimizer = self.optimizer
+        return [
+            *(
+                x.value
+                for network in (self._working, self.averaged)
+                for x in network.core.variables
+            ),
+            *(optimizer.n_steps, *optimizer.momenta, *optimizer.variances),
+            *(table.squares for table in self._tables),
+        ]
 
     def _is_worth_compiling(self, batch_size: int) -> bool:
         """A trial is taken to go on for about as long again, so most pruned ones never compile."""

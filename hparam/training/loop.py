@@ -3,7 +3,10 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from numpy.typing import NDArray
 
 from hparam.core.history import Evaluation
 from hparam.core.metrics import Scores
@@ -42,118 +45,139 @@ class Limits:
     """How many evaluations' worth of time must be left at the end, before the deadline."""
 
 
-def train(
-    learner: Learner,
-    blocks: Iterator[Tensors],
-    validation: Split,
-    *,
-    learning_rate: float,
-    plan: Plan,
-    objective: Objective,
-    hooks: Sequence[Hook] = (),
-    limits: Limits | None = None,
-    untrained_scores: Scores | None = None,
-    watched: Mapping[str, Split] | None = None,
-) -> tuple[Progress, Stop]:
-    """Train until something says stop, and leave `learner.averaged` at its best evaluation."""
-    run = _Run(
-        learner, blocks, validation, watched or {}, plan, objective, limits or Limits(), time.time()
-    )
-    model = learner.averaged.core
+@dataclass(kw_only=True, slots=True)
+class LoopState:
+    """With the learner's own state, all that it takes to carry on from between two blocks."""
 
-    schedule = Schedule(batch_size=plan.batch_size, learning_rate=learning_rate)
-    latest = untrained = run.evaluate(schedule, run.new_interval(schedule), untrained_scores)
-    progress, best_weights = Progress((untrained,), untrained), model.get_weights()
+    progress: Progress
+    best_weights: list[NDArray[Any]]
+    schedule: Schedule
+    interval: Interval
+    seconds: float = 0.0
 
-    while True:
-        for hook in hooks:
-            schedule = hook(progress, schedule)
-        if schedule.stop:
-            model.set_weights(best_weights)
-            return progress, schedule.stop
-
-        loss_weights = objective.loss_weights(latest.scores)
-        interval, rate = run.train_interval(schedule, loss_weights)
-        latest = run.evaluate(replace(schedule, learning_rate=rate), interval)
-
-        progress = replace(progress, history=(*progress.history, latest))
-        if objective.improves(latest.value, progress.best.value):
-            progress, best_weights = replace(progress, best=latest), model.get_weights()
-
-        if interval.has_diverged or _has_diverged(latest, untrained):
-            schedule = replace(schedule, stop=Stop.DIVERGED)
-        elif limit := run.limit_reached(latest.rows_seen):
-            schedule = replace(schedule, stop=limit)
-        else:
-            seen = Observation(latest.rows_seen, latest.value, interval.step_losses, loss_weights)
-            schedule = advance(schedule, seen, plan, objective)
+    @property
+    def rows_seen(self) -> int:
+        return self.progress.history[-1].rows_seen + self.interval.n_rows
 
 
-@dataclass(slots=True)
-class _Run:
+@dataclass(kw_only=True, slots=True)
+class Loop:
     learner: Learner
-    blocks: Iterator[Tensors]
+    feed_from: Callable[[int], Iterator[Tensors]]
+    """Gives the blocks that follow a number of rows."""
     validation: Split
-    watched: Mapping[str, Split]
     plan: Plan
     objective: Objective
-    limits: Limits
-    started: float
-    evaluation_seconds: float = 0.0
+    watched: Mapping[str, Split] = field(default_factory=dict)
+    hooks: Sequence[Hook] = ()
+    limits: Limits = field(default_factory=Limits)
+    pulse: Callable[[LoopState | None], None] = lambda _: None
+    """Called before each block, trained or scored, with a state that is then fit to be saved."""
 
-    def shares_left(self, rows_seen: int) -> dict[Stop, float]:
-        """By limit, how much is unspent: from 1 at the start to 0 or less."""
-        end = self.limits.deadline - self.limits.closing_evaluations * self.evaluation_seconds
-        return {
-            Stop.TIME: 1 - (time.time() - self.started) / max(end - self.started, 1e-9),
-            Stop.COST: 1 - rows_seen / self.limits.max_rows,
-        }
+    _started: float = field(default_factory=lambda: time.time())
+    _evaluation_seconds: float = 0.0
 
-    def limit_reached(self, rows_seen: int) -> Stop | None:
-        return next((stop for stop, x in self.shares_left(rows_seen).items() if x <= 0), None)
+    def begin(self, learning_rate: float, untrained_scores: Scores | None = None) -> LoopState:
+        schedule = Schedule(batch_size=self.plan.batch_size, learning_rate=learning_rate)
+        interval = Interval.begin(self.learner.averaged.statistics, schedule)
+        untrained = self._evaluate(interval, None, untrained_scores)
+        state = LoopState(
+            progress=Progress((untrained,), untrained),
+            best_weights=self.learner.averaged.core.get_weights(),
+            schedule=schedule,
+            interval=interval,
+        )
+        self._consult_hooks(state)
+        return state
 
-    def new_interval(self, schedule: Schedule) -> Interval:
-        return Interval(self.learner.averaged.statistics, schedule.batch_size)
+    def run(self, state: LoopState) -> Stop:
+        """Train until something says stop, and leave `learner.averaged` at its best evaluation."""
+        blocks = self.feed_from(state.rows_seen)
+        while not state.schedule.stop:
+            self.advance(state, blocks)
+        self.learner.averaged.core.set_weights(state.best_weights)
+        return state.schedule.stop
 
-    def train_interval(
-        self, schedule: Schedule, loss_weights: list[float]
-    ) -> tuple[Interval, float]:
-        """Train until an evaluation is due. The rate of the last step is returned too."""
-        interval, rows_seen = self.new_interval(schedule), schedule.rows_seen
-        due = self.plan.next_evaluation(rows_seen)
-        while True:
-            share_left = min(self.shares_left(rows_seen).values())
-            rate = schedule.learning_rate * min(max(share_left / _COOLING_SHARE, 0.01), 1)
-            block = next(self.blocks)
-            for report in self.learner.train(block, schedule.batch_size, rate, loss_weights):
-                interval.add(report)
+    def advance(self, state: LoopState, blocks: Iterator[Tensors]) -> None:
+        """Train until an evaluation is due, evaluate, and decide how to go on."""
+        history, interval = state.progress.history, state.interval
+        loss_weights = self.objective.loss_weights(history[-1].scores)
+        while not interval.is_over:
+            self.pulse(state)
+            self._train_block(state, blocks, loss_weights)
 
-            rows_seen = schedule.rows_seen + interval.n_rows
-            if rows_seen >= due or interval.has_diverged or self.limit_reached(rows_seen):
-                self.learner.settle()
-                return interval, rate
+        latest = self._evaluate(interval, state)
+        state.seconds = latest.seconds
+        state.progress = replace(state.progress, history=(*history, latest))
+        if self.objective.improves(latest.value, state.progress.best.value):
+            state.progress = replace(state.progress, best=latest)
+            state.best_weights = self.learner.averaged.core.get_weights()
 
-    def evaluate(
-        self, schedule: Schedule, interval: Interval, scores: Scores | None = None
+        if interval.has_diverged or _has_diverged(latest, history[0]):
+            state.schedule = replace(state.schedule, stop=Stop.DIVERGED)
+        elif limit := self._limit_reached(latest.rows_seen):
+            state.schedule = replace(state.schedule, stop=limit)
+        else:
+            seen = Observation(latest.rows_seen, latest.value, interval.step_losses, loss_weights)
+            state.schedule = advance(state.schedule, seen, self.plan, self.objective)
+        self._consult_hooks(state)
+
+    def _consult_hooks(self, state: LoopState) -> None:
+        for hook in self.hooks:
+            state.schedule = hook(state.progress, state.schedule)
+        state.interval = Interval.begin(self.learner.averaged.statistics, state.schedule)
+
+    def _train_block(
+        self, state: LoopState, blocks: Iterator[Tensors], loss_weights: list[float]
+    ) -> None:
+        started, interval = time.perf_counter(), state.interval
+        due = self.plan.next_evaluation(state.rows_seen)
+        share_left = min(self._shares_left(state.rows_seen).values())
+        rate = state.schedule.learning_rate * min(max(share_left / _COOLING_SHARE, 0.01), 1)
+
+        interval.learning_rate = rate
+        for report in self.learner.train(next(blocks), interval.batch_size, rate, loss_weights):
+            interval.add(report)
+        if state.rows_seen >= due or interval.has_diverged or self._limit_reached(state.rows_seen):
+            self.learner.settle()
+            interval.is_over = True
+        state.seconds += time.perf_counter() - started
+
+    def _evaluate(
+        self, interval: Interval, state: LoopState | None, scores: Scores | None = None
     ) -> Evaluation:
-        started, score = time.perf_counter(), self.learner.score
+        def score(split: Split) -> Scores:
+            return self.learner.score(split, pulse=lambda: self.pulse(state))
+
+        started = time.perf_counter()
         scores = scores or score(self.validation)
         watched = {name: self.objective.value(score(x)) for name, x in self.watched.items()}
-        self.evaluation_seconds = time.perf_counter() - started
+        self._evaluation_seconds = time.perf_counter() - started
 
-        rows_seen = schedule.rows_seen + interval.n_rows
+        rows_seen, seconds = (state.rows_seen, state.seconds) if state else (0, 0.0)
         return Evaluation(
             rows_seen=rows_seen,
             epoch=rows_seen / self.plan.rows_per_epoch,
-            seconds=time.time() - self.started,
-            batch_size=schedule.batch_size,
-            learning_rate=schedule.learning_rate,
+            seconds=seconds + self._evaluation_seconds,
+            batch_size=interval.batch_size,
+            learning_rate=interval.learning_rate,
             gradient_norm=interval.gradient_norm,
             training_losses=interval.losses,
             scores=scores,
             value=self.objective.value(scores),
             watched=watched,
         )
+
+    def _shares_left(self, rows_seen: int) -> dict[Stop, float]:
+        """By limit, how much is unspent: from 1 at the start to 0 or less."""
+        end = self.limits.deadline - self.limits.closing_evaluations * self._evaluation_seconds
+        return {
+            Stop.TIME: 1 - (time.time() - self._started) / max(end - self._started, 1e-9),
+            Stop.COST: 1 - rows_seen / self.limits.max_rows,
+        }
+
+    def _limit_reached(self, rows_seen: int) -> Stop | None:
+        return next((stop for stop, x in self._shares_left(rows_seen).items() if x <= 0), None)
 
 
 def _has_diverged(latest: Evaluation, untrained: Evaluation) -> bool:

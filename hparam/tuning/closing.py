@@ -5,11 +5,11 @@ import time
 from pathlib import Path
 
 from hparam.core.errors import HparamError
-from hparam.core.protocol import Finished, ScoreTask
+from hparam.core.protocol import ScoreTask
 from hparam.core.schedule import Stop
 from hparam.core.study_folder import EnsembleRecord, Result, StudyFolder, StudyRecord, TrialFolder
 from hparam.tuning.ensemble import choose_ensemble, members_of
-from hparam.tuning.pool import LocalPool
+from hparam.tuning.pool import LocalPool, run_alone
 from hparam.tuning.trials import Trial, best_of
 
 log = logging.getLogger(__name__)
@@ -45,12 +45,11 @@ def conclude(
 
 
 def _test(folder: StudyFolder, models: dict[Path, float], pool: LocalPool) -> Result | None:
-    pool.submit(ScoreTask(study=folder, models=models, split="test"))
-    _, event = pool.next_event()
-    if isinstance(event, Finished):
-        return event.result
-    log.warning(f"Scoring on the test split failed. See {folder.log}.")
-    return None
+    try:
+        return run_alone(pool, ScoreTask(study=folder, models=models, split="test"), Result)
+    except HparamError as error:
+        log.warning(f"Scoring on the test split failed: {error}")
+        return None
 
 
 def _no_complete_trial(folder: StudyFolder, trials: list[Trial]) -> HparamError:

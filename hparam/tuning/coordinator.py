@@ -2,179 +2,210 @@
 
 import itertools
 import logging
-import shutil
+import re
 import time
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
-from hparam.core import atomic
+from hparam.core import atomic, interruption
+from hparam.core.durations import duration
 from hparam.core.errors import HparamError
 from hparam.core.functions import Functions
-from hparam.core.protocol import Died, Evaluated, Event, Failed, Finished, TrainTask, Verdict
-from hparam.core.study_folder import StudyFolder, StudyRecord, TrialRecord
+from hparam.core.protocol import (
+    Died,
+    Evaluated,
+    Event,
+    Failed,
+    Finished,
+    Leave,
+    Saved,
+    TrainTask,
+    Verdict,
+)
+from hparam.core.study_folder import (
+    FailureRecord,
+    StudyFolder,
+    StudyRecord,
+    TrialFolder,
+    TrialRecord,
+)
+from hparam.tuning.attempts import Attempts
 from hparam.tuning.ledger import Ledger
 from hparam.tuning.pool import LocalPool
-from hparam.tuning.status import Running, Status, Watcher, duration
-from hparam.tuning.trials import Trial, best_of
+from hparam.tuning.status import Pace, Running, Status, Watcher
+from hparam.tuning.trials import Trial
 
 log = logging.getLogger(__name__)
 
-_MAX_ATTEMPTS = 2
-_MAX_FAILURES_IN_A_ROW = 3
+_MOST_DEATHS = 2
+"""Of one trial's workers, with no checkpoint between them."""
+_MOST_LIKE_FAILURES, _MOST_FAILURES = 3, 10
+"""In a row."""
+_SAVING_SECONDS = 15
 
 
+@dataclass(slots=True)
+class _Job:
+    task: TrainTask
+    shown: Running
+    n_deaths: int
+    started: float = field(default_factory=time.time)
+
+
+@dataclass(kw_only=True, slots=True)
 class Coordinator:
-    def __init__(
-        self,
-        folder: StudyFolder,
-        record: StudyRecord,
-        ledger: Ledger,
-        pool: LocalPool,
-        *,
-        functions: Functions,
-        deadline: float | None,
-        watch: Watcher,
-    ) -> None:
-        self._folder = folder
-        self._record = record
-        self._ledger = ledger
-        self._pool = pool
-        self._functions = functions
-        self._deadline = deadline
-        self._watch = watch
-        self._n_trials = record.settings.n_trials
-        self._running: dict[int, Running] = {}
-        self._ended: list[Trial] = []
-        self._submitted_at: dict[int, float] = {}
-        self._overhead_seconds = 0.0
+    folder: StudyFolder
+    record: StudyRecord
+    ledger: Ledger
+    pool: LocalPool
+    functions: Functions
+    deadline: float | None
+    watch: Watcher
+
+    _jobs: dict[int, _Job] = field(default_factory=dict)
+    _pace: Pace = field(default_factory=Pace)
+    _failures_in_a_row: list[str] = field(default_factory=list)
+    _stop: interruption.Interruption = field(default_factory=interruption.Interruption)
 
     def run(self) -> None:
         """Return once the study has all its trials, or the time is up."""
-        shutil.rmtree(self._folder.attempts, ignore_errors=True)
         numbers = self._numbers_to_run()
-        while True:
-            while len(self._running) < self._pool.size:
-                if (number := next(numbers, None)) is None:
+        with interruption.deferred() as self._stop:
+            while not self._stop.is_requested:
+                if len(self._jobs) < self.pool.size and (number := next(numbers, None)) is not None:
+                    self._begin(number)
+                elif self._jobs:
+                    self._attend()
+                else:
                     break
-                self._begin(number)
-
-            self._watch(self._status())
-            if not self._running:
-                shutil.rmtree(self._folder.attempts, ignore_errors=True)
-                return
-            task, event = self._pool.next_event()
-            assert isinstance(task, TrainTask)
-            self._handle(task, event)
+            self._save_and_stop()
+        with suppress(OSError):
+            self.folder.attempts.rmdir()
 
     def _numbers_to_run(self) -> Iterator[int]:
         """Yield the trials that an earlier run left unfinished, then new ones."""
-        trials = self._ledger.trials
-        unfinished = [number for number, trial in trials.items() if trial.state == "running"]
-        new = range(len(trials), self._n_trials) if self._n_trials else itertools.count(len(trials))
-        for number in itertools.chain(unfinished, new):
-            if self._is_too_late() and (self._running or self._ended):
+        trials, n_trials = self.ledger.trials, self.record.settings.n_trials
+        yield from [number for number, trial in trials.items() if trial.state == "running"]
+        for number in range(len(trials), n_trials) if n_trials else itertools.count(len(trials)):
+            if trials and self._is_too_late():
                 return
             yield number
 
     def _is_too_late(self) -> bool:
         """Whether too little time is left to build and export a model, let alone to train it."""
-        return self._deadline is not None and time.time() + self._overhead_seconds >= self._deadline
+        end = time.time() + self._pace.overhead_seconds
+        return self.deadline is not None and end >= self.deadline
 
-    def _begin(self, number: int) -> None:
-        params = self._ledger.begin(number)
-        saved = self._folder.trial(number, params).record
-        if saved.is_file():  # An earlier run ended between saving this trial and recording it.
-            self._announce(self._ledger.finish(TrialRecord.load(saved)), params.label)
-            return
+    def _save_and_stop(self) -> None:
+        if self._jobs:
+            log.info("Saving the running trials. Interrupt again to stop at once.")
+        for job in self._jobs.values():
+            self.pool.send(job.task, Leave())
+        end = time.monotonic() + _SAVING_SECONDS
+        while self._jobs and time.monotonic() < end:
+            self._attend()
 
-        self._submit(
-            TrainTask(
-                study=self._folder,
-                number=number,
-                attempt=1,
-                params=params,
-                seed=self._ledger.seed(number),
-                functions=self._functions,
-                deadline=self._deadline,
-            )
+    def _begin(self, number: int, n_deaths: int = 0) -> None:
+        params, attempts = self.ledger.begin(number), Attempts(self.folder, number)
+        task = TrainTask(
+            study=self.folder,
+            number=number,
+            attempt=attempts.add(),
+            params=params,
+            seed=self.ledger.seed(number),
+            functions=self.functions,
+            checkpoint=attempts.latest_checkpoint(),
+            deadline=self.deadline,
         )
+        if task.checkpoint:
+            log.info(f"Trial {number} {params.label} carries on from its checkpoint.")
+        log.debug(f"Trial {number} starts in {task.attempt.path}: {params}")
+        self._jobs[number] = _Job(task, Running(number, params.label, 0, None), n_deaths)
+        self.pool.submit(task)
 
-    def _submit(self, task: TrainTask) -> None:
-        log.debug(f"Trial {task.number} starts, attempt {task.attempt}: {task.params}")
-        self._running[task.number] = Running(task.number, task.params.label, 0, None)
-        self._submitted_at[task.number] = time.time()
-        self._pool.submit(task)
+    def _attend(self) -> None:
+        self.watch(self._status())
+        if news := self.pool.poll():
+            task, event = news
+            assert isinstance(task, TrainTask)
+            self._handle(self._jobs[task.number], event)
 
-    def _handle(self, task: TrainTask, event: Event) -> None:
+    def _handle(self, job: _Job, event: Event) -> None:
+        task = job.task
         match event:
             case Evaluated():
-                prune = self._ledger.report(task.number, event.rows_seen, event.best)
-                self._pool.answer(task, Verdict(prune))
-                epoch = event.rows_seen / self._record.plan.rows_per_epoch
-                self._running[task.number] = Running(task.number, task.params.label, epoch, event)
-            case Finished():
-                kept = self._folder.trial(task.number, task.params)
-                self._folder.trials.mkdir(exist_ok=True)
-                atomic.commit(task.folder.path, kept.path)
-                record = TrialRecord.load(kept.record)
-                overhead = time.time() - self._submitted_at.pop(task.number) - record.seconds
-                self._overhead_seconds = min(overhead, self._overhead_seconds or overhead)
-                self._announce(self._ledger.finish(record), task.params.label)
-            case Died() if task.attempt < _MAX_ATTEMPTS:
-                log.warning(f"Trial {task.number} starts again: {event.reason}.")
-                self._submit(replace(task, attempt=task.attempt + 1))
+                prune = self.ledger.report(task.number, event.rows_seen, event.best)
+                self.pool.send(task, Verdict(prune))
+                epoch = event.rows_seen / self.record.plan.rows_per_epoch
+                job.shown = replace(job.shown, epoch=epoch, latest=event)
+            case Saved():
+                job.n_deaths = 0
+                Attempts(self.folder, task.number).keep_only(task.attempt)
+            case Finished(TrialRecord() as record):
+                self._finish(job, record)
+            case Died() if self._stop.is_requested:
+                del self._jobs[task.number]
+            case Died() if job.n_deaths + 1 < _MOST_DEATHS:
+                log.warning(f"Trial {task.number} gets another worker, since {event.reason}.")
+                self._begin(task.number, job.n_deaths + 1)
             case Failed(is_fatal=True):  # The trial stays open, for the run that follows the cure.
                 raise HparamError(event.reason)
             case Died() | Failed():
-                self._announce(self._ledger.fail(task.number, event.reason), task.params.label)
-                self._stop_if_always_failing()
+                self._fail(job, event.reason)
 
-    def _announce(self, trial: Trial, label: str) -> None:
-        self._running.pop(trial.number, None)
-        self._ended.append(trial)
+    def _finish(self, job: _Job, record: TrialRecord) -> None:
+        Attempts(self.folder, record.number).promote()
+        if not job.task.checkpoint:
+            # The first trials have none to be pruned against, so they say little about the rest.
+            is_typical = record.number >= self.pool.size or not self.record.settings.prune
+            self._pace.add(time.time() - job.started, record.seconds, is_typical=is_typical)
+        self._failures_in_a_row.clear()
+        self._end(job, self.ledger.finish(record))
+
+    def _fail(self, job: _Job, reason: str) -> None:
+        failure = FailureRecord(number=job.task.number, params=job.task.params, reason=reason)
+        with atomic.drafting(self.folder.trial(failure.number, failure.params).path) as draft:
+            failure.save(TrialFolder(draft).failure)
+        self._end(job, self.ledger.fail(failure))
+
+        failures = self._failures_in_a_row
+        failures.append(re.sub(r"\d+", "", reason))  # Sizes and names differ from trial to trial.
+        are_alike = failures[-_MOST_LIKE_FAILURES:] == failures[-1:] * _MOST_LIKE_FAILURES
+        if are_alike or len(failures) == _MOST_FAILURES:
+            raise HparamError(
+                f"{len(failures)} trials in a row failed, the last with this cause: {reason}. "
+                f"See {self.folder.log}, mend it, and run the search again."
+            )
+
+    def _end(self, job: _Job, trial: Trial) -> None:
+        del self._jobs[trial.number]
+        Attempts(self.folder, trial.number).remove()
 
         status = self._status()
         count = f"{status.n_done}/{status.n_trials}" if status.n_trials else str(status.n_done)
-        if trial.state == "failed":
-            log.warning(f"[{count}] Trial {trial.number} {label} failed: {trial.reason}")
+        line = f"[{count}] Trial {trial.number} {job.shown.label}"
+        if trial.value is None:
+            log.warning(f"{line} failed: {trial.reason}")
             return
 
-        line = f"[{count}] Trial {trial.number} {label}: {trial.value:.5g}, {trial.reason}"
+        line += f": {trial.value:.5g}, {trial.reason}"
         if status.best:
             line += f". Best {status.best.value:.5g}"
         if status.seconds_left:
             line += f", {duration(status.seconds_left)} left"
         log.info(line)
 
-    def _stop_if_always_failing(self) -> None:
-        latest = self._ended[-_MAX_FAILURES_IN_A_ROW:]
-        if sum(trial.state == "failed" for trial in latest) == _MAX_FAILURES_IN_A_ROW:
-            raise HparamError(
-                f"{_MAX_FAILURES_IN_A_ROW} trials in a row failed, the last with this cause: "
-                f"{latest[-1].reason}. See {self._folder.log}, mend it, and run the search again."
-            )
-
     def _status(self) -> Status:
-        trials, objective = self._ledger.trials.values(), self._record.objective
-        n_done = sum(trial.state != "running" for trial in trials)
-
-        ends = [self._deadline] if self._deadline else []
-        if self._n_trials and (seconds := self._seconds_per_trial()):
-            ends.append(time.time() + seconds * (self._n_trials - n_done))
+        ledger, n_trials = self.ledger, self.record.settings.n_trials
+        ends = [self.deadline] if self.deadline else []
+        if n_trials and (seconds := self._pace.seconds_per_trial):
+            ends.append(time.time() + seconds * (n_trials - ledger.n_done) / max(self.pool.size, 1))
         return Status(
-            objective=objective.name,
-            n_done=n_done,
-            n_trials=self._n_trials and max(self._n_trials, len(trials)),
-            best=best_of(trials, objective),
-            running=list(self._running.values()),
+            objective=self.record.objective.name,
+            n_done=ledger.n_done,
+            n_trials=n_trials and max(n_trials, len(ledger.trials)),
+            best=ledger.best,
+            running=[job.shown for job in self._jobs.values()],
             expected_end=min(ends, default=None),
         )
-
-    def _seconds_per_trial(self) -> float | None:
-        """The first trials have none to be pruned against, so they say little about the rest."""
-        is_pruning, size = self._record.settings.prune, self._pool.size
-        typical = [t for t in self._ended if t.number >= size or not is_pruning]
-        if not typical:
-            return None
-        training_seconds = sum(trial.seconds or 0 for trial in typical) / len(typical)
-        return (training_seconds + self._overhead_seconds) / size

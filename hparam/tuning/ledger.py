@@ -1,42 +1,52 @@
-"""Everything that the coordinator asks of Optuna and tells it."""
+"""Everything that the coordinator asks of Optuna and tells it. Any of it can be done twice."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 import optuna
-from optuna.pruners import BasePruner, NopPruner, SuccessiveHalvingPruner
+from optuna.exceptions import UpdateFinishedTrialError
 from optuna.trial import FrozenTrial, TrialState
 
-from hparam.core.schedule import RUNG_FACTOR, Stop
+from hparam.core.schedule import Stop
 from hparam.core.space import Params
-from hparam.core.study_folder import StudyFolder, StudyRecord, TrialRecord
+from hparam.core.study_folder import FailureRecord, StudyFolder, StudyRecord, TrialRecord
 from hparam.tuning import sampling
-from hparam.tuning.trials import Trial, read_trial, read_trials
+from hparam.tuning.halving import Halving
+from hparam.tuning.trials import Trial, best_of, read_trial, read_trials
 
 
 class Ledger:
     def __init__(self, study: optuna.Study, folder: StudyFolder, record: StudyRecord) -> None:
         self._study = study
-        self._study.pruner = _pruner(record)
         self._folder = folder
         self._record = record
         self._open: dict[int, optuna.Trial] = {}
         self._last_reported: dict[int, int] = {}
+        self._halving = Halving(record.plan.first_rung_rows, maximize=record.objective.maximize)
 
         frozen_trials = study.get_trials(deepcopy=False)
-        self.trials = {trial.number: trial for trial in read_trials(frozen_trials, folder)}
+        self._ids = {frozen.number: frozen._trial_id for frozen in frozen_trials}
+        for frozen in frozen_trials:
+            for rows_seen, best in sorted(frozen.intermediate_values.items()):
+                self._note_report(frozen.number, rows_seen, best)
 
-    def begin(self, number: int) -> Params:
+        self.trials = {trial.number: trial for trial in read_trials(frozen_trials, folder)}
+        self.best = best_of(self.trials.values(), record.objective)
+        self.n_done = sum(trial.state != "running" for trial in self.trials.values())
+
+    def begin(self, number: int, known: Params | None = None) -> Params:
         """Start the next trial, or take up one that an earlier run left running."""
-        self._study.sampler = sampling.sampler_for(self._record, number, self.trials.values())
+        self._study.sampler = (
+            sampling.fixed(known.point)
+            if known
+            else sampling.sampler_for(self._record, number, self.trials.values())
+        )
         if number in self.trials:
-            frozen = self._frozen(number)
-            trial = optuna.Trial(self._study, frozen._trial_id)  # Optuna has no public way back.
-            self._last_reported[number] = -1 if frozen.last_step is None else frozen.last_step
+            trial = optuna.Trial(self._study, self._ids[number])  # Optuna has no public way back.
         else:
             trial = self._study.ask()
-            self._last_reported[number] = -1
 
-        self._open[number] = trial
+        self._open[number], self._ids[number] = trial, trial._trial_id
         params = sampling.suggest(trial, self._record.agenda)
         self._refresh(number)
         return params
@@ -49,20 +59,29 @@ class Ledger:
 
     def report(self, number: int, rows_seen: int, best: float) -> bool:
         """Record a trial's best value so far, and return whether to prune it."""
-        if rows_seen <= self._last_reported[number]:
-            return False  # A retry is catching up with what was reported before.
+        last_reported = self._last_reported.get(number, -1)
+        if rows_seen < last_reported:
+            return False  # It is catching up from a checkpoint, and passed here before.
+        if rows_seen > last_reported:
+            try:
+                self._open[number].report(best, rows_seen)
+            except UpdateFinishedTrialError:
+                return True  # Someone has ended it in the dashboard.
+            self._note_report(number, rows_seen, best)
+        return self._may_prune(number) and self._halving.lags(number, rows_seen)
 
+    def _note_report(self, number: int, rows_seen: int, best: float) -> None:
         self._last_reported[number] = rows_seen
-        self._open[number].report(best, rows_seen)
-        lags = self._open[number].should_prune()  # Asking also enters it in the rung's ranking.
-        return lags and not self._is_spared(number)
+        self._halving.enter(number, rows_seen, best)
 
-    def _is_spared(self, number: int) -> bool:
+    def _may_prune(self, number: int) -> bool:
         """The default and the listed trials are the yardsticks, so they run to their end."""
-        return self._record.settings.sampler != "grid" and number < len(self._record.agenda.openers)
+        settings, n_openers = self._record.settings, len(self._record.agenda.openers)
+        return settings.prune and (settings.sampler == "grid" or number >= n_openers)
 
     def finish(self, record: TrialRecord) -> Trial:
-        model = self._folder.trial(record.number, record.params).model
+        settings, number = self._record.settings, record.number
+        model = self._folder.trial(number, record.params).model
         notes = {
             "reason": record.stop.value,
             "model": model.relative_to(self._folder.path).as_posix(),
@@ -72,18 +91,18 @@ class Ledger:
             "n_parameters": record.n_parameters,
             "latency_ms": record.latency_ms,
         }
-        excesses = self._record.settings.excesses(record.n_parameters, record.latency_ms)
-        for limit, excess in excesses.items():
-            if getattr(self._record.settings, limit):  # TPE then steers by how far over it is.
-                self._open[record.number].set_constraint(limit, excess)
+        for limit, excess in settings.excesses(record.n_parameters, record.latency_ms).items():
+            if getattr(settings, limit) and limit not in self._frozen(number).constraints:
+                with suppress(UpdateFinishedTrialError):
+                    self._open[number].set_constraint(limit, excess)  # TPE then steers by it.
 
         # TPE learns from pruned trials but ignores failed ones, and no pruned trial is ever best.
         if record.stop == Stop.PRUNED or record.stop.disqualifies:
-            return self._close(record.number, notes, TrialState.PRUNED)
-        return self._close(record.number, notes, TrialState.COMPLETE, record.validation.value)
+            return self._close(number, notes, TrialState.PRUNED)
+        return self._close(number, notes, TrialState.COMPLETE, record.validation.value)
 
-    def fail(self, number: int, reason: str) -> Trial:
-        return self._close(number, {"reason": reason}, TrialState.FAIL)
+    def fail(self, record: FailureRecord) -> Trial:
+        return self._close(record.number, {"reason": record.reason}, TrialState.FAIL)
 
     def _close(
         self,
@@ -92,21 +111,20 @@ class Ledger:
         state: TrialState,
         value: float | None = None,
     ) -> Trial:
-        trial = self._open.pop(number)
-        for key, note in notes.items():
-            trial.set_user_attr(key, note)
-        self._study.tell(trial, value, state)
-        return self._refresh(number)
+        with suppress(UpdateFinishedTrialError):
+            trial = self._open.pop(number)
+            for key, note in notes.items():
+                trial.set_user_attr(key, note)
+            self._study.tell(trial, value, state)
+
+        closed = self._refresh(number)
+        self.best = best_of(filter(None, [self.best, closed]), self._record.objective)
+        self.n_done += 1
+        return closed
 
     def _refresh(self, number: int) -> Trial:
         self.trials[number] = read_trial(self._frozen(number), self._folder)
         return self.trials[number]
 
     def _frozen(self, number: int) -> FrozenTrial:
-        return self._study.get_trials(deepcopy=False)[number]
-
-
-def _pruner(record: StudyRecord) -> BasePruner:
-    if not record.settings.prune:
-        return NopPruner()
-    return SuccessiveHalvingPruner(record.plan.first_rung_rows, RUNG_FACTOR)
+        return self._study._storage.get_trial(self._ids[number])

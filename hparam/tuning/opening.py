@@ -14,10 +14,9 @@ from hparam.core.objective import Objective
 from hparam.core.overrides import Overrides
 from hparam.core.sample import Sample
 from hparam.core.schedule import Plan
-from hparam.core.schema import Schema
 from hparam.core.settings import Settings
 from hparam.core.study_folder import Result, StudyFolder, StudyRecord
-from hparam.data.dataset import Dataset, open_for_study
+from hparam.data.dataset import open_for_study, reopen
 from hparam.data.survey import Survey, survey
 from hparam.tuning.inheritance import Inheritance
 from hparam.tuning.resources import Resources
@@ -25,7 +24,7 @@ from hparam.tuning.storage import create_database
 
 log = logging.getLogger(__name__)
 
-_MAY_CHANGE = {"trials", "time", "workers"}
+_MAY_CHANGE = {"trials", "time", "workers", "checkpoint_interval", "hang_timeout"}
 _START_ANOTHER = "or start another study with --study"
 
 
@@ -63,7 +62,8 @@ def create_study(folder: StudyFolder, request: Request, resources: Resources) ->
     record = StudyRecord(
         data=str(origin.path.absolute()),
         targets=origin.targets,
-        fingerprint=origin.digest or dataset.fingerprint(),
+        table_digest=origin.digest,
+        fingerprint=dataset.fingerprint(),
         settings=settings,
         agenda=Agenda.fit(settings, found.statistics, training.n_rows, inherited),
         plan=Plan.fit(settings.schedule, *sizes, has_grid=found.statistics.has_grid),
@@ -96,13 +96,15 @@ def resume_study(folder: StudyFolder, request: Request) -> StudyRecord:
 
     data = request.data or Path(stored.data)
     record = stored.model_copy(update={"settings": settings, "data": str(data.absolute())})
-    dataset = open_for_study(folder.dataset_path(record), settings)
-    if not _is_same_data(stored, dataset, request.data):
+    # The study has its own copy of a table, so the table itself matters only if it is named.
+    if stored.targets and request.data and _digest(request.data) != stored.table_digest:
         raise HparamError(
-            f"{data} is not the data that {folder.path} was started on: its rows or its manifest "
-            f"differ. Give the original, {_START_ANOTHER}."
+            f"{data} is not the table that {folder.path} was started on. Leave out --data to go "
+            f"on with the study's own copy of that, {_START_ANOTHER}."
         )
-    record.save(folder.record)
+    reopen(folder, record)
+    if record != stored:
+        record.save(folder.record)
     return record
 
 
@@ -149,7 +151,7 @@ def _obtain_data(
     )
     if parent and is_as_before and request.data is None:  # The table itself may be gone.
         shutil.copytree(parent.folder.prepared_table, folder.prepared_table, dirs_exist_ok=True)
-        return _Origin(data, targets, parent.record.fingerprint)
+        return _Origin(data, targets, parent.record.table_digest)
 
     _prepare(data, targets, settings, folder)
     return _Origin(data, targets, _digest(data))
@@ -164,17 +166,6 @@ def _prepare(table: Path, targets: list[str], settings: Settings, folder: StudyF
             "Otherwise run hparam prepare on it first."
         )
     prepare(Sources([table]), folder.prepared_table, targets, settings, force=True)
-
-
-def _is_same_data(stored: StudyRecord, dataset: Dataset, named: Path | None) -> bool:
-    if stored.targets:  # The study has its own copy, so the table matters only if it is named.
-        return named is None or _digest(named) == stored.fingerprint
-
-    def meaning(schema: Schema) -> dict[str, Any]:
-        return schema.model_dump(exclude={"arrays": {"__all__": {"file_name"}}})
-
-    is_same_schema = meaning(dataset.schema) == meaning(stored.data_schema)
-    return is_same_schema and dataset.fingerprint() == stored.fingerprint
 
 
 def _digest(table: Path) -> str:

@@ -1,69 +1,40 @@
-"""Runs tasks in long-lived local worker processes, over pipes."""
+"""Runs tasks in long-lived local worker processes, and replaces those that die, hang or grow."""
 
-import contextlib
-import os
 import queue
-import signal
-import subprocess
-import sys
-import threading
+import time
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Self, cast
+from typing import Self, TypeVar
 
-from hparam.core import protocol
-from hparam.core.protocol import Died, Evaluated, Event, Task, Verdict
+from hparam.core.durations import duration
+from hparam.core.errors import HparamError
+from hparam.core.protocol import Alive, Died, Ending, Event, Finished, Message, Task
+from hparam.core.records import Record
+from hparam.tuning.process import WorkerProcess
 
-_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+Wanted = TypeVar("Wanted", bound=Record)
+
+POLL_SECONDS = 0.2
+_STARTING_SECONDS = 60  # For importing TensorFlow, on top of the timeout.
 
 
-class _Worker:
-    """One process. Its events, and finally its death, are put on a shared queue."""
-
-    def __init__(self, events: "queue.SimpleQueue[tuple[_Worker, Event]]", log: Path) -> None:
-        # A fresh interpreter, unlike multiprocessing, never runs the user's script a second time.
-        with log.open("ab") as stderr:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "hparam.runs.worker"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=stderr,
-                env={**os.environ, **_ONE_THREAD, "PYTHONPATH": os.pathsep.join(sys.path)},
-                start_new_session=True,  # Ctrl-C is for the coordinator.
-            )
-        self._stdin = cast(IO[bytes], self._process.stdin)
-        self._events = events
-        self._listener = threading.Thread(target=self._listen, daemon=True)
-        self._listener.start()
-
-    def send(self, message: Task | Verdict) -> None:
-        with contextlib.suppress(OSError):  # The listener reports its death.
-            protocol.send(self._stdin, message)
-
-    def stop(self) -> None:
-        self._process.kill()
-        self._listener.join()
-        with contextlib.suppress(OSError):
-            self._stdin.close()
-
-    def _listen(self) -> None:
-        with cast(IO[bytes], self._process.stdout) as stdout:
-            while (event := protocol.receive(stdout)) is not None:
-                self._events.put((self, event))
-
-        status = self._process.wait()
-        cause = f"exit status {status}" if status >= 0 else signal.strsignal(-status)
-        self._events.put((self, Died(f"its worker died ({cause})")))
+@dataclass(slots=True)
+class _Job:
+    task: Task
+    silent_seconds: float
 
 
 class LocalPool:
     """Up to `size` workers, each started when a task first needs it."""
 
-    def __init__(self, size: int, log: Path) -> None:
+    def __init__(self, size: int, log: Path, hang_timeout: float) -> None:
         self.size = size
         self._log = log
-        self._events: queue.SimpleQueue[tuple[_Worker, Event]] = queue.SimpleQueue()
-        self._idle: list[_Worker] = []
-        self._busy: dict[_Worker, Task] = {}
+        self._hang_timeout = hang_timeout
+        self._events: queue.SimpleQueue[tuple[WorkerProcess, Event]] = queue.SimpleQueue()
+        self._idle: list[WorkerProcess] = []
+        self._busy: dict[WorkerProcess, _Job] = {}
+        self._last_poll = time.monotonic()
 
     def __enter__(self) -> Self:
         return self
@@ -73,25 +44,58 @@ class LocalPool:
             worker.stop()
 
     def submit(self, task: Task) -> None:
-        worker = self._idle.pop() if self._idle else _Worker(self._events, self._log)
-        self._busy[worker] = task
+        if self._idle:
+            worker, credit = self._idle.pop(), 0
+        else:
+            worker = WorkerProcess(lambda *news: self._events.put(news), self._log)
+            credit = _STARTING_SECONDS
+        self._busy[worker] = _Job(task, -credit)
         worker.send(task)
 
-    def next_event(self) -> tuple[Task, Event]:
-        """Wait for news of a submitted task. Every event but `Evaluated` ends its task."""
-        while True:
-            worker, event = self._events.get()
-            if isinstance(event, Evaluated):
-                return self._busy[worker], event
+    def send(self, task: Task, message: Message) -> None:
+        next(worker for worker, job in self._busy.items() if job.task is task).send(message)
 
-            task = self._busy.pop(worker, None)
-            if isinstance(event, Died):
-                worker.stop()
-                self._idle = [other for other in self._idle if other is not worker]
-            else:
-                self._idle.append(worker)
-            if task:
-                return task, event
+    def poll(self) -> tuple[Task, Event] | None:
+        """Wait a moment for news of a submitted task."""
+        self._end_hung_workers()
+        try:
+            worker, event = self._events.get(timeout=POLL_SECONDS)
+        except queue.Empty:
+            return None
 
-    def answer(self, task: Task, verdict: Verdict) -> None:
-        next(worker for worker, own in self._busy.items() if own is task).send(verdict)
+        job = self._busy.get(worker)
+        if isinstance(event, Ending):
+            self._release(worker, is_dead=isinstance(event, Died))
+        elif job:
+            job.silent_seconds = 0
+        return None if job is None or isinstance(event, Alive) else (job.task, event)
+
+    def _release(self, worker: WorkerProcess, *, is_dead: bool) -> None:
+        was_busy = self._busy.pop(worker, None)
+        if was_busy and not (is_dead or worker.has_grown()):
+            self._idle.append(worker)
+        else:
+            worker.stop()
+            self._idle = [other for other in self._idle if other is not worker]
+
+    def _end_hung_workers(self) -> None:
+        # While this process was itself suspended, its workers could not be heard.
+        now = time.monotonic()
+        listened, self._last_poll = min(now - self._last_poll, 2 * POLL_SECONDS), now
+        for worker, job in self._busy.items():
+            job.silent_seconds += listened
+            if job.silent_seconds > self._hang_timeout:
+                job.silent_seconds = 0
+                worker.give_up(f"it hung for {duration(self._hang_timeout)} (hang_timeout)")
+
+
+def run_alone(pool: LocalPool, task: Task, wanted: type[Wanted]) -> Wanted:
+    """Run one task on an idle pool. Raises HparamError with the reason if it fails."""
+    pool.submit(task)
+    while True:
+        match pool.poll():
+            case _, Finished(result):
+                assert isinstance(result, wanted)
+                return result
+            case _, event if isinstance(event, Ending):
+                raise HparamError(event.reason)

@@ -27,7 +27,8 @@ def sampler_for(record: StudyRecord, number: int, trials: Collection[Trial]) -> 
     elif smaller := _smaller_point(agenda, number, trials):
         point = smaller
     elif record.settings.sampler == "random":
-        return RandomSampler(seed)
+        # Drawn whole, so that a trial killed with half of its parameters gets the same other half.
+        point = suggest(optuna.create_study(sampler=RandomSampler(seed)).ask(), agenda).point
     elif number < _EXPLORING_TRIALS:
         # TPE needs trials to learn from, and those near a good one are more use than random ones.
         random = Random(seed)
@@ -38,7 +39,11 @@ def sampler_for(record: StudyRecord, number: int, trials: Collection[Trial]) -> 
         }
     else:
         return TPESampler(seed=seed, n_startup_trials=1, multivariate=True, constant_liar=True)
-    return PartialFixedSampler(point, RandomSampler(seed))
+    return fixed(point)
+
+
+def fixed(point: Point) -> BaseSampler:
+    return PartialFixedSampler(point, RandomSampler(0))
 
 
 def _smaller_point(agenda: Agenda, number: int, trials: Collection[Trial]) -> Point | None:

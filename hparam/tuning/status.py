@@ -35,9 +35,24 @@ class Status:
 Watcher = Callable[[Status], None]
 
 
-def duration(seconds: float) -> str:
-    minutes, seconds = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    if hours:
-        return f"{hours}h{minutes:02}m"
-    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
+class Pace:
+    """How long this run's trials take."""
+
+    def __init__(self) -> None:
+        self.overhead_seconds = 0.0
+        """The least that any has spent on building and exporting its model."""
+        self._training_seconds = 0.0
+        self._n_typical = 0
+
+    def add(self, seconds: float, training_seconds: float, *, is_typical: bool) -> None:
+        overhead = seconds - training_seconds
+        self.overhead_seconds = min(overhead, self.overhead_seconds or overhead)
+        if is_typical:
+            self._training_seconds += training_seconds
+            self._n_typical += 1
+
+    @property
+    def seconds_per_trial(self) -> float | None:
+        if not self._n_typical:
+            return None
+        return self._training_seconds / self._n_typical + self.overhead_seconds

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from optuna.trial import FrozenTrial, TrialState
 
 from hparam.core.objective import Objective
-from hparam.core.study_folder import Metrics, StudyFolder
+from hparam.core.study_folder import Metrics, StudyFolder, TrialFolder
 
 State = Literal["complete", "pruned", "failed", "running"]
 STATES: dict[TrialState, State] = {
@@ -57,13 +57,18 @@ def read_trial(frozen: FrozenTrial, folder: StudyFolder) -> Trial:
             for name, value in frozen.params.items()
         },
         metrics=notes.get("metrics", {}),
-        model=folder.path / notes["model"] if "model" in notes else None,
+        model=_model(notes["model"], folder) if "model" in notes else None,
         reason=notes.get("reason"),
         epochs=notes.get("epochs"),
         seconds=notes.get("seconds"),
         n_parameters=notes.get("n_parameters"),
         latency_ms=notes.get("latency_ms"),
     )
+
+
+def _model(noted: str, folder: StudyFolder) -> Path:
+    """Whatever a database says, a model lies in its own study's folder."""
+    return TrialFolder(folder.trials / Path(noted).parent.name).model
 
 
 def ranked(trials: Iterable[Trial], objective: Objective) -> list[Trial]:
@@ -75,4 +80,5 @@ def ranked(trials: Iterable[Trial], objective: Objective) -> list[Trial]:
 
 def best_of(trials: Iterable[Trial], objective: Objective) -> Trial | None:
     """Only a complete trial can be best. The earliest wins a tie."""
-    return next((trial for trial in ranked(trials, objective) if trial.state == "complete"), None)
+    usable = (trial for trial in trials if trial.state == "complete" and trial.model)
+    return next(iter(ranked(usable, objective)), None)

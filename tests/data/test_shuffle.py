@@ -13,13 +13,14 @@ SORTED = Split(
 either_way = pytest.mark.parametrize("buffer_bytes", [None, 2**17], ids=["in-memory", "in-runs"])
 
 
-def blocks(buffer_bytes, seed=0, pause_every=N_ROWS):
+def blocks(buffer_bytes, seed=0, pause_every=N_ROWS, start=0):
     return shuffled_blocks(
         SORTED,
         seed=seed,
         block_rows=1024,
         next_pause=lambda n: pause_every * (n // pause_every + 1),
         buffer_bytes=buffer_bytes,
+        start=start,
     )
 
 
@@ -56,3 +57,13 @@ def test_the_seed_decides_the_order(buffer_bytes):
 def test_blocks_end_wherever_an_evaluation_is_due(buffer_bytes):
     sizes = [len(block["row"]) for block in itertools.islice(blocks(buffer_bytes, 0, 7000), 200)]
     assert set(range(7000, sum(sizes), 7000)) <= set(itertools.accumulate(sizes))
+
+
+@either_way
+@pytest.mark.parametrize("start", [700, N_ROWS, N_ROWS + 31_000])
+def test_a_stream_can_be_taken_up_at_any_row(buffer_bytes, start):
+    whole = epochs(blocks(buffer_bytes), 2).ravel()
+    rest = np.concatenate(
+        [x["row"] for x in itertools.islice(blocks(buffer_bytes, start=start), 9)]
+    )
+    assert rest.tolist() == whole[start : start + len(rest)].tolist()

@@ -1,98 +1,14 @@
-"""The real coordinator and database, with scripted workers in place of training."""
+"""What the coordinator tries, prunes and gives up on."""
 
-from collections import deque
 from pathlib import Path
 
+import optuna
 import pytest
 
 import hparam
 from hparam import HparamError
-from hparam.core.functions import Functions
-from hparam.core.overrides import Overrides
-from hparam.core.protocol import Died, Evaluated, Failed, Finished
-from hparam.core.study_folder import Result, StudyFolder, TrialRecord
-from hparam.tuning.coordinator import Coordinator
-from hparam.tuning.ledger import Ledger
-from hparam.tuning.opening import Request, create_study, resume_study
-from hparam.tuning.resources import Resources
-from hparam.tuning.storage import open_study
-from tests import builders
-
-ROWS_PER_EPOCH = 300
-
-
-class ScriptedPool:
-    """A trial reports its width as its value for 15 epochs, unless `mishap` returns an event."""
-
-    size = 1
-
-    def __init__(self, mishap=lambda task: None):
-        self.tasks, self._mishap, self._verdicts = [], mishap, deque()
-
-    def submit(self, task):
-        self.tasks.append(task)
-        self._events = self._train(task)
-
-    def next_event(self):
-        return self.tasks[-1], next(self._events)
-
-    def answer(self, _, verdict):
-        self._verdicts.append(verdict)
-
-    def _train(self, task):
-        value, stop = float(task.params.width), "converged"
-        for epoch in range(16):
-            yield Evaluated(
-                rows_seen=epoch * ROWS_PER_EPOCH, best=value, batch_size=1, learning_rate=1
-            )
-            if self._verdicts.popleft().prune:
-                stop = "pruned"
-                break
-            if epoch == 2 and (event := self._mishap(task)):
-                yield event
-
-        result = Result(value=value, metrics={})
-        figures = {"best_epoch": 0, "epochs": epoch, "seconds": 0, "n_parameters": 1}
-        TrialRecord(
-            number=task.number,
-            params=task.params,
-            seed=task.seed,
-            stop=stop,
-            validation=result,
-            latency_ms=1,
-            **figures,
-        ).save(task.folder.record)
-        yield Finished(result)
-
-
-def search(name="study", pool=None, parent=None, **settings):
-    folder = StudyFolder(Path(name))
-    data = None if parent else builders.regression(Path("data.m"))
-    request = Request(
-        data, [], Overrides.gather(None, settings), parent and StudyFolder(parent.path)
-    )
-    if folder.exists():
-        record = resume_study(folder, request)
-    else:
-        folder.path.mkdir()
-        record = create_study(folder, request, Resources.detect())
-
-    with open_study(folder) as study:
-        ledger = Ledger(study, folder, record)
-        Coordinator(
-            folder,
-            record,
-            ledger,
-            pool or ScriptedPool(),
-            functions=Functions(),
-            deadline=None,
-            watch=id,
-        ).run()
-    return hparam.load_study(name)
-
-
-def outcomes(study):
-    return [(trial.params, trial.state, trial.value) for trial in study.trials]
+from hparam.core.protocol import Died, Failed, Saved
+from tests.scripted import ScriptedPool, outcomes, search
 
 
 def test_lagging_trials_are_pruned_by_default_but_not_in_their_warm_up():
@@ -151,42 +67,46 @@ def test_a_study_from_another_has_its_data_and_settings_and_retries_its_best():
     assert new.summary()["constant"] == old.summary()["constant"]
 
 
-def test_a_trial_whose_worker_dies_gets_one_more_attempt():
+def test_a_trial_fails_after_two_deaths_with_no_checkpoint_between_them():
     def mishap(task):
-        return Died("killed") if (task.number, task.attempt) in {(0, 1), (1, 1), (1, 2)} else None
+        death = Died("killed")
+        plan = {0: [[death]], 1: [[death], [death]], 2: [[death], [Saved(600), death]]}
+        return dict(enumerate(plan[task.number], 1)).get(int(task.attempt.path.name))
 
     pool = ScriptedPool(mishap)
     study = search(pool=pool, trials=3, prune=False)
 
-    assert [(t.number, t.attempt) for t in pool.tasks] == [(0, 1), (0, 2), (1, 1), (1, 2), (2, 1)]
+    assert pool.attempts == [(0, 1), (0, 2), (1, 1), (1, 2), (2, 1), (2, 2), (2, 3)]
     assert [trial.state for trial in study.trials] == ["complete", "failed", "complete"]
     assert study.trials[1].reason == "killed"
+    assert not Path("study/attempts").exists()
 
 
-def test_a_run_of_failures_stops_the_search_with_their_cause():
-    with pytest.raises(HparamError, match=r"3 trials in a row failed.*out of tea"):
-        search(pool=ScriptedPool(lambda _: Failed("out of tea")), trials=50, prune=False)
-    assert len(hparam.load_study("study").trials) == 3
+@pytest.mark.parametrize(
+    ("reason", "n_trials"),
+    [(lambda n: f"out of tea at {n}", 3), (lambda n: "out of tea" + "!" * n, 10)],
+    ids=["alike", "unlike"],
+)
+def test_a_run_of_failures_stops_the_search_with_their_cause(reason, n_trials):
+    with pytest.raises(HparamError, match=rf"{n_trials} trials in a row failed.*out of tea"):
+        search(pool=ScriptedPool(lambda task: [Failed(reason(task.number))]), prune=False)
+    assert len(hparam.load_study("study").trials) == n_trials
 
 
 def test_a_fault_that_the_user_must_mend_stops_the_search_and_costs_no_trial():
     with pytest.raises(HparamError, match="mend me"):
-        search(pool=ScriptedPool(lambda _: Failed("mend me", is_fatal=True)), trials=1)
+        search(pool=ScriptedPool(lambda _: [Failed("mend me", is_fatal=True)]), trials=1)
     assert [trial.state for trial in search().trials] == ["complete"]
 
 
-def test_a_trial_that_was_saved_but_not_recorded_is_not_trained_again(monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+def test_a_trial_that_is_ended_from_the_dashboard_does_not_end_the_search():
+    def end_it(task):
+        if task.number == 0:
+            study = optuna.load_study(study_name="study", storage="sqlite:///study/study.db")
+            study.tell(0, state=optuna.trial.TrialState.FAIL)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Ledger, "finish", interrupt)
-        with pytest.raises(KeyboardInterrupt):
-            search(trials=1)
-
-    pool = ScriptedPool()
-    assert [trial.state for trial in search(pool=pool).trials] == ["complete"]
-    assert pool.tasks == []
+    study = search(pool=ScriptedPool(end_it), trials=2, prune=False)
+    assert [trial.state for trial in study.trials] == ["failed", "complete"]
 
 
 def test_a_study_folder_may_have_any_name():

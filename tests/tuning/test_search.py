@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,27 +14,18 @@ import pytest
 import hparam
 from hparam import HparamError
 from tests import builders
-
-TINY = {"space.width": 8, "space.depth": 1, "schedule.max_epochs": 2}
+from tests.builders import TINY, wait_for_line
 
 
 def start(*arguments):
-    command = [*builders.HPARAM, "search", "--data", "data.m", *builders.TINY_TRIALS, *arguments]
-    # A shell that runs the tests in the background has them, and so this process, ignore Ctrl-C.
-    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=heed
-    )
-
-
-def wait_for_line(search, text):
-    assert any(text in line for line in search.stderr)
+    return builders.started("search", "--data", "data.m", *builders.TINY_TRIALS, *arguments)
 
 
 def stamps(folder):
     return {path: path.stat().st_mtime_ns for path in Path(folder).rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_trials_is_the_total_across_interruptions_and_runs(tmp_path):
     builders.regression(tmp_path / "data.m")
 
@@ -75,21 +65,11 @@ def test_a_killed_worker_costs_no_trial_and_a_second_search_is_refused(tmp_path,
         worker.kill()
 
         second = cli("search", "--data", "data.m")
-        assert (second.status, "Another search is running" in second.err) == (2, True)
+        assert second.status == 2
+        assert f"Another search is running on studies/data: process {search.pid} of" in second.err
         assert cli("show").status == 0
         assert search.wait() == 0
     assert hparam.load_study().summary()["counts"]["complete"] == 4
-
-
-def test_workers_end_with_their_coordinator(tmp_path):
-    builders.regression(tmp_path / "data.m")
-    with start("--trials", "50", "--workers", "1") as search:
-        wait_for_line(search, "[1/50]")
-        (worker,) = psutil.Process(search.pid).children()
-        search.kill()
-
-    psutil.wait_procs([worker], timeout=10)
-    assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
 
 
 def test_a_configuration_gives_the_same_result_alone_and_after_a_much_better_trial(tmp_path):
@@ -161,8 +141,14 @@ def test_resuming_accepts_moved_data_but_no_other_change(tmp_path):
     with pytest.raises(HparamError, match=r"space\.width was \[8\] and is now \[9\]"):
         hparam.search(trials=2, settings={"space.width": 9})
 
-    np.save("moved.m/y.npy", np.load("moved.m/y.npy") * 2)
+    with pytest.raises(HparamError, match="objective was unset and is now 'mae'"):
+        hparam.search(trials=2, settings={"objective": "mae"})
+
+    y = np.load("moved.m/y.npy")
+    y[123] += 1
+    np.save("moved.m/y.npy", y)
     with pytest.raises(
-        HparamError, match=r"moved\.m is not the data that studies/data was started on"
+        HparamError, match=r"moved\.m is not the data.* in 'y' in the training split\."
     ):
         hparam.search(trials=2)
+    assert len(hparam.load_study().trials) == 1

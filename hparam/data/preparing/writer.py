@@ -10,7 +10,7 @@ from pathlib import Path
 import filelock
 import numpy as np
 
-from hparam.core import atomic
+from hparam.core import atomic, disk
 from hparam.core.errors import HparamError
 from hparam.core.progress import tracked
 from hparam.core.schema import Rows, n_rows_in
@@ -114,7 +114,7 @@ def appending(out: Path) -> Iterator[DatasetWriter]:
     if not (out / MANIFEST).is_file():
         raise HparamError(f"There is no data set at {out} to append to. Leave out --append.")
 
-    with filelock.FileLock(out / "append.lock"):
+    with disk.writing_to(out), filelock.FileLock(out / "append.lock"):
         manifest = Manifest.load(out / MANIFEST)
         _require_own_files(manifest, out)
         writer = DatasetWriter(out, manifest)
@@ -124,12 +124,11 @@ def appending(out: Path) -> Iterator[DatasetWriter]:
 
 def _require_own_files(manifest: Manifest, out: Path) -> None:
     """Only raw files that lie in the data set's own folders are ever written to."""
-    files = [
-        out / split / str(a.file) for split in manifest.splits for a in manifest.arrays.values()
-    ]
+    splits = {*SPLITS, *manifest.splits}
+    files = [out / split / str(a.file) for split in splits for a in manifest.arrays.values()]
     are_plain = all(s == SplitEntry(folder=n, rows=s.rows or 0) for n, s in manifest.splits.items())
     are_inside = all(file.resolve().parent.parent == out.resolve() for file in files)
-    if not (manifest.prepared and are_plain and are_inside):
+    if not (manifest.prepared and manifest.splits and are_plain and are_inside):
         raise HparamError(
             f"{out} uses your own files in place, and hparam never writes to those. Prepare it "
             "again with --set prepare.copy_arrays=true to get a data set that can be appended to."

@@ -1,0 +1,38 @@
+"""Turns the first Ctrl-C or SIGTERM into a request to stop, and the second into stopping."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@dataclass(slots=True)
+class Interruption:
+    is_requested: bool = False
+
+
+@contextmanager
+def deferred() -> Iterator[Interruption]:
+    """Raises KeyboardInterrupt on the way out, if a stop was requested meanwhile."""
+    interruption = Interruption()
+
+    def request(*_: object) -> None:
+        if interruption.is_requested:
+            raise KeyboardInterrupt
+        interruption.is_requested = True
+
+    is_main = threading.current_thread() is threading.main_thread()  # No other gets signals.
+    heeded = [
+        number
+        for number in (signal.SIGINT, signal.SIGTERM)
+        if is_main and signal.getsignal(number) not in (signal.SIG_IGN, None)
+    ]
+    before = {number: signal.signal(number, request) for number in heeded}
+    try:
+        yield interruption
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    if interruption.is_requested:
+        raise KeyboardInterrupt

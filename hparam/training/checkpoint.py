@@ -1,0 +1,56 @@
+"""Saves a run between two blocks, so that it can go on as if it had never stopped."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from hparam.core import archive
+from hparam.training.learner import Learner, LearnerState
+from hparam.training.loop import LoopState
+
+_MOST_SHARE_OF_TIME = 0.02
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class _Checkpoint:
+    format: Literal[1] = 1
+    seed: int
+    """Tells one configuration's checkpoint from another's."""
+    learner: LearnerState
+    loop: LoopState
+
+
+class Checkpointer:
+    def __init__(self, learner: Learner, seed: int, interval: float) -> None:
+        self._learner = learner
+        self._seed = seed
+        self._interval = interval
+        self._due = time.monotonic() + interval
+        self._saved_rows = 0
+
+    def restore(self, path: Path) -> LoopState:
+        """Raises ValueError, and leaves the learner as it is, if the file cannot be used."""
+        checkpoint = archive.load(_Checkpoint, path)
+        if checkpoint.seed != self._seed:
+            raise ValueError("it is of other parameters")
+        self._learner.restore(checkpoint.learner)
+        self._saved_rows = checkpoint.loop.rows_seen
+        return checkpoint.loop
+
+    def lags(self, state: LoopState) -> bool:
+        return state.rows_seen > self._saved_rows
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def save(self, state: LoopState, path: Path) -> None:
+        """Where saving is slow, the next checkpoint is put off."""
+        started = time.monotonic()
+        archive.save(
+            _Checkpoint(seed=self._seed, learner=self._learner.snapshot(), loop=state), path
+        )
+        self._saved_rows = state.rows_seen
+
+        seconds = time.monotonic() - started
+        self._due = started + seconds + max(self._interval, seconds / _MOST_SHARE_OF_TIME)

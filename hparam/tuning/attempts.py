@@ -1,0 +1,45 @@
+"""The folders of the attempts at one unfinished trial. Only the coordinator adds or removes one."""
+
+import shutil
+from pathlib import Path
+
+from hparam.core import atomic
+from hparam.core.study_folder import AttemptFolder, StudyFolder, TrialRecord
+
+
+class Attempts:
+    def __init__(self, study: StudyFolder, number: int) -> None:
+        self._study = study
+        self._path = study.attempts / f"{number:04}"
+
+    def add(self) -> AttemptFolder:
+        """No number is used twice, so a worker that was given up for dead can spoil nothing."""
+        latest = max((int(each.path.name) for each in self._newest_first()), default=0)
+        path = self._path / str(latest + 1)
+        path.mkdir(parents=True)
+        return AttemptFolder(path)
+
+    def latest_checkpoint(self) -> Path | None:
+        return next((x.checkpoint for x in self._newest_first() if x.checkpoint.is_file()), None)
+
+    def keep_only(self, attempt: AttemptFolder) -> None:
+        for other in self._newest_first():
+            if other != attempt:
+                shutil.rmtree(other.path, ignore_errors=True)
+
+    def promote(self) -> None:
+        """Make a finished attempt's result, if there is one, the trial's folder."""
+        for result in (each.result for each in self._newest_first()):
+            if result.record.is_file():
+                record = TrialRecord.load(result.record)
+                kept = self._study.trial(record.number, record.params).path
+                if not kept.exists():
+                    kept.parent.mkdir(exist_ok=True)
+                    atomic.rename(result.path, kept)
+
+    def remove(self) -> None:
+        shutil.rmtree(self._path, ignore_errors=True)
+
+    def _newest_first(self) -> list[AttemptFolder]:
+        paths = [path for path in self._path.glob("*") if path.name.isdecimal()]
+        return [AttemptFolder(path) for path in sorted(paths, key=lambda path: -int(path.name))]

@@ -1,0 +1,47 @@
+"""Has a worker check that the default model can memorise a batch, and explains it if not."""
+
+import tempfile
+from pathlib import Path
+
+from hparam.core.errors import HparamError, listing
+from hparam.core.memorising import Memorising
+from hparam.core.protocol import OverfitTask
+from hparam.core.study_folder import StudyFolder
+from hparam.tuning.opening import Request, create_study
+from hparam.tuning.pool import LocalPool, run_alone
+from hparam.tuning.resources import Resources
+
+
+def check_overfitting(request: Request) -> Memorising:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = StudyFolder(Path(scratch))
+        settings = create_study(folder, request, Resources.detect()).settings
+        task = OverfitTask(study=folder, functions=request.overrides.functions)
+        with LocalPool(1, folder.log, settings.hang_timeout) as pool:
+            try:
+                return run_alone(pool, task, Memorising)
+            except HparamError as error:
+                raise HparamError(f"The default model cannot be trained: {error}") from None
+
+
+def require_memorised(outcome: Memorising) -> None:
+    missed = {name: head for name, head in outcome.heads.items() if not head.is_memorised}
+    if not missed:
+        return
+
+    if any(head.loss is None for head in missed.values()):
+        cure = "Its loss is not a number. Check your model and losses, or lower the learning rate."
+    elif outcome.n_contradictions:
+        cure = (
+            f"{outcome.n_contradictions} of them have the same inputs as another but different "
+            "targets, which no model can fit. Check that the inputs are the ones you meant."
+        )
+    else:
+        cure = (
+            "The rows are distinct, so the fault lies with the model. Check that it reads every "
+            "input and has trainable weights, and that the space's width and rate are not too low."
+        )
+    raise HparamError(
+        f"The default model cannot memorise {listing(missed)} for {outcome.n_rows} training rows "
+        f"in {outcome.n_steps:,} steps. {cure}"
+    )

@@ -1,0 +1,82 @@
+"""The real coordinator and database, with scripted workers in place of training."""
+
+from collections import deque
+from pathlib import Path
+from unittest import mock
+
+import hparam
+from hparam.core.protocol import Evaluated, Finished
+from hparam.core.study_folder import Result, TrialRecord
+from tests import builders
+
+ROWS_PER_EPOCH = 300
+
+
+class ScriptedPool:
+    """A trial reports its width as its value for 15 epochs, unless `mishap` returns events."""
+
+    size = 1
+
+    def __init__(self, mishap=lambda task: None):
+        self.tasks, self._mishap, self._verdicts = [], mishap, deque()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass
+
+    @property
+    def attempts(self):
+        return [(task.number, int(task.attempt.path.name)) for task in self.tasks]
+
+    def submit(self, task):
+        self.tasks.append(task)
+        self._events = self._train(task)
+
+    def poll(self):
+        return self.tasks[-1], next(self._events)
+
+    def send(self, _, verdict):
+        self._verdicts.append(verdict)
+
+    def _train(self, task):
+        value, stop, history = float(task.params.width), "converged", "rows_seen,value\n"
+        for epoch in range(16):
+            rows_seen = epoch * ROWS_PER_EPOCH
+            history += f"{rows_seen},{value}\n"
+            yield Evaluated(rows_seen=rows_seen, best=value, batch_size=1, learning_rate=1)
+            if self._verdicts.popleft().prune:
+                stop = "pruned"
+                break
+            if epoch == 2:
+                yield from self._mishap(task) or ()
+
+        record = TrialRecord(
+            number=task.number,
+            params=task.params,
+            seed=task.seed,
+            stop=stop,
+            validation=Result(value=value, metrics={}),
+            best_epoch=0,
+            epochs=epoch,
+            seconds=0,
+            n_parameters=1,
+            latency_ms=1,
+        )
+        record.save(task.attempt.result.record)
+        task.attempt.result.history.write_text(history)
+        yield Finished(record)
+
+
+def search(name="study", pool=None, parent=None, **settings):
+    data = None if parent else builders.regression(Path("data.m"))
+    with (
+        mock.patch("hparam.tuning.search.LocalPool", return_value=pool or ScriptedPool()),
+        mock.patch("hparam.tuning.search.conclude"),
+    ):
+        return hparam.search(data, study=name, from_study=parent, settings=settings)
+
+
+def outcomes(study):
+    return [(trial.params, trial.state, trial.value, trial.epochs) for trial in study.trials]

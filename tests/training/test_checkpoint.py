@@ -1,0 +1,97 @@
+import os
+from pathlib import Path
+
+import keras
+import numpy as np
+import psutil
+import pytest
+
+import hparam
+from hparam.core.history import flatten
+from hparam.training.checkpoint import Checkpointer
+from tests import builders
+
+SCHEDULE = {"max_epochs": 6, "rows_per_evaluation": 700, "max_batch_size": 32, "patience": 1}
+
+
+def with_random_layers(params, data):
+    layers = keras.layers
+    return keras.Sequential(
+        [layers.Dense(8), layers.Dropout(0.3), layers.BatchNormalization(), layers.Dense(1)]
+    )
+
+
+def jitter(batch, seed):
+    return batch | {"x": batch["x"] + np.random.default_rng(seed).normal(0, 0.1, batch["x"].shape)}
+
+
+def sparse_rows(folder):
+    ids = np.random.default_rng(0).integers(0, 50, (400, 3))
+    arrays = {"ids": ids, "values": np.ones(ids.shape), "y": ids.sum(axis=1) / 7}
+    return hparam.prepare(arrays, out=folder, target="y", settings={"read.sparse.ids": "values"})
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (builders.regression, {"dropout": 0.2, "schedule": SCHEDULE | {"detector": "slope"}}),
+        (builders.regression, {"code": {"model": with_random_layers, "augment": jitter}}),
+        (lambda folder: builders.every_head(folder)[0], {"width": 16, "depth": 1}),
+        (sparse_rows, {}),
+    ],
+    ids=["dropout-and-slope", "own-code", "mixer-and-muon", "sparse"],
+)
+def test_a_run_goes_on_from_between_any_two_blocks_as_if_unbroken(data, options):
+    path, options = data(Path("data.m")), {"schedule": SCHEDULE} | options
+    first, saved = builders.Session(path, **options), []
+
+    def save(state):
+        if state:
+            saved.append(Path(f"{len(saved)}.npz"))
+            Checkpointer(first.learner, 0, 1).save(state, saved[-1])
+
+    def outcome(session, progress, stop):
+        history = [repr(flatten(each) | {"seconds": 0}) for each in progress.history]
+        weights = [each.tobytes() for each in session.learner.averaged.core.get_weights()]
+        return history, progress.best.rows_seen, stop, weights
+
+    unbroken = outcome(first, *first.train(pulse=save))
+    second = builders.Session(path, **options)
+    assert len(saved) > 9
+    for checkpoint in saved:
+        state = Checkpointer(second.learner, 0, 1).restore(checkpoint)
+        assert outcome(second, *second.train(state=state)) == unbroken
+
+
+def test_a_damaged_or_foreign_checkpoint_is_refused(tmp_path):
+    data, path = builders.regression(tmp_path), Path("checkpoint.npz")
+    session = builders.Session(data, {"max_epochs": 1})
+    checkpointer = Checkpointer(session.learner, 0, 1)
+    session.train(pulse=lambda state: state and checkpointer.save(state, path))
+
+    with pytest.raises(ValueError, match="other parameters"):
+        Checkpointer(session.learner, 1, 1).restore(path)
+    with pytest.raises(ValueError, match="another model"):
+        Checkpointer(builders.Session(data, width=8).learner, 0, 1).restore(path)
+
+    whole = path.read_bytes()
+    for damaged, cause in [
+        (whole[:5000], "zip"),
+        (whole[:5000] + bytes(99) + whole[5099:], "CRC|magic|name"),
+    ]:
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match=cause):
+            checkpointer.restore(path)
+
+
+def test_rebuilding_the_feed_and_changing_the_batch_leave_nothing_behind(tmp_path):
+    session, process = builders.Session(builders.regression(tmp_path)), psutil.Process(os.getpid())
+
+    def held_after(n_rebuilds):
+        for i in range(n_rebuilds):
+            list(session.learner.train(next(session.feed_from(300 * i)), 8 + i, 1e-3, [1.0]))
+        mappings = process.memory_maps(grouped=False)
+        return np.array([len(mappings), process.num_fds(), process.num_threads()])
+
+    before = held_after(10)
+    assert (held_after(200) - before <= [20, 0, 1]).all()
