@@ -7,11 +7,13 @@ if TYPE_CHECKING:
         HparamError,
         Study,
         Trial,
+        evaluate,
         export,
         load_study,
         overfit,
         predict,
         prepare,
+        report,
         search,
     )
 
@@ -19,11 +21,13 @@ __all__ = [
     "HparamError",
     "Study",
     "Trial",
+    "evaluate",
     "export",
     "load_study",
     "overfit",
     "predict",
     "prepare",
+    "report",
     "search",
 ]
 

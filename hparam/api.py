@@ -14,9 +14,11 @@ from hparam.core.errors import HparamError
 from hparam.core.overrides import Overrides
 from hparam.core.study_folder import StudyFolder
 from hparam.data.preparing import prepare as preparing
-from hparam.review.models import find_model
-from hparam.review.study import Study, ensemble_of, model_of
-from hparam.serving.predictions import predict_frames
+from hparam.review.models import ensemble_bundle, find_model, trial_bundle
+from hparam.review.study import Study
+from hparam.serving import formats
+from hparam.serving.evaluation import evaluate_model
+from hparam.serving.predictions import predict_pieces
 from hparam.serving.publishing import publish
 from hparam.tuning.opening import Request
 from hparam.tuning.overfit import check_overfitting, require_memorised
@@ -27,11 +29,13 @@ __all__ = [
     "HparamError",
     "Study",
     "Trial",
+    "evaluate",
     "export",
     "load_study",
     "overfit",
     "predict",
     "prepare",
+    "report",
     "search",
 ]
 
@@ -142,43 +146,78 @@ def load_study(study: Location | None = None) -> Study:
     return Study(StudyFolder.find(_path(study)))
 
 
+def report(study: Study | Location | None = None, *, out: Location | None = None) -> Path:
+    """Write one HTML page that needs no network, by default as `report.html` in the study."""
+    from hparam.review.report.page import write_report  # Only a report waits for matplotlib.
+
+    loaded = study if isinstance(study, Study) else load_study(study)
+    return write_report(loaded, _path(out) or loaded.path / "report.html")
+
+
 def export(
     study: Study | Location | None = None,
     *,
     out: Location | None = None,
     trial: int | None = None,
     ensemble: bool = False,
+    format: str = "savedmodel",
 ) -> Path:
     """Publish the best trial, the given one or an ensemble as the next version in `out`.
 
     Returns that version. `out` is `exports/<the study's name>` by default.
+    `format` may also be "keras", "onnx" or "litert".
     """
     if ensemble and trial is not None:
         raise HparamError("An export is one --trial or the --ensemble. Ask for only one of them.")
-    loaded = study if isinstance(study, Study) else load_study(study)
-    folder = _path(out) or Path("exports", loaded.path.resolve().name)
-    return publish(ensemble_of(loaded) if ensemble else {model_of(loaded, trial): 1.0}, folder)
+    kind, loaded = formats.named(format), study if isinstance(study, Study) else load_study(study)
+
+    # TensorFlow Serving would stumble over a version of another format.
+    name = loaded.path.resolve().name + ("" if format == "savedmodel" else f"-{format}")
+    bundle = ensemble_bundle(loaded) if ensemble else trial_bundle(loaded, trial)
+    return publish(bundle, kind, _path(out) or Path("exports", name))
 
 
 def predict(
     model: Study | Location,
     source: Source | NDArray[Any],
     *,
+    id: str | None = None,
     config: Location | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
     """Predict with a study's best trial or an export's newest version: one row for each row in.
 
-    `source` is anything that `prepare` takes, or one array. A DataFrame's index is kept.
-    Of `config` and `settings`, only the `read` keys apply.
+    `source` is anything that `prepare` takes, or one array. A DataFrame's index is kept, and so is
+    the column or array that `id` names. Of `config` and `settings`, only the `read` keys apply.
     """
-    folder = model_of(model, None) if isinstance(model, Study) else find_model(Path(model))
+    found = find_model(model if isinstance(model, Study) else Path(model))
     reading = Overrides.gather(_path(config), settings or {}).applied().read
     with messages.to_stderr():
         rows = Path(source) if isinstance(source, str | PathLike) else source
-        frames = predict_frames(folder, rows, reading)
-        predictions = pd.concat(frames, ignore_index=True)
+        pieces = predict_pieces(found.folder, rows, reading, id)
+        predictions = pd.concat((piece.as_frame() for piece in pieces), ignore_index=True)
     return predictions.set_axis(source.index) if isinstance(source, pd.DataFrame) else predictions
+
+
+def evaluate(
+    model: Study | Location,
+    data: Source | None = None,
+    *,
+    split: str | None = None,
+    config: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Score a study's best trial or an export's newest version, as `hparam evaluate --json` does.
+
+    `data` is a data set, by default the study's own, or rows with their targets. A data set's
+    `split` is by default the test split, if it has one, and otherwise validation.
+    """
+    found = find_model(model if isinstance(model, Study) else Path(model))
+    reading = Overrides.gather(_path(config), settings or {}).applied().read
+    rows = found.own_data() if data is None else _source(data)
+    with messages.to_stderr():
+        scores = evaluate_model(found.folder, found.card(), rows, split, reading)
+    return {"model": str(found.folder), **scores}
 
 
 def _path(location: Location | None) -> Path | None:

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -14,14 +15,18 @@ import pandas as pd
 import tomli_w
 
 import hparam
+from hparam.core import probe
 from hparam.core.objective import Objective
 from hparam.core.schedule import Plan
-from hparam.core.settings import OptimizerSettings, ScheduleSettings
+from hparam.core.settings import OptimizerSettings, ScheduleSettings, Settings
 from hparam.core.space import Params
+from hparam.core.study_folder import TrialFolder
 from hparam.data.dataset import open_dataset
 from hparam.data.survey import survey
 from hparam.models.network import Blueprint
 from hparam.serving import savedmodel
+from hparam.serving.card import Bundle, Card, Member
+from hparam.serving.keeping import keep_model
 from hparam.serving.served import ServedModel
 from hparam.training.feed import feed
 from hparam.training.learner import Learner
@@ -98,6 +103,12 @@ def every_head(folder, n_rows=600, under_masks=np.nan, **options):
     }
     write_dataset(folder, arrays, heads, inputs=["x", "extra"], row_weights="w", **options)
     return folder, arrays
+
+
+def sparse_rows(folder):
+    ids = np.random.default_rng(0).integers(0, 50, (400, 3))
+    arrays = {"ids": ids, "values": np.ones(ids.shape), "y": ids.sum(axis=1) / 7}
+    return hparam.prepare(arrays, out=folder, target="y", settings={"read.sparse.ids": "values"})
 
 
 def hearts(root, n_rows=60):
@@ -178,6 +189,23 @@ def exported(session, folder):
     return ServedModel(folder)
 
 
+def bundled(session, folder, settings=None):
+    """Keep a session's model as a trial would, and return what an export of it is made from."""
+    rows = probe.choose_rows(session.schema, next(session.validation.blocks()))
+    keep_model(session.learner, rows, TrialFolder(folder))
+    card = Card(
+        origin="test",
+        members=[Member(trial=0, weight=1.0, params=session.params, n_parameters=1)],
+        scores={},
+        constant={},
+        fingerprint={},
+        settings=settings or Settings(),
+        data_schema=session.schema,
+        statistics=session.statistics,
+    )
+    return Bundle(card, [TrialFolder(folder)], rows)
+
+
 def run(*arguments, cwd):
     """Run the real command in a process of its own."""
     return subprocess.run([*HPARAM, *map(str, arguments)], cwd=cwd, capture_output=True, text=True)
@@ -206,6 +234,16 @@ def wait_until(condition):
             return found
         time.sleep(0.05)
     raise AssertionError("It never happened.")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
 
 
 def outcomes(study):

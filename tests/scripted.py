@@ -57,12 +57,14 @@ class ScriptedPool:
             params=task.params,
             seed=task.seed,
             stop=stop,
-            validation=Result(value=value, metrics={}),
+            validation=Result(value=value, metrics={"y": {"rmse": value}}),
             best_epoch=0,
             epochs=epoch,
             seconds=0,
             n_parameters=1,
             latency_ms=1,
+            started=task.number,
+            ended=task.number + 1,
         )
         record.save(task.attempt.result.record)
         task.attempt.result.history.write_text(history)

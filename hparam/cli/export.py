@@ -14,13 +14,11 @@ def configure(parser: ArgumentParser) -> None:
     )
     add("--trial", type=int, metavar="N", help="publish this trial (default: the best)")
     add("--ensemble", action="store_true", help="publish the best weighted mean of trials")
+    options.add_format(parser)
 
 
 def run(arguments: Namespace) -> None:
     from hparam.api import export
 
-    print(
-        export(
-            arguments.study, out=arguments.out, trial=arguments.trial, ensemble=arguments.ensemble
-        )
-    )
+    names = ("out", "trial", "ensemble", "format")
+    print(export(arguments.study, **{name: getattr(arguments, name) for name in names}))

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from hparam.cli import options
-from hparam.cli.printing import figure, print_json, table
+from hparam.cli.printing import print_json, table
 from hparam.core.errors import listing
+from hparam.core.messages import figure, printable
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -31,15 +32,15 @@ def print_dataset(path: Path, *, as_json: bool) -> None:
     rows = ", ".join(f"{n_rows:,} {split}" for split, n_rows in found["splits"].items())
     print(f"{path}, as described by {found['manifest']}\nRows: {rows}")
     if found["row_weights"]:
-        print(f"Row weights: {found['row_weights']}")
+        print(f"Row weights: {printable(found['row_weights'])}")
     for title, parts in (("input", found["inputs"]), ("head", found["heads"])):
         lines = [[part["name"], part["kind"], _shape(part), _values(part)] for part in parts]
         print("\n" + table([title, "kind", "shape", "in training"], lines, align="<<<<"))
 
     several = "the weighted sum of ln(error / scale) over the heads"
-    print(f"\nObjective: {several if len(found['heads']) > 1 else found['objective']}")
+    print(f"\nObjective: {several if len(found['heads']) > 1 else printable(found['objective'])}")
     for warning in found["warnings"]:
-        print(f"Warning: {warning}")
+        print(f"Warning: {printable(warning)}")
 
 
 def _shape(part: dict[str, Any]) -> str:

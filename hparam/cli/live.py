@@ -10,8 +10,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from hparam.cli.printing import figure
 from hparam.core.durations import duration
+from hparam.core.messages import figure, printable
 from hparam.tuning.status import Running, Status, Watcher
 
 
@@ -45,8 +45,8 @@ def render(status: Status) -> RenderableType:
     if status.seconds_left is not None:
         facts.append(f"  {duration(status.seconds_left)} left", "not bold")
     if status.best:
-        best = f"  best {status.objective} {figure(status.best.value)} (trial {status.best.number})"
-        facts.append(best, "green")
+        best = f"{figure(status.best.value)} (trial {status.best.number})"
+        facts.append(f"  best {printable(status.objective)} {best}", "green")
 
     headline = Table.grid(padding=(0, 2))
     headline.add_row(ProgressBar(status.n_trials, status.n_done, width=16), facts)

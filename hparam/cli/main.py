@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from hparam.cli import dashboard, export, inspect, predict, prepare, search, show
+from hparam.cli import dashboard, evaluate, export, inspect, predict, prepare, report, search, show
 from hparam.core.errors import HparamError
+from hparam.core.messages import printable
 
 # Each has `configure(parser)` and `run(arguments)`, and imports what is slow only inside `run`.
-_COMMANDS = (search, prepare, inspect, show, dashboard, export, predict)
+_COMMANDS = (search, prepare, inspect, show, dashboard, report, export, predict, evaluate)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.run(arguments)
         sys.stdout.flush()
     except HparamError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print("Error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -28,3 +28,18 @@ def add_settings(parser: ArgumentParser) -> None:
 
 def add_json(parser: _ActionsContainer) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
+
+
+def add_model(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "model", type=Path, metavar="MODEL", help="a study, or a folder that export wrote"
+    )
+
+
+def add_format(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--format",
+        choices=["savedmodel", "keras", "onnx", "litert"],
+        default="savedmodel",
+        help="(default: savedmodel)",
+    )

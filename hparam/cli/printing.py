@@ -1,24 +1,27 @@
 """Plain output that reads the same in a terminal, a pipe or a log."""
 
 import json
+import re
+import sys
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from hparam.core.messages import printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+WIDTH = 80
 
 
 def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
 
 
-def figure(value: float | None, digits: int = 5) -> str:
-    if value is None:
-        return "-"
-    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
-
-
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> str:
     """Lay out columns. `align` has a `<` or a `>` for each."""
-    lines = [[_printable(str(cell)) for cell in row] for row in (header, *rows)]
+    lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     formats = [f"{side}{width}" for side, width in zip(align, widths, strict=True)]
     return "\n".join("  ".join(map(format, line, formats)).rstrip() for line in lines)
@@ -26,10 +29,31 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -
 
 def paragraph(text: str, hanging: int = 0) -> str:
     return textwrap.fill(
-        _printable(text), 80, subsequent_indent=" " * hanging, break_on_hyphens=False
+        printable(text),
+        WIDTH,
+        subsequent_indent=" " * hanging,
+        break_on_hyphens=False,
+        break_long_words=False,
     )
 
 
-def _printable(text: str) -> str:
-    """Names come from the user's files, and must not steer the terminal."""
-    return text if text.isprintable() else repr(text)[1:-1]
+def command(line: str, indent: int) -> str:
+    """Break a long command before its flags, so that it can still be pasted."""
+    first, *flags = re.split(r" (?=--[a-z]+\b(?:[^']*'[^']*')*[^']*$)", line)  # Not within quotes.
+    joined = [" " * indent + first]
+    for flag in flags:
+        fits = len(joined[-1]) + len(flag) + 3 <= WIDTH
+        joined += [f"{joined.pop()} {flag}"] if fits else [" " * (indent + 2) + flag]
+    return " \\\n".join(map(printable, joined))
+
+
+def print_csv(frame: "pd.DataFrame") -> None:
+    """A spreadsheet would run text that starts like a formula, so an apostrophe goes before it."""
+
+    def as_text(cell: Any) -> Any:
+        if not isinstance(cell, str):
+            return cell
+        return ("'" if cell.lstrip().startswith(tuple("=+-@")) else "") + printable(cell)
+
+    safe = frame.astype(object).map(as_text).rename(columns=as_text)
+    safe.to_csv(sys.stdout, index=False, lineterminator="\n")

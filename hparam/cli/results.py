@@ -4,8 +4,9 @@ import shlex
 from collections import defaultdict
 from typing import Any
 
-from hparam.cli.printing import figure, paragraph, table
+from hparam.cli.printing import WIDTH, command, paragraph, table
 from hparam.core.errors import listing
+from hparam.core.messages import figure, printable
 from hparam.core.space import LABEL
 
 Summary = dict[str, Any]
@@ -21,16 +22,25 @@ _STATES_BY_REASON = {
 def overview(summary: Summary, n_rows: int) -> str:
     counts = ", ".join(f"{n} {state}" for state, n in summary["counts"].items() if n)
     better = "higher" if summary["direction"] == "maximize" else "lower"
-    title = f"{summary['study']}: {counts or 'no trials yet'}"
+    title = paragraph(f"{summary['study']}: {counts or 'no trials yet'}")
     parts = [title, _leaderboard(summary, n_rows)] if counts else [title]
+    if summary["counts"]["running"] and not summary["is_live"]:
+        parts.append("No search is running. Run it again to finish the trials that it had begun.")
     if summary["counts"]["failed"]:
         parts.append(_failures(summary))
 
     if best := summary["best"]:
         criterion = f"by validation {summary['objective']} ({better} is better)"
-        parts += [f"Best: trial {best['number']}, {criterion}", scores(summary, best)]
+        parts += [paragraph(f"Best: trial {best['number']}, {criterion}"), scores(summary, best)]
         parts.append("\n".join(filter(None, [_gain(summary), _ensemble(summary)])))
+    if summary["advice"]:
+        parts.append("\n".join(map(_advice, summary["advice"])))
     return "\n\n".join(parts)
+
+
+def _advice(advice: dict[str, Any]) -> str:
+    text = paragraph(f"- {advice['text']}", hanging=2)
+    return f"{text}\n{command(advice['command'], indent=4)}" if advice["command"] else text
 
 
 def _failures(summary: Summary) -> str:
@@ -47,7 +57,8 @@ def _gain(summary: Summary) -> str:
     first, best = summary["trials"][0], summary["best"]
     if first["state"] != "complete" or first["number"] == best["number"]:
         return f"{effort}."
-    return f"{effort}, and went from {figure(first['value'])} (trial 0) to {figure(best['value'])}."
+    start, end = figure(first["value"]), figure(best["value"])
+    return paragraph(f"{effort}, and went from {start} (trial 0) to {end}.")
 
 
 def _ensemble(summary: Summary) -> str | None:
@@ -74,15 +85,21 @@ def _leaderboard(summary: Summary, n_rows: int) -> str:
     by_number = {trial["number"]: trial for trial in summary["trials"]}
     trials = [by_number[number] for number in summary["ranking"]]
     header = ["trial", "value", "state", "model", "rate", "decay", "drop", "weights", "ms"]
-    text = table(header, map(_leaderboard_row, trials[:n_rows]), align=">><<>>>>>")
+    rows, kept = [header, *map(_leaderboard_row, trials[:n_rows])], list(range(len(header)))
+    for least_needed in ("drop", "decay", "rate", "ms"):
+        titles, *cells = ([row[i] for i in kept] for row in rows)
+        text = table(list(map(str, titles)), cells, align="".join(">><<>>>>>"[i] for i in kept))
+        if max(map(len, text.splitlines())) <= WIDTH:
+            break
+        kept.remove(header.index(least_needed))
     return text if len(trials) <= n_rows else f"{text}\n... and {len(trials) - n_rows} more"
 
 
-def _leaderboard_row(trial: dict[str, Any]) -> list[object]:
+def _leaderboard_row(trial: dict[str, Any]) -> list[Any]:
     params = trial["params"]
     state = _STATES_BY_REASON.get(trial["reason"], trial["state"])
-    label = LABEL.format_map(defaultdict(str, params))  # A trial may not have them all yet.
-    rates = [figure(params.get(name), 2) for name in ("learning_rate", "weight_decay", "dropout")]
+    label = LABEL.format_map(params)
+    rates = [figure(params[name], 2) for name in ("learning_rate", "weight_decay", "dropout")]
     return [
         trial["number"],
         figure(trial["value"]),
@@ -114,9 +131,10 @@ def scores(summary: Summary, trial: dict[str, Any]) -> str:
 def next_steps(summary: Summary, input_hint: str, resume: str) -> str:
     study = shlex.quote(summary["study"])
     steps = {
-        "Review": f"hparam dashboard {study}",
+        "Review": f"hparam report {study}",
+        "Explore": f"hparam dashboard {study}",
         "Publish": f"hparam export {study}" + (" [--ensemble]" if _has_ensemble(summary) else ""),
         "Predict": f"hparam predict {study} {input_hint}",
         "Search on": f"{resume} --trials {2 * len(summary['trials'])}",
     }
-    return "\n".join(f"{f'{purpose}:':<11}{command}" for purpose, command in steps.items())
+    return "\n".join(f"{f'{purpose}:':<11}{printable(line)}" for purpose, line in steps.items())

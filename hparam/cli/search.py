@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hparam.cli import options
-from hparam.cli.printing import figure, print_json, table
+from hparam.cli.printing import print_json, table
+from hparam.core.messages import figure
 
 if TYPE_CHECKING:
     from hparam.tuning.opening import Request

@@ -1,11 +1,11 @@
 """Show a study's leaderboard, or one trial."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
 from hparam.cli import options
-from hparam.cli.printing import figure, print_json, table
+from hparam.cli.printing import print_csv, print_json, table
+from hparam.core.messages import figure
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,8 +36,7 @@ def run(arguments: Namespace) -> None:
     if arguments.json:
         print_json(shown)
     elif arguments.csv:
-        frame = study.leaderboard() if number is None else study.history(number)
-        frame.to_csv(sys.stdout, index=False, lineterminator="\n")
+        print_csv(study.leaderboard() if number is None else study.history(number))
     elif number is None:
         print(results.overview(summary, _LEADERBOARD_ROWS))
     else:

@@ -1,6 +1,7 @@
 """Where progress and warnings go. Modules log them under `hparam`; callers pick the outlet."""
 
 import logging
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -11,12 +12,30 @@ _logger.setLevel(logging.DEBUG)
 _logger.propagate = False
 
 
+def figure(value: float | None, digits: int = 5) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
+def printable(text: str) -> str:
+    """Names come from the user's files, and must not steer a terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def code_span(text: str) -> str:
+    """Code is the only Markdown in which nothing is a link, a formula or a tag."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " if "`" in text else ""
+    return f"{fence}{padding}{printable(text)}{padding}{fence}"
+
+
 class _StandardError(logging.Handler):
     """Looks the stream up for each line, since a live display or a notebook may replace it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
 class _File(logging.FileHandler):

@@ -3,8 +3,10 @@
 import importlib
 import os
 import sys
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 
 
 def import_tensorflow() -> None:
@@ -13,19 +15,21 @@ def import_tensorflow() -> None:
         return
 
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    with _native_stderr_closed():  # A few lines are printed before the level is read.
+    with silenced():  # A few lines are printed before the level is read.
         importlib.import_module("tensorflow")
 
 
 @contextmanager
-def _native_stderr_closed() -> Iterator[None]:
+def silenced() -> Iterator[None]:
+    """Drop whatever is printed or warned of, by native code too."""
     sys.stderr.flush()
     original = os.dup(2)
-    nowhere = os.open(os.devnull, os.O_WRONLY)
-    try:
-        os.dup2(nowhere, 2)
-        yield
-    finally:
-        os.dup2(original, 2)
-        os.close(original)
-        os.close(nowhere)
+    with Path(os.devnull).open("w") as nowhere, warnings.catch_warnings(action="ignore"):
+        try:
+            os.dup2(nowhere.fileno(), 2)
+            with redirect_stdout(nowhere):
+                yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(original, 2)
+            os.close(original)

@@ -92,6 +92,8 @@ class Settings(Record):
     """The training between two checkpoints, which is what a kill can cost."""
     hang_timeout: Seconds = 600.0
     """A worker that shows no progress for this long is taken to hang, and is ended."""
+    tensorboard: bool = False
+    """Whether each trial's evaluations are written as TensorBoard scalars too."""
     code: CodeSettings = CodeSettings()
     space: Space = Space()
     schedule: ScheduleSettings = ScheduleSettings()

@@ -67,9 +67,14 @@ class StudyRecord(Record):
         return Objective.choose(self.data_schema.heads, self.settings.objective)
 
 
-class TrialRecord(Record):
+class Entry(Record):
+    """All that is known of a trial until it ends."""
+
     number: int
     params: Params
+
+
+class TrialRecord(Entry):
     seed: int
     stop: Annotated[Stop, Strict(False)]
     validation: Result
@@ -79,11 +84,12 @@ class TrialRecord(Record):
     seconds: float
     n_parameters: int
     latency_ms: float
+    started: float
+    ended: float
+    """Each a `time.time()`. After an interruption, `started` is as if there had been none."""
 
 
-class FailureRecord(Record):
-    number: int
-    params: Params
+class FailureRecord(Entry):
     reason: str
 
 
@@ -126,6 +132,16 @@ class TrialFolder:
     def predictions(self) -> Path:
         """For the study's sample of validation rows."""
         return self.path / "predictions.npz"
+
+    @property
+    def probe(self) -> Path:
+        """What the trained model gave for the study's probe rows. Every export must agree."""
+        return self.path / "probe.npz"
+
+    @property
+    def core(self) -> Path:
+        """The user's own Keras model, if the trial trained one."""
+        return self.path / "core.keras"
 
     @property
     def test_result(self) -> Path:
@@ -189,6 +205,11 @@ class StudyFolder:
         return self.path / "sample.npz"
 
     @property
+    def probe(self) -> Path:
+        """The inputs of a few validation rows."""
+        return self.path / "probe.npz"
+
+    @property
     def ensemble(self) -> Path:
         return self.path / "ensemble.json"
 
@@ -205,11 +226,6 @@ class StudyFolder:
         return self.path / "search.lock"
 
     @property
-    def holder(self) -> Path:
-        """Says who has the lock."""
-        return self.path / "holder.json"
-
-    @property
     def prepared_table(self) -> Path:
         return self.path / "data.m"
 
@@ -222,8 +238,26 @@ class StudyFolder:
     def trials(self) -> Path:
         return self.path / "trials"
 
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
+    def artifacts(self) -> Path:
+        """Files that people attach in the dashboard."""
+        return self.path / "artifacts"
+
+    def entry(self, number: int) -> Path:
+        return self.attempts / f"{number:04}" / "entry.json"
+
     def trial(self, number: int, params: Params) -> TrialFolder:
         return TrialFolder(self.trials / f"{number:04}-{params.label}")
 
     def dataset_path(self, record: StudyRecord) -> Path:
         return self.prepared_table if record.targets else Path(record.data)
+
+
+def by_number(parent: Path) -> dict[int, Path]:
+    """Return the folders whose names start with a number, such as those of trials."""
+    numbered = {path.name.partition("-")[0]: path for path in parent.glob("*")}
+    return {int(number): path for number, path in numbered.items() if number.isdecimal()}

@@ -21,6 +21,13 @@ class Located:
     """Where the manifest came from, for messages."""
 
 
+def is_dataset(path: Path) -> bool:
+    """Whether the path is meant as a data set, rather than as files to be read."""
+    halves = (path.parent / "training" / path.name, path.parent.parent / "training" / path.name)
+    is_half = halves[0].is_dir() or (path.parent.name in REQUIRED_SPLITS and halves[1].is_dir())
+    return is_half or path.name == MANIFEST or (path / MANIFEST).is_file()
+
+
 def locate(path: Path) -> Located:
     if path.name == MANIFEST:
         path = path.parent

@@ -19,6 +19,7 @@ class ByteDropout(keras.Layer):  # type: ignore[misc]
 
     def __init__(self, rate: float) -> None:
         super().__init__()
+        self.rate = rate
         self._threshold = min(round(rate * 256), 255)
         counter_and_key = keras.initializers.Constant([0, 0, random.getrandbits(31)])
         self._philox = self.add_weight((3,), counter_and_key, "int64", trainable=False)

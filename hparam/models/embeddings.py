@@ -55,24 +55,26 @@ class Piecewise(keras.Layer):  # type: ignore[misc]
 
     def __init__(self, knots: list[Knots], size: int) -> None:
         super().__init__()
-        self._columns = [each.column for each in knots]
+        self.columns = [each.column for each in knots]
         self._rises = self.add_weight((len(knots), n_slots(knots), size), "zeros")
         self._slopes = self.add_weight((len(knots), size), keras.initializers.RandomNormal(0, 0.5))
 
     def compute_output_shape(self, _: object) -> tuple[int | None, int]:
         return (None, math.prod(self._slopes.shape))
 
+    def heights_and_rises(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """Learning the rise across each bin, not the height at each knot, favours smooth curves."""
+        rises = tf.convert_to_tensor(self._rises.value) * _RISE_GAIN
+        return tf.cumsum(rises, axis=1, exclusive=True) - tf.reduce_sum(rises, 1, True) / 2, rises
+
     def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
         values, bins, fractions = inputs
-
-        # Learning the rise across each bin, not the height at each knot, favours smooth curves.
-        rises = tf.convert_to_tensor(self._rises.value) * _RISE_GAIN
-        heights = tf.cumsum(rises, axis=1, exclusive=True) - tf.reduce_sum(rises, 1, True) / 2
+        heights, rises = self.heights_and_rises()
 
         def in_bins(table: tf.Tensor) -> tf.Tensor:
             return tf.gather(tf.reshape(table, [-1, table.shape[-1]]), bins)
 
-        lines = tf.gather(values, self._columns, axis=1)[:, :, None] * self._slopes.value
+        lines = tf.gather(values, self.columns, axis=1)[:, :, None] * self._slopes.value
         features = lines + in_bins(heights) + in_bins(rises) * fractions[:, :, None]
         return tf.reshape(features, [-1, math.prod(self._slopes.shape)])
 
@@ -82,7 +84,7 @@ class Periodic(keras.Layer):  # type: ignore[misc]
 
     def __init__(self, knots: list[Knots], size: int) -> None:
         super().__init__()
-        self._columns = [each.column for each in knots]
+        self.columns = [each.column for each in knots]
         shape, random = (len(knots), 1, _N_WAVES), keras.initializers
         self._frequencies = self.add_weight(shape, random.RandomNormal(0, _FREQUENCY))
         self._phases = self.add_weight(shape, random.RandomUniform(-math.pi, math.pi))
@@ -91,10 +93,10 @@ class Periodic(keras.Layer):  # type: ignore[misc]
         )
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
-        return (input_shape[0], len(self._columns) * self._mixtures.shape[-1])
+        return (input_shape[0], len(self.columns) * self._mixtures.shape[-1])
 
     def call(self, values: tf.Tensor) -> tf.Tensor:
-        columns = tf.gather(tf.transpose(values), self._columns)[:, :, None]
+        columns = tf.gather(tf.transpose(values), self.columns)[:, :, None]
         waves = tf.cos(columns * (2 * math.pi * self._frequencies.value) + self._phases.value)
         features = tf.transpose(waves @ self._mixtures.value, [1, 0, 2])
         return tf.reshape(features, [-1, self.compute_output_shape(values.shape)[1]])

@@ -7,10 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from hparam.core.statistics import InputStatistics, Knots
+from hparam.core.tallies import Floats
 
 _SOFT_LIMIT = 3.0
 _SOFT_LIMIT_OF_SIGNALS = 20.0  # In a sequence or an image, a spike is often what matters.
-_HARD_LIMIT = 1e6
+HARD_LIMIT = 1e6
 
 Parts = dict[str, tf.Tensor]
 """What one input is encoded as: `values` and perhaps `missing`, `bins` and `fractions`."""
@@ -30,10 +31,8 @@ class NumberEncoder:
         is_missing = tf.math.is_nan(values)
         values = tf.where(is_missing, center, values)
 
-        scaled = (values - center) * tf.constant(_inverse(statistics.spread), tf.float32, shape)
-        is_signal = statistics.layout.body in ("conv1d", "conv2d")
-        limit = _SOFT_LIMIT_OF_SIGNALS if is_signal else _SOFT_LIMIT
-        parts = {"values": _softly_clipped(scaled, limit)}
+        scaled = (values - center) * tf.constant(inverse(statistics.spread), tf.float32, shape)
+        parts = {"values": _softly_clipped(scaled, soft_limit(statistics))}
         if self.flags_missing:
             parts["missing"] = tf.cast(is_missing, tf.float32)
         if self.finds_bins and statistics.knots:
@@ -50,18 +49,29 @@ def n_slots(knots: list[Knots]) -> int:
     return 1 << (max(len(column.values) for column in knots) - 1).bit_length()
 
 
+def knot_tables(knots: list[Knots]) -> tuple[Floats, Floats]:
+    """Return (columns, slots) twice: where each bin starts, and the inverse of its width."""
+    size = n_slots(knots)
+    table = np.array([np.pad(each.values, (0, size - len(each.values)), "edge") for each in knots])
+    widths = np.diff(table, append=table[:, -1:])
+    return table, np.reshape(inverse(widths.ravel().tolist()), table.shape)
+
+
+def soft_limit(statistics: InputStatistics) -> float:
+    is_signal = statistics.layout.body in ("conv1d", "conv2d")
+    return _SOFT_LIMIT_OF_SIGNALS if is_signal else _SOFT_LIMIT
+
+
 def _softly_clipped(scaled: tf.Tensor, limit: float) -> tf.Tensor:
     """Outliers keep their order but lose their leverage. The hard limit keeps squares finite."""
-    scaled = tf.clip_by_value(scaled, -_HARD_LIMIT, _HARD_LIMIT)
+    scaled = tf.clip_by_value(scaled, -HARD_LIMIT, HARD_LIMIT)
     return scaled * tf.math.rsqrt(1 + tf.square(scaled) * limit**-2)
 
 
 def _locate(values: tf.Tensor, knots: list[Knots]) -> Parts:
     """Return each continuous value's bin, numbered across columns, and how far through it it is."""
-    size = n_slots(knots)
-    table = np.array([np.pad(each.values, (0, size - len(each.values)), "edge") for each in knots])
-    lows = tf.constant(table.ravel(), tf.float32)
-    slopes = tf.constant(_inverse(np.diff(table, append=table[:, -1:]).ravel().tolist()))
+    size, (table, inverse_widths) = n_slots(knots), knot_tables(knots)
+    lows, slopes = (tf.constant(each.ravel(), tf.float32) for each in (table, inverse_widths))
     values = tf.gather(values, [each.column for each in knots], axis=1)
 
     # A search in two strides, spelt out because not every serving runtime has one.
@@ -77,6 +87,6 @@ def _locate(values: tf.Tensor, knots: list[Knots]) -> Parts:
     return {"bins": bins, "fractions": tf.clip_by_value(fractions, 0.0, 1.0)}
 
 
-def _inverse(spans: list[float]) -> list[float]:
+def inverse(spans: list[float]) -> list[float]:
     """A span too small to divide by gets 0, which silences its feature."""
     return [1 / span if span > 1e-37 else 0.0 for span in spans]

@@ -11,7 +11,7 @@ from hparam.core.schema import Head, Mask
 from hparam.core.statistics import HeadStatistics
 
 # Finite, unlike -inf, so that a row with no legal class gives no NaN.
-_ILLEGAL_LOGIT = -1e9
+ILLEGAL_LOGIT = -1e9
 _LEAST_PRIOR = 1e-4
 
 
@@ -81,7 +81,7 @@ def flat_mask(head: Head, mask: Mask, rows: Mapping[str, tf.Tensor]) -> tf.Tenso
 def class_logits(head: Head, logits: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
     """Return (rows, elements, classes), ready for a softmax."""
     logits = tf.reshape(logits, [-1, head.n_elements, head.n_classes])
-    return logits if legal is None else tf.where(legal, logits, _ILLEGAL_LOGIT)
+    return logits if legal is None else tf.where(legal, logits, ILLEGAL_LOGIT)
 
 
 def decode(

@@ -69,6 +69,10 @@ class Network:
         """In training, the logits hold this many copies of the batch, one after another."""
 
     @property
+    def is_users_own(self) -> bool:
+        return self._blueprint.build is not None
+
+    @property
     def variables(self) -> list[tf.Variable]:
         return [variable.value for variable in self.core.trainable_variables]
 

@@ -1,16 +1,87 @@
-"""Finds the model that a path stands for."""
+"""Finds the model that a path stands for, and gathers what an export of it is made from."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
-from hparam.core.study_folder import StudyFolder, TrialFolder
-from hparam.review.study import Study, model_of
+from hparam.core import probe
+from hparam.core.errors import HparamError
+from hparam.core.space import Params
+from hparam.core.statistics import Statistics
+from hparam.core.study_folder import EnsembleRecord, Result, StudyFolder, TrialFolder, TrialRecord
+from hparam.review.study import Study, record_of, trained_trial
+from hparam.serving.card import CARD, Bundle, Card, Member
 from hparam.serving.versions import newest_version
+from hparam.tuning.ensemble import choose_ensemble, members_of
+from hparam.tuning.trials import Trial, folder_of
 
 
-def find_model(path: Path) -> Path:
+@dataclass(frozen=True, slots=True)
+class FoundModel:
+    folder: Path
+    study: Study | None = None
+    trial: int | None = None
+
+    def card(self) -> Card:
+        if self.study:
+            return trial_bundle(self.study, self.trial).card
+        return Card.load(self.folder / CARD)
+
+    def own_data(self) -> Path:
+        if self.study is None:
+            raise HparamError(f"{self.folder} is an export, which has no data. Give --data.")
+        return StudyFolder(self.study.path).dataset_path(record_of(self.study))
+
+
+def find_model(place: Study | Path) -> FoundModel:
     """Return a study's best model, a trial's model, or an export's newest version."""
-    if StudyFolder(path).exists():
-        return model_of(Study(StudyFolder(path)), None)
-    if TrialFolder(path).record.is_file():
-        return TrialFolder(path).model
-    return newest_version(path)
+    if isinstance(place, Path) and StudyFolder(place).exists():
+        place = Study(StudyFolder(place))
+    if isinstance(place, Study):
+        return FoundModel(folder_of(trained_trial(place, None)).model, place)
+
+    for trial in map(TrialFolder, (place, place.parent)):
+        owner = StudyFolder(trial.path.absolute().parent.parent)
+        if trial.record.is_file() and owner.exists():
+            return FoundModel(trial.model, Study(owner), TrialRecord.load(trial.record).number)
+    return FoundModel(newest_version(place))
+
+
+def trial_bundle(study: Study, number: int | None) -> Bundle:
+    trial = trained_trial(study, number)
+    scores = {"validation": Result(value=trial.value, metrics=trial.metrics)}
+    if folder_of(trial).test_result.exists():
+        scores["test"] = Result.load(folder_of(trial).test_result)
+    return _bundle(study, [(trial, 1.0)], scores)
+
+
+def ensemble_bundle(study: Study) -> Bundle:
+    """Choose among the trials that have ended by now."""
+    folder = StudyFolder(study.path)
+    ensemble = choose_ensemble(folder, record_of(study), study.trials)
+    scores = {"validation": ensemble.validation}
+
+    earlier = EnsembleRecord.load(folder.ensemble) if folder.ensemble.exists() else None
+    if earlier and earlier.test and earlier.weights == ensemble.weights:
+        scores["test"] = earlier.test
+    return _bundle(study, members_of(ensemble, study.trials), scores)
+
+
+def _bundle(study: Study, trials: list[tuple[Trial, float]], scores: dict[str, Result]) -> Bundle:
+    folder, record = StudyFolder(study.path), record_of(study)
+    members = [
+        Member(
+            trial=t.number, weight=w, params=Params.at(t.params), n_parameters=t.n_parameters or 0
+        )
+        for t, w in trials
+    ]
+    card = Card(
+        origin=study.path.resolve().name,
+        members=members,
+        scores=scores,
+        constant=record.constant,
+        fingerprint=record.fingerprint,
+        settings=record.settings,
+        data_schema=record.data_schema,
+        statistics=Statistics.load(folder.statistics),
+    )
+    return Bundle(card, [folder_of(trial) for trial, _ in trials], probe.load_rows(folder.probe))

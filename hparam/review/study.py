@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hparam.core.errors import HparamError
-from hparam.core.study_folder import EnsembleRecord, Result, StudyFolder, StudyRecord, TrialFolder
-from hparam.tuning.ensemble import choose_ensemble, members_of
-from hparam.tuning.storage import open_study
-from hparam.tuning.trials import STATES, Trial, best_of, ranked, read_trials
+from hparam.core.holder import Holder
+from hparam.core.study_folder import EnsembleRecord, Result, StudyFolder, StudyRecord
+from hparam.review import advice
+from hparam.review.importance import importances
+from hparam.tuning.trials import STATES, Trial, best_of, folder_of, ranked, read_trials
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,8 +26,7 @@ class Study:
     def __init__(self, folder: StudyFolder) -> None:
         self.path = folder.path
         self._record = StudyRecord.load(folder.record)
-        with open_study(folder) as study:
-            self.trials = read_trials(study.get_trials(deepcopy=False), folder)
+        self.trials = read_trials(folder)
 
     def __repr__(self) -> str:
         return f"<Study {self.path}: {len(self.trials)} trials>"
@@ -46,23 +46,34 @@ class Study:
         """Return one row per evaluation of a trial, starting with the untrained model."""
         import pandas as pd
 
-        return pd.read_csv(TrialFolder(model_of(self, trial).parent).history)
+        return pd.read_csv(
+            folder_of(trained_trial(self, trial)).history, float_precision="round_trip"
+        )
+
+    def importances(self) -> "pd.DataFrame":
+        """Return each parameter's share in setting the best trials apart. It takes 10 trials."""
+        import pandas as pd
+
+        shares = importances(self._record, self.trials)
+        return pd.DataFrame(shares.items(), columns=["parameter", "importance"])
 
     def summary(self) -> dict[str, Any]:
         """Return what `hparam show --json` prints. `trials` is ordered by number."""
         states = Counter(trial.state for trial in self.trials)
-        best, objective = self.best, self._record.objective
+        folder, best, objective = StudyFolder(self.path), self.best, self._record.objective
         epochs = sum(trial.epochs or 0 for trial in self.trials)
         return {
             "study": str(self.path),
             "objective": objective.name,
             "direction": "maximize" if objective.maximize else "minimize",
-            "counts": {state: states[state] for state in STATES.values()},
+            "counts": {state: states[state] for state in STATES},
+            "is_live": Holder.of(self.path) is not None,
             "best": best and _plain(best),
             "test": best and _test_result(best),
-            "ensemble": _saved_ensemble(StudyFolder(self.path)),
+            "ensemble": _saved_ensemble(folder),
             "rows_trained": round(epochs * self._record.plan.rows_per_epoch),
             "constant": {split: each.model_dump() for split, each in self._record.constant.items()},
+            "advice": [asdict(each) for each in advice.gather(folder, self._record, self.trials)],
             "ranking": [trial.number for trial in ranked(self.trials, objective)],
             "trials": [_plain(trial) for trial in self.trials],
         }
@@ -81,20 +92,18 @@ def trial_of(study: Study, number: int | None) -> Trial:
     raise HparamError(f"{study.path} has no trial {number}. See its trials with hparam show.")
 
 
-def model_of(study: Study, number: int | None) -> Path:
+def trained_trial(study: Study, number: int | None) -> Trial:
     trial = trial_of(study, number)
     if trial.model is None:
         raise HparamError(
             f"Trial {number} of {study.path} has no model: its state is {trial.state}. "
             "Choose a complete or a pruned trial."
         )
-    return trial.model
+    return trial
 
 
-def ensemble_of(study: Study) -> dict[Path, float]:
-    """Choose among the trials that have ended by now, and return each member's weight."""
-    ensemble = choose_ensemble(StudyFolder(study.path), study._record, study.trials)
-    return members_of(ensemble, study.trials)
+def record_of(study: Study) -> StudyRecord:
+    return study._record
 
 
 def _saved_ensemble(folder: StudyFolder) -> dict[str, Any] | None:
@@ -114,5 +123,5 @@ def _flat(trial: Trial) -> dict[str, Any]:
 
 
 def _test_result(trial: Trial) -> dict[str, Any] | None:
-    saved = trial.model and TrialFolder(trial.model.parent).test_result
-    return Result.load(saved).model_dump() if saved and saved.exists() else None
+    saved = folder_of(trial).test_result
+    return Result.load(saved).model_dump() if saved.exists() else None

@@ -4,7 +4,11 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
+from pathlib import Path
 
+import tensorflow as tf
+
+from hparam.core import atomic
 from hparam.core.errors import HparamError
 from hparam.core.functions import Function
 from hparam.core.history import flatten
@@ -31,6 +35,31 @@ def reporting_to(ask: Ask) -> Hook:
         return schedule
 
     return report
+
+
+def writing_scalars(folder: Path) -> Hook:
+    """Keep a TensorBoard run of the history, by rows seen. A resumed trial writes its anew."""
+    atomic.remove(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    writer, n_written = tf.summary.create_file_writer(str(folder)), 0
+
+    def write(progress: Progress, schedule: Schedule) -> Schedule:
+        nonlocal n_written
+        with writer.as_default():
+            for evaluation in progress.history[n_written:]:
+                # Not tf.summary.scalar, for which TensorBoard itself would have to be installed.
+                summary = tf.compat.v1.Summary()
+                for name, figure in flatten(evaluation).items():
+                    if name != "rows_seen" and not math.isnan(figure):
+                        summary.value.add(tag="/".join(name.rsplit(".", 1)), simple_value=figure)
+                tf.summary.experimental.write_raw_pb(
+                    summary.SerializeToString(), evaluation.rows_seen
+                )
+        writer.flush()
+        n_written = len(progress.history)
+        return schedule
+
+    return write
 
 
 def stopping_at_once(reason: Stop) -> Hook:

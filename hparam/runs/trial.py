@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hparam.core import atomic
+from hparam.core import atomic, probe
 from hparam.core.functions import Function
 from hparam.core.history import write_history
 from hparam.core.protocol import Saved, TrainTask
@@ -18,7 +18,7 @@ from hparam.core.study_folder import Result, TrialFolder, TrialRecord
 from hparam.runs import hooks
 from hparam.runs.context import open_context
 from hparam.runs.link import Link
-from hparam.serving import savedmodel
+from hparam.serving.keeping import keep_model
 from hparam.serving.served import ServedModel
 from hparam.training.checkpoint import Checkpointer
 from hparam.training.feed import feed
@@ -32,16 +32,18 @@ def run_trial(task: TrainTask, link: Link) -> TrialRecord:
     # Neither size nor latency depends on the weights, so a model over a limit is never trained.
     if settings.max_latency_ms:
         with atomic.scratch_beside(task.attempt.result.path) as scratch:
-            latency_ms = trial.latency_ms(trial.export(scratch))
+            latency_ms = trial.latency_ms(trial.export(TrialFolder(scratch)))
     excesses = settings.excesses(n_parameters, latency_ms or 0)
     refusals = [hooks.stopping_at_once(Stop(limit)) for limit, x in excesses.items() if x > 0]
 
     own = [hooks.calling(task.functions.load(name), task.params) for name in settings.code.hooks]
-    progress, stop = trial.train([*(refusals[:1] or own), hooks.reporting_to(link.ask)])
+    board = task.study.tensorboard / task.study.trial(task.number, task.params).path.name
+    watchers = [hooks.writing_scalars(board)] if settings.tensorboard else []
+    progress, stop = trial.train([*(refusals[:1] or own), *watchers, hooks.reporting_to(link.ask)])
 
     with atomic.drafting(task.attempt.result.path) as draft:
         folder = TrialFolder(draft)
-        served = trial.export(folder.model)
+        served = trial.export(folder)
         trial.keep_predictions(served, folder.predictions)
         write_history(progress.history, folder.history)
         record = TrialRecord(
@@ -55,6 +57,8 @@ def run_trial(task: TrainTask, link: Link) -> TrialRecord:
             seconds=progress.history[-1].seconds,
             n_parameters=n_parameters,
             latency_ms=latency_ms or trial.latency_ms(served),
+            started=trial.started,
+            ended=time.time(),
         )
         record.save(folder.record)
     return record
@@ -62,12 +66,12 @@ def run_trial(task: TrainTask, link: Link) -> TrialRecord:
 
 class _Trial:
     def __init__(self, task: TrainTask, link: Link) -> None:
-        context, started = open_context(task.study), time.perf_counter()
+        context, self.started = open_context(task.study), time.time()
         self._task, self._link, self._context, self.record = task, link, context, context.record
         self.learner = context.learner(task.params, task.functions, seed=task.seed)
         interval = self.record.settings.checkpoint_interval
         self._checkpointer = Checkpointer(self.learner, task.seed, interval)
-        self._building_seconds = time.perf_counter() - started
+        self._building_seconds = time.time() - self.started
 
     def train(self, all_hooks: list[Hook]) -> tuple[Progress, Stop]:
         record, context, splits = self.record, self._context, self._context.dataset.splits
@@ -93,6 +97,7 @@ class _Trial:
         )
         rate = self._task.params.learning_rate
         state = self._restore() or loop.begin(rate, context.untrained_scores)
+        self.started -= state.seconds
         if not record.settings.code.model:
             context.untrained_scores = state.progress.history[0].scores
 
@@ -121,9 +126,9 @@ class _Trial:
         if must_leave:
             link.leave()
 
-    def export(self, folder: Path) -> ServedModel:
-        savedmodel.save(self.learner.averaged, folder)
-        return ServedModel(folder)
+    def export(self, folder: TrialFolder) -> ServedModel:
+        keep_model(self.learner, probe.load_rows(self._task.study.probe), folder)
+        return ServedModel(folder.model)
 
     def latency_ms(self, served: ServedModel) -> float:
         split, n_rows = self._context.sample_rows, self.record.settings.latency_batch_size

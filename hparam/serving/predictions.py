@@ -2,36 +2,57 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 from pandas.api.extensions import ExtensionArray
 
-from hparam.core import quiet
 from hparam.core.data_settings import ReadSettings
 from hparam.core.errors import HparamError
+from hparam.core.progress import tracked
+from hparam.core.schema import Rows, n_rows_in
+from hparam.serving.served import ServedModel
 from hparam.serving.signature import SIGNATURE, OutputTensor, Signature
 from hparam.serving.sources import Source, read_inputs
 
 
-def predict_frames(model: Path, source: Source, settings: ReadSettings) -> Iterator[pd.DataFrame]:
+@dataclass(frozen=True, slots=True)
+class Predicted:
+    """Some consecutive rows' predictions."""
+
+    tensors: list[OutputTensor]
+    outputs: Rows
+    """By head."""
+    ids: dict[str, pa.Array]
+
+    def __len__(self) -> int:
+        return n_rows_in(self.outputs)
+
+    def as_frame(self) -> pd.DataFrame:
+        ids = [pd.Series(x, dtype=pd.ArrowDtype(x.type), name=n) for n, x in self.ids.items()]
+        columns = [c for each in self.tensors for c in _columns(each, self.outputs[each.head])]
+        return pd.concat([*ids, *columns], axis=1)
+
+
+def predict_pieces(
+    model: Path, source: Source, settings: ReadSettings, id_name: str | None = None
+) -> Iterator[Predicted]:
     """Yield the predictions in pieces, so that any number of rows fits in memory."""
     signature = Signature.load(model / SIGNATURE)
-    pieces = read_inputs(source, signature, settings)
+    if id_name in [tensor.head for tensor in signature.outputs]:
+        raise HparamError(f"--id is {id_name!r}, which the predictions are called. Choose another.")
+    pieces = read_inputs(source, signature, settings, id_name)
 
-    quiet.import_tensorflow()  # Only now, so that a wrong input is refused without the wait.
-    from hparam.serving.served import ServedModel
-
+    # Only now is the model loaded, so that a wrong input is refused without the wait.
     served, is_empty = ServedModel(model), True
-    for inputs in pieces:
-        outputs, is_empty = served(inputs), False
-        columns = [
-            c for tensor in signature.outputs for c in _columns(tensor, outputs[tensor.head])
-        ]
-        yield pd.concat(columns, axis=1)
+    for inputs, ids in tracked(pieces, "Predicting", lambda piece: n_rows_in(piece.inputs)):
+        yield Predicted(signature.outputs, served(inputs), {id_name: ids} if id_name else {})
+        is_empty = False
 
     if is_empty:
         place = source if isinstance(source, Path) else "The input"

@@ -1,27 +1,29 @@
-"""Publishes models as the next version of an export folder."""
+"""Publishes a model as the next version of an export folder, if it runs as it was trained."""
 
-import shutil
-from collections.abc import Mapping
 from pathlib import Path
 
-from hparam.core import atomic, quiet
+import numpy as np
+
+from hparam.core import atomic, disk, probe
 from hparam.core.errors import HparamError
-from hparam.serving.signature import SIGNATURE
+from hparam.serving.card import CARD, Bundle
+from hparam.serving.examples import write_examples
+from hparam.serving.formats import Format, gist
+from hparam.serving.served import ServedModel
+from hparam.serving.signature import SIGNATURE, Signature
 from hparam.serving.versions import versions_in
 
+_TOLERANCE = 1e-4
+"""Of a probability, or as a share of a regression head's largest output."""
 
-def publish(models: Mapping[Path, float], out: Path) -> Path:
-    """Make a weighted mean of models the next version of `out`. No reader sees part of one."""
-    for model in models:
-        if not (model / SIGNATURE).is_file():
-            raise HparamError(
-                f"The model at {model} is gone. Restore it, or choose another --trial."
-            )
+
+def publish(bundle: Bundle, kind: Format, out: Path) -> Path:
+    """No reader sees part of a version."""
     if out.is_file():
         raise HparamError(f"{out} is a file. Give --out a folder to hold the versions.")
 
     with atomic.scratch_beside(out / "version") as draft:
-        _write(models, draft)
+        write_checked(bundle, kind, draft)
         while True:
             version = out / str(max(versions_in(out), default=0) + 1)
             try:
@@ -32,12 +34,49 @@ def publish(models: Mapping[Path, float], out: Path) -> Path:
                     raise
 
 
-def _write(models: Mapping[Path, float], folder: Path) -> None:
-    if len(models) == 1:
-        shutil.copytree(next(iter(models)), folder)
-        return
+def write_checked(bundle: Bundle, kind: Format, folder: Path) -> None:
+    for source in bundle.folders:
+        if not (source.model / SIGNATURE).is_file():
+            raise HparamError(
+                f"The model at {source.model} is gone. Restore it, or choose another --trial."
+            )
 
-    quiet.import_tensorflow()
-    from hparam.serving.savedmodel import save_ensemble
+    implementation = kind.implementation(to_write=True)
+    try:
+        with disk.writing_to(folder.parent):
+            folder.mkdir()
+            implementation.write(bundle, folder)
+            Signature.of(bundle.card.data_schema).save(folder / SIGNATURE)
+        _compare(bundle, folder)
+    except OSError:
+        raise
+    except Exception as error:  # Converters and runtimes have errors of their own.
+        if isinstance(error, HparamError) and error.__cause__ is None:
+            raise
+        cause = gist(error.__cause__ if isinstance(error, HparamError) else error)
+        is_copy = kind.name == "savedmodel"
+        cure = "Restore the trial, or choose another" if is_copy else "Choose another --format"
+        raise HparamError(
+            f"This model cannot be exported as {kind.title}: {cause}. "
+            f"Nothing was published. {cure}."
+        ) from error
 
-    save_ensemble(models, folder)
+    bundle.card.save(folder / CARD)
+    write_examples(bundle.card, kind, folder)
+
+
+def _compare(bundle: Bundle, folder: Path) -> None:
+    """Raises ValueError unless the export agrees with the trained model, in a batch and alone."""
+    schema, served = bundle.card.data_schema, ServedModel(folder)
+    trained = [(probe.load_rows(source.probe), w) for source, w in bundle.weighted_folders]
+
+    for rows in (slice(None), slice(1)):
+        found = served.predict_stored({name: x[rows] for name, x in bundle.probe.items()}, schema)
+        for name, head in schema.heads.items():
+            expected = np.sum([weight * own[name] for own, weight in trained], axis=0)
+            if found[name].shape != expected[rows].shape:
+                raise ValueError(f"reloaded, it gives {name!r} the shape {found[name].shape}")
+
+            unit = np.abs(expected).max() if head.kind == "regression" else 1
+            if not (miss := np.abs(found[name] - expected[rows]).max()) <= _TOLERANCE * unit:
+                raise ValueError(f"reloaded, its {name!r} is {miss:.2g} off the trained model's")

@@ -1,14 +1,16 @@
 """Writes a SavedModel that takes raw values by name and needs only TensorFlow."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from hparam.core.dates import date_parts
 from hparam.models.network import Network, Tensors
-from hparam.serving.served import ServedModel
 from hparam.serving.signature import SIGNATURE, Signature
 
 
@@ -43,11 +45,26 @@ def save(network: Network, folder: Path) -> None:
     _write(module, serve, signature, folder)
 
 
-def save_ensemble(models: Mapping[Path, float], folder: Path) -> None:
+def save_ensemble(models: Sequence[tuple[Path, float]], folder: Path) -> None:
     """Save the weighted mean of exports as one, with the signature that they share."""
-    served, module = ServedModel(models), tf.Module()
-    module.members = served.loaded
-    _write(module, served.serve, served.signature, folder)
+    module = tf.Module()
+    module.members = [tf.saved_model.load(str(path)) for path, _ in models]
+
+    def serve(inputs: Tensors) -> Tensors:
+        each = [member.signatures["serving_default"](**inputs) for member in module.members]
+        return {
+            name: tf.add_n([w * own[name] for (_, w), own in zip(models, each, strict=True)])
+            for name in each[0]
+        }
+
+    _write(module, serve, Signature.load(models[0][0] / SIGNATURE), folder)
+
+
+def read_weights(model: Path) -> list[NDArray[Any]]:
+    """Return the values of a saved network's `core.variables`, without running any of its graph."""
+    reader = tf.train.load_checkpoint(str(model / "variables" / "variables"))
+    keys = (f"weights/{i}/.ATTRIBUTES/VARIABLE_VALUE" for i in itertools.count())
+    return [reader.get_tensor(key) for key in itertools.takewhile(reader.has_tensor, keys)]
 
 
 def _write(

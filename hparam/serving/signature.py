@@ -38,6 +38,10 @@ class InputTensor(Record):
     """The file that fed it in training, if it is not a column."""
 
     @property
+    def numpy_dtype(self) -> str:
+        return "object" if self.dtype == "string" else self.dtype
+
+    @property
     def row_shape(self) -> tuple[int, ...] | None:
         sizes = tuple(size for size in self.shape if size is not None)
         return sizes if len(sizes) == len(self.shape) - 1 else None

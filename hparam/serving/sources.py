@@ -5,10 +5,11 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from hparam.core.data_settings import ReadSettings
@@ -27,14 +28,22 @@ log = logging.getLogger(__name__)
 Source = sources.Source | NDArray[Any]
 
 
-def read_inputs(source: Source, signature: Signature, settings: ReadSettings) -> Iterator[Rows]:
+class Piece(NamedTuple):
+    inputs: Rows
+    """By tensor."""
+    ids: pa.Array | None
+
+
+def read_inputs(
+    source: Source, signature: Signature, settings: ReadSettings, id_name: str | None
+) -> Iterator[Piece]:
     """Check what can be checked at once, and return the rows in pieces."""
-    tensors = signature.inputs
+    tensors, ids = signature.inputs, [id_name] if id_name else []
     is_tabular = all(tensor.column is not None for tensor in tensors)
     if not is_tabular and not isinstance(source, pd.DataFrame):
         settings = settings.with_sparse({t.array: t.values for t in tensors if t.values})
         parts = _open_parts(source, tensors, settings)
-        pieces = (x for part in parts for x in _array_inputs(part, tensors))
+        pieces = (x for part in parts for x in _array_inputs(part, tensors, id_name))
         return itertools.chain(list(itertools.islice(pieces, 1)), pieces)
 
     if not (is_tabular and isinstance(source, Path | pd.DataFrame)):
@@ -43,13 +52,16 @@ def read_inputs(source: Source, signature: Signature, settings: ReadSettings) ->
 
     columns = [str(tensor.column) for tensor in tensors]
     settings = settings.or_missing(signature.missing_words)
-    tables = sources.open_tables(sources.expand([source]), settings, columns)
-    return _table_inputs(
-        [t.with_columns(columns, "an input of the model") for t in tables], tensors
-    )
+    tables = [
+        table.with_columns(columns, "an input of the model").with_columns(ids, "named by --id")
+        for table in sources.open_tables(sources.expand([source]), settings, columns)
+    ]
+    return _table_inputs(tables, tensors, id_name)
 
 
-def _table_inputs(tables: list[Table], tensors: list[InputTensor]) -> Iterator[Rows]:
+def _table_inputs(
+    tables: list[Table], tensors: list[InputTensor], id_name: str | None
+) -> Iterator[Piece]:
     """Every row gets a prediction. Doubtful ones get a warning too, once for each kind of doubt."""
     n_doubtful: Counter[tuple[str, str]] = Counter()
     first_places: dict[tuple[str, str], str] = {}
@@ -72,15 +84,16 @@ def _table_inputs(tables: list[Table], tensors: list[InputTensor]) -> Iterator[R
         columns = [chunk[str(tensor.column)] for tensor in tensors]
         is_blank = np.logical_and.reduce([cells.is_missing for cells in columns])
         doubt(columns[0], is_blank, "where every input is empty")
-        yield {t.name: read(t, cells) for t, cells in zip(tensors, columns, strict=True)}
+        inputs = {t.name: read(t, cells) for t, cells in zip(tensors, columns, strict=True)}
+        yield Piece(inputs, chunk[id_name].values if id_name else None)
 
     for (column, why), place in first_places.items():
         log.warning(f"{place}, {why}. Rows like that: {n_doubtful[column, why]:,}.")
 
 
-def _array_inputs(part: Part, tensors: list[InputTensor]) -> Iterator[Rows]:
-    n_done = 0
-    for rows in part.blocks({tensor.array: tensor.row_shape for tensor in tensors}):
+def _array_inputs(part: Part, tensors: list[InputTensor], id_name: str | None) -> Iterator[Piece]:
+    n_done, shapes = 0, {tensor.array: tensor.row_shape for tensor in tensors}
+    for rows in part.blocks(shapes | ({id_name: ()} if id_name else {})):
         with np.errstate(over="ignore"):
             inputs = {tensor.name: rows[tensor.array].astype(tensor.dtype) for tensor in tensors}
         for tensor in tensors:
@@ -90,7 +103,7 @@ def _array_inputs(part: Part, tensors: list[InputTensor]) -> Iterator[Rows]:
                     "value that is infinite in float32. Replace it, or make it NaN."
                 )
         n_done += n_rows_in(rows)
-        yield inputs
+        yield Piece(inputs, pa.array(rows[id_name]) if id_name else None)
 
 
 def _open_parts(

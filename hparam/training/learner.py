@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hparam.core.functions import Function
 from hparam.core.metrics import Scorer, Scores
-from hparam.core.schema import n_rows_in
+from hparam.core.schema import Rows, n_rows_in
 from hparam.core.settings import OptimizerSettings
 from hparam.data.split import Split
 from hparam.models.network import Blueprint, Network, Tensors, block_spec
@@ -103,15 +103,15 @@ class Learner:
     def score(
         self, split: Split, block_rows: int | None = None, pulse: Callable[[], None] = lambda: None
     ) -> Scores:
-        schema = self.averaged.schema
-        scorer = Scorer(schema, self.averaged.statistics)
+        scorer = Scorer(self.averaged.schema, self.averaged.statistics)
         for rows in split.blocks(block_rows):
             pulse()
-            outputs = self._predict(
-                {name: tf.constant(rows[name]) for name in schema.served_arrays}
-            )
-            scorer.add(rows, {name: output.numpy() for name, output in outputs.items()})
+            scorer.add(rows, self.predict(rows))
         return scorer.scores()
+
+    def predict(self, rows: Rows) -> Rows:
+        inputs = {name: tf.constant(rows[name]) for name in self.averaged.schema.served_arrays}
+        return {name: output.numpy() for name, output in self._predict(inputs).items()}
 
     def snapshot(self) -> LearnerState:
         return LearnerState(

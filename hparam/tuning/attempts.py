@@ -4,19 +4,20 @@ import shutil
 from pathlib import Path
 
 from hparam.core import atomic
-from hparam.core.study_folder import AttemptFolder, StudyFolder, TrialRecord
+from hparam.core.study_folder import AttemptFolder, Entry, StudyFolder, TrialRecord, by_number
 
 
 class Attempts:
     def __init__(self, study: StudyFolder, number: int) -> None:
         self._study = study
-        self._path = study.attempts / f"{number:04}"
+        self._entry = study.entry(number)
+        self._path = self._entry.parent
 
-    def add(self) -> AttemptFolder:
+    def add(self, entry: Entry) -> AttemptFolder:
         """No number is used twice, so a worker that was given up for dead can spoil nothing."""
-        latest = max((int(each.path.name) for each in self._newest_first()), default=0)
-        path = self._path / str(latest + 1)
-        path.mkdir(parents=True)
+        entry.save(self._entry)
+        path = self._path / str(max(by_number(self._path), default=0) + 1)
+        path.mkdir()
         return AttemptFolder(path)
 
     def latest_checkpoint(self) -> Path | None:
@@ -41,5 +42,4 @@ class Attempts:
         shutil.rmtree(self._path, ignore_errors=True)
 
     def _newest_first(self) -> list[AttemptFolder]:
-        paths = [path for path in self._path.glob("*") if path.name.isdecimal()]
-        return [AttemptFolder(path) for path in sorted(paths, key=lambda path: -int(path.name))]
+        return [AttemptFolder(path) for _, path in sorted(by_number(self._path).items())[::-1]]

@@ -1,37 +1,12 @@
 """Takes a study folder for one search, without ever taking someone's other files."""
 
-import getpass
-import os
-import socket
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Self
-
-import filelock
 
 from hparam.core import atomic
 from hparam.core.errors import HparamError
-from hparam.core.records import Record
+from hparam.core.holder import holding
 from hparam.core.study_folder import StudyFolder
-
-
-class _Holder(Record):
-    process: int
-    user: str
-    host: str
-    since: str
-
-    @classmethod
-    def this(cls) -> Self:
-        user = str(os.getuid())
-        with suppress(KeyError, OSError):  # A container's user may have no name.
-            user = getpass.getuser()
-        since = time.strftime("%Y-%m-%d %H:%M:%S")
-        return cls(process=os.getpid(), user=user, host=socket.gethostname(), since=since)
-
-    def __str__(self) -> str:
-        return f"process {self.process} of {self.user} on {self.host}, since {self.since}"
 
 
 @contextmanager
@@ -47,27 +22,22 @@ def claimed(folder: StudyFolder) -> Iterator[None]:
     created = [path for path in (folder.path, *folder.path.parents) if not path.exists()]
     folder.path.mkdir(parents=True, exist_ok=True)
     try:
-        lock = filelock.FileLock(folder.lock).acquire(blocking=False)
-    except filelock.Timeout:
-        holder = f": {_Holder.load(folder.holder)}" if folder.holder.exists() else ""
-        raise HparamError(
-            f"Another search is running on {folder.path}{holder}. Wait for it, stop it, or give "
-            "another --study."
-        ) from None
+        with holding(folder.lock, "search", "--study"):
+            try:
+                yield
+            finally:
+                if not folder.exists():
+                    _clear(folder)
+    finally:
+        with suppress(OSError):  # A folder that holds anything stays.
+            for path in created:
+                path.rmdir()
 
-    with lock:
-        try:
-            _Holder.this().save(folder.holder)
-            yield
-        finally:
-            folder.holder.unlink(missing_ok=True)
-            if not folder.exists():
-                own = (folder.prepared_table, folder.statistics, folder.sample, folder.database)
-                for path in (*own, folder.log, folder.lock):
-                    atomic.remove(path)
-                with suppress(OSError):  # Something else has been put there meanwhile.
-                    for path in created:
-                        path.rmdir()
+
+def _clear(folder: StudyFolder) -> None:
+    made = [folder.prepared_table, folder.statistics, folder.sample, folder.probe, folder.database]
+    for path in (*made, folder.log, folder.lock):
+        atomic.remove(path)
 
 
 def _is_vacant(folder: StudyFolder) -> bool:
@@ -82,6 +52,7 @@ def _require_no_links(folder: StudyFolder) -> None:
     """A study from someone else must not lead our writes and removals out of its folder."""
     written = [folder.log, folder.lock, folder.attempts, folder.trials, *folder.trials.glob("*")]
     written += [*folder.path.glob(f"{folder.database.name}*"), *folder.attempts.rglob("*")]
+    written += [folder.tensorboard, *folder.tensorboard.glob("*")]
     for path in written:
         if path.is_symlink():
             raise HparamError(

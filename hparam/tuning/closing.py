@@ -7,10 +7,10 @@ from pathlib import Path
 from hparam.core.errors import HparamError
 from hparam.core.protocol import ScoreTask
 from hparam.core.schedule import Stop
-from hparam.core.study_folder import EnsembleRecord, Result, StudyFolder, StudyRecord, TrialFolder
+from hparam.core.study_folder import EnsembleRecord, Result, StudyFolder, StudyRecord
 from hparam.tuning.ensemble import choose_ensemble, members_of
 from hparam.tuning.pool import LocalPool, run_alone
-from hparam.tuning.trials import Trial, best_of
+from hparam.tuning.trials import Trial, best_of, folder_of
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def conclude(
         raise _no_complete_trial(folder, trials)
 
     started, has_test = time.time(), "test" in record.constant
-    saved = TrialFolder(best.model.parent).test_result
+    saved = folder_of(best).test_result
     if has_test and not saved.exists() and (result := _test(folder, {best.model: 1.0}, pool)):
         result.save(saved)
     seconds_per_model = time.time() - started
@@ -37,7 +37,7 @@ def conclude(
     if earlier and earlier.test and earlier.weights == ensemble.weights:
         return
 
-    members = members_of(ensemble, trials)
+    members = {folder_of(trial).model: weight for trial, weight in members_of(ensemble, trials)}
     seconds_left = deadline + _GRACE * (record.settings.time or 0) - time.time()
     if has_test and len(members) > 1 and len(members) * seconds_per_model < seconds_left:
         ensemble = ensemble.model_copy(update={"test": _test(folder, members, pool)})

@@ -107,11 +107,12 @@ class Coordinator:
             self._attend()
 
     def _begin(self, number: int, n_deaths: int = 0) -> None:
-        params, attempts = self.ledger.begin(number), Attempts(self.folder, number)
+        entry, attempts = self.ledger.begin(number), Attempts(self.folder, number)
+        params = entry.params
         task = TrainTask(
             study=self.folder,
             number=number,
-            attempt=attempts.add(),
+            attempt=attempts.add(entry),
             params=params,
             seed=self.ledger.seed(number),
             functions=self.functions,
@@ -161,13 +162,13 @@ class Coordinator:
             is_typical = record.number >= self.pool.size or not self.record.settings.prune
             self._pace.add(time.time() - job.started, record.seconds, is_typical=is_typical)
         self._failures_in_a_row.clear()
-        self._end(job, self.ledger.finish(record))
+        self._end(job, self.ledger.end(record))
 
     def _fail(self, job: _Job, reason: str) -> None:
         failure = FailureRecord(number=job.task.number, params=job.task.params, reason=reason)
         with atomic.drafting(self.folder.trial(failure.number, failure.params).path) as draft:
             failure.save(TrialFolder(draft).failure)
-        self._end(job, self.ledger.fail(failure))
+        self._end(job, self.ledger.end(failure))
 
         failures = self._failures_in_a_row
         failures.append(re.sub(r"\d+", "", reason))  # Sizes and names differ from trial to trial.

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
 
 from hparam.core.errors import HparamError
 from hparam.core.metrics import Scores
@@ -11,8 +10,8 @@ from hparam.core.sample import Predictions, Sample, load_predictions
 from hparam.core.schedule import Stop
 from hparam.core.settings import Settings
 from hparam.core.statistics import Statistics
-from hparam.core.study_folder import EnsembleRecord, Result, StudyFolder, StudyRecord, TrialFolder
-from hparam.tuning.trials import Trial, ranked
+from hparam.core.study_folder import EnsembleRecord, Result, StudyFolder, StudyRecord
+from hparam.tuning.trials import Trial, folder_of, ranked
 
 _N_CANDIDATES = 16
 _N_PICKS = 12
@@ -26,7 +25,7 @@ def choose_ensemble(
     sample = Sample.load(folder.sample, record.data_schema)
     candidates = _candidates(folder, record, trials)
     predictions = {
-        number: load_predictions(TrialFolder(model_path(trial).parent).predictions)
+        number: load_predictions(folder_of(trial).predictions)
         for number, trial in candidates.items()
     }
 
@@ -63,15 +62,9 @@ def choose_ensemble(
     )
 
 
-def members_of(ensemble: EnsembleRecord, trials: Iterable[Trial]) -> dict[Path, float]:
-    """Return the weight of each member's model."""
+def members_of(ensemble: EnsembleRecord, trials: Iterable[Trial]) -> list[tuple[Trial, float]]:
     by_number = {str(trial.number): trial for trial in trials}
-    return {model_path(by_number[number]): weight for number, weight in ensemble.weights.items()}
-
-
-def model_path(trial: Trial) -> Path:
-    assert trial.model
-    return trial.model
+    return [(by_number[number], weight) for number, weight in ensemble.weights.items()]
 
 
 def _candidates(

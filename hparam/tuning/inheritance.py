@@ -6,7 +6,6 @@ from typing import Self
 from hparam.core.settings import Settings
 from hparam.core.space import Point
 from hparam.core.study_folder import StudyFolder, StudyRecord
-from hparam.tuning.storage import open_study
 from hparam.tuning.trials import ranked, read_trials
 
 _N_INHERITED_TRIALS = 3
@@ -21,8 +20,7 @@ class Inheritance:
     @classmethod
     def read(cls, folder: StudyFolder) -> Self:
         record = StudyRecord.load(folder.record)
-        with open_study(folder) as study:
-            trials = ranked(read_trials(study.get_trials(deepcopy=False), folder), record.objective)
+        trials = ranked(read_trials(folder), record.objective)
         points = [trial.params for trial in trials if trial.state == "complete"]
         return cls(folder, record, points[:_N_INHERITED_TRIALS])
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hparam.core import probe
 from hparam.core.agenda import Agenda
 from hparam.core.errors import HparamError, listing, suggestion
 from hparam.core.objective import Objective
@@ -24,7 +25,7 @@ from hparam.tuning.storage import create_database
 
 log = logging.getLogger(__name__)
 
-_MAY_CHANGE = {"trials", "time", "workers", "checkpoint_interval", "hang_timeout"}
+_MAY_CHANGE = {"trials", "time", "workers", "checkpoint_interval", "hang_timeout", "tensorboard"}
 _START_ANOTHER = "or start another study with --study"
 
 
@@ -72,8 +73,10 @@ def create_study(folder: StudyFolder, request: Request, resources: Resources) ->
         constant=_constant_results(found, objective),
     )
     found.statistics.save(folder.statistics)
-    Sample.of(dataset.schema, dataset.validation_sample().arrays).save(folder.sample)
-    create_database(folder, objective)
+    sample = dataset.validation_sample()
+    Sample.of(dataset.schema, sample.arrays).save(folder.sample)
+    probe.save_rows(probe.choose_rows(dataset.schema, sample.arrays), folder.probe)
+    create_database(folder, record)
     record.save(folder.record)
     return record
 

@@ -4,41 +4,35 @@ The folders are the truth: the database can be rebuilt from them.
 """
 
 import logging
-from pathlib import Path
 
 from hparam.core import atomic
 from hparam.core.errors import listing
 from hparam.core.history import read_history
 from hparam.core.objective import Objective
-from hparam.core.study_folder import (
-    FailureRecord,
-    StudyFolder,
-    StudyRecord,
-    TrialFolder,
-    TrialRecord,
-)
+from hparam.core.study_folder import StudyFolder, StudyRecord, TrialFolder, TrialRecord, by_number
 from hparam.tuning.attempts import Attempts
 from hparam.tuning.ledger import Ledger
 from hparam.tuning.storage import create_database, reopen_trials
+from hparam.tuning.trials import read_ending
 
 log = logging.getLogger(__name__)
 
 
 def mend_database(folder: StudyFolder, record: StudyRecord) -> None:
     """Deal with a database that is gone or ahead of the folders. Call this before opening it."""
-    for number in _by_number(folder.attempts):
+    for number in by_number(folder.attempts):
         Attempts(folder, number).promote()
 
     if not folder.database.exists():
         log.warning(f"{folder.database} is missing, and is rebuilt from the trials' folders.")
-        create_database(folder, record.objective)
-    if lost := reopen_trials(folder, unless=_by_number(folder.trials).keys()):
+        create_database(folder, record)
+    if lost := reopen_trials(folder, unless=by_number(folder.trials).keys()):
         log.warning(f"These trials' folders are gone, so they are trained again: {listing(lost)}.")
 
 
 def catch_up(ledger: Ledger, folder: StudyFolder, objective: Objective) -> None:
     """Record what the folders hold and the database lacks."""
-    saved = _by_number(folder.trials)
+    saved = by_number(folder.trials)
     for number in range(max(saved, default=-1) + 1):
         known = ledger.trials.get(number)
         if number in saved and (known is None or known.state == "running"):
@@ -46,7 +40,7 @@ def catch_up(ledger: Ledger, folder: StudyFolder, objective: Objective) -> None:
         elif known is None:
             ledger.begin(number)  # It was in training when later ones ended.
 
-    for number, path in _by_number(folder.attempts).items():
+    for number, path in by_number(folder.attempts).items():
         if number in ledger.trials and ledger.trials[number].state != "running":
             atomic.remove(path)
     for draft in (*folder.path.glob(".*.draft"), *folder.trials.glob(".*.draft")):
@@ -54,21 +48,11 @@ def catch_up(ledger: Ledger, folder: StudyFolder, objective: Objective) -> None:
 
 
 def _enter(saved: TrialFolder, ledger: Ledger, objective: Objective) -> None:
-    if saved.failure.is_file():
-        failure = FailureRecord.load(saved.failure)
-        ledger.begin(failure.number, failure.params)
-        ledger.fail(failure)
-        return
-
-    record, history = TrialRecord.load(saved.record), read_history(saved.history)
+    record = read_ending(saved)
     ledger.begin(record.number, record.params)
-    best = history[0]["value"]
-    for row in history:
-        best = row["value"] if objective.improves(row["value"], best) else best
+
+    best = None
+    for row in read_history(saved.history) if isinstance(record, TrialRecord) else []:
+        best = row["value"] if best is None or objective.improves(row["value"], best) else best
         ledger.report(record.number, int(row["rows_seen"]), best)
-    ledger.finish(record)
-
-
-def _by_number(parent: Path) -> dict[int, Path]:
-    numbered = {path.name.partition("-")[0]: path for path in parent.glob("*")}
-    return {int(number): path for number, path in numbered.items() if number.isdecimal()}
+    ledger.end(record)

@@ -6,6 +6,12 @@ from random import Random
 from typing import Any
 
 import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
 from optuna.samplers import BaseSampler, PartialFixedSampler, RandomSampler, TPESampler
 
 from hparam.core.agenda import Agenda
@@ -69,14 +75,26 @@ def suggest(trial: optuna.Trial, agenda: Agenda) -> Params:
 
 
 def _suggest(trial: optuna.Trial, name: str, dimension: Dimension) -> Any:
+    match distribution_of(dimension):
+        case IntDistribution(low=low, high=high, log=log, step=step):
+            return trial.suggest_int(name, low, high, step=step, log=log)
+        case FloatDistribution() as floats:
+            value = trial.suggest_float(
+                name, floats.low, floats.high, step=floats.step, log=floats.log
+            )
+            return round(value, 12) if floats.step else value  # Not 0.15000000000000002.
+        case CategoricalDistribution(choices=choices):
+            return trial.suggest_categorical(name, choices)
+
+
+def distribution_of(dimension: Dimension) -> BaseDistribution:
     match dimension:
         case Range(low=low, high=high, log=log, step=step, is_whole=True):
-            return trial.suggest_int(name, int(low), int(high), step=int(step or 1), log=log)
+            return IntDistribution(int(low), int(high), log, int(step or 1))
         case Range(low=low, high=high, log=log, step=step):
-            value = trial.suggest_float(name, low, high, step=step, log=log)
-            return round(value, 12) if step else value
+            return FloatDistribution(low, high, log, step)
         case _:
-            return trial.suggest_categorical(name, dimension)
+            return CategoricalDistribution(dimension)
 
 
 def derive_seed(*ingredients: object) -> int:

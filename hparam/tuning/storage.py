@@ -2,24 +2,24 @@
 
 import itertools
 import sqlite3
-import warnings
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import optuna
 import sqlalchemy
-from optuna.exceptions import ExperimentalWarning, StorageInternalError
+from optuna.exceptions import StorageInternalError
 from optuna.storages import RDBStorage
 from optuna.study._frozen import FrozenStudy
 from optuna.trial import TrialState
 
 from hparam.core import atomic, disk
 from hparam.core.errors import HparamError, causes
-from hparam.core.objective import Objective
-from hparam.core.study_folder import StudyFolder
+from hparam.core.study_folder import StudyFolder, StudyRecord
+from hparam.tuning import annotations
+from hparam.tuning.hushing import hushed
 
-_COMPLETE = (TrialState.COMPLETE,)
+_FINISHED = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)
 _REOPENING = (
     "UPDATE trials SET state = 'RUNNING', datetime_complete = NULL WHERE trial_id = :id",
     "DELETE FROM trial_values WHERE trial_id = :id",
@@ -28,7 +28,7 @@ _REOPENING = (
 _REBUILD = "Move it away, and run the search again to rebuild it from the trials' folders."
 
 
-def create_database(folder: StudyFolder, objective: Objective) -> None:
+def create_database(folder: StudyFolder, record: StudyRecord) -> None:
     with atomic.drafting(folder.database) as draft:
         # With a write-ahead log, a reader such as the dashboard never blocks the search.
         with closing(sqlite3.connect(draft)) as connection:
@@ -38,18 +38,18 @@ def create_database(folder: StudyFolder, objective: Objective) -> None:
             study = optuna.create_study(
                 storage=storage,
                 study_name=folder.path.resolve().name,
-                direction="maximize" if objective.maximize else "minimize",
+                direction="maximize" if record.objective.maximize else "minimize",
             )
-            study.set_metric_names([objective.name])
+            annotations.describe_study(study, record)
         for suffix in ("-wal", "-shm"):  # An earlier database's log would be applied to this one.
             Path(f"{folder.database}{suffix}").unlink(missing_ok=True)
 
 
 def reopen_trials(folder: StudyFolder, unless: Collection[int]) -> list[int]:
-    """Set complete trials running again, which Optuna itself never does. Returns their numbers."""
+    """Set finished trials running again, which Optuna itself never does. Returns their numbers."""
     with open_storage(folder) as storage:
-        complete = storage.get_all_trials(_only_study(storage, folder)._study_id, False, _COMPLETE)
-        lost = [trial for trial in complete if trial.number not in unless]
+        finished = storage.get_all_trials(_only_study(storage, folder)._study_id, False, _FINISHED)
+        lost = [trial for trial in finished if trial.number not in unless]
         with storage.engine.begin() as connection:
             for trial, statement in itertools.product(lost, _REOPENING):
                 connection.execute(sqlalchemy.text(statement), {"id": trial._trial_id})
@@ -81,13 +81,19 @@ def _only_study(storage: RDBStorage, folder: StudyFolder) -> FrozenStudy:
 @contextmanager
 def _connected(path: Path) -> Iterator[RDBStorage]:
     url = sqlalchemy.URL.create("sqlite", database=str(path.resolve())).render_as_string()
-    with _faults_explained(path), disk.writing_to(path.parent), _optuna_hushed():
+    with _faults_explained(path), disk.writing_to(path.parent), hushed():
         storage = RDBStorage(url, engine_kwargs={"connect_args": {"timeout": 60}})
+        sqlalchemy.event.listen(storage.engine, "checkout", _skip_flushes)
         try:
             yield storage
         finally:
             storage.remove_session()
             storage.engine.dispose()
+
+
+def _skip_flushes(connection: sqlite3.Connection, *_: object) -> None:
+    """A power cut may then lose the last writes, which the trials' folders hold too."""
+    connection.execute("PRAGMA synchronous = NORMAL")
 
 
 @contextmanager
@@ -101,14 +107,3 @@ def _faults_explained(path: Path) -> Iterator[None]:
         raise HparamError(
             f"Cannot use {path}: {fault}. {_REBUILD if is_damaged else cure}"
         ) from None
-
-
-@contextmanager
-def _optuna_hushed() -> Iterator[None]:
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
-            yield
-    finally:
-        optuna.logging.set_verbosity(verbosity)

@@ -1,22 +1,26 @@
-"""Trials as people see them, read from Optuna's."""
+"""Trials as people see them, read from their folders."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from optuna.trial import FrozenTrial, TrialState
-
+from hparam.core.errors import HparamError
 from hparam.core.objective import Objective
-from hparam.core.study_folder import Metrics, StudyFolder, TrialFolder
+from hparam.core.schedule import Stop
+from hparam.core.study_folder import (
+    Entry,
+    FailureRecord,
+    Metrics,
+    StudyFolder,
+    TrialFolder,
+    TrialRecord,
+    by_number,
+)
 
 State = Literal["complete", "pruned", "failed", "running"]
-STATES: dict[TrialState, State] = {
-    TrialState.COMPLETE: "complete",
-    TrialState.PRUNED: "pruned",
-    TrialState.FAIL: "failed",
-    TrialState.RUNNING: "running",
-}
+STATES: tuple[State, ...] = get_args(State)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -25,60 +29,75 @@ class Trial:
 
     number: int
     state: State
-    value: float | None
+    value: float | None = None
     """The objective at its best evaluation on the validation split."""
     params: dict[str, Any]
-    metrics: Metrics
+    metrics: Metrics = field(default_factory=dict)
     """At that evaluation: by head, then by metric."""
-    model: Path | None
+    model: Path | None = None
     """That checkpoint, as a SavedModel."""
-    reason: str | None
+    reason: str | None = None
     """Why it ended."""
-    epochs: float | None
-    seconds: float | None
-    n_parameters: int | None
-    latency_ms: float | None
+    epochs: float | None = None
+    seconds: float | None = None
+    n_parameters: int | None = None
+    latency_ms: float | None = None
     """Of one request to its SavedModel, on one thread."""
 
 
-def read_trials(frozen_trials: Iterable[FrozenTrial], folder: StudyFolder) -> list[Trial]:
-    return [read_trial(frozen, folder) for frozen in frozen_trials if frozen.state in STATES]
+def read_trials(folder: StudyFolder) -> list[Trial]:
+    """Return them by number. A search may be running meanwhile."""
+    trials = {}
+    for number in by_number(folder.attempts):
+        with suppress(HparamError):  # It has just ended, and is among those below.
+            trials[number] = as_trial(Entry.load(folder.entry(number)), folder)
+    for number, path in by_number(folder.trials).items():
+        trials[number] = as_trial(read_ending(TrialFolder(path)), folder)
+    return [trials[number] for number in sorted(trials)]
 
 
-def read_trial(frozen: FrozenTrial, folder: StudyFolder) -> Trial:
-    notes = frozen.user_attrs
+def read_ending(saved: TrialFolder) -> TrialRecord | FailureRecord:
+    if saved.failure.is_file():
+        return FailureRecord.load(saved.failure)
+    return TrialRecord.load(saved.record)
+
+
+def as_trial(record: Entry, folder: StudyFolder) -> Trial:
+    number, params = record.number, record.params.point
+    if isinstance(record, FailureRecord):
+        return Trial(number=number, state="failed", params=params, reason=record.reason)
+    if not isinstance(record, TrialRecord):
+        return Trial(number=number, state="running", params=params)
+
+    # TPE learns from pruned trials but ignores failed ones, and no pruned trial is ever best.
+    is_pruned = record.stop == Stop.PRUNED or record.stop.disqualifies
     return Trial(
-        number=frozen.number,
-        state=STATES[frozen.state],
-        value=frozen.value,
-        # Optuna reaches the steps of a range by float addition, which gives 0.15000000000000002.
-        params={
-            name: float(f"{value:.15g}") if isinstance(value, float) else value
-            for name, value in frozen.params.items()
-        },
-        metrics=notes.get("metrics", {}),
-        model=_model(notes["model"], folder) if "model" in notes else None,
-        reason=notes.get("reason"),
-        epochs=notes.get("epochs"),
-        seconds=notes.get("seconds"),
-        n_parameters=notes.get("n_parameters"),
-        latency_ms=notes.get("latency_ms"),
+        number=number,
+        state="pruned" if is_pruned else "complete",
+        value=record.validation.value,
+        params=params,
+        metrics=record.validation.metrics,
+        model=folder.trial(number, record.params).model,
+        reason=record.stop.value,
+        epochs=record.epochs,
+        seconds=record.seconds,
+        n_parameters=record.n_parameters,
+        latency_ms=record.latency_ms,
     )
 
 
-def _model(noted: str, folder: StudyFolder) -> Path:
-    """Whatever a database says, a model lies in its own study's folder."""
-    return TrialFolder(folder.trials / Path(noted).parent.name).model
+def folder_of(trial: Trial) -> TrialFolder:
+    """The trial must have a model."""
+    assert trial.model
+    return TrialFolder(trial.model.parent)
 
 
 def ranked(trials: Iterable[Trial], objective: Objective) -> list[Trial]:
     """Complete trials come first, then pruned ones, each from best to worst, then the rest."""
     sign = -1 if objective.maximize else 1
-    order = list(STATES.values())
-    return sorted(trials, key=lambda t: (order.index(t.state), sign * (t.value or 0), t.number))
+    return sorted(trials, key=lambda t: (STATES.index(t.state), sign * (t.value or 0), t.number))
 
 
 def best_of(trials: Iterable[Trial], objective: Objective) -> Trial | None:
     """Only a complete trial can be best. The earliest wins a tie."""
-    usable = (trial for trial in trials if trial.state == "complete" and trial.model)
-    return next(iter(ranked(usable, objective)), None)
+    return next((trial for trial in ranked(trials, objective) if trial.state == "complete"), None)

@@ -3,8 +3,6 @@
 import io
 import re
 import shutil
-import subprocess
-import urllib.request
 from pathlib import Path
 
 import numpy as np
@@ -158,20 +156,3 @@ def test_inspect_shows_splits_inputs_and_heads(searched, cli):
         ("size", "binary"),
     ]
     assert re.search(r"Age +number +- +0 to 89; missing \d+", cli("inspect", "--data", data).out)
-
-
-@pytest.mark.slow
-def test_the_dashboard_serves_the_study_on_loopback(searched, cli):
-    command = [*builders.HPARAM, "dashboard", searched.study, "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            address, port = re.search(
-                r"(http://127.0.0.1:(\d+)/)", server.stdout.readline()
-            ).groups()
-            fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
-            with fetch(address) as page, fetch(address + "api/studies/1") as details:
-                assert b"Optuna Dashboard" in page.read()
-                assert len(builders.strict_json(details.read())["trials"]) == 6
-            assert "Choose another --port" in cli("dashboard", searched.study, "--port", port).err
-        finally:
-            server.terminate()

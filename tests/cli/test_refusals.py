@@ -76,7 +76,9 @@ def test_a_bad_argument_stops_a_search_before_it_starts(tmp_path, cli, arguments
 
 
 @pytest.mark.parametrize("path", [[], ["gone"], ["empty"]])
-@pytest.mark.parametrize("command", ["show", "dashboard", "export", "search --study", "predict"])
+@pytest.mark.parametrize(
+    "command", ["show", "dashboard", "report", "export", "search --study", "predict", "evaluate"]
+)
 def test_a_wrong_study_path_is_an_error_and_creates_no_database(tmp_path, cli, command, path):
     Path("empty").mkdir()
     rest = ["rows.csv"] if command == "predict" else []
@@ -129,7 +131,7 @@ def test_commands_that_run_no_model_never_import_tensorflow(searched):
         ["prepare", str(searched.root / "houses.csv"), "--target", "price"],
         ["inspect", "--data", "houses.m"],
         ["show", str(searched.study), "--trial", "0"],
-        ["export", str(searched.study)],
+        ["report", str(searched.study), "--out", "report.html"],
         ["search", "--data", "houses.m", "--trials", "0"],
         ["predict", str(searched.study), "gone.csv"],
         [],

@@ -6,7 +6,6 @@ import numpy as np
 import psutil
 import pytest
 
-import hparam
 from hparam.core.history import flatten
 from hparam.training.checkpoint import Checkpointer
 from tests import builders
@@ -25,19 +24,13 @@ def jitter(batch, seed):
     return batch | {"x": batch["x"] + np.random.default_rng(seed).normal(0, 0.1, batch["x"].shape)}
 
 
-def sparse_rows(folder):
-    ids = np.random.default_rng(0).integers(0, 50, (400, 3))
-    arrays = {"ids": ids, "values": np.ones(ids.shape), "y": ids.sum(axis=1) / 7}
-    return hparam.prepare(arrays, out=folder, target="y", settings={"read.sparse.ids": "values"})
-
-
 @pytest.mark.parametrize(
     ("data", "options"),
     [
         (builders.regression, {"dropout": 0.2, "schedule": SCHEDULE | {"detector": "slope"}}),
         (builders.regression, {"code": {"model": with_random_layers, "augment": jitter}}),
         (lambda folder: builders.every_head(folder)[0], {"width": 16, "depth": 1}),
-        (sparse_rows, {}),
+        (builders.sparse_rows, {}),
     ],
     ids=["dropout-and-slope", "own-code", "mixer-and-muon", "sparse"],
 )

@@ -106,7 +106,7 @@ def test_a_trial_that_is_ended_from_the_dashboard_does_not_end_the_search():
             study.tell(0, state=optuna.trial.TrialState.FAIL)
 
     study = search(pool=ScriptedPool(end_it), trials=2, prune=False)
-    assert [trial.state for trial in study.trials] == ["failed", "complete"]
+    assert [trial.state for trial in study.trials] == ["pruned", "complete"]
 
 
 def test_a_study_folder_may_have_any_name():

@@ -99,6 +99,7 @@ def test_after_a_signal_the_same_command_carries_on_as_if_unbroken(tmp_path, unb
         "history.csv",
         "model",
         "predictions.npz",
+        "probe.npz",
         "trial.json",
     ]
     assert not Path("study/attempts").exists()

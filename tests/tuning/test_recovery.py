@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import sqlalchemy
 
-import hparam
 from hparam import HparamError
 from hparam.core.protocol import Failed
 from tests.scripted import ScriptedPool, outcomes, search
@@ -72,7 +71,7 @@ def test_a_damaged_database_is_named_with_its_cure():
     search(trials=1)
     Path("study/study.db").write_text("not a database" * 100)
     with pytest.raises(HparamError, match=r"study\.db: file is not a database\. Move it away"):
-        hparam.load_study("study")
+        search()
 
 
 def test_a_complete_trial_whose_folder_is_gone_is_trained_again_under_its_number(capsys):

@@ -1,0 +1,17 @@
+"""Write one HTML page about a study, which works offline."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from hparam.cli import options
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_study(parser)
+    parser.add_argument("--out", type=Path, metavar="FILE", help="(default: STUDY/report.html)")
+
+
+def run(arguments: Namespace) -> None:
+    from hparam.api import report
+
+    print(report(arguments.study, out=arguments.out))

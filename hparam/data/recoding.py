@@ -1,0 +1,88 @@
+"""Gives the rows of one data set as a model that was trained on another expects them.
+
+Two preparations of a table may order its columns, categories and classes differently.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hparam.core.errors import HparamError, listing
+from hparam.core.schema import Head, Rows, Schema
+
+Reader = Callable[[Rows], NDArray[Any]]
+
+
+def recoder(own: Schema, wanted: Schema, source: object) -> Callable[[Rows], Rows]:
+    """What cannot be recoded is refused at once. A category that `wanted` lacks is unseen."""
+    try:
+        readers = {head.array: _target(own, name, head) for name, head in wanted.heads.items()}
+        for name in wanted.used_arrays:
+            if name not in readers:
+                readers[name] = _columns(own, wanted, name) or _array(own, wanted, name)
+    except LookupError as error:
+        raise HparamError(
+            f"{source} does not suit the model: {error.args[0]}. Give data like its own."
+        ) from None
+    return lambda rows: {name: read(rows) for name, read in readers.items()}
+
+
+def _array(own: Schema, wanted: Schema, name: str) -> Reader:
+    if name not in own.used_arrays:
+        raise LookupError(f"it has no array {name!r}")
+    found, expected = own.arrays[name].shape, wanted.arrays[name].shape
+    is_list = name in (*wanted.sparse_pairs, *wanted.sparse_pairs.values())
+    if found != expected and not is_list:
+        raise LookupError(f"{name!r} has rows of shape {list(found)}, not {list(expected)}")
+    return lambda rows: rows[name]
+
+
+def _columns(own: Schema, wanted: Schema, name: str) -> Reader | None:
+    array = wanted.arrays[name]
+    if array.columns is None:
+        return None
+    readers = [
+        _column(own, column, array.categories[i] if array.categories else None)
+        for i, column in enumerate(array.columns)
+    ]
+    return lambda rows: np.stack([read(rows) for read in readers], axis=1).astype(array.dtype)
+
+
+def _column(own: Schema, column: str, categories: list[str] | None) -> Reader:
+    name = next((n for n in own.inputs if column in (own.arrays[n].columns or ())), None)
+    if name is None:
+        raise LookupError(f"it has no column {column!r}")
+
+    array = own.arrays[name]
+    index = (array.columns or []).index(column)
+    if bool(array.categories) != bool(categories):
+        raise LookupError(f"{column!r} holds {'numbers' if categories else 'categories'} there")
+    if not (array.categories and categories):
+        return lambda rows: rows[name][:, index]
+
+    known = {category: code for code, category in enumerate(categories, 1)}
+    codes = np.array([0, *(known.get(category, 0) for category in array.categories[index])])
+    return lambda rows: codes[rows[name][:, index]]
+
+
+def _target(own: Schema, name: str, wanted: Head) -> Reader:
+    head = own.heads.get(name)
+    if head is None:
+        raise LookupError(f"it has no head {name!r}")
+
+    are_labels = {head.kind, wanted.kind} <= {"binary", "classes"}
+    are_numbers = {head.kind, wanted.kind} <= {"regression", "probability"}
+    if head.shape != wanted.shape or not (are_labels or are_numbers or head.kind == wanted.kind):
+        raise LookupError(f"its head {name!r} is {head.kind} of shape {list(head.shape)}")
+    if head.classes == wanted.classes:
+        return lambda rows: rows[head.array]
+
+    known = wanted.classes or []
+    if not are_labels or not set(head.classes or ()) <= set(known):
+        raise LookupError(f"{name!r} has the classes {listing(head.classes or ())}")
+    labels = np.array([*map(known.index, head.classes or ()), np.nan], np.float32)
+    return lambda rows: labels[
+        np.nan_to_num(rows[head.array], nan=-1).astype(np.intp).clip(-1, len(labels) - 1)
+    ]

@@ -1,0 +1,134 @@
+"""What a study's own figures suggest doing next. Each piece of advice states its evidence."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from hparam.core.dimensions import describe
+from hparam.core.durations import duration
+from hparam.core.errors import listing
+from hparam.core.schedule import Stop
+from hparam.core.space import DEFAULT_SPACE
+from hparam.core.study_folder import StudyFolder, StudyRecord, TrialRecord
+from hparam.review.edges import is_at_edge, widened_text
+from hparam.review.importance import LEAST_TRIALS, TOP_SHARE, importances, scored
+from hparam.review.noise import Comparison, noise_between
+from hparam.tuning.trials import Trial, folder_of
+
+_N_LEADERS = 3
+_N_RIVALS = 4
+_LATE_SHARE = 0.9
+_LEAST_IMPORTANCE = 0.15
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    kind: str
+    text: str
+    command: str | None = None
+
+
+def gather(folder: StudyFolder, record: StudyRecord, trials: list[Trial]) -> list[Advice]:
+    trials = scored(record, trials)
+    complete = [trial for trial in trials if trial.state == "complete"]
+    if not complete:
+        return []
+
+    edges = _edges(folder, record, complete) if len(trials) >= LEAST_TRIALS else ()
+    return [
+        *_what_mattered(record, trials),
+        *edges,
+        *_still_improving(folder, record, complete[0]),
+        *_within_noise(folder, record, complete),
+    ]
+
+
+def follow_up(folder: StudyFolder, record: StudyRecord, *words: str) -> str:
+    """Return the command for a study that starts from this one."""
+    code = ["--config", "YOUR_STUDY.toml"] if record.settings.code.names else []
+    return shlex.join(["hparam", "search", "--from", str(folder.path), *code, *words])
+
+
+def _what_mattered(record: StudyRecord, trials: list[Trial]) -> Iterator[Advice]:
+    top, shares = trials[: math.ceil(TOP_SHARE * len(trials))], importances(record, trials)
+    facts = [
+        f"{name} ({_spread([t.params[name] for t in top])}; importance {share:.0%})"
+        for name, share in list(shares.items())[:2]
+        if share >= _LEAST_IMPORTANCE and len(shares) > 1
+    ]
+    if facts:
+        text = f"The best {len(top)} trials differ from the rest most in {' and '.join(facts)}."
+        yield Advice("importance", text)
+
+
+def _spread(values: list[Any]) -> str:
+    if any(isinstance(value, str | bool) for value in values):
+        return " or ".join(dict.fromkeys(map(str, values)))
+    return " to ".join(dict.fromkeys(f"{float(f'{x:.3g}'):g}" for x in (min(values), max(values))))
+
+
+def _edges(folder: StudyFolder, record: StudyRecord, complete: list[Trial]) -> Iterator[Advice]:
+    """One leader at an end may be chance, so all of them must be."""
+    leaders, facts, words = complete[:_N_LEADERS], [], []
+    for name, dimension in record.agenda.dimensions.items() if len(leaders) > 1 else ():
+        for is_high in (False, True):
+            are_there = all(is_at_edge(dimension, t.params[name], is_high) for t in leaders)
+            if are_there and (wider := widened_text(name, dimension, is_high)):
+                end, table = (
+                    "top" if is_high else "bottom",
+                    "" if name in DEFAULT_SPACE else "custom.",
+                )
+                facts.append(f"the {end} of {name} ({describe(dimension)})")
+                words += ["--set", f"space.{table}{name}={wider}"]
+    if facts:
+        text = f"The best {len(leaders)} trials all sit at {' and '.join(facts)}. To look further:"
+        yield Advice("edge", text, follow_up(folder, record, *words))
+
+
+def _still_improving(folder: StudyFolder, record: StudyRecord, best: Trial) -> Iterator[Advice]:
+    ended, settings = TrialRecord.load(folder_of(best).record), record.settings
+    if ended.best_epoch < _LATE_SHARE * ended.epochs:
+        return
+
+    if ended.stop == Stop.TIME:
+        cap, words = "its time ran out", ["--time", duration(3 * (settings.time or ended.seconds))]
+    elif ended.stop in (Stop.MAX_EPOCHS, Stop.COST):
+        cap = "it reached its cap"
+        words = ["--set", f"schedule.max_epochs={3 * settings.schedule.max_epochs:g}"]
+    else:
+        return
+    text = f"The best trial was still improving when {cap}, at epoch {ended.epochs:.3g}."
+    yield Advice("cap", f"{text} To train longer:", follow_up(folder, record, *words))
+
+
+def _within_noise(
+    folder: StudyFolder, record: StudyRecord, complete: list[Trial]
+) -> Iterator[Advice]:
+    best, *rivals = complete[: 1 + _N_RIVALS]
+    if not (rivals and all(folder_of(each).predictions.exists() for each in (best, *rivals))):
+        return
+
+    comparison = Comparison(folder, record)
+    own = comparison.by_group(best)
+    tied = [
+        rival
+        for rival in rivals
+        if abs((rival.value or 0) - (best.value or 0))
+        <= noise_between(own, comparison.by_group(rival))
+    ]
+    if not tied:
+        return
+
+    text = (
+        f"{comparison.n_rows:,} validation rows cannot tell trial {best.number} from "
+        f"{listing(trial.number for trial in tied)}: the gaps are within noise."
+    )
+    smallest = min([best, *tied], key=lambda trial: trial.n_parameters or 0)
+    if smallest is best:
+        yield Advice("noise", text)
+    else:
+        text += f" Trial {smallest.number} is the smallest, with {smallest.n_parameters:,} weights:"
+        export = shlex.join(["hparam", "export", str(folder.path), "--trial", str(smallest.number)])
+        yield Advice("noise", text, export)

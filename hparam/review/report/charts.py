@@ -1,0 +1,151 @@
+"""Pictures of a search and of its trials."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+from hparam.core.objective import Objective
+from hparam.review.report import drawing
+from hparam.review.report.drawing import BEST, COMPLETE, GROWTH, PRUNED, label, picture
+from hparam.tuning.trials import Trial
+
+History = list[dict[str, float]]
+
+_MOST_LABELLED_MARKS = 12
+
+
+@picture
+def training(axes: Axes, history: History, objective: Objective) -> None:
+    """Mark each growth and each cut where it was decided, which is an evaluation earlier."""
+    trained = history[1:] or history
+    epochs, values = (np.array([row[key] for row in trained]) for key in ("epoch", "value"))
+    axes.plot(epochs, values, color=COMPLETE, marker="." if len(epochs) < 30 else None)
+    best = (max if objective.maximize else min)(history, key=lambda row: row["value"])
+    axes.plot(best["epoch"], best["value"], "o", color=BEST, label=f"best, {best['value']:.5g}")
+
+    steps = list(itertools.pairwise(history))
+    growths = [(a["epoch"], b["batch_size"]) for a, b in steps if b["batch_size"] > a["batch_size"]]
+    cuts = [
+        (a["epoch"], b["learning_rate"])
+        for a, b in steps
+        if b["learning_rate"] < a["learning_rate"]
+    ]
+    _mark(axes, growths, "batch grows to", "{:.0f}", GROWTH)
+    _mark(axes, cuts, "rate is cut to", "{:.2g}", BEST)
+
+    drawing.focus(axes, values, maximize=objective.maximize, share=1 if len(values) < 15 else 0.93)
+    axes.set(xlabel="epoch", ylabel=f"validation {label(objective.name)}")
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderpad=0)
+
+
+def _mark(axes: Axes, marks: list[tuple[float, float]], title: str, form: str, colour: str) -> None:
+    for i, (epoch, figure) in enumerate(marks[:_MOST_LABELLED_MARKS]):
+        axes.axvline(epoch, color=colour, linewidth=0.8, linestyle="--", label=None if i else title)
+        axes.text(
+            epoch,
+            0.98,
+            form.format(figure),
+            color=colour,
+            fontsize=8,
+            rotation=90,
+            ha="right",
+            va="top",
+            transform=axes.get_xaxis_transform(),
+        )
+
+
+@picture
+def progress(
+    axes: Axes, trials: Sequence[Trial], ends: Mapping[int, float], objective: Objective
+) -> None:
+    """`ends` has the seconds of searching after which each trial ended."""
+    unit, seconds = ("minutes", 60) if max(ends.values()) > 300 else ("seconds", 1)
+    when = {number: end / seconds for number, end in ends.items()}
+    _scatter(axes, trials, when, objective)
+
+    complete = sorted((when[t.number], t.value or 0) for t in trials if t.state == "complete")
+    if complete:
+        times, values = zip(*complete, strict=True)
+        bests = list(itertools.accumulate(values, max if objective.maximize else min))
+        steps = [*times, max(when.values())], [*bests, bests[-1]]
+        axes.step(*steps, where="post", color=BEST, label="best so far")
+    axes.set_xlim(left=0)
+    axes.set_xlabel(f"{unit} of searching")
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderpad=0)
+
+
+@picture
+def trade_off(
+    axes: Axes, trials: Sequence[Trial], cost: str, title: str, objective: Objective
+) -> None:
+    """`trials` are ranked. The front has the complete ones that nothing cheaper beats."""
+    costs = {trial.number: getattr(trial, cost) for trial in trials}
+    _scatter(axes, trials, costs, objective)
+
+    front: list[Trial] = []
+    for trial in trials:
+        if trial.state == "complete" and (
+            not front or costs[trial.number] < costs[front[-1].number]
+        ):
+            front.append(trial)
+    points = [(costs[trial.number], trial.value or 0) for trial in front]
+    if points:
+        axes.step(*zip(*points, strict=True), where="pre", color=BEST, label="trade-off front")
+    for trial, point in zip(front, points, strict=True):
+        axes.annotate(str(trial.number), point, (4, 4), textcoords="offset points", color=BEST)
+
+    if max(costs.values()) > 5 * min(costs.values()) > 0:
+        axes.set_xscale("log")
+        drawing.plain_log_ticks(axes.xaxis)
+    axes.set_xlabel(title)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderpad=0)
+
+
+def _scatter(
+    axes: Axes, trials: Sequence[Trial], xs: Mapping[int, float], objective: Objective
+) -> None:
+    for state, colour in (("pruned", PRUNED), ("complete", COMPLETE)):
+        if own := [(xs[trial.number], trial.value) for trial in trials if trial.state == state]:
+            axes.plot(*zip(*own, strict=True), "o", markersize=4.5, color=colour, label=state)
+
+    n_shown = max(sum(trial.state == "complete" for trial in trials), 0.85 * len(trials), 8)
+    values = [trial.value or 0 for trial in trials]
+    drawing.focus(axes, values, maximize=objective.maximize, share=min(n_shown / len(trials), 1))
+    axes.set_ylabel(f"validation {label(objective.name)}")
+
+
+@picture
+def curves(axes: Axes, runs: Sequence[tuple[Trial, History]], objective: Objective) -> None:
+    """`runs` are ranked."""
+    values: list[float] = []
+    for rank, (trial, history) in reversed(list(enumerate(runs))):
+        epochs, own = ([row[key] for row in history[1:]] for key in ("epoch", "value"))
+        is_best, is_complete = rank == 0 and trial.state == "complete", trial.state == "complete"
+        colour = BEST if is_best else COMPLETE if is_complete else PRUNED
+        title = f"trial {trial.number}" if is_best else trial.state
+        axes.plot(epochs, own, color=colour, linewidth=2 if is_best else 0.8, label=title)
+        values += own
+
+    if values:
+        axes.set_xscale("log")
+        drawing.plain_log_ticks(axes.xaxis)
+    drawing.focus(axes, values, maximize=objective.maximize, share=0.92)
+    axes.set(xlabel="epoch", ylabel=f"validation {label(objective.name)}")
+    lines = {line.get_label(): line for line in axes.lines}
+    axes.legend(
+        handles=lines.values(), loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderpad=0
+    )
+
+
+@picture
+def importances(axes: Axes, shares: Mapping[str, float]) -> None:
+    places = range(len(shares), 0, -1)
+    bars = axes.barh(places, list(shares.values()), 0.6, color=COMPLETE)
+    axes.bar_label(bars, fmt="{:.0%}", padding=3)
+    axes.set_yticks(places, [label(name, 20) for name in shares])
+    axes.xaxis.set_major_formatter(ticker.PercentFormatter(1, 0))
+    axes.margins(x=0.1)
+    axes.grid(axis="y", visible=False)

@@ -1,0 +1,83 @@
+"""The look that all pictures share, and their way to SVG."""
+
+import io
+import threading
+import warnings
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec
+
+import matplotlib
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+
+from hparam.core.messages import printable
+
+Arguments = ParamSpec("Arguments")
+
+BEST, COMPLETE, PRUNED, GROWTH, INK = "#d9480f", "#1c6fb8", "#b4bcc6", "#2b8a3e", "#39424e"
+
+_STYLE: Any = {
+    "axes.edgecolor": PRUNED,
+    "axes.formatter.useoffset": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.labelcolor": INK,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
+    "font.size": 9,
+    "grid.color": "#eef0f3",
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "text.color": INK,
+    "text.parse_math": False,  # A name with dollar signs is not a formula.
+    "xtick.color": INK,
+    "ytick.color": INK,
+}
+_ONE_AT_A_TIME = threading.Lock()  # matplotlib's style is global.
+
+
+def picture(draw: Callable[Concatenate[Axes, Arguments], None]) -> Callable[Arguments, str]:
+    """Turn a function that draws on axes into one that returns an `<svg>` element."""
+
+    @wraps(draw)
+    def as_svg(*arguments: Arguments.args, **options: Arguments.kwargs) -> str:
+        # The reader's browser sets the text, so a glyph that our font lacks is no loss.
+        with (
+            _ONE_AT_A_TIME,
+            matplotlib.rc_context(_STYLE),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            figure, text = Figure((5.2, 3.4), layout="constrained"), io.StringIO()
+            draw(figure.add_subplot(), *arguments, **options)
+            unsaid = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+            figure.savefig(text, format="svg", metadata=unsaid)
+        return "<svg" + text.getvalue().partition("<svg")[2]
+
+    return as_svg
+
+
+def label(name: object, limit: int = 40) -> str:
+    text = printable(str(name))
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def plain_log_ticks(axis: Axis) -> None:
+    low, high = axis.get_view_interval()
+    steps = (1,) if high / low > 300 else (1, 2, 5) if high / low > 5 else (1, 1.5, 2, 3, 4, 5, 7)
+    axis.set_major_locator(ticker.LogLocator(subs=steps))
+    axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def focus(axes: Axes, values: Iterable[float], *, maximize: bool, share: float) -> None:
+    """Show the best `share` of the values, since the worst would flatten all the others."""
+    finite = [value for value in values if np.isfinite(value)]
+    if finite:
+        low, high = np.quantile(finite, [1 - share, 1] if maximize else [0, share])
+        if high > low:
+            axes.set_ylim(low - 0.08 * (high - low), high + 0.08 * (high - low))

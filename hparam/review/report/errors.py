@@ -1,0 +1,102 @@
+"""Pictures of where one model's predictions are right and wrong."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import NDArray
+
+from hparam.core.elements import Elements
+from hparam.core.tallies import Floats, ratio
+from hparam.review.report import drawing
+from hparam.review.report.drawing import COMPLETE, INK, label, picture
+
+_MOST_POINTS = 1500
+_MOST_CLASSES = 12
+_N_BINS = 10
+
+
+def pictures_of(elements: Elements, predicted: Floats) -> Iterator[tuple[str, str]]:
+    """Yield titles and pictures for one head."""
+    head, targets = elements.head, elements.targets
+    if len(targets) == 0:
+        return
+    if not head.classes:
+        yield (
+            "predicted against actual",
+            _against_actual(targets, predicted, head.transform == "log"),
+        )
+        return
+
+    chances = np.stack([1 - predicted, predicted], axis=1) if head.kind == "binary" else predicted
+    truths = targets.argmax(axis=1) if head.kind == "distribution" else targets.astype(np.intp)
+    guesses = chances.argmax(axis=1)
+    yield "confusion matrix", _confusion(truths, guesses, head.classes)
+
+    # Of two classes, the second one's probability says it all.
+    watched = np.ones_like(guesses) if head.n_classes == 2 else guesses
+    rows = np.arange(len(watched))
+    outcomes = targets[rows, watched] if head.kind == "distribution" else truths == watched
+    subject = label(head.classes[1], 20) if head.n_classes == 2 else "the likeliest class"
+    yield "calibration", _calibration(chances[rows, watched], outcomes, subject)
+
+
+@picture
+def _against_actual(axes: Axes, actual: Floats, predicted: Floats, is_log: bool) -> None:
+    shown = np.linspace(0, len(actual) - 1, min(len(actual), _MOST_POINTS), dtype=np.intp)
+    alpha = 0.3 if len(shown) > 300 else 0.7
+    axes.plot(actual[shown], predicted[shown], ".", color=COMPLETE, alpha=alpha, markeredgewidth=0)
+    ends = [actual.min(), actual.max()]
+    axes.plot(ends, ends, color=INK, linewidth=0.8)
+    axes.set(xlabel="actual", ylabel="predicted")
+    if is_log:
+        axes.loglog()
+        drawing.plain_log_ticks(axes.xaxis)
+        drawing.plain_log_ticks(axes.yaxis)
+
+
+@picture
+def _confusion(
+    axes: Axes, truths: NDArray[np.intp], guesses: NDArray[np.intp], classes: list[str]
+) -> None:
+    """Of many classes, the rare ones are shown as one."""
+    kept = np.sort(np.argsort(-np.bincount(truths, minlength=len(classes)))[:_MOST_CLASSES])
+    names = [label(classes[i], 16) for i in kept] + ["(others)"] * (len(classes) > len(kept))
+    places = np.full(len(classes), len(kept))
+    places[kept] = range(len(kept))
+    counts = np.zeros((len(names), len(names)))
+    np.add.at(counts, (places[truths], places[guesses]), 1)
+
+    shares = ratio(counts, counts.sum(axis=1, keepdims=True))
+    axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1.15, edgecolors="white", linewidth=0.5)
+    for row, column in np.argwhere(counts):
+        style = {
+            "color": "white" if shares[row, column] > 0.6 else INK,
+            "ha": "center",
+            "va": "center",
+        }
+        size = 10 if len(names) < 7 else 7
+        axes.text(column + 0.5, row + 0.5, f"{counts[row, column]:,.0f}", style, fontsize=size)
+
+    middles, is_crowded = np.arange(len(names)) + 0.5, sum(map(len, names)) > 40
+    axes.set_xticks(
+        middles, names, rotation=35 * is_crowded, ha="right" if is_crowded else "center"
+    )
+    axes.set_yticks(middles, names)
+    axes.set(xlabel="predicted", ylabel="actual", ylim=(len(names), 0))
+    axes.grid(visible=False)
+
+
+@picture
+def _calibration(axes: Axes, chances: Floats, outcomes: NDArray[np.generic], subject: str) -> None:
+    bins = np.minimum((chances * _N_BINS).astype(np.intp), _N_BINS - 1)
+    counts = np.bincount(bins)
+    said, seen = (
+        np.bincount(bins, x)[counts > 0] / counts[counts > 0]
+        for x in (chances, outcomes.astype(float))
+    )
+
+    axes.plot([0, 1], [0, 1], color=INK, linewidth=0.8)
+    axes.plot(said, seen, color=COMPLETE, linewidth=1)
+    axes.scatter(said, seen, 10 + 150 * counts[counts > 0] / counts.max(), COMPLETE)
+    axes.set(xlabel=f"predicted probability of {subject}", ylabel="how often it was so")

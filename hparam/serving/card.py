@@ -1,0 +1,70 @@
+"""`card.json`: where an exported model came from, how good it is, and how it reads its rows."""
+
+import platform
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+
+from pydantic import Field
+
+from hparam.core.objective import Objective
+from hparam.core.records import Record
+from hparam.core.schema import Rows, Schema
+from hparam.core.settings import Settings
+from hparam.core.space import Params
+from hparam.core.statistics import Statistics
+from hparam.core.study_folder import Result, TrialFolder
+
+CARD = "card.json"
+_PACKAGES = ("hparam-search", "tensorflow", "keras", "tf2onnx", "onnxruntime", "ai-edge-litert")
+
+
+def _versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            found[package] = version(package)
+    return found
+
+
+class Member(Record):
+    trial: int | None
+    weight: float
+    params: Params
+    n_parameters: int
+
+
+class Card(Record):
+    format: int = 1
+    origin: str
+    """The name of the study or the training."""
+    created: str = Field(default_factory=lambda: time.strftime("%Y-%m-%dT%H:%M:%S%z"))
+    members: list[Member]
+    """One, unless the model is an ensemble."""
+    scores: dict[str, Result]
+    constant: dict[str, Result]
+    """Both by split."""
+    fingerprint: dict[str, str]
+    versions: dict[str, str] = Field(default_factory=_versions)
+    settings: Settings
+    data_schema: Schema
+    statistics: Statistics
+
+    @property
+    def objective(self) -> Objective:
+        return Objective.choose(self.data_schema.heads, self.settings.objective)
+
+
+@dataclass(frozen=True, slots=True)
+class Bundle:
+    """All that an export is made from."""
+
+    card: Card
+    folders: list[TrialFolder]
+    """One for each member."""
+    probe: Rows
+
+    @property
+    def weighted_folders(self) -> list[tuple[TrialFolder, float]]:
+        return [(x, each.weight) for x, each in zip(self.folders, self.card.members, strict=True)]

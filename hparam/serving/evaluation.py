@@ -1,0 +1,96 @@
+"""Scores an exported model on a split of a data set, or on files of rows with their targets."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hparam.core.data_settings import ReadSettings
+from hparam.core.elements import select_elements
+from hparam.core.errors import HparamError, suggestion
+from hparam.core.metrics import Scorer
+from hparam.core.progress import tracked
+from hparam.core.schema import Rows, Schema, n_rows_in
+from hparam.core.settings import Settings
+from hparam.core.study_folder import Result
+from hparam.data import sources
+from hparam.data.checks import Checker
+from hparam.data.dataset import open_for_study
+from hparam.data.locate import is_dataset
+from hparam.data.preparing.columns import TableLayout
+from hparam.data.preparing.tables import encoded
+from hparam.data.preparing.targets import SIGNED_CLASSES
+from hparam.data.recoding import recoder
+from hparam.data.split import Split
+from hparam.serving.card import Card
+from hparam.serving.served import ServedModel
+
+
+@dataclass(frozen=True, slots=True)
+class _Rows:
+    blocks: Iterator[Rows]
+    """In the model's own coding."""
+    split: str | None = None
+    n_rows: int | None = None
+
+
+def evaluate_model(
+    model: Path, card: Card, data: sources.Source, split: str | None, reading: ReadSettings
+) -> dict[str, Any]:
+    # Whether or not training had gaps, these rows may.
+    arrays = {n: x.model_copy(update={"missing": True}) for n, x in card.data_schema.arrays.items()}
+    schema = card.data_schema.model_copy(update={"arrays": arrays})
+    place = data if isinstance(data, Path) else Path("The input")
+    if isinstance(data, Path) and is_dataset(data):
+        found = _from_dataset(data, split, schema, card.settings)
+    elif split:
+        raise HparamError(f"{place} is no data set, so it has no splits. Leave out --split.")
+    else:
+        found = _from_files(data, schema, reading)
+
+    served, scorer, n_rows = ServedModel(model), Scorer(schema, card.statistics), 0
+    for rows in tracked(found.blocks, "Scoring", n_rows_in, found.n_rows):
+        _check(rows, schema, place, n_rows)
+        scorer.add(rows, served.predict_stored(rows, schema))
+        n_rows += n_rows_in(rows)
+    if n_rows == 0:
+        raise HparamError(f"{place} has no rows to score. Check it.")
+
+    result = Result.of(scorer.scores(), card.objective).model_dump()
+    return {"split": found.split, "n_rows": n_rows, "objective": card.objective.name, **result}
+
+
+def _from_dataset(path: Path, split: str | None, schema: Schema, settings: Settings) -> _Rows:
+    dataset = open_for_study(path, settings)
+    split = split or ("test" if "test" in dataset.splits else "validation")
+    if split not in dataset.splits:
+        raise HparamError(f"{path} has no split {split!r}. {suggestion(split, dataset.splits)}")
+
+    recode, chosen = recoder(dataset.schema, schema, path), dataset.splits[split]
+    return _Rows(map(recode, chosen.blocks()), split, chosen.n_rows)
+
+
+def _from_files(source: sources.Source, schema: Schema, reading: ReadSettings) -> _Rows:
+    found = sources.expand([source])
+    if schema.arrays[schema.inputs[0]].columns:
+        layout = TableLayout.of_schema(schema)
+        reading = reading.or_missing(schema.missing_words)
+        tables = sources.open_tables(found, reading, layout.column_names)
+        return _Rows(encoded(tables, layout, "an input or a target of the model"))
+
+    lists = (*schema.sparse_pairs, *schema.sparse_pairs.values())
+    shapes = {n: None if n in lists else schema.arrays[n].shape for n in schema.used_arrays}
+    signed = [head.array for head in schema.heads.values() if head.classes == SIGNED_CLASSES]
+    parts = sources.open_parts(found, reading.with_sparse(schema.sparse_pairs))
+    blocks = (rows for part in parts for rows in part.blocks(shapes))
+    return _Rows({**rows, **{name: (rows[name] + 1) / 2 for name in signed}} for rows in blocks)
+
+
+def _check(rows: Rows, schema: Schema, place: Path, first_row: int) -> None:
+    numbered = Split(rows, dict.fromkeys(rows, place), range(first_row + n_rows_in(rows)))
+    checker = Checker(schema, numbered, first_row)
+    for name in schema.inputs:
+        if schema.arrays[name].is_dense:  # An id that training lacked counts for nothing.
+            checker.check_input(name, rows[name])
+    for name, head in schema.heads.items():
+        checker.check_target(name, select_elements(schema, head, rows))

@@ -1,0 +1,53 @@
+"""One frozen ONNX file, converted from the SavedModel."""
+
+import os
+from pathlib import Path
+
+from hparam.core import atomic, quiet
+from hparam.core.schema import Rows
+from hparam.serving.card import Bundle
+from hparam.serving.formats import FORMATS, Run
+
+_FILE = FORMATS["onnx"].file
+_OPSET = 17
+
+
+def write(bundle: Bundle, folder: Path) -> None:
+    import tensorflow as tf
+    from tf2onnx import optimizer, tf_loader, tfonnx
+
+    from hparam.serving.formats.savedmodel import write_plain
+
+    with atomic.scratch_beside(folder / "source") as source, quiet.silenced():
+        write_plain(bundle, source)
+        frozen, inputs, outputs, tables, names = tf_loader.from_saved_model(
+            str(source), None, None, return_initialized_tables=True, return_tensors_to_rename=True
+        )
+        with tf.Graph().as_default() as graph:
+            tf.import_graph_def(frozen, name="")
+            converted = tfonnx.process_tf_graph(
+                graph,
+                opset=_OPSET,
+                input_names=inputs,
+                output_names=outputs,
+                tensors_to_rename=names,
+                initialized_tables=tables,
+            )
+        model = optimizer.optimize_graph(converted).make_model("hparam")
+    (folder / _FILE).write_bytes(model.SerializeToString())
+
+
+def load(folder: Path) -> Run:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(folder / _FILE, options, ["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+
+    def run(inputs: Rows) -> Rows:
+        given = {each.name: inputs[each.name] for each in session.get_inputs()}
+        return dict(zip(names, session.run(names, given), strict=True))
+
+    return run

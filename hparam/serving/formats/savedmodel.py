@@ -1,0 +1,57 @@
+"""A SavedModel as TensorFlow Serving wants it, with a request to warm up on."""
+
+import shutil
+from pathlib import Path
+
+import tensorflow as tf
+
+from hparam.core.schema import Rows
+from hparam.serving import savedmodel
+from hparam.serving.card import Bundle
+from hparam.serving.examples import synthetic_request
+from hparam.serving.formats import Run
+
+_SIGNATURE_NAME = "serving_default"
+
+
+def write(bundle: Bundle, folder: Path) -> None:
+    write_plain(bundle, folder)
+    (folder / "assets.extra").mkdir()
+    with tf.io.TFRecordWriter(str(folder / "assets.extra/tf_serving_warmup_requests")) as writer:
+        writer.write(_prediction_log(synthetic_request(bundle.card)))
+
+
+def write_plain(bundle: Bundle, folder: Path) -> None:
+    if len(bundle.folders) == 1:
+        shutil.copytree(bundle.folders[0].model, folder, dirs_exist_ok=True)
+    else:
+        savedmodel.save_ensemble([(x.model, w) for x, w in bundle.weighted_folders], folder)
+
+
+def load(folder: Path) -> Run:
+    model = tf.saved_model.load(str(folder))
+
+    def run(inputs: Rows) -> Rows:
+        tensors = {name: tf.constant(values) for name, values in inputs.items()}
+        outputs = model.signatures[_SIGNATURE_NAME](**tensors)
+        return {name: output.numpy() for name, output in outputs.items()}
+
+    return run
+
+
+def _prediction_log(request: Rows) -> bytes:
+    """Encode the message by hand, since the package that defines it pins TensorFlow's version."""
+    predict_request = _field(1, _field(3, _SIGNATURE_NAME.encode()))  # model_spec.signature_name
+    for name, values in request.items():
+        tensor = tf.make_tensor_proto(values).SerializeToString()
+        predict_request += _field(2, _field(1, name.encode()) + _field(2, tensor))  # inputs[name]
+    return _field(6, _field(1, predict_request))  # predict_log.request
+
+
+def _field(number: int, content: bytes) -> bytes:
+    """A protocol buffer's field of some length: its tag, that length in base 128, its content."""
+    head, length = [number << 3 | 2], len(content)
+    while length > 127:
+        head.append(length & 127 | 128)
+        length >>= 7
+    return bytes([*head, length]) + content
