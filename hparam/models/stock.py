@@ -107,9 +107,12 @@ def _decoded(head: Head, statistics: HeadStatistics, logits: KerasTensor, rows: 
     return ops.where(ops.reshape(keep, spread), outputs, 0.0)
 
 
-def _respelt(layer: keras.Layer, x: Any, **_: object) -> KerasTensor:
+def _respelt(layer: keras.Operation, *arguments: Any, **options: Any) -> KerasTensor:
     """Apply the stock layers that do what `layer` does, with its weights."""
-    weights = layer.get_weights()
+    if not isinstance(layer, keras.Layer):
+        return layer(*arguments, **options)
+
+    (x,), weights = arguments, layer.get_weights()
     match layer:
         case ByteDropout():
             return layers.Dropout(layer.rate)(x)

@@ -47,7 +47,7 @@ class Study:
         import pandas as pd
 
         return pd.read_csv(
-            folder_of(trained_trial(self, trial)).history, float_precision="round_trip"
+            folder_of(trained_trial(self, trial)).history
         )
 
     def importances(self) -> "pd.DataFrame":
