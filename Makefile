@@ -13,7 +13,7 @@ test: lint
 	$(BIN)/pytest -n 2 -m "not slow"
 
 test-slow: $(INSTALLED)  ## Tests that need a server or a long run.
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -n 2 -m slow -rs
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

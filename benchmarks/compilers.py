@@ -51,7 +51,7 @@ def main() -> None:
     params = defaults.first_params(statistics, training.n_rows)
     params = params.model_copy(update=parse_assignments(arguments.set))
     blueprint = Blueprint(dataset.schema, statistics, params)
-    learner = Learner(blueprint, training, OptimizerSettings(), seed=0)
+    learner = Learner(blueprint, OptimizerSettings(), seed=0)
 
     for batch_size in arguments.batch_sizes:
         rows = training.take(np.arange(N_STEPS * batch_size) % training.n_rows)

@@ -38,7 +38,7 @@ def step_timer(n_ids: int, out: Path):
     dataset = open_dataset(out)
     training, found = dataset.splits["training"], survey(dataset).statistics
     blueprint = Blueprint(dataset.schema, found, defaults.first_params(found, training.n_rows))
-    step = Learner(blueprint, training, OptimizerSettings(), seed=0).step()
+    step = Learner(blueprint, OptimizerSettings(), seed=0).step()
 
     def milliseconds() -> float:
         rows = training.take(random.choice(training.n_rows, N_STEPS * BATCH_SIZE))

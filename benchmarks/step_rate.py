@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import threadpoolctl
 
-from hparam.core.schedule import Plan
+from hparam.core.schedule import Plan, Schedule
 from hparam.core.settings import OptimizerSettings, ScheduleSettings
 from hparam.core.space import Params
 from hparam.data.dataset import open_dataset
@@ -61,15 +61,15 @@ def epoch_timer(folder: Path, params: Params):
     found = survey(dataset).statistics
     plan = Plan.fit(ScheduleSettings(batch_size=BATCH_SIZE), N_ROWS, 1000)
     training = dataset.splits["training"]
-    learner = Learner(
-        Blueprint(dataset.schema, found, params), training, OptimizerSettings(), seed=0
-    )
+    learner = Learner(Blueprint(dataset.schema, found, params), OptimizerSettings(), seed=0)
     blocks = feed(training, dataset.schema, plan, seed=0, fits_in_memory=True)
     kernels = [variable for variable in learner.averaged.variables if variable.shape.rank == 2]
     assert sum(kernel.shape.num_elements() for kernel in kernels) == N_WEIGHTS
 
+    schedule = Schedule(batch_size=BATCH_SIZE, learning_rate=params.learning_rate)
+
     def time_epoch() -> float:
-        started, interval = time.perf_counter(), Interval(found, BATCH_SIZE)
+        started, interval = time.perf_counter(), Interval.begin(found, schedule)
         while interval.n_rows < N_ROWS:
             for report in learner.train(next(blocks), BATCH_SIZE, params.learning_rate, [1.0]):
                 interval.add(report)

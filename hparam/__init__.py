@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         prepare,
         report,
         search,
+        train,
     )
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "prepare",
     "report",
     "search",
+    "train",
 ]
 
 

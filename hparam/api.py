@@ -14,6 +14,8 @@ from hparam.core.errors import HparamError
 from hparam.core.overrides import Overrides
 from hparam.core.study_folder import StudyFolder
 from hparam.data.preparing import prepare as preparing
+from hparam.longrun.opening import Request as TrainingRequest
+from hparam.longrun.supervisor import choose_out, run_training
 from hparam.review.models import ensemble_bundle, find_model, trial_bundle
 from hparam.review.study import Study
 from hparam.serving import formats
@@ -37,6 +39,7 @@ __all__ = [
     "prepare",
     "report",
     "search",
+    "train",
 ]
 
 Location = str | PathLike[str]
@@ -92,6 +95,9 @@ def search(
     target: str | Sequence[str] = (),
     workers: int | None = None,
     seed: int | None = None,
+    devices: str | Sequence[int] | None = None,
+    cluster: Any = None,
+    storage: str | None = None,
     config: Location | None = None,
     settings: Mapping[str, Any] | None = None,
     model: Function | None = None,
@@ -106,19 +112,71 @@ def search(
     `config` is a study file. `settings` is laid over it, and its keys may be dotted.
     `from_study` supplies the data, the settings and its best trials to a new study.
     `model`, `augment`, `hooks` and `losses` are the study file's `code` settings.
-    Progress goes to stderr unless `quiet`.
+    `cluster` is a Dask scheduler's address or a `distributed.Client`.
+    `storage` is the URL of a PostgreSQL database. Progress goes to stderr unless `quiet`.
     """
     started = clock.time()
-    given = {"trials": trials, "time": time, "workers": workers, "seed": seed}
+    given = {"trials": trials, "time": time, "workers": workers, "seed": seed, "devices": devices}
     code = _code(model=model, augment=augment, hooks=hooks, losses=losses)
     overrides = Overrides.gather(_path(config), settings or {}, given, code)
-    earlier = from_study.path if isinstance(from_study, Study) else _path(from_study)
+    earlier = _place(from_study)
     parent = StudyFolder.find(earlier) if earlier else None
     folder = choose_folder(_path(study), _path(data), parent)
 
     with messages.to_stderr(quiet=quiet):
-        run_search(folder, Request(_path(data), _names(target), overrides, parent), started=started)
+        run_search(
+            folder,
+            Request(_path(data), _names(target), overrides, parent),
+            started=started,
+            cluster=cluster,
+            storage=storage,
+        )
     return Study(folder)
+
+
+def train(
+    study: Study | Location | None = None,
+    *,
+    out: Location | None = None,
+    data: Location | None = None,
+    target: str | Sequence[str] = (),
+    trial: int | None = None,
+    from_model: Study | Location | None = None,
+    epochs: float | None = None,
+    time: float | str | None = None,
+    follow: bool | None = None,
+    format: str | None = None,
+    devices: str | Sequence[int] | None = None,
+    config: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+    model: Function | None = None,
+    augment: Function | None = None,
+    hooks: Sequence[Function] | None = None,
+    losses: Mapping[str, Function] | None = None,
+    quiet: bool = False,
+) -> Path:
+    """Train a study's best model, a trial's or that of the settings, or carry on with `out`.
+
+    Returns `out`, which holds the numbered generations. `from_model` supplies the first weights.
+    The other arguments are those of the command, and of `search`.
+    """
+    started = clock.time()
+    given = {"train.epochs": epochs, "train.follow": follow, "train.format": format}
+    code = _code(model=model, augment=augment, hooks=hooks, losses=losses)
+    request = TrainingRequest(
+        study=_place(study),
+        trial=trial,
+        data=_path(data),
+        targets=_names(target),
+        weights=_place(from_model),
+        overrides=Overrides.gather(
+            _path(config), settings or {}, given, {"time": time, "devices": devices}, code
+        ),
+    )
+    folder = choose_out(_path(out), request)
+    with messages.to_stderr(quiet=quiet):
+        run_training(folder, request, started=started)
+    return folder.out
 
 
 def overfit(
@@ -227,6 +285,10 @@ def _path(location: Location | None) -> Path | None:
             "To search data that is in memory, write it with hparam.prepare first."
         )
     return None if location is None else Path(location)
+
+
+def _place(location: Study | Location | None) -> Path | None:
+    return location.path if isinstance(location, Study) else _path(location)
 
 
 def _code(**functions: object) -> dict[str, object]:

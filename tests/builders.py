@@ -1,6 +1,7 @@
 """Small real data sets, and shortcuts for training on them."""
 
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import tomli_w
 
 import hparam
@@ -154,11 +156,11 @@ class Session:
         )
         self.learner = Learner(
             Blueprint(self.schema, self.statistics, self.params, code.get("model")),
-            self.training,
             OptimizerSettings(**optimizer or {}),
             seed=0,
             losses=code.get("losses"),
         )
+        self.learner.measure_on(self.training)
         self.feed_from = lambda start: feed(
             self.training,
             self.schema,
@@ -173,14 +175,13 @@ class Session:
     def train(self, objective=None, state=None, **options):
         loop = Loop(
             learner=self.learner,
-            feed_from=self.feed_from,
             validation=self.validation,
             plan=self.plan,
             objective=Objective.choose(self.schema.heads, objective),
             **options,
         )
         state = state or loop.begin(self.params.learning_rate)
-        stop = loop.run(state)
+        stop = loop.run(state, self.feed_from(state.rows_seen))
         return state.progress, stop
 
 
@@ -212,11 +213,16 @@ def run(*arguments, cwd):
 
 
 @contextmanager
-def started(*arguments):
+def started(*arguments, **variables):
     """Start the real command, and make sure that it has ended afterwards."""
     # A shell that runs the tests in the background has them, and so this process, ignore Ctrl-C.
     heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    pipes = {
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.PIPE,
+        "text": True,
+        "env": os.environ | variables,
+    }
     with subprocess.Popen([*HPARAM, *map(str, arguments)], preexec_fn=heed, **pipes) as process:
         try:
             yield process
@@ -234,6 +240,20 @@ def wait_until(condition):
             return found
         time.sleep(0.05)
     raise AssertionError("It never happened.")
+
+
+def benchmark(name, *arguments):
+    command = [sys.executable, ROOT / f"benchmarks/{name}.py", *map(str, arguments)]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+    return json.loads(finished.stdout.splitlines()[-1])
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def free_port():

@@ -20,10 +20,7 @@ class ScriptedPool:
     def __init__(self, mishap=lambda task: None):
         self.tasks, self._mishap, self._verdicts = [], mishap, deque()
 
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
+    def close(self):
         pass
 
     @property

@@ -9,6 +9,7 @@ def configure(parser: ArgumentParser) -> None:
     options.add_study(parser)
     parser.add_argument("--host", default="127.0.0.1", help="where to listen (default: 127.0.0.1)")
     parser.add_argument("--port", type=int, default=8080, help="0 for any free one (default: 8080)")
+    options.add_storage(parser)
 
 
 def run(arguments: Namespace) -> None:
@@ -17,7 +18,8 @@ def run(arguments: Namespace) -> None:
     from hparam.review.dashboard import dashboard_server
 
     folder = StudyFolder.find(arguments.study)
-    with messages.to_stderr(), dashboard_server(folder, arguments.host, arguments.port) as server:
+    serving = dashboard_server(folder, arguments.host, arguments.port, arguments.storage)
+    with messages.to_stderr(), serving as server:
         address = f"http://{arguments.host}:{server.server_port}/"
         print(f"{folder.path} is at {address} (Ctrl-C to stop)", flush=True)
         server.serve_forever()

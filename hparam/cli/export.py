@@ -15,6 +15,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--trial", type=int, metavar="N", help="publish this trial (default: the best)")
     add("--ensemble", action="store_true", help="publish the best weighted mean of trials")
     options.add_format(parser)
+    parser.set_defaults(format="savedmodel")
 
 
 def run(arguments: Namespace) -> None:

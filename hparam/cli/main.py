@@ -2,22 +2,35 @@
 
 import argparse
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from hparam.cli import dashboard, evaluate, export, inspect, predict, prepare, report, search, show
+from hparam.cli import (
+    dashboard,
+    evaluate,
+    export,
+    inspect,
+    predict,
+    prepare,
+    report,
+    search,
+    show,
+    train,
+)
 from hparam.core.errors import HparamError
 from hparam.core.messages import printable
 
 # Each has `configure(parser)` and `run(arguments)`, and imports what is slow only inside `run`.
-_COMMANDS = (search, prepare, inspect, show, dashboard, report, export, predict, evaluate)
+_COMMANDS = (search, prepare, inspect, show, dashboard, report, export, predict, evaluate, train)
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        message = re.sub(r"://\S*", "://...", message)  # A URL may hold a password.
         raise HparamError(f"{message}. See {self.prog} --help.")
 
 

@@ -1,6 +1,7 @@
 """Arguments that several commands share."""
 
-from argparse import ArgumentParser, _ActionsContainer
+import shlex
+from argparse import ArgumentParser, Namespace, _ActionsContainer
 from pathlib import Path
 
 
@@ -40,6 +41,39 @@ def add_format(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--format",
         choices=["savedmodel", "keras", "onnx", "litert"],
-        default="savedmodel",
         help="(default: savedmodel)",
     )
+
+
+def add_storage(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--storage", metavar="URL", help="a PostgreSQL database for Optuna (default: as before)"
+    )
+
+
+def add_devices(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--devices", metavar="0,1", help="GPUs by number, or cpu (default: all GPUs)"
+    )
+
+
+def add_target(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--target",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="what to predict; repeatable",
+    )
+
+
+def command_again(arguments: Namespace, *words: str) -> str:
+    """Return the command that carries on. All is remembered but the user's functions."""
+    from hparam.core.records import read_document
+
+    again = ["hparam", *words]
+    if arguments.config and "code" in read_document(arguments.config):
+        again += ["--config", str(arguments.config)]
+    for assignment in arguments.assignments:
+        again += ["--set", assignment] if assignment.startswith("code") else []
+    return shlex.join(again)

@@ -1,6 +1,5 @@
 """Run or resume a search."""
 
-import shlex
 import sys
 import time
 from argparse import ArgumentParser, Namespace
@@ -21,13 +20,7 @@ _LEADERBOARD_ROWS = 8
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", type=Path, help="a data set, or a table with --target")
-    add(
-        "--target",
-        action="append",
-        default=[],
-        metavar="COLUMN",
-        help="what to predict; repeatable",
-    )
+    options.add_target(parser)
     add(
         "--trials",
         type=int,
@@ -45,6 +38,9 @@ def configure(parser: ArgumentParser) -> None:
     )
     add("--workers", type=int, metavar="N", help="trials at a time (default: one per core)")
     add("--seed", type=int, metavar="N", help="decides the trials and their training (default: 0)")
+    options.add_devices(parser)
+    add("--cluster", metavar="ADDRESS", help="run the trials on this Dask scheduler's workers")
+    options.add_storage(parser)
     add(
         "--overfit",
         action="store_true",
@@ -66,7 +62,9 @@ def run(arguments: Namespace) -> None:
     from hparam.tuning.opening import Request
     from hparam.tuning.search import choose_folder, run_search
 
-    flags = {name: getattr(arguments, name) for name in ("trials", "time", "workers", "seed")}
+    flags = {
+        name: getattr(arguments, name) for name in ("trials", "time", "workers", "seed", "devices")
+    }
     overrides = Overrides.gather(arguments.config, parse_assignments(arguments.assignments), flags)
     parent = StudyFolder.find(arguments.parent) if arguments.parent else None
     request = Request(arguments.data, arguments.target, overrides, parent)
@@ -77,10 +75,18 @@ def run(arguments: Namespace) -> None:
         _check_overfitting(request, as_json=arguments.json)
         return
 
-    resume = _resume_command(arguments, folder.path)
+    cluster = ["--cluster", arguments.cluster] if arguments.cluster else []
+    resume = options.command_again(arguments, "search", "--study", str(folder.path), *cluster)
     try:
         with messages.to_stderr(), live_display() as watch:
-            run_search(folder, request, started=started, watch=watch)
+            run_search(
+                folder,
+                request,
+                started=started,
+                cluster=arguments.cluster,
+                storage=arguments.storage,
+                watch=watch,
+            )
     except KeyboardInterrupt:
         if folder.exists():
             print(f"Stopped. Carry on with: {resume}", file=sys.stderr)
@@ -124,15 +130,3 @@ def _check_overfitting(request: "Request", *, as_json: bool) -> None:
             "If a search scores badly,\nthe problem is hard, or the targets do not belong to "
             "their rows."
         )
-
-
-def _resume_command(arguments: Namespace, study: Path) -> str:
-    """A study remembers everything but the user's functions."""
-    from hparam.core.records import read_document
-
-    words = ["hparam", "search", "--study", str(study)]
-    if arguments.config and "code" in read_document(arguments.config):
-        words += ["--config", str(arguments.config)]
-    for assignment in arguments.assignments:
-        words += ["--set", assignment] if assignment.startswith("code") else []
-    return shlex.join(words)

@@ -96,7 +96,7 @@ class PrepareSettings(Record):
     """Rows that share this column's value go to the same split."""
     time: str | None = None
     """The rows that are latest by this column are held out."""
-    validation_fraction: float = Field(default=0.15, gt=0, lt=1)
+    validation_fraction: Fraction = 0.15
     """The share of rows held out for validation, unless a file is given for it."""
     test_fraction: Fraction = 0.15
     """The share of rows held out for the test, unless a file is given for either split."""

@@ -65,6 +65,9 @@ class Functions:
         )
         return function
 
+    def optional(self, name: str | None) -> Function | None:
+        return self.load(name) if name else None
+
     def _pickle(self, function: Function) -> str:
         name = getattr(function, "__qualname__", type(function).__name__)
         while name in self.sources:

@@ -32,7 +32,7 @@ def write_history(history: Sequence[Evaluation], path: Path) -> None:
     """Write one CSV row per evaluation. An undefined figure is an empty cell."""
     rows = [flatten(evaluation) for evaluation in history]
     with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, fieldnames=list(rows[0]))
+        writer = csv.DictWriter(file, fieldnames=list({name: 0 for row in rows for name in row}))
         writer.writeheader()
         for row in rows:
             writer.writerow({name: cell for name, cell in row.items() if not math.isnan(cell)})

@@ -15,7 +15,7 @@ import psutil
 from hparam.core.errors import HparamError
 from hparam.core.records import Record
 
-_HOLDER = "holder.json"
+HOLDER = "holder.json"
 
 
 class Holder(Record):
@@ -36,7 +36,7 @@ class Holder(Record):
     def of(cls, folder: Path) -> Self | None:
         """One on another host is taken to be alive."""
         with suppress(HparamError):
-            holder = cls.load(folder / _HOLDER)
+            holder = cls.load(folder / HOLDER)
             if holder.host != socket.gethostname() or psutil.pid_exists(holder.process):
                 return holder
         return None
@@ -59,7 +59,7 @@ def holding(lock: Path, activity: str, flag: str) -> Iterator[None]:
 
     with held:
         try:
-            Holder.this().save(folder / _HOLDER)
+            Holder.this().save(folder / HOLDER)
             yield
         finally:
-            (folder / _HOLDER).unlink(missing_ok=True)
+            (folder / HOLDER).unlink(missing_ok=True)

@@ -58,6 +58,11 @@ class Scorer:
         with np.errstate(over="ignore", invalid="ignore"):
             self._heads[head].add(elements, predicted)
 
+    def merge(self, other: "Scorer") -> None:
+        """Take in what another has been given of the same split."""
+        for name, scorer in self._heads.items():
+            scorer.merge(other._heads[name])
+
     def scores(self) -> Scores:
         return {name: scorer.score() for name, scorer in self._heads.items()}
 
@@ -87,6 +92,13 @@ class _HeadScorer:
         self._sums["weight"] += float(weights.sum())
         for name, values in terms.items():
             self._sums[name] += float(weights @ values)
+
+    def merge(self, other: "_HeadScorer") -> None:
+        self._loss.merge(other._loss)
+        self._targets.merge(other._targets)
+        self._ranking.merge(other._ranking)
+        for name, total in other._sums.items():
+            self._sums[name] += total
 
     def _number_terms(self, elements: Elements, predicted: Floats) -> dict[str, Floats]:
         head, targets, columns = self._head, elements.targets, elements.columns

@@ -46,10 +46,13 @@ class Overrides:
         source = str(config) if values == from_file else f"{config} with its overrides"
         return cls(values, source, functions)
 
+    def gives(self, table: str, key: str) -> bool:
+        return isinstance(self.values.get(table), dict) and key in self.values[table]
+
     def applied(self, stored: Settings | None = None) -> Settings:
         """Return the stored settings, or else the defaults, with these laid over them."""
-        # Workers suit a machine, not a study; and either limit, given anew, replaces both.
-        forgotten = {"workers"}
+        # Workers and devices suit a machine, not a study. Either limit, given anew, replaces both.
+        forgotten = {"workers", "devices", "gpu"}
         if self.values.keys() & {"trials", "time"}:
             forgotten |= {"trials", "time"}
 

@@ -9,6 +9,7 @@ from hparam.core.functions import Functions
 from hparam.core.records import Record
 from hparam.core.space import Params
 from hparam.core.study_folder import AttemptFolder, StudyFolder
+from hparam.core.training_folder import TrainingFolder
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -42,6 +43,23 @@ class OverfitTask:
 
     study: StudyFolder
     functions: Functions
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class LongTask:
+    """Carry a long training on, from its newest checkpoint."""
+
+    folder: TrainingFolder
+    functions: Functions
+    deadline: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    """A line for the user, at one of the levels of `logging`."""
+
+    level: int
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +96,7 @@ class Leave:
 
 @dataclass(frozen=True, slots=True)
 class Finished:
-    result: Record
+    result: Record | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,12 +113,14 @@ class Died:
     """The worker is gone. Its executor says so in its place."""
 
     reason: str
+    is_lost: bool = False
+    """Whether its whole machine has left, which is no fault of the task."""
 
 
-Task = TrainTask | ScoreTask | OverfitTask
+Task = TrainTask | ScoreTask | OverfitTask | LongTask
 Message = Verdict | Leave
 Ending = Finished | Failed | Died
-Event = Alive | Saved | Evaluated | Ending
+Event = Alive | Said | Saved | Evaluated | Ending
 
 
 def send(pipe: IO[bytes], message: Task | Message | Event) -> None:

@@ -52,6 +52,8 @@ class Plan(Record):
     min_gain: float
     first_rung_rows: int
     """Where the pruner first compares trials."""
+    pause_at: int = 0
+    """A row at which one more evaluation is due."""
 
     @classmethod
     def fit(
@@ -99,13 +101,20 @@ class Plan(Record):
             first_rung_rows=max(first_rung, warmup_rows),
         )
 
+    def for_replicas(self, n_replicas: int) -> Self:
+        """Round the batch sizes up, so that each batch can be shared evenly."""
+        sizes = {name: getattr(self, name) for name in ("batch_size", "max_batch_size")}
+        even = {name: n_replicas * math.ceil(size / n_replicas) for name, size in sizes.items()}
+        return self.model_copy(update=even)
+
     def next_evaluation(self, rows_seen: int) -> int:
         """Return when the next one is due: at each interval, and at the rungs before the first."""
         rung = self.first_rung_rows
         while rung <= rows_seen:
             rung *= RUNG_FACTOR
         regular = self.rows_per_evaluation * (rows_seen // self.rows_per_evaluation + 1)
-        return rung if rung < self.rows_per_evaluation else regular
+        due = rung if rung < self.rows_per_evaluation else regular
+        return self.pause_at if rows_seen < self.pause_at < due else due
 
     @property
     def warmup_rows(self) -> int:

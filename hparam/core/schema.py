@@ -21,6 +21,8 @@ Reading = Literal["number", "boolean", "date"]
 Transform = Literal["log", "asinh"]
 Rows = Mapping[str, NDArray[Any]]
 """Some rows of each array, by the array's name."""
+COUNTS = " counts"
+"""Beside the arrays of rows that were padded to be shared evenly: 0 for padding, and else 1."""
 
 
 def n_rows_in(rows: Mapping[str, Any]) -> int:

@@ -1,6 +1,7 @@
 """Everything that a study file can set."""
 
 import math
+import re
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
@@ -61,6 +62,37 @@ class OptimizerSettings(Record):
     """`auto` has XLA compile the step once that is estimated to pay."""
 
 
+class GpuSettings(Record):
+    trials_per_device: Count = 1
+    memory_fraction: float | None = Field(default=None, gt=0, le=1)
+    """Of a GPU's memory, for each trial. By default a trial takes what it needs as it goes."""
+
+
+class TrainSettings(Record):
+    """For `hparam train` alone."""
+
+    epochs: float | None = Field(default=None, gt=0)
+    """The length in all, in passes over as many rows as the data had at first."""
+    rate_multiplier: float = Field(default=1.0, gt=0)
+    follow: bool = False
+    rows_per_new_row: float = Field(default=8.0, gt=0)
+    """When following, each new row earns this much credit, and each row trained spends 1."""
+    max_credit: Count | None = None
+    """By default, what all the present rows would earn."""
+    rows_per_export: Count | None = None
+    format: Literal["savedmodel", "keras", "onnx", "litert"] = "savedmodel"
+    weights: Literal["averaged", "raw", "both"] = "averaged"
+    cooldown_share: Fraction = 0.0
+    """The last share of the rows before each export, which is trained at a lower rate."""
+    cooldown_factor: float = Field(default=0.1, gt=0, le=1)
+    only_if_better: bool = False
+    """Whether a generation must beat the last one that was published, on validation."""
+    keep_recent: Count = 3
+    keep_long_term: int = Field(default=5, ge=0)
+    """Checkpoints besides the recent ones, spread over the whole run."""
+    keep_generations: Count | None = None
+
+
 class Settings(Record):
     trials: Count | None = None
     """Trials in the whole study: 50 by default, or no limit when only `time` is set."""
@@ -68,6 +100,8 @@ class Settings(Record):
     """How long one run of the search may take."""
     workers: Count | None = None
     """Trials that train at once. By default one per core, as far as memory allows."""
+    devices: str = "auto"
+    """`auto`, `cpu`, GPUs by number, or `cpu:N` for N logical devices."""
     seed: Seed = 0
     sampler: Literal["tpe", "random", "grid"] = "tpe"
     prune: bool = True
@@ -98,8 +132,20 @@ class Settings(Record):
     space: Space = Space()
     schedule: ScheduleSettings = ScheduleSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
+    gpu: GpuSettings = GpuSettings()
+    train: TrainSettings = TrainSettings()
     read: ReadSettings = ReadSettings()
     prepare: PrepareSettings = PrepareSettings()
+
+    @field_validator("devices", mode="before")
+    @classmethod
+    def _read_devices(cls, given: object) -> str:
+        text = ",".join(map(str, given if isinstance(given, list | tuple) else [given])).replace(
+            " ", ""
+        )
+        if not re.fullmatch(r"auto|cpu(:[1-9]\d*)?|\d+(,\d+)*", text):
+            raise ValueError(f"{given!r} names no devices. Give auto, cpu, or GPUs like 0,1.")
+        return text
 
     @field_validator("body", mode="before")
     @classmethod

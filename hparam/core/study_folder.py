@@ -1,11 +1,13 @@
 """The study folder: where each thing lives, and the records that are kept there."""
 
 import math
+import secrets
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Strict
+from pydantic import Field, Strict
 
 from hparam.core.agenda import Agenda
 from hparam.core.errors import HparamError, listing
@@ -41,10 +43,20 @@ def _finite(figure: float) -> float | None:
     return figure if math.isfinite(figure) else None
 
 
+class Server(Record):
+    """Where Optuna's database is, if not in the study's folder."""
+
+    url: str
+    """Without a password."""
+    study_name: str
+
+
 class StudyRecord(Record):
     """What every trial of a study shares."""
 
     format: int = 1
+    id: str = Field(default_factory=lambda: secrets.token_hex(4), pattern="^[0-9a-f]+$")
+    server: Server | None = None
     data: str
     """What `--data` last named, as an absolute path."""
     targets: list[str]
@@ -187,6 +199,10 @@ class StudyFolder:
         how_many = "are several studies" if found else "is no study"
         raise HparamError(f"There {how_many} under {STUDIES}/. {cure}")
 
+    def absolute(self) -> Self:
+        """For a worker, which may be elsewhere."""
+        return type(self)(self.path.absolute())
+
     def exists(self) -> bool:
         """Creating a study writes its record last."""
         return self.record.is_file()
@@ -246,6 +262,14 @@ class StudyFolder:
     def artifacts(self) -> Path:
         """Files that people attach in the dashboard."""
         return self.path / "artifacts"
+
+    def first_files(self) -> list[Path]:
+        return [self.prepared_table, self.statistics, self.sample, self.probe, self.log, self.lock]
+
+    def written_in_place(self) -> Iterator[Path]:
+        yield from (self.log, self.lock, *self.path.glob(f"{self.database.name}*"))
+        yield from (self.attempts, *self.attempts.rglob("*"))
+        yield from (self.trials, *self.trials.glob("*"), self.tensorboard)
 
     def entry(self, number: int) -> Path:
         return self.attempts / f"{number:04}" / "entry.json"

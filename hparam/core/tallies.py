@@ -24,6 +24,11 @@ class LossTally:
         self.sums += pairs.sum(axis=1)
         self.products += pairs @ pairs.T
 
+    def merge(self, other: "LossTally") -> None:
+        self.n_rows += other.n_rows
+        self.sums += other.sums
+        self.products += other.products
+
     @property
     def mean(self) -> float:
         loss, weight = self.sums.tolist()
@@ -55,8 +60,13 @@ class ColumnMoments:
         weight = per_column(weights)
         mean = ratio(per_column(weights * values), weight)
         squares = per_column(weights * (values - mean[columns]) ** 2)
+        self._absorb(weight, mean, squares)
 
-        # Merging centred sums stays exact where a sum of raw squares would cancel.
+    def merge(self, other: "ColumnMoments") -> None:
+        self._absorb(other.weight, other.mean, other.squares)
+
+    def _absorb(self, weight: Floats, mean: Floats, squares: Floats) -> None:
+        """Merging centred sums stays exact where a sum of raw squares would cancel."""
         share = ratio(weight, self.weight + weight)
         self.squares += squares + (mean - self.mean) ** 2 * self.weight * share
         self.mean += (mean - self.mean) * share
@@ -84,6 +94,10 @@ class RankingTally:
             held[0] = _coarsened(held[0])
             self._chunks = [_by_falling_score(held)]
             self._n_held = self._chunks[0].shape[1]
+
+    def merge(self, other: "RankingTally") -> None:
+        self._chunks += other._chunks
+        self._n_held += other._n_held
 
     def metrics(self) -> dict[str, float]:
         """Both are NaN unless both classes occur."""

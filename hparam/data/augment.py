@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from hparam.core.errors import HparamError, listing
 from hparam.core.functions import Function
-from hparam.core.schema import Rows, n_rows_in
+from hparam.core.schema import COUNTS, Rows, n_rows_in
 
 
 def augmented(
@@ -18,7 +18,7 @@ def augmented(
     for block in blocks:
         n_rows = n_rows_in(block)
         for start in range(0, n_rows, batch_size):
-            batch = {name: values[start : start + batch_size] for name, values in block.items()}
+            batch = {n: x[start : start + batch_size] for n, x in block.items() if n != COUNTS}
             own_seed = np.random.SeedSequence([seed, rows_seen + start]).generate_state(1)[0] >> 1
             changed = augment({name: rows.copy() for name, rows in batch.items()}, int(own_seed))
 

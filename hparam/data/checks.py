@@ -1,14 +1,15 @@
 """Refuses values that would quietly ruin a search, naming the file and the row."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.core.elements import Elements
+from hparam.core.elements import Elements, select_elements
 from hparam.core.errors import HparamError
-from hparam.core.schema import Rows, Schema
+from hparam.core.schema import Rows, Schema, n_rows_in
 from hparam.data.split import Split
 
 _FLOAT32_MAX = np.finfo(np.float32).max
@@ -24,10 +25,10 @@ class Checker:
     split: Split
     first_row: int
 
-    def check_arrays(self, rows: Rows) -> None:
+    def check_arrays(self, rows: Rows, inputs: list[str]) -> None:
         """Check inputs, masks and weights. Targets are checked only where they count."""
         schema = self.schema
-        for name in (*schema.inputs, *schema.sparse_pairs.values()):
+        for name in (*inputs, *schema.sparse_pairs.values()):
             self.check_input(name, rows[name])
 
         for head in schema.heads.values():
@@ -111,3 +112,12 @@ class Checker:
         place = f"row {self.split.file_rows[self.first_row + row]:,} (counting from 0)"
         place += f", position {list(within)}" if within else ""
         raise HparamError(f"{self.split.files[array]}: {place} has {values[first]:g}. {cure}")
+
+
+def check_rows(rows: Rows, schema: Schema, place: Path, first_row: int) -> None:
+    """Check rows that have been recoded for a model, whose unknown ids count for nothing."""
+    numbered = Split(rows, dict.fromkeys(rows, place), range(first_row + n_rows_in(rows)))
+    checker = Checker(schema, numbered, first_row)
+    checker.check_arrays(rows, [name for name in schema.inputs if schema.arrays[name].is_dense])
+    for name, head in schema.heads.items():
+        checker.check_target(name, select_elements(schema, head, rows))

@@ -16,7 +16,7 @@ from hparam.core.schema import Rows, Schema
 from hparam.core.settings import Settings
 from hparam.core.study_folder import StudyFolder, StudyRecord
 from hparam.data.locate import Located, locate
-from hparam.data.manifest import REQUIRED_SPLITS
+from hparam.data.manifest import MAIN_SPLITS
 from hparam.data.memmaps import open_array
 from hparam.data.resolve import resolve_schema
 from hparam.data.split import Split
@@ -34,12 +34,12 @@ class Dataset:
     """Where its manifest came from."""
     schema: Schema
     splits: dict[str, Split]
-    """Training comes first, then validation."""
+    """Training comes first, then validation if there is any."""
 
     @property
     def watched_splits(self) -> dict[str, Split]:
         """Further validation sets, which are scored at each evaluation but steer nothing."""
-        usual = (*REQUIRED_SPLITS, "test")
+        usual = (*MAIN_SPLITS, "test")
         return {name: split for name, split in self.splits.items() if name not in usual}
 
     def fingerprint(self) -> dict[str, str]:
@@ -65,8 +65,11 @@ class Dataset:
         return parts
 
     def validation_sample(self) -> Split:
-        """Copy the same random validation rows each time: all of them, unless there are many."""
-        split = self.splits["validation"]
+        """Copy the same random validation rows each time: all of them, unless there are many.
+
+        Without a validation split, they are training rows.
+        """
+        split = self.splits.get("validation", self.splits["training"])
         n_outputs = sum(math.prod(head.output_shape) for head in self.schema.heads.values())
         most = min(_SAMPLE_ROWS, _SAMPLE_OUTPUTS // n_outputs, _SAMPLE_VALUES // split.row_values)
 
@@ -79,12 +82,11 @@ class Dataset:
 def open_dataset(path: Path, head_weights: Mapping[str, float] | None = None) -> Dataset:
     """Map the arrays that the inputs and the switched-on heads use. Reads almost nothing."""
     located = locate(path)
-    for name in REQUIRED_SPLITS:
-        if name not in located.manifest.splits:
-            raise HparamError(f"{located.source} has no {name} split. Add [splits.{name}].")
+    if "training" not in located.manifest.splits:
+        raise HparamError(f"{located.source} has no training split. Add [splits.training].")
 
     training = _open_split(located, "training", like=None)
-    others = dict.fromkeys(["validation", *located.manifest.splits])
+    others = sorted(located.manifest.splits, key=lambda name: name != "validation")
     splits = {"training": training}
     splits |= {name: _open_split(located, name, training) for name in others if name != "training"}
     _require_disjoint(splits, located.source)
@@ -99,8 +101,8 @@ def open_dataset(path: Path, head_weights: Mapping[str, float] | None = None) ->
 
 def open_for_study(path: Path, settings: Settings) -> Dataset:
     dataset = open_dataset(path, settings.head_weights)
-    training, validation = dataset.splits["training"], dataset.splits["validation"]
-    if settings.validate_on_larger and training.n_rows > validation.n_rows:
+    training, validation = dataset.splits["training"], dataset.splits.get("validation")
+    if settings.validate_on_larger and validation and training.n_rows > validation.n_rows:
         swapped = {"training": validation, "validation": training}
         return replace(dataset, splits=dataset.splits | swapped)
     return dataset

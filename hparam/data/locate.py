@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hparam.core.errors import HparamError
-from hparam.data.manifest import MANIFEST, REQUIRED_SPLITS, Manifest, SplitEntry
+from hparam.data.manifest import MAIN_SPLITS, MANIFEST, Manifest, SplitEntry
 from hparam.data.memmaps import has_npy_header
 
 _PRESETS = Path(__file__).with_name("presets")
@@ -24,7 +24,7 @@ class Located:
 def is_dataset(path: Path) -> bool:
     """Whether the path is meant as a data set, rather than as files to be read."""
     halves = (path.parent / "training" / path.name, path.parent.parent / "training" / path.name)
-    is_half = halves[0].is_dir() or (path.parent.name in REQUIRED_SPLITS and halves[1].is_dir())
+    is_half = halves[0].is_dir() or (path.parent.name in MAIN_SPLITS and halves[1].is_dir())
     return is_half or path.name == MANIFEST or (path / MANIFEST).is_file()
 
 
@@ -41,7 +41,7 @@ def locate(path: Path) -> Located:
     if own and own.splits:
         return Located(own, path, str(path / MANIFEST))
 
-    if path.parent.name in REQUIRED_SPLITS and path.is_dir():  # One half of a pair names both.
+    if path.parent.name in MAIN_SPLITS and path.is_dir():  # One half of a pair names both.
         path = path.parent.parent / path.name
     if (path.parent / "training" / path.name).is_dir():
         return _locate_pair(path)
@@ -60,8 +60,8 @@ def _locate_pair(path: Path) -> Located:
     training = path.parent / "training" / path.name
     splits = {
         name: SplitEntry(folder=f"{name}/{path.name}")
-        for name in (*REQUIRED_SPLITS, "test")
-        if name in REQUIRED_SPLITS or (path.parent / name / path.name).is_dir()
+        for name in (*MAIN_SPLITS, "test")
+        if name == "training" or (path.parent / name / path.name).is_dir()
     }
 
     def located(manifest: Manifest, source: str) -> Located:
@@ -106,7 +106,7 @@ def _needs_manifest(folder: Path, *, is_paired: bool) -> HparamError:
     lines += ["", "[heads.prediction]", 'array = "?"  # the array to predict']
     lines += ['kind = "regression"  # or probability, binary, classes, distribution']
     if not is_paired:
-        for split in REQUIRED_SPLITS:
+        for split in MAIN_SPLITS:
             lines += ["", f"[splits.{split}]", 'range = ["?", "?"]  # first row, last row + 1']
 
     return HparamError(

@@ -15,7 +15,7 @@ from hparam.core.records import Record, Shape
 from hparam.core.schema import HeadKind, Reading, Sparse, Transform
 
 MANIFEST = "manifest.toml"
-REQUIRED_SPLITS = ("training", "validation")
+MAIN_SPLITS = ("training", "validation")
 MAX_CLASSES = 20_000
 MAX_ROW_VALUES = 2**24
 

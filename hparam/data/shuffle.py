@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.core.schema import Rows
+from hparam.core.schema import COUNTS, Rows
 from hparam.data.split import Split
 
 BUFFER_BYTES = 128 * 2**20
@@ -24,6 +24,7 @@ def shuffled_blocks(
     next_pause: Callable[[int], int],
     buffer_bytes: int | None,
     start: int = 0,
+    take: Callable[[Split, NDArray[np.intp]], Rows] = Split.take,
 ) -> Iterator[Rows]:
     """Yield blocks for ever. None crosses an epoch's end or row number `next_pause(rows so far)`.
 
@@ -43,9 +44,17 @@ def shuffled_blocks(
             buffer = read() if len(waiting) else split
             while len(waiting):
                 n_rows = min(block_rows, len(waiting), next_pause(rows_seen) - rows_seen)
-                yield buffer.take(waiting[:n_rows])
+                yield take(buffer, waiting[:n_rows])
                 waiting = waiting[n_rows:]
                 rows_seen += n_rows
+
+
+def take_share(
+    split: Split, rows: NDArray[np.intp], *, rank: int, n_processes: int, n_replicas: int
+) -> Rows:
+    """Read only one process's turn of the rows, padded so that every replica gets as many."""
+    turn = np.arange(rank, n_replicas * math.ceil(len(rows) / n_replicas), n_processes)
+    return {**split.take(rows[turn % len(rows)]), COUNTS: (turn < len(rows)).astype(np.float32)}
 
 
 def _buffers(

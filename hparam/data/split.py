@@ -1,7 +1,7 @@
 """One split of a data set: aligned rows of several arrays, read a few megabytes at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,8 @@ class Split:
     files: dict[str, Path]
     file_rows: range | NDArray[np.integer[Any]]
     """For each row of the split, its row in the files."""
+    recode: Callable[[Rows], Rows] | None = None
+    """Applied to whatever is read."""
 
     @property
     def n_rows(self) -> int:
@@ -65,7 +67,8 @@ class Split:
             yield self._read(slice(rows.start, rows.stop) if isinstance(rows, range) else rows)
 
     def _read(self, rows: slice | NDArray[np.integer[Any]]) -> Rows:
-        return {name: _read_rows(array, rows) for name, array in self.arrays.items()}
+        found = {name: _read_rows(array, rows) for name, array in self.arrays.items()}
+        return self.recode(found) if self.recode else found
 
 
 def _read_rows(array: NDArray[Any], rows: slice | NDArray[np.integer[Any]]) -> NDArray[Any]:

@@ -61,7 +61,7 @@ def survey(dataset: Dataset, body: BodyChoice | Mapping[str, BodyChoice] = "auto
         },
         warnings=[
             *_precision_warnings(schema, statistics),
-            *repeats.warnings(),
+            *(repeats.warnings() if "validation" in dataset.splits else ()),
             *audit(dataset, statistics),
         ],
     )
@@ -73,7 +73,7 @@ def _checked_blocks(
     """Yield the split's blocks once they have passed the checks and been added to `targets`."""
     for index, rows in enumerate(tracked(split.blocks(), "Checking", n_rows_in, split.n_rows)):
         checker = Checker(schema, split, first_row=index * split.block_rows)
-        checker.check_arrays(rows)
+        checker.check_arrays(rows, schema.inputs)
         for name, head in schema.heads.items():
             elements = select_elements(schema, head, rows)
             checker.check_target(name, elements)

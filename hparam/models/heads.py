@@ -99,10 +99,15 @@ def decode(
         outputs = logits * tf.constant(statistics.spread, tf.float32) + tf.constant(
             statistics.mean, tf.float32
         )
-        outputs = {None: tf.identity, "log": tf.exp, "asinh": tf.sinh}[head.transform](outputs)
+        outputs = {None: tf.identity, "log": tf.exp, "asinh": _sinh}[head.transform](outputs)
     else:
         outputs = tf.sigmoid(logits)
 
     if keep is not None:
         outputs = tf.where(keep, outputs, 0.0)
     return tf.reshape(outputs, [-1, *head.output_shape])
+
+
+def _sinh(x: tf.Tensor) -> tf.Tensor:
+    """LiteRT has none of its own. Unlike a difference of exponentials, this is exact near 0."""
+    return tf.tanh(x) * (tf.exp(x) + tf.exp(-x)) / 2

@@ -1,6 +1,7 @@
 """A whole model: fixed scaling, an ordinary Keras model, and the way back to the user's units."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from hparam.core.functions import Function
-from hparam.core.schema import Schema
+from hparam.core.schema import COUNTS, Schema
 from hparam.core.space import Params
 from hparam.core.statistics import Statistics
 from hparam.models import heads
@@ -21,10 +22,13 @@ from hparam.models.sparse import EmbeddingSum, encode_sparse
 Tensors = Mapping[str, tf.Tensor]
 
 
-def block_spec(schema: Schema, names: Iterable[str]) -> dict[str, tf.TensorSpec]:
+def block_spec(
+    schema: Schema, names: Iterable[str], *, is_padded: bool = False
+) -> dict[str, tf.TensorSpec]:
     """Describe any number of rows of the named arrays, in their stored dtypes."""
     arrays = {name: schema.arrays[name] for name in names}
-    return {
+    counts = {COUNTS: tf.TensorSpec([None], tf.float32, "counts")} if is_padded else {}
+    return counts | {
         name: tf.TensorSpec([None, *array.shape], np.dtype(array.dtype).name, name=f"array_{i}")
         for i, (name, array) in enumerate(arrays.items())
     }
@@ -75,6 +79,20 @@ class Network:
     @property
     def variables(self) -> list[tf.Variable]:
         return [variable.value for variable in self.core.trainable_variables]
+
+    @property
+    def named_weights(self) -> dict[str, tf.Variable]:
+        """`Dense_2_0` is the third Dense layer's first weight, in any process and any trial."""
+        named, counts = {}, Counter[str]()
+        for layer in self.core._flatten_layers():
+            kind, own = (
+                type(layer).__name__,
+                layer._trainable_variables + layer._non_trainable_variables,
+            )
+            for i, variable in enumerate(x for x in own if "float" in x.dtype):
+                named[f"{kind}_{counts[kind]}_{i}"] = variable.value
+            counts[kind] += 1
+        return named
 
     @property
     def tables(self) -> list[tf.Variable]:

@@ -15,7 +15,7 @@ def encode_sparse(ids: tf.Tensor, values: tf.Tensor, n_ids: int) -> Parts:
     counts = (ids >= 0) & (ids < n_ids) & ~tf.math.is_nan(values)
     return {
         "ids": tf.cast(tf.where(counts, ids, tf.zeros_like(ids)), tf.int32),
-        "values": tf.where(counts, tf.sign(values) * tf.math.log1p(tf.abs(values)), 0.0),
+        "values": tf.where(counts, tf.sign(values) * tf.math.log(1 + tf.abs(values)), 0.0),
     }
 
 

@@ -3,7 +3,7 @@
 import io
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from socketserver import ThreadingMixIn
 from typing import BinaryIO
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
@@ -16,6 +16,7 @@ from hparam.core.errors import HparamError
 from hparam.core.history import read_history
 from hparam.core.study_folder import StudyFolder, StudyRecord, TrialFolder, by_number
 from hparam.review.report import charts
+from hparam.tuning.database import Database
 from hparam.tuning.storage import open_storage
 
 log = logging.getLogger(__name__)
@@ -33,19 +34,16 @@ class _QuietHandler(WSGIRequestHandler):
 class _Artifacts(FileSystemArtifactStore):
     """Draws a trial's training when it is asked for, so that the search never waits for that."""
 
-    def __init__(self, folder: StudyFolder) -> None:
+    def __init__(self, folder: StudyFolder, record: StudyRecord) -> None:
         super().__init__(folder.artifacts)
-        self._folder = folder
+        self._folder, self._record = folder, record
 
     def open_reader(self, artifact_id: str) -> BinaryIO:
-        if not artifact_id.isdecimal():  # It is a file that someone has attached.
+        study_id, _, number = artifact_id.partition("-")
+        saved = {str(n): TrialFolder(path) for n, path in by_number(self._folder.trials).items()}
+        if study_id != self._record.id or number not in saved:  # Someone has attached it.
             return super().open_reader(artifact_id)
-
-        saved = by_number(self._folder.trials).get(int(artifact_id))
-        if saved is None:
-            raise ArtifactNotFound(artifact_id)
-        objective = StudyRecord.load(self._folder.record).objective
-        picture = charts.training(read_history(TrialFolder(saved).history), objective)
+        picture = charts.training(read_history(saved[number].history), self._record.objective)
         return io.BytesIO(picture.encode())
 
     def write(self, artifact_id: str, content_body: BinaryIO) -> None:
@@ -53,15 +51,18 @@ class _Artifacts(FileSystemArtifactStore):
         super().write(artifact_id, content_body)
 
     def remove(self, artifact_id: str) -> None:
-        if not artifact_id.isdecimal():
+        with suppress(ArtifactNotFound):
             super().remove(artifact_id)
 
 
 @contextmanager
-def dashboard_server(folder: StudyFolder, host: str, port: int) -> Iterator[WSGIServer]:
+def dashboard_server(
+    folder: StudyFolder, host: str, port: int, storage_url: str | None
+) -> Iterator[WSGIServer]:
     """Yield a server that is listening. Port 0 takes any free one."""
-    with open_storage(folder) as storage:
-        app = optuna_dashboard.wsgi(storage, _Artifacts(folder))
+    record = StudyRecord.load(folder.record)
+    with open_storage(Database.of(folder, record, storage_url)) as storage:
+        app = optuna_dashboard.wsgi(storage, _Artifacts(folder, record))
         try:
             server = make_server(host, port, app, _Server, _QuietHandler)
         except (OSError, OverflowError) as error:

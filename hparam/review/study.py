@@ -46,9 +46,7 @@ class Study:
         """Return one row per evaluation of a trial, starting with the untrained model."""
         import pandas as pd
 
-        return pd.read_csv(
-            folder_of(trained_trial(self, trial)).history
-        )
+        return pd.read_csv(folder_of(trained_trial(self, trial)).history)
 
     def importances(self) -> "pd.DataFrame":
         """Return each parameter's share in setting the best trials apart. It takes 10 trials."""

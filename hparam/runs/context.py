@@ -41,13 +41,14 @@ class Context:
         self, params: Params, functions: Functions, *, seed: int, training: Split | None = None
     ) -> Learner:
         settings = self.record.settings
-        return Learner(
+        learner = Learner(
             self._blueprint(params, functions),
-            training or self.dataset.splits["training"],
             settings.optimizer,
             seed=seed,
             losses={head: functions.load(name) for head, name in settings.code.losses.items()},
         )
+        learner.measure_on(training or self.dataset.splits["training"])
+        return learner
 
     def default_cost(self, functions: Functions) -> Cost:
         if self._default_cost is None:
@@ -56,8 +57,7 @@ class Context:
         return self._default_cost
 
     def _blueprint(self, params: Params, functions: Functions) -> Blueprint:
-        name = self.record.settings.code.model
-        build = functions.load(name) if name else None
+        build = functions.optional(self.record.settings.code.model)
         return Blueprint(self.record.data_schema, self.statistics, params, build)
 
 

@@ -1,5 +1,6 @@
 """A worker's end of the pipes to its coordinator."""
 
+import logging
 import os
 import queue
 import sys
@@ -8,7 +9,7 @@ import time
 from typing import Any, NoReturn
 
 from hparam.core import protocol
-from hparam.core.protocol import Alive, Evaluated, Event, Leave, Task, Verdict
+from hparam.core.protocol import Alive, Evaluated, Event, Leave, Said, Task, Verdict
 
 _PULSE_SECONDS = 0.5
 
@@ -41,6 +42,9 @@ class Link:
         self.send(evaluated)
         verdict: Verdict = self._received.get()
         return verdict
+
+    def say(self, text: str, level: int = logging.INFO) -> None:
+        self.send(Said(level, text))
 
     def pulse(self) -> None:
         """Call this as often as you like, to show that the task does not hang."""

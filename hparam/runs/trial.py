@@ -3,13 +3,11 @@
 import math
 import sys
 import time
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from hparam.core import atomic, probe
-from hparam.core.functions import Function
 from hparam.core.history import write_history
 from hparam.core.protocol import Saved, TrainTask
 from hparam.core.sample import save_predictions
@@ -75,18 +73,8 @@ class _Trial:
 
     def train(self, all_hooks: list[Hook]) -> tuple[Progress, Stop]:
         record, context, splits = self.record, self._context, self._context.dataset.splits
-        blocks = partial(
-            feed,
-            splits["training"],
-            record.data_schema,
-            record.plan,
-            seed=self._task.seed,
-            fits_in_memory=record.fits_in_memory,
-            augment=self._function(record.settings.code.augment),
-        )
         loop = Loop(
             learner=self.learner,
-            feed_from=lambda rows_seen: blocks(start=rows_seen),
             validation=splits["validation"],
             plan=record.plan,
             objective=record.objective,
@@ -101,7 +89,16 @@ class _Trial:
         if not record.settings.code.model:
             context.untrained_scores = state.progress.history[0].scores
 
-        stop = loop.run(state)
+        blocks = feed(
+            splits["training"],
+            record.data_schema,
+            record.plan,
+            seed=self._task.seed,
+            fits_in_memory=record.fits_in_memory,
+            augment=self._task.functions.optional(record.settings.code.augment),
+            start=state.rows_seen,
+        )
+        stop = loop.run(state, blocks)
         return state.progress, stop
 
     def _restore(self) -> LoopState | None:
@@ -142,9 +139,6 @@ class _Trial:
             blocks.append(outputs)
         joined = {name: np.concatenate([each[name] for each in blocks]) for name in schema.heads}
         save_predictions(self._context.sample.pick(joined), path)
-
-    def _function(self, name: str | None) -> Function | None:
-        return self._task.functions.load(name) if name else None
 
     def _limits(self) -> Limits:
         settings, plan, splits = (

@@ -10,7 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from hparam.core.errors import HparamError
-from hparam.core.protocol import Failed, Finished, OverfitTask, ScoreTask, Task, TrainTask
+from hparam.core.placement import Placement
+from hparam.core.protocol import Failed, Finished, LongTask, OverfitTask, ScoreTask, Task, TrainTask
 from hparam.core.records import Record
 from hparam.runs.link import Link
 from hparam.training import runtime
@@ -22,7 +23,11 @@ _libc = ctypes.CDLL(None)
 def main() -> None:
     link = Link()
     _arrange_endings(link)
-    runtime.start_for_training()
+    try:
+        runtime.start_for_training(Placement.model_validate_json(sys.argv[1]))
+    except HparamError as error:
+        link.send(_failure(error))
+        link.leave()
     import keras
 
     gc.freeze()  # Spares each later collection a walk over all of TensorFlow's own objects.
@@ -55,8 +60,8 @@ def _arrange_endings(link: Link) -> None:
             Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-def _run(task: Task, link: Link) -> Record:
-    from hparam.runs import context, overfit, trial
+def _run(task: Task, link: Link) -> Record | None:
+    from hparam.runs import context, long_run, overfit, trial
 
     match task:
         case TrainTask():
@@ -65,6 +70,9 @@ def _run(task: Task, link: Link) -> Record:
             return context.run_scoring(task, link)
         case OverfitTask():
             return overfit.run_check(task, link)
+        case LongTask():
+            long_run.LongRun(task, link).run()
+            return None
 
 
 def _failure(error: Exception) -> Failed:

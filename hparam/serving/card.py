@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
+from typing import Literal
 
 from pydantic import Field
 
@@ -35,6 +36,15 @@ class Member(Record):
     n_parameters: int
 
 
+class Generation(Record):
+    """How far a long training had come."""
+
+    rows_trained: int
+    data_rows: int
+    """In the training split at that time."""
+    weights: Literal["averaged", "raw"]
+
+
 class Card(Record):
     format: int = 1
     origin: str
@@ -45,6 +55,7 @@ class Card(Record):
     scores: dict[str, Result]
     constant: dict[str, Result]
     """Both by split."""
+    generation: Generation | None = None
     fingerprint: dict[str, str]
     versions: dict[str, str] = Field(default_factory=_versions)
     settings: Settings

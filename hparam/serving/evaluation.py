@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from hparam.core.data_settings import ReadSettings
-from hparam.core.elements import select_elements
 from hparam.core.errors import HparamError, suggestion
 from hparam.core.metrics import Scorer
 from hparam.core.progress import tracked
@@ -14,14 +13,13 @@ from hparam.core.schema import Rows, Schema, n_rows_in
 from hparam.core.settings import Settings
 from hparam.core.study_folder import Result
 from hparam.data import sources
-from hparam.data.checks import Checker
+from hparam.data.checks import check_rows
 from hparam.data.dataset import open_for_study
 from hparam.data.locate import is_dataset
 from hparam.data.preparing.columns import TableLayout
 from hparam.data.preparing.tables import encoded
 from hparam.data.preparing.targets import SIGNED_CLASSES
 from hparam.data.recoding import recoder
-from hparam.data.split import Split
 from hparam.serving.card import Card
 from hparam.serving.served import ServedModel
 
@@ -50,7 +48,7 @@ def evaluate_model(
 
     served, scorer, n_rows = ServedModel(model), Scorer(schema, card.statistics), 0
     for rows in tracked(found.blocks, "Scoring", n_rows_in, found.n_rows):
-        _check(rows, schema, place, n_rows)
+        check_rows(rows, schema, place, n_rows)
         scorer.add(rows, served.predict_stored(rows, schema))
         n_rows += n_rows_in(rows)
     if n_rows == 0:
@@ -62,7 +60,7 @@ def evaluate_model(
 
 def _from_dataset(path: Path, split: str | None, schema: Schema, settings: Settings) -> _Rows:
     dataset = open_for_study(path, settings)
-    split = split or ("test" if "test" in dataset.splits else "validation")
+    split = split or next(x for x in ("test", "validation", "training") if x in dataset.splits)
     if split not in dataset.splits:
         raise HparamError(f"{path} has no split {split!r}. {suggestion(split, dataset.splits)}")
 
@@ -84,13 +82,3 @@ def _from_files(source: sources.Source, schema: Schema, reading: ReadSettings) -
     parts = sources.open_parts(found, reading.with_sparse(schema.sparse_pairs))
     blocks = (rows for part in parts for rows in part.blocks(shapes))
     return _Rows({**rows, **{name: (rows[name] + 1) / 2 for name in signed}} for rows in blocks)
-
-
-def _check(rows: Rows, schema: Schema, place: Path, first_row: int) -> None:
-    numbered = Split(rows, dict.fromkeys(rows, place), range(first_row + n_rows_in(rows)))
-    checker = Checker(schema, numbered, first_row)
-    for name in schema.inputs:
-        if schema.arrays[name].is_dense:  # An id that training lacked counts for nothing.
-            checker.check_input(name, rows[name])
-    for name, head in schema.heads.items():
-        checker.check_target(name, select_elements(schema, head, rows))

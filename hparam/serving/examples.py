@@ -15,6 +15,10 @@ from hparam.serving.formats import Format
 from hparam.serving.signature import InputTensor, Signature
 
 _BAR = r"\|"
+_GENERATION = (
+    "The {0.weights} weights after {0.rows_trained:,} rows, when the data had {0.data_rows:,}. "
+    "`history.csv` has every evaluation until then."
+)
 _USAGE = {
     "savedmodel": """```sh
 tensorflow_model_server --rest_api_port=8501 --model_name=model --model_base_path="$PWD/.."
@@ -65,7 +69,12 @@ def _model_card(card: Card, kind: Format) -> str:
         for metric in metrics
     ]
     members = [
-        [x.trial, figure(x.weight), f"{x.n_parameters:,}", code_span(json.dumps(x.params.point))]
+        [
+            figure(x.trial),
+            figure(x.weight),
+            f"{x.n_parameters:,}",
+            code_span(json.dumps(x.params.point)),
+        ]
         for x in card.members
     ]
     sides: dict[str, list[Any]] = {"input": signature.inputs, "output": signature.outputs}
@@ -84,7 +93,8 @@ def _model_card(card: Card, kind: Format) -> str:
         "`request.json` holds a made-up row, and `signature.json` each tensor's meaning.",
         _table(["Side", "Tensor", "dtype", "Shape"], tensors),
         "## Training",
-        _table(["Trial", "Weight", "Size", "Parameters"], members),
+        *([_GENERATION.format(card.generation)] if card.generation else []),
+        _table(["From trial", "Weight", "Size", "Parameters"], members),
         f"Settings that differ from the defaults: {code_span(settings)}",
         _table(
             ["Of the data", "Fingerprint"], [[code_span(k), v] for k, v in card.fingerprint.items()]

@@ -1,5 +1,6 @@
 """Publishes a model as the next version of an export folder, if it runs as it was trained."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ def publish(bundle: Bundle, kind: Format, out: Path) -> Path:
         raise HparamError(f"{out} is a file. Give --out a folder to hold the versions.")
 
     with atomic.scratch_beside(out / "version") as draft:
-        write_checked(bundle, kind, draft)
+        _write_checked(bundle, kind, draft)
         while True:
             version = out / str(max(versions_in(out), default=0) + 1)
             try:
@@ -34,7 +35,7 @@ def publish(bundle: Bundle, kind: Format, out: Path) -> Path:
                     raise
 
 
-def write_checked(bundle: Bundle, kind: Format, folder: Path) -> None:
+def _write_checked(bundle: Bundle, kind: Format, folder: Path) -> None:
     for source in bundle.folders:
         if not (source.model / SIGNATURE).is_file():
             raise HparamError(
@@ -63,6 +64,8 @@ def write_checked(bundle: Bundle, kind: Format, folder: Path) -> None:
 
     bundle.card.save(folder / CARD)
     write_examples(bundle.card, kind, folder)
+    if bundle.card.generation:
+        shutil.copy(bundle.folders[0].history, folder)
 
 
 def _compare(bundle: Bundle, folder: Path) -> None:

@@ -1,13 +1,10 @@
 """Writes a SavedModel that takes raw values by name and needs only TensorFlow."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import tensorflow as tf
-from numpy.typing import NDArray
 
 from hparam.core.dates import date_parts
 from hparam.models.network import Network, Tensors
@@ -17,7 +14,9 @@ from hparam.serving.signature import SIGNATURE, Signature
 def save(network: Network, folder: Path) -> None:
     signature = Signature.of(network.schema)
     module = tf.Module()
-    module.weights = [variable.value for variable in network.core.variables]
+    module.weights = network.named_weights
+    named = set(map(id, module.weights.values()))
+    module.state = [x.value for x in network.core.variables if id(x.value) not in named]
     module.vocabularies = {
         tensor.name: _vocabulary(tensor.categories)
         for tensor in signature.inputs
@@ -60,11 +59,20 @@ def save_ensemble(models: Sequence[tuple[Path, float]], folder: Path) -> None:
     _write(module, serve, Signature.load(models[0][0] / SIGNATURE), folder)
 
 
-def read_weights(model: Path) -> list[NDArray[Any]]:
-    """Return the values of a saved network's `core.variables`, without running any of its graph."""
+def load_weights(network: Network, model: Path) -> list[str]:
+    """Take those of a saved network that match by name and shape, and return the others' names.
+
+    None of the saved graph is run.
+    """
     reader = tf.train.load_checkpoint(str(model / "variables" / "variables"))
-    keys = (f"weights/{i}/.ATTRIBUTES/VARIABLE_VALUE" for i in itertools.count())
-    return [reader.get_tensor(key) for key in itertools.takewhile(reader.has_tensor, keys)]
+    shapes, unmatched = reader.get_variable_to_shape_map(), []
+    for name, variable in network.named_weights.items():
+        key = f"weights/{name}/.ATTRIBUTES/VARIABLE_VALUE"
+        if shapes.get(key) == list(variable.shape):
+            variable.assign(reader.get_tensor(key))
+        else:
+            unmatched.append(name)
+    return unmatched
 
 
 def _write(

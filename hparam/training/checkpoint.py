@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from hparam.core import archive
+from hparam.core.intake import Intake
 from hparam.training.learner import Learner, LearnerState
 from hparam.training.loop import LoopState
 
@@ -19,6 +20,7 @@ class _Checkpoint:
     """Tells one configuration's checkpoint from another's."""
     learner: LearnerState
     loop: LoopState
+    intake: Intake | None
 
 
 class Checkpointer:
@@ -28,6 +30,8 @@ class Checkpointer:
         self._interval = interval
         self._due = time.monotonic() + interval
         self._saved_rows = 0
+        self.intake: Intake | None = None
+        """Saved and restored too, for a run whose data changes."""
 
     def restore(self, path: Path) -> LoopState:
         """Raises ValueError, and leaves the learner as it is, if the file cannot be used."""
@@ -35,11 +39,12 @@ class Checkpointer:
         if checkpoint.seed != self._seed:
             raise ValueError("it is of other parameters")
         self._learner.restore(checkpoint.learner)
-        self._saved_rows = checkpoint.loop.rows_seen
+        self._saved_rows, self.intake = checkpoint.loop.rows_seen, checkpoint.intake
         return checkpoint.loop
 
     def lags(self, state: LoopState) -> bool:
-        return state.rows_seen > self._saved_rows
+        """A state that has diverged is not worth going back to."""
+        return state.rows_seen > self._saved_rows and not state.interval.has_diverged
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
@@ -47,8 +52,9 @@ class Checkpointer:
     def save(self, state: LoopState, path: Path) -> None:
         """Where saving is slow, the next checkpoint is put off."""
         started = time.monotonic()
+        learner = self._learner.snapshot()
         archive.save(
-            _Checkpoint(seed=self._seed, learner=self._learner.snapshot(), loop=state), path
+            _Checkpoint(seed=self._seed, learner=learner, loop=state, intake=self.intake), path
         )
         self._saved_rows = state.rows_seen
 

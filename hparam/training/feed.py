@@ -1,6 +1,7 @@
 """Moves shuffled blocks from the memmaps to the step, one block ahead of it."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -10,9 +11,10 @@ from hparam.core.functions import Function
 from hparam.core.schedule import Plan
 from hparam.core.schema import Rows, Schema
 from hparam.data.augment import augmented
-from hparam.data.shuffle import BUFFER_BYTES, shuffled_blocks
+from hparam.data.shuffle import BUFFER_BYTES, shuffled_blocks, take_share
 from hparam.data.split import Split
 from hparam.models.network import Tensors, block_spec
+from hparam.training.team import Team
 
 
 def feed(
@@ -24,21 +26,36 @@ def feed(
     fits_in_memory: bool,
     augment: Function | None = None,
     start: int = 0,
+    origin: int = 0,
+    team: Team | None = None,
 ) -> Iterator[Tensors]:
-    """Yield blocks from row `start` on. They end where an evaluation is due, whatever the batch."""
+    """Yield blocks from row `start` on. They end where an evaluation is due, whatever the batch.
+
+    `origin` is how many rows had been trained when `split` took over from other data.
+    """
+    team = team or Team()
+    is_shared = team.n_replicas > 1
+    share = partial(
+        take_share, rank=team.rank, n_processes=team.n_processes, n_replicas=team.n_replicas
+    )
+
     # Whole batches of the largest size are whole batches of every size that doubles up to it.
     block_rows = plan.max_batch_size * max(split.block_rows // plan.max_batch_size, 1)
     blocks = shuffled_blocks(
         split,
-        seed=seed,
+        seed=seed + origin,
         block_rows=block_rows,
-        next_pause=plan.next_evaluation,
+        next_pause=lambda n_rows: plan.next_evaluation(origin + n_rows) - origin,
         buffer_bytes=None if fits_in_memory else BUFFER_BYTES,
-        start=start,
+        start=start - origin,
+        take=share if is_shared else Split.take,
     )
     if augment:
-        blocks = augmented(blocks, augment, seed=seed, batch_size=plan.batch_size, rows_seen=start)
-    return _prefetched(blocks, block_spec(schema, schema.used_arrays))
+        own_seed = seed + team.rank
+        blocks = augmented(
+            blocks, augment, seed=own_seed, batch_size=plan.batch_size, rows_seen=start
+        )
+    return _prefetched(blocks, block_spec(schema, schema.used_arrays, is_padded=is_shared))
 
 
 def _prefetched(blocks: Iterator[Rows], specs: dict[str, tf.TensorSpec]) -> Iterator[Tensors]:

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
@@ -21,6 +22,7 @@ from hparam.training.lazy import LazyTable
 from hparam.training.optimizer import AveragingOptimizer
 from hparam.training.state import StateKeeper
 from hparam.training.step import BlockReport, Step
+from hparam.training.team import Team
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -38,14 +40,16 @@ class Learner:
     def __init__(
         self,
         blueprint: Blueprint,
-        training: Split,
         settings: OptimizerSettings,
         *,
         seed: int,
         losses: Mapping[str, Function] | None = None,
+        team: Team | None = None,
     ) -> None:
+        self.team = team = team or Team()
         keras.utils.set_random_seed(seed)
-        self._working = working = Network(blueprint)
+        with team.mirroring():
+            self._working = working = Network(blueprint)
         self.averaged = Network(blueprint)
         self.averaged.core.set_weights(working.core.get_weights())
         self.cost = Cost.of(self.averaged)
@@ -54,16 +58,17 @@ class Learner:
             settings = settings.model_copy(update={"method": "muon"})
         decay = blueprint.params.weight_decay
         dense = [network.dense_variables for network in (working, self.averaged)]
-        self.optimizer = AveragingOptimizer(dense[0], dense[1], decay, settings)
-        self._tables = [
-            LazyTable(table, twin, decay)
-            for table, twin in zip(working.tables, self.averaged.tables, strict=True)
-        ]
+        with team.mirroring():
+            self.optimizer = AveragingOptimizer(dense[0], dense[1], decay, settings)
+            self._tables = [
+                LazyTable(table, twin, decay)
+                for table, twin in zip(working.tables, self.averaged.tables, strict=True)
+            ]
         self._losses = losses or {}
-        self._compiler: str = "graph" if self._tables else settings.compiler
+        self._compiler: str = "graph" if self._tables or team.n_replicas > 1 else settings.compiler
         self._steps: dict[bool, Step] = {}
         self._rows_by_batch_size: Counter[int] = Counter()
-        self._state = StateKeeper(working, self.averaged, training)
+        self._state = StateKeeper(working, self.averaged)
         self._predict = tf.function(self.averaged.predict, autograph=False).get_concrete_function(
             block_spec(blueprint.schema, blueprint.schema.served_arrays)
         )
@@ -92,9 +97,13 @@ class Learner:
     def step(self, *, xla: bool = False) -> Step:
         if xla not in self._steps:
             self._steps[xla] = Step(
-                self._working, self.optimizer, self._tables, self._losses, xla=xla
+                self._working, self.optimizer, self._tables, self._losses, self.team, xla=xla
             )
         return self._steps[xla]
+
+    def measure_on(self, training: Split) -> None:
+        """Name the rows from which `settle` takes batch statistics, if the model has any."""
+        self._state.measure_on(training)
 
     def settle(self) -> None:
         """Make `averaged` ready to predict, after training."""
@@ -103,15 +112,39 @@ class Learner:
     def score(
         self, split: Split, block_rows: int | None = None, pulse: Callable[[], None] = lambda: None
     ) -> Scores:
-        scorer = Scorer(self.averaged.schema, self.averaged.statistics)
-        for rows in split.blocks(block_rows):
+        """Each process of a team scores its own stretch of the rows, and all get the total."""
+        team, scorer = self.team, Scorer(self.averaged.schema, self.averaged.statistics)
+        start, stop = (split.n_rows * i // team.n_processes for i in (team.rank, team.rank + 1))
+        for rows in replace(split, file_rows=split.file_rows[start:stop]).blocks(block_rows):
             pulse()
             scorer.add(rows, self.predict(rows))
-        return scorer.scores()
+
+        total, *others = team.gather(scorer)
+        for other in others:
+            total.merge(other)
+        return total.scores()
 
     def predict(self, rows: Rows) -> Rows:
         inputs = {name: tf.constant(rows[name]) for name in self.averaged.schema.served_arrays}
         return {name: output.numpy() for name, output in self._predict(inputs).items()}
+
+    def start_from_average(self) -> None:
+        """Make the working weights those that `averaged` has been given."""
+        for name, variable in self._working.named_weights.items():
+            variable.assign(self.averaged.named_weights[name])
+
+    @contextmanager
+    def showing_raw_weights(self) -> Iterator[None]:
+        """Within, `averaged` has the working weights instead."""
+        core = self.averaged.core
+        before = [variable.numpy() for variable in core.variables]
+        core.set_weights(self._working.core.get_weights())
+        self.settle()
+        try:
+            yield
+        finally:
+            for variable, value in zip(core.variables, before, strict=True):
+                variable.assign(value)
 
     def snapshot(self) -> LearnerState:
         return LearnerState(

@@ -63,8 +63,6 @@ class LoopState:
 @dataclass(kw_only=True, slots=True)
 class Loop:
     learner: Learner
-    feed_from: Callable[[int], Iterator[Tensors]]
-    """Gives the blocks that follow a number of rows."""
     validation: Split
     plan: Plan
     objective: Objective
@@ -74,8 +72,14 @@ class Loop:
     pulse: Callable[[LoopState | None], None] = lambda _: None
     """Called before each block, trained or scored, with a state that is then fit to be saved."""
 
-    _started: float = field(default_factory=lambda: time.time())
+    rate_factor: float = 1.0
+    """Scales the schedule's rate, without the schedule's knowing."""
+
+    _started: float = field(init=False)
     _evaluation_seconds: float = 0.0
+
+    def __post_init__(self) -> None:
+        self._started = self._now()
 
     def begin(self, learning_rate: float, untrained_scores: Scores | None = None) -> LoopState:
         schedule = Schedule(batch_size=self.plan.batch_size, learning_rate=learning_rate)
@@ -90,9 +94,8 @@ class Loop:
         self._consult_hooks(state)
         return state
 
-    def run(self, state: LoopState) -> Stop:
+    def run(self, state: LoopState, blocks: Iterator[Tensors]) -> Stop:
         """Train until something says stop, and leave `learner.averaged` at its best evaluation."""
-        blocks = self.feed_from(state.rows_seen)
         while not state.schedule.stop:
             self.advance(state, blocks)
         self.learner.averaged.core.set_weights(state.best_weights)
@@ -133,9 +136,9 @@ class Loop:
         started, interval = time.perf_counter(), state.interval
         due = self.plan.next_evaluation(state.rows_seen)
         share_left = min(self._shares_left(state.rows_seen).values())
-        rate = state.schedule.learning_rate * min(max(share_left / _COOLING_SHARE, 0.01), 1)
+        cooling = min(max(share_left / _COOLING_SHARE, 0.01), 1)
 
-        interval.learning_rate = rate
+        interval.learning_rate = rate = state.schedule.learning_rate * cooling * self.rate_factor
         for report in self.learner.train(next(blocks), interval.batch_size, rate, loss_weights):
             interval.add(report)
         if state.rows_seen >= due or interval.has_diverged or self._limit_reached(state.rows_seen):
@@ -172,9 +175,12 @@ class Loop:
         """By limit, how much is unspent: from 1 at the start to 0 or less."""
         end = self.limits.deadline - self.limits.closing_evaluations * self._evaluation_seconds
         return {
-            Stop.TIME: 1 - (time.time() - self._started) / max(end - self._started, 1e-9),
+            Stop.TIME: 1 - (self._now() - self._started) / max(end - self._started, 1e-9),
             Stop.COST: 1 - rows_seen / self.limits.max_rows,
         }
+
+    def _now(self) -> float:
+        return self.learner.team.from_chief(time.time) if self.limits.deadline < math.inf else 0.0
 
     def _limit_reached(self, rows_seen: int) -> Stop | None:
         return next((stop for stop, x in self._shares_left(rows_seen).items() if x <= 0), None)

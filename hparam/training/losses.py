@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from hparam.core.errors import HparamError
 from hparam.core.functions import Function
-from hparam.core.schema import Head, Schema
+from hparam.core.schema import COUNTS, Head, Schema
 from hparam.core.statistics import HeadStatistics
 from hparam.models.heads import class_logits, flat_mask
 from hparam.models.network import Tensors
@@ -30,6 +30,8 @@ def make_targets(schema: Schema, head: Head, statistics: HeadStatistics, rows: T
     weights = tf.ones(tf.shape(values)[:2])
     if schema.row_weights:
         weights *= tf.reshape(tf.cast(rows[schema.row_weights], tf.float32), [-1, 1])
+    if COUNTS in rows:
+        weights *= rows[COUNTS][:, None]
 
     legal = None
     if head.mask and head.mask.on_classes:

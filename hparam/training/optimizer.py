@@ -30,7 +30,6 @@ class AveragingOptimizer:
 
     def apply(self, gradients: list[tf.Tensor], learning_rate: tf.Tensor) -> tf.Tensor:
         """Take one step, and return the gradients' joint norm before clipping."""
-        gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
         norm = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(gradient) for gradient in gradients]))
         clipping = self._settings.clip_norm / tf.maximum(norm, self._settings.clip_norm)
 

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from hparam.core.schema import Rows
 from hparam.data.split import Split
 from hparam.models.network import Network
 
@@ -11,13 +12,13 @@ _MEASURED_ROWS = (256, 2048)
 
 
 class StateKeeper:
-    def __init__(self, working: Network, averaged: Network, training: Split) -> None:
+    def __init__(self, working: Network, averaged: Network) -> None:
         both = zip(
             working.core.non_trainable_weights, averaged.core.non_trainable_weights, strict=True
         )
         self._pairs = [(ours, theirs) for ours, theirs in both if "float" in ours.dtype]
         self._averaged = averaged
-        self._rows = None
+        self._rows: Rows | None = None
 
         normalizers = [
             layer
@@ -26,7 +27,10 @@ class StateKeeper:
         ]
         for layer in normalizers:
             layer.momentum = 0.0  # One pass in training mode then replaces its statistics.
-        if normalizers:
+        self._has_normalizers = bool(normalizers)
+
+    def measure_on(self, training: Split) -> None:
+        if self._has_normalizers:
             n_rows = min(int(np.clip(training.block_rows, *_MEASURED_ROWS)), training.n_rows)
             self._rows = training.take(
                 np.random.default_rng(0).choice(training.n_rows, n_rows, False)
@@ -37,7 +41,7 @@ class StateKeeper:
         those of the working weights do not hold for their average.
         """
         for ours, theirs in self._pairs:
-            theirs.assign(ours)
+            theirs.assign(ours.numpy())
         if self._rows:
             rows = {name: tf.constant(values) for name, values in self._rows.items()}
             self._averaged.logits(self._averaged.encode(rows), training=True)

@@ -4,7 +4,7 @@ TensorFlow flushes subnormal numbers to zero while it runs a graph. That matters
 moments of a dead unit decay into that range, where arithmetic is many times slower.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,11 +13,13 @@ import numpy as np
 import tensorflow as tf
 
 from hparam.core.functions import Function
+from hparam.core.schema import COUNTS
 from hparam.core.tallies import Floats
 from hparam.models.network import Network, Tensors, block_spec
 from hparam.training.lazy import LazyTable
 from hparam.training.losses import Targets, custom_losses, element_losses, make_targets
 from hparam.training.optimizer import AveragingOptimizer
+from hparam.training.team import Team
 
 _STEPS_PER_ROUND = 8
 """Weight decay and the weight average catch up after this many steps, and at a block's end."""
@@ -45,12 +47,14 @@ class Step:
         optimizer: AveragingOptimizer,
         tables: list[LazyTable],
         losses: Mapping[str, Function],
+        team: Team,
         *,
         xla: bool = False,
     ) -> None:
         self._network = network
         self._optimizer = optimizer
         self._tables = tables
+        self._team = team
         schema = network.schema
         self._losses = [
             partial(custom_losses, losses[name], head)
@@ -62,7 +66,7 @@ class Step:
         if xla:
             self._batch_step = tf.function(self._train_batch, autograph=False, jit_compile=True)
         self._compiled = tf.function(self._train_block, autograph=False).get_concrete_function(
-            block_spec(schema, schema.used_arrays),
+            block_spec(schema, schema.used_arrays, is_padded=team.n_replicas > 1),
             tf.TensorSpec([], tf.int32),
             tf.TensorSpec([], tf.float32),
             [tf.TensorSpec([], tf.float32) for _ in schema.heads],
@@ -78,16 +82,16 @@ class Step:
 
         losses, weights, n_steps, norm_sum = self._compiled(
             block,
-            tf.constant(batch_size, tf.int32),
+            tf.constant(batch_size // self._team.n_replicas, tf.int32),
             tf.constant(learning_rate, tf.float32),
             [tf.constant(factor, tf.float32) for factor in loss_weights / expected_weights],
         )
-        return BlockReport(
-            np.asarray(losses, np.float64),
-            np.asarray(weights, np.float64),
-            int(n_steps),
-            float(norm_sum),
-        )
+        by_row = [np.asarray(losses, np.float64), np.asarray(weights, np.float64)]
+        if COUNTS in block:
+            shares = zip(*self._team.gather([*by_row, block[COUNTS].numpy()]), strict=True)
+            *padded, counts = (np.stack(each, axis=1) for each in shares)
+            by_row = [each[counts > 0] for each in padded]
+        return BlockReport(by_row[0], by_row[1], int(n_steps), float(norm_sum))
 
     def _train_block(
         self,
@@ -96,19 +100,17 @@ class Step:
         learning_rate: tf.Tensor,
         factors: list[tf.Tensor],
     ) -> tuple[tf.Tensor, ...]:
-        schema, statistics = self._network.schema, self._network.statistics
-        encoded = self._network.encode(block)
-        targets = [
-            make_targets(schema, head, statistics.heads[name], block)
-            for name, head in schema.heads.items()
-        ]
-        n_steps = (tf.shape(encoded[0])[0] + batch_size - 1) // batch_size
+        """`batch_size` is one replica's."""
+        shares = [self._prepare(block, turn) for turn in range(len(self._team.devices))]
+        n_heads = len(factors)
+        n_steps = (tf.shape(shares[0][0][0])[0] + batch_size - 1) // batch_size
 
         def one_step(step: tf.Tensor, losses: tf.TensorArray, norm_sum: tf.Tensor) -> Any:
             rows = slice(step * batch_size, (step + 1) * batch_size)
-            batch = tf.nest.map_structure(lambda x: x if x is None else x[rows], (encoded, targets))
-            batch_losses, norm = self._batch_step(batch[0], batch[1], learning_rate, factors)
-            return step + 1, losses.write(step, batch_losses), norm_sum + norm
+            batches = tf.nest.map_structure(lambda x: x if x is None else x[rows], shares)
+            arguments = [(*batch, learning_rate, factors) for batch in batches]
+            own_losses, norms = zip(*self._team.on_each(self._batch_step, arguments), strict=True)
+            return step + 1, losses.write(step, _in_turn(own_losses)), norm_sum + norms[0]
 
         def one_round(step: tf.Tensor, *totals: Any) -> Any:
             end = tf.minimum(step + _STEPS_PER_ROUND, n_steps)
@@ -117,11 +119,29 @@ class Step:
             return state
 
         no_losses = tf.TensorArray(
-            tf.float32, n_steps, infer_shape=False, element_shape=[None, len(targets)]
+            tf.float32, n_steps, infer_shape=False, element_shape=[None, n_heads]
         )
         _, losses, norm_sum = _repeat(one_round, (0, no_losses, 0.0), until=n_steps)
-        weights = tf.stack([tf.reduce_sum(head.weights, axis=1) for head in targets], axis=1)
-        return losses.concat(), weights, n_steps, norm_sum
+        weights = [
+            tf.stack([tf.reduce_sum(head.weights, axis=1) for head in targets], axis=1)
+            for _, targets in shares
+        ]
+        return losses.concat(), _in_turn(weights), n_steps, norm_sum
+
+    def _prepare(self, block: Tensors, turn: int) -> tuple[list[tf.Tensor], list[Targets]]:
+        """Do for one device's rows whatever needs no weights."""
+        schema, statistics, devices = (
+            self._network.schema,
+            self._network.statistics,
+            self._team.devices,
+        )
+        if len(devices) > 1:
+            block = {name: values[turn :: len(devices)] for name, values in block.items()}
+        with tf.device(devices[turn]):
+            return self._network.encode(block), [
+                make_targets(schema, head, statistics.heads[name], block)
+                for name, head in schema.heads.items()
+            ]
 
     def _train_batch(
         self,
@@ -140,7 +160,7 @@ class Step:
             losses = [
                 loss(*each) for loss, *each in zip(self._losses, logits, targets, strict=True)
             ]
-            penalties = network.core.losses
+            penalties = [each / self._team.n_replicas for each in network.core.losses]
 
         # These are the total's derivatives by the losses, so the total itself is never built.
         slopes = [head.weights * factor for head, factor in zip(targets, factors, strict=True)]
@@ -150,7 +170,8 @@ class Step:
             output_gradients=[*slopes, *map(tf.ones_like, penalties)],
             unconnected_gradients="zero",
         )
-        for table, gradient in zip(self._tables, by_table, strict=True):
+        gradients = self._team.summed([tf.convert_to_tensor(each) for each in gradients])
+        for table, gradient in zip(self._tables, self._team.summed(by_table), strict=True):
             table.apply(gradient, learning_rate)
 
         per_head = [
@@ -162,6 +183,13 @@ class Step:
             by_member = tf.reshape(row_losses, [network.n_members, -1, len(targets)])
             row_losses = tf.reduce_mean(by_member, axis=0)
         return row_losses, self._optimizer.apply(gradients, learning_rate)
+
+
+def _in_turn(shares: Sequence[tf.Tensor]) -> tf.Tensor:
+    """Put the devices' (rows, heads) back in the order in which the rows were dealt out."""
+    if len(shares) == 1:
+        return shares[0]
+    return tf.reshape(tf.stack(shares, axis=1), [-1, shares[0].shape[1]])
 
 
 def _tiled(x: tf.Tensor | None, n_copies: int) -> tf.Tensor | None:

@@ -5,7 +5,6 @@ import json
 import optuna
 
 from hparam.core.messages import code_span
-from hparam.core.settings import Settings
 from hparam.core.study_folder import StudyFolder, StudyRecord
 from hparam.tuning.trials import Trial
 
@@ -28,7 +27,7 @@ def describe_study(study: optuna.Study, record: StudyRecord) -> None:
 
 
 def describe_trial(
-    in_optuna: optuna.Trial, trial: Trial, folder: StudyFolder, settings: Settings
+    in_optuna: optuna.Trial, trial: Trial, folder: StudyFolder, record: StudyRecord
 ) -> None:
     in_optuna.set_user_attr("reason", trial.reason)
     if trial.model is None:
@@ -42,13 +41,14 @@ def describe_trial(
     in_optuna.set_user_attr("n_parameters", trial.n_parameters)
     in_optuna.set_user_attr("model", trial.model.relative_to(folder.path).as_posix())
 
-    storage, trial_id = in_optuna.storage, in_optuna._trial_id
+    storage, trial_id, settings = in_optuna.storage, in_optuna._trial_id, record.settings
     excesses = settings.excesses(trial.n_parameters or 0, trial.latency_ms or 0)
     for limit, excess in excesses.items():
         if getattr(settings, limit) and limit not in storage.get_trial(trial_id).constraints:
             in_optuna.set_constraint(limit, excess)  # TPE then steers by how far over it is.
 
     # Only the artifact's name is stored. The dashboard draws the picture when it is asked for it.
-    picture = {"artifact_id": str(trial.number), "filename": "training.svg"}
+    name = f"{record.id}-{trial.number}"
+    picture = {"artifact_id": name, "filename": "training.svg"}
     picture |= {"mimetype": "image/svg+xml", "encoding": ""}
-    storage.set_trial_system_attr(trial_id, f"artifacts:{trial.number}", json.dumps(picture))
+    storage.set_trial_system_attr(trial_id, f"artifacts:{name}", json.dumps(picture))

@@ -1,61 +1,67 @@
-"""Takes a study folder for one search, without ever taking someone's other files."""
+"""Takes a folder for one search or one training, without ever taking someone's other files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Protocol
 
 from hparam.core import atomic
 from hparam.core.errors import HparamError
-from hparam.core.holder import holding
-from hparam.core.study_folder import StudyFolder
+from hparam.core.holder import HOLDER, holding
+
+
+class Workplace(Protocol):
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def record(self) -> Path:
+        """Written last, when the work is created."""
+
+    @property
+    def lock(self) -> Path: ...
+
+    def first_files(self) -> list[Path]:
+        """Whatever may be written before the record."""
+
+    def written_in_place(self) -> Iterable[Path]:
+        """Whatever is written to or removed from, rather than replaced."""
 
 
 @contextmanager
-def claimed(folder: StudyFolder) -> Iterator[None]:
-    """Hold the folder's lock. If no study comes of it, leave nothing behind."""
-    if not (folder.exists() or _is_vacant(folder)):
+def claimed(folder: Workplace, activity: str, flag: str) -> Iterator[None]:
+    """Hold the folder's lock. If no work comes of it, leave nothing behind."""
+    if not (folder.record.is_file() or _is_vacant(folder)):
         raise HparamError(
-            f"{folder.path} exists and is not a study: it has no {folder.record.name}. "
-            "Give --study a new folder."
+            f"{folder.path} holds other files, and no {folder.record.name}. "
+            f"Give {flag} a new folder."
         )
-    _require_no_links(folder)
+    for path in folder.written_in_place():
+        if path.is_symlink():  # Someone else's folder must not lead our writes out of itself.
+            raise HparamError(
+                f"{path} is a link, and a {activity} writes only inside its own folder. "
+                "Put what it points to in its place."
+            )
 
     created = [path for path in (folder.path, *folder.path.parents) if not path.exists()]
     folder.path.mkdir(parents=True, exist_ok=True)
     try:
-        with holding(folder.lock, "search", "--study"):
+        with holding(folder.lock, activity, flag):
             try:
                 yield
             finally:
-                if not folder.exists():
-                    _clear(folder)
+                for path in [] if folder.record.is_file() else folder.first_files():
+                    atomic.remove(path)
     finally:
         with suppress(OSError):  # A folder that holds anything stays.
             for path in created:
                 path.rmdir()
 
 
-def _clear(folder: StudyFolder) -> None:
-    made = [folder.prepared_table, folder.statistics, folder.sample, folder.probe, folder.database]
-    for path in (*made, folder.log, folder.lock):
-        atomic.remove(path)
-
-
-def _is_vacant(folder: StudyFolder) -> bool:
-    """Whether the folder is absent, empty, or was left by a search killed before it began."""
+def _is_vacant(folder: Workplace) -> bool:
+    """Whether the folder is absent, empty, or was left by a process killed before it began."""
     if not folder.path.is_dir():
         return not folder.path.exists()
-    is_abandoned = folder.lock.exists() and not folder.trials.exists()
-    return is_abandoned or not any(folder.path.iterdir())
-
-
-def _require_no_links(folder: StudyFolder) -> None:
-    """A study from someone else must not lead our writes and removals out of its folder."""
-    written = [folder.log, folder.lock, folder.attempts, folder.trials, *folder.trials.glob("*")]
-    written += [*folder.path.glob(f"{folder.database.name}*"), *folder.attempts.rglob("*")]
-    written += [folder.tensorboard, *folder.tensorboard.glob("*")]
-    for path in written:
-        if path.is_symlink():
-            raise HparamError(
-                f"{path} is a link, and a search writes only inside its study's folder. "
-                "Put what it points to in its place."
-            )
+    found = {path for path in folder.path.iterdir() if path.suffix != ".draft"}
+    own = {*folder.first_files(), folder.path / HOLDER}
+    return not found or (folder.lock in found and found <= own)

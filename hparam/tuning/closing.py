@@ -9,7 +9,7 @@ from hparam.core.protocol import ScoreTask
 from hparam.core.schedule import Stop
 from hparam.core.study_folder import EnsembleRecord, Result, StudyFolder, StudyRecord
 from hparam.tuning.ensemble import choose_ensemble, members_of
-from hparam.tuning.pool import LocalPool, run_alone
+from hparam.tuning.pool import Pool, run_alone
 from hparam.tuning.trials import Trial, best_of, folder_of
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ _GRACE = 0.03
 
 
 def conclude(
-    folder: StudyFolder, record: StudyRecord, trials: list[Trial], pool: LocalPool, deadline: float
+    folder: StudyFolder, record: StudyRecord, trials: list[Trial], pool: Pool, deadline: float
 ) -> None:
     """Only what validation has chosen ever meets the test split."""
     best = best_of(trials, record.objective)
@@ -44,9 +44,11 @@ def conclude(
     ensemble.save(folder.ensemble)
 
 
-def _test(folder: StudyFolder, models: dict[Path, float], pool: LocalPool) -> Result | None:
+def _test(folder: StudyFolder, models: dict[Path, float], pool: Pool) -> Result | None:
     try:
-        return run_alone(pool, ScoreTask(study=folder, models=models, split="test"), Result)
+        absolute = {model.absolute(): weight for model, weight in models.items()}
+        task = ScoreTask(study=folder.absolute(), models=absolute, split="test")
+        return run_alone(pool, task, Result)
     except HparamError as error:
         log.warning(f"Scoring on the test split failed: {error}")
         return None

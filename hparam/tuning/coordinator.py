@@ -32,17 +32,17 @@ from hparam.core.study_folder import (
 )
 from hparam.tuning.attempts import Attempts
 from hparam.tuning.ledger import Ledger
-from hparam.tuning.pool import LocalPool
+from hparam.tuning.pool import Pool
 from hparam.tuning.status import Pace, Running, Status, Watcher
 from hparam.tuning.trials import Trial
 
 log = logging.getLogger(__name__)
 
-_MOST_DEATHS = 2
+MOST_DEATHS = 2
 """Of one trial's workers, with no checkpoint between them."""
 _MOST_LIKE_FAILURES, _MOST_FAILURES = 3, 10
 """In a row."""
-_SAVING_SECONDS = 15
+SAVING_SECONDS = 15
 
 
 @dataclass(slots=True)
@@ -58,7 +58,7 @@ class Coordinator:
     folder: StudyFolder
     record: StudyRecord
     ledger: Ledger
-    pool: LocalPool
+    pool: Pool
     functions: Functions
     deadline: float | None
     watch: Watcher
@@ -102,15 +102,15 @@ class Coordinator:
             log.info("Saving the running trials. Interrupt again to stop at once.")
         for job in self._jobs.values():
             self.pool.send(job.task, Leave())
-        end = time.monotonic() + _SAVING_SECONDS
+        end = time.monotonic() + SAVING_SECONDS
         while self._jobs and time.monotonic() < end:
             self._attend()
 
     def _begin(self, number: int, n_deaths: int = 0) -> None:
-        entry, attempts = self.ledger.begin(number), Attempts(self.folder, number)
-        params = entry.params
+        entry, study = self.ledger.begin(number), self.folder.absolute()
+        params, attempts = entry.params, Attempts(study, number)
         task = TrainTask(
-            study=self.folder,
+            study=study,
             number=number,
             attempt=attempts.add(entry),
             params=params,
@@ -142,14 +142,14 @@ class Coordinator:
                 job.shown = replace(job.shown, epoch=epoch, latest=event)
             case Saved():
                 job.n_deaths = 0
-                Attempts(self.folder, task.number).keep_only(task.attempt)
+                Attempts(task.study, task.number).keep_only(task.attempt)
             case Finished(TrialRecord() as record):
                 self._finish(job, record)
             case Died() if self._stop.is_requested:
                 del self._jobs[task.number]
-            case Died() if job.n_deaths + 1 < _MOST_DEATHS:
+            case Died() if event.is_lost or job.n_deaths + 1 < MOST_DEATHS:
                 log.warning(f"Trial {task.number} gets another worker, since {event.reason}.")
-                self._begin(task.number, job.n_deaths + 1)
+                self._begin(task.number, job.n_deaths + (not event.is_lost))
             case Failed(is_fatal=True):  # The trial stays open, for the run that follows the cure.
                 raise HparamError(event.reason)
             case Died() | Failed():

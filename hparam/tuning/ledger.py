@@ -87,7 +87,7 @@ class Ledger:
     def end(self, record: TrialRecord | FailureRecord) -> Trial:
         trial, in_optuna = as_trial(record, self._folder), self._open.pop(record.number)
         with suppress(UpdateFinishedTrialError):
-            annotations.describe_trial(in_optuna, trial, self._folder, self._record.settings)
+            annotations.describe_trial(in_optuna, trial, self._folder, self._record)
             value = trial.value if trial.state == "complete" else None
             self._study.tell(in_optuna, value, _STATES[trial.state], skip_if_finished=True)
 

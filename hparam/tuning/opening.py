@@ -3,14 +3,13 @@
 import hashlib
 import logging
 import shutil
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hparam.core import probe
 from hparam.core.agenda import Agenda
-from hparam.core.errors import HparamError, listing, suggestion
+from hparam.core.errors import HparamError, listing
 from hparam.core.objective import Objective
 from hparam.core.overrides import Overrides
 from hparam.core.sample import Sample
@@ -19,13 +18,12 @@ from hparam.core.settings import Settings
 from hparam.core.study_folder import Result, StudyFolder, StudyRecord
 from hparam.data.dataset import open_for_study, reopen
 from hparam.data.survey import Survey, survey
+from hparam.tuning.consistency import require_functions, require_heads, require_same_settings
 from hparam.tuning.inheritance import Inheritance
 from hparam.tuning.resources import Resources
-from hparam.tuning.storage import create_database
 
 log = logging.getLogger(__name__)
 
-_MAY_CHANGE = {"trials", "time", "workers", "checkpoint_interval", "hang_timeout", "tensorboard"}
 _START_ANOTHER = "or start another study with --study"
 
 
@@ -43,14 +41,17 @@ class Request:
 def create_study(folder: StudyFolder, request: Request, resources: Resources) -> StudyRecord:
     parent = Inheritance.read(request.parent) if request.parent else None
     settings = request.overrides.applied(parent.settings if parent else None)
-    _require_functions(settings, request.overrides, request.parent or folder)
+    require_functions(settings, request.overrides, (request.parent or folder).path)
 
     origin = _obtain_data(folder, request, settings, parent)
     path = folder.prepared_table if origin.targets else origin.path
     dataset = open_for_study(path, settings)
-    for head in settings.code.losses.keys() - dataset.schema.heads.keys():
-        cure = suggestion(head, dataset.schema.heads)
-        raise HparamError(f"code.losses names {head!r}, which is not a head of the data. {cure}")
+    require_heads(settings, dataset.schema)
+    if "validation" not in dataset.splits:
+        raise HparamError(
+            f"{dataset.source} has no validation split, by which a search chooses. "
+            "Add [splits.validation], or prepare the data with one."
+        )
 
     objective = Objective.choose(dataset.schema.heads, settings.objective)
     found = survey(dataset, settings.body)
@@ -68,7 +69,7 @@ def create_study(folder: StudyFolder, request: Request, resources: Resources) ->
         settings=settings,
         agenda=Agenda.fit(settings, found.statistics, training.n_rows, inherited),
         plan=Plan.fit(settings.schedule, *sizes, has_grid=found.statistics.has_grid),
-        fits_in_memory=resources.can_cache(training.n_rows, training.row_bytes),
+        fits_in_memory=training.n_rows <= resources.most_cached_rows(training.row_bytes),
         data_schema=dataset.schema,
         constant=_constant_results(found, objective),
     )
@@ -76,7 +77,6 @@ def create_study(folder: StudyFolder, request: Request, resources: Resources) ->
     sample = dataset.validation_sample()
     Sample.of(dataset.schema, sample.arrays).save(folder.sample)
     probe.save_rows(probe.choose_rows(dataset.schema, sample.arrays), folder.probe)
-    create_database(folder, record)
     record.save(folder.record)
     return record
 
@@ -84,13 +84,8 @@ def create_study(folder: StudyFolder, request: Request, resources: Resources) ->
 def resume_study(folder: StudyFolder, request: Request) -> StudyRecord:
     stored = StudyRecord.load(folder.record)
     settings = request.overrides.applied(stored.settings)
-    before, now = (each.model_dump(exclude=_MAY_CHANGE) for each in (stored.settings, settings))
-    if changes := list(_changes(before, now)):
-        raise HparamError(
-            f"{folder.path} was started with other settings: {listing(changes)}. Its trials would "
-            f"not be comparable. Leave the change out, {_START_ANOTHER}."
-        )
-    _require_functions(settings, request.overrides, folder)
+    require_same_settings(stored.settings, settings, folder.path, _START_ANOTHER)
+    require_functions(settings, request.overrides, folder.path)
     if request.targets and request.targets != stored.targets:
         raise HparamError(
             f"{folder.path} was started for {listing(stored.data_schema.heads)}, not for --target "
@@ -109,14 +104,6 @@ def resume_study(folder: StudyFolder, request: Request) -> StudyRecord:
     if record != stored:
         record.save(folder.record)
     return record
-
-
-def _require_functions(settings: Settings, overrides: Overrides, study: StudyFolder) -> None:
-    if absent := [name for name in settings.code.names if name not in overrides.functions.sources]:
-        raise HparamError(
-            f"{study.path} trains with {listing(absent)}, and a study never runs code by itself. "
-            "Name the functions again, as before: with --config, with --set, or in Python."
-        )
 
 
 def _constant_results(found: Survey, objective: Objective) -> dict[str, Result]:
@@ -156,11 +143,11 @@ def _obtain_data(
         shutil.copytree(parent.folder.prepared_table, folder.prepared_table, dirs_exist_ok=True)
         return _Origin(data, targets, parent.record.table_digest)
 
-    _prepare(data, targets, settings, folder)
+    prepare_table(data, targets, settings, folder.prepared_table)
     return _Origin(data, targets, _digest(data))
 
 
-def _prepare(table: Path, targets: list[str], settings: Settings, folder: StudyFolder) -> None:
+def prepare_table(table: Path, targets: list[str], settings: Settings, out: Path) -> None:
     from hparam.data.preparing.prepare import Sources, prepare  # Only a table waits for pandas.
 
     if table.is_dir():
@@ -168,7 +155,7 @@ def _prepare(table: Path, targets: list[str], settings: Settings, folder: StudyF
             f"{table} is a folder. Omit --target if it is a data set, which names its own. "
             "Otherwise run hparam prepare on it first."
         )
-    prepare(Sources([table]), folder.prepared_table, targets, settings, force=True)
+    prepare(Sources([table]), out, targets, settings, force=True)
 
 
 def _digest(table: Path) -> str:
@@ -177,12 +164,3 @@ def _digest(table: Path) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise HparamError(f"Cannot read {table}: {error.strerror}. Check the path.") from None
-
-
-def _changes(before: Mapping[str, Any], now: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    for key in dict.fromkeys([*before, *now]):
-        old, new = before.get(key), now.get(key)
-        if isinstance(old, dict) and isinstance(new, dict):
-            yield from _changes(old, new, f"{prefix}{key}.")
-        elif old != new:
-            yield f"{prefix}{key} was {'unset' if old is None else repr(old)} and is now {new!r}"

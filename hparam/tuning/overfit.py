@@ -1,12 +1,14 @@
 """Has a worker check that the default model can memorise a batch, and explains it if not."""
 
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 from hparam.core.errors import HparamError, listing
 from hparam.core.memorising import Memorising
 from hparam.core.protocol import OverfitTask
 from hparam.core.study_folder import StudyFolder
+from hparam.tuning import devices
 from hparam.tuning.opening import Request, create_study
 from hparam.tuning.pool import LocalPool, run_alone
 from hparam.tuning.resources import Resources
@@ -17,7 +19,8 @@ def check_overfitting(request: Request) -> Memorising:
         folder = StudyFolder(Path(scratch))
         settings = create_study(folder, request, Resources.detect()).settings
         task = OverfitTask(study=folder, functions=request.overrides.functions)
-        with LocalPool(1, folder.log, settings.hang_timeout) as pool:
+        placements = devices.for_trials(settings, 1)[:1]
+        with closing(LocalPool(placements, folder.log, settings.hang_timeout)) as pool:
             try:
                 return run_alone(pool, task, Memorising)
             except HparamError as error:

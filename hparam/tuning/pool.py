@@ -2,12 +2,14 @@
 
 import queue
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Protocol, TypeVar
 
 from hparam.core.durations import duration
 from hparam.core.errors import HparamError
+from hparam.core.placement import Placement
 from hparam.core.protocol import Alive, Died, Ending, Event, Finished, Message, Task
 from hparam.core.records import Record
 from hparam.tuning.process import WorkerProcess
@@ -24,11 +26,29 @@ class _Job:
     silent_seconds: float
 
 
-class LocalPool:
-    """Up to `size` workers, each started when a task first needs it."""
+class Pool(Protocol):
+    """Where tasks run. Each ends with exactly one `Ending`."""
 
-    def __init__(self, size: int, log: Path, hang_timeout: float) -> None:
-        self.size = size
+    @property
+    def size(self) -> int:
+        """How many tasks can run at once, just now."""
+
+    def submit(self, task: Task) -> None: ...
+
+    def send(self, task: Task, message: Message) -> None: ...
+
+    def poll(self) -> tuple[Task, Event] | None:
+        """Wait a moment for news of a submitted task."""
+
+    def close(self) -> None: ...
+
+
+class LocalPool:
+    """A worker for each placement, started when a task first needs it."""
+
+    def __init__(self, placements: Sequence[Placement], log: Path, hang_timeout: float) -> None:
+        self.size = len(placements)
+        self._vacant = list(placements)
         self._log = log
         self._hang_timeout = hang_timeout
         self._events: queue.SimpleQueue[tuple[WorkerProcess, Event]] = queue.SimpleQueue()
@@ -36,10 +56,7 @@ class LocalPool:
         self._busy: dict[WorkerProcess, _Job] = {}
         self._last_poll = time.monotonic()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         for worker in (*self._idle, *self._busy):
             worker.stop()
 
@@ -47,7 +64,9 @@ class LocalPool:
         if self._idle:
             worker, credit = self._idle.pop(), 0
         else:
-            worker = WorkerProcess(lambda *news: self._events.put(news), self._log)
+            worker = WorkerProcess(
+                lambda *news: self._events.put(news), self._log, self._vacant.pop(0)
+            )
             credit = _STARTING_SECONDS
         self._busy[worker] = _Job(task, -credit)
         worker.send(task)
@@ -56,7 +75,6 @@ class LocalPool:
         next(worker for worker, job in self._busy.items() if job.task is task).send(message)
 
     def poll(self) -> tuple[Task, Event] | None:
-        """Wait a moment for news of a submitted task."""
         self._end_hung_workers()
         try:
             worker, event = self._events.get(timeout=POLL_SECONDS)
@@ -74,9 +92,10 @@ class LocalPool:
         was_busy = self._busy.pop(worker, None)
         if was_busy and not (is_dead or worker.has_grown()):
             self._idle.append(worker)
-        else:
+        elif was_busy or worker in self._idle:
             worker.stop()
             self._idle = [other for other in self._idle if other is not worker]
+            self._vacant.append(worker.placement)
 
     def _end_hung_workers(self) -> None:
         # While this process was itself suspended, its workers could not be heard.
@@ -89,7 +108,7 @@ class LocalPool:
                 worker.give_up(f"it hung for {duration(self._hang_timeout)} (hang_timeout)")
 
 
-def run_alone(pool: LocalPool, task: Task, wanted: type[Wanted]) -> Wanted:
+def run_alone(pool: Pool, task: Task, wanted: type[Wanted]) -> Wanted:
     """Run one task on an idle pool. Raises HparamError with the reason if it fails."""
     pool.submit(task)
     while True:

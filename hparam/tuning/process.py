@@ -14,7 +14,10 @@ from typing import IO, cast
 import psutil
 
 from hparam.core import protocol
+from hparam.core.placement import Placement
 from hparam.core.protocol import Died, Event, Message, Task
+
+LEFT = "its worker was told to stop"
 
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 _MOST_GROWTH = 1.15
@@ -24,11 +27,14 @@ _TRACEBACK_SECONDS = 0.2
 class WorkerProcess:
     """Its events, and finally its death, are handed to `report` from another thread."""
 
-    def __init__(self, report: Callable[["WorkerProcess", Event], None], log: Path) -> None:
+    def __init__(
+        self, report: Callable[["WorkerProcess", Event], None], log: Path, placement: Placement
+    ) -> None:
+        self.placement = placement
         # A fresh interpreter, unlike multiprocessing, never runs the user's script a second time.
         with log.open("ab") as stderr:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "hparam.runs.worker"],
+                [sys.executable, "-P", "-m", "hparam.runs.worker", placement.model_dump_json()],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
@@ -88,4 +94,4 @@ def _cause_of_death(status: int) -> str:
         return "its worker was killed, perhaps for lack of memory"
     if status < 0:
         return f"its worker crashed ({signal.strsignal(-status)})"
-    return f"its worker exited (status {status})"
+    return f"its worker exited (status {status})" if status else LEFT

@@ -11,22 +11,25 @@ from hparam.core.history import read_history
 from hparam.core.objective import Objective
 from hparam.core.study_folder import StudyFolder, StudyRecord, TrialFolder, TrialRecord, by_number
 from hparam.tuning.attempts import Attempts
+from hparam.tuning.database import Database
 from hparam.tuning.ledger import Ledger
-from hparam.tuning.storage import create_database, reopen_trials
+from hparam.tuning.storage import create_study_in, holds_study, reopen_trials
 from hparam.tuning.trials import read_ending
 
 log = logging.getLogger(__name__)
 
 
-def mend_database(folder: StudyFolder, record: StudyRecord) -> None:
-    """Deal with a database that is gone or ahead of the folders. Call this before opening it."""
+def mend_database(database: Database, folder: StudyFolder, record: StudyRecord) -> None:
+    """Deal with a database that is new, gone or ahead of the folders, before it is opened."""
     for number in by_number(folder.attempts):
         Attempts(folder, number).promote()
 
-    if not folder.database.exists():
-        log.warning(f"{folder.database} is missing, and is rebuilt from the trials' folders.")
-        create_database(folder, record)
-    if lost := reopen_trials(folder, unless=by_number(folder.trials).keys()):
+    saved = by_number(folder.trials)
+    if not holds_study(database):
+        if saved:
+            log.warning(f"{database.shown} lacks the study, and gets it from the trials' folders.")
+        create_study_in(database, record)
+    elif lost := reopen_trials(database, unless=saved):
         log.warning(f"These trials' folders are gone, so they are trained again: {listing(lost)}.")
 
 

@@ -39,10 +39,10 @@ class Resources:
         """One per core, leaving a worker's share of the memory to the coordinator and the data."""
         return max(min(self.n_cores, self.memory_bytes // WORKER_BYTES - 1), 1)
 
-    def can_cache(self, n_rows: int, row_bytes: int) -> bool:
-        """Whether the rows, and each worker's permutation of them, can stay in memory."""
+    def most_cached_rows(self, row_bytes: int) -> int:
+        """How many rows, with each worker's permutation of them, can stay in memory."""
         spare = self.memory_bytes - self.n_workers * WORKER_BYTES
-        return n_rows * (row_bytes + 8 * self.n_workers) <= max(spare // 2, 2**26)
+        return max(spare // 2, 2**26) // (row_bytes + 8 * self.n_workers)
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:

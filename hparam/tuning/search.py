@@ -1,17 +1,24 @@
 """One run of a search, from claiming the study folder to scoring what it found."""
 
+import importlib.util
 import logging
 import math
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from hparam.core import disk, messages
+from hparam.core.errors import HparamError
+from hparam.core.settings import Settings
 from hparam.core.study_folder import STUDIES, StudyFolder
+from hparam.tuning import devices
 from hparam.tuning.claim import claimed
 from hparam.tuning.closing import conclude
 from hparam.tuning.coordinator import Coordinator
+from hparam.tuning.database import LOCAL, Database, server_url
 from hparam.tuning.ledger import Ledger
 from hparam.tuning.opening import Request, create_study, resume_study
-from hparam.tuning.pool import LocalPool
+from hparam.tuning.pool import LocalPool, Pool
 from hparam.tuning.recovery import catch_up, mend_database
 from hparam.tuning.resources import Resources
 from hparam.tuning.status import Watcher
@@ -34,24 +41,45 @@ def choose_folder(study: Path | None, data: Path | None, parent: StudyFolder | N
 
 
 def run_search(
-    folder: StudyFolder, request: Request, *, started: float, watch: Watcher = lambda _: None
+    folder: StudyFolder,
+    request: Request,
+    *,
+    started: float,
+    cluster: Any = None,
+    storage: str | None = None,
+    watch: Watcher = lambda _: None,
 ) -> None:
-    """`started` is the `time.time()` from which a time limit counts."""
+    """`started` is the `time.time()` from which a time limit counts.
+
+    `cluster` is a Dask scheduler's address or a client, and `storage` a database's URL.
+    """
     resources = Resources.detect()
-    with disk.writing_to(folder.path), claimed(folder), messages.to_file(folder.log):
+    _check_early(cluster, storage)
+    with (
+        disk.writing_to(folder.path),
+        claimed(folder, "search", "--study"),
+        messages.to_file(folder.log),
+    ):
         if folder.exists():
             verb, record = "Resuming", resume_study(folder, request)
-            mend_database(folder, record)
         else:
             verb, record = "Starting", create_study(folder, request, resources)
 
-        settings = record.settings
+        database = Database.of(folder, record, storage)
+        mend_database(database, folder, record)
+        if database.server != record.server:
+            record = record.model_copy(update={"server": database.server})
+            record.save(folder.record)
+
+        settings, objective = record.settings, record.objective
         deadline = settings.time and started + settings.time - _CLOSING_SECONDS
-        pool = LocalPool(settings.workers or resources.n_workers, folder.log, settings.hang_timeout)
-        with open_study(folder) as study, pool:
+        with (
+            open_study(database) as study,
+            closing(_pool(folder, settings, resources, cluster)) as pool,
+        ):
             ledger = Ledger(study, folder, record)
-            catch_up(ledger, folder, record.objective)
-            goal = f"{'highest' if record.objective.maximize else 'lowest'} {record.objective.name}"
+            catch_up(ledger, folder, objective)
+            goal = f"{'highest' if objective.maximize else 'lowest'} {objective.name}"
             log.info(f"{verb} {folder.path}, {pool.size} at a time, for the {goal}.")
             Coordinator(
                 folder=folder,
@@ -63,3 +91,26 @@ def run_search(
                 watch=watch,
             ).run()
             conclude(folder, record, list(ledger.trials.values()), pool, deadline or math.inf)
+
+
+def _check_early(cluster: Any, storage: str | None) -> None:
+    """These faults need not wait for the data to be read."""
+    if storage and storage != LOCAL:
+        server_url(storage)
+    if cluster is not None and importlib.util.find_spec("distributed") is None:
+        raise HparamError(
+            "--cluster needs Dask, which is not installed. In hparam's folder, run: "
+            "pip install '.[dask]'"
+        )
+
+
+def _pool(folder: StudyFolder, settings: Settings, resources: Resources, cluster: Any) -> Pool:
+    if cluster is not None:
+        from hparam.tuning.cluster import DaskPool
+
+        return DaskPool(cluster, folder, settings)
+
+    placements = devices.for_trials(settings, resources.n_workers)
+    if gpus := {gpu for placement in placements for gpu in placement.gpus}:
+        log.info(f"Trials train on {len(gpus)} GPU{'s' * (len(gpus) > 1)}.")
+    return LocalPool(placements, folder.log, settings.hang_timeout)

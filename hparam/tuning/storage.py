@@ -1,4 +1,4 @@
-"""The study's Optuna database: a SQLite file that one process writes and any number read."""
+"""Opens a study's Optuna database, which one process writes and any number read."""
 
 import itertools
 import sqlite3
@@ -10,13 +10,14 @@ import optuna
 import sqlalchemy
 from optuna.exceptions import StorageInternalError
 from optuna.storages import RDBStorage
-from optuna.study._frozen import FrozenStudy
+from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from hparam.core import atomic, disk
 from hparam.core.errors import HparamError, causes
-from hparam.core.study_folder import StudyFolder, StudyRecord
+from hparam.core.study_folder import StudyRecord
 from hparam.tuning import annotations
+from hparam.tuning.database import LOCAL, Database
 from hparam.tuning.hushing import hushed
 
 _FINISHED = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)
@@ -28,27 +29,39 @@ _REOPENING = (
 _REBUILD = "Move it away, and run the search again to rebuild it from the trials' folders."
 
 
-def create_database(folder: StudyFolder, record: StudyRecord) -> None:
-    with atomic.drafting(folder.database) as draft:
+def holds_study(database: Database) -> bool:
+    if database.file:
+        return database.file.exists()
+    with open_storage(database) as storage:
+        return database.study_name in optuna.get_all_study_names(storage)
+
+
+def create_study_in(database: Database, record: StudyRecord) -> None:
+    def create(where: Database, name: str | None) -> None:
+        direction = (
+            StudyDirection.MAXIMIZE if record.objective.maximize else StudyDirection.MINIMIZE
+        )
+        with open_storage(where) as storage:
+            study = optuna.create_study(storage=storage, study_name=name, direction=direction)
+            annotations.describe_study(study, record)
+
+    if database.file is None:
+        create(database, database.study_name)
+        return
+
+    with atomic.drafting(database.file) as draft:
         # With a write-ahead log, a reader such as the dashboard never blocks the search.
         with closing(sqlite3.connect(draft)) as connection:
             connection.execute("PRAGMA journal_mode = WAL")
-
-        with _connected(draft) as storage:
-            study = optuna.create_study(
-                storage=storage,
-                study_name=folder.path.resolve().name,
-                direction="maximize" if record.objective.maximize else "minimize",
-            )
-            annotations.describe_study(study, record)
+        create(Database.at(draft), database.file.resolve().parent.name)
         for suffix in ("-wal", "-shm"):  # An earlier database's log would be applied to this one.
-            Path(f"{folder.database}{suffix}").unlink(missing_ok=True)
+            Path(f"{database.file}{suffix}").unlink(missing_ok=True)
 
 
-def reopen_trials(folder: StudyFolder, unless: Collection[int]) -> list[int]:
+def reopen_trials(database: Database, unless: Collection[int]) -> list[int]:
     """Set finished trials running again, which Optuna itself never does. Returns their numbers."""
-    with open_storage(folder) as storage:
-        finished = storage.get_all_trials(_only_study(storage, folder)._study_id, False, _FINISHED)
+    with open_storage(database) as storage:
+        finished = _load(storage, database).get_trials(False, _FINISHED)
         lost = [trial for trial in finished if trial.number not in unless]
         with storage.engine.begin() as connection:
             for trial, statement in itertools.product(lost, _REOPENING):
@@ -57,33 +70,35 @@ def reopen_trials(folder: StudyFolder, unless: Collection[int]) -> list[int]:
 
 
 @contextmanager
-def open_storage(folder: StudyFolder) -> Iterator[RDBStorage]:
-    if not folder.database.is_file():  # Connecting would create an empty one.
+def open_study(database: Database) -> Iterator[optuna.Study]:
+    with open_storage(database) as storage:
+        yield _load(storage, database)
+
+
+def _load(storage: RDBStorage, database: Database) -> optuna.Study:
+    for name in (
+        [database.study_name] if database.study_name else optuna.get_all_study_names(storage)
+    ):
+        return optuna.load_study(study_name=name, storage=storage)
+    raise HparamError(f"{database.shown} holds no study. {_REBUILD}")
+
+
+@contextmanager
+def open_storage(database: Database) -> Iterator[RDBStorage]:
+    file = database.file
+    if file and not file.is_file():  # Connecting would create an empty one.
         raise HparamError(
-            f"{folder.database} is missing. Rebuild it with hparam search --study {folder.path}."
+            f"{file} is missing. Rebuild it with hparam search --study {file.parent}."
         )
-    with _connected(folder.database) as storage:
-        yield storage
 
-
-@contextmanager
-def open_study(folder: StudyFolder) -> Iterator[optuna.Study]:
-    with open_storage(folder) as storage:
-        yield optuna.load_study(study_name=_only_study(storage, folder).study_name, storage=storage)
-
-
-def _only_study(storage: RDBStorage, folder: StudyFolder) -> FrozenStudy:
-    for study in storage.get_all_studies():
-        return study
-    raise HparamError(f"{folder.database} holds no study. {_REBUILD}")
-
-
-@contextmanager
-def _connected(path: Path) -> Iterator[RDBStorage]:
-    url = sqlalchemy.URL.create("sqlite", database=str(path.resolve())).render_as_string()
-    with _faults_explained(path), disk.writing_to(path.parent), hushed():
-        storage = RDBStorage(url, engine_kwargs={"connect_args": {"timeout": 60}})
-        sqlalchemy.event.listen(storage.engine, "checkout", _skip_flushes)
+    waiting = {"timeout": 60} if file else {"connect_timeout": 20}
+    with _faults_explained(database), disk.writing_to(Path(database.shown).parent), hushed():
+        storage = RDBStorage(
+            database.url.render_as_string(hide_password=False),
+            engine_kwargs={"connect_args": waiting, "pool_pre_ping": not file},
+        )
+        if file:
+            sqlalchemy.event.listen(storage.engine, "checkout", _skip_flushes)
         try:
             yield storage
         finally:
@@ -97,13 +112,21 @@ def _skip_flushes(connection: sqlite3.Connection, *_: object) -> None:
 
 
 @contextmanager
-def _faults_explained(path: Path) -> Iterator[None]:
+def _faults_explained(database: Database) -> Iterator[None]:
     try:
         yield
     except (sqlalchemy.exc.DatabaseError, StorageInternalError) as error:
-        fault = next((each for each in causes(error) if isinstance(each, sqlite3.Error)), error)
-        is_damaged = not isinstance(fault, sqlite3.OperationalError)
-        cure = "Check that its disk has room, and that nothing else writes to it, then try again."
-        raise HparamError(
-            f"Cannot use {path}: {fault}. {_REBUILD if is_damaged else cure}"
-        ) from None
+        fault = next(
+            (x.orig for x in causes(error) if isinstance(x, sqlalchemy.exc.DBAPIError)), error
+        )
+        if database.file is None:
+            cure = (
+                "Check the server, and give any password in --storage or in PGPASSWORD. "
+                f"To search without it, add --storage {LOCAL}."
+            )
+        elif isinstance(fault, sqlite3.OperationalError):
+            cure = "Check that its disk has room and that nothing else writes to it."
+        else:
+            cure = _REBUILD
+        cause = str(fault).partition("\n")[0]
+        raise HparamError(f"Cannot use {database.shown}: {cause}. {cure}") from None

@@ -63,7 +63,7 @@ def test_an_empty_split_stops_a_search_before_it_starts(tmp_path, cli):
         (["--time", "ten"], ["'ten' is not a duration"]),
         (["--config", "gone.toml"], ["Cannot read gone.toml"]),
         (["--target", "y"], ["Omit --target"]),
-        (["--study", "data.m"], ["data.m exists and is not a study"]),
+        (["--study", "data.m"], ["data.m holds other files, and no study.json"]),
         (["--data", "gone.m"], ["There is no data at gone.m"]),
         (["--data", "data.m/x.npy"], ["is a file, not a data set"]),
     ],

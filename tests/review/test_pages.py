@@ -172,7 +172,7 @@ def test_the_dashboard_shows_every_state_and_draws_each_trials_training(varied, 
                     "() => document.querySelector('img[src*=artifacts]')?.naturalWidth"
                 )
 
-        picture = page.request.get(f"{address}artifacts/1/1/0").text()
+        picture = page.request.get(f"{address}artifacts/1/1/{varied.study._record.id}-0").text()
         assert ("batch grows to" in picture, "rate is cut to" in picture) == (True, True)
         details = builders.strict_json(page.request.get(f"{address}api/studies/1").text())
         assert details["objective_names"] == ["objective"]

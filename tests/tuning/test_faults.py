@@ -6,7 +6,6 @@ import shutil
 import signal
 import sqlite3
 import subprocess
-import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -18,7 +17,9 @@ import pytest
 import hparam
 from hparam import HparamError
 from tests import builders
-from tests.builders import TINY, outcomes, started, wait_for_line, wait_until
+from tests.builders import TINY, benchmark, is_gone, outcomes, started, wait_for_line, wait_until
+
+pytestmark = pytest.mark.slow
 
 # Its hook notes each evaluation. It pauses once the rate has been cut, after the best evaluation.
 WITNESS = """
@@ -54,13 +55,6 @@ def write_study(folder):
 
 def evaluations():
     return [int(epoch) for epoch in Path("evaluations").read_text().split()]
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.fixture(scope="module")
@@ -256,26 +250,16 @@ def test_overfit_tells_a_sound_model_from_a_blind_one_and_from_contradictory_row
     assert "32 of them have the same inputs as another" in refused.err
 
 
-def benchmark(name, *arguments):
-    command = [sys.executable, builders.ROOT / f"benchmarks/{name}.py", *map(str, arguments)]
-    finished = subprocess.run(command, capture_output=True, text=True)
-    assert finished.returncode == 0, finished.stderr
-    return json.loads(finished.stdout.splitlines()[-1])
-
-
-@pytest.mark.slow
 def test_kills_at_every_kind_of_moment_lose_nothing():
     found = benchmark("faults", "--kills", 7, "--trials", 4)
     assert (sum(found["kills"].values()), len(found["kills"]), found["problems"]) == (7, 7, [])
 
 
-@pytest.mark.slow
 def test_memory_is_flat_over_fifty_trials_of_varied_shapes():
     found = benchmark("long_search", "--trials", 50)
     assert found["mb_at_end"] <= 1.15 * found["mb_after_trial_5"]
 
 
-@pytest.mark.slow
 def test_four_trials_and_eight_more_are_twelve_and_avoid_a_region_that_diverges(tmp_path):
     data = builders.regression(tmp_path / "data.m")
     Path("blow.py").write_text(

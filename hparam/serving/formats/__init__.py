@@ -24,7 +24,7 @@ class Format:
     """The package that runs it."""
     converters: tuple[str, ...] = ()
 
-    def implementation(self, *, to_write: bool) -> Any:
+    def require_packages(self, *, to_write: bool) -> None:
         """The extra that supplies what is missing has the format's name."""
         needed = [self.runtime, *(self.converters if to_write else ())]
         if missing := [name for name in needed if importlib.util.find_spec(name) is None]:
@@ -32,6 +32,9 @@ class Format:
                 f"{self.title} needs {listing(missing)}, which is not installed. In hparam's "
                 f"folder, run: pip install '.[{self.name}]'"
             )
+
+    def implementation(self, *, to_write: bool) -> Any:
+        self.require_packages(to_write=to_write)
         if to_write or self.runtime == "tensorflow":
             quiet.import_tensorflow()
         return importlib.import_module(f"{__name__}.{self.name}")

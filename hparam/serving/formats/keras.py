@@ -60,10 +60,9 @@ def _member_outputs(card: Card, member: Member, source: TrialFolder, rows: Symbo
     if card.settings.code.model:
         return stock_outputs(blueprint, _own_core(source), rows, is_built_in=False)
 
-    core = Network(blueprint).core
-    for variable, value in zip(core.variables, savedmodel.read_weights(source.model), strict=True):
-        variable.assign(value)
-    return stock_outputs(blueprint, core, rows, is_built_in=True)
+    network = Network(blueprint)
+    savedmodel.load_weights(network, source.model)
+    return stock_outputs(blueprint, network.core, rows, is_built_in=True)
 
 
 def _own_core(source: TrialFolder) -> keras.Model:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from hparam.core import atomic, quiet
+from hparam.core.errors import listing
 from hparam.core.schema import Rows
 from hparam.serving.card import Bundle
 from hparam.serving.formats import FORMATS, Run
@@ -14,6 +15,7 @@ _OPSET = 17
 
 def write(bundle: Bundle, folder: Path) -> None:
     import tensorflow as tf
+    from onnx.defs import has as is_standard
     from tf2onnx import optimizer, tf_loader, tfonnx
 
     from hparam.serving.formats.savedmodel import write_plain
@@ -34,6 +36,9 @@ def write(bundle: Bundle, folder: Path) -> None:
                 initialized_tables=tables,
             )
         model = optimizer.optimize_graph(converted).make_model("hparam")
+
+    if lacking := {x.op_type for x in model.graph.node if not is_standard(x.op_type, x.domain)}:
+        raise ValueError(f"it has no operation {listing(sorted(lacking))}")
     (folder / _FILE).write_bytes(model.SerializeToString())
 
 

@@ -29,11 +29,13 @@ def write_plain(bundle: Bundle, folder: Path) -> None:
 
 
 def load(folder: Path) -> Run:
-    model = tf.saved_model.load(str(folder))
+    """It runs on the CPU, so that a trial's latency means the same wherever it was trained."""
+    with tf.device("CPU"):
+        model = tf.saved_model.load(str(folder))
 
     def run(inputs: Rows) -> Rows:
-        tensors = {name: tf.constant(values) for name, values in inputs.items()}
-        outputs = model.signatures[_SIGNATURE_NAME](**tensors)
+        with tf.device("CPU"):
+            outputs = model.signatures[_SIGNATURE_NAME](**inputs)
         return {name: output.numpy() for name, output in outputs.items()}
 
     return run

@@ -1,0 +1,134 @@
+"""How many trials and reports a second the real coordinator sustains, for workers that take no time.
+
+The workers are simulated in the coordinator's own process. Their writing is not counted.
+"""
+
+import argparse
+import itertools
+import math
+import tempfile
+import time
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from unittest import mock
+
+from commands import report, toy_data
+
+import hparam
+from hparam.core.protocol import Evaluated, Event, Finished, TrainTask, Verdict
+from hparam.core.study_folder import Result, StudyRecord, TrialRecord
+from hparam.tuning.ledger import Ledger
+
+N_EVALUATIONS = 40
+
+
+class SimulatedPool:
+    """A trial's curve falls towards a floor that depends on its rate and its width."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.own_seconds = 0.0
+        self.n_reports = 0
+        self.ends: list[float] = []
+        """On a clock that stops while a worker writes."""
+        self._ready: deque[tuple[TrainTask, Iterator[Event]]] = deque()
+        self._pruned: set[int] = set()
+
+    def submit(self, task: TrainTask) -> None:
+        self._ready.append((task, self._train(task)))
+
+    def send(self, task: TrainTask, verdict: Verdict) -> None:
+        if verdict.prune:
+            self._pruned.add(task.number)
+
+    def poll(self) -> tuple[TrainTask, Event]:
+        started, (task, events) = time.perf_counter(), self._ready.popleft()
+        event = next(events)
+        self.own_seconds += time.perf_counter() - started
+        if isinstance(event, Evaluated):
+            self.n_reports += 1
+            self._ready.append((task, events))
+        else:
+            self.ends.append(time.perf_counter() - self.own_seconds)
+        return task, event
+
+    def close(self) -> None:
+        pass
+
+    def _train(self, task: TrainTask) -> Iterator[Event]:
+        n_rows, params = StudyRecord.load(task.study.record).plan.rows_per_evaluation, task.params
+        floor = abs(math.log(params.learning_rate / 0.004)) + 10 / params.width
+        for n in range(N_EVALUATIONS):
+            value = floor + 1 / (n + 1)
+            yield Evaluated(rows_seen=n * n_rows, best=value, batch_size=1, learning_rate=1)
+            if task.number in self._pruned:
+                break
+
+        record = TrialRecord(
+            number=task.number,
+            params=params,
+            seed=task.seed,
+            stop="pruned" if task.number in self._pruned else "converged",
+            validation=Result(
+                value=value, metrics={"y": dict.fromkeys(["rmse", "mae", "r2"], value)}
+            ),
+            **dict.fromkeys(
+                ["best_epoch", "epochs", "seconds", "latency_ms", "started", "ended"], 1.0
+            ),
+            n_parameters=1,
+        )
+        record.save(task.attempt.result.record)
+        yield Finished(record)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workers", type=int, default=256)
+    parser.add_argument("--trials", type=int, default=2000)
+    parser.add_argument("--sampler", default="tpe")
+    parser.add_argument("--storage")
+    options = parser.parse_args()
+
+    pool, reporting = SimulatedPool(options.workers), [0.0]
+    real_report = Ledger.report
+
+    def timed_report(*arguments: object) -> bool:
+        started = time.perf_counter()
+        verdict = real_report(*arguments)
+        reporting[0] += time.perf_counter() - started
+        return verdict
+
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        mock.patch("hparam.tuning.search.LocalPool", return_value=pool),
+        mock.patch("hparam.tuning.search.conclude"),
+        mock.patch.object(Ledger, "report", timed_report),
+    ):
+        data, started = toy_data(Path(scratch, "toy.m"), 20_000), time.perf_counter()
+        settings = {"trials": options.trials, "sampler": options.sampler}
+        study = hparam.search(
+            data,
+            study=Path(scratch, "study"),
+            storage=options.storage,
+            settings=settings,
+            quiet=True,
+        )
+        counts = study.summary()["counts"]
+
+    seconds = pool.ends[-1] - started
+    quarters = [started, *pool.ends[options.trials // 4 - 1 :: options.trials // 4]]
+    report(
+        n_workers=pool.size,
+        counts=counts,
+        trials_per_second=round(options.trials / seconds, 1),
+        by_quarter=[
+            round(options.trials / 4 / (b - a), 1) for a, b in itertools.pairwise(quarters)
+        ],
+        reports_per_second=round(pool.n_reports / seconds),
+        reports_alone_per_second=round(pool.n_reports / reporting[0]),
+    )
+
+
+if __name__ == "__main__":
+    main()

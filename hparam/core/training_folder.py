@@ -1,0 +1,98 @@
+"""The folder of a long training: numbered generations, and beside them what it takes to go on."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from hparam.core.objective import Objective
+from hparam.core.records import Record
+from hparam.core.schedule import Plan
+from hparam.core.schema import Schema
+from hparam.core.settings import Settings
+from hparam.core.space import Params
+
+
+class TrainingRecord(Record):
+    format: int = 1
+    data: str
+    """As an absolute path, with its links not followed."""
+    trial: int | None
+    params: Params
+    first_weights: str | None
+    """The SavedModel whose weights it starts from."""
+    settings: Settings
+    plan: Plan
+    rows_per_export: int
+    """Unless the settings say."""
+    most_cached_rows: int
+    has_validation: bool
+    data_schema: Schema
+
+    @property
+    def objective(self) -> Objective:
+        return Objective.choose(self.data_schema.heads, self.settings.objective)
+
+
+@dataclass(frozen=True, slots=True)
+class TrainingFolder:
+    out: Path
+    """Holds the generations. TensorFlow Serving ignores whatever is not named by a number."""
+
+    def exists(self) -> bool:
+        return self.record.is_file()
+
+    @property
+    def raw(self) -> Path:
+        """Holds the generations of raw weights, if those of averaged ones are published too."""
+        return self.out / "raw"
+
+    @property
+    def path(self) -> Path:
+        return self.out / "training"
+
+    @property
+    def record(self) -> Path:
+        return self.path / "training.json"
+
+    @property
+    def statistics(self) -> Path:
+        return self.path / "statistics.json"
+
+    @property
+    def history(self) -> Path:
+        return self.path / "history.csv"
+
+    @property
+    def prepared_table(self) -> Path:
+        return self.path / "data.m"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "train.log"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / "train.lock"
+
+    def first_files(self) -> list[Path]:
+        return [self.prepared_table, self.statistics, self.log, self.lock]
+
+    def written_in_place(self) -> list[Path]:
+        return [self.path, self.raw, self.log, self.lock, self.checkpoint(0).parent]
+
+    def checkpoint(self, rows_seen: int) -> Path:
+        return self.path / "checkpoints" / f"{rows_seen:015}.npz"
+
+    def checkpoints(self) -> list[int]:
+        """Return the rows that each has seen, from the oldest on."""
+        paths = self.checkpoint(0).parent.glob("*.npz")
+        return sorted(int(path.stem) for path in paths if path.stem.isdecimal())
+
+
+def surplus(checkpoints: list[int], n_recent: int, n_long_term: int) -> list[int]:
+    """Return those to remove, so that the older ones that stay are spread over the whole run."""
+    older, removed = checkpoints[:-n_recent], []
+    while len(older) > n_long_term:
+        around = [0, *older, checkpoints[-n_recent]]
+        most_crowded = min(range(len(older)), key=lambda i: around[i + 2] - around[i])
+        removed.append(older.pop(most_crowded))
+    return removed

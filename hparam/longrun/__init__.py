@@ -1,0 +1,1 @@
+"""`hparam train`, outside its worker: what to train, and keeping that going."""

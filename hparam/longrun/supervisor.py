@@ -1,0 +1,95 @@
+"""Keeps a long training's worker going: passes on what it says, and replaces it if it dies."""
+
+import logging
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+from hparam.core import disk, interruption, messages
+from hparam.core.errors import HparamError
+from hparam.core.protocol import Died, Failed, Finished, Leave, LongTask, Said, Saved
+from hparam.core.ranks import own_rank
+from hparam.core.settings import Settings
+from hparam.core.training_folder import TrainingFolder
+from hparam.longrun.opening import Request, create_training, resume_training
+from hparam.tuning import devices
+from hparam.tuning.claim import claimed
+from hparam.tuning.coordinator import MOST_DEATHS, SAVING_SECONDS
+from hparam.tuning.pool import LocalPool
+from hparam.tuning.process import LEFT
+from hparam.tuning.resources import Resources
+
+log = logging.getLogger(__name__)
+
+
+def choose_out(out: Path | None, request: Request) -> TrainingFolder:
+    if out is not None:
+        return TrainingFolder(out)
+    study = request.find_study()
+    name = study.path.resolve().name if study else (request.data or Path()).absolute().stem
+    return TrainingFolder(Path("exports", f"{name}-trained"))
+
+
+def run_training(folder: TrainingFolder, request: Request, *, started: float) -> None:
+    """`started` is the `time.time()` from which a time limit counts."""
+    rank, _ = own_rank()
+    if rank > 0:  # The chief's worker passes on its record, and this process writes nothing there.
+        log.info(f"Joining the training of {folder.out}, as process {rank}.")
+        with tempfile.NamedTemporaryFile(suffix=".log") as own_log:
+            task = LongTask(folder=folder, functions=request.overrides.functions, deadline=None)
+            _supervise(task, request.overrides.applied(), Path(own_log.name))
+        return
+
+    with (
+        disk.writing_to(folder.out),
+        claimed(folder, "training", "--out"),
+        messages.to_file(folder.log),
+    ):
+        verb, open_it = (
+            ("Resuming", resume_training) if folder.exists() else ("Starting", create_training)
+        )
+        record = open_it(folder, request)
+        origin = "" if record.trial is None else f" of trial {record.trial}"
+        log.info(f"{verb} {folder.out}, with the model {record.params.label}{origin}.")
+
+        deadline = record.settings.time and started + record.settings.time
+        task = LongTask(folder=folder, functions=request.overrides.functions, deadline=deadline)
+        _supervise(task, record.settings, folder.log)
+
+
+def _supervise(task: LongTask, settings: Settings, log_file: Path) -> None:
+    placement = devices.for_one_model(settings, Resources.detect().n_cores)
+    n_deaths, end = 0, None
+    with (
+        closing(LocalPool([placement], log_file, settings.hang_timeout)) as pool,
+        interruption.deferred() as stop,
+    ):
+        pool.submit(task)
+        while end is None or time.monotonic() < end:
+            if stop.is_requested and end is None:
+                log.info("Saving. Interrupt again to stop at once.")
+                pool.send(task, Leave())
+                end = time.monotonic() + SAVING_SECONDS
+
+            match (pool.poll() or (task, None))[1]:
+                case Said(level, text):
+                    log.log(level, text)
+                case Saved():
+                    n_deaths = 0
+                case Finished():
+                    return
+                case Died(reason) if reason == LEFT or stop.is_requested:
+                    raise KeyboardInterrupt  # Perhaps another process of its team was stopped.
+                case Died(reason) if (
+                    own_rank()[1] == 1 and (n_deaths := n_deaths + 1) < MOST_DEATHS
+                ):
+                    log.warning(f"Training gets another worker, since {reason}.")
+                    pool.submit(task)
+                case Failed(reason, is_fatal=True):
+                    raise HparamError(reason)
+                case Died(reason) | Failed(reason):
+                    raise HparamError(
+                        f"Training stopped: {reason}. See {task.folder.log}, mend the cause, and "
+                        "run the same command again to carry on from the last checkpoint."
+                    )

@@ -1,0 +1,48 @@
+"""Refuses settings that do not fit the work that they are to carry on."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from hparam.core.errors import HparamError, listing, suggestion
+from hparam.core.overrides import Overrides
+from hparam.core.schema import Schema
+from hparam.core.settings import Settings
+
+_MAY_CHANGE = {
+    *("trials", "time", "train"),
+    *("workers", "devices", "gpu"),
+    *("checkpoint_interval", "hang_timeout", "tensorboard"),
+}
+
+
+def require_same_settings(stored: Settings, given: Settings, place: Path, or_else: str) -> None:
+    before, now = (each.model_dump(exclude=_MAY_CHANGE) for each in (stored, given))
+    if changes := list(_changes(before, now)):
+        raise HparamError(
+            f"{place} was started with other settings: {listing(changes)}. Its results would not "
+            f"be comparable. Leave the change out, {or_else}."
+        )
+
+
+def require_functions(settings: Settings, overrides: Overrides, place: Path) -> None:
+    if absent := [name for name in settings.code.names if name not in overrides.functions.sources]:
+        raise HparamError(
+            f"{place} trains with {listing(absent)}, and hparam never runs code by itself. "
+            "Name the functions again, as before: with --config, with --set, or in Python."
+        )
+
+
+def require_heads(settings: Settings, schema: Schema) -> None:
+    for head in settings.code.losses.keys() - schema.heads.keys():
+        cure = suggestion(head, schema.heads)
+        raise HparamError(f"code.losses names {head!r}, which is not a head of the data. {cure}")
+
+
+def _changes(before: Mapping[str, Any], now: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key in dict.fromkeys([*before, *now]):
+        old, new = before.get(key), now.get(key)
+        if isinstance(old, dict) and isinstance(new, dict):
+            yield from _changes(old, new, f"{prefix}{key}.")
+        elif old != new:
+            yield f"{prefix}{key} was {'unset' if old is None else repr(old)} and is now {new!r}"
