@@ -1,4 +1,4 @@
-"""How many trials and reports a second the real coordinator sustains, for workers that take no time.
+"""The trials and reports a second that the real coordinator sustains, if workers take no time.
 
 The workers are simulated in the coordinator's own process. Their writing is not counted.
 """

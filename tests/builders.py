@@ -213,7 +213,7 @@ def run(*arguments, cwd):
 
 
 @contextmanager
-def started(*arguments, **variables):
+def started(*arguments, through=(), **variables):
     """Start the real command, and make sure that it has ended afterwards."""
     # A shell that runs the tests in the background has them, and so this process, ignore Ctrl-C.
     heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
@@ -223,7 +223,9 @@ def started(*arguments, **variables):
         "text": True,
         "env": os.environ | variables,
     }
-    with subprocess.Popen([*HPARAM, *map(str, arguments)], preexec_fn=heed, **pipes) as process:
+    with subprocess.Popen(
+        [*through, *HPARAM, *map(str, arguments)], preexec_fn=heed, **pipes
+    ) as process:
         try:
             yield process
         finally:

@@ -1,5 +1,6 @@
 """The manual's examples run, and its references are complete."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -77,3 +78,33 @@ def test_the_demo_and_the_python_examples_run(tmp_path):
         )
         assert finished.returncode == 0, finished.stderr
         assert finished.stdout
+
+
+@pytest.mark.slow
+def test_the_walkthrough_runs():
+    shutil.copytree(ROOT / "data_prep", "data_prep")
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/walkthrough.md").read_text(), re.DOTALL)
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+
+    finished = subprocess.run(
+        ["bash", "-ec", "".join(blocks)],
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+    )
+
+    assert finished.returncode == 0, finished.stderr
+    assert 7 < float(re.search(r"rings: \[(.*)\]", finished.stdout)[1]) < 13
+    assert Path("exports/walk-long/10/saved_model.pb").is_file()
+
+
+def test_every_link_leads_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            linked = page.parent / target if target else page
+            assert linked.exists(), (page, target)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+                assert anchor in [
+                    re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in titles
+                ]

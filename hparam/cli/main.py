@@ -5,9 +5,10 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from hparam.cli import (
     dashboard,
@@ -39,7 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         arguments = parser.parse_args(argv)
-        arguments.run(arguments)
+        with _without_scikit_learn():
+            arguments.run(arguments)
         sys.stdout.flush()
     except HparamError as error:
         print("Error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
@@ -56,6 +58,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
+
+
+@contextmanager
+def _without_scikit_learn() -> Iterator[None]:
+    """Where it is installed, Optuna takes two seconds to import it, for methods that go unused."""
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault("sklearn", None)
+    try:
+        yield
+    finally:
+        if modules["sklearn"] is None:
+            del modules["sklearn"]
 
 
 def _build_parser() -> argparse.ArgumentParser:

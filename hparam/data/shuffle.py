@@ -54,7 +54,10 @@ def take_share(
 ) -> Rows:
     """Read only one process's turn of the rows, padded so that every replica gets as many."""
     turn = np.arange(rank, n_replicas * math.ceil(len(rows) / n_replicas), n_processes)
-    return {**split.take(rows[turn % len(rows)]), COUNTS: (turn < len(rows)).astype(np.float32)}
+    return {
+        **split.take(rows.take(turn, mode="clip")),
+        COUNTS: (turn < len(rows)).astype(np.float32),
+    }
 
 
 def _buffers(

@@ -17,6 +17,7 @@ from hparam.runs.link import Link
 from hparam.training import runtime
 
 _SET_PARENT_DEATH_SIGNAL = 1
+_PREAMBLES = ("Graph execution error", "Detected at node", 'File "', "[[")
 _libc = ctypes.CDLL(None)
 
 
@@ -79,7 +80,10 @@ def _failure(error: Exception) -> Failed:
     if isinstance(error, HparamError):
         return Failed(str(error), is_fatal=True)
 
-    kind, text = type(error).__name__, " ".join(str(error).split())[:240]
+    # TensorFlow puts the traceback of a graph's making before what went wrong in running it.
+    lines = [line.strip() for line in str(error).splitlines()]
+    gist = [line for line in lines if not line.startswith(_PREAMBLES)]
+    kind, text = type(error).__name__, " ".join(filter(None, gist))[:240]
     if isinstance(error, MemoryError) or kind == "ResourceExhaustedError":
         return Failed("it ran out of memory")
 

@@ -10,7 +10,7 @@ from hparam.core.intake import Intake
 from hparam.training.learner import Learner, LearnerState
 from hparam.training.loop import LoopState
 
-_MOST_SHARE_OF_TIME = 0.02
+_MOST_SHARE_OF_TIME = 0.025
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -30,6 +30,7 @@ class Checkpointer:
         self._interval = interval
         self._due = time.monotonic() + interval
         self._saved_rows = 0
+        self._last_seconds = 0.0
         self.intake: Intake | None = None
         """Saved and restored too, for a run whose data changes."""
 
@@ -50,7 +51,7 @@ class Checkpointer:
         return time.monotonic() >= self._due
 
     def save(self, state: LoopState, path: Path) -> None:
-        """Where saving is slow, the next checkpoint is put off."""
+        """If saving is slow twice running, and so not by accident, the next one is put off."""
         started = time.monotonic()
         learner = self._learner.snapshot()
         archive.save(
@@ -58,5 +59,7 @@ class Checkpointer:
         )
         self._saved_rows = state.rows_seen
 
-        seconds = time.monotonic() - started
-        self._due = started + seconds + max(self._interval, seconds / _MOST_SHARE_OF_TIME)
+        now = time.monotonic()
+        seconds = now - started
+        usual_seconds, self._last_seconds = min(seconds, self._last_seconds), seconds
+        self._due = now + max(self._interval, usual_seconds / _MOST_SHARE_OF_TIME)

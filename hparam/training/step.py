@@ -108,7 +108,7 @@ class Step:
         def one_step(step: tf.Tensor, losses: tf.TensorArray, norm_sum: tf.Tensor) -> Any:
             rows = slice(step * batch_size, (step + 1) * batch_size)
             batches = tf.nest.map_structure(lambda x: x if x is None else x[rows], shares)
-            arguments = [(*batch, learning_rate, factors) for batch in batches]
+            arguments = [(*batch, batch_size, learning_rate, factors) for batch in batches]
             own_losses, norms = zip(*self._team.on_each(self._batch_step, arguments), strict=True)
             return step + 1, losses.write(step, _in_turn(own_losses)), norm_sum + norms[0]
 
@@ -147,6 +147,7 @@ class Step:
         self,
         encoded: list[tf.Tensor],
         targets: list[Targets],
+        batch_size: tf.Tensor,
         learning_rate: tf.Tensor,
         factors: list[tf.Tensor],
     ) -> tuple[tf.Tensor, tf.Tensor]:
@@ -171,8 +172,9 @@ class Step:
             unconnected_gradients="zero",
         )
         gradients = self._team.summed([tf.convert_to_tensor(each) for each in gradients])
-        for table, gradient in zip(self._tables, self._team.summed(by_table), strict=True):
-            table.apply(gradient, learning_rate)
+        for table, gradient in zip(self._tables, by_table, strict=True):
+            n_rows = tf.shape(encoded[0])[0]
+            table.apply(self._team.pooled(gradient, n_rows, batch_size), learning_rate)
 
         per_head = [
             tf.reduce_sum(loss * head.weights, axis=1, keepdims=True)

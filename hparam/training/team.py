@@ -59,11 +59,33 @@ class Team:
         )
         return list(self._strategy.experimental_local_results(self._strategy.run(step, own)))
 
-    def summed(self, gradients: list[Any]) -> list[Any]:
+    def summed(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
         """Within `on_each`, add up over all replicas."""
-        if not (self._strategy and gradients):
+        if not self._strategy:
             return gradients
         return list(tf.distribute.get_replica_context().all_reduce("sum", gradients))
+
+    def pooled(self, gradient: tf.IndexedSlices, n_rows: tf.Tensor, batch_size: tf.Tensor) -> Any:
+        """Within `on_each`, join all replicas' slices, of which each row has as many.
+
+        Within a loop, what replicas exchange must keep its shape. So a short batch's slices are
+        padded, and each replica's are summed into a place of their own.
+        """
+        if not self._strategy:
+            return gradient
+        own = tf.distribute.get_replica_context().replica_id_in_sync_group
+        n_slices = tf.size(gradient.indices)
+        places = tf.range(n_slices // n_rows * batch_size)
+
+        def joined(part: tf.Tensor) -> tf.Tensor:
+            shape = tf.concat([[self.n_replicas], tf.shape(part)], axis=0)
+            (total,) = self.summed([tf.scatter_nd([[own]], part[None], shape)])
+            return tf.concat(tf.unstack(total, self.n_replicas), axis=0)
+
+        # An id fits float32 exactly, and only floats can be summed across GPUs.
+        ids = tf.cast(tf.gather(gradient.indices, places % n_slices), tf.float32)
+        values = tf.pad(gradient.values, [[0, tf.size(places) - n_slices], [0, 0]])
+        return tf.IndexedSlices(joined(values), tf.cast(joined(ids), tf.int32))
 
     def gather(self, value: Value) -> list[Value]:
         """Return every process's value. All must call this, in the same order."""

@@ -1,12 +1,15 @@
 """What Optuna is told beyond parameters and values, for the sake of its dashboard."""
 
 import json
+from typing import Any
 
 import optuna
 
 from hparam.core.messages import code_span
 from hparam.core.study_folder import StudyFolder, StudyRecord
 from hparam.tuning.trials import Trial
+
+_LONGEST_KEY = 512
 
 
 def describe_study(study: optuna.Study, record: StudyRecord) -> None:
@@ -26,29 +29,23 @@ def describe_study(study: optuna.Study, record: StudyRecord) -> None:
     optuna_dashboard.save_note(study, "\n\n".join(lines))
 
 
-def describe_trial(
-    in_optuna: optuna.Trial, trial: Trial, folder: StudyFolder, record: StudyRecord
-) -> None:
-    in_optuna.set_user_attr("reason", trial.reason)
+def attributes_of(trial: Trial, folder: StudyFolder) -> dict[str, Any]:
     if trial.model is None:
-        return
+        return {"reason": trial.reason}
 
     figures = {name: getattr(trial, name) for name in ("epochs", "seconds", "latency_ms")}
     for head, metrics in trial.metrics.items():
         figures |= {f"{head}.{name}": x for name, x in metrics.items() if x is not None}
-    for name, figure in figures.items():
-        in_optuna.set_user_attr(name[-512:], float(f"{figure:.5g}"))  # The longest key allowed.
-    in_optuna.set_user_attr("n_parameters", trial.n_parameters)
-    in_optuna.set_user_attr("model", trial.model.relative_to(folder.path).as_posix())
+    return {
+        "reason": trial.reason,
+        "n_parameters": trial.n_parameters,
+        "model": trial.model.relative_to(folder.path).as_posix(),
+        **{name[-_LONGEST_KEY:]: float(f"{figure:.5g}") for name, figure in figures.items()},
+    }
 
-    storage, trial_id, settings = in_optuna.storage, in_optuna._trial_id, record.settings
-    excesses = settings.excesses(trial.n_parameters or 0, trial.latency_ms or 0)
-    for limit, excess in excesses.items():
-        if getattr(settings, limit) and limit not in storage.get_trial(trial_id).constraints:
-            in_optuna.set_constraint(limit, excess)  # TPE then steers by how far over it is.
 
-    # Only the artifact's name is stored. The dashboard draws the picture when it is asked for it.
+def picture_of(trial: Trial, record: StudyRecord) -> dict[str, Any]:
+    """Return what names an artifact. The dashboard draws it only when it is asked for it."""
     name = f"{record.id}-{trial.number}"
-    picture = {"artifact_id": name, "filename": "training.svg"}
-    picture |= {"mimetype": "image/svg+xml", "encoding": ""}
-    storage.set_trial_system_attr(trial_id, f"artifacts:{name}", json.dumps(picture))
+    picture = {"artifact_id": name, "filename": "training.svg", "mimetype": "image/svg+xml"}
+    return {f"artifacts:{name}": json.dumps(picture | {"encoding": None})} if trial.model else {}

@@ -1,10 +1,16 @@
-"""Everything that the coordinator asks of Optuna and tells it. Any of it can be done twice."""
+"""Everything that the coordinator asks of Optuna and tells it. Any of it can be done twice.
 
+Trials are sampled on a copy of the study in memory. On the database, Optuna would read every
+running trial anew, three times, for each one that it samples.
+"""
+
+import copy
 from contextlib import suppress
 
 import optuna
 from optuna.exceptions import UpdateFinishedTrialError
-from optuna.trial import TrialState
+from optuna.samplers import PartialFixedSampler
+from optuna.trial import FrozenTrial, TrialState
 
 from hparam.core.space import Params
 from hparam.core.study_folder import Entry, FailureRecord, StudyFolder, StudyRecord, TrialRecord
@@ -17,22 +23,24 @@ _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed
 
 class Ledger:
     def __init__(self, study: optuna.Study, folder: StudyFolder, record: StudyRecord) -> None:
-        self._study = study
+        # Optuna has no public way back to a running trial, but for its storage.
+        self._storage, self._study_id = study._storage, study._study_id
+        self._copy = optuna.create_study(direction=study.direction)
         self._folder = folder
         self._record = record
-        self._open: dict[int, optuna.Trial] = {}
+        self._ids: dict[int, int] = {}
         self._last_reported: dict[int, int] = {}
         self._halving = Halving(record.plan.first_rung_rows, maximize=record.objective.maximize)
 
         self.trials: dict[int, Trial] = {}
         """Those that the database knows."""
-        self._ids: dict[int, int] = {}
         saved = {trial.number: trial for trial in read_trials(folder)}
         for frozen in study.get_trials(False, (TrialState.RUNNING, *_STATES.values())):
             running = Trial(number=frozen.number, state="running", params=frozen.params)
             is_finished = frozen.state.is_finished()
             self.trials[frozen.number] = saved[frozen.number] if is_finished else running
-            self._ids[frozen.number] = frozen._trial_id  # Optuna has no public way back to one.
+            self._ids[frozen.number] = frozen._trial_id
+            self._copy.add_trial(frozen)
             for rows_seen, best in sorted(frozen.intermediate_values.items()):
                 self._note_report(frozen.number, rows_seen, best)
 
@@ -40,21 +48,47 @@ class Ledger:
         self.n_done = sum(trial.state != "running" for trial in self.trials.values())
 
     def begin(self, number: int, known: Params | None = None) -> Entry:
-        """Start the next trial, or take up one that an earlier run left running."""
-        if number not in self._open:
-            self._study.sampler = (
-                sampling.fixed(known.point)
-                if known
-                else sampling.sampler_for(self._record, number, self.trials.values())
-            )
-            is_new = number not in self._ids
-            trial = self._study.ask() if is_new else optuna.Trial(self._study, self._ids[number])
-            self._open[number] = trial
-
-        params = sampling.suggest(self._open[number], self._record.agenda)
+        """Start the next trial, or take up one that was begun before."""
+        if number in self.trials:
+            params = sampling.suggest(self._in_memory(number), self._record.agenda)
+        else:
+            params = self._sample(number, known)
         entry = Entry(number=number, params=params)
         self.trials[number] = as_trial(entry, self._folder)
         return entry
+
+    def _sample(self, number: int, known: Params | None) -> Params:
+        """The database gets the trial with all its parameters, or not at all."""
+        enqueued = self._enqueued(number)
+        wanted = known.point if known else enqueued and enqueued.system_attrs.get("fixed_params")
+        sampler = sampling.sampler_for(self._record, number, self.trials.values())
+        self._copy.sampler = PartialFixedSampler(wanted, sampler) if wanted else sampler
+        params = sampling.suggest(self._copy.ask(), self._record.agenda)
+
+        sampled = copy.copy(self._copy._storage.get_trial(number))
+        sampled.system_attrs = {}
+        if enqueued is None:
+            self._ids[number] = self._storage.create_new_trial(self._study_id, sampled)
+            return params
+
+        self._ids[number] = enqueued._trial_id
+        for name in sampled.params.keys() - enqueued.params.keys():
+            distribution = sampled.distributions[name]
+            value = distribution.to_internal_repr(sampled.params[name])
+            self._storage.set_trial_param(enqueued._trial_id, name, value, distribution)
+        self._storage.set_trial_state_values(enqueued._trial_id, TrialState.RUNNING)
+        return params
+
+    def _enqueued(self, number: int) -> FrozenTrial | None:
+        """Return the trial that someone has added with Optuna's own tools, if it is the next."""
+        try:
+            trial_id = self._storage.get_trial_id_from_study_id_trial_number(self._study_id, number)
+        except KeyError:
+            return None
+        return self._storage.get_trial(trial_id)
+
+    def _in_memory(self, number: int) -> optuna.Trial:
+        return optuna.Trial(self._copy, number)
 
     def seed(self, number: int) -> int:
         """Depends on the configuration, not on its place in the study, though repeats differ."""
@@ -69,9 +103,10 @@ class Ledger:
             return False  # It is catching up from a checkpoint, and passed here before.
         if rows_seen > last_reported:
             try:
-                self._open[number].report(best, rows_seen)
+                self._storage.set_trial_intermediate_value(self._ids[number], rows_seen, best)
             except UpdateFinishedTrialError:
                 return True  # Someone has ended it in the dashboard.
+            self._copy._storage.set_trial_intermediate_value(number, rows_seen, best)
             self._note_report(number, rows_seen, best)
         return self._may_prune(number) and self._halving.lags(number, rows_seen)
 
@@ -85,11 +120,22 @@ class Ledger:
         return settings.prune and (settings.sampler == "grid" or number >= n_openers)
 
     def end(self, record: TrialRecord | FailureRecord) -> Trial:
-        trial, in_optuna = as_trial(record, self._folder), self._open.pop(record.number)
+        trial, settings = as_trial(record, self._folder), self._record.settings
+        trial_id, in_memory = self._ids[trial.number], self._in_memory(trial.number)
+        excesses = settings.excesses(trial.n_parameters or 0, trial.latency_ms or 0)
+        for limit, excess in excesses.items() if trial.model else ():
+            if getattr(settings, limit):
+                in_memory.set_constraint(limit, excess)  # TPE then steers by how far over it is.
+        value = trial.value if trial.state == "complete" else None
+        told = self._copy.tell(in_memory, value, _STATES[trial.state])
+
+        constraints = {k: x for k, x in told.system_attrs.items() if k.startswith("constraints")}
         with suppress(UpdateFinishedTrialError):
-            annotations.describe_trial(in_optuna, trial, self._folder, self._record)
-            value = trial.value if trial.state == "complete" else None
-            self._study.tell(in_optuna, value, _STATES[trial.state], skip_if_finished=True)
+            for key, note in annotations.attributes_of(trial, self._folder).items():
+                self._storage.set_trial_user_attr(trial_id, key, note)
+            for key, note in (constraints | annotations.picture_of(trial, self._record)).items():
+                self._storage.set_trial_system_attr(trial_id, key, note)
+            self._storage.set_trial_state_values(trial_id, told.state, told.values)
 
         self.trials[trial.number] = trial
         self.best = best_of(filter(None, [self.best, trial]), self._record.objective)

@@ -33,8 +33,7 @@ def sampler_for(record: StudyRecord, number: int, trials: Collection[Trial]) -> 
     elif smaller := _smaller_point(agenda, number, trials):
         point = smaller
     elif record.settings.sampler == "random":
-        # Drawn whole, so that a trial killed with half of its parameters gets the same other half.
-        point = suggest(optuna.create_study(sampler=RandomSampler(seed)).ask(), agenda).point
+        return RandomSampler(seed)
     elif number < _EXPLORING_TRIALS:
         # TPE needs trials to learn from, and those near a good one are more use than random ones.
         random = Random(seed)
@@ -45,11 +44,7 @@ def sampler_for(record: StudyRecord, number: int, trials: Collection[Trial]) -> 
         }
     else:
         return TPESampler(seed=seed, n_startup_trials=1, multivariate=True, constant_liar=True)
-    return fixed(point)
-
-
-def fixed(point: Point) -> BaseSampler:
-    return PartialFixedSampler(point, RandomSampler(0))
+    return PartialFixedSampler(point, RandomSampler(seed))
 
 
 def _smaller_point(agenda: Agenda, number: int, trials: Collection[Trial]) -> Point | None:

@@ -3,7 +3,9 @@
 import json
 import shutil
 import signal
+import subprocess
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -228,11 +230,32 @@ def test_following_takes_in_new_rows_waits_without_credit_and_loses_nothing_to_a
     assert history["rows_seen"].tolist() == sorted([*range(0, 7001, 1000), 3500])
 
 
-def own_variables(ports, index):
-    cluster = {"worker": [f"127.0.0.1:{port}" for port in ports]}
-    return {
-        "TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
-    }
+@pytest.fixture
+def hosts():
+    """Start two processes of one TF_CONFIG, in a network of their own that has only a loopback.
+
+    TensorFlow listens on every interface, whatever address it is given.
+    """
+    command = "unshare --map-root-user --net sh -c 'ip link set lo up && echo ready && cat'"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with ExitStack() as stack:
+        network = stack.enter_context(subprocess.Popen(["sh", "-c", f"exec {command}"], **pipes))
+        if not network.stdout.readline():
+            pytest.skip("A private network cannot be made here, with unshare and ip.")
+        through = [
+            "nsenter",
+            f"--target={network.pid}",
+            "--user",
+            "--net",
+            "--preserve-credentials",
+        ]
+
+        def start(index, command):
+            cluster = {"worker": ["127.0.0.1:2222", "127.0.0.1:2223"]}
+            config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+            return stack.enter_context(started(*command, through=through, TF_CONFIG=config))
+
+        yield lambda *command: [start(index, command) for index in range(2)]
 
 
 @pytest.mark.slow
@@ -241,7 +264,7 @@ def own_variables(ports, index):
     [lambda path: builders.every_head(path, 803), builders.sparse_rows],
     ids=["every-head", "sparse"],
 )
-def test_two_devices_and_two_processes_match_one_device(tmp_path, data):
+def test_two_devices_and_two_processes_match_one_device(tmp_path, hosts, data):
     data(Path("data.m"))
     command = ["train", "--data", "data.m", "--epochs", 3, "--set", "space.dropout=0"]
     command += ["--set", "schedule.growth=epoch", "--set", "train.rows_per_export=1000000"]
@@ -249,13 +272,9 @@ def test_two_devices_and_two_processes_match_one_device(tmp_path, data):
         finished = builders.run(*command, "--out", out, "--devices", devices, cwd=tmp_path)
         assert finished.returncode == 0, finished.stderr
 
-    ports = builders.free_port(), builders.free_port()
-    with (
-        started(*command, "--out", "hosts", **own_variables(ports, 0)) as chief,
-        started(*command, "--out", "hosts", **own_variables(ports, 1)) as other,
-    ):
-        said = [process.communicate()[1] for process in (chief, other)]
-        assert (chief.returncode, other.returncode) == (0, 0), said
+    chief, other = hosts(*command, "--out", "hosts")
+    said = [process.communicate()[1] for process in (chief, other)]
+    assert (chief.returncode, other.returncode) == (0, 0), said
     assert ["Published" in each for each in said] == [True, False]
 
     one, *shared = (
@@ -268,15 +287,12 @@ def test_two_devices_and_two_processes_match_one_device(tmp_path, data):
 
 
 @pytest.mark.slow
-def test_all_processes_stop_together_when_one_is_told_to(tmp_path):
+def test_all_processes_stop_together_when_one_is_told_to(tmp_path, hosts):
     builders.regression(tmp_path / "data.m")
     command = ["train", "--data", "data.m", *SMALL, "--epochs", 1e6, "--out", "out"]
-    ports = builders.free_port(), builders.free_port()
-    with (
-        started(*command, **own_variables(ports, 0)) as chief,
-        started(*command, **own_variables(ports, 1)) as other,
-    ):
-        wait_for_line(other, "Epoch")
-        other.terminate()
-        assert (chief.wait(), other.wait()) == (130, 130)
+    chief, other = hosts(*command)
+    wait_for_line(other, "Epoch")
+    other.terminate()
+
+    assert (chief.wait(), other.wait()) == (130, 130)
     assert pd.read_csv("out/training/history.csv")["rows_seen"].iloc[-1] > 0

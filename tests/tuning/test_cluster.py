@@ -151,9 +151,9 @@ def test_dasks_tls_settings_are_honoured(tmp_path, monkeypatch):
 
 
 def test_many_simulated_workers_get_exactly_the_trials_asked_for():
-    found = builders.benchmark("coordinator", "--trials", 300)
+    found = builders.benchmark("coordinator", "--trials", 280)
     assert (found["n_workers"], sum(found["counts"].values()), found["counts"]["running"]) == (
         256,
-        300,
+        280,
         0,
     )

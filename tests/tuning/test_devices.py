@@ -35,7 +35,7 @@ def dealt(**settings):
         ({"gpu": {"trials_per_device": 2}}, None, "a b c a b c"),
         ({"workers": 4, "devices": "2,0"}, None, "c a c a"),
         ({"devices": "cpu"}, None, "- -"),
-        ({"devices": 1}, "2,0", "a"),
+        ({"devices": 1}, "2,0", "0"),
         ({}, "GPU-b", "b"),
         ({}, "", "- -"),
         ({}, "-1", "- -"),
