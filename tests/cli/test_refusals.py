@@ -104,12 +104,6 @@ def test_a_study_that_has_lost_its_record_is_not_started_over(searched, cli):
     assert Path("study/study.db").read_bytes() == database
 
 
-def test_a_study_of_a_newer_format_is_refused(cli):
-    Path("study").mkdir()
-    Path("study/study.json").write_text('{"format": 2}')
-    assert_refused(cli("show", "study"), "is in format 2", "Upgrade hparam")
-
-
 @pytest.mark.parametrize(
     ("text", "words"),
     [

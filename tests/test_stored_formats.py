@@ -1,0 +1,77 @@
+"""What any release has stored still opens. `formats/N` was written by a release of format N."""
+
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import optuna
+import pandas as pd
+import pytest
+
+import hparam
+from hparam.data.dataset import open_dataset
+from tests import builders
+
+
+@pytest.fixture(params=sorted((builders.ROOT / "tests/formats").iterdir()), ids=lambda x: x.name)
+def stored(request, tmp_path):
+    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+
+
+@pytest.mark.usefixtures("stored")
+def test_a_data_set_opens_whole_and_takes_more_rows():
+    rows, splits = pd.read_csv("rows.csv"), open_dataset(Path("data.m")).splits
+    prices = np.concatenate([split.arrays["target_0"] for split in splits.values()])
+    np.testing.assert_allclose(np.sort(prices), np.sort(rows["price"]), rtol=1e-6)
+
+    grown = open_dataset(hparam.prepare(rows, out="data.m", append=True))
+    assert grown.splits["training"].n_rows == splits["training"].n_rows + len(rows)
+
+
+@pytest.mark.usefixtures("stored")
+def test_models_predict_as_they_did_and_a_study_exports_anew():
+    expected, study = pd.read_csv("predictions.csv"), hparam.load_study("study")
+    models = [("export", "price"), (study, "price"), ("trained", "price_trained")]
+    models += [(hparam.export(study, format=name), "price") for name in ("savedmodel", "keras")]
+
+    for model, column in models:
+        np.testing.assert_allclose(
+            hparam.predict(model, "rows.csv")["price"], expected[column], 1e-4
+        )
+    found = hparam.evaluate("export", "data.m", split="validation")
+    assert found["value"] == pytest.approx(study.best.value, rel=1e-5)
+    assert f"{study.best.value:.5g}" in hparam.report(study).read_text()
+
+
+@pytest.mark.usefixtures("stored")
+def test_a_study_and_a_training_carry_on():
+    before = hparam.load_study("study").trials
+
+    assert hparam.search("data.m", study="study", trials=3).trials[:2] == before
+    assert (
+        len(optuna.load_study(study_name="study", storage="sqlite:///study/study.db").trials) == 3
+    )
+
+    hparam.train(out="trained", data="data.m", epochs=3)
+    assert pd.read_csv("trained/2/history.csv")[:3].equals(pd.read_csv("trained/1/history.csv"))
+
+
+@pytest.mark.usefixtures("stored")
+@pytest.mark.parametrize(
+    ("file", "command"),
+    [
+        ("data.m/manifest.toml", "inspect --data data.m"),
+        ("study/study.json", "show study"),
+        ("export/1/signature.json", "predict export rows.csv"),
+        ("export/1/card.json", "evaluate export --data data.m"),
+        ("trained/training/training.json", "train --out trained"),
+    ],
+)
+def test_a_newer_format_is_refused(cli, file, command):
+    Path(file).write_text(
+        re.sub(r'(format"?[ :=]+)\d+', r"\g<1>99", Path(file).read_text(), count=1)
+    )
+    refused = cli(*command.split())
+    assert (refused.status, f"{file} is in format 99" in refused.err) == (2, True)
+    assert "Upgrade hparam" in refused.err
