@@ -17,7 +17,7 @@ from commands import report, toy_data
 
 import hparam
 from hparam.core.protocol import Evaluated, Event, Finished, TrainTask, Verdict
-from hparam.core.study_folder import Result, StudyRecord, TrialRecord
+from hparam.core.study_records import Result, StudyRecord, TrialRecord
 from hparam.tuning.ledger import Ledger
 
 N_EVALUATIONS = 40

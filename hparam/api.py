@@ -14,7 +14,7 @@ from hparam.core.errors import HparamError
 from hparam.core.overrides import Overrides
 from hparam.core.study_folder import StudyFolder
 from hparam.data.preparing import prepare as preparing
-from hparam.longrun.opening import Request as TrainingRequest
+from hparam.longrun.choice import Request as TrainingRequest
 from hparam.longrun.supervisor import choose_out, run_training
 from hparam.review.models import ensemble_bundle, find_model, trial_bundle
 from hparam.review.study import Study

@@ -6,7 +6,7 @@ from unittest import mock
 
 import hparam
 from hparam.core.protocol import Evaluated, Finished
-from hparam.core.study_folder import Result, TrialRecord
+from hparam.core.study_records import Result, TrialRecord
 from tests import builders
 
 ROWS_PER_EPOCH = 300

@@ -57,7 +57,8 @@ def run(arguments: Namespace) -> None:
     from hparam.cli.live import live_display
     from hparam.core import messages
     from hparam.core.overrides import Overrides, parse_assignments
-    from hparam.core.study_folder import StudyFolder, StudyRecord
+    from hparam.core.study_folder import StudyFolder
+    from hparam.core.study_records import StudyRecord
     from hparam.review.study import Study
     from hparam.tuning.opening import Request
     from hparam.tuning.search import choose_folder, run_search

@@ -40,7 +40,7 @@ def run(arguments: Namespace) -> None:
 
     from hparam.core import messages
     from hparam.core.overrides import Overrides, parse_assignments
-    from hparam.longrun.opening import Request
+    from hparam.longrun.choice import Request
     from hparam.longrun.supervisor import choose_out, run_training
 
     flags = {f"train.{name}": getattr(arguments, name) for name in ("epochs", "follow", "format")}

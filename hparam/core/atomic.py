@@ -1,7 +1,6 @@
 """Writes that a reader, or a crash, sees either whole or not at all."""
 
 import ctypes
-import glob
 import os
 import secrets
 import shutil
@@ -25,16 +24,16 @@ def scratch_beside(target: Path) -> Iterator[Path]:
     scratch = target.with_name(f".{target.name}.{_HOST}-{os.getpid()}-{secrets.token_hex(4)}.draft")
     with disk.writing_to(target.parent):
         target.parent.mkdir(parents=True, exist_ok=True)
-        _remove_abandoned_drafts(target)
+        _remove_abandoned_drafts(target.parent)
         try:
             yield scratch
         finally:
             remove(scratch)
 
 
-def _remove_abandoned_drafts(target: Path) -> None:
+def _remove_abandoned_drafts(folder: Path) -> None:
     """A draft's name tells whose it is, so one that a killed process left can be told apart."""
-    for draft in target.parent.glob(f".{glob.escape(target.name)}.{_HOST}-*-*.draft"):
+    for draft in folder.glob(f".*.{_HOST}-*-*.draft"):
         with suppress(OSError, ValueError):
             if not psutil.pid_exists(int(draft.name.split("-")[-2])):
                 remove(draft)

@@ -196,6 +196,11 @@ class Settings(Record):
             "max_latency_ms": latency_ms / (self.max_latency_ms or math.inf) - 1,
         }
 
+    @property
+    def sets_training_length(self) -> bool:
+        """Whether something other than its schedule is to end a long training."""
+        return bool(self.train.epochs or self.time or self.train.follow)
+
     def _count_grid_points(self) -> int:
         return math.prod(len(every_value(*each)) for each in self.space.given().items())
 

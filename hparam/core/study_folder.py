@@ -1,122 +1,15 @@
-"""The study folder: where each thing lives, and the records that are kept there."""
+"""The study folder: where each thing lives."""
 
-import math
-import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import Field, Strict
-
-from hparam.core.agenda import Agenda
 from hparam.core.errors import HparamError, listing
-from hparam.core.metrics import Scores
-from hparam.core.objective import Objective
-from hparam.core.records import Record
-from hparam.core.schedule import Plan, Stop
-from hparam.core.schema import Schema
-from hparam.core.settings import Settings
 from hparam.core.space import Params
+from hparam.core.study_records import StudyRecord
 
 STUDIES = Path("studies")
-Metrics = dict[str, dict[str, float | None]]
-"""By head, then by metric. None where a metric is undefined."""
-
-
-class Result(Record):
-    """How one model scores on one split."""
-
-    value: float | None
-    metrics: Metrics
-
-    @classmethod
-    def of(cls, scores: Scores, objective: Objective) -> Self:
-        metrics = {
-            head: {name: _finite(figure) for name, figure in score.metrics.items()}
-            for head, score in scores.items()
-        }
-        return cls(value=_finite(objective.value(scores)), metrics=metrics)
-
-
-def _finite(figure: float) -> float | None:
-    return figure if math.isfinite(figure) else None
-
-
-class Server(Record):
-    """Where Optuna's database is, if not in the study's folder."""
-
-    url: str
-    """Without a password."""
-    study_name: str
-
-
-class StudyRecord(Record):
-    """What every trial of a study shares."""
-
-    format: int = 1
-    id: str = Field(default_factory=lambda: secrets.token_hex(4), pattern="^[0-9a-f]+$")
-    server: Server | None = None
-    data: str
-    """What `--data` last named, as an absolute path."""
-    targets: list[str]
-    """The target columns, if that is a table, which is then prepared into the study folder."""
-    table_digest: str | None
-    """Of that table's file."""
-    fingerprint: dict[str, str]
-    """Of the data set."""
-    settings: Settings
-    agenda: Agenda
-    plan: Plan
-    fits_in_memory: bool
-    """Decided once, since it changes the order of the rows."""
-    data_schema: Schema
-    constant: dict[str, Result]
-    """By split, what a prediction that ignores the inputs scores."""
-
-    @property
-    def objective(self) -> Objective:
-        return Objective.choose(self.data_schema.heads, self.settings.objective)
-
-
-class Entry(Record):
-    """All that is known of a trial until it ends."""
-
-    number: int
-    params: Params
-
-
-class TrialRecord(Entry):
-    seed: int
-    stop: Annotated[Stop, Strict(False)]
-    validation: Result
-    """The best evaluation, which is the exported model's."""
-    best_epoch: float
-    epochs: float
-    seconds: float
-    n_parameters: int
-    latency_ms: float
-    started: float
-    ended: float
-    """Each a `time.time()`. After an interruption, `started` is as if there had been none."""
-
-
-class FailureRecord(Entry):
-    reason: str
-
-
-class EnsembleRecord(Record):
-    """A weighted mean of trials, and its scores."""
-
-    weights: dict[str, float]
-    """By trial number. They add up to 1."""
-    n_parameters: int
-    n_rows: int
-    """How many validation rows chose it."""
-    validation: Result
-    best_alone: Result
-    """The best trial on those same rows."""
-    test: Result | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -283,5 +176,5 @@ class StudyFolder:
 
 def by_number(parent: Path) -> dict[int, Path]:
     """Return the folders whose names start with a number, such as those of trials."""
-    numbered = {path.name.partition("-")[0]: path for path in parent.glob("*")}
+    numbered = {path.name.partition("-")[0]: path for path in parent.glob("*/")}
     return {int(number): path for number, path in numbered.items() if number.isdecimal()}

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from hparam.core.errors import HparamError, listing
 from hparam.core.schema import Rows, Schema
 from hparam.core.settings import Settings
-from hparam.core.study_folder import StudyFolder, StudyRecord
+from hparam.core.study_folder import StudyFolder
+from hparam.core.study_records import StudyRecord
 from hparam.data.locate import Located, locate
 from hparam.data.manifest import MAIN_SPLITS
 from hparam.data.memmaps import open_array

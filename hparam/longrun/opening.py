@@ -3,25 +3,22 @@
 import logging
 import math
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
-from hparam.core.agenda import Agenda
 from hparam.core.errors import HparamError
 from hparam.core.objective import Objective
 from hparam.core.overrides import Overrides
 from hparam.core.schedule import Plan
 from hparam.core.schema import Schema
 from hparam.core.settings import Settings
-from hparam.core.space import Params, Point
 from hparam.core.statistics import Statistics
-from hparam.core.study_folder import STUDIES, StudyFolder
+from hparam.core.study_folder import StudyFolder
 from hparam.core.training_folder import TrainingFolder, TrainingRecord
 from hparam.data.dataset import Dataset, open_for_study
 from hparam.data.following import recoded
 from hparam.data.survey import survey
-from hparam.review.models import FoundModel, find_model
-from hparam.review.study import Study, record_of, trial_of
+from hparam.longrun.choice import Request, choose
+from hparam.review.study import Study, record_of
 from hparam.serving import formats
 from hparam.serving.card import Card
 from hparam.serving.versions import versions_in
@@ -36,44 +33,15 @@ _ROWS_PER_GENERATION = 5_000_000
 _START_ANOTHER = "or start another training with --out"
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Request:
-    """What the user asked for this time. A training that exists supplies the rest."""
-
-    study: Path | None
-    trial: int | None
-    data: Path | None
-    targets: list[str]
-    weights: Path | None
-    overrides: Overrides
-
-    def find_study(self) -> Study | None:
-        """Data with a model of its own, in the settings or as weights, needs no study."""
-        has_own_model = (
-            "space" in self.overrides.values or self.weights or not any(STUDIES.glob("*"))
-        )
-        if self.study is None and self.trial is None and self.data and has_own_model:
-            return None
-        if self.study is None and self.weights and (owner := find_model(self.weights).study):
-            return owner
-        return Study(StudyFolder.find(self.study))
-
-
 def create_training(folder: TrainingFolder, request: Request) -> TrainingRecord:
     if versions_in(folder.out):
         raise HparamError(f"{folder.out} holds exports of something else. Give another --out.")
 
-    study, source = request.find_study(), find_model(request.weights) if request.weights else None
-    card = _card_with_weights(source) if source else None
-    number, point, inherited = _configuration(request, study, card)
-    settings = request.overrides.applied(inherited and _without_limits(inherited))
-    require_functions(
-        settings, request.overrides, study.path if study else request.weights or Path()
-    )
-
-    data = _obtain_data(folder, request, study, settings)
+    choice = choose(request)
+    settings = choice.settings
+    data = _obtain_data(folder, request, choice.study, settings)
     dataset = _open_when_there(data, settings)
-    schema, statistics = _coding(dataset, data, settings, card)
+    schema, statistics = _coding(dataset, data, settings, choice.card)
     require_heads(settings, schema)
     Objective.choose(schema.heads, settings.objective)
 
@@ -81,9 +49,9 @@ def create_training(folder: TrainingFolder, request: Request) -> TrainingRecord:
     plan = _plan(dataset, settings, statistics, request.overrides)
     record = TrainingRecord(
         data=str(data.absolute()),
-        trial=number,
-        params=_params(point, settings, statistics, training.n_rows),
-        first_weights=str(source.folder.absolute()) if source else None,
+        trial=choice.trial,
+        params=choice.params(statistics, training.n_rows),
+        first_weights=str(choice.weights) if choice.weights else None,
         settings=settings,
         plan=plan,
         rows_per_export=_default_interval(plan, settings),
@@ -118,32 +86,6 @@ def resume_training(folder: TrainingFolder, request: Request) -> TrainingRecord:
         recoded(open_for_study(data, settings), record.data_schema, data)
     record.save(folder.record)
     return record
-
-
-def _card_with_weights(source: FoundModel) -> Card:
-    card = source.card()
-    if len(card.members) > 1 or not (source.folder / formats.named("savedmodel").file).exists():
-        raise HparamError(
-            f"{source.folder} is an ensemble, or is no SavedModel, so its weights cannot be taken. "
-            "Give --from a trial, or one trial's SavedModel."
-        )
-    return card
-
-
-def _configuration(
-    request: Request, study: Study | None, card: Card | None
-) -> tuple[int | None, Point, Settings | None]:
-    """Return the trial's number, its parameters and its settings, as far as there are any."""
-    if card and request.study is None and request.trial is None:
-        return card.members[0].trial, card.members[0].params.point, card.settings
-    if study is None:
-        return None, {}, None
-    trial = trial_of(study, request.trial)
-    return trial.number, trial.params, record_of(study).settings
-
-
-def _without_limits(settings: Settings) -> Settings:
-    return settings.model_copy(update={"time": None, "trials": None, "train": Settings().train})
 
 
 def _obtain_data(
@@ -207,28 +149,12 @@ def _allowing_gaps(schema: Schema) -> Schema:
     return schema.model_copy(update={"arrays": schema.arrays | gapped})
 
 
-def _params(point: Point, settings: Settings, statistics: Statistics, n_rows: int) -> Params:
-    """A value that the settings fix overrides the trial's."""
-    fixed = {}
-    for name, dimension in settings.space.given().items():
-        if isinstance(dimension, list) and len(dimension) == 1:
-            fixed[name] = dimension[0]
-        elif not point:
-            raise HparamError(
-                f"space.{name} has several values, but hparam train trains one model. Give it one, "
-                "or name a study to take it from."
-            )
-    default = Agenda.fit(settings, statistics, n_rows).openers[0]
-    return Params.at(default | point | fixed)
-
-
 def _plan(dataset: Dataset, settings: Settings, statistics: Statistics, given: Overrides) -> Plan:
     changes: dict[str, object] = {}
     if "validation" not in dataset.splits and not given.gives("schedule", "detector"):
         changes["detector"] = "slope"
     # A run of a set length lowers its rate towards its end, and an endless one never should.
-    has_length = settings.train.epochs or settings.time or settings.train.follow
-    if has_length and not given.gives("schedule", "max_cuts"):
+    if settings.sets_training_length and not given.gives("schedule", "max_cuts"):
         changes["max_cuts"] = 0
 
     training, validation = dataset.splits["training"], dataset.splits.get("validation")

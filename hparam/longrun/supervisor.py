@@ -12,7 +12,8 @@ from hparam.core.protocol import Died, Failed, Finished, Leave, LongTask, Said, 
 from hparam.core.ranks import own_rank
 from hparam.core.settings import Settings
 from hparam.core.training_folder import TrainingFolder
-from hparam.longrun.opening import Request, create_training, resume_training
+from hparam.longrun.choice import Request
+from hparam.longrun.opening import create_training, resume_training
 from hparam.tuning import devices
 from hparam.tuning.claim import claimed
 from hparam.tuning.coordinator import MOST_DEATHS, SAVING_SECONDS
@@ -46,10 +47,10 @@ def run_training(folder: TrainingFolder, request: Request, *, started: float) ->
         claimed(folder, "training", "--out"),
         messages.to_file(folder.log),
     ):
-        verb, open_it = (
-            ("Resuming", resume_training) if folder.exists() else ("Starting", create_training)
-        )
-        record = open_it(folder, request)
+        if folder.exists():
+            verb, record = "Resuming", resume_training(folder, request)
+        else:
+            verb, record = "Starting", create_training(folder, request)
         origin = "" if record.trial is None else f" of trial {record.trial}"
         log.info(f"{verb} {folder.out}, with the model {record.params.label}{origin}.")
 
@@ -60,7 +61,8 @@ def run_training(folder: TrainingFolder, request: Request, *, started: float) ->
 
 def _supervise(task: LongTask, settings: Settings, log_file: Path) -> None:
     placement = devices.for_one_model(settings, Resources.detect().n_cores)
-    n_deaths, end = 0, None
+    n_deaths, most_rows_saved, end = 0, 0, None
+    most_deaths = MOST_DEATHS if own_rank()[1] == 1 else 1  # A team cannot take a newcomer in.
     with (
         closing(LocalPool([placement], log_file, settings.hang_timeout)) as pool,
         interruption.deferred() as stop,
@@ -75,15 +77,13 @@ def _supervise(task: LongTask, settings: Settings, log_file: Path) -> None:
             match (pool.poll() or (task, None))[1]:
                 case Said(level, text):
                     log.log(level, text)
-                case Saved():
-                    n_deaths = 0
+                case Saved(rows_seen) if rows_seen > most_rows_saved:
+                    n_deaths, most_rows_saved = 0, rows_seen
                 case Finished():
                     return
                 case Died(reason) if reason == LEFT or stop.is_requested:
                     raise KeyboardInterrupt  # Perhaps another process of its team was stopped.
-                case Died(reason) if (
-                    own_rank()[1] == 1 and (n_deaths := n_deaths + 1) < MOST_DEATHS
-                ):
+                case Died(reason) if (n_deaths := n_deaths + 1) < most_deaths:
                     log.warning(f"Training gets another worker, since {reason}.")
                     pool.submit(task)
                 case Failed(reason, is_fatal=True):

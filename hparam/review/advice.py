@@ -11,7 +11,8 @@ from hparam.core.durations import duration
 from hparam.core.errors import listing
 from hparam.core.schedule import Stop
 from hparam.core.space import DEFAULT_SPACE
-from hparam.core.study_folder import StudyFolder, StudyRecord, TrialRecord
+from hparam.core.study_folder import StudyFolder
+from hparam.core.study_records import StudyRecord, TrialRecord
 from hparam.review.edges import is_at_edge, widened_text
 from hparam.review.importance import LEAST_TRIALS, TOP_SHARE, importances, scored
 from hparam.review.noise import Comparison, noise_between

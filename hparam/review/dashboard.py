@@ -14,7 +14,8 @@ from optuna.artifacts.exceptions import ArtifactNotFound
 
 from hparam.core.errors import HparamError
 from hparam.core.history import read_history
-from hparam.core.study_folder import StudyFolder, StudyRecord, TrialFolder, by_number
+from hparam.core.study_folder import StudyFolder, TrialFolder, by_number
+from hparam.core.study_records import StudyRecord
 from hparam.review.report import charts
 from hparam.tuning.database import Database
 from hparam.tuning.storage import open_storage

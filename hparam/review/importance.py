@@ -2,7 +2,7 @@
 
 import warnings
 
-from hparam.core.study_folder import StudyRecord
+from hparam.core.study_records import StudyRecord
 from hparam.tuning.trials import Trial, ranked
 
 LEAST_TRIALS = 10

@@ -7,7 +7,8 @@ from hparam.core import probe
 from hparam.core.errors import HparamError
 from hparam.core.space import Params
 from hparam.core.statistics import Statistics
-from hparam.core.study_folder import EnsembleRecord, Result, StudyFolder, TrialFolder, TrialRecord
+from hparam.core.study_folder import StudyFolder, TrialFolder
+from hparam.core.study_records import EnsembleRecord, Result, TrialRecord
 from hparam.review.study import Study, record_of, trained_trial
 from hparam.serving.card import CARD, Bundle, Card, Member
 from hparam.serving.versions import newest_version

@@ -7,7 +7,8 @@ import numpy as np
 
 from hparam.core.sample import Sample, load_predictions
 from hparam.core.statistics import Statistics
-from hparam.core.study_folder import StudyFolder, StudyRecord
+from hparam.core.study_folder import StudyFolder
+from hparam.core.study_records import StudyRecord
 from hparam.core.tallies import Floats
 from hparam.tuning.trials import Trial, folder_of
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from hparam.core.errors import HparamError
 from hparam.core.holder import Holder
-from hparam.core.study_folder import EnsembleRecord, Result, StudyFolder, StudyRecord
+from hparam.core.study_folder import StudyFolder
+from hparam.core.study_records import EnsembleRecord, Result, StudyRecord
 from hparam.review import advice
 from hparam.review.importance import importances
 from hparam.tuning.trials import STATES, Trial, best_of, folder_of, ranked, read_trials

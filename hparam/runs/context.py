@@ -9,7 +9,8 @@ from hparam.core.protocol import ScoreTask
 from hparam.core.sample import Sample
 from hparam.core.space import Params
 from hparam.core.statistics import Statistics
-from hparam.core.study_folder import Result, StudyFolder, StudyRecord
+from hparam.core.study_folder import StudyFolder
+from hparam.core.study_records import Result, StudyRecord
 from hparam.data.dataset import Dataset, reopen
 from hparam.data.split import Split
 from hparam.models.network import Blueprint, Network

@@ -9,7 +9,8 @@ from typing import Literal
 from hparam.core import atomic, probe
 from hparam.core.history import write_history
 from hparam.core.messages import figure
-from hparam.core.study_folder import Result, TrialFolder
+from hparam.core.study_folder import TrialFolder
+from hparam.core.study_records import Result
 from hparam.core.training_folder import TrainingFolder, TrainingRecord
 from hparam.data.dataset import Dataset
 from hparam.runs.link import Link

@@ -3,7 +3,6 @@
 Between two evaluations it takes in new data, publishes what is due, and waits if it has to.
 """
 
-import logging
 import math
 import time
 from collections.abc import Iterator
@@ -11,20 +10,19 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from hparam.core import atomic
 from hparam.core.durations import duration
 from hparam.core.errors import HparamError, listing
-from hparam.core.history import write_history
 from hparam.core.messages import figure
-from hparam.core.protocol import LongTask, Saved
+from hparam.core.protocol import LongTask
 from hparam.core.schedule import Schedule, Stop
 from hparam.core.statistics import Statistics
-from hparam.core.training_folder import TrainingRecord, surplus
+from hparam.core.training_folder import TrainingRecord
 from hparam.data.dataset import Dataset
 from hparam.models.network import Blueprint, Tensors
 from hparam.runs import hooks
 from hparam.runs.generations import series_of
 from hparam.runs.link import Link
+from hparam.runs.shelf import Shelf
 from hparam.runs.supply import Supply
 from hparam.serving import savedmodel
 from hparam.training.checkpoint import Checkpointer
@@ -45,8 +43,7 @@ class LongRun:
         self._settings = settings = record.settings
 
         self._plan = record.plan.for_replicas(team.n_replicas)
-        self._has_length = bool(settings.train.epochs or settings.time or settings.train.follow)
-        if self._has_length:
+        if self._settings.sets_training_length:
             endless = self._plan.settings.model_copy(update={"max_epochs": 1e18})
             self._plan = self._plan.model_copy(update={"settings": endless})
         self._max_rows = math.ceil((settings.train.epochs or 1e18) * self._plan.rows_per_epoch)
@@ -57,6 +54,7 @@ class LongRun:
         self._checkpointer = Checkpointer(
             self._learner, settings.seed, settings.checkpoint_interval
         )
+        self._shelf = Shelf(task.folder, self._checkpointer, settings.train, team, link)
         self._series = series_of(task.folder, record, self._learner, link)
         self._feed: tuple[object, Iterator[Tensors]] | None = None
         self._last_said = -math.inf
@@ -79,9 +77,10 @@ class LongRun:
                 self._say_progress(state)
 
         if state.schedule.stop == Stop.DIVERGED:
+            self._shelf.forget_after(state.progress.history[-2].rows_seen)
             raise HparamError(
-                f"Training diverged after {state.rows_seen:,} rows, and nothing of that was saved. "
-                "Run it again with a lower train.rate_multiplier."
+                f"Training diverged after {state.rows_seen:,} rows. Run it again with a lower "
+                "train.rate_multiplier, to carry on from a checkpoint before that."
             )
         self._publish_if_due(state, dataset)
         self._save(state)
@@ -89,11 +88,9 @@ class LongRun:
 
     def _new_learner(self) -> Learner:
         record, code, functions = self._record, self._settings.code, self._task.functions
-        statistics = Statistics.load(self._folder.statistics)
+        statistics, build = Statistics.load(self._folder.statistics), functions.optional(code.model)
         return Learner(
-            Blueprint(
-                record.data_schema, statistics, record.params, functions.optional(code.model)
-            ),
+            Blueprint(record.data_schema, statistics, record.params, build),
             self._settings.optimizer,
             seed=self._settings.seed,
             losses={head: functions.load(name) for head, name in code.losses.items()},
@@ -101,24 +98,14 @@ class LongRun:
         )
 
     def _restore(self) -> LoopState | None:
-        for rows_seen in reversed(self._team.from_chief(self._folder.checkpoints)):
-            path = self._folder.checkpoint(rows_seen)
-            try:
-                state = self._checkpointer.restore(path)
-            except ValueError as error:
-                if rows_seen == self._folder.checkpoints()[0]:
-                    raise HparamError(
-                        f"{path} cannot be used: {error}. Give another --out."
-                    ) from None
-                self._link.say(f"{path} cannot be used: {error}.", logging.WARNING)
-                continue
-
-            self._link.say(f"Carrying on from {state.rows_seen:,} rows trained.")
-            self._supply.intake = self._checkpointer.intake or self._supply.intake
-            if self._has_length:
-                state.schedule = replace(state.schedule, stop=None)
-            return state
-        return None
+        if (restored := self._shelf.restore()) is None:
+            return None
+        state, intake = restored
+        self._link.say(f"Carrying on from {state.rows_seen:,} rows trained.")
+        self._supply.intake = intake or self._supply.intake
+        if self._settings.sets_training_length:
+            state.schedule = replace(state.schedule, stop=None)
+        return state
 
     def _begin(self, loop: Loop) -> LoopState:
         if source := self._record.first_weights:
@@ -136,7 +123,7 @@ class LongRun:
 
     def _loop(self, dataset: Dataset) -> Loop:
         def go_on(_: Progress, schedule: Schedule) -> Schedule:
-            is_early = self._has_length and schedule.stop == Stop.CONVERGED
+            is_early = self._settings.sets_training_length and schedule.stop == Stop.CONVERGED
             return replace(schedule, stop=None) if is_early else schedule
 
         functions, params = self._task.functions, self._record.params
@@ -199,13 +186,12 @@ class LongRun:
         train, intake, rows_seen = self._settings.train, self._supply.intake, state.rows_seen
         export = self._rows_per_export * (rows_seen // self._rows_per_export + 1)
         cooldown = export - round(train.cooldown_share * self._rows_per_export)
-        pauses = [export, cooldown, self._max_rows, *([intake.allowed_rows] * train.follow)]
-        pause_at = min(pause for pause in pauses if pause > rows_seen)
+        credit_end = intake.allowed_rows if train.follow else 0
+        pause_at = min(x for x in (export, cooldown, credit_end, self._max_rows) if x > rows_seen)
 
+        cooling = train.cooldown_factor if rows_seen >= cooldown else 1
+        loop.rate_factor = train.rate_multiplier * cooling
         loop.plan = self._plan.model_copy(update={"pause_at": pause_at})
-        loop.rate_factor = train.rate_multiplier * (
-            train.cooldown_factor if rows_seen >= cooldown else 1
-        )
         if self._feed is None or self._feed[0] != (pause_at, intake):
             training = dataset.splits["training"]
             blocks = feed(
@@ -247,16 +233,7 @@ class LongRun:
             self._link.leave()
 
     def _save(self, state: LoopState) -> None:
-        if not self._team.is_chief:
-            return
-        folder, train = self._folder, self._settings.train
-        self._checkpointer.intake = self._supply.intake
-        self._checkpointer.save(state, folder.checkpoint(state.rows_seen))
-        with atomic.drafting(folder.history) as draft:
-            write_history(state.progress.history, draft)
-        for rows_seen in surplus(folder.checkpoints(), train.keep_recent, train.keep_long_term):
-            folder.checkpoint(rows_seen).unlink()
-        self._link.send(Saved(state.rows_seen))
+        self._shelf.save(state, self._supply.intake)
 
     def _say_progress(self, state: LoopState) -> None:
         if time.monotonic() - self._last_said < _SAYING_SECONDS:

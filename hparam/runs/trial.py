@@ -12,7 +12,8 @@ from hparam.core.history import write_history
 from hparam.core.protocol import Saved, TrainTask
 from hparam.core.sample import save_predictions
 from hparam.core.schedule import Stop
-from hparam.core.study_folder import Result, TrialFolder, TrialRecord
+from hparam.core.study_folder import TrialFolder
+from hparam.core.study_records import Result, TrialRecord
 from hparam.runs import hooks
 from hparam.runs.context import open_context
 from hparam.runs.link import Link

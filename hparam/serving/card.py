@@ -15,7 +15,8 @@ from hparam.core.schema import Rows, Schema
 from hparam.core.settings import Settings
 from hparam.core.space import Params
 from hparam.core.statistics import Statistics
-from hparam.core.study_folder import Result, TrialFolder
+from hparam.core.study_folder import TrialFolder
+from hparam.core.study_records import Result
 
 CARD = "card.json"
 _PACKAGES = ("hparam-search", "tensorflow", "keras", "tf2onnx", "onnxruntime", "ai-edge-litert")

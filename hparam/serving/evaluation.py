@@ -11,7 +11,7 @@ from hparam.core.metrics import Scorer
 from hparam.core.progress import tracked
 from hparam.core.schema import Rows, Schema, n_rows_in
 from hparam.core.settings import Settings
-from hparam.core.study_folder import Result
+from hparam.core.study_records import Result
 from hparam.data import sources
 from hparam.data.checks import check_rows
 from hparam.data.dataset import open_for_study

@@ -6,7 +6,8 @@ from typing import Any
 import optuna
 
 from hparam.core.messages import code_span
-from hparam.core.study_folder import StudyFolder, StudyRecord
+from hparam.core.study_folder import StudyFolder
+from hparam.core.study_records import StudyRecord
 from hparam.tuning.trials import Trial
 
 _LONGEST_KEY = 512

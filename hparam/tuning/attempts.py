@@ -4,7 +4,8 @@ import shutil
 from pathlib import Path
 
 from hparam.core import atomic
-from hparam.core.study_folder import AttemptFolder, Entry, StudyFolder, TrialRecord, by_number
+from hparam.core.study_folder import AttemptFolder, StudyFolder, by_number
+from hparam.core.study_records import Entry, TrialRecord
 
 
 class Attempts:

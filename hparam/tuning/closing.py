@@ -7,7 +7,8 @@ from pathlib import Path
 from hparam.core.errors import HparamError
 from hparam.core.protocol import ScoreTask
 from hparam.core.schedule import Stop
-from hparam.core.study_folder import EnsembleRecord, Result, StudyFolder, StudyRecord
+from hparam.core.study_folder import StudyFolder
+from hparam.core.study_records import EnsembleRecord, Result, StudyRecord
 from hparam.tuning.ensemble import choose_ensemble, members_of
 from hparam.tuning.pool import Pool, run_alone
 from hparam.tuning.trials import Trial, best_of, folder_of

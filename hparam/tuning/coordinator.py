@@ -23,13 +23,8 @@ from hparam.core.protocol import (
     TrainTask,
     Verdict,
 )
-from hparam.core.study_folder import (
-    FailureRecord,
-    StudyFolder,
-    StudyRecord,
-    TrialFolder,
-    TrialRecord,
-)
+from hparam.core.study_folder import StudyFolder, TrialFolder
+from hparam.core.study_records import FailureRecord, StudyRecord, TrialRecord
 from hparam.tuning.attempts import Attempts
 from hparam.tuning.ledger import Ledger
 from hparam.tuning.pool import Pool

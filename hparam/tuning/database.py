@@ -9,7 +9,8 @@ from typing import Self
 import sqlalchemy
 
 from hparam.core.errors import HparamError
-from hparam.core.study_folder import Server, StudyFolder, StudyRecord
+from hparam.core.study_folder import StudyFolder
+from hparam.core.study_records import Server, StudyRecord
 
 LOCAL = "local"
 _SECRET_OPTIONS = ["password", "sslpassword"]

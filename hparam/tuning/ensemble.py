@@ -10,7 +10,8 @@ from hparam.core.sample import Predictions, Sample, load_predictions
 from hparam.core.schedule import Stop
 from hparam.core.settings import Settings
 from hparam.core.statistics import Statistics
-from hparam.core.study_folder import EnsembleRecord, Result, StudyFolder, StudyRecord
+from hparam.core.study_folder import StudyFolder
+from hparam.core.study_records import EnsembleRecord, Result, StudyRecord
 from hparam.tuning.trials import Trial, folder_of, ranked
 
 _N_CANDIDATES = 16

@@ -5,7 +5,8 @@ from typing import Self
 
 from hparam.core.settings import Settings
 from hparam.core.space import Point
-from hparam.core.study_folder import StudyFolder, StudyRecord
+from hparam.core.study_folder import StudyFolder
+from hparam.core.study_records import StudyRecord
 from hparam.tuning.trials import ranked, read_trials
 
 _N_INHERITED_TRIALS = 3

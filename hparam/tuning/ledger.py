@@ -13,7 +13,8 @@ from optuna.samplers import PartialFixedSampler
 from optuna.trial import FrozenTrial, TrialState
 
 from hparam.core.space import Params
-from hparam.core.study_folder import Entry, FailureRecord, StudyFolder, StudyRecord, TrialRecord
+from hparam.core.study_folder import StudyFolder
+from hparam.core.study_records import Entry, FailureRecord, StudyRecord, TrialRecord
 from hparam.tuning import annotations, sampling
 from hparam.tuning.halving import Halving
 from hparam.tuning.trials import Trial, as_trial, best_of, read_trials

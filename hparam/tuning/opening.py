@@ -15,7 +15,8 @@ from hparam.core.overrides import Overrides
 from hparam.core.sample import Sample
 from hparam.core.schedule import Plan
 from hparam.core.settings import Settings
-from hparam.core.study_folder import Result, StudyFolder, StudyRecord
+from hparam.core.study_folder import StudyFolder
+from hparam.core.study_records import Result, StudyRecord
 from hparam.data.dataset import open_for_study, reopen
 from hparam.data.survey import Survey, survey
 from hparam.tuning.consistency import require_functions, require_heads, require_same_settings

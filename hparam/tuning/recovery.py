@@ -9,7 +9,8 @@ from hparam.core import atomic
 from hparam.core.errors import listing
 from hparam.core.history import read_history
 from hparam.core.objective import Objective
-from hparam.core.study_folder import StudyFolder, StudyRecord, TrialFolder, TrialRecord, by_number
+from hparam.core.study_folder import StudyFolder, TrialFolder, by_number
+from hparam.core.study_records import StudyRecord, TrialRecord
 from hparam.tuning.attempts import Attempts
 from hparam.tuning.database import Database
 from hparam.tuning.ledger import Ledger

@@ -16,7 +16,8 @@ from hparam.core.errors import HparamError
 from hparam.core.holder import Holder
 from hparam.core.placement import Placement
 from hparam.core.protocol import Died, Ending, Event, Task, TrainTask
-from hparam.core.study_folder import StudyFolder, StudyRecord
+from hparam.core.study_folder import StudyFolder
+from hparam.core.study_records import StudyRecord
 from hparam.data.dataset import reopen
 from hparam.tuning import devices
 from hparam.tuning.pool import LocalPool

@@ -18,7 +18,7 @@ from hparam.core.agenda import Agenda
 from hparam.core.dimensions import Dimension, Range, nearest, nudged
 from hparam.core.schedule import Stop
 from hparam.core.space import Params, Point
-from hparam.core.study_folder import StudyRecord
+from hparam.core.study_records import StudyRecord
 from hparam.tuning.trials import Trial
 
 _EXPLORING_TRIALS = 10

@@ -15,7 +15,7 @@ from optuna.trial import TrialState
 
 from hparam.core import atomic, disk
 from hparam.core.errors import HparamError, causes
-from hparam.core.study_folder import StudyRecord
+from hparam.core.study_records import StudyRecord
 from hparam.tuning import annotations
 from hparam.tuning.database import LOCAL, Database
 from hparam.tuning.hushing import hushed

@@ -9,15 +9,8 @@ from typing import Any, Literal, get_args
 from hparam.core.errors import HparamError
 from hparam.core.objective import Objective
 from hparam.core.schedule import Stop
-from hparam.core.study_folder import (
-    Entry,
-    FailureRecord,
-    Metrics,
-    StudyFolder,
-    TrialFolder,
-    TrialRecord,
-    by_number,
-)
+from hparam.core.study_folder import StudyFolder, TrialFolder, by_number
+from hparam.core.study_records import Entry, FailureRecord, Metrics, TrialRecord
 
 State = Literal["complete", "pruned", "failed", "running"]
 STATES: tuple[State, ...] = get_args(State)

@@ -14,7 +14,7 @@ from rich.console import Console
 import hparam
 from hparam.cli.live import render
 from hparam.core.protocol import Evaluated
-from hparam.core.study_folder import TrialRecord
+from hparam.core.study_records import TrialRecord
 from hparam.data.dataset import open_dataset
 from hparam.tuning.status import Running, Status
 from tests import builders

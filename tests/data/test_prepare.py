@@ -240,3 +240,20 @@ def test_a_row_beyond_the_limit_is_refused():
     arrays = {"x": np.broadcast_to(np.uint8(0), (9, 2**24 + 1)), "y": np.arange(9) / 2}
     with pytest.raises(HparamError, match="limit is 16,777,216"):
         hparam.prepare(arrays, out="out.m", target="y")
+
+
+@pytest.mark.parametrize("trick", ["a path", "a link"])
+def test_a_manifest_cannot_have_an_append_write_outside_its_folder(trick):
+    arrays = {"x": np.arange(40.0), "y": np.arange(40.0) / 3}
+    out = hparam.prepare(arrays, out="d.m", target="y", settings={"prepare.test_fraction": 0})
+    Path("mine").mkdir()
+    Path("mine/x.bin").write_bytes(bytes(999))
+    if trick == "a link":
+        (out / "test").symlink_to(Path("mine").absolute())
+    else:
+        manifest = out / "manifest.toml"
+        manifest.write_text(manifest.read_text().replace('"x.bin"', '"../../mine/x.bin"'))
+
+    with pytest.raises(HparamError, match="never writes to those"):
+        hparam.prepare(arrays, test=arrays, out=out, append=True)
+    assert Path("mine/x.bin").read_bytes() == bytes(999)

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import hparam
+from hparam import HparamError
 from hparam.core.intake import allowed_after
 from hparam.core.settings import TrainSettings
 from hparam.core.training_folder import surplus
@@ -228,6 +229,18 @@ def test_following_takes_in_new_rows_waits_without_credit_and_loses_nothing_to_a
     assert data_rows[:4] + data_rows[5:] == [1000, 1000, 1750, 2750, 3000, 500]
     history = pd.read_csv("served/7/history.csv")
     assert history["rows_seen"].tolist() == sorted([*range(0, 7001, 1000), 3500])
+
+
+@pytest.mark.slow
+def test_a_training_that_diverges_publishes_nothing_of_it_and_goes_on_at_a_lower_rate(tmp_path):
+    data = builders.regression(tmp_path / "data.m")
+    settings = {"checkpoint_interval": 1e-6, "train.rate_multiplier": 1e4}
+    with pytest.raises(HparamError, match=r"diverged.*lower train\.rate_multiplier"):
+        hparam.train(data=data, out="out", epochs=10, settings=settings)
+    assert cards("out") == []
+
+    hparam.train(out="out", settings={"train.rate_multiplier": 1})
+    assert cards("out")[-1]["scores"]["validation"]["metrics"]["y"]["r2"] > 0.5
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ import hparam
 from hparam.core.dimensions import Range
 from hparam.core.overrides import parse_assignments
 from hparam.core.sample import Sample, save_predictions
-from hparam.core.study_folder import StudyFolder, StudyRecord, TrialRecord
+from hparam.core.study_folder import StudyFolder
+from hparam.core.study_records import StudyRecord, TrialRecord
 from hparam.review.edges import widened_text
 from tests import scripted
 

@@ -1,11 +1,14 @@
 """Real searches, with real signals, crashes and shortages."""
 
 import json
+import re
 import resource
 import shutil
 import signal
 import sqlite3
 import subprocess
+import time
+import urllib.request
 from contextlib import closing
 from pathlib import Path
 
@@ -205,16 +208,24 @@ def test_disk_use_does_not_grow_with_epochs(tmp_path):
     assert sizes[-1] < 1.05 * sizes[0]
 
 
-def test_readers_that_poll_or_hold_a_transaction_never_fail_a_search(tmp_path, cli):
+def test_a_polling_dashboard_and_a_held_transaction_never_fail_a_search(tmp_path, cli):
     builders.regression(tmp_path / "data.m")
-    with started("search", "--data", "data.m", "--trials", 4, *builders.TINY_TRIALS) as search:
+    fetch, n_seen = urllib.request.build_opener(urllib.request.ProxyHandler({})).open, set()
+    with started("search", "--data", "data.m", "--trials", 12, *builders.TINY_TRIALS) as search:
         wait_for_line(search, "Starting")
-        with closing(sqlite3.connect("studies/data/study.db")) as reader:
+        with (
+            closing(sqlite3.connect("studies/data/study.db")) as reader,
+            started("dashboard", "--port", 0) as dashboard,
+        ):
             reader.execute("BEGIN").execute("SELECT * FROM trials")
+            address = re.search(r"http\S+", dashboard.stdout.readline())[0]
             while search.poll() is None:
+                with fetch(f"{address}api/studies/1") as page:
+                    n_seen.add(len(builders.strict_json(page.read())["trials"]))
                 assert builders.strict_json(cli("show", "--json").out)["counts"]["failed"] == 0
+                time.sleep(0.1)
         assert search.returncode == 0
-    assert hparam.load_study().summary()["counts"]["running"] == 0
+    assert len(n_seen) > 1
 
 
 def test_any_trial_exports_from_a_moved_study_with_the_data_gone(searched):

@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy
 
 import hparam
-from hparam.core.study_folder import StudyRecord
+from hparam.core.study_records import StudyRecord
 from tests import builders
 
 

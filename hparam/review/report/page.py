@@ -15,7 +15,8 @@ from hparam.core.history import read_history
 from hparam.core.messages import figure, printable
 from hparam.core.sample import Sample, load_predictions
 from hparam.core.space import LABEL
-from hparam.core.study_folder import StudyFolder, StudyRecord, TrialRecord
+from hparam.core.study_folder import StudyFolder
+from hparam.core.study_records import StudyRecord, TrialRecord
 from hparam.review.advice import follow_up
 from hparam.review.importance import importances, scored
 from hparam.review.report import charts, errors
