@@ -48,7 +48,9 @@ class Dataset:
 
         A small split is digested whole, and a large one by some evenly spaced rows.
         """
-        meaning = self.schema.model_dump_json(exclude={"arrays": {"__all__": {"file_name"}}})
+        # Without the defaults, a key that a later release adds changes nothing.
+        places = {"arrays": {"__all__": {"file_name"}}}
+        meaning = self.schema.model_dump_json(exclude=places, exclude_defaults=True)
         parts = {"its manifest": hashlib.sha256(meaning.encode()).hexdigest()[:16]}
         for name, split in self.splits.items():
             if split.n_rows * split.row_bytes <= _FINGERPRINT_BYTES:
