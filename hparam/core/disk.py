@@ -8,7 +8,10 @@ from pathlib import Path
 
 from hparam.core.errors import HparamError, causes
 
-_WORDS = [*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "disk is full"]
+_CAUSES = {
+    os.strerror(code): os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+}
+_CAUSES |= dict.fromkeys(["disk is full", " requested and "], "the disk is full")  # SQLite, numpy
 
 
 @contextmanager
@@ -18,7 +21,9 @@ def writing_to(folder: Path) -> Iterator[None]:
     except HparamError:
         raise
     except Exception as error:
-        found = [words for cause in causes(error) for words in _WORDS if words in str(cause)]
+        found = [
+            cause for x in causes(error) for words, cause in _CAUSES.items() if words in str(x)
+        ]
         if not found:
             raise
         raise HparamError(

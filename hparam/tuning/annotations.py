@@ -18,6 +18,8 @@ def describe_study(study: optuna.Study, record: StudyRecord) -> None:
 
     objective = record.objective
     study.set_metric_names([objective.name])
+    study.set_user_attr("training_rows", record.plan.rows_per_epoch)
+    study.set_user_attr("value_of_a_constant", record.constant["validation"].value)
     goal = "higher" if objective.maximize else "lower"
     heads = [f"- {code_span(name)}: {head.kind}" for name, head in objective.heads.items()]
     lines = [

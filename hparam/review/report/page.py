@@ -46,6 +46,7 @@ def write_report(study: Study, out: Path) -> Path:
         summary=study.summary(),
         trials=ranked(study.trials, record.objective),
         best=best,
+        custom=list(record.settings.space.custom),
         searched=duration(max(ends.values(), default=0)),
         search_pictures=_search_pictures(record, trials, ends) if trials else [],
         error_pictures=_error_pictures(folder, record, best) if best else [],
@@ -112,7 +113,11 @@ def _error_pictures(folder: StudyFolder, record: StudyRecord, best: Trial) -> li
 
 def _commands(folder: StudyFolder, record: StudyRecord, best: Trial) -> dict[str, list[str]]:
     export = shlex.join(["hparam", "export", str(folder.path), "--trial", str(best.number)])
-    again = follow_up(folder, record, "--study", "again", "--trials", "2" if best.number else "1")
+    if record.settings.sampler == "grid":
+        as_far_as_it = ["--trials", str(best.number + 1), "--set", "prune=false"]
+    else:  # The default model comes first, and then the old study's best.
+        as_far_as_it = ["--trials", "2" if best.number else "1"]
+    again = follow_up(folder, record, "--study", "again", *as_far_as_it)
     return {
         "Publish it": [f"{export} --out served", f"{export} --format onnx"],
         "Predict with it": ["hparam predict served NEW_ROWS --out predictions.csv"],
