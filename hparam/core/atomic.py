@@ -31,6 +31,19 @@ def scratch_beside(target: Path) -> Iterator[Path]:
             remove(scratch)
 
 
+@contextmanager
+def folder_if_used(path: Path) -> Iterator[None]:
+    """Make a folder, and afterwards remove whatever was made for it if that has stayed empty."""
+    created = [each for each in (path, *path.parents) if not each.exists()]
+    path.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            for each in created:
+                each.rmdir()
+
+
 def _remove_abandoned_drafts(folder: Path) -> None:
     """A draft's name tells whose it is, so one that a killed process left can be told apart."""
     for draft in folder.glob(f".*.{_HOST}-*-*.draft"):

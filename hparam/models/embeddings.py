@@ -30,7 +30,8 @@ def category_features(codes: keras.KerasTensor, categories: list[list[str]]) -> 
         return keras.initializers.RandomNormal(0, 0.1)(shape, dtype) * is_named.astype(dtype)
 
     embed = keras.layers.Embedding(int(n_codes), _CATEGORY_FEATURES, start)
-    return keras.layers.Flatten()(embed(codes + np.array(starts)))
+    # Keras would turn an addition into a BiasAdd, which LiteRT lacks for integers.
+    return keras.layers.Flatten()(embed(codes - np.negative(starts)))
 
 
 def number_features(

@@ -30,4 +30,4 @@ class EmbeddingSum(keras.Layer):  # type: ignore[misc]
 
     def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
         ids, values = inputs
-        return tf.reduce_sum(tf.gather(self.table.value, ids) * values[:, :, None], axis=1)
+        return tf.reduce_sum(tf.gather(self.table.value, ids) * tf.expand_dims(values, 2), axis=1)

@@ -1,9 +1,14 @@
 """Scores an exported model on a split of a data set, or on files of rows with their targets."""
 
+import logging
+import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from hparam.core.data_settings import ReadSettings
 from hparam.core.errors import HparamError, suggestion
@@ -23,6 +28,8 @@ from hparam.data.recoding import recoder
 from hparam.serving.card import Card
 from hparam.serving.served import ServedModel
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True, slots=True)
 class _Rows:
@@ -38,7 +45,7 @@ def evaluate_model(
     # Whether or not training had gaps, these rows may.
     arrays = {n: x.model_copy(update={"missing": True}) for n, x in card.data_schema.arrays.items()}
     schema = card.data_schema.model_copy(update={"arrays": arrays})
-    place = data if isinstance(data, Path) else Path("The input")
+    place = data if isinstance(data, Path) else Path("the input")
     if isinstance(data, Path) and is_dataset(data):
         found = _from_dataset(data, split, schema, card.settings)
     elif split:
@@ -47,14 +54,26 @@ def evaluate_model(
         found = _from_files(data, schema, reading)
 
     served, scorer, n_rows = ServedModel(model), Scorer(schema, card.statistics), 0
+    n_gaps: Counter[str] = Counter()
     for rows in tracked(found.blocks, "Scoring", n_rows_in, found.n_rows):
         check_rows(rows, schema, place, n_rows)
         scorer.add(rows, served.predict_stored(rows, schema))
         n_rows += n_rows_in(rows)
+        for name, head in schema.heads.items():
+            if head.mask is None:  # Under a mask, a gap is as it should be.
+                n_gaps[name] += int(
+                    np.isnan(rows[head.array]).reshape(n_rows_in(rows), -1).any(1).sum()
+                )
     if n_rows == 0:
         raise HparamError(f"{place} has no rows to score. Check it.")
 
-    result = Result.of(scorer.scores(), card.objective).model_dump()
+    scores = scorer.scores()
+    for name, n_lacking in (+n_gaps).items():
+        if math.isnan(scores[name].loss):
+            raise HparamError(f"{place} has no values of {name!r} to score against. Fill them in.")
+        log.warning(f"{n_lacking:,} rows of {place} lack a value of {name!r}, which is not scored.")
+
+    result = Result.of(scores, card.objective).model_dump()
     return {"split": found.split, "n_rows": n_rows, "objective": card.objective.name, **result}
 
 

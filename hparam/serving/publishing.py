@@ -23,7 +23,7 @@ def publish(bundle: Bundle, kind: Format, out: Path) -> Path:
     if out.is_file():
         raise HparamError(f"{out} is a file. Give --out a folder to hold the versions.")
 
-    with atomic.scratch_beside(out / "version") as draft:
+    with atomic.folder_if_used(out), atomic.scratch_beside(out / "version") as draft:
         _write_checked(bundle, kind, draft)
         while True:
             version = out / str(max(versions_in(out), default=0) + 1)

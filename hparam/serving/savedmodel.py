@@ -29,7 +29,8 @@ def save(network: Network, folder: Path) -> None:
         for tensor in signature.inputs:
             values = inputs[tensor.name]
             if tensor.categories:
-                values = module.vocabularies[tensor.name].lookup(values)
+                codes = module.vocabularies[tensor.name].lookup(values)
+                values = tf.reshape(codes, [-1])  # Converters cannot tell the shape of a lookup.
             if tensor.column is None:
                 rows[tensor.array] = values
             elif tensor.reading == "date":

@@ -1,7 +1,7 @@
 """Takes a folder for one search or one training, without ever taking someone's other files."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
@@ -43,19 +43,12 @@ def claimed(folder: Workplace, activity: str, flag: str) -> Iterator[None]:
                 "Put what it points to in its place."
             )
 
-    created = [path for path in (folder.path, *folder.path.parents) if not path.exists()]
-    folder.path.mkdir(parents=True, exist_ok=True)
-    try:
-        with holding(folder.lock, activity, flag):
-            try:
-                yield
-            finally:
-                for path in [] if folder.record.is_file() else folder.first_files():
-                    atomic.remove(path)
-    finally:
-        with suppress(OSError):  # A folder that holds anything stays.
-            for path in created:
-                path.rmdir()
+    with atomic.folder_if_used(folder.path), holding(folder.lock, activity, flag):
+        try:
+            yield
+        finally:
+            for path in [] if folder.record.is_file() else folder.first_files():
+                atomic.remove(path)
 
 
 def _is_vacant(folder: Workplace) -> bool:

@@ -111,3 +111,15 @@ def test_a_table_prepared_with_other_codes_scores_as_its_raw_rows_do(served):
     )
     with pytest.raises(HparamError, match="it has no column 'Age'"):
         hparam.evaluate(served, hparam.prepare(rows, out="less.m", drop="Age", **options))
+
+
+def test_rows_without_a_target_are_pointed_out_and_a_total_row_is_refused(served, capsys):
+    rows = builders.houses(50)
+    gapped = hparam.evaluate(served, rows.assign(price=rows["price"].where(rows.index < 40)))
+    assert "10 rows of the input lack a value of 'price'" in capsys.readouterr().err
+    assert gapped["metrics"]["price"] == hparam.evaluate(served, rows[:40])["metrics"]["price"]
+
+    with pytest.raises(HparamError, match="has no values of 'price'"):
+        hparam.evaluate(served, rows.assign(price=np.nan))
+    with pytest.raises(HparamError, match="the last row is a total"):
+        hparam.evaluate(served, pd.concat([rows, rows.sum(numeric_only=True).to_frame().T]))

@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -105,6 +106,12 @@ def a_head_on_a_sequence():
     )
 
 
+def awkward_names():
+    names = ["a", "A", "self", "1st", "é", "価格", "_x", "a b", "a_b", "name", "inputs", "y/Z"]
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(60, len(names))), columns=names)
+    return trained(hparam.prepare(rows, out="data.m", target=["y/Z", "A"]), "trial")
+
+
 def sparse_rows():
     return trained(builders.sparse_rows(Path("data.m")), "trial")
 
@@ -116,9 +123,29 @@ def own_model():
     return trained(builders.regression(Path("data.m")), "trial", code={"model": build})
 
 
+def an_ensemble():
+    data = hparam.prepare(builders.houses(200), out="data.m", target="price")
+    one, other = trained(data, "one"), trained(data, "other", width=5, embedding="none")
+    members = [
+        bundle.card.members[0].model_copy(update={"weight": weight})
+        for bundle, weight in ((one, 0.25), (other, 0.75))
+    ]
+    card = one.card.model_copy(update={"members": members})
+    return replace(one, card=card, folders=one.folders + other.folders)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "make", [every_head, periodic_members, a_head_on_a_sequence, sparse_rows, own_model]
+    "make",
+    [
+        every_head,
+        periodic_members,
+        a_head_on_a_sequence,
+        awkward_names,
+        sparse_rows,
+        own_model,
+        an_ensemble,
+    ],
 )
 def test_other_kinds_of_model_pass_the_comparison_in_every_format(make):
     bundle = make()
@@ -155,7 +182,7 @@ def test_a_layer_of_the_users_own_is_refused_where_it_cannot_be_held():
     ):
         with pytest.raises(HparamError, match=f"{reason}.*Nothing was published"):
             publish(bundle, FORMATS[name], Path("out"))
-    assert list(Path("out").iterdir()) == []
+    assert not Path("out").exists()
 
 
 def test_an_export_that_differs_from_the_trained_model_is_not_published(searched, cli):
@@ -168,7 +195,7 @@ def test_an_export_that_differs_from_the_trained_model_is_not_published(searched
 
     assert refused.status == 2
     assert "reloaded, its 'size' is 0.0002 off the trained model's" in refused.err
-    assert list(Path("out").iterdir()) == []
+    assert not Path("out").exists()
 
 
 def test_a_missing_converter_is_named_with_its_extra(searched, cli, monkeypatch):

@@ -11,7 +11,6 @@ MAX_CATEGORIES = 100_000
 MAX_LABEL_LENGTH = 1_000
 
 _NUMBERS_KEPT = 1_000
-_TELLING_VALUES = 8  # With fewer different values, a cell may equal the sum by chance.
 
 # Times, amounts of money, percentages, and numbers with stray separators.
 _NUMBER_LIKE = r"^[-+−(<>'$€£¥\s]*\d[\d\s\x{a0}\x{202f}.,'’/:+tz-]*[%)$€£¥]?$"  # noqa: RUF001
@@ -35,7 +34,6 @@ class Census:
         self.first_word: tuple[Cells, Flags] | None = None
         self._keeps_all_numbers = keeps_all_numbers
         self._last = math.nan
-        self._sum = 0.0
 
     def add(self, cells: Cells) -> None:
         numbers = cells.parsed
@@ -49,8 +47,6 @@ class Census:
             start = self._last + 1 if self.n_rows else float(numbers[0] == 1)
             self.counts_rows = np.array_equal(numbers, start + np.arange(len(numbers)))
         self._last = float(numbers[-1])
-        with np.errstate(invalid="ignore", over="ignore"):
-            self._sum += float(numbers.sum() if n_numbers == len(numbers) else np.nansum(numbers))
         self.n_numbers += n_numbers
         self.n_rows += len(numbers)
 
@@ -84,9 +80,3 @@ class Census:
     @property
     def n_values(self) -> int:
         return self.n_numbers + self.n_words
-
-    def ends_in_total(self) -> bool | None:
-        """Whether the last cell is the sum of the others, or None if the column cannot tell."""
-        if not math.isfinite(self._sum + self._last) or len(self.distinct) < _TELLING_VALUES:
-            return None
-        return math.isclose(self._last, self._sum - self._last, rel_tol=1e-4)

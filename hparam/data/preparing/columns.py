@@ -91,8 +91,16 @@ class TableLayout:
 
     @property
     def column_names(self) -> list[str]:
-        features = [column for columns in self.inputs.values() for column in columns]
-        return [column.name for column in (*features, *self.targets.values())]
+        return [column.name for column in self._columns()]
+
+    @property
+    def number_names(self) -> list[str]:
+        return [
+            column.name for column in self._columns() if column.kind in ("number", "regression")
+        ]
+
+    def _columns(self) -> list[Column]:
+        return [*(x for columns in self.inputs.values() for x in columns), *self.targets.values()]
 
     def encode(self, chunk: Chunk) -> dict[str, NDArray[Any]]:
         arrays = {}

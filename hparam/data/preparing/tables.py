@@ -17,6 +17,7 @@ from hparam.data.preparing.census import Census
 from hparam.data.preparing.columns import Column, TableLayout
 from hparam.data.preparing.inference import Inference
 from hparam.data.preparing.splitting import RowKeys, assign
+from hparam.data.preparing.totals import chunks_without_total
 from hparam.data.preparing.writer import DatasetWriter
 from hparam.data.tables import dates
 from hparam.data.tables.cells import Cells
@@ -50,7 +51,8 @@ def write_tables(
 def encoded(tables: Sequence[Table], layout: TableLayout, role: str) -> Iterator[Rows]:
     """Check the columns at once, and return the rows as they are to be stored."""
     tables = [table.with_columns(layout.column_names, role) for table in tables]
-    return (layout.encode(chunk) for table in tables for chunk in table.chunks())
+    chunks = (chunk for each in tables for chunk in chunks_without_total(each, layout.number_names))
+    return map(layout.encode, chunks)
 
 
 def _aligned(
@@ -85,16 +87,15 @@ def _understand(
     keys = _KeyCollector(targets, settings)
     for table in tables:
         keys.rows_per_file.append(0)
-        for chunk in tracked(table.chunks(), f"Reading {table.source}", _n_rows):
+        for chunk in tracked(
+            chunks_without_total(table, censuses), f"Reading {table.source}", _n_rows
+        ):
             keys.add(chunk)
             for name, census in censuses.items():
                 census.add(chunk[name])
 
     if sum(keys.rows_per_file) == 0:
         raise HparamError(f"{source} has a header but no rows. Check the file.")
-    verdicts = [census.ends_in_total() for census in censuses.values()]
-    if verdicts.count(True) > verdicts.count(False):
-        raise HparamError(f"{source}: the last row is a total of the rows above it. Remove it.")
 
     found = {name: Inference(source, name, census, settings) for name, census in censuses.items()}
     heads = [found[name].as_target() for name in targets]

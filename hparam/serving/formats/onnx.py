@@ -8,6 +8,7 @@ from hparam.core.errors import listing
 from hparam.core.schema import Rows
 from hparam.serving.card import Bundle
 from hparam.serving.formats import FORMATS, Run
+from hparam.serving.signature import Signature
 
 _FILE = FORMATS["onnx"].file
 _OPSET = 17
@@ -25,6 +26,9 @@ def write(bundle: Bundle, folder: Path) -> None:
         frozen, inputs, outputs, tables, names = tf_loader.from_saved_model(
             str(source), None, None, return_initialized_tables=True, return_tensors_to_rename=True
         )
+        # A saved function's arguments are in lower case, and no two of ours differ only by case.
+        spelt = {x.name.lower(): x.name for x in Signature.of(bundle.card.data_schema).inputs}
+        names |= {tensor: spelt[names[tensor].lower()] for tensor in inputs}
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(frozen, name="")
             converted = tfonnx.process_tf_graph(
