@@ -3,6 +3,7 @@
 Between two evaluations it takes in new data, publishes what is due, and waits if it has to.
 """
 
+import logging
 import math
 import time
 from collections.abc import Iterator
@@ -33,6 +34,7 @@ from hparam.training.team import Team
 
 _LOOKING_SECONDS = 0.5
 _SAYING_SECONDS = 10
+_CLEAR_LOSS = 0.02
 
 
 class LongRun:
@@ -84,6 +86,7 @@ class LongRun:
             )
         self._publish_if_due(state, dataset)
         self._save(state)
+        self._warn_if_past_best(state)
         self._team.disband()
 
     def _new_learner(self) -> Learner:
@@ -245,3 +248,13 @@ class LongRun:
             f"{self._record.objective.name} {figure(latest.value)}, batch {latest.batch_size}, "
             f"rate {latest.learning_rate:.2g}"
         )
+
+    def _warn_if_past_best(self, state: LoopState) -> None:
+        train, best, latest = self._settings.train, state.progress.best, state.progress.history[-1]
+        is_comparable = self._record.has_validation and not (train.follow or train.only_if_better)
+        if is_comparable and self._record.objective.improves(best.value, latest.value, _CLEAR_LOSS):
+            self._link.say(
+                f"Validation was best at epoch {figure(best.epoch, 4)}, with {figure(best.value)}, "
+                f"and ended at {figure(latest.value)}. Train less, or set train.only_if_better.",
+                logging.WARNING,
+            )

@@ -139,6 +139,10 @@ def test_only_better_generations_are_published_and_named_sets_are_scored(tmp_pat
     assert rows_trained(out)[-1] < 40 * 60
     assert "Not published" in (out / "training/train.log").read_text()
 
+    hparam.train(out=out, settings={"train.only_if_better": False})
+    assert rows_trained(out)[-1] == 40 * 60
+    assert "Validation was best at epoch" in (out / "training/train.log").read_text()
+
 
 @pytest.mark.slow
 def test_a_training_that_is_interrupted_and_killed_ends_as_an_unbroken_one(tmp_path):
