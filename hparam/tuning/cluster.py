@@ -134,8 +134,10 @@ class DaskPool:
 
         faults = []
         for address, offer in offers.items():
+            if isinstance(offer, OSError):
+                continue  # It has left again, or is asked again at the next roll call.
             self._places[address] = [] if isinstance(offer, BaseException) else offer
-            if isinstance(offer, BaseException) and not isinstance(offer, OSError):  # Or it left.
+            if isinstance(offer, BaseException):
                 name = names[address] if isinstance(names[address], str) else address
                 faults.append(f"{name}{f' at {address}' * (name != address)}: {offer}".rstrip("."))
         return faults
@@ -166,7 +168,9 @@ class DaskPool:
         job.future.add_done_callback(self._note_failure)
 
     def _note_failure(self, future: Future[None]) -> None:
-        if future.status == "error":
+        if future.status == "cancelled":
+            self._news.put((str(future.key), Died("Dask cancelled it", is_lost=True)))
+        elif future.status == "error":
             error = future.exception()
             is_lost = isinstance(error, KilledWorker)
             self._news.put((str(future.key), Died(f"Dask reports {error!r}", is_lost=is_lost)))
