@@ -132,13 +132,13 @@ def test_each_kind_of_fault_costs_one_trial_and_gives_its_reason(tmp_path, cli):
     reasons = {
         "raise": "ZeroDivisionError: division by zero (at faults.py:5)",
         "crash": "its worker crashed (Segmentation fault)",
-        "hang": "it hung for 10s (hang_timeout)",
+        "hang": "it hung for 20s (hang_timeout)",
         "killed": "its worker was killed, perhaps for lack of memory",
         "memory": "it ran out of memory",
         "diverge": "diverged",
         "none": "max_epochs",
     }
-    settings = TINY | {"sampler": "grid", "prune": False, "hang_timeout": 10}
+    settings = TINY | {"sampler": "grid", "prune": False, "hang_timeout": 20}
     settings["space.custom.fault"] = list(reasons)
     data = builders.regression(tmp_path / "data.m")
 
