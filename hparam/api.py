@@ -10,14 +10,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hparam.core import messages
-from hparam.core.errors import HparamError
+from hparam.core.errors import HparamError as HparamError
 from hparam.core.overrides import Overrides
 from hparam.core.study_folder import StudyFolder
 from hparam.data.preparing import prepare as preparing
 from hparam.longrun.choice import Request as TrainingRequest
 from hparam.longrun.supervisor import choose_out, run_training
 from hparam.review.models import ensemble_bundle, find_model, trial_bundle
-from hparam.review.study import Study
+from hparam.review.study import Study as Study
 from hparam.serving import formats
 from hparam.serving.evaluation import evaluate_model
 from hparam.serving.predictions import predict_pieces
@@ -25,22 +25,7 @@ from hparam.serving.publishing import publish
 from hparam.tuning.opening import Request
 from hparam.tuning.overfit import check_overfitting, require_memorised
 from hparam.tuning.search import choose_folder, run_search
-from hparam.tuning.trials import Trial
-
-__all__ = [
-    "HparamError",
-    "Study",
-    "Trial",
-    "evaluate",
-    "export",
-    "load_study",
-    "overfit",
-    "predict",
-    "prepare",
-    "report",
-    "search",
-    "train",
-]
+from hparam.tuning.trials import Trial as Trial
 
 Location = str | PathLike[str]
 Source = Location | pd.DataFrame | Mapping[str, NDArray[Any]]

@@ -9,10 +9,9 @@ from pydantic import Field, Strict
 from hparam.core.agenda import Agenda
 from hparam.core.metrics import Scores
 from hparam.core.objective import Objective
+from hparam.core.problem import Problem
 from hparam.core.records import Record
 from hparam.core.schedule import Plan, Stop
-from hparam.core.schema import Schema
-from hparam.core.settings import Settings
 from hparam.core.space import Params
 
 Metrics = dict[str, dict[str, float | None]]
@@ -46,7 +45,7 @@ class Server(Record):
     study_name: str
 
 
-class StudyRecord(Record):
+class StudyRecord(Problem):
     """What every trial of a study shares."""
 
     format: int = 1
@@ -60,18 +59,12 @@ class StudyRecord(Record):
     """Of that table's file."""
     fingerprint: dict[str, str]
     """Of the data set."""
-    settings: Settings
     agenda: Agenda
     plan: Plan
     fits_in_memory: bool
     """Decided once, since it changes the order of the rows."""
-    data_schema: Schema
     constant: dict[str, Result]
     """By split, what a prediction that ignores the inputs scores."""
-
-    @property
-    def objective(self) -> Objective:
-        return Objective.choose(self.data_schema.heads, self.settings.objective)
 
 
 class Entry(Record):

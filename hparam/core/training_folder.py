@@ -3,15 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from hparam.core.objective import Objective
-from hparam.core.records import Record
+from hparam.core.problem import Problem
 from hparam.core.schedule import Plan
-from hparam.core.schema import Schema
-from hparam.core.settings import Settings
 from hparam.core.space import Params
 
 
-class TrainingRecord(Record):
+class TrainingRecord(Problem):
     format: int = 1
     data: str
     """As an absolute path, with its links not followed."""
@@ -19,17 +16,11 @@ class TrainingRecord(Record):
     params: Params
     first_weights: str | None
     """The SavedModel whose weights it starts from."""
-    settings: Settings
     plan: Plan
     rows_per_export: int
     """Unless the settings say."""
     most_cached_rows: int
     has_validation: bool
-    data_schema: Schema
-
-    @property
-    def objective(self) -> Objective:
-        return Objective.choose(self.data_schema.heads, self.settings.objective)
 
 
 @dataclass(frozen=True, slots=True)

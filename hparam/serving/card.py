@@ -9,10 +9,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from hparam.core.objective import Objective
+from hparam.core.problem import Problem
 from hparam.core.records import Record
-from hparam.core.schema import Rows, Schema
-from hparam.core.settings import Settings
+from hparam.core.schema import Rows
 from hparam.core.space import Params
 from hparam.core.statistics import Statistics
 from hparam.core.study_folder import TrialFolder
@@ -46,7 +45,7 @@ class Generation(Record):
     weights: Literal["averaged", "raw"]
 
 
-class Card(Record):
+class Card(Problem):
     format: int = 1
     origin: str
     """The name of the study or the training."""
@@ -59,13 +58,7 @@ class Card(Record):
     generation: Generation | None = None
     fingerprint: dict[str, str]
     versions: dict[str, str] = Field(default_factory=_versions)
-    settings: Settings
-    data_schema: Schema
     statistics: Statistics
-
-    @property
-    def objective(self) -> Objective:
-        return Objective.choose(self.data_schema.heads, self.settings.objective)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,6 @@
 """Where a study's Optuna database is: a SQLite file in its folder, or a PostgreSQL server."""
 
 import hashlib
-import importlib.util
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -9,6 +8,7 @@ from typing import Self
 import sqlalchemy
 
 from hparam.core.errors import HparamError
+from hparam.core.extras import require_extra
 from hparam.core.study_folder import StudyFolder
 from hparam.core.study_records import Server, StudyRecord
 
@@ -64,9 +64,5 @@ def server_url(text: str) -> sqlalchemy.URL:
             "--storage is not a URL like postgresql://USER:PASSWORD@HOST:5432/DATABASE. Correct "
             "it, and write each @ or / in a password as %40 or %2F."
         )
-    if importlib.util.find_spec("psycopg") is None:
-        raise HparamError(
-            "--storage needs psycopg, which is not installed. In hparam's folder, run: "
-            "pip install '.[postgres]'"
-        )
+    require_extra("postgres", ["psycopg"], "--storage")
     return url.set(drivername="postgresql+psycopg")

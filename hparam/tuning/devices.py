@@ -9,13 +9,14 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from hparam.core.errors import HparamError, listing
+from hparam.core.extras import how_to_install
 from hparam.core.placement import Placement
 from hparam.core.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _QUERY = ["nvidia-smi", "--query-gpu=index,uuid,memory.total", "--format=csv,noheader,nounits"]
-_INSTALL = "In hparam's folder, run: pip install '.[gpu]'"
+_INSTALL = how_to_install("gpu")
 
 
 class Gpu(NamedTuple):

@@ -1,6 +1,5 @@
 """One run of a search, from claiming the study folder to scoring what it found."""
 
-import importlib.util
 import logging
 import math
 from contextlib import closing
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hparam.core import disk, messages
-from hparam.core.errors import HparamError
+from hparam.core.extras import require_extra
 from hparam.core.settings import Settings
 from hparam.core.study_folder import STUDIES, StudyFolder
 from hparam.tuning import devices
@@ -97,11 +96,8 @@ def _check_early(cluster: Any, storage: str | None) -> None:
     """These faults need not wait for the data to be read."""
     if storage and storage != LOCAL:
         server_url(storage)
-    if cluster is not None and importlib.util.find_spec("distributed") is None:
-        raise HparamError(
-            "--cluster needs Dask, which is not installed. In hparam's folder, run: "
-            "pip install '.[dask]'"
-        )
+    if cluster is not None:
+        require_extra("dask", ["distributed"], "--cluster")
 
 
 def _pool(folder: StudyFolder, settings: Settings, resources: Resources, cluster: Any) -> Pool:

@@ -1,14 +1,14 @@
 """The formats of an export. Each has a module with `write(bundle, folder)` and `load(folder)`."""
 
 import importlib
-import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from hparam.core import quiet
-from hparam.core.errors import HparamError, listing, suggestion
+from hparam.core.errors import HparamError, suggestion
+from hparam.core.extras import require_extra
 from hparam.core.schema import Rows
 
 Run = Callable[[Rows], Rows]
@@ -27,11 +27,7 @@ class Format:
     def require_packages(self, *, to_write: bool) -> None:
         """The extra that supplies what is missing has the format's name."""
         needed = [self.runtime, *(self.converters if to_write else ())]
-        if missing := [name for name in needed if importlib.util.find_spec(name) is None]:
-            raise HparamError(
-                f"{self.title} needs {listing(missing)}, which is not installed. In hparam's "
-                f"folder, run: pip install '.[{self.name}]'"
-            )
+        require_extra(self.name, needed, self.title)
 
     def implementation(self, *, to_write: bool) -> Any:
         self.require_packages(to_write=to_write)
