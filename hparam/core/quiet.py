@@ -1,22 +1,73 @@
-"""Imports TensorFlow for those who need it. Call this before importing a module that does."""
+"""Imports TensorFlow, and keeps it from printing, taking the GPUs or misreading paths."""
 
 import importlib
 import os
+import re
 import sys
+import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
+from typing import Any
+
+_PATTERN_CHARACTERS = re.compile(r"[][*?\\]")
+
+_hides_gpus = False
+
+
+def hide_gpus() -> None:
+    """Have `import_tensorflow` hide the GPUs. Only for a process that is hparam's own."""
+    global _hides_gpus
+    _hides_gpus = True
 
 
 def import_tensorflow() -> None:
-    """Import TensorFlow without its start-up messages, unless the user has set its log level."""
-    if "tensorflow" in sys.modules or "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+    """Import TensorFlow for work on the CPU. Call this before importing a module that needs it.
+
+    By default it would take all the memory of every GPU. A host program may want a GPU later, so
+    there the memory is taken as needed. One that has imported TensorFlow keeps its own settings.
+    """
+    if "tensorflow" in sys.modules:
         return
 
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    with silenced():  # A few lines are printed before the level is read.
-        importlib.import_module("tensorflow")
+    # Not through the environment, which the workers inherit.
+    config = import_silently().config
+    if _hides_gpus:
+        config.set_visible_devices([], "GPU")
+    else:
+        for gpu in config.list_physical_devices("GPU"):
+            config.experimental.set_memory_growth(gpu, True)
+
+
+def import_silently() -> Any:
+    """Import TensorFlow without its start-up messages, unless the user has set its log level."""
+    is_wanted = "TF_CPP_MIN_LOG_LEVEL" in os.environ
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with nullcontext() if is_wanted else silenced():  # Some lines come before the level is read.
+        return importlib.import_module("tensorflow")
+
+
+@contextmanager
+def on_cpu() -> Iterator[None]:
+    """Run TensorFlow's operations on the CPU. A GPU may multiply with fewer digits (TF32)."""
+    with sys.modules["tensorflow"].device("CPU:0"):
+        yield
+
+
+@contextmanager
+def literal(folder: Path) -> Iterator[Path]:
+    """Yield a path to a folder in which TensorFlow sees no pattern: if need be, a link to it."""
+    folder = folder.absolute()
+    if not _PATTERN_CHARACTERS.search(str(folder)):
+        yield folder
+        return
+
+    parent = "/tmp" if _PATTERN_CHARACTERS.search(tempfile.gettempdir()) else None
+    with tempfile.TemporaryDirectory(prefix="hparam-", dir=parent) as scratch:
+        link = Path(scratch, "folder")
+        link.symlink_to(folder)
+        yield link
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Runs exported models, the way a server would."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -16,6 +17,7 @@ from hparam.data.split import Split
 from hparam.serving import formats
 from hparam.serving.signature import SIGNATURE, InputTensor, Signature
 
+_BLOCK_OUTPUTS = 2**22
 _TIMED_CALLS = (3, 25)
 _TIMING_SECONDS = 0.1
 
@@ -27,6 +29,12 @@ class ServedModel:
         weights = {models: 1.0} if isinstance(models, Path) else models
         self.signature = Signature.load(next(iter(weights)) / SIGNATURE)
         self._members = [(formats.load(folder), weight) for folder, weight in weights.items()]
+
+    @property
+    def block_rows(self) -> int:
+        """The most rows to pass in one call, so that their predictions take little memory."""
+        n_outputs = sum(math.prod(filter(None, x.shape)) for x in self.signature.outputs)
+        return max(_BLOCK_OUTPUTS // n_outputs, 1)
 
     def __call__(self, inputs: Rows) -> Rows:
         """Map values by input tensor to predictions by head."""

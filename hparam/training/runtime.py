@@ -11,7 +11,7 @@ def start_for_training(placement: Placement | None = None) -> None:
     """Claim this process for float32 training, by default on one thread of the CPU."""
     placement = placement or Placement()
     os.environ |= {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": ",".join(placement.gpus)}
-    quiet.import_tensorflow()
+    quiet.import_silently()
 
     import keras
     import tensorflow as tf
