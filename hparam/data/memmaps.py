@@ -1,10 +1,12 @@
 """Opens one `.npy` or raw file as a read-only memory map, or says why it cannot be trusted."""
 
+import io
 import math
 import os
+import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -13,6 +15,7 @@ from numpy.typing import NDArray
 from hparam.core.errors import HparamError
 from hparam.data.manifest import is_numeric
 
+_HEADER_BYTES = 2**14  # More than numpy allows a header.
 _ADVISED_BYTES = 2**17  # Linux may ignore the rest of a longer request.
 
 
@@ -68,21 +71,38 @@ def fetch_rows(array: NDArray[Any], runs: list[tuple[int, int]]) -> None:
                 os.posix_fadvise(file.fileno(), piece, length, os.POSIX_FADV_WILLNEED)
 
 
-def _open_npy(path: Path, dtype: str | None, row_shape: tuple[int, ...] | None) -> NDArray[Any]:
-    with path.open("rb") as file:
-        try:
-            is_first_version = npy.read_magic(file) == (1, 0)
-            read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-            shape, is_fortran, found = read(file)
-        except ValueError:
-            raise HparamError(f"{path} has a damaged .npy header. Copy it again.") from None
-        offset = file.tell()
+def read_header(
+    file: IO[bytes], n_bytes: int, place: object
+) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Check a `.npy` header against the file's size, and leave the file at its first value.
 
-    if not is_numeric(found) or not shape or 0 in shape[1:]:
+    Returns the shape, whether the values are in Fortran order, and the dtype.
+    """
+    start = io.BytesIO(file.read(_HEADER_BYTES))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            is_first_version = npy.read_magic(start) == (1, 0)
+            read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+            shape, is_fortran, dtype = read(start)
+        np.broadcast_to(0, shape)  # Raises unless an array can have that shape.
+    except Exception:  # The header is Python text, and parsing it can fail in many ways.
+        raise HparamError(f"{place} has a damaged .npy header. Copy it again.") from None
+
+    if not is_numeric(dtype) or not shape or 0 in shape[1:]:
         raise HparamError(
-            f"{path} holds {found} values of shape {shape}, but only rows of real numbers can be "
+            f"{place} holds {dtype} values of shape {shape}, but only rows of real numbers can be "
             "used. Save it as a numeric array with one row per example."
         )
+    _require_size(place, shape, dtype, n_bytes - start.tell())
+    file.seek(start.tell())
+    return shape, is_fortran, dtype
+
+
+def _open_npy(path: Path, dtype: str | None, row_shape: tuple[int, ...] | None) -> NDArray[Any]:
+    with path.open("rb") as file:
+        shape, is_fortran, found = read_header(file, path.stat().st_size, path)
+        offset = file.tell()
+
     if dtype is not None and np.dtype(dtype).name != found.name:
         raise HparamError(
             f"{path} holds {found.name} values, but {np.dtype(dtype).name} is expected. "
@@ -93,8 +113,6 @@ def _open_npy(path: Path, dtype: str | None, row_shape: tuple[int, ...] | None) 
             f"{path} has rows of shape {list(shape[1:])}, but {list(row_shape)} is expected. "
             "Check that it is the right file, and that the shape leaves out the number of rows."
         )
-
-    _require_size(path, shape, found, path.stat().st_size - offset)
     return _map(path, found, shape, offset, is_fortran)
 
 
@@ -116,11 +134,11 @@ def _open_raw(
     return _map(path, dtype, (n_bytes // row_bytes, *row_shape))
 
 
-def _require_size(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], found: int) -> None:
+def _require_size(place: object, shape: tuple[int, ...], dtype: np.dtype[Any], found: int) -> None:
     needed = math.prod(shape) * dtype.itemsize
     if found != needed:
         raise HparamError(
-            f"{path} holds {found:,} bytes of data, but a {dtype.name} array of shape {shape} "
+            f"{place} holds {found:,} bytes of data, but a {dtype.name} array of shape {shape} "
             f"needs {needed:,}. Copy the file again, or rebuild it from its source."
         )
 

@@ -68,16 +68,16 @@ def name_among(name: str, names: Collection[str]) -> str | None:
 
 
 def in_blocks(arrays: Mapping[str, Any], source: str) -> Iterator[Rows]:
-    """Check and read anything that is sliced like an array."""
+    """Check and read anything that has a shape and a dtype, and is sliced like an array."""
     for name, array in arrays.items():
-        if not is_numeric(array.dtype) or array.ndim == 0 or math.prod(array.shape[1:]) == 0:
+        if not is_numeric(array.dtype) or not array.shape or math.prod(array.shape[1:]) == 0:
             raise HparamError(
                 f"{source}: {name!r} has {array.dtype} values of shape {array.shape}, but only "
                 "rows of real numbers can be used. Convert it, or --drop it."
             )
         require_modest_rows(array.shape[1:], f"{source}: {name!r}")
 
-    lengths = {name: len(array) for name, array in arrays.items()}
+    lengths = {name: array.shape[0] for name, array in arrays.items()}
     if len(set(lengths.values())) > 1:
         counts = listing(f"{name} has {n_rows:,}" for name, n_rows in lengths.items())
         raise HparamError(
