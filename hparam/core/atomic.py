@@ -28,7 +28,8 @@ def scratch_beside(target: Path) -> Iterator[Path]:
         try:
             yield scratch
         finally:
-            remove(scratch)
+            with suppress(OSError):  # NFS keeps open files. A later write removes the rest.
+                remove(scratch)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Refuses values that would quietly ruin a search, naming the file and the row."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,6 @@ from numpy.typing import NDArray
 from hparam.core.elements import Elements, select_elements
 from hparam.core.errors import HparamError
 from hparam.core.schema import Rows, Schema, n_rows_in
-from hparam.data.split import Split
 
 _FLOAT32_MAX = np.finfo(np.float32).max
 _ROUNDING = 1e-4
@@ -19,11 +19,22 @@ SUM_TOLERANCE = 0.01
 
 @dataclass(frozen=True, slots=True)
 class Checker:
-    """Checks the block of a split that starts at `first_row`."""
+    """Checks one block of rows."""
 
     schema: Schema
-    split: Split
-    first_row: int
+    places: Mapping[str, object]
+    """Where each array comes from."""
+    row_numbers: range | NDArray[np.integer[Any]]
+    """Each row's number in that place."""
+
+    def check(self, rows: Rows, inputs: list[str]) -> dict[str, Elements]:
+        """Check the named inputs and all else. Return the elements that count, by head."""
+        self.check_arrays(rows, inputs)
+        counted = {}
+        for name, head in self.schema.heads.items():
+            counted[name] = select_elements(self.schema, head, rows)
+            self.check_target(name, counted[name])
+        return counted
 
     def check_arrays(self, rows: Rows, inputs: list[str]) -> None:
         """Check inputs, masks and weights. Targets are checked only where they count."""
@@ -109,15 +120,22 @@ class Checker:
             element = np.unravel_index(elements.columns[row], elements.head.shape)
             row, within = int(elements.rows[row]), (*map(int, element), *within)
 
-        place = f"row {self.split.file_rows[self.first_row + row]:,} (counting from 0)"
+        place = f"row {self.row_numbers[row]:,} (counting from 0)"
         place += f", position {list(within)}" if within else ""
-        raise HparamError(f"{self.split.files[array]}: {place} has {values[first]:g}. {cure}")
+        raise HparamError(f"{self.places[array]}: {place} has {values[first]:g}. {cure}")
 
 
 def check_rows(rows: Rows, schema: Schema, place: Path, first_row: int) -> None:
     """Check rows that have been recoded for a model, whose unknown ids count for nothing."""
-    numbered = Split(rows, dict.fromkeys(rows, place), range(first_row + n_rows_in(rows)))
-    checker = Checker(schema, numbered, first_row)
-    checker.check_arrays(rows, [name for name in schema.inputs if schema.arrays[name].is_dense])
-    for name, head in schema.heads.items():
-        checker.check_target(name, select_elements(schema, head, rows))
+    row_numbers = range(first_row, first_row + n_rows_in(rows))
+    dense = [name for name in schema.inputs if schema.arrays[name].is_dense]
+    Checker(schema, dict.fromkeys(rows, place), row_numbers).check(rows, dense)
+
+
+def check_source(blocks: Iterable[Rows], schema: Schema, places: Mapping[str, str]) -> None:
+    """Check all the rows of one source. `places` says where each array comes from."""
+    n_done = 0
+    for rows in blocks:
+        row_numbers = range(n_done, n_done + n_rows_in(rows))
+        Checker(schema, places, row_numbers).check(rows, schema.inputs)
+        n_done = row_numbers.stop

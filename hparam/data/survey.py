@@ -1,11 +1,11 @@
 """One streaming pass over a data set: checks every split, and summarises the training split."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from hparam.core.elements import select_elements
 from hparam.core.errors import HparamError
 from hparam.core.layout import BodyChoice, choose_layouts
 from hparam.core.metrics import Scorer, Scores
@@ -67,21 +67,26 @@ def survey(dataset: Dataset, body: BodyChoice | Mapping[str, BodyChoice] = "auto
     )
 
 
+def check_split(schema: Schema, split: Split, *, is_whole: bool) -> None:
+    """Make the survey's checks on some rows. Only a whole split must have a target that counts."""
+    targets = {name: TargetSummary(head) for name, head in schema.heads.items()}
+    deque(_checked_blocks(schema, split, targets, is_whole=is_whole), maxlen=0)
+
+
 def _checked_blocks(
-    schema: Schema, split: Split, targets: dict[str, TargetSummary]
+    schema: Schema, split: Split, targets: dict[str, TargetSummary], *, is_whole: bool = True
 ) -> Iterator[Rows]:
     """Yield the split's blocks once they have passed the checks and been added to `targets`."""
-    for index, rows in enumerate(tracked(split.blocks(), "Checking", n_rows_in, split.n_rows)):
-        checker = Checker(schema, split, first_row=index * split.block_rows)
-        checker.check_arrays(rows, schema.inputs)
-        for name, head in schema.heads.items():
-            elements = select_elements(schema, head, rows)
-            checker.check_target(name, elements)
+    n_done = 0
+    for rows in tracked(split.blocks(), "Checking", n_rows_in, split.n_rows):
+        checker = Checker(schema, split.files, split.file_rows[n_done:])
+        for name, elements in checker.check(rows, schema.inputs).items():
             targets[name].add(elements)
+        n_done += n_rows_in(rows)
         yield rows
 
     for name, summary in targets.items():
-        if summary.n_counted == 0:
+        if is_whole and summary.n_counted == 0:
             raise HparamError(
                 f"{split.files[schema.heads[name].array]}: every target of the head {name!r} is "
                 "masked, missing or of weight 0. Check its mask, or switch it off with weight = 0."
