@@ -1,8 +1,9 @@
 """Open a study in Optuna Dashboard."""
 
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 
-from hparam.cli import options
+from hparam.cli import options, streams
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -13,13 +14,13 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from hparam.core import messages
     from hparam.core.study_folder import StudyFolder
     from hparam.review.dashboard import dashboard_server
 
     folder = StudyFolder.find(arguments.study)
     serving = dashboard_server(folder, arguments.host, arguments.port, arguments.storage)
-    with messages.to_stderr(), serving as server:
+    with serving as server:
         address = f"http://{arguments.host}:{server.server_port}/"
-        print(f"{folder.path} is at {address} (Ctrl-C to stop)", flush=True)
+        with suppress(streams.ReaderGoneError):
+            print(f"{folder.path} is at {address} (Ctrl-C to stop)", flush=True)
         server.serve_forever()

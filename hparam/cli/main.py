@@ -1,12 +1,11 @@
 """Parses the command line, runs one command, and turns its outcome into an exit status."""
 
 import argparse
-import os
 import re
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from typing import Any, NoReturn
 
@@ -20,9 +19,12 @@ from hparam.cli import (
     report,
     search,
     show,
+    streams,
     train,
 )
+from hparam.core import messages, quiet
 from hparam.core.errors import HparamError
+from hparam.core.extras import require_posix
 from hparam.core.messages import printable
 
 # Each has `configure(parser)` and `run(arguments)`, and imports what is slow only inside `run`.
@@ -36,20 +38,19 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _build_parser()
+    streams.guard()
+    quiet.hide_gpus()
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        arguments = parser.parse_args(argv)
-        with _without_scikit_learn():
-            arguments.run(arguments)
-        sys.stdout.flush()
+        require_posix()
+        _run(argv)
     except HparamError as error:
         print("Error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except streams.ReaderGoneError:
+        pass
     except OSError as error:
         if error.filename is None:
             raise
@@ -58,6 +59,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
+
+
+def _run(argv: Sequence[str] | None) -> None:
+    try:
+        arguments = _build_parser().parse_args(argv)
+        with _without_scikit_learn(), messages.to_stderr():
+            arguments.run(arguments)
+    finally:
+        with suppress(streams.ReaderGoneError):  # That must not hide the command's own error.
+            sys.stdout.flush()
 
 
 @contextmanager

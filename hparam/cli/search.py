@@ -3,11 +3,12 @@
 import sys
 import time
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hparam.cli import options
+from hparam.cli import options, streams
 from hparam.cli.printing import print_json, table
 from hparam.core.messages import figure
 
@@ -55,7 +56,6 @@ def run(arguments: Namespace) -> None:
 
     from hparam.cli import results
     from hparam.cli.live import live_display
-    from hparam.core import messages
     from hparam.core.overrides import Overrides, parse_assignments
     from hparam.core.study_folder import StudyFolder
     from hparam.core.study_records import StudyRecord
@@ -79,7 +79,7 @@ def run(arguments: Namespace) -> None:
     cluster = ["--cluster", arguments.cluster] if arguments.cluster else []
     resume = options.command_again(arguments, "search", "--study", str(folder.path), *cluster)
     try:
-        with messages.to_stderr(), live_display() as watch:
+        with live_display() as watch:
             run_search(
                 folder,
                 request,
@@ -110,19 +110,18 @@ def run(arguments: Namespace) -> None:
 
 
 def _check_overfitting(request: "Request", *, as_json: bool) -> None:
-    from hparam.core import messages
     from hparam.tuning.overfit import check_overfitting, require_memorised
 
-    with messages.to_stderr():
-        outcome = check_overfitting(request)
-    if as_json:
-        print_json({"memorised": outcome.is_memorised, **outcome.model_dump()})
-    else:
-        rows = [
-            [name, figure(x.constant_loss, 3), figure(x.loss, 3), "yes" if x.is_memorised else "no"]
-            for name, x in outcome.heads.items()
-        ]
-        print(table(["head", "constant's loss", "model's loss", "memorised"], rows, align="<>><"))
+    outcome = check_overfitting(request)
+    rows = [
+        [name, figure(x.constant_loss, 3), figure(x.loss, 3), "yes" if x.is_memorised else "no"]
+        for name, x in outcome.heads.items()
+    ]
+    with suppress(streams.ReaderGoneError):  # The exit status must still give the verdict.
+        if as_json:
+            print_json({"memorised": outcome.is_memorised, **outcome.model_dump()})
+        else:
+            print(table(["head", "constant's loss", "model's loss", "memorised"], rows, "<>><"))
 
     require_memorised(outcome)
     if not as_json:

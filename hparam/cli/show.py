@@ -47,9 +47,11 @@ def run(arguments: Namespace) -> None:
 
 def _details(trial: dict[str, Any]) -> str:
     facts = {name: x if isinstance(x, str) else figure(x) for name, x in trial["params"].items()}
-    if trial["model"]:
+    if trial["n_parameters"]:
         facts["parameters"] = f"{trial['n_parameters']:,}"
+    if trial["latency_ms"]:
         facts["latency"] = f"{figure(trial['latency_ms'], 3)} ms"
+    if trial["model"]:
         facts["trained"] = f"{trial['epochs']:.3g} epochs in {trial['seconds']:.1f}s"
         facts["model"] = trial["model"]
 

@@ -38,7 +38,6 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     started = time.time()
 
-    from hparam.core import messages
     from hparam.core.overrides import Overrides, parse_assignments
     from hparam.longrun.choice import Request
     from hparam.longrun.supervisor import choose_out, run_training
@@ -57,8 +56,7 @@ def run(arguments: Namespace) -> None:
     )
     folder = choose_out(arguments.out, request)
     try:
-        with messages.to_stderr():
-            run_training(folder, request, started=started)
+        run_training(folder, request, started=started)
     except KeyboardInterrupt:
         if folder.exists():
             resume = options.command_again(arguments, "train", "--out", str(folder.out))

@@ -4,12 +4,15 @@ import logging
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
+
+from hparam.core.errors import HparamError
 
 _logger = logging.getLogger("hparam")
 _logger.setLevel(logging.DEBUG)
 _logger.propagate = False
+_IS_DAMAGE = "is_damage"
 
 
 def figure(value: float | None, digits: int = 5) -> str:
@@ -33,9 +36,19 @@ def code_span(text: str) -> str:
 class _StandardError(logging.Handler):
     """Looks the stream up for each line, since a live display or a notebook may replace it."""
 
+    def __init__(self, level: int) -> None:
+        super().__init__(level)
+        self._damage_named: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
+        text = printable(record.getMessage())
+        if text in self._damage_named or sys.stderr is None:
+            return
+        if hasattr(record, _IS_DAMAGE):
+            self._damage_named.add(text)
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
+        with suppress(OSError):  # Work outlives whoever was reading its progress.
+            print(prefix + text, file=sys.stderr, flush=True)
 
 
 class _File(logging.FileHandler):
@@ -47,7 +60,9 @@ class _File(logging.FileHandler):
 
 
 def to_stderr(*, quiet: bool = False) -> AbstractContextManager[None]:
-    """`quiet` lets only warnings through."""
+    """Print what is logged, unless a caller does so already. `quiet` lets only warnings through."""
+    if any(isinstance(handler, _StandardError) for handler in _logger.handlers):
+        return nullcontext()
     return _attached(_StandardError(logging.WARNING if quiet else logging.INFO))
 
 
@@ -55,6 +70,15 @@ def to_file(path: Path) -> AbstractContextManager[None]:
     handler = _File(path, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     return _attached(handler)
+
+
+@contextmanager
+def skipping_damage(consequence: str) -> Iterator[None]:
+    """Warn of a file that cannot be read, once for each command, and go on without it."""
+    try:
+        yield
+    except HparamError as error:
+        _logger.warning(printable(f"{error} {consequence}"), extra={_IS_DAMAGE: True})
 
 
 @contextmanager

@@ -55,14 +55,15 @@ class Objective:
         return total
 
     def improves(self, value: float, best: float | None, min_gain: float = 0.0) -> bool:
-        """Whether `value` beats `best` by more than a fraction. Ties and NaN never do."""
+        """Whether `value` beats `best` by over a share of the error left. Ties and NaN never do."""
         if best is None or not math.isfinite(value):
             return math.isfinite(value)
 
-        gain = value - best if self.maximize else best - value
-        # A difference of logs is a fraction already.
+        if self.maximize:  # Every such metric is 1 at best, so its error is what it lacks of 1.
+            return value - best > min_gain * abs(1 - best)
+        # A difference of logs is a share already.
         unit = abs(best) if self.metric else sum(head.weight for head in self.heads.values())
-        return gain > min_gain * unit
+        return best - value > min_gain * unit
 
     def loss_weights(self, scores: Scores) -> list[float]:
         """Weigh the heads' losses so that their sum has the gradient of the summed log errors.

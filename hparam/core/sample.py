@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from hparam.core import atomic
 from hparam.core.elements import Elements, select_elements
@@ -73,9 +74,9 @@ def save_predictions(predictions: Predictions, path: Path) -> None:
     _save(path, {f"head_{i}": each.astype(np.float32) for i, each in enumerate(predictions)})
 
 
-def load_predictions(path: Path) -> Predictions:
+def load_predictions(path: Path, dtype: DTypeLike = np.float64) -> Predictions:
     with np.load(path) as saved:
-        return [saved[f"head_{i}"].astype(np.float64) for i in range(len(saved.files))]
+        return [saved[f"head_{i}"].astype(dtype) for i in range(len(saved.files))]
 
 
 def _save(path: Path, arrays: dict[str, Any]) -> None:

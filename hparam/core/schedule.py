@@ -35,9 +35,14 @@ class Stop(StrEnum):
     TOO_SLOW = "max_latency_ms"
 
     @property
+    def is_over_limit(self) -> bool:
+        """Whether the model broke a serving limit, and so was never trained."""
+        return self in (Stop.TOO_LARGE, Stop.TOO_SLOW)
+
+    @property
     def disqualifies(self) -> bool:
         """Whether the model must not be served, even as part of an ensemble."""
-        return self in (Stop.DIVERGED, Stop.TOO_LARGE, Stop.TOO_SLOW)
+        return self == Stop.DIVERGED or self.is_over_limit
 
 
 class Plan(Record):
@@ -67,6 +72,7 @@ class Plan(Record):
     ) -> Self:
         # Scoring a row costs about a third of training on one, so evaluation stays under a tenth.
         interval = settings.rows_per_evaluation or min(n_training, max(10**6, 4 * n_validation))
+        interval = min(interval, math.ceil(max(settings.max_epochs, 1) * n_training))
         span = min(interval, n_training)
 
         # About 100 steps between evaluations at first, and 12 at the end.

@@ -83,7 +83,8 @@ class TrialRecord(Entry):
     epochs: float
     seconds: float
     n_parameters: int
-    latency_ms: float
+    latency_ms: float | None
+    """None if the model was too large to be built."""
     started: float
     ended: float
     """Each a `time.time()`. After an interruption, `started` is as if there had been none."""

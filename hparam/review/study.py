@@ -94,9 +94,11 @@ def trial_of(study: Study, number: int | None) -> Trial:
 def trained_trial(study: Study, number: int | None) -> Trial:
     trial = trial_of(study, number)
     if trial.model is None:
+        cause = (
+            f"it is over {trial.reason}" if trial.n_parameters else f"its state is {trial.state}"
+        )
         raise HparamError(
-            f"Trial {number} of {study.path} has no model: its state is {trial.state}. "
-            "Choose a complete or a pruned trial."
+            f"Trial {number} of {study.path} has no model: {cause}. Choose a trial with a score."
         )
     return trial
 

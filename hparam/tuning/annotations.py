@@ -34,7 +34,8 @@ def describe_study(study: optuna.Study, record: StudyRecord) -> None:
 
 def attributes_of(trial: Trial, folder: StudyFolder) -> dict[str, Any]:
     if trial.model is None:
-        return {"reason": trial.reason}
+        known = {name: getattr(trial, name) for name in ("reason", "n_parameters", "latency_ms")}
+        return {name: fact for name, fact in known.items() if fact is not None}
 
     figures = {name: getattr(trial, name) for name in ("epochs", "seconds", "latency_ms")}
     for head, metrics in trial.metrics.items():

@@ -63,9 +63,10 @@ def _no_complete_trial(folder: StudyFolder, trials: list[Trial]) -> HparamError:
         )
     if over := [trial for trial in trials if trial.reason in (Stop.TOO_LARGE, Stop.TOO_SLOW)]:
         least = min(over, key=lambda trial: trial.n_parameters or 0)
+        latency = "" if least.latency_ms is None else f" and takes {least.latency_ms} ms"
         return HparamError(
             f"No model of {folder.path} is within {least.reason}. The smallest has "
-            f"{least.n_parameters:,} parameters and takes {least.latency_ms} ms. Allow more "
+            f"{least.n_parameters:,} parameters{latency}. Allow more "
             "--trials, or start another study with a higher limit or a lower space.width."
         )
     return HparamError(

@@ -181,11 +181,12 @@ class Coordinator:
         status = self._status()
         count = f"{status.n_done}/{status.n_trials}" if status.n_trials else str(status.n_done)
         line = f"[{count}] Trial {trial.number} {job.shown.label}"
-        if trial.value is None:
+        if trial.state == "failed":
             log.warning(f"{line} failed: {trial.reason}")
             return
 
-        line += f": {trial.value:.5g}, {trial.reason}"
+        outcome = "over" if trial.value is None else f"{trial.value:.5g},"
+        line += f": {outcome} {trial.reason}"
         if status.best:
             line += f". Best {status.best.value:.5g}"
         if status.seconds_left:

@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
+import numpy as np
+
 from hparam.core.errors import HparamError
 from hparam.core.metrics import Scores
 from hparam.core.sample import Predictions, Sample, load_predictions
@@ -26,9 +28,12 @@ def choose_ensemble(
     sample = Sample.load(folder.sample, record.data_schema)
     candidates = _candidates(folder, record, trials)
     predictions = {
-        number: load_predictions(folder_of(trial).predictions)
+        number: load_predictions(folder_of(trial).predictions, np.float32)  # Half the memory.
         for number, trial in candidates.items()
     }
+
+    def added(total: Predictions, number: int) -> Predictions:
+        return [a + b for a, b in zip(total, predictions[number], strict=True)]
 
     def score(total: Predictions, n_picks: int) -> Scores:
         return sample.score([each / n_picks for each in total], statistics)
@@ -38,17 +43,16 @@ def choose_ensemble(
         return math.inf if math.isnan(value) else -value if objective.maximize else value
 
     picks = [next(iter(candidates))]
-    total = predictions[picks[0]]
+    total = [each.astype(np.float64) for each in predictions[picks[0]]]
     stages = [score(total, 1)]
     while len(picks) < _N_PICKS:
-        totals = {
-            number: [a + b for a, b in zip(total, own, strict=True)]
-            for number, own in predictions.items()
+        options = {
+            number: score(added(total, number), len(picks) + 1)
+            for number in predictions
             if _fits([candidates[n] for n in {*picks, number}], record.settings)
         }
-        options = {number: score(each, len(picks) + 1) for number, each in totals.items()}
         picks.append(min(options, key=lambda number: badness(options[number])))
-        total = totals[picks[-1]]
+        total = added(total, picks[-1])
         stages.append(options[picks[-1]])
 
     # Rounding lets a trial mixed with itself seem to gain, so a tie goes to the earlier stage.

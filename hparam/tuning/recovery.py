@@ -55,8 +55,8 @@ def _enter(saved: TrialFolder, ledger: Ledger, objective: Objective) -> None:
     record = read_ending(saved)
     ledger.begin(record.number, record.params)
 
-    best = None
-    for row in read_history(saved.history) if isinstance(record, TrialRecord) else []:
+    best, was_trained = None, isinstance(record, TrialRecord) and not record.stop.is_over_limit
+    for row in read_history(saved.history) if was_trained else []:
         best = row["value"] if best is None or objective.improves(row["value"], best) else best
         ledger.report(record.number, int(row["rows_seen"]), best)
     ledger.end(record)

@@ -49,7 +49,7 @@ def sampler_for(record: StudyRecord, number: int, trials: Collection[Trial]) -> 
 
 def _smaller_point(agenda: Agenda, number: int, trials: Collection[Trial]) -> Point | None:
     """While every model so far has broken a serving limit, shrink the default further each time."""
-    reasons = {trial.reason for trial in trials if trial.model}
+    reasons = {trial.reason for trial in trials if trial.n_parameters is not None}
     if not reasons or not reasons <= {Stop.TOO_LARGE, Stop.TOO_SLOW}:
         return None
 

@@ -1,8 +1,9 @@
 """Trials as people see them, read from their folders."""
 
+import math
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -18,7 +19,7 @@ STATES: tuple[State, ...] = get_args(State)
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Trial:
-    """One trial of a study. What a running or failed trial lacks is None."""
+    """One trial of a study. What it lacks while running, failed or over a limit is None."""
 
     number: int
     state: State
@@ -64,19 +65,20 @@ def as_trial(record: Entry, folder: StudyFolder) -> Trial:
 
     # TPE learns from pruned trials but ignores failed ones, and no pruned trial is ever best.
     is_pruned = record.stop == Stop.PRUNED or record.stop.disqualifies
-    return Trial(
+    trial = Trial(
         number=number,
         state="pruned" if is_pruned else "complete",
-        value=record.validation.value,
         params=params,
-        metrics=record.validation.metrics,
-        model=folder.trial(number, record.params).model,
         reason=record.stop.value,
         epochs=record.epochs,
         seconds=record.seconds,
         n_parameters=record.n_parameters,
         latency_ms=record.latency_ms,
     )
+    if record.stop.is_over_limit:
+        return trial
+    scores, model = record.validation, folder.trial(number, record.params).model
+    return replace(trial, value=scores.value, metrics=scores.metrics, model=model)
 
 
 def folder_of(trial: Trial) -> TrialFolder:
@@ -88,7 +90,12 @@ def folder_of(trial: Trial) -> TrialFolder:
 def ranked(trials: Iterable[Trial], objective: Objective) -> list[Trial]:
     """Complete trials come first, then pruned ones, each from best to worst, then the rest."""
     sign = -1 if objective.maximize else 1
-    return sorted(trials, key=lambda t: (STATES.index(t.state), sign * (t.value or 0), t.number))
+
+    def place(trial: Trial) -> tuple[int, float, int]:
+        loss = math.inf if trial.value is None else sign * trial.value
+        return STATES.index(trial.state), loss, trial.number
+
+    return sorted(trials, key=place)
 
 
 def best_of(trials: Iterable[Trial], objective: Objective) -> Trial | None:

@@ -135,3 +135,8 @@ def test_the_first_rung_of_large_data_is_a_fraction_of_a_pass():
 
     assert first == plan.first_rung_rows < 10**7 / 50
     assert plan.next_evaluation(first) == 3 * first
+
+
+def test_an_evaluation_comes_by_the_last_epoch_however_rare_they_are_set_to_be():
+    plan = Plan.fit(ScheduleSettings(rows_per_evaluation=10**12, max_epochs=3), N_ROWS, 100)
+    assert plan.rows_per_evaluation == 3 * N_ROWS

@@ -1,3 +1,4 @@
+import re
 import shlex
 
 import numpy as np
@@ -10,6 +11,7 @@ from hparam.core.sample import Sample, save_predictions
 from hparam.core.study_folder import StudyFolder
 from hparam.core.study_records import StudyRecord, TrialRecord
 from hparam.review.edges import widened_text
+from hparam.review.importance import scored
 from tests import scripted
 
 
@@ -86,3 +88,18 @@ def test_the_leaderboard_fits_80_columns_at_its_widest(cli):
     space = {"width": 123456789, "depth": 100, "activation": "leaky_relu", "weight_decay": 1.2e-5}
     scripted.search(trials=12, prune=False, space=space | {"learning_rate": {"high": 0.0009}})
     assert max(map(len, cli("show", "study").out.splitlines())) <= 80
+
+
+@pytest.mark.parametrize("limit", ["max_parameters", "max_latency_ms"])
+def test_a_trial_over_a_limit_shows_no_score_and_is_in_no_plot(cli, limit):
+    study = scripted.search(sampler="grid", prune=False, space={"width": [10, 777]})
+    path = study.trials[1].model.with_name("trial.json")
+    changes = {"stop": limit, "n_parameters": 256_000_000}
+    TrialRecord.parse(TrialRecord.load(path).model_dump() | changes, path).save(path)
+
+    study = hparam.load_study("study")
+    assert (study.trials[1].value, study.trials[1].metrics) == (None, {})
+    assert scored(StudyRecord.load(study.path / "study.json"), study.trials) == [study.best]
+    assert re.search(r" 1 +- +too .* 256,000,000", cli("show", "study").out)
+    assert "256,000,000" in cli("show", "study", "--trial", 1).out
+    assert f"it is over {limit}" in cli("export", "study", "--trial", 1).err
