@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.core.errors import HparamError, listing
-from hparam.core.schema import Rows, Schema
+from hparam.core.schema import Rows, Schema, n_rows_in
 from hparam.core.settings import Settings
 from hparam.core.study_folder import StudyFolder
 from hparam.core.study_records import StudyRecord
@@ -49,8 +49,8 @@ class Dataset:
         A small split is digested whole, and a large one by some evenly spaced rows.
         """
         # Without the defaults, a key that a later release adds changes nothing.
-        places = {"arrays": {"__all__": {"file_name"}}}
-        meaning = self.schema.model_dump_json(exclude=places, exclude_defaults=True)
+        incidental: Any = {"arrays": {"__all__": {"file_name"}}, "dialect": True}
+        meaning = self.schema.model_dump_json(exclude=incidental, exclude_defaults=True)
         parts = {"its manifest": hashlib.sha256(meaning.encode()).hexdigest()[:16]}
         for name, split in self.splits.items():
             if split.n_rows * split.row_bytes <= _FINGERPRINT_BYTES:
@@ -73,13 +73,13 @@ class Dataset:
         Without a validation split, they are training rows.
         """
         split = self.splits.get("validation", self.splits["training"])
-        n_outputs = sum(math.prod(head.output_shape) for head in self.schema.heads.values())
+        n_outputs = _n_outputs(self.schema)
         most = min(_SAMPLE_ROWS, _SAMPLE_OUTPUTS // n_outputs, _SAMPLE_VALUES // split.row_values)
 
         # One row from each of equal stretches. RandomState is the same in every release of numpy.
         ends = np.linspace(0, split.n_rows, min(max(most, 1), split.n_rows) + 1).round()
         rows = np.random.RandomState(0).randint(ends[:-1].astype(np.intp), ends[1:].astype(np.intp))
-        return Split(split.take(rows), split.files, range(len(rows)))
+        return Split(split.take(rows), split.files, range(len(rows)), n_outputs=n_outputs)
 
 
 def open_dataset(path: Path, head_weights: Mapping[str, float] | None = None) -> Dataset:
@@ -96,7 +96,11 @@ def open_dataset(path: Path, head_weights: Mapping[str, float] | None = None) ->
 
     schema = resolve_schema(located, training).reweighted(head_weights or {})
     used = {
-        name: replace(split, arrays={array: split.arrays[array] for array in schema.used_arrays})
+        name: replace(
+            split,
+            arrays={array: split.arrays[array] for array in schema.used_arrays},
+            n_outputs=_n_outputs(schema),
+        )
         for name, split in splits.items()
     }
     return Dataset(located.source, schema, used)
@@ -125,6 +129,10 @@ def reopen(study: StudyFolder, record: StudyRecord) -> Dataset:
     return dataset
 
 
+def _n_outputs(schema: Schema) -> int:
+    return sum(math.prod(head.output_shape) for head in schema.heads.values())
+
+
 def _open_split(located: Located, name: str, like: Split | None) -> Split:
     """Open a split whose arrays must have the dtypes and row shapes of those in `like`."""
     manifest = located.manifest
@@ -141,15 +149,18 @@ def _open_split(located: Located, name: str, like: Split | None) -> Split:
                 f"Set arrays.{array_name}.file, or splits.{name}.files.{array_name}."
             )
 
-        dtype, shape = array.dtype, array.shape
-        if like:
-            dtype, shape = (
-                dtype or like.arrays[array_name].dtype.str,
-                like.arrays[array_name].shape[1:],
-            )
-        files[array_name] = folder / file_name
+        file = files[array_name] = folder / file_name
         committed_rows = entry.rows if manifest.prepared else None
-        arrays[array_name] = open_array(files[array_name], dtype, shape, committed_rows)
+        if like is None:
+            arrays[array_name] = open_array(file, array.dtype, array.shape, committed_rows)
+            continue
+
+        known = like.arrays[array_name]
+        if file == like.files[array_name] and committed_rows in (None, len(known)):
+            arrays[array_name] = known  # A second map would count the file's pages twice.
+        else:
+            dtype = array.dtype or known.dtype.str
+            arrays[array_name] = open_array(file, dtype, known.shape[1:], committed_rows)
 
     n_rows = _count_rows(arrays, files, entry.rows, place)
     file_rows: range | NDArray[np.integer[Any]] = range(n_rows)
@@ -226,11 +237,16 @@ def _require_disjoint(splits: dict[str, Split], source: str) -> None:
 
 
 def _first_shared_row(one: Split, other: Split) -> int | None:
-    a, b = sorted([one.file_rows, other.file_rows], key=lambda rows: not isinstance(rows, range))
+    a, b = one.file_rows, other.file_rows
     if isinstance(a, range) and isinstance(b, range):
         shared: Any = range(max(a.start, b.start), min(a.stop, b.stop))
-    elif isinstance(a, range):
-        shared = np.extract((np.asarray(b) >= a.start) & (np.asarray(b) < a.stop), b)
     else:
-        shared = np.intersect1d(a, b)
+        shared = np.flatnonzero(_is_used(one) & _is_used(other))
     return int(shared[0]) if len(shared) else None
+
+
+def _is_used(split: Split) -> NDArray[np.bool_]:
+    """Flag each row of the files that the split uses."""
+    rows, flags = split.file_rows, np.zeros(n_rows_in(split.arrays), np.bool_)
+    flags[slice(rows.start, rows.stop) if isinstance(rows, range) else rows] = True
+    return flags

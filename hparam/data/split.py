@@ -27,6 +27,8 @@ class Split:
     """For each row of the split, its row in the files."""
     recode: Callable[[Rows], Rows] | None = None
     """Applied to whatever is read."""
+    n_outputs: int = 0
+    """How many numbers a model predicts for a row."""
 
     @property
     def n_rows(self) -> int:
@@ -38,7 +40,9 @@ class Split:
 
     @property
     def row_values(self) -> int:
-        return sum(math.prod(array.shape[1:]) for array in self.arrays.values())
+        """How many numbers a row holds, or its prediction if that has more."""
+        n_stored = sum(math.prod(array.shape[1:]) for array in self.arrays.values())
+        return max(n_stored, self.n_outputs)
 
     @property
     def block_rows(self) -> int:

@@ -1,7 +1,7 @@
 """Some arrays that match row for row: one file, one shard, or what the user holds in memory."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -24,6 +24,8 @@ class Part:
     """By array, if the arrays can be used in place."""
     sparse: Mapping[str, str] = field(default_factory=dict)
     """The array of values for each array of ids, if the format says which they are."""
+    keys: Sequence[str] = ()
+    """Arrays that only identify rows, such as svmlight's qid. Used only if a setting names them."""
 
     @classmethod
     def of_arrays(cls, source: str, arrays: Rows) -> Self:
@@ -73,7 +75,7 @@ def in_blocks(arrays: Mapping[str, Any], source: str) -> Iterator[Rows]:
         if not is_numeric(array.dtype) or not array.shape or math.prod(array.shape[1:]) == 0:
             raise HparamError(
                 f"{source}: {name!r} has {array.dtype} values of shape {array.shape}, but only "
-                "rows of real numbers can be used. Convert it, or --drop it."
+                "rows of real numbers can be used. Convert it, or name it in prepare.drop."
             )
         require_modest_rows(array.shape[1:], f"{source}: {name!r}")
 
@@ -82,6 +84,6 @@ def in_blocks(arrays: Mapping[str, Any], source: str) -> Iterator[Rows]:
         counts = listing(f"{name} has {n_rows:,}" for name, n_rows in lengths.items())
         raise HparamError(
             f"{source}: the arrays must match row for row, but of rows {counts}. "
-            "Save each with one row per example on its first axis, or --drop it."
+            "Save each with one row per example on its first axis, or name it in prepare.drop."
         )
     return Split(arrays, {}, range(min(lengths.values()))).blocks()
