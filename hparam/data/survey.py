@@ -13,14 +13,11 @@ from hparam.core.progress import tracked
 from hparam.core.schema import Head, Rows, Schema, n_rows_in
 from hparam.core.statistics import Statistics
 from hparam.core.tallies import Floats, ratio
-from hparam.data.audit import RepeatFinder, audit
+from hparam.data.audit import RepeatFinder, audit, rare_classes
 from hparam.data.checks import Checker
 from hparam.data.dataset import Dataset
 from hparam.data.split import Split
 from hparam.data.summaries import InputSummary, TargetSummary
-
-# float32 tells apart about a hundred values within a spread that is this share of its centre.
-_LEAST_RELATIVE_SPREAD = 1e-5
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -39,69 +36,79 @@ def survey(dataset: Dataset, body: BodyChoice | Mapping[str, BodyChoice] = "auto
         name: InputSummary(training.n_rows, layout)
         for name, layout in choose_layouts(schema, body).items()
     }
-    targets = {name: TargetSummary(head) for name, head in schema.heads.items()}
+    passes = {name: _Pass(schema, split) for name, split in dataset.splits.items()}
     repeats = RepeatFinder(dataset)
-    for rows in _checked_blocks(schema, training, targets):
+    for rows in passes["training"].blocks():
         repeats.add(rows)
         for name, summary in inputs.items():
             summary.add(rows[name])
 
+    targets = passes["training"].targets
     statistics = Statistics(
         inputs={name: summary.statistics() for name, summary in inputs.items()},
         heads={name: summary.statistics() for name, summary in targets.items()},
     )
+    constant_scores = {
+        name: _score_constant(schema, each.blocks(), statistics)
+        for name, each in passes.items()
+        if name != "training"
+    }
+
+    warnings = audit(dataset, statistics)
+    warnings += repeats.warnings() if "validation" in dataset.splits else ()
+    for name, head in schema.heads.items():
+        counts = {split: each.class_counts[name] for split, each in passes.items()}
+        warnings += rare_classes(name, head, counts)
     return Survey(
         inputs=inputs,
         targets=targets,
         statistics=statistics,
-        constant_scores={
-            name: _score_constant(schema, split, statistics)
-            for name, split in dataset.splits.items()
-            if split is not training
-        },
-        warnings=[
-            *_precision_warnings(schema, statistics),
-            *(repeats.warnings() if "validation" in dataset.splits else ()),
-            *audit(dataset, statistics),
-        ],
+        constant_scores=constant_scores,
+        warnings=warnings,
     )
 
 
 def check_split(schema: Schema, split: Split, *, is_whole: bool) -> None:
     """Make the survey's checks on some rows. Only a whole split must have a target that counts."""
-    targets = {name: TargetSummary(head) for name, head in schema.heads.items()}
-    deque(_checked_blocks(schema, split, targets, is_whole=is_whole), maxlen=0)
+    deque(_Pass(schema, split).blocks(is_whole=is_whole), maxlen=0)
 
 
-def _checked_blocks(
-    schema: Schema, split: Split, targets: dict[str, TargetSummary], *, is_whole: bool = True
-) -> Iterator[Rows]:
-    """Yield the split's blocks once they have passed the checks and been added to `targets`."""
-    n_done = 0
-    for rows in tracked(split.blocks(), "Checking", n_rows_in, split.n_rows):
-        checker = Checker(schema, split.files, split.file_rows[n_done:])
-        for name, elements in checker.check(rows, schema.inputs).items():
-            targets[name].add(elements)
-        n_done += n_rows_in(rows)
-        yield rows
+class _Pass:
+    """Reads a split once, checking its values and summarising its targets."""
 
-    for name, summary in targets.items():
-        if is_whole and summary.n_counted == 0:
+    def __init__(self, schema: Schema, split: Split) -> None:
+        self._schema = schema
+        self._split = split
+        self.targets = {name: TargetSummary(head) for name, head in schema.heads.items()}
+        self.class_counts = {name: np.zeros(head.n_classes) for name, head in schema.heads.items()}
+
+    def blocks(self, *, is_whole: bool = True) -> Iterator[Rows]:
+        """Yield each block once it has been checked and summarised."""
+        schema, split, n_done = self._schema, self._split, 0
+        for rows in tracked(split.blocks(), "Checking", n_rows_in, split.n_rows):
+            checker = Checker(schema, split.files, split.file_rows[n_done:])
+            for name, elements in checker.check(rows, schema.inputs).items():
+                self.targets[name].add(elements)
+                self.class_counts[name] += elements.class_counts()
+            n_done += n_rows_in(rows)
+            yield rows
+
+        unused = [name for name, summary in self.targets.items() if summary.n_counted == 0]
+        if is_whole and unused:
             raise HparamError(
-                f"{split.files[schema.heads[name].array]}: every target of the head {name!r} is "
-                "masked, missing or of weight 0. Check its mask, or switch it off with weight = 0."
+                f"{split.files[schema.heads[unused[0]].array]}: every target of the head "
+                f"{unused[0]!r} is masked, missing or of weight 0. Check its values and its mask."
             )
 
 
-def _score_constant(schema: Schema, split: Split, statistics: Statistics) -> Scores:
+def _score_constant(schema: Schema, blocks: Iterator[Rows], statistics: Statistics) -> Scores:
     scorer = Scorer(schema, statistics)
-    targets = {name: TargetSummary(head) for name, head in schema.heads.items()}
-    for rows in _checked_blocks(schema, split, targets):
-        predictions = {
-            name: _for_each_row(statistics.heads[name].constant_prediction(head), head, rows)
-            for name, head in schema.heads.items()
-        }
-        scorer.add(rows, predictions)
+    heads = schema.heads
+    constants = {name: statistics.heads[name].constant_prediction(heads[name]) for name in heads}
+    for rows in blocks:
+        scorer.add(
+            rows, {name: _for_each_row(constants[name], heads[name], rows) for name in heads}
+        )
     return scorer.scores()
 
 
@@ -113,24 +120,3 @@ def _for_each_row(constant: Floats, head: Head, rows: Rows) -> Floats:
     # Even a constant guess knows the rules. The small addend covers classes that training lacks.
     legal: Floats = (repeated + 1e-12) * (head.mask.select(rows) != 0)
     return ratio(legal, legal.sum(axis=-1, keepdims=True))
-
-
-def _precision_warnings(schema: Schema, statistics: Statistics) -> list[str]:
-    scales = [(name, s.center, s.spread) for name, s in statistics.inputs.items()]
-    scales += [
-        (head.array, statistics.heads[name].mean, statistics.heads[name].spread)
-        for name, head in schema.heads.items()
-        if head.kind == "regression"
-    ]
-
-    warnings = []
-    for name, centers, spreads in scales:
-        is_fine = np.array(spreads) < _LEAST_RELATIVE_SPREAD * np.abs(centers)
-        columns = schema.arrays[name].columns
-        for i in np.flatnonzero(is_fine & (np.array(spreads) > 0))[:1]:
-            what = f"Column {columns[i]!r}" if columns else f"Column {i} of {name!r}"
-            warnings.append(
-                f"{what} varies by about {spreads[i]:.3g} around {centers[i]:.6g}, and float32 "
-                "keeps little of that. Subtract the offset from the data."
-            )
-    return warnings

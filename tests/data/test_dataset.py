@@ -137,3 +137,17 @@ def test_the_fingerprint_follows_the_values_not_the_place(tmp_path):
 
     assert open_dataset(tmp_path / "b").fingerprint() == original
     assert dataset(tmp_path / "c", y=Y + 1).fingerprint() != original
+
+
+def test_blocks_are_sized_by_a_rows_outputs_too(tmp_path):
+    arrays = {"x": np.arange(400.0), "y": np.arange(400)}
+    builders.write_dataset(tmp_path, arrays, {"y": {"kind": "classes", "classes": 20_000}})
+    dataset = open_dataset(tmp_path)
+
+    for split in (*dataset.splits.values(), dataset.validation_sample()):
+        assert len(next(split.blocks())["y"]) == 2**20 // 20_000
+
+
+def test_splits_of_one_file_share_its_map(tmp_path):
+    training, validation = open_dataset(builders.regression(tmp_path)).splits.values()
+    assert np.shares_memory(training.arrays["x"], validation.arrays["x"])

@@ -172,7 +172,7 @@ def _require_present(file: Any, name: str, place: str) -> Any:
 
     array = _followed(file, name)
     if array is None:
-        link = file.get(name, getlink=True) if file.id.links.exists(name.encode()) else None
+        link = file.get(name, getlink=True)
         target = getattr(link, "path", name)
         raise absent(f"{target!r} in {getattr(link, 'filename', file.filename)}")
 
