@@ -35,7 +35,8 @@ def built_in_model(
         params_of_mlp = params.model_copy(update=joining)
     else:
         params_of_mlp = params
-    hidden = residual_mlp(_joined(features), params_of_mlp)
+    has_embeddings = not all(schema.arrays[name].is_dense for name in inputs)
+    hidden = residual_mlp(_joined(features), params_of_mlp, may_start_at_zero=has_embeddings)
 
     for layout, own in tokens.items():
         if own is not None and (len(features) > 1 or layout.body != "mixer"):

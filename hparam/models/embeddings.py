@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from hparam.core.space import Embedding
+from hparam.core import space
 from hparam.core.statistics import InputStatistics, Knots
 from hparam.models.encoders import n_slots
 
@@ -23,19 +23,13 @@ Symbols = dict[str, keras.KerasTensor]
 def category_features(codes: keras.KerasTensor, categories: list[list[str]]) -> keras.KerasTensor:
     """One table serves all columns, each with its own range of codes."""
     *starts, n_codes = np.cumsum([0, *(len(names) + 1 for names in categories)], dtype=np.int32)
-
-    def start(shape: tuple[int, int], dtype: str) -> tf.Tensor:
-        """Code 0, for unseen categories, has no effect. Were all rows 0, no gradient could flow."""
-        is_named = ~np.isin(np.arange(shape[0]), starts)[:, None]
-        return keras.initializers.RandomNormal(0, 0.1)(shape, dtype) * is_named.astype(dtype)
-
-    embed = keras.layers.Embedding(int(n_codes), _CATEGORY_FEATURES, start)
+    embed = Embedding(int(n_codes), starts)
     # Keras would turn an addition into a BiasAdd, which LiteRT lacks for integers.
     return keras.layers.Flatten()(embed(codes - np.negative(starts)))
 
 
 def number_features(
-    parts: Symbols, statistics: InputStatistics, embedding: Embedding
+    parts: Symbols, statistics: InputStatistics, embedding: space.Embedding
 ) -> list[keras.KerasTensor]:
     """Return the scaled values, their flags and their embedding, each as (rows, features)."""
     flat = [parts[name] for name in ("values", "missing") if name in parts]
@@ -49,6 +43,25 @@ def number_features(
         located = [flat[0], parts["bins"], parts["fractions"]]
         return [*flat, Piecewise(statistics.knots, size)(located)]
     return [*flat, Periodic(statistics.knots, size)(flat[0])]
+
+
+class Embedding(keras.layers.Embedding):  # type: ignore[misc]
+    """Features that start at 0, and stay there for each column's code 0: the unseen category.
+
+    A category that no training row has gets no gradient, so it is exactly like an unseen one.
+    Stored models find their weights by this class's name.
+    """
+
+    def __init__(self, n_codes: int, unseen_codes: list[np.int32]) -> None:
+        super().__init__(n_codes, _CATEGORY_FEATURES, "zeros")
+        self._unseen_codes = np.array(unseen_codes)
+
+    def call(self, codes: tf.Tensor, training: bool = False) -> tf.Tensor:
+        features = super().call(codes)
+        if not training:
+            return features
+        is_unseen = tf.equal(codes, self._unseen_codes)[:, :, None]
+        return tf.where(is_unseen, tf.stop_gradient(features), features)
 
 
 class Piecewise(keras.Layer):  # type: ignore[misc]

@@ -1,5 +1,7 @@
 """The body for flat rows: a residual multilayer perceptron."""
 
+from typing import Any
+
 import keras
 import tensorflow as tf
 
@@ -7,15 +9,24 @@ from hparam.core.space import Params
 from hparam.models.activations import ACTIVATIONS
 from hparam.models.dropout import dropped
 
+_FIRST_BIAS = 0.1
 
-def residual_mlp(features: keras.KerasTensor, params: Params) -> keras.KerasTensor:
-    """Return (rows * members, width). Each layer but the first adds to what came before it."""
 
-    def layer(x: keras.KerasTensor) -> keras.KerasTensor:
-        return keras.layers.Dense(params.width, ACTIVATIONS[params.activation])(x)
+def residual_mlp(
+    features: keras.KerasTensor, params: Params, *, may_start_at_zero: bool
+) -> keras.KerasTensor:
+    """Return (rows * members, width). Each layer but the first adds to what came before it.
+
+    Features that all start at 0 would get no gradient, unless the first layer has a bias.
+    """
+
+    def layer(x: keras.KerasTensor, bias: Any = "zeros") -> keras.KerasTensor:
+        activation = ACTIVATIONS[params.activation]
+        return keras.layers.Dense(params.width, activation, bias_initializer=bias)(x)
 
     features = Members(params.members)(features) if params.members > 1 else features
-    hidden = layer(features)
+    bias = keras.initializers.RandomNormal(0, _FIRST_BIAS) if may_start_at_zero else "zeros"
+    hidden = layer(features, bias)
     if params.depth == 1:
         return dropped(hidden, params.dropout)
 

@@ -20,10 +20,12 @@ def encode_sparse(ids: tf.Tensor, values: tf.Tensor, n_ids: int) -> Parts:
 
 
 class EmbeddingSum(keras.Layer):  # type: ignore[misc]
+    """Embeddings start at 0, so an id that no training row has counts for nothing."""
+
     def __init__(self, n_ids: int) -> None:
         super().__init__()
         size = min(max(_MOST_WEIGHTS // n_ids, 4), _N_FEATURES)
-        self.table = self.add_weight((n_ids, size), keras.initializers.RandomNormal(0, 0.01))
+        self.table = self.add_weight((n_ids, size), "zeros")
 
     def compute_output_shape(self, _: object) -> tuple[int | None, int]:
         return (None, self.table.shape[1])
