@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hparam.core import atomic, disk, probe
+from hparam.core import atomic, disk, probe, quiet
 from hparam.core.errors import HparamError
 from hparam.serving.card import CARD, Bundle
 from hparam.serving.examples import write_examples
@@ -44,7 +44,7 @@ def _write_checked(bundle: Bundle, kind: Format, folder: Path) -> None:
 
     implementation = kind.implementation(to_write=True)
     try:
-        with disk.writing_to(folder.parent):
+        with disk.writing_to(folder.parent), quiet.on_cpu():
             folder.mkdir()
             implementation.write(bundle, folder)
             Signature.of(bundle.card.data_schema).save(folder / SIGNATURE)

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
+from hparam.core import quiet
 from hparam.core.dates import date_parts
 from hparam.models.network import Network, Tensors
 from hparam.serving.signature import SIGNATURE, Signature
@@ -48,7 +50,7 @@ def save(network: Network, folder: Path) -> None:
 def save_ensemble(models: Sequence[tuple[Path, float]], folder: Path) -> None:
     """Save the weighted mean of exports as one, with the signature that they share."""
     module = tf.Module()
-    module.members = [tf.saved_model.load(str(path)) for path, _ in models]
+    module.members = [load(path) for path, _ in models]
 
     def serve(inputs: Tensors) -> Tensors:
         each = [member.signatures["serving_default"](**inputs) for member in module.members]
@@ -60,19 +62,25 @@ def save_ensemble(models: Sequence[tuple[Path, float]], folder: Path) -> None:
     _write(module, serve, Signature.load(models[0][0] / SIGNATURE), folder)
 
 
+def load(model: Path) -> Any:
+    with quiet.literal(model) as path:
+        return tf.saved_model.load(str(path))
+
+
 def load_weights(network: Network, model: Path) -> list[str]:
     """Take those of a saved network that match by name and shape, and return the others' names.
 
     None of the saved graph is run.
     """
-    reader = tf.train.load_checkpoint(str(model / "variables" / "variables"))
-    shapes, unmatched = reader.get_variable_to_shape_map(), []
-    for name, variable in network.named_weights.items():
-        key = f"weights/{name}/.ATTRIBUTES/VARIABLE_VALUE"
-        if shapes.get(key) == list(variable.shape):
-            variable.assign(reader.get_tensor(key))
-        else:
-            unmatched.append(name)
+    with quiet.literal(model) as path:
+        reader = tf.train.load_checkpoint(str(path / "variables" / "variables"))
+        shapes, unmatched = reader.get_variable_to_shape_map(), []
+        for name, variable in network.named_weights.items():
+            key = f"weights/{name}/.ATTRIBUTES/VARIABLE_VALUE"
+            if shapes.get(key) == list(variable.shape):
+                variable.assign(reader.get_tensor(key))
+            else:
+                unmatched.append(name)
     return unmatched
 
 
@@ -83,12 +91,14 @@ def _write(
         tensor.name: tf.TensorSpec(tensor.shape, tensor.dtype, tensor.name)
         for tensor in signature.inputs
     }
-    tf.saved_model.save(
-        module,
-        str(folder),
-        signatures=tf.function(serve, autograph=False).get_concrete_function(specs),
-        options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
-    )
+    folder.mkdir(parents=True, exist_ok=True)
+    with quiet.literal(folder) as path:
+        tf.saved_model.save(
+            module,
+            str(path),
+            signatures=tf.function(serve, autograph=False).get_concrete_function(specs),
+            options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
+        )
     signature.save(folder / SIGNATURE)
 
 

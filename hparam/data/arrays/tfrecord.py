@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from hparam.core import quiet
 from hparam.core.data_settings import ReadSettings
 from hparam.core.errors import HparamError, listing
 from hparam.core.schema import Rows
@@ -22,8 +23,8 @@ _DTYPES = {"float_list": tf.float32, "int64_list": tf.int64, "bytes_list": tf.st
 
 
 def open_tfrecord(path: Path, compression: str, settings: ReadSettings) -> Part:
-    records = tf.data.TFRecordDataset(str(path), compression)
-    with _explaining(path):
+    with _explaining(path), quiet.on_cpu():
+        records = tf.data.TFRecordDataset(str(path), compression)
         first = next(iter(records)).numpy()
     try:
         features = tf.train.Example.FromString(first).features.feature
@@ -37,7 +38,9 @@ def open_tfrecord(path: Path, compression: str, settings: ReadSettings) -> Part:
         wanted = {name: tf.io.RaggedFeature(dtypes[name]) for name in names}
         with _explaining(path):
             for batch in records.batch(n_records):
-                yield _rows(tf.io.parse_example(batch, wanted), settings, path)
+                with quiet.on_cpu():  # Left before the yield, or the caller would be within it.
+                    rows = _rows(tf.io.parse_example(batch, wanted), settings, path)
+                yield rows
 
     return Part(str(path), list(dtypes), read)
 

@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 from keras import ops
 
+from hparam.core import quiet
 from hparam.core.dates import date_parts
 from hparam.core.schema import Rows
 from hparam.core.study_folder import TrialFolder
@@ -75,10 +76,12 @@ def _own_core(source: TrialFolder) -> keras.Model:
 
 
 def load(folder: Path) -> Run:
-    model = keras.saving.load_model(folder / _FILE, compile=False, safe_mode=True)
+    with quiet.on_cpu():
+        model = keras.saving.load_model(folder / _FILE, compile=False, safe_mode=True)
 
     def run(inputs: Rows) -> Rows:
-        outputs = model({name: tf.constant(values) for name, values in inputs.items()})
+        with quiet.on_cpu():
+            outputs = model({name: tf.constant(values) for name, values in inputs.items()})
         return {name: output.numpy() for name, output in outputs.items()}
 
     return run

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hparam.core import atomic, quiet
+from hparam.core import quiet
 from hparam.core.errors import listing
 from hparam.core.schema import Rows
 from hparam.serving.card import Bundle
@@ -17,15 +17,14 @@ _FILE = FORMATS["litert"].file
 def write(bundle: Bundle, folder: Path) -> None:
     import tensorflow as tf
 
-    from hparam.serving.formats.savedmodel import write_plain
+    from hparam.serving.formats.savedmodel import to_convert
 
     if any("date" in each.readings.values() for each in bundle.card.data_schema.arrays.values()):
         raise ValueError("dates come as float64 seconds, and LiteRT has no float64 arithmetic")
 
-    with atomic.scratch_beside(folder / "source") as source, quiet.silenced():
-        write_plain(bundle, source)
+    with to_convert(bundle, folder) as source:
         try:
-            model = tf.lite.TFLiteConverter.from_saved_model(str(source)).convert()
+            model = tf.lite.TFLiteConverter.from_saved_model(source).convert()
         except Exception as error:
             if lacking := dict.fromkeys(re.findall(r"'tf\.(\w+)' op is neither", str(error))):
                 raise ValueError(f"it has no operation {listing(lacking)}") from error

@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-from hparam.core import atomic, quiet
 from hparam.core.errors import listing
 from hparam.core.schema import Rows
 from hparam.serving.card import Bundle
@@ -19,12 +18,11 @@ def write(bundle: Bundle, folder: Path) -> None:
     from onnx.defs import has as is_standard
     from tf2onnx import optimizer, tf_loader, tfonnx
 
-    from hparam.serving.formats.savedmodel import write_plain
+    from hparam.serving.formats.savedmodel import to_convert
 
-    with atomic.scratch_beside(folder / "source") as source, quiet.silenced():
-        write_plain(bundle, source)
+    with to_convert(bundle, folder) as source:
         frozen, inputs, outputs, tables, names = tf_loader.from_saved_model(
-            str(source), None, None, return_initialized_tables=True, return_tensors_to_rename=True
+            source, None, None, return_initialized_tables=True, return_tensors_to_rename=True
         )
         # A saved function's arguments are in lower case, and no two of ours differ only by case.
         spelt = {x.name.lower(): x.name for x in Signature.of(bundle.card.data_schema).inputs}

@@ -1,10 +1,13 @@
 """A SavedModel as TensorFlow Serving wants it, with a request to warm up on."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import tensorflow as tf
 
+from hparam.core import atomic, quiet
 from hparam.core.schema import Rows
 from hparam.serving import savedmodel
 from hparam.serving.card import Bundle
@@ -15,13 +18,22 @@ _SIGNATURE_NAME = "serving_default"
 
 
 def write(bundle: Bundle, folder: Path) -> None:
-    write_plain(bundle, folder)
+    _write_plain(bundle, folder)
     (folder / "assets.extra").mkdir()
     with tf.io.TFRecordWriter(str(folder / "assets.extra/tf_serving_warmup_requests")) as writer:
         writer.write(_prediction_log(synthetic_request(bundle.card)))
 
 
-def write_plain(bundle: Bundle, folder: Path) -> None:
+@contextmanager
+def to_convert(bundle: Bundle, folder: Path) -> Iterator[str]:
+    """Yield a temporary SavedModel within `folder`. Meanwhile, a converter prints nothing."""
+    with atomic.scratch_beside(folder / "source") as source, quiet.silenced():
+        _write_plain(bundle, source)
+        with quiet.literal(source) as path:
+            yield str(path)
+
+
+def _write_plain(bundle: Bundle, folder: Path) -> None:
     if len(bundle.folders) == 1:
         shutil.copytree(bundle.folders[0].model, folder, dirs_exist_ok=True)
     else:
@@ -30,11 +42,11 @@ def write_plain(bundle: Bundle, folder: Path) -> None:
 
 def load(folder: Path) -> Run:
     """It runs on the CPU, so that a trial's latency means the same wherever it was trained."""
-    with tf.device("CPU"):
-        model = tf.saved_model.load(str(folder))
+    with quiet.on_cpu():
+        model = savedmodel.load(folder)
 
     def run(inputs: Rows) -> Rows:
-        with tf.device("CPU"):
+        with quiet.on_cpu():
             outputs = model.signatures[_SIGNATURE_NAME](**inputs)
         return {name: output.numpy() for name, output in outputs.items()}
 
