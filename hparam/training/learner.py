@@ -47,7 +47,7 @@ class Learner:
         team: Team | None = None,
     ) -> None:
         self.team = team = team or Team()
-        keras.utils.set_random_seed(seed)
+        keras.utils.set_random_seed(seed % 2**32)  # It takes no more bits.
         with team.mirroring():
             self._working = working = Network(blueprint)
         self.averaged = Network(blueprint)
@@ -86,7 +86,8 @@ class Learner:
             rows = {name: values[:n_compiled] for name, values in block.items()}
             try:
                 yield self.step(xla=True)(rows, batch_size, learning_rate, loss_weights)
-            except tf.errors.InvalidArgumentError:  # The model has an operation that XLA lacks.
+            # XLA lacks an operation, or a part of CUDA. Any other fault recurs in the graph step.
+            except tf.errors.OpError:
                 if self._compiler == "xla":
                     raise
                 self._compiler, n_compiled = "graph", 0

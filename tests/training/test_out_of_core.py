@@ -1,0 +1,56 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hparam
+from hparam.core.history import flatten
+from hparam.core.study_records import StudyRecord
+from hparam.data.split import Split
+from hparam.training import feed
+from hparam.training.checkpoint import Checkpointer
+from hparam.tuning.resources import Resources
+from tests import builders
+
+
+def sorted_rows(folder, n_rows, n_columns):
+    """The training rows are sorted by their target, the worst case for a shuffle buffer."""
+    x = np.random.default_rng(0).standard_normal((n_rows, n_columns), np.float32)
+    x[:-500, 0].sort()
+    heads = {"y": {"kind": "regression"}}
+    return builders.write_dataset(folder, {"x": x, "y": 3 * x[:, 0]}, heads, n_validation=500)
+
+
+def test_sorted_rows_are_learnt_through_a_small_buffer_and_a_resume_changes_nothing(monkeypatch):
+    session = builders.Session(sorted_rows(Path("data.m"), 8500, 4), {"max_epochs": 2})
+    parts, read, take = (session.training, session.schema, session.plan), [], Split.take
+    session.feed_from = lambda start: feed.feed(*parts, seed=0, fits_in_memory=False, start=start)
+    monkeypatch.setattr(feed, "BUFFER_BYTES", 36 * 1000)
+    monkeypatch.setattr(Split, "take", lambda x, rows: read.append(len(rows)) or take(x, rows))
+    checkpointer, path = Checkpointer(session.learner, 0, 1), Path("checkpoint.npz")
+
+    def save(state):
+        if state and state.rows_seen < 11_000:
+            checkpointer.save(state, path)
+
+    def figures(progress):
+        return [repr(flatten(each) | {"seconds": 0}) for each in progress.history]
+
+    unbroken, _ = session.train(pulse=save)
+    resumed, _ = session.train(state=checkpointer.restore(path))
+
+    assert max(read) == 1000
+    assert unbroken.best.scores["y"].metrics["r2"] > 0.98
+    assert figures(resumed) == figures(unbroken)
+
+
+@pytest.mark.slow
+def test_a_search_trains_on_data_that_exceeds_its_memory(monkeypatch):
+    monkeypatch.setattr(Resources, "detect", lambda: Resources(n_cores=1, memory_bytes=2**20))
+    data = sorted_rows(Path("data.m"), 600_000, 64)  # More than one shuffle buffer.
+    settings = builders.TINY | {"schedule.max_epochs": 1, "space.embedding": "none"}
+
+    study = hparam.search(data, study="study", trials=1, settings=settings)
+
+    assert not StudyRecord.load(Path("study/study.json")).fits_in_memory
+    assert study.best.metrics["y"]["r2"] > 0.95
