@@ -2,17 +2,35 @@
 
 import math
 from random import Random
-from typing import Self
+from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from hparam.core.errors import listing
 from hparam.core.records import Record
 
 Choice = int | float | str | bool
 
+_LARGEST = 2**63 - 1
+_SMALLEST = 1e-30
 
-class Range(Record):
+
+def computable(value: Any) -> Any:
+    """Return a setting, or raise ValueError for a number that int64 or float32 cannot work with."""
+    if isinstance(value, int | float) and value and not _SMALLEST <= abs(value) <= _LARGEST:
+        raise ValueError(
+            f"{value!r} is out of range. Give a size from {_SMALLEST:g} to {_LARGEST:.0e}."
+        )
+    return value
+
+
+class Bounded(Record):
+    """Settings whose every number is `computable`."""
+
+    _require_computable = field_validator("*")(computable)
+
+
+class Range(Bounded):
     """The numbers from `low` to `high`, both included. Whole ones, if it is written in those."""
 
     low: int | float
@@ -94,16 +112,20 @@ def nudged(dimension: Dimension, value: Choice, spread: float, random: Random) -
     return random.choice(dimension) if random.random() < 2 * spread else value
 
 
-def every_value(name: str, dimension: Dimension) -> list[Choice]:
-    """Raises ValueError if a range has no end of values."""
+def count_values(name: str, dimension: Dimension) -> int:
+    """Count a dimension's values. Raises ValueError if it is continuous."""
     if isinstance(dimension, list):
-        return dimension
-
-    step = dimension.step or (1 if dimension.is_whole else None)
-    if step is None:
+        return len(dimension)
+    if not (dimension.step or dimension.is_whole):
         raise ValueError(
             f"space.{name} is a continuous range, which a grid cannot cover. "
             "Give a list of values, or a step."
         )
-    n_steps = round((dimension.high - dimension.low) / step)
-    return [dimension.nearest(dimension.low + i * step) for i in range(n_steps + 1)]
+    return round((dimension.high - dimension.low) / (dimension.step or 1)) + 1
+
+
+def every_value(name: str, dimension: Dimension) -> list[Choice]:
+    if isinstance(dimension, list):
+        return dimension
+    steps = range(count_values(name, dimension))
+    return [dimension.nearest(dimension.low + i * (dimension.step or 1)) for i in steps]

@@ -4,21 +4,23 @@ import math
 import re
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from hparam.core.data_settings import PrepareSettings, ReadSettings
-from hparam.core.dimensions import Choice, describe, every_value, nearest
+from hparam.core.dimensions import Bounded, Choice, computable, count_values, describe, nearest
 from hparam.core.durations import Seconds
 from hparam.core.errors import suggestion
 from hparam.core.functions import CodeSettings
 from hparam.core.layout import BodyChoice
-from hparam.core.records import Count, Fraction, Record, Seed
+from hparam.core.records import Count, Fraction, Seed
 from hparam.core.space import DEFAULT_SPACE, Point, Space, typed
 
 DEFAULT_TRIALS = 50
+_MOST_GRID_POINTS = 100_000
+_MOST_LOGICAL_DEVICES = 256
 
 
-class ScheduleSettings(Record):
+class ScheduleSettings(Bounded):
     batch_size: Count | None = None
     """The first batch size. By default it follows the size of the data."""
     max_batch_size: Count | None = None
@@ -51,7 +53,7 @@ class ScheduleSettings(Record):
         return self
 
 
-class OptimizerSettings(Record):
+class OptimizerSettings(Bounded):
     method: Literal["auto", "adamw", "muon"] = "auto"
     """How weight matrices step. `auto` is Muon with a built-in token mixer, and otherwise AdamW."""
     clip_norm: float = Field(default=1.0, gt=0)
@@ -62,13 +64,13 @@ class OptimizerSettings(Record):
     """`auto` has XLA compile the step once that is estimated to pay."""
 
 
-class GpuSettings(Record):
-    trials_per_device: Count = 1
+class GpuSettings(Bounded):
+    trials_per_device: Count = Field(default=1, le=1024)
     memory_fraction: float | None = Field(default=None, gt=0, le=1)
     """Of a GPU's memory, for each trial. By default a trial takes what it needs as it goes."""
 
 
-class TrainSettings(Record):
+class TrainSettings(Bounded):
     """For `hparam train` alone."""
 
     epochs: float | None = Field(default=None, gt=0)
@@ -93,12 +95,12 @@ class TrainSettings(Record):
     keep_generations: Count | None = None
 
 
-class Settings(Record):
+class Settings(Bounded):
     trials: Count | None = None
     """Trials in the whole study: 50 by default, or no limit when only `time` is set."""
     time: Seconds | None = None
     """How long one run of the search may take."""
-    workers: Count | None = None
+    workers: Count | None = Field(default=None, le=100_000)
     """Trials that train at once. By default one per core, as far as memory allows."""
     devices: str = "auto"
     """`auto`, `cpu`, GPUs by number, or `cpu:N` for N logical devices."""
@@ -108,7 +110,9 @@ class Settings(Record):
     """Whether trials that lag behind the others are stopped early."""
     objective: str | None = None
     """A metric to optimise in place of the error: `auc`, or `HEAD.auc` among several heads."""
-    head_weights: dict[str, Annotated[float, Field(ge=0)]] = Field(default_factory=dict)
+    head_weights: dict[str, Annotated[float, Field(ge=0), AfterValidator(computable)]] = Field(
+        default_factory=dict
+    )
     """Overrides the weights in the manifest. 0 switches a head off."""
     validate_on_larger: bool = False
     """Whether training and validation swap their rows if training has more."""
@@ -120,7 +124,7 @@ class Settings(Record):
     """No model with more trainable weights is trained."""
     max_latency_ms: float | None = Field(default=None, gt=0)
     """No model whose SavedModel takes longer, on one thread, is trained."""
-    latency_batch_size: Count = 1
+    latency_batch_size: Count = Field(default=1, le=100_000)
     """The rows in the request whose latency is measured."""
     checkpoint_interval: Seconds = 20.0
     """The training between two checkpoints, which is what a kill can cost."""
@@ -145,6 +149,8 @@ class Settings(Record):
         )
         if not re.fullmatch(r"auto|cpu(:[1-9]\d*)?|\d+(,\d+)*", text):
             raise ValueError(f"{given!r} names no devices. Give auto, cpu, or GPUs like 0,1.")
+        if float(text.partition(":")[2] or 1) > _MOST_LOGICAL_DEVICES:
+            raise ValueError(f"{given!r} is too many. Give up to cpu:{_MOST_LOGICAL_DEVICES}.")
         return text
 
     @field_validator("body", mode="before")
@@ -163,8 +169,11 @@ class Settings(Record):
             raise ValueError("nothing reads space.custom. Name a function under [code].")
         if self.sampler == "grid" and self.enqueue:
             raise ValueError("a grid takes no enqueue. Add those values to its space instead.")
-        if self.sampler == "grid":
-            self._count_grid_points()
+        if self.sampler == "grid" and self._count_grid_points() > _MOST_GRID_POINTS:
+            raise ValueError(
+                f"the grid has {self._count_grid_points():,} points, and the most is "
+                f"{_MOST_GRID_POINTS:,}. Give the space fewer values, or choose another sampler."
+            )
         for point in self.enqueue:
             for name, value in point.items():
                 self._require_in_space(name, value)
@@ -202,7 +211,7 @@ class Settings(Record):
         return bool(self.train.epochs or self.time or self.train.follow)
 
     def _count_grid_points(self) -> int:
-        return math.prod(len(every_value(*each)) for each in self.space.given().items())
+        return math.prod(count_values(*each) for each in self.space.given().items())
 
     @property
     def n_trials(self) -> int | None:

@@ -1,12 +1,11 @@
 """The search space as a study file declares it, without reference to any sampler or any data."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from hparam.core.dimensions import Choice, Dimension, Range
+from hparam.core.dimensions import Choice, Dimension, Range, computable
 from hparam.core.errors import listing
 from hparam.core.records import Record
 
@@ -16,6 +15,7 @@ Point = dict[str, Choice]
 """A value for each parameter, built-in or custom, by name."""
 
 LABEL = "d{depth}w{width}_{activation}"
+MOST_MEMBERS = 8
 
 DEFAULT_SPACE: dict[str, Dimension] = {
     "depth": Range(low=1, high=5),
@@ -25,7 +25,7 @@ DEFAULT_SPACE: dict[str, Dimension] = {
     "weight_decay": Range(low=1e-3, high=1.0, log=True),
     "dropout": Range(low=0.0, high=0.4, step=0.05),
     "embedding": ["none", "piecewise", "periodic"],
-    "members": Range(low=1, high=8, log=True),
+    "members": Range(low=1, high=MOST_MEMBERS, log=True),
 }
 """Before it is scaled to the data."""
 
@@ -108,25 +108,27 @@ class _Domain(NamedTuple):
 
 
 def _numbers(kind: type[Choice], allows: Callable[[float], bool], description: str) -> _Domain:
-    return _Domain(
-        kind, lambda x: type(x) in (int, float) and math.isfinite(x) and allows(x), description
-    )
+    return _Domain(kind, lambda x: type(x) in (int, float) and allows(computable(x)), description)
+
+
+def _counts(most: int) -> _Domain:
+    wanted = f"a whole number from 1 to {most:,}"
+    return _numbers(int, lambda x: 1 <= x <= most and x == int(x), wanted)
 
 
 def _words(allowed: tuple[str, ...]) -> _Domain:
     return _Domain(str, lambda x: x in allowed, f"one of {listing(allowed)}")
 
 
-_COUNTS = _numbers(int, lambda x: x >= 1 and x == int(x), "a whole number, 1 or more")
 _DOMAINS = {
-    "depth": _COUNTS,
-    "width": _COUNTS,
+    "depth": _counts(1000),
+    "width": _counts(100_000),
     "activation": _words(get_args(Activation)),
     "learning_rate": _numbers(float, lambda x: x > 0, "a number above 0"),
     "weight_decay": _numbers(float, lambda x: x >= 0, "a number, 0 or more"),
     "dropout": _numbers(float, lambda x: 0 <= x < 1, "a number from 0 to below 1"),
     "embedding": _words(get_args(Embedding)),
-    "members": _COUNTS,
+    "members": _counts(1024),
 }
 
 

@@ -1,8 +1,12 @@
+import re
+
 import pytest
 
 from hparam import HparamError
-from hparam.core.dimensions import Range
+from hparam.core.dimensions import Bounded, Range
 from hparam.core.overrides import Overrides, parse_assignments
+from hparam.core.settings import Settings
+from hparam.core.space import DEFAULT_SPACE
 
 
 def settings(*assignments, config=None, stored=None):
@@ -18,6 +22,7 @@ def settings(*assignments, config=None, stored=None):
         ("space.width.hi=64", "Did you mean 'space.width.high'?"),
         ("optimizer.zzz=1", "Choose from: optimizer.method, optimizer.clip_norm"),
         ("trials=0", "trials is 0, but it should be greater than or equal to 1"),
+        ("devices=cpu:1000000000000", "Give up to cpu:256"),
         ("trials=true", "trials is True"),
         ("schedule=3", "schedule is 3, but it should be a table"),
         ("sampler=bayes", "'tpe', 'random' or 'grid'"),
@@ -116,3 +121,46 @@ def test_a_grid_refuses_a_continuous_range():
 def test_a_study_file_from_a_windows_editor_is_read(tmp_path, encoding):
     (tmp_path / "study.toml").write_bytes('[prepare]\r\ndrop = ["Größe"]\r\n'.encode(encoding))
     assert Overrides.gather(tmp_path / "study.toml").applied().prepare.drop == ["Größe"]
+
+
+def numeric_keys(record=Settings, prefix=""):
+    for name, field in record.model_fields.items():
+        if isinstance(field.default, Bounded):
+            yield from numeric_keys(type(field.default), f"{prefix}{name}.")
+        elif re.search(r"\b(int|float)\b", str(field.annotation)) and field.default_factory is None:
+            yield prefix + name
+
+
+@pytest.mark.parametrize("value", [10**30, 10**400, 1e300, 1e-300], ids=range(4))
+def test_no_setting_takes_a_number_that_cannot_be_computed_with(value):
+    keys = [*numeric_keys(), "head_weights.y", *(f"space.{name}" for name in DEFAULT_SPACE)]
+    keys += ["space.learning_rate.high", "space.dropout.step", "space.width.step"]
+    assert {"time", "schedule.max_epochs", "train.keep_long_term"} < set(keys)
+    for key in keys:
+        with pytest.raises(HparamError, match=key.split(".")[0]):
+            settings(f"{key}={value}")
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "workers",
+        "latency_batch_size",
+        "gpu.trials_per_device",
+        "space.depth",
+        "space.width",
+        "space.members.high",
+    ],
+)
+def test_a_count_of_things_to_be_made_has_a_limit(key):
+    with pytest.raises(HparamError, match=key.removesuffix(".high")):
+        settings(f"{key}=1000000000000")
+
+
+def test_a_limit_may_be_as_good_as_none():
+    assert settings("max_parameters=1000000000000", "schedule.max_epochs=1e18").max_parameters
+
+
+def test_a_grid_is_counted_without_being_listed():
+    with pytest.raises(HparamError, match="the grid has 500,000,000,001 points"):
+        settings("sampler=grid", "space.dropout={low=0,high=0.5,step=1e-12}")
