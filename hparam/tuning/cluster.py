@@ -7,6 +7,7 @@ import queue
 import secrets
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -16,7 +17,6 @@ from distributed import Client, Future, KilledWorker, Queue
 
 from hparam.core.errors import HparamError, listing
 from hparam.core.holder import Holder
-from hparam.core.placement import Placement
 from hparam.core.protocol import Died, Ending, Event, Message, Task
 from hparam.core.settings import Settings
 from hparam.core.study_folder import StudyFolder
@@ -26,10 +26,11 @@ from hparam.tuning.pool import POLL_SECONDS
 log = logging.getLogger(__name__)
 
 _ROLL_CALL_SECONDS = 1.0
+_DELIVERY_SECONDS = 30.0
 _CURE = "Give every worker the same hparam, and the study and its data at the same paths."
 
-Slot = tuple[str, int]
-"""A Dask worker's address, and one of its places."""
+Slot = tuple[str, str]
+"""A Dask worker's address, and the name of one of its places."""
 
 
 @dataclass(slots=True)
@@ -50,8 +51,10 @@ class DaskPool:
         self._name = f"hparam-{secrets.token_hex(8)}"
         self._numbers = itertools.count()
         self._jobs: dict[str, _Job] = {}
-        self._places: dict[str, list[Placement]] = {}
-        """By address. A worker that is unfit has none."""
+        self._offers: dict[str, relay.Offer] = {}
+        """By address. A worker that is unfit offers nothing."""
+        self._slots: list[Slot] = []
+        self._is_closed = threading.Event()
         self._news: queue.SimpleQueue[tuple[str, Event]] = queue.SimpleQueue()
 
         self._events = Queue(self._name, self._client)
@@ -59,12 +62,12 @@ class DaskPool:
         if faults := self._call_roll():
             self.close()
             raise HparamError(f"Not every Dask worker can take part. {listing(faults)}. {_CURE}")
-        if not self._places:
+        if not self._offers:
             log.info("Waiting for a Dask worker to join.")
 
     @property
     def size(self) -> int:
-        n_places = max(sum(map(len, self._places.values())), 1)
+        n_places = max(len(self._slots), 1)
         return min(n_places, self._settings.workers or n_places)
 
     def submit(self, task: Task) -> None:
@@ -73,10 +76,13 @@ class DaskPool:
 
     def send(self, task: Task, message: Message) -> None:
         name, job = next((name, job) for name, job in self._jobs.items() if job.task is task)
-        if job.messages:
-            job.messages.put(pickle.dumps(message))
-        else:
+        if not job.messages:
             self._news.put((name, Died("it never began", is_lost=True)))
+            return
+        try:
+            job.messages.put(pickle.dumps(message))
+        except OSError:  # It may have arrived, so it cannot be sent again.
+            job.future.cancel()
 
     def poll(self) -> tuple[Task, Event] | None:
         if time.monotonic() > self._next_roll_call:
@@ -94,6 +100,7 @@ class DaskPool:
         return (job.task, event) if job else None
 
     def close(self) -> None:
+        self._is_closed.set()
         with suppress(Exception):  # The scheduler may be gone.
             self._client.cancel([job.future for job in self._jobs.values() if job.future])
             self._events.put(b"")
@@ -102,9 +109,8 @@ class DaskPool:
             self._client.close()
 
     def _listen(self) -> None:
-        with suppress(Exception):  # The roll call reports a scheduler that is gone.
-            while received := self._events.get():
-                self._news.put(pickle.loads(received))
+        for news in relay.received(self._events, self._is_closed):
+            self._news.put(news)
 
     def _call_roll(self) -> list[str]:
         """Note who has left and who has joined. Returns what is wrong with the newcomers."""
@@ -116,12 +122,14 @@ class DaskPool:
                 f"The Dask scheduler is gone ({error}). Run the search again once it is back."
             ) from None
 
-        self._places = {address: own for address, own in self._places.items() if address in present}
+        self._offers = {address: own for address, own in self._offers.items() if address in present}
         for name, job in self._jobs.items():
             if job.slot and job.slot[0] not in present:
                 self._news.put((name, Died(f"the Dask worker {job.slot[0]} left", is_lost=True)))
-        newcomers = sorted(present - self._places.keys())
-        return self._admit(newcomers) if newcomers else []
+        newcomers = sorted(present - self._offers.keys())
+        faults = self._admit(newcomers) if newcomers else []
+        self._slots = _dealt(self._offers, self._slots)
+        return faults
 
     def _admit(self, addresses: list[str]) -> list[str]:
         arguments = self._study, Holder.of(self._study.path), version("hparam-search")
@@ -136,7 +144,9 @@ class DaskPool:
         for address, offer in offers.items():
             if isinstance(offer, OSError):
                 continue  # It has left again, or is asked again at the next roll call.
-            self._places[address] = [] if isinstance(offer, BaseException) else offer
+            self._offers[address] = (
+                relay.Offer({}, 0) if isinstance(offer, BaseException) else offer
+            )
             if isinstance(offer, BaseException):
                 name = names[address] if isinstance(names[address], str) else address
                 faults.append(f"{name}{f' at {address}' * (name != address)}: {offer}".rstrip("."))
@@ -147,33 +157,50 @@ class DaskPool:
         if not waiting:
             return
         taken = {job.slot for job in self._jobs.values()}
-        slots = [(address, i) for address, own in self._places.items() for i in range(len(own))]
-        free = sorted(set(slots) - taken, key=lambda slot: slot[::-1])
+        free = [slot for slot in self._slots if slot not in taken]
         for name, slot in zip(waiting, free, strict=False):
             self._start(name, slot)
 
     def _start(self, name: str, slot: Slot) -> None:
-        job, (address, index) = self._jobs[name], slot
+        job, (address, place) = self._jobs[name], slot
         errand = relay.Errand(
             task=job.task,
             study=self._study,
             hang_timeout=self._settings.hang_timeout,
-            placement=self._places[address][index],
-            slot=f"{self._name}/{index}/",
+            placement=self._offers[address].places[place],
+            slot=f"{self._name}/{place}/",
             events=self._name,
             messages=name,
         )
         job.slot, job.messages = slot, Queue(name, self._client)
         job.future = self._client.submit(relay.run_errand, errand, key=name, workers=[address])
-        job.future.add_done_callback(self._note_failure)
+        job.future.add_done_callback(self._note_end)
 
-    def _note_failure(self, future: Future[None]) -> None:
+    def _note_end(self, future: "Future[None]") -> None:
         if future.status == "cancelled":
             self._news.put((str(future.key), Died("Dask cancelled it", is_lost=True)))
         elif future.status == "error":
             error = future.exception()
             is_lost = isinstance(error, KilledWorker)
             self._news.put((str(future.key), Died(f"Dask reports {error!r}", is_lost=is_lost)))
+        else:  # Heard only if the task's own ending was lost with a connection.
+            lost = str(future.key), Died("Dask lost its last message", is_lost=True)
+            timer = threading.Timer(_DELIVERY_SECONDS, self._news.put, [lost])
+            timer.daemon = True
+            timer.start()
+
+
+def _dealt(offers: dict[str, relay.Offer], before: list[Slot]) -> list[Slot]:
+    """Give each place to one worker, which keeps it while it stays. Workers take turns."""
+    holders = {place: address for address, place in before if address in offers}
+    n_held = Counter(holders.values())
+    fewest_first = sorted(offers.items(), key=lambda item: len(item[1].places))
+    for turn in range(max((offer.n_threads for offer in offers.values()), default=0)):
+        for address, offer in fewest_first:
+            free = next((place for place in offer.places if place not in holders), None)
+            if free and n_held[address] <= turn < offer.n_threads:
+                holders[free] = address
+    return [(address, place) for place, address in holders.items()]
 
 
 def _connect(address: str) -> Client:

@@ -3,6 +3,7 @@
 import ctypes.util
 import importlib.util
 import logging
+import math
 import os
 import subprocess
 from contextlib import suppress
@@ -21,6 +22,8 @@ _INSTALL = how_to_install("gpu")
 
 class Gpu(NamedTuple):
     name: str
+    """As CUDA_VISIBLE_DEVICES takes it."""
+    uuid: str
     megabytes: int | None
 
 
@@ -34,6 +37,12 @@ def for_trials(settings: Settings, n_cpu_workers: int) -> list[Placement]:
     return [_on([gpus[i % len(gpus)]], settings) for i in range(n_workers)]
 
 
+def shared_places(settings: Settings) -> dict[str, Placement]:
+    """Return the places for trials on the GPUs, by names that all processes of a cluster share."""
+    gpus, copies = _chosen(settings.devices), range(settings.gpu.trials_per_device)
+    return {f"{gpu.uuid}/{i}": _on([gpu], settings) for i in copies for gpu in gpus}
+
+
 def for_one_model(settings: Settings, n_cores: int) -> Placement:
     n_cpu_devices = int(settings.devices.partition(":")[2] or 1)
     placement = _on(_chosen(settings.devices), settings)
@@ -44,7 +53,7 @@ def _on(gpus: list[Gpu], settings: Settings) -> Placement:
     least, fraction = min((x.megabytes or 0 for x in gpus), default=0), settings.gpu.memory_fraction
     if gpus and fraction and not least:
         raise HparamError("The GPU's memory is not known, so leave out gpu.memory_fraction.")
-    megabytes = int(least * fraction) if gpus and fraction else None
+    megabytes = math.ceil(least * fraction) if gpus and fraction else None
     return Placement(gpus=[gpu.name for gpu in gpus], gpu_megabytes=megabytes)
 
 
@@ -74,7 +83,8 @@ def _visible() -> list[Gpu]:
     with suppress(OSError, subprocess.SubprocessError, ValueError):
         listed = subprocess.run(_QUERY, capture_output=True, text=True, check=True, timeout=30)
         for index, uuid, memory in (line.split(", ") for line in listed.stdout.splitlines()):
-            by_name[index] = by_name[uuid] = Gpu(uuid, int(memory) if memory.isdecimal() else None)
+            megabytes = int(memory) if memory.isdecimal() else None
+            by_name[index] = by_name[uuid] = Gpu(uuid, uuid, megabytes)
 
     allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if allowed is None or not by_name:
@@ -82,7 +92,7 @@ def _visible() -> list[Gpu]:
 
     names = [name.strip() for name in allowed.split(",")]
     return [
-        Gpu(name, by_name[name].megabytes if name in by_name else None)
+        by_name[name]._replace(name=name) if name in by_name else Gpu(name, name, None)
         for name in names
         if name in by_name or name.startswith(("GPU-", "MIG-"))
     ]

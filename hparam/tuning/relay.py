@@ -6,16 +6,18 @@ A trial thus has the same process to itself as on one machine, and cannot harm t
 import os
 import pickle
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
+from typing import Any
 
 from distributed import Queue, Worker, get_worker
 
 from hparam.core.errors import HparamError
 from hparam.core.holder import Holder
 from hparam.core.placement import Placement
-from hparam.core.protocol import Died, Ending, Event, Task, TrainTask
+from hparam.core.protocol import Died, Ending, Event, Message, Task, TrainTask
 from hparam.core.study_folder import StudyFolder
 from hparam.core.study_records import StudyRecord
 from hparam.data.dataset import reopen
@@ -23,6 +25,7 @@ from hparam.tuning import devices
 from hparam.tuning.pool import LocalPool
 
 _IDLE_SECONDS = 120
+_RETRY_SECONDS = 0.5
 
 _kept: dict[str, tuple[LocalPool, threading.Timer]] = {}
 """By slot, the process that waits for its next task."""
@@ -40,10 +43,18 @@ class Errand:
     """The names of two queues. That of the messages is the task's own."""
 
 
+@dataclass(frozen=True, slots=True)
+class Offer:
+    places: dict[str, Placement]
+    """By name. Dask does not deal out GPUs, so the workers of one host may offer the same ones."""
+    n_threads: int
+    """How many of them the worker can use."""
+
+
 def offer_places(
     study: StudyFolder, holder: Holder, own_version: str, dask_worker: Worker
-) -> list[Placement]:
-    """Return a placement for each trial that can run here, or raise why none can."""
+) -> Offer:
+    """Return where trials can run here, or raise why none can."""
     if version("hparam-search") != own_version:
         raise HparamError(f"it has hparam {version('hparam-search')}, not {own_version}")
     if not study.exists() or Holder.of(study.path) != holder:
@@ -56,8 +67,21 @@ def offer_places(
         reopen(study, record)
     except (HparamError, OSError) as error:
         raise HparamError(f"it cannot read {study.dataset_path(record)}") from error
-    settings = record.settings.model_copy(update={"workers": None})
-    return devices.for_trials(settings, n_threads)[:n_threads]
+    on_cpu = {f"{dask_worker.address}/{i}": Placement() for i in range(n_threads)}
+    return Offer(devices.shared_places(record.settings) or on_cpu, n_threads)
+
+
+def received(inbox: Queue, is_over: threading.Event) -> Iterator[Any]:
+    """Yield what comes, until an empty message. A fault may pass, so it ends nothing."""
+    while not is_over.is_set():
+        try:
+            message = inbox.get()
+        except Exception:  # A scheduler that is gone for good is noticed elsewhere.
+            is_over.wait(_RETRY_SECONDS)
+            continue
+        if not message:
+            return
+        yield pickle.loads(message)
 
 
 def run_errand(errand: Errand) -> None:
@@ -74,7 +98,9 @@ def run_errand(errand: Errand) -> None:
         [errand.placement], errand.study.log, errand.hang_timeout
     )
     pool.submit(errand.task)
-    threading.Thread(target=_pass_messages, args=(messages, pool, errand.task), daemon=True).start()
+    is_over = threading.Event()
+    inbox = received(messages, is_over)
+    threading.Thread(target=_pass_messages, args=(inbox, pool, errand.task), daemon=True).start()
     try:
         while not _is_cancelled():
             if (news := pool.poll()) is None:
@@ -89,6 +115,7 @@ def run_errand(errand: Errand) -> None:
         pool.close()
         raise
     finally:
+        is_over.set()
         with suppress(Exception):  # The scheduler may be gone.
             messages.put(b"")
 
@@ -111,16 +138,16 @@ def _is_first_run(task: Task) -> bool:
 
 
 def _is_cancelled() -> bool:
-    """So it is once the coordinator has gone, however it went."""
+    """Return whether Dask has cancelled this task, as it does when the coordinator exits."""
     worker = get_worker()
     state = worker.state.tasks.get(worker.get_current_task())
     return state is None or state.state == "cancelled" or worker.status.name.startswith("clos")
 
 
-def _pass_messages(messages: Queue, pool: LocalPool, task: Task) -> None:
-    with suppress(Exception):  # The task has ended, or the scheduler has.
-        while message := messages.get():
-            pool.send(task, pickle.loads(message))
+def _pass_messages(messages: Iterator[Message], pool: LocalPool, task: Task) -> None:
+    with suppress(StopIteration):  # The task has ended.
+        for message in messages:
+            pool.send(task, message)
 
 
 def _take(slot: str) -> LocalPool | None:

@@ -69,3 +69,13 @@ def test_without_cuda_the_cpu_is_used_unless_a_gpu_was_asked_for(monkeypatch):
 def test_a_gpu_that_tensorflow_cannot_use_is_not_silently_done_without():
     with pytest.raises(HparamError, match=r"TensorFlow cannot use the GPU.*--devices cpu"):
         hparam.search(builders.regression(Path("data.m")), devices="0")
+
+
+def test_a_gpu_has_one_name_in_a_cluster_however_a_worker_sees_it(monkeypatch):
+    settings = Settings.parse({"gpu": {"trials_per_device": 2}}, "test")
+    everywhere = devices.shared_places(settings)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    here = devices.shared_places(settings)
+
+    assert list(here) == ["GPU-b/0", "GPU-b/1"] == list(everywhere)[1::3]
+    assert [each.gpus for each in here.values()] == [["1"], ["1"]]
