@@ -21,6 +21,10 @@ from hparam.tuning.trials import Trial, as_trial, best_of, read_trials
 
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
+# A step is a 32-bit integer on PostgreSQL. A report after more rows is kept as an attribute.
+_LAST_STEP = 2**31 - 1
+_LATE_REPORT = "best_after_rows:"
+
 
 class Ledger:
     def __init__(self, study: optuna.Study, folder: StudyFolder, record: StudyRecord) -> None:
@@ -41,8 +45,9 @@ class Ledger:
             is_finished = frozen.state.is_finished()
             self.trials[frozen.number] = saved[frozen.number] if is_finished else running
             self._ids[frozen.number] = frozen._trial_id
-            self._copy.add_trial(frozen)
-            for rows_seen, best in sorted(frozen.intermediate_values.items()):
+            whole = _with_late_reports(frozen)
+            self._copy.add_trial(whole)
+            for rows_seen, best in sorted(whole.intermediate_values.items()):
                 self._note_report(frozen.number, rows_seen, best)
 
         self.best = best_of(self.trials.values(), record.objective)
@@ -104,12 +109,18 @@ class Ledger:
             return False  # It is catching up from a checkpoint, and passed here before.
         if rows_seen > last_reported:
             try:
-                self._storage.set_trial_intermediate_value(self._ids[number], rows_seen, best)
+                self._store_report(self._ids[number], rows_seen, best)
             except UpdateFinishedTrialError:
                 return True  # Someone has ended it in the dashboard.
             self._copy._storage.set_trial_intermediate_value(number, rows_seen, best)
             self._note_report(number, rows_seen, best)
         return self._may_prune(number) and self._halving.lags(number, rows_seen)
+
+    def _store_report(self, trial_id: int, rows_seen: int, best: float) -> None:
+        if rows_seen <= _LAST_STEP:
+            self._storage.set_trial_intermediate_value(trial_id, rows_seen, best)
+        else:
+            self._storage.set_trial_system_attr(trial_id, f"{_LATE_REPORT}{rows_seen}", best)
 
     def _note_report(self, number: int, rows_seen: int, best: float) -> None:
         self._last_reported[number] = rows_seen
@@ -124,7 +135,7 @@ class Ledger:
         trial, settings = as_trial(record, self._folder), self._record.settings
         trial_id, in_memory = self._ids[trial.number], self._in_memory(trial.number)
         excesses = settings.excesses(trial.n_parameters or 0, trial.latency_ms or 0)
-        for limit, excess in excesses.items() if trial.model else ():
+        for limit, excess in excesses.items() if isinstance(record, TrialRecord) else ():
             if getattr(settings, limit):
                 in_memory.set_constraint(limit, excess)  # TPE then steers by how far over it is.
         value = trial.value if trial.state == "complete" else None
@@ -142,3 +153,13 @@ class Ledger:
         self.best = best_of(filter(None, [self.best, trial]), self._record.objective)
         self.n_done += 1
         return trial
+
+
+def _with_late_reports(stored: FrozenTrial) -> FrozenTrial:
+    trial = copy.copy(stored)
+    trial.intermediate_values = stored.intermediate_values | {
+        int(key.removeprefix(_LATE_REPORT)): best
+        for key, best in stored.system_attrs.items()
+        if key.startswith(_LATE_REPORT)
+    }
+    return trial

@@ -3,10 +3,13 @@
 import itertools
 import sqlite3
 from collections.abc import Collection, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import optuna
+import psutil
 import sqlalchemy
 from optuna.exceptions import StorageInternalError
 from optuna.storages import RDBStorage
@@ -26,12 +29,17 @@ _REOPENING = (
     "DELETE FROM trial_values WHERE trial_id = :id",
     "DELETE FROM trial_user_attributes WHERE trial_id = :id",
 )
+_NETWORK_FILE_SYSTEMS = (
+    *("nfs", "cifs", "smb", "afp", "afs", "9p", "virtiofs", "vboxsf", "fuse."),
+    *("lustre", "gpfs", "beegfs", "ceph", "gfs2", "ocfs2", "panfs", "wekafs"),
+)
+"""How their names start."""
 _REBUILD = "Move it away, and run the search again to rebuild it from the trials' folders."
 
 
 def holds_study(database: Database) -> bool:
     if database.file:
-        return database.file.exists()
+        return database.file.exists() and database.file.stat().st_size > 0
     with open_storage(database) as storage:
         return database.study_name in optuna.get_all_study_names(storage)
 
@@ -50,11 +58,10 @@ def create_study_in(database: Database, record: StudyRecord) -> None:
         return
 
     with atomic.drafting(database.file) as draft:
-        # With a write-ahead log, a reader such as the dashboard never blocks the search.
-        with closing(sqlite3.connect(draft)) as connection:
-            connection.execute("PRAGMA journal_mode = WAL")
+        draft.touch()
+        _choose_journal(draft)
         create(Database.at(draft), database.file.resolve().parent.name)
-        for suffix in ("-wal", "-shm"):  # An earlier database's log would be applied to this one.
+        for suffix in ("-wal", "-shm", "-journal"):  # An old one would be applied to this file.
             Path(f"{database.file}{suffix}").unlink(missing_ok=True)
 
 
@@ -71,8 +78,26 @@ def reopen_trials(database: Database, unless: Collection[int]) -> list[int]:
 
 @contextmanager
 def open_study(database: Database) -> Iterator[optuna.Study]:
+    """Open it for the one process that writes."""
+    if database.file and database.file.is_file():  # It may have been made on another disk.
+        _choose_journal(database.file)
     with open_storage(database) as storage:
         yield _load(storage, database)
+
+
+def _choose_journal(file: Path) -> None:
+    """Use a write-ahead log, with which a reader never blocks the search, where SQLite allows it.
+
+    The log needs shared memory, which a network file system lacks.
+    """
+    place = file.resolve()
+    mounts = [x for x in psutil.disk_partitions(all=True) if place.is_relative_to(x.mountpoint)]
+    kinds = {len(mount.mountpoint): mount.fstype for mount in mounts}  # A later one hides another.
+    is_remote = kinds and kinds[max(kinds)].startswith(_NETWORK_FILE_SYSTEMS)
+
+    # An open dashboard puts the change off until the next run. Opening reports any other fault.
+    with suppress(sqlite3.Error), closing(sqlite3.connect(file)) as connection:
+        connection.execute(f"PRAGMA journal_mode = {'DELETE' if is_remote else 'WAL'}")
 
 
 def _load(storage: RDBStorage, database: Database) -> optuna.Study:
@@ -91,14 +116,13 @@ def open_storage(database: Database) -> Iterator[RDBStorage]:
             f"{file} is missing. Rebuild it with hparam search --study {file.parent}."
         )
 
-    waiting = {"timeout": 60} if file else {"connect_timeout": 20}
+    url = database.url.render_as_string(hide_password=False)
+    options: dict[str, Any] = {"connect_args": {"connect_timeout": 20}, "pool_pre_ping": True}
+    if file:  # In a URL, SQLAlchemy 2.0 would end the path at a question mark.
+        url, options = f"sqlite:///{file.name}", {"creator": partial(_connect, file)}
+
     with _faults_explained(database), disk.writing_to(Path(database.shown).parent), hushed():
-        storage = RDBStorage(
-            database.url.render_as_string(hide_password=False),
-            engine_kwargs={"connect_args": waiting, "pool_pre_ping": not file},
-        )
-        if file:
-            sqlalchemy.event.listen(storage.engine, "checkout", _skip_flushes)
+        storage = RDBStorage(url, engine_kwargs=options)
         try:
             yield storage
         finally:
@@ -106,9 +130,11 @@ def open_storage(database: Database) -> Iterator[RDBStorage]:
             storage.engine.dispose()
 
 
-def _skip_flushes(connection: sqlite3.Connection, *_: object) -> None:
-    """A power cut may then lose the last writes, which the trials' folders hold too."""
+def _connect(file: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(file, timeout=60, check_same_thread=False)
+    # A power cut may then lose the last writes, which the trials' folders hold too.
     connection.execute("PRAGMA synchronous = NORMAL")
+    return connection
 
 
 @contextmanager
