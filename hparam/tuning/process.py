@@ -21,6 +21,7 @@ LEFT = "its worker was told to stop"
 
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 _MOST_GROWTH = 1.15
+_MOST_UNMEASURED_TASKS = 20
 _TRACEBACK_SECONDS = 0.2
 
 
@@ -44,6 +45,7 @@ class WorkerProcess:
         self._stdin = cast(IO[bytes], self._process.stdin)
         self._report = report
         self._first_bytes: int | None = None
+        self._n_tasks = 0
         self._given_up: str | None = None
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
@@ -53,12 +55,19 @@ class WorkerProcess:
             protocol.send(self._stdin, message)
 
     def has_grown(self) -> bool:
-        """Whether it holds much more memory than when this was first asked. Ask between tasks."""
+        """Whether it holds much more memory than after its first task. Ask after each task.
+
+        Mapped data is not its own. Only Linux counts that apart, so elsewhere tasks are counted.
+        """
+        self._n_tasks += 1
         try:
             memory = psutil.Process(self._process.pid).memory_info()
         except psutil.Error:
             return False
-        held = memory.rss - getattr(memory, "shared", 0)  # The data's pages are not its own.
+        if not hasattr(memory, "shared"):
+            return self._n_tasks >= _MOST_UNMEASURED_TASKS
+
+        held = memory.rss - memory.shared
         self._first_bytes = self._first_bytes or held
         return bool(held > _MOST_GROWTH * self._first_bytes)
 
