@@ -91,7 +91,7 @@ class _HeadScorer:
         )
         self._sums["weight"] += float(weights.sum())
         for name, values in terms.items():
-            self._sums[name] += float(weights @ values)
+            self._sums[name] += float(np.einsum("m,m->", weights, values))
 
     def merge(self, other: "_HeadScorer") -> None:
         self._loss.merge(other._loss)

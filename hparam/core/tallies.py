@@ -22,7 +22,7 @@ class LossTally:
         pairs = np.stack([row_losses, row_weights])
         self.n_rows += int(np.count_nonzero(row_weights))
         self.sums += pairs.sum(axis=1)
-        self.products += pairs @ pairs.T
+        self.products += np.einsum("im,jm->ij", pairs, pairs)  # `@` would wake BLAS threads.
 
     def merge(self, other: "LossTally") -> None:
         self.n_rows += other.n_rows
