@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+LOWEST ?= .venv-lowest
 
-.PHONY: demo test test-slow lint format setup
+.PHONY: demo test test-slow test-lowest lint format setup
 
 demo: $(INSTALLED)  ## Search on the abalone table, then export the winner.
 	$(BIN)/hparam search --data data_prep/abalone.csv --target rings --config studies/abalone.toml
@@ -14,6 +15,15 @@ test: lint
 
 test-slow: $(INSTALLED)  ## Tests that need a server or a long run.
 	$(BIN)/pytest -n 2 -m slow -rs
+
+test-lowest:  ## The fast tests, at the lowest versions that pyproject.toml allows users.
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct \
+		--extra dask --extra litert --extra onnx --extra postgres pyproject.toml > $(LOWEST)/pins.txt
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --compile-bytecode \
+		--constraint $(LOWEST)/pins.txt --editable '.[dev]'
+	$(LOWEST)/bin/pytest -n 2 -m "not slow"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
