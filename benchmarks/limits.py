@@ -1,0 +1,238 @@
+"""Time and memory of commands whose inputs are huge or extreme, each under a cap on memory.
+
+    python benchmarks/limits.py SCRATCH_DIR [CASE ...] [--against CHECKOUT]
+
+A command is killed once one of its processes holds more than the cap. Memory is the largest
+process's resident size, mapped files included, sampled fifty times a second.
+"""
+
+import argparse
+import contextlib
+import gzip
+import io
+import os
+import sys
+import tempfile
+import time
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import psutil
+from commands import ROOT, report
+
+ONE_TRIAL = ["--trials", 1, "--workers", 1]
+SMALL = ["space.depth=1", "space.width=16", "space.members=1", "space.embedding=none"]
+N_GENERATIONS, EVALUATIONS_PER_GENERATION = 30, 100
+OPEN = """
+import pathlib, time
+from hparam.data.dataset import open_dataset
+started = time.perf_counter()
+open_dataset(pathlib.Path("data.m"))
+print(f"Opened in {time.perf_counter() - started:.2f} s.")
+"""
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """Runs one checkout's commands in a folder of its own."""
+
+    root: Path
+    folder: Path
+    case: str
+    cap_mb: int
+
+    def hparam(self, command: str, *arguments: object) -> bool:
+        return self.python(command, "-m", "hparam", command, *arguments)
+
+    def python(self, step: str, *arguments: object) -> bool:
+        """Run a command, report what it cost, and return whether it succeeded."""
+        command = [sys.executable, *map(str, arguments)]
+        variables = os.environ | {"PYTHONPATH": str(self.root)}
+        started = time.time()
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            process = psutil.Popen(command, cwd=self.folder, env=variables, stdout=log, stderr=log)
+            peak_mb = self._watch(process)
+            log.seek(0)
+            last_line = log.read().strip().rpartition("\n")[2]
+
+        self.report(
+            step=step,
+            status="over the cap" if peak_mb > self.cap_mb else int(process.returncode),
+            seconds=round(time.time() - started, 1),
+            peak_mb=peak_mb,
+            last_line=last_line[:200],
+        )
+        return process.returncode == 0
+
+    def report(self, **figures: object) -> None:
+        report(case=self.case, checkout=self.root.name, **figures)
+
+    def _watch(self, process: psutil.Popen) -> int:
+        """Wait for a command, and return the most megabytes that one of its processes held."""
+        peak_mb = 0
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                family = [*process.children(recursive=True), process]
+                peak_mb = max(peak_mb, *(each.memory_info().rss // 10**6 for each in family))
+                if peak_mb > self.cap_mb:
+                    for each in family:
+                        each.kill()
+            time.sleep(0.02)
+        return peak_mb
+
+
+Case = Callable[[Path, list[Checkout]], None]
+"""Writes its inputs into the folder, then runs its commands with each checkout."""
+
+
+def settings(*assignments: str) -> list[str]:
+    return [word for each in assignments for word in ("--set", each)]
+
+
+def save_rows(path: Path, n_rows: int, n_classes: int | None = None) -> Path:
+    x = np.random.default_rng(0).standard_normal((n_rows, 8), dtype=np.float32)
+    np.savez(path, x=x, y=np.arange(n_rows) % n_classes if n_classes else x[:, 0] * x[:, 1])
+    return path
+
+
+def endless(name: str, start: bytes, target: str, folder: Path, checkouts: list[Checkout]) -> None:
+    """The last line unpacks to 4 GiB."""
+    (folder / name).write_bytes(gzip.compress(start) + gzip.compress(b"x" * 2**26) * 64)
+    for checkout in checkouts:
+        checkout.hparam("prepare", folder / name, "--target", target)
+
+
+def huge_cell(folder: Path, checkouts: list[Checkout]) -> None:
+    """One cell of a spreadsheet holds 320 MiB."""
+    book, small, path = openpyxl.Workbook(), io.BytesIO(), folder / "huge.xlsx"
+    for row in [("a", "y"), ("MARK", 0), *(("b", i / 7) for i in range(50))]:
+        book.active.append(row)
+    book.save(small)
+
+    with zipfile.ZipFile(small) as source, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as copy:
+        for name in source.namelist():
+            before, mark, after = source.read(name).partition(b"MARK")
+            with copy.open(name, "w") as member:
+                member.writelines([before, *[b"x" * 2**20] * (320 if mark else 0), after])
+    for checkout in checkouts:
+        checkout.hparam("prepare", path, "--target", "y")
+
+
+def search_classes(rows: Path, checkout: Checkout) -> bool:
+    kinds = settings("prepare.kinds.y=classes")
+    short = settings(*SMALL, "schedule.max_epochs=1")
+    return checkout.hparam("prepare", rows, "--target", "y", "--out", "data.m", *kinds) and (
+        checkout.hparam("search", "--data", "data.m", *ONE_TRIAL, *short)
+    )
+
+
+def many_predictions(folder: Path, checkouts: list[Checkout]) -> None:
+    """Predict 2,000 classes for 200,000 rows."""
+    rows = save_rows(folder / "rows.npz", 20_000, n_classes=2_000)
+    new = save_rows(folder / "new.npz", 200_000)
+    for checkout in checkouts:
+        if search_classes(rows, checkout):
+            checkout.hparam("predict", "studies/data", new, "--out", "predictions.parquet")
+        (checkout.folder / "predictions.parquet").unlink(missing_ok=True)
+
+
+def many_classes(folder: Path, checkouts: list[Checkout]) -> None:
+    """Search with 20,000 classes."""
+    rows = save_rows(folder / "rows.npz", 100_000, n_classes=20_000)
+    for checkout in checkouts:
+        search_classes(rows, checkout)
+
+
+def too_wide(folder: Path, checkouts: list[Checkout]) -> None:
+    """The only model in the space is far over max_parameters."""
+    rows = save_rows(folder / "rows.npz", 1_000)
+    wide = settings("space.width=16000", "space.depth=3", "max_parameters=100000")
+    for checkout in checkouts:
+        checkout.hparam("search", "--data", rows, "--target", "y", *ONE_TRIAL, *wide)
+
+
+def many_rows(folder: Path, checkouts: list[Checkout]) -> None:
+    """Prepare 20 million rows of 4 floats in place, and open them."""
+    x = np.random.default_rng(0).standard_normal((20_000_000, 4), dtype=np.float32)
+    files = [folder / "x.npy", folder / "y.npy"]
+    np.save(files[0], x)
+    np.save(files[1], x[:, 0] * x[:, 1])
+    for checkout in checkouts:
+        if checkout.hparam("prepare", *files, "--target", "y", "--out", "data.m"):
+            checkout.python("open", "-c", OPEN)
+
+
+def long_following(folder: Path, checkouts: list[Checkout]) -> None:
+    """Follow data for thousands of evaluations, and compare early generations with late ones."""
+    n_rows = 64
+    rows = save_rows(folder / "rows.npz", n_rows)
+    n_epochs = N_GENERATIONS * EVALUATIONS_PER_GENERATION
+    options = settings(
+        *SMALL,
+        f"train.rows_per_new_row={n_epochs}",
+        f"train.rows_per_export={EVALUATIONS_PER_GENERATION * n_rows}",
+    )
+    following = ["--data", "data.m", "--out", "served", "--follow", "--epochs", n_epochs]
+    for checkout in checkouts:
+        checkout.hparam("prepare", rows, "--validation", rows, "--target", "y", "--out", "data.m")
+        if checkout.hparam("train", *following, *options):
+            checkout.report(step="generations", **generation_costs(checkout.folder / "served"))
+
+
+def generation_costs(out: Path) -> dict:
+    generations = sorted(out.glob("[0-9]*"), key=lambda path: int(path.name))
+    sizes = [sum(file.stat().st_size for file in each.rglob("*")) for each in generations]
+    seconds = np.diff([(each / "card.json").stat().st_mtime for each in generations])
+    checkpoints = [file.stat().st_size for file in sorted(out.glob("training/checkpoints/*"))]
+    return {
+        "generations": len(generations),
+        "early_bytes": sizes[2],
+        "late_bytes": sizes[-1],
+        "early_seconds": round(np.median(seconds[:5]), 2),
+        "late_seconds": round(np.median(seconds[-5:]), 2),
+        "checkpoint_bytes": checkpoints,
+    }
+
+
+CASES: dict[str, Case] = {
+    "endless-jsonl": partial(endless, "rows.jsonl.gz", b'{"a":1,"y":2}\n{"a":"', "y"),
+    "endless-svm": partial(endless, "rows.svm.gz", b"1 1:1 2:1\n0 1:1 ", "label"),
+    "endless-csv": partial(endless, "rows.csv.gz", b"a,y\n1,2\n3,", "y"),
+    "huge-cell": huge_cell,
+    "many-predictions": many_predictions,
+    "many-classes": many_classes,
+    "too-wide": too_wide,
+    "many-rows": many_rows,
+    "long-following": long_following,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("cases", nargs="*", help=f"some of {', '.join(CASES)} (default: all)")
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="run this one too")
+    parser.add_argument("--cap-mb", type=int, default=3000)
+    arguments = parser.parse_intermixed_args()
+    if unknown := set(arguments.cases) - CASES.keys():
+        parser.error(f"there is no case {', '.join(unknown)}")
+    if arguments.against and not (arguments.against / "hparam").is_dir():
+        parser.error(f"{arguments.against} is not a checkout of hparam")
+
+    roots = [root.resolve() for root in (ROOT, arguments.against) if root]
+    for case in arguments.cases or CASES:
+        with tempfile.TemporaryDirectory(dir=arguments.folder.resolve()) as name:
+            checkouts = [
+                Checkout(root, Path(tempfile.mkdtemp(dir=name)), case, arguments.cap_mb)
+                for root in roots
+            ]
+            CASES[case](Path(name), checkouts)
+
+
+if __name__ == "__main__":
+    main()
