@@ -128,6 +128,14 @@ class Network:
         return {name: _encoded(name, rows, self._blueprint) for name in self.schema.inputs}
 
 
+def count_parameters(blueprint: Blueprint) -> int:
+    """Count a network's trainable weights, without making room for them."""
+    with keras.StatelessScope(initialize_variables=False):
+        weights = Network(blueprint).core.trainable_variables
+    keras.backend.clear_session(free_memory=False)  # Or the next model would initialise them.
+    return sum(math.prod(each.shape) for each in weights)
+
+
 def _encoded(name: str, rows: Tensors, blueprint: Blueprint) -> Parts:
     array = blueprint.schema.arrays[name]
     if array.categories:

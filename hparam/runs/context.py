@@ -43,7 +43,7 @@ class Context:
     ) -> Learner:
         settings = self.record.settings
         learner = Learner(
-            self._blueprint(params, functions),
+            self.blueprint(params, functions),
             settings.optimizer,
             seed=seed,
             losses={head: functions.load(name) for head, name in settings.code.losses.items()},
@@ -54,10 +54,10 @@ class Context:
     def default_cost(self, functions: Functions) -> Cost:
         if self._default_cost is None:
             first = Params.at(self.record.agenda.openers[0])
-            self._default_cost = Cost.of(Network(self._blueprint(first, functions)))
+            self._default_cost = Cost.of(Network(self.blueprint(first, functions)))
         return self._default_cost
 
-    def _blueprint(self, params: Params, functions: Functions) -> Blueprint:
+    def blueprint(self, params: Params, functions: Functions) -> Blueprint:
         build = functions.optional(self.record.settings.code.model)
         return Blueprint(self.record.data_schema, self.statistics, params, build)
 

@@ -8,14 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from hparam.core import atomic, probe
+from hparam.core.functions import Functions
 from hparam.core.history import write_history
 from hparam.core.protocol import Saved, TrainTask
 from hparam.core.sample import save_predictions
 from hparam.core.schedule import Stop
+from hparam.core.space import Params
 from hparam.core.study_folder import TrialFolder
 from hparam.core.study_records import Result, TrialRecord
+from hparam.models.network import count_parameters
 from hparam.runs import hooks
-from hparam.runs.context import open_context
+from hparam.runs.context import Context, open_context
 from hparam.runs.link import Link
 from hparam.serving.keeping import keep_model
 from hparam.serving.served import ServedModel
@@ -25,20 +28,24 @@ from hparam.training.loop import Hook, Limits, Loop, LoopState, Progress
 
 
 def run_trial(task: TrainTask, link: Link) -> TrialRecord:
-    trial, latency_ms = _Trial(task, link), None
-    settings, n_parameters = trial.record.settings, trial.learner.averaged.n_parameters
+    context, started = open_context(task.study), time.time()
+    settings = context.record.settings
 
     # Neither size nor latency depends on the weights, so a model over a limit is never trained.
+    if n_parameters := _size_if_too_large(context, task.params, task.functions):
+        return _refuse(task, Stop.TOO_LARGE, started, n_parameters, None)
+    trial, latency_ms = _Trial(task, link), None
+    n_parameters = trial.learner.averaged.n_parameters
     if settings.max_latency_ms:
         with atomic.scratch_beside(task.attempt.result.path) as scratch:
             latency_ms = trial.latency_ms(trial.export(TrialFolder(scratch)))
-    excesses = settings.excesses(n_parameters, latency_ms or 0)
-    refusals = [hooks.stopping_at_once(Stop(limit)) for limit, x in excesses.items() if x > 0]
+        if latency_ms > settings.max_latency_ms:
+            return _refuse(task, Stop.TOO_SLOW, started, n_parameters, latency_ms)
 
     own = [hooks.calling(task.functions.load(name), task.params) for name in settings.code.hooks]
     board = task.study.tensorboard / task.study.trial(task.number, task.params).path.name
     watchers = [hooks.writing_scalars(board)] if settings.tensorboard else []
-    progress, stop = trial.train([*(refusals[:1] or own), *watchers, hooks.reporting_to(link.ask)])
+    progress, stop = trial.train([*own, *watchers, hooks.reporting_to(link.ask)])
 
     with atomic.drafting(task.attempt.result.path) as draft:
         folder = TrialFolder(draft)
@@ -63,10 +70,44 @@ def run_trial(task: TrainTask, link: Link) -> TrialRecord:
     return record
 
 
+def _size_if_too_large(context: Context, params: Params, functions: Functions) -> int | None:
+    limit = context.record.settings.max_parameters
+    if limit is None:
+        return None
+    n_parameters = count_parameters(context.blueprint(params, functions))
+    return n_parameters if n_parameters > limit else None
+
+
+def _refuse(
+    task: TrainTask, stop: Stop, started: float, n_parameters: int, latency_ms: float | None
+) -> TrialRecord:
+    """Record a trial that is over a serving limit. It has no model and no score."""
+    record = TrialRecord(
+        number=task.number,
+        params=task.params,
+        seed=task.seed,
+        stop=stop,
+        validation=Result(value=None, metrics={}),
+        best_epoch=0,
+        epochs=0,
+        seconds=0,
+        n_parameters=n_parameters,
+        latency_ms=latency_ms,
+        started=started,
+        ended=time.time(),
+    )
+    with atomic.drafting(task.attempt.result.path) as draft:
+        record.save(TrialFolder(draft).record)
+    return record
+
+
 class _Trial:
     def __init__(self, task: TrainTask, link: Link) -> None:
         context, self.started = open_context(task.study), time.time()
         self._task, self._link, self._context, self.record = task, link, context, context.record
+        # A default model that is too large to be built is no yardstick for the others' cost.
+        default = Params.at(self.record.agenda.openers[0])
+        self._has_yardstick = not _size_if_too_large(context, default, task.functions)
         self.learner = context.learner(task.params, task.functions, seed=task.seed)
         interval = self.record.settings.checkpoint_interval
         self._checkpointer = Checkpointer(self.learner, task.seed, interval)
@@ -149,7 +190,7 @@ class _Trial:
         )
         deadline, max_rows = self._task.deadline or math.inf, math.inf
 
-        if settings.prune and settings.sampler != "grid":
+        if settings.prune and settings.sampler != "grid" and self._has_yardstick:
             costs = self.learner.cost, self._context.default_cost(self._task.functions)
             own, default = (cost.per_row(plan.batch_size) for cost in costs)
             max_rows = plan.rows_allowed(own / default)

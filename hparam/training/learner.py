@@ -149,7 +149,8 @@ class Learner:
 
     def snapshot(self) -> LearnerState:
         return LearnerState(
-            values=[np.asarray(variable.numpy()) for variable in self._variables()],
+            # Unlike `numpy()`, this copies nothing unless the variable changes meanwhile.
+            values=[np.asarray(variable.value()) for variable in self._variables()],
             compiler=self._compiler,
             rows_by_batch_size=dict(self._rows_by_batch_size),
         )

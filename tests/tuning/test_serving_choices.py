@@ -19,12 +19,12 @@ def test_no_trial_over_a_limit_is_trained_or_best_and_the_search_finds_one_withi
     study = hparam.search(data, trials=4, workers=1, settings=settings)
 
     over = [trial for trial in study.trials if trial.n_parameters > 2000]
-    assert {(trial.state, trial.reason, trial.epochs) for trial in over} == {
-        ("pruned", "max_parameters", 0)
+    assert {(trial.state, trial.reason, trial.epochs, trial.value) for trial in over} == {
+        ("pruned", "max_parameters", 0, None)
     }
     assert study.best.n_parameters <= 2000
     assert study.summary()["ensemble"]["n_parameters"] <= 2000
-    assert all(trial.latency_ms > 0 for trial in study.trials)
+    assert all(trial.latency_ms > 0 for trial in study.trials if trial not in over)
     in_optuna = optuna.load_study(study_name="data", storage="sqlite:///studies/data/study.db")
     assert in_optuna.best_trial.number == study.best.number
 

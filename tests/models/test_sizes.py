@@ -1,0 +1,66 @@
+"""What a model's size, and the number of its outputs, may cost."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+from hparam.core.agenda import Agenda
+from hparam.core.settings import Settings
+from hparam.core.space import Params
+from hparam.data.dataset import open_dataset
+from hparam.data.survey import survey
+from hparam.models.network import Blueprint, Network, count_parameters
+from tests import builders
+
+
+def blueprint_of(path, build=None):
+    dataset = open_dataset(path)
+    return Blueprint(dataset.schema, survey(dataset).statistics, Params(width=8, members=2), build)
+
+
+def own_model(params, data):
+    layers = keras.layers
+    wide = [layers.Dense(params["width"]) for _ in range(2)]
+    return keras.Sequential([*wide, layers.BatchNormalization(), layers.Dense(1)])
+
+
+def many_classes(folder):
+    arrays = {"x": np.arange(400.0), "y": np.arange(400) * 50}
+    return builders.write_dataset(folder, arrays, {"y": {"kind": "classes", "classes": 20_000}})
+
+
+@pytest.mark.parametrize(
+    ("data", "build"),
+    [
+        (builders.regression, None),
+        (builders.regression, own_model),
+        (builders.sparse_rows, None),
+        (lambda folder: builders.every_head(folder)[0], None),
+    ],
+    ids=["mlp", "own", "sparse", "mixer"],
+)
+def test_weights_are_counted_without_being_made(data, build):
+    small = blueprint_of(data(Path("data.m")), build)
+    huge = replace(small, params=Params(width=100_000))
+
+    assert count_parameters(huge) > 10**10
+    assert count_parameters(small) == Network(small).n_parameters
+
+
+def test_the_default_space_keeps_a_head_of_many_classes_small():
+    statistics = blueprint_of(many_classes(Path("data.m"))).statistics
+    for n_rows in (10**4, 10**5, 10**7):
+        space = Agenda.fit(Settings(), statistics, n_rows).dimensions
+        assert (space["width"].high, space["members"]) == (96, [1])
+
+
+def test_a_model_of_many_classes_predicts_few_rows_at_a_time():
+    session = builders.Session(many_classes(Path("data.m")), width=4, embedding="none")
+    served = builders.exported(session, Path("model"))
+
+    sizes = [each["y"].size for _, each in served.predict(session.training, session.schema)]
+    assert (sum(sizes), max(sizes)) == (300 * 20_000, 52 * 20_000)
+    assert served.block_rows == 209
