@@ -3,7 +3,7 @@
     python benchmarks/limits.py SCRATCH_DIR [CASE ...] [--against CHECKOUT]
 
 A command is killed once one of its processes holds more than the cap. Memory is the largest
-process's resident size, mapped files included, sampled fifty times a second.
+process's resident size, mapped files included, sampled twenty times a second.
 """
 
 import argparse
@@ -82,7 +82,7 @@ class Checkout:
                 if peak_mb > self.cap_mb:
                     for each in family:
                         each.kill()
-            time.sleep(0.02)
+            time.sleep(0.05)
         return peak_mb
 
 
