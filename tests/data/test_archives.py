@@ -88,6 +88,14 @@ def test_a_broken_link_is_refused_unless_it_is_dropped(link, needed):
     assert open_dataset(prepare(drop="link")).schema.inputs == ["x"]
 
 
+def test_an_hdf5_array_that_declares_far_more_than_it_holds_is_refused():
+    with h5py.File("rows.h5", "w") as file:
+        file.create_dataset("x", (10**12, 3), X.dtype, chunks=X.shape)[: len(X)] = X
+
+    with pytest.raises(HparamError, match="only 480 bytes were written"):
+        next(archives.open_hdf5(Path("rows.h5")).blocks({"x": None}))
+
+
 def test_an_absent_hdf5_filter_is_named():
     with h5py.File("rows.h5", "w") as file:
         filtered = {"compression": 32_999, "allow_unknown_filter": True, "chunks": X.shape}

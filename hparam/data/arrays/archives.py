@@ -23,6 +23,9 @@ from hparam.data.memmaps import read_header
 log = logging.getLogger(__name__)
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+# HDF5 reads what was never written as zeros, so a tiny file can declare any number of rows.
+_MOST_UNWRITTEN_BYTES = 2**30
+_MOST_COMPRESSION = 2**13
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,6 +178,13 @@ def _require_present(file: Any, name: str, place: str) -> Any:
         link = file.get(name, getlink=True)
         target = getattr(link, "path", name)
         raise absent(f"{target!r} in {getattr(link, 'filename', file.filename)}")
+
+    n_stored = array.id.get_storage_size()
+    if array.nbytes > _MOST_UNWRITTEN_BYTES + _MOST_COMPRESSION * n_stored and not array.is_virtual:
+        raise HparamError(
+            f"{place} has shape {array.shape}, but only {n_stored:,} bytes were written to it. "
+            "Resize it to the rows that it holds, or copy the file again."
+        )
 
     own = Path(array.file.filename)
     sources = array.virtual_sources() if array.is_virtual else []
