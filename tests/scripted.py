@@ -68,8 +68,9 @@ class ScriptedPool:
         yield Finished(record)
 
 
-def search(name="study", pool=None, parent=None, **settings):
-    data = None if parent else builders.regression(Path("data.m"))
+def search(name="study", pool=None, parent=None, data=None, **settings):
+    if not (data or parent):
+        data = builders.regression(Path("data.m"))
     with (
         mock.patch("hparam.tuning.search.LocalPool", return_value=pool or ScriptedPool()),
         mock.patch("hparam.tuning.search.conclude"),

@@ -12,6 +12,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from hparam.api import report
+    from hparam.api import load_study, report
+    from hparam.review.study import named_folder
 
-    print(report(arguments.study, out=arguments.out))
+    study = load_study(arguments.study)
+    print(report(study, out=arguments.out or named_folder(study).path / "report.html"))

@@ -33,6 +33,7 @@ def overview(summary: Summary, n_rows: int) -> str:
         criterion = f"by validation {summary['objective']} ({better} is better)"
         parts += [paragraph(f"Best: trial {best['number']}, {criterion}"), scores(summary, best)]
         parts.append("\n".join(filter(None, [_gain(summary), _ensemble(summary)])))
+    parts += [paragraph(f"Warning: {text}", hanging=2) for text in summary["warnings"]]
     if summary["advice"]:
         parts.append("\n".join(map(_advice, summary["advice"])))
     return "\n\n".join(parts)
@@ -58,7 +59,7 @@ def _gain(summary: Summary) -> str:
     if first["state"] != "complete" or first["number"] == best["number"]:
         return f"{effort}."
     start, end = figure(first["value"]), figure(best["value"])
-    return paragraph(f"{effort}, and went from {start} (trial 0) to {end}.")
+    return paragraph(f"{effort}, and went from {start} (trial {first['number']}) to {end}.")
 
 
 def _ensemble(summary: Summary) -> str | None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from hparam.cli import options
 from hparam.cli.printing import print_csv, print_json, table
-from hparam.core.messages import figure
+from hparam.core.messages import figure, skipping_damage
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,7 +42,9 @@ def run(arguments: Namespace) -> None:
     else:
         print(_details(shown))
         if shown["model"]:
-            print(f"\n{results.scores(summary, shown)}\n\n{_stages(study.history(number))}")
+            print(f"\n{results.scores(summary, shown)}")
+            with skipping_damage():
+                print(f"\n{_stages(study.history(number))}")
 
 
 def _details(trial: dict[str, Any]) -> str:

@@ -2,14 +2,17 @@
 
 import dataclasses
 import json
-import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import ConfigDict, TypeAdapter
 
 from hparam.core import atomic
+from hparam.core.errors import HparamError
 
 Stored = TypeVar("Stored")
 _OUTLINE, _ARRAY = "outline", "__array__"
@@ -29,23 +32,48 @@ def save(value: Any, path: Path) -> None:
 
     outline = json.dumps(value, default=plain).encode()
     arrays[_OUTLINE] = np.frombuffer(outline, np.uint8)
-    with atomic.drafting(path) as draft, draft.open("wb") as file:
-        np.savez(file, **arrays)
+    save_arrays(arrays, path)
 
 
 def load(kind: type[Stored], path: Path) -> Stored:
     """Raises ValueError if the file is damaged, or holds something else."""
+    arrays = load_arrays(path)
     try:
-        with path.open("rb") as file, np.load(file) as arrays:
-            outline = json.loads(
-                arrays[_OUTLINE].tobytes(),
-                object_hook=lambda part: arrays[part[_ARRAY]] if _ARRAY in part else part,
-            )
-    except (OSError, EOFError, KeyError, zipfile.BadZipFile) as error:
-        raise ValueError(str(error)) from error
+        outline = json.loads(
+            arrays[_OUTLINE].tobytes(),
+            object_hook=lambda part: arrays[part[_ARRAY]] if _ARRAY in part else part,
+        )
+    except KeyError as error:
+        raise ValueError(f"it lacks {error}") from error
 
     # Only a container can tell pydantic to let the arrays within it pass.
     container: Any = list[kind]  # type: ignore[valid-type]
     adapter = TypeAdapter(container, config=ConfigDict(arbitrary_types_allowed=True))
     loaded: Stored = adapter.validate_python([outline])[0]
     return loaded
+
+
+def save_arrays(arrays: dict[str, Any], path: Path) -> None:
+    with atomic.drafting(path) as draft, draft.open("wb") as file:
+        np.savez(file, **arrays)
+
+
+def load_arrays(path: Path) -> dict[str, NDArray[Any]]:
+    """Raises ValueError if the file is missing or damaged."""
+    try:
+        with path.open("rb") as file, np.load(file) as arrays:
+            return dict(arrays)
+    except MemoryError:
+        raise
+    except Exception as error:  # numpy and zipfile have a dozen kinds between them.
+        raise ValueError(getattr(error, "strerror", None) or "it is damaged") from error
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Name the file if what it holds turns out to be unusable."""
+    try:
+        yield
+    except (ValueError, KeyError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise HparamError(f"Cannot read {path}: {cause}. Restore it.") from None

@@ -2,11 +2,17 @@
 
 import csv
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hparam.core import atomic, disk
+from hparam.core.errors import HparamError
 from hparam.core.metrics import Scores
+
+Row = dict[str, float]
+"""An evaluation's figures, by column."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -30,21 +36,72 @@ class Evaluation:
 
 def write_history(history: Sequence[Evaluation], path: Path) -> None:
     """Write one CSV row per evaluation. An undefined figure is an empty cell."""
-    rows = [flatten(evaluation) for evaluation in history]
+    _write_rows([flatten(evaluation) for evaluation in history], path)
+
+
+def read_history(path: Path) -> list[Row]:
+    try:
+        with path.open(newline="", encoding="utf-8") as file:
+            names, *lines = csv.reader(file)
+        rows = [dict(zip(names, map(_number, line), strict=True)) for line in lines]
+    except OSError as error:
+        raise HparamError(f"Cannot read {path}: {error.strerror}. Restore it.") from None
+    except (ValueError, csv.Error):
+        rows = []
+    if not (rows and {"rows_seen", "value"} <= rows[0].keys()):
+        raise HparamError(f"Cannot read {path}: it is damaged. Restore it.")
+    return rows
+
+
+class Journal:
+    """The whole history of a long training, in a file that grows by a row for each evaluation."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._columns: list[str] = []
+
+    def read(self) -> list[Row]:
+        """Raises HparamError if the file is damaged, but for a last row that a kill cut short."""
+        if self._path.is_file():
+            os.truncate(self._path, self._path.read_bytes().rfind(b"\n") + 1)
+        return read_history(self._path)
+
+    def rewrite(self, rows: Sequence[Row]) -> None:
+        with atomic.drafting(self._path) as draft:
+            _write_rows(rows, draft)
+        self._columns = _columns_of(rows)
+
+    def append(self, row: Row) -> None:
+        if row.keys() - self._columns:  # It is the first, or the data has another split now.
+            self.rewrite([*(self.read() if self._columns else ()), row])
+            return
+        with (
+            disk.writing_to(self._path.parent),
+            self._path.open("a", newline="", encoding="utf-8") as file,
+        ):
+            csv.DictWriter(file, self._columns).writerow(_defined(row))
+
+
+def _columns_of(rows: Sequence[Row]) -> list[str]:
+    return list({name: 0 for row in rows for name in row})
+
+
+def _number(cell: str) -> float:
+    return int(cell) if cell.isdecimal() else float(cell or "nan")
+
+
+def _write_rows(rows: Sequence[Row], path: Path) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, fieldnames=list({name: 0 for row in rows for name in row}))
+        writer = csv.DictWriter(file, _columns_of(rows))
         writer.writeheader()
-        for row in rows:
-            writer.writerow({name: cell for name, cell in row.items() if not math.isnan(cell)})
+        writer.writerows(map(_defined, rows))
 
 
-def read_history(path: Path) -> list[dict[str, float]]:
-    with path.open(newline="", encoding="utf-8") as file:
-        rows = csv.DictReader(file)
-        return [{name: float(cell or "nan") for name, cell in row.items()} for row in rows]
+def _defined(row: Row) -> Row:
+    return {name: cell for name, cell in row.items() if not math.isnan(cell)}
 
 
-def flatten(evaluation: Evaluation) -> dict[str, float]:
+def flatten(evaluation: Evaluation) -> Row:
     """Return an evaluation's figures under the names of the history's columns."""
     row = {
         "rows_seen": evaluation.rows_seen,

@@ -3,8 +3,8 @@
 import logging
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from hparam.core.errors import HparamError
@@ -36,12 +36,13 @@ def code_span(text: str) -> str:
 class _StandardError(logging.Handler):
     """Looks the stream up for each line, since a live display or a notebook may replace it."""
 
-    def __init__(self, level: int) -> None:
+    def __init__(self, level: int, reword: Callable[[str], str]) -> None:
         super().__init__(level)
+        self._reword = reword
         self._damage_named: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        text = printable(record.getMessage())
+        text = printable(self._reword(record.getMessage()))
         if text in self._damage_named or sys.stderr is None:
             return
         if hasattr(record, _IS_DAMAGE):
@@ -59,11 +60,21 @@ class _File(logging.FileHandler):
             super().handleError(record)
 
 
-def to_stderr(*, quiet: bool = False) -> AbstractContextManager[None]:
-    """Print what is logged, unless a caller does so already. `quiet` lets only warnings through."""
+@contextmanager
+def to_stderr(*, quiet: bool = False, reword: Callable[[str], str] = str) -> Iterator[None]:
+    """Print what is logged, unless a caller does so already. `quiet` lets only warnings through.
+
+    `reword` is applied to each line, and to a HparamError that is raised meanwhile.
+    """
     if any(isinstance(handler, _StandardError) for handler in _logger.handlers):
-        return nullcontext()
-    return _attached(_StandardError(logging.WARNING if quiet else logging.INFO))
+        yield
+        return
+    try:
+        with _attached(_StandardError(logging.WARNING if quiet else logging.INFO, reword)):
+            yield
+    except HparamError as error:
+        error.args = (reword(str(error)),)
+        raise
 
 
 def to_file(path: Path) -> AbstractContextManager[None]:
@@ -73,7 +84,7 @@ def to_file(path: Path) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def skipping_damage(consequence: str) -> Iterator[None]:
+def skipping_damage(consequence: str = "What needs it is left out.") -> Iterator[None]:
     """Warn of a file that cannot be read, once for each command, and go on without it."""
     try:
         yield

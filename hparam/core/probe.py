@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 
 from hparam.core import archive
-from hparam.core.errors import HparamError
 from hparam.core.schema import Rows, Schema, n_rows_in
 
 _N_ROWS = 64
@@ -32,7 +31,5 @@ def save_rows(rows: Rows, path: Path) -> None:
 
 
 def load_rows(path: Path) -> Rows:
-    try:
+    with archive.reading(path):
         return dict(archive.load(list[tuple[str, np.ndarray]], path))
-    except ValueError as error:
-        raise HparamError(f"Cannot read {path}: {error}. Restore it.") from None

@@ -5,17 +5,20 @@ Only the elements that count are kept, of the targets and of each trial's predic
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hparam.core import atomic
+from hparam.core import archive
 from hparam.core.elements import Elements, select_elements
 from hparam.core.metrics import Scorer, Scores
 from hparam.core.schema import Rows, Schema
 from hparam.core.statistics import Statistics
 from hparam.core.tallies import Floats
+
+SAMPLE = "sampled validation"
+"""Names the sample where a split is asked for. Scoring a trial on it saves its predictions."""
 
 Predictions = list[Floats]
 """For each head in order, a prediction for each of the sample's elements."""
@@ -32,7 +35,8 @@ class Sample:
 
     @classmethod
     def load(cls, path: Path, schema: Schema) -> Self:
-        with np.load(path) as saved:
+        with archive.reading(path):
+            saved = archive.load_arrays(path)
             elements = [
                 Elements(
                     head=head,
@@ -52,7 +56,7 @@ class Sample:
             for i, elements in enumerate(self.elements)
             for part in ("positions", "targets", "weights")
         }
-        _save(path, {"n_rows": self.n_rows, **arrays})
+        archive.save_arrays({"n_rows": self.n_rows, **arrays}, path)
 
     @property
     def n_rows(self) -> int:
@@ -71,14 +75,11 @@ class Sample:
 
 
 def save_predictions(predictions: Predictions, path: Path) -> None:
-    _save(path, {f"head_{i}": each.astype(np.float32) for i, each in enumerate(predictions)})
+    arrays = {f"head_{i}": each.astype(np.float32) for i, each in enumerate(predictions)}
+    archive.save_arrays(arrays, path)
 
 
 def load_predictions(path: Path, dtype: DTypeLike = np.float64) -> Predictions:
-    with np.load(path) as saved:
-        return [saved[f"head_{i}"].astype(dtype) for i in range(len(saved.files))]
-
-
-def _save(path: Path, arrays: dict[str, Any]) -> None:
-    with atomic.drafting(path) as draft, draft.open("wb") as file:
-        np.savez(file, **arrays)
+    with archive.reading(path):
+        saved = archive.load_arrays(path)
+        return [saved[f"head_{i}"].astype(dtype) for i in range(max(len(saved), 1))]

@@ -1,15 +1,21 @@
 """The study folder: where each thing lives."""
 
+import secrets
+import shlex
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self, TypeVar
 
 from hparam.core.errors import HparamError, listing
+from hparam.core.messages import skipping_damage
+from hparam.core.records import Record
 from hparam.core.space import Params
-from hparam.core.study_records import StudyRecord
+from hparam.core.study_records import EnsembleRecord, Result, Work
 
 STUDIES = Path("studies")
+Stored = TypeVar("Stored", bound=Record)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +58,9 @@ class TrialFolder:
     def test_result(self) -> Path:
         return self.path / "test.json"
 
+    def read_test_result(self) -> Result | None:
+        return _load_if_whole(Result, self.test_result)
+
 
 @dataclass(frozen=True, slots=True)
 class AttemptFolder:
@@ -73,13 +82,23 @@ class AttemptFolder:
 class StudyFolder:
     path: Path
 
+    START_ANOTHER: ClassVar = "or start another study with --study"
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @classmethod
+    def all(cls) -> list[Self]:
+        """Return the studies under `studies/`."""
+        return [study for study in map(cls, sorted(STUDIES.glob("*"))) if study.exists()]
+
     @classmethod
     def find(cls, path: Path | None) -> Self:
         """Return the study at `path`, or else the only one under `studies/`. Creates nothing."""
         if path is not None and cls(path).exists():
             return cls(path)
 
-        found = [str(other) for other in sorted(STUDIES.glob("*")) if cls(other).exists()]
+        found = [str(other.path) for other in cls.all()]
         if path is None and len(found) == 1:
             return cls(Path(found[0]))
 
@@ -156,6 +175,18 @@ class StudyFolder:
         """Files that people attach in the dashboard."""
         return self.path / "artifacts"
 
+    def read_ensemble(self) -> EnsembleRecord | None:
+        return _load_if_whole(EnsembleRecord, self.ensemble)
+
+    @contextmanager
+    def rebuildable(self) -> Iterator[None]:
+        """Offer a search as the cure for a damaged file that it can rebuild."""
+        try:
+            yield
+        except HparamError as error:
+            command = shlex.join(["hparam", "search", "--study", str(self.path)])
+            raise HparamError(f"{error} Or rebuild it with {command}.") from None
+
     def first_files(self) -> list[Path]:
         return [self.prepared_table, self.statistics, self.sample, self.probe, self.log, self.lock]
 
@@ -170,7 +201,7 @@ class StudyFolder:
     def trial(self, number: int, params: Params) -> TrialFolder:
         return TrialFolder(self.trials / f"{number:04}-{params.label}")
 
-    def dataset_path(self, record: StudyRecord) -> Path:
+    def dataset_path(self, record: Work) -> Path:
         return self.prepared_table if record.targets else Path(record.data)
 
 
@@ -178,3 +209,16 @@ def by_number(parent: Path) -> dict[int, Path]:
     """Return the folders whose names start with a number, such as those of trials."""
     numbered = {path.name.partition("-")[0]: path for path in parent.glob("*/")}
     return {int(number): path for number, path in numbered.items() if number.isdecimal()}
+
+
+def set_aside(damaged: Path) -> Path:
+    """Rename a file or a folder that is to be made anew, so that what is left of it is kept."""
+    kept = damaged.with_name(f"damaged-{secrets.token_hex(2)}-{damaged.name}")
+    return damaged.rename(kept)
+
+
+def _load_if_whole(kind: type[Stored], path: Path) -> Stored | None:
+    """Load a record that each run of a search writes as it ends, unless it is absent or damaged."""
+    with skipping_damage("It is left out, and the search rebuilds it when it next ends."):
+        return kind.load(path) if path.exists() else None
+    return None

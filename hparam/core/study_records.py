@@ -45,26 +45,33 @@ class Server(Record):
     study_name: str
 
 
-class StudyRecord(Problem):
+class Work(Problem):
+    """What the records of a study and of a long training both state about their data."""
+
+    data: str
+    """What `--data` last named, as an absolute path with its links not followed."""
+    targets: list[str] = Field(default_factory=list)
+    """The target columns, if that is a table, which is then prepared into the work's folder."""
+    table_digest: str | None = None
+    """Of that table's file."""
+    fingerprint: dict[str, str] = Field(default_factory=dict)
+    """Of the data set. A training that follows its data has none."""
+
+
+class StudyRecord(Work):
     """What every trial of a study shares."""
 
     format: int = 1
     id: str = Field(default_factory=lambda: secrets.token_hex(4), pattern="^[0-9a-f]+$")
     server: Server | None = None
-    data: str
-    """What `--data` last named, as an absolute path."""
-    targets: list[str]
-    """The target columns, if that is a table, which is then prepared into the study folder."""
-    table_digest: str | None
-    """Of that table's file."""
-    fingerprint: dict[str, str]
-    """Of the data set."""
     agenda: Agenda
     plan: Plan
     fits_in_memory: bool
     """Decided once, since it changes the order of the rows."""
     constant: dict[str, Result]
     """By split, what a prediction that ignores the inputs scores."""
+    warnings: list[str] = Field(default_factory=list)
+    """About the data, as the study began."""
 
 
 class Entry(Record):

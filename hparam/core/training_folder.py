@@ -2,23 +2,23 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar, Self
 
-from hparam.core.problem import Problem
 from hparam.core.schedule import Plan
 from hparam.core.space import Params
+from hparam.core.study_records import Work
 
 
-class TrainingRecord(Problem):
+class TrainingRecord(Work):
     format: int = 1
-    data: str
-    """As an absolute path, with its links not followed."""
+    study_id: str | None = None
     trial: int | None
     params: Params
     first_weights: str | None
     """The SavedModel whose weights it starts from."""
     plan: Plan
     rows_per_export: int
-    """Unless the settings say."""
+    """The default number of rows between exports."""
     most_cached_rows: int
     has_validation: bool
 
@@ -27,6 +27,15 @@ class TrainingRecord(Problem):
 class TrainingFolder:
     out: Path
     """Holds the generations. TensorFlow Serving ignores whatever is not named by a number."""
+
+    START_ANOTHER: ClassVar = "or start another training with --out"
+
+    def __str__(self) -> str:
+        return str(self.out)
+
+    def absolute(self) -> Self:
+        """For a worker, in which the user's code may change the current folder."""
+        return type(self)(self.out.absolute())
 
     def exists(self) -> bool:
         return self.record.is_file()
@@ -63,6 +72,9 @@ class TrainingFolder:
     @property
     def lock(self) -> Path:
         return self.path / "train.lock"
+
+    def dataset_path(self, record: Work) -> Path:
+        return self.prepared_table if record.targets else Path(record.data)
 
     def first_files(self) -> list[Path]:
         return [self.prepared_table, self.statistics, self.log, self.lock]

@@ -1,23 +1,123 @@
-"""Opens data that may have grown or been replaced since it was last seen, for the same model."""
+"""Data that may have changed since it was last seen: refused, or taken in for the same model."""
 
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hparam.core.errors import HparamError
+from hparam.core.errors import HparamError, listing
 from hparam.core.intake import Mark
 from hparam.core.schema import Rows, Schema, n_rows_in
+from hparam.core.study_folder import StudyFolder
+from hparam.core.study_records import Work
+from hparam.core.training_folder import TrainingFolder
 from hparam.data.checks import check_rows
-from hparam.data.dataset import Dataset
+from hparam.data.dataset import Dataset, open_for_study
+from hparam.data.locate import locate
+from hparam.data.memmaps import has_npy_header
 from hparam.data.recoding import recoder
 from hparam.data.split import Split
 
 _MARKED_ROWS = 64
-_INCIDENTAL: Any = {"arrays": {"__all__": {"file_name", "missing"}}}
+_INCIDENTAL: Any = {"arrays": {"__all__": {"file_name", "missing"}}, "dialect": True}
+
+WorkFolder = StudyFolder | TrainingFolder
+
+
+class Watch:
+    """An open data set, with the means to tell whether its files have been changed since."""
+
+    def __init__(self, dataset: Dataset, path: Path) -> None:
+        self.dataset = dataset
+        self._stamps = {file: _stamp(file) for file in _mapped_bytes(dataset)}
+        # hparam appends to the raw files that it has prepared, which leaves their rows as they are.
+        is_prepared = locate(path).manifest.prepared
+        self._may_grow = {x for x in self._stamps if is_prepared and not has_npy_header(x)}
+        self.fingerprint = dataset.fingerprint()
+
+    def check(self) -> None:
+        """Raise HparamError if what has been read from the data so far may be of two versions."""
+        now = {file: _stamp(file) for file in self._stamps}
+        changed = [file for file, stamp in now.items() if stamp != self._stamps[file]]
+        if not changed:
+            return
+
+        culprits = [file for file in changed if not self._may_have_grown(file, now[file])]
+        if culprits or self.dataset.fingerprint() != self.fingerprint:
+            raise HparamError(
+                f"{listing(culprits or changed, limit=3)} changed while in use, and nothing that "
+                "saw the change is kept. Put the data back as it was and run the same command "
+                "again, or start afresh on the new data."
+            )
+        self._stamps = now
+
+    def _may_have_grown(self, file: Path, now: "_Stamp | None") -> bool:
+        before, least_bytes = self._stamps[file], _mapped_bytes(self.dataset)[file]
+        if not (now and before and file in self._may_grow):
+            return False
+        return now.inode == before.inode and now.n_bytes >= least_bytes
+
+
+class _Stamp(NamedTuple):
+    inode: int
+    n_bytes: int
+    modified: int
+
+
+def _stamp(file: Path) -> _Stamp | None:
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    return _Stamp(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+def _mapped_bytes(dataset: Dataset) -> dict[Path, int]:
+    """Return how much is mapped of each file that rows are read from or listed in."""
+    sizes: dict[Path, int] = {}
+    for split in dataset.splits.values():
+        sizes |= {split.files[name].absolute(): x.nbytes for name, x in split.arrays.items()}
+        index = split.file_rows
+        while isinstance(index, np.ndarray) and isinstance(index.base, np.ndarray):
+            index = index.base
+        if isinstance(index, np.memmap):
+            sizes[Path(str(index.filename))] = index.nbytes
+    return sizes
+
+
+def reopen(folder: WorkFolder, record: Work, *, may_have_grown: bool = True) -> Watch:
+    """Open the rows that a study or a training was started on, or refuse data that lacks them."""
+    path, before = folder.dataset_path(record), record.fingerprint
+    whole = open_for_study(path, record.settings)
+    watch = Watch(_first_rows(whole, before) if may_have_grown else whole, path)
+
+    now = watch.fingerprint
+    changed = [part for part in before | now if before.get(part) != now.get(part)]
+    # The manifest notes the first missing value of an array, which an appended row may have.
+    is_appended = changed == ["its manifest"] and _sizes(whole) != _sizes(watch.dataset)
+    if changed and not is_appended:
+        raise HparamError(
+            f"{path} is not the data that {folder} was started on. It differs in "
+            f"{listing(changed, limit=3)}. Give the original with --data, {folder.START_ANOTHER}."
+        )
+    return watch
+
+
+def _first_rows(dataset: Dataset, fingerprint: Mapping[str, str]) -> Dataset:
+    """Leave out whatever has been appended since the fingerprint was taken."""
+    splits = {
+        name: replace(split, file_rows=split.file_rows[: int(n_rows)])
+        for name, split in dataset.splits.items()
+        if (n_rows := fingerprint.get(f"the number of {name} rows"))
+    }
+    return replace(dataset, splits=splits)
+
+
+def _sizes(dataset: Dataset) -> dict[str, int]:
+    return {name: split.n_rows for name, split in dataset.splits.items()}
 
 
 def marks_of(dataset: Dataset) -> dict[str, Mark]:

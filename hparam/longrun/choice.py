@@ -1,20 +1,23 @@
 """Which model a long training is of, and whose weights it starts from."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from hparam.core.agenda import Agenda
-from hparam.core.errors import HparamError
+from hparam.core.errors import HparamError, listing
 from hparam.core.overrides import Overrides
 from hparam.core.settings import Settings, TrainSettings
 from hparam.core.space import Params, Point
 from hparam.core.statistics import Statistics
 from hparam.core.study_folder import STUDIES, StudyFolder
+from hparam.core.study_records import StudyRecord
 from hparam.review.models import FoundModel, find_model
 from hparam.review.study import Study, record_of, trial_of
 from hparam.serving import formats
 from hparam.serving.card import Card
 from hparam.tuning.consistency import require_functions
+from hparam.tuning.opening import digest_of
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -29,15 +32,39 @@ class Request:
     overrides: Overrides
 
     def find_study(self) -> Study | None:
-        """Data with a model of its own, in the settings or as weights, needs no study."""
-        has_own_model = (
-            "space" in self.overrides.values or self.weights or not any(STUDIES.glob("*"))
-        )
-        if self.study is None and self.trial is None and self.data and has_own_model:
+        """Return the study that is named, or owns the weights, or is of the data that is named."""
+        if self.study:
+            return Study(StudyFolder.find(self.study))
+        has_own_model = self.weights or "space" in self.overrides.values
+        if self.data and has_own_model and self.trial is None:
             return None
-        if self.study is None and self.weights and (owner := find_model(self.weights).study):
+        if self.weights and (owner := find_model(self.weights).study):
             return owner
-        return Study(StudyFolder.find(self.study))
+        if self.data is None:
+            return Study(StudyFolder.find(None))
+
+        found = _studies_of(self.data, self.targets)
+        if len(found) > 1:
+            raise HparamError(f"{self.data} has several studies. Name one of: {listing(found)}.")
+        if not found and self.trial is not None:
+            raise HparamError(
+                f"No study under {STUDIES}/ is of {self.data}. Name the one that has that trial."
+            )
+        return Study(found[0]) if found else None
+
+
+def _studies_of(data: Path, targets: list[str]) -> list[StudyFolder]:
+    """A table is known by what it holds, and a data set by its place."""
+    studies, found = StudyFolder.all(), []
+    digest = digest_of(data) if studies and data.is_file() else None
+    for study in studies:
+        with suppress(HparamError):  # A study that cannot be read is no candidate.
+            record = StudyRecord.load(study.record)
+            is_its_table = digest and digest == record.table_digest
+            is_its_data = is_its_table or study.dataset_path(record).resolve() == data.resolve()
+            if is_its_data and targets in ([], record.targets):
+                found.append(study)
+    return found
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from hparam.core.errors import HparamError
@@ -13,42 +14,50 @@ from hparam.core.schema import Schema
 from hparam.core.settings import Settings
 from hparam.core.statistics import Statistics
 from hparam.core.study_folder import StudyFolder
+from hparam.core.study_records import StudyRecord
 from hparam.core.training_folder import TrainingFolder, TrainingRecord
 from hparam.data.dataset import Dataset, open_for_study
-from hparam.data.following import recoded
-from hparam.data.survey import survey
+from hparam.data.following import Watch, recoded, reopen
+from hparam.data.locate import is_dataset
 from hparam.longrun.choice import Request, choose
 from hparam.review.study import Study, record_of
 from hparam.serving import formats
-from hparam.serving.card import Card
+from hparam.serving.card import CARD, Card
 from hparam.serving.versions import versions_in
-from hparam.tuning.consistency import require_functions, require_heads, require_same_settings
-from hparam.tuning.opening import prepare_table
+from hparam.tuning import opening
+from hparam.tuning.consistency import require_heads
 from hparam.tuning.resources import Resources
 
 log = logging.getLogger(__name__)
 
 _N_GENERATIONS = 10
 _ROWS_PER_GENERATION = 5_000_000
-_START_ANOTHER = "or start another training with --out"
+
+Opened = tuple[TrainingRecord, Watch | None]
+"""Data that is followed may change, so it is not watched."""
 
 
-def create_training(folder: TrainingFolder, request: Request) -> TrainingRecord:
+def create_training(folder: TrainingFolder, request: Request) -> Opened:
     if versions_in(folder.out):
         raise HparamError(f"{folder.out} holds exports of something else. Give another --out.")
 
     choice = choose(request)
     settings = choice.settings
-    data = _obtain_data(folder, request, choice.study, settings)
-    dataset = _open_when_there(data, settings)
-    schema, statistics = _coding(dataset, data, settings, choice.card)
+    origin = _obtain_data(folder, request, choice.study, settings)
+    dataset = _open_when_there(origin.dataset, settings)
+    watch = None if settings.train.follow else Watch(dataset, origin.dataset)
+    schema, statistics = _coding(dataset, origin.data, settings, choice.card)
     require_heads(settings, schema)
     Objective.choose(schema.heads, settings.objective)
 
     training, has_validation = dataset.splits["training"], "validation" in dataset.splits
     plan = _plan(dataset, settings, statistics, request.overrides)
     record = TrainingRecord(
-        data=str(data.absolute()),
+        data=str(origin.data.absolute()),
+        targets=origin.targets,
+        table_digest=origin.table_digest,
+        fingerprint=watch.fingerprint if watch else {},
+        study_id=record_of(choice.study).id if choice.study else None,
         trial=choice.trial,
         params=choice.params(statistics, training.n_rows),
         first_weights=str(choice.weights) if choice.weights else None,
@@ -62,49 +71,104 @@ def create_training(folder: TrainingFolder, request: Request) -> TrainingRecord:
     _require_possible(record)
     statistics.save(folder.statistics)
     record.save(folder.record)
-    return record
+    return record, watch
 
 
-def resume_training(folder: TrainingFolder, request: Request) -> TrainingRecord:
-    stored = TrainingRecord.load(folder.record)
-    settings = request.overrides.applied(stored.settings)
-    require_same_settings(stored.settings, settings, folder.out, _START_ANOTHER)
-    require_functions(settings, request.overrides, folder.out)
-    if request.trial not in (None, stored.trial):
-        raise HparamError(
-            f"{folder.out} was not started from trial {request.trial}. Leave out --trial, "
-            f"{_START_ANOTHER}."
+def resume_training(folder: TrainingFolder, request: Request) -> Opened:
+    stored = _with_its_table(folder, TrainingRecord.load(folder.record), request)
+    record = opening.as_requested(folder, stored, _for_data(request))
+    _require_same_model(folder, record, request)
+    _require_possible(record)
+
+    watch = None
+    if not record.settings.train.follow:
+        if record.fingerprint:
+            reopen(folder, record)
+        path = folder.dataset_path(record)
+        watch = Watch(open_for_study(path, record.settings), path)  # With any rows appended since.
+        recoded(watch.dataset, record.data_schema, path)
+
+    _rebuild_damaged_statistics(folder)
+    record = record.model_copy(update={"fingerprint": watch.fingerprint if watch else {}})
+    record.save(folder.record)
+    return record, watch
+
+
+def _with_its_table(
+    folder: TrainingFolder, stored: TrainingRecord, request: Request
+) -> TrainingRecord:
+    """Return the record with `targets` if, and only if, it goes on with its own prepared table."""
+    is_table_named = request.data is not None and request.data.is_file()
+    if (
+        request.data
+        and not is_table_named
+        and request.overrides.applied(stored.settings).train.follow
+    ):
+        return stored.model_copy(update={"targets": [], "table_digest": None})
+
+    # A record of format 1 names the prepared table as its data, and not the table itself.
+    own = folder.prepared_table
+    if not stored.targets and own.is_dir() and Path(stored.data).parts[-2:] == own.parts[-2:]:
+        stored = stored.model_copy(update={"targets": list(stored.data_schema.heads)})
+    if request.data and stored.targets and not stored.table_digest:
+        log.warning(
+            f"{folder} goes on with its own copy of its table, and cannot tell whether that is "
+            f"{request.data}. If it is not, stop, and start another training with --out."
+        )
+    return stored
+
+
+def _require_same_model(folder: TrainingFolder, record: TrainingRecord, request: Request) -> None:
+    """A study or an export may have newer models by now, so only the place is compared."""
+
+    def refusal(source: object, argument: str) -> HparamError:
+        return HparamError(
+            f"{folder} was not started from {source}. Leave out {argument}, {folder.START_ANOTHER}."
         )
 
-    is_table = (
-        request.data is not None and request.data.is_file() and folder.prepared_table.exists()
-    )
-    data = Path(stored.data) if is_table or request.data is None else request.data
-    record = stored.model_copy(update={"settings": settings, "data": str(data.absolute())})
-    _require_possible(record)
-    if not settings.train.follow:
-        recoded(open_for_study(data, settings), record.data_schema, data)
-    record.save(folder.record)
-    return record
+    if request.trial not in (None, record.trial):
+        raise refusal(f"trial {request.trial}", "--trial")
+    first_weights = Path(record.first_weights).resolve() if record.first_weights else Path()
+    if request.weights and not first_weights.is_relative_to(request.weights.resolve()):
+        raise refusal(request.weights, "--from")
+    if request.study and StudyFolder(request.study).exists():
+        named = StudyRecord.load(StudyFolder(request.study).record)
+        if record.trial is None or record.study_id not in (None, named.id):
+            raise refusal(request.study, "the study")
+
+
+def _rebuild_damaged_statistics(folder: TrainingFolder) -> None:
+    """Scaling must stay as it was at first, so only a generation's copy can replace it."""
+    try:
+        Statistics.load(folder.statistics)
+    except HparamError:
+        for version in versions_in(folder.out).values():
+            with suppress(HparamError):
+                Card.load(version / CARD).statistics.save(folder.statistics)
+                log.warning(f"{folder.statistics} was missing or damaged, and is rebuilt.")
+                return
+        raise
+
+
+def _for_data(request: Request, study: Study | None = None) -> opening.Request:
+    parent = StudyFolder(study.path) if study else None
+    return opening.Request(request.data, request.targets, request.overrides, parent)
 
 
 def _obtain_data(
     folder: TrainingFolder, request: Request, study: Study | None, settings: Settings
-) -> Path:
-    if request.data is None:
-        assert study
-        return StudyFolder(study.path).dataset_path(record_of(study))
+) -> opening.Origin:
+    if not settings.train.follow:
+        return opening.obtain_data(folder, _for_data(request, study), settings)
 
-    inherited = record_of(study).targets if study and request.data.is_file() else []
-    if not (targets := request.targets or inherited):
-        return request.data
-    if settings.train.follow:
+    data = request.data or (study and StudyFolder(study.path).dataset_path(record_of(study)))
+    assert data
+    if request.targets or (data.is_file() and not is_dataset(data)):
         raise HparamError(
-            f"{request.data} is a table, and only a data set can be followed. Run hparam prepare "
-            "on it, and add later rows with hparam prepare --append."
+            f"{data} is a table, and only a data set can be followed. Run hparam prepare on it, "
+            "and add later rows with hparam prepare --append."
         )
-    prepare_table(request.data, targets, settings, folder.prepared_table)
-    return folder.prepared_table
+    return opening.Origin(data, [], None, data)
 
 
 def _open_when_there(data: Path, settings: Settings) -> Dataset:
@@ -115,7 +179,8 @@ def _open_when_there(data: Path, settings: Settings) -> Dataset:
         except HparamError as error:
             if not settings.train.follow or time.monotonic() > end:
                 raise
-            if said != (said := str(error)):
+            if str(error) != said:
+                said = str(error)
                 log.warning(f"{error} Waiting for it.")
         time.sleep(0.5)
 
@@ -136,9 +201,7 @@ def _coding(
             f"{data} is unlike the data that the weights learnt from, so it is scaled anew."
         )
 
-    found = survey(dataset, settings.body)
-    for warning in found.warnings:
-        log.warning(warning)
+    found = opening.survey_aloud(dataset, settings)
     return _allowing_gaps(dataset.schema), found.statistics
 
 

@@ -12,6 +12,7 @@ from hparam.core.protocol import Died, Failed, Finished, Leave, LongTask, Said, 
 from hparam.core.ranks import own_rank
 from hparam.core.settings import Settings
 from hparam.core.training_folder import TrainingFolder
+from hparam.data.following import Watch
 from hparam.longrun.choice import Request
 from hparam.longrun.opening import create_training, resume_training
 from hparam.tuning import devices
@@ -35,10 +36,11 @@ def choose_out(out: Path | None, request: Request) -> TrainingFolder:
 def run_training(folder: TrainingFolder, request: Request, *, started: float) -> None:
     """`started` is the `time.time()` from which a time limit counts."""
     rank, _ = own_rank()
+    functions = request.overrides.functions
     if rank > 0:  # The chief's worker passes on its record, and this process writes nothing there.
         log.info(f"Joining the training of {folder.out}, as process {rank}.")
         with tempfile.NamedTemporaryFile(suffix=".log") as own_log:
-            task = LongTask(folder=folder, functions=request.overrides.functions, deadline=None)
+            task = LongTask(folder=folder.absolute(), functions=functions, deadline=None)
             _supervise(task, request.overrides.applied(), Path(own_log.name))
         return
 
@@ -48,18 +50,22 @@ def run_training(folder: TrainingFolder, request: Request, *, started: float) ->
         messages.to_file(folder.log),
     ):
         if folder.exists():
-            verb, record = "Resuming", resume_training(folder, request)
+            verb = "Resuming"
+            record, data = resume_training(folder, request)
         else:
-            verb, record = "Starting", create_training(folder, request)
+            verb = "Starting"
+            record, data = create_training(folder, request)
         origin = "" if record.trial is None else f" of trial {record.trial}"
         log.info(f"{verb} {folder.out}, with the model {record.params.label}{origin}.")
 
         deadline = record.settings.time and started + record.settings.time
-        task = LongTask(folder=folder, functions=request.overrides.functions, deadline=deadline)
-        _supervise(task, record.settings, folder.log)
+        task = LongTask(folder=folder.absolute(), functions=functions, deadline=deadline)
+        _supervise(task, record.settings, folder.log, data)
 
 
-def _supervise(task: LongTask, settings: Settings, log_file: Path) -> None:
+def _supervise(
+    task: LongTask, settings: Settings, log_file: Path, data: Watch | None = None
+) -> None:
     placement = devices.for_one_model(settings, Resources.detect().n_cores)
     n_deaths, most_rows_saved, end = 0, 0, None
     most_deaths = MOST_DEATHS if own_rank()[1] == 1 else 1  # A team cannot take a newcomer in.
@@ -74,7 +80,10 @@ def _supervise(task: LongTask, settings: Settings, log_file: Path) -> None:
                 pool.send(task, Leave())
                 end = time.monotonic() + SAVING_SECONDS
 
-            match (pool.poll() or (task, None))[1]:
+            _, event = pool.poll() or (task, None)
+            if data:
+                data.check()
+            match event:
                 case Said(level, text):
                     log.log(level, text)
                 case Saved(rows_seen) if rows_seen > most_rows_saved:
@@ -90,6 +99,6 @@ def _supervise(task: LongTask, settings: Settings, log_file: Path) -> None:
                     raise HparamError(reason)
                 case Died(reason) | Failed(reason):
                     raise HparamError(
-                        f"Training stopped: {reason}. See {task.folder.log}, mend the cause, and "
+                        f"Training stopped: {reason}. See {task.folder.log}, fix the cause, and "
                         "run the same command again to carry on from the last checkpoint."
                     )

@@ -9,6 +9,7 @@ from typing import Any
 from hparam.core.dimensions import describe
 from hparam.core.durations import duration
 from hparam.core.errors import listing
+from hparam.core.messages import figure, skipping_damage
 from hparam.core.schedule import Stop
 from hparam.core.space import DEFAULT_SPACE
 from hparam.core.study_folder import StudyFolder
@@ -38,12 +39,44 @@ def gather(folder: StudyFolder, record: StudyRecord, trials: list[Trial]) -> lis
         return []
 
     edges = _edges(folder, record, complete) if len(trials) >= LEAST_TRIALS else ()
-    return [
+    advice = [
         *_what_mattered(record, trials),
         *edges,
         *_still_improving(folder, record, complete[0]),
-        *_within_noise(folder, record, complete),
     ]
+    with skipping_damage():
+        advice += _within_noise(folder, record, complete)
+    return advice
+
+
+def against_constant(folder: StudyFolder, record: StudyRecord, best: Trial) -> list[str]:
+    """Return a warning if the best trial has not been shown to beat a constant prediction."""
+    objective, tested = record.objective, folder_of(best).read_test_result()
+    values = {"validation": best.value, "test": tested.value if tested else None}
+    for split, value in values.items():
+        constant = record.constant[split].value if split in record.constant else None
+        if value is None or constant is None:
+            continue
+
+        is_better = objective.improves(value, constant, record.plan.min_gain)
+        is_noise = split == "validation" and abs(value - constant) <= _noise(folder, record, best)
+        if is_noise or not is_better:
+            return [
+                f"The best trial is no better than a constant prediction: its {split} "
+                f"{objective.name} is {figure(value)} against {figure(constant)}"
+                f"{', which is within noise' if is_better else ''}. Check that the inputs say "
+                "something about the target, or add rows."
+            ]
+    return []
+
+
+def _noise(folder: StudyFolder, record: StudyRecord, trial: Trial) -> float:
+    """Return how far from the constant's score chance could put a trial's, or NaN if unknown."""
+    if folder_of(trial).predictions.exists():
+        with skipping_damage():
+            comparison = Comparison(folder, record)
+            return noise_between(comparison.by_group(trial), comparison.constant_by_group())
+    return math.nan
 
 
 def follow_up(folder: StudyFolder, record: StudyRecord, *words: str) -> str:

@@ -13,12 +13,12 @@ from optuna.artifacts import FileSystemArtifactStore
 from optuna.artifacts.exceptions import ArtifactNotFound
 
 from hparam.core.errors import HparamError
-from hparam.core.history import read_history
 from hparam.core.study_folder import StudyFolder, TrialFolder, by_number
 from hparam.core.study_records import StudyRecord
 from hparam.review.report import charts
 from hparam.tuning.database import Database
 from hparam.tuning.storage import open_storage
+from hparam.tuning.trials import history_of
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +44,10 @@ class _Artifacts(FileSystemArtifactStore):
         saved = {str(n): TrialFolder(path) for n, path in by_number(self._folder.trials).items()}
         if study_id != self._record.id or number not in saved:  # Someone has attached it.
             return super().open_reader(artifact_id)
-        picture = charts.training(read_history(saved[number].history), self._record.objective)
-        return io.BytesIO(picture.encode())
+        history = history_of(saved[number])
+        return io.BytesIO(
+            charts.training(history, self._record.objective).encode() if history else b""
+        )
 
     def write(self, artifact_id: str, content_body: BinaryIO) -> None:
         self._folder.artifacts.mkdir(exist_ok=True)

@@ -1,5 +1,6 @@
 """Finds the model that a path stands for, and gathers what an export of it is made from."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from hparam.core.errors import HparamError
 from hparam.core.space import Params
 from hparam.core.statistics import Statistics
 from hparam.core.study_folder import StudyFolder, TrialFolder
-from hparam.core.study_records import EnsembleRecord, Result, TrialRecord
+from hparam.core.study_records import Result, TrialRecord
 from hparam.review.study import Study, record_of, trained_trial
 from hparam.serving.card import CARD, Bundle, Card, Member
 from hparam.serving.versions import newest_version
@@ -26,6 +27,14 @@ class FoundModel:
         if self.study:
             return trial_bundle(self.study, self.trial).card
         return Card.load(self.folder / CARD)
+
+    def statistics(self) -> Statistics | None:
+        """Return those of the model's training rows, unless their file is absent or damaged."""
+        with suppress(HparamError):
+            if self.study:
+                return Statistics.load(StudyFolder(self.study.path).statistics)
+            return self.card().statistics
+        return None
 
     def own_data(self) -> Path:
         if self.study is None:
@@ -50,8 +59,8 @@ def find_model(place: Study | Path) -> FoundModel:
 def trial_bundle(study: Study, number: int | None) -> Bundle:
     trial = trained_trial(study, number)
     scores = {"validation": Result(value=trial.value, metrics=trial.metrics)}
-    if folder_of(trial).test_result.exists():
-        scores["test"] = Result.load(folder_of(trial).test_result)
+    if tested := folder_of(trial).read_test_result():
+        scores["test"] = tested
     return _bundle(study, [(trial, 1.0)], scores)
 
 
@@ -61,7 +70,7 @@ def ensemble_bundle(study: Study) -> Bundle:
     ensemble = choose_ensemble(folder, record_of(study), study.trials)
     scores = {"validation": ensemble.validation}
 
-    earlier = EnsembleRecord.load(folder.ensemble) if folder.ensemble.exists() else None
+    earlier = folder.read_ensemble()
     if earlier and earlier.test and earlier.weights == ensemble.weights:
         scores["test"] = earlier.test
     return _bundle(study, members_of(ensemble, study.trials), scores)
@@ -75,6 +84,8 @@ def _bundle(study: Study, trials: list[tuple[Trial, float]], scores: dict[str, R
         )
         for t, w in trials
     ]
+    with folder.rebuildable():
+        statistics, rows = Statistics.load(folder.statistics), probe.load_rows(folder.probe)
     card = Card(
         origin=study.path.resolve().name,
         members=members,
@@ -83,6 +94,6 @@ def _bundle(study: Study, trials: list[tuple[Trial, float]], scores: dict[str, R
         fingerprint=record.fingerprint,
         settings=record.settings,
         data_schema=record.data_schema,
-        statistics=Statistics.load(folder.statistics),
+        statistics=statistics,
     )
-    return Bundle(card, [folder_of(trial) for trial, _ in trials], probe.load_rows(folder.probe))
+    return Bundle(card, [folder_of(trial) for trial, _ in trials], rows)

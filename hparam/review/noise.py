@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hparam.core.sample import Sample, load_predictions
+from hparam.core.sample import Predictions, Sample, load_predictions
 from hparam.core.statistics import Statistics
 from hparam.core.study_folder import StudyFolder
 from hparam.core.study_records import StudyRecord
@@ -21,13 +21,29 @@ class Comparison:
     """Scores trials on groups of neighbouring rows, which also allows for rows that are related."""
 
     def __init__(self, folder: StudyFolder, record: StudyRecord) -> None:
-        self._sample = Sample.load(folder.sample, record.data_schema)
-        self._statistics = Statistics.load(folder.statistics)
+        self._folder = folder
+        with folder.rebuildable():
+            self._sample = Sample.load(folder.sample, record.data_schema)
+            self._statistics = Statistics.load(folder.statistics)
         self._objective = record.objective
         self.n_rows = self._sample.n_rows
 
     def by_group(self, trial: Trial) -> Floats:
-        predictions, values = load_predictions(folder_of(trial).predictions), []
+        with self._folder.rebuildable():
+            return self._grouped(load_predictions(folder_of(trial).predictions))
+
+    def constant_by_group(self) -> Floats:
+        outputs = {
+            name: np.broadcast_to(
+                self._statistics.heads[name].constant_prediction(head),
+                (self.n_rows, *head.output_shape),
+            )
+            for name, head in self._sample.schema.heads.items()
+        }
+        return self._grouped(self._sample.pick(outputs))
+
+    def _grouped(self, predictions: Predictions) -> Floats:
+        values = []
         ends = np.linspace(0, self.n_rows, _N_GROUPS + 1).round()
         bounds = [np.searchsorted(elements.rows, ends) for elements in self._sample.elements]
         for group in range(_N_GROUPS):

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hparam.core.errors import HparamError
+from hparam.core.history import read_history
 from hparam.core.holder import Holder
 from hparam.core.study_folder import StudyFolder
-from hparam.core.study_records import EnsembleRecord, Result, StudyRecord
+from hparam.core.study_records import StudyRecord
 from hparam.review import advice
 from hparam.review.importance import importances
 from hparam.tuning.trials import STATES, Trial, best_of, folder_of, ranked, read_trials
@@ -21,13 +22,14 @@ class Study:
     """A snapshot. Load the study again to see trials that have ended since."""
 
     path: Path
+    """Absolute, as are the paths of its trials' models."""
     trials: list[Trial]
     """In the order of their numbers."""
 
     def __init__(self, folder: StudyFolder) -> None:
-        self.path = folder.path
+        self.path, self._given = folder.path.absolute(), folder
         self._record = StudyRecord.load(folder.record)
-        self.trials = read_trials(folder)
+        self.trials = read_trials(folder.absolute())
 
     def __repr__(self) -> str:
         return f"<Study {self.path}: {len(self.trials)} trials>"
@@ -41,13 +43,15 @@ class Study:
         """Return one row per trial, best first, with a column per parameter and per metric."""
         import pandas as pd
 
-        return pd.DataFrame(_flat(trial) for trial in ranked(self.trials, self._record.objective))
+        return pd.DataFrame(
+            _flat(self._plain(trial)) for trial in ranked(self.trials, self._record.objective)
+        )
 
     def history(self, trial: int) -> "pd.DataFrame":
         """Return one row per evaluation of a trial, starting with the untrained model."""
         import pandas as pd
 
-        return pd.read_csv(folder_of(trained_trial(self, trial)).history)
+        return pd.DataFrame(read_history(folder_of(trained_trial(self, trial)).history))
 
     def importances(self) -> "pd.DataFrame":
         """Return each parameter's share in setting the best trials apart. It takes 10 trials."""
@@ -59,23 +63,30 @@ class Study:
     def summary(self) -> dict[str, Any]:
         """Return what `hparam show --json` prints. `trials` is ordered by number."""
         states = Counter(trial.state for trial in self.trials)
-        folder, best, objective = StudyFolder(self.path), self.best, self._record.objective
+        folder, best, objective = named_folder(self), self.best, self._record.objective
+        tested, ensemble = best and folder_of(best).read_test_result(), folder.read_ensemble()
+        doubts = advice.against_constant(folder, self._record, best) if best else []
         epochs = sum(trial.epochs or 0 for trial in self.trials)
         return {
-            "study": str(self.path),
+            "study": str(folder.path),
             "objective": objective.name,
             "direction": "maximize" if objective.maximize else "minimize",
             "counts": {state: states[state] for state in STATES},
             "is_live": Holder.of(self.path) is not None,
-            "best": best and _plain(best),
-            "test": best and _test_result(best),
-            "ensemble": _saved_ensemble(folder),
+            "best": best and self._plain(best),
+            "test": tested and tested.model_dump(),
+            "ensemble": ensemble and ensemble.model_dump(),
             "rows_trained": round(epochs * self._record.plan.rows_per_epoch),
             "constant": {split: each.model_dump() for split, each in self._record.constant.items()},
+            "warnings": [*self._record.warnings, *doubts],
             "advice": [asdict(each) for each in advice.gather(folder, self._record, self.trials)],
             "ranking": [trial.number for trial in ranked(self.trials, objective)],
-            "trials": [_plain(trial) for trial in self.trials],
+            "trials": [self._plain(trial) for trial in self.trials],
         }
+
+    def _plain(self, trial: Trial) -> dict[str, Any]:
+        model = trial.model and named_folder(self).path / trial.model.relative_to(self.path)
+        return asdict(trial) | {"model": model and str(model)}
 
 
 def trial_of(study: Study, number: int | None) -> Trial:
@@ -107,22 +118,13 @@ def record_of(study: Study) -> StudyRecord:
     return study._record
 
 
-def _saved_ensemble(folder: StudyFolder) -> dict[str, Any] | None:
-    return EnsembleRecord.load(folder.ensemble).model_dump() if folder.ensemble.exists() else None
+def named_folder(study: Study) -> StudyFolder:
+    """Return the folder as the user named it, for showing, while that name still leads there."""
+    return study._given if study._given.absolute().path == study.path else StudyFolder(study.path)
 
 
-def _plain(trial: Trial) -> dict[str, Any]:
-    return asdict(trial) | {"model": trial.model and str(trial.model)}
-
-
-def _flat(trial: Trial) -> dict[str, Any]:
-    plain = _plain(trial)
+def _flat(plain: dict[str, Any]) -> dict[str, Any]:
     params, metrics = plain.pop("params"), plain.pop("metrics")
     first = {key: plain.pop(key) for key in ("number", "state", "value")}
     figures = {f"{head}.{name}": x for head, named in metrics.items() for name, x in named.items()}
     return {**first, **params, **figures, **plain}
-
-
-def _test_result(trial: Trial) -> dict[str, Any] | None:
-    saved = folder_of(trial).test_result
-    return Result.load(saved).model_dump() if saved.exists() else None

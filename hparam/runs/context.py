@@ -1,17 +1,22 @@
 """What a worker opens once for a study, and every one of its tasks then shares."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
 
 from hparam.core.functions import Functions
 from hparam.core.metrics import Scores
 from hparam.core.protocol import ScoreTask
-from hparam.core.sample import Sample
+from hparam.core.sample import SAMPLE, Predictions, Sample, save_predictions
 from hparam.core.space import Params
 from hparam.core.statistics import Statistics
-from hparam.core.study_folder import StudyFolder
+from hparam.core.study_folder import StudyFolder, TrialFolder
 from hparam.core.study_records import Result, StudyRecord
-from hparam.data.dataset import Dataset, reopen
+from hparam.data.dataset import Dataset
+from hparam.data.following import Watch, reopen
 from hparam.data.split import Split
 from hparam.models.network import Blueprint, Network
 from hparam.runs.link import Link
@@ -25,10 +30,14 @@ class Context:
     folder: StudyFolder
     record: StudyRecord
     statistics: Statistics
-    dataset: Dataset
+    watch: Watch
     untrained_scores: Scores | None = None
     """Every built-in model starts as the same constant prediction, so one of them is scored."""
     _default_cost: Cost | None = None
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.watch.dataset
 
     @cached_property
     def sample_rows(self) -> Split:
@@ -57,6 +66,20 @@ class Context:
             self._default_cost = Cost.of(Network(self.blueprint(first, functions)))
         return self._default_cost
 
+    def keep_predictions(
+        self, served: ServedModel, path: Path, pulse: Callable[[], None]
+    ) -> Predictions:
+        """Save a model's predictions for the study's sample, unless the data has changed."""
+        schema, blocks = self.record.data_schema, []
+        for _, outputs in served.predict(self.sample_rows, schema):
+            pulse()
+            blocks.append(outputs)
+        joined = {name: np.concatenate([each[name] for each in blocks]) for name in schema.heads}
+        predictions = self.sample.pick(joined)
+        self.watch.check()
+        save_predictions(predictions, path)
+        return predictions
+
     def blueprint(self, params: Params, functions: Functions) -> Blueprint:
         build = functions.optional(self.record.settings.code.model)
         return Blueprint(self.record.data_schema, self.statistics, params, build)
@@ -70,8 +93,14 @@ def open_context(folder: StudyFolder) -> Context:
 
 def run_scoring(task: ScoreTask, link: Link) -> Result:
     context = open_context(task.study)
-    split, record = context.dataset.splits[task.split], context.record
-    scores = ServedModel(task.models).score(
-        split, record.data_schema, context.statistics, link.pulse
-    )
+    served, record = ServedModel(task.models), context.record
+    if task.split == SAMPLE:
+        (model,) = task.models
+        path = TrialFolder(model.parent).predictions
+        predictions = context.keep_predictions(served, path, link.pulse)
+        scores = context.sample.score(predictions, context.statistics)
+    else:
+        split = context.dataset.splits[task.split]
+        scores = served.score(split, record.data_schema, context.statistics, link.pulse)
+    context.watch.check()
     return Result.of(scores, record.objective)

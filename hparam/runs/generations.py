@@ -1,12 +1,15 @@
 """Publishes a long training's model, as the next numbered generation."""
 
+import logging
 import os
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from hparam.core import atomic, probe
+from hparam.core.errors import HparamError
 from hparam.core.history import write_history
 from hparam.core.messages import figure
 from hparam.core.study_folder import TrialFolder
@@ -41,7 +44,8 @@ class Generations:
         self.offered_rows = self.learner.team.from_chief(self._published_rows)
         """The rows trained of the last generation that was published or turned down."""
 
-    def offer(self, state: LoopState, dataset: Dataset) -> None:
+    def offer(self, state: LoopState, dataset: Dataset, check: Callable[[], None]) -> None:
+        """Score the model, and publish it if it is good enough and `check` raises nothing."""
         self.offered_rows, learner = state.rows_seen, self.learner
         named = {n: x for n, x in dataset.splits.items() if n not in ("training", "test")}
         with learner.showing_raw_weights() if self.weights == "raw" else nullcontext():
@@ -49,6 +53,7 @@ class Generations:
                 name: Result.of(learner.score(split, pulse=self.link.pulse), self.record.objective)
                 for name, split in named.items()
             }
+            check()
             if learner.team.is_chief and self._is_good_enough(scores, dataset):
                 version = self._publish(state, dataset, scores)
                 said = [f"{name} {figure(result.value)}" for name, result in scores.items()]
@@ -62,9 +67,15 @@ class Generations:
 
     def _published_rows(self) -> int:
         """What is on disk decides, so that a kill neither skips a generation nor repeats one."""
-        newest = self._newest()
-        generation = newest and Card.load(newest / CARD).generation
-        return generation.rows_trained if generation else 0
+        versions = versions_in(self.out) if self.out.is_dir() else {}
+        for number in sorted(versions, reverse=True):
+            try:
+                generation = Card.load(versions[number] / CARD).generation
+            except HparamError as error:
+                self.link.say(f"{error} That generation is left out.", logging.WARNING)
+            else:
+                return generation.rows_trained if generation else 0
+        return 0
 
     def _is_good_enough(self, scores: dict[str, Result], dataset: Dataset) -> bool:
         """The last generation is scored anew, since the validation split may have changed."""

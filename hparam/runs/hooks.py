@@ -1,7 +1,7 @@
 """The hooks that a trial's loop calls after each evaluation."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
@@ -11,7 +11,7 @@ import tensorflow as tf
 from hparam.core import atomic
 from hparam.core.errors import HparamError
 from hparam.core.functions import Function
-from hparam.core.history import flatten
+from hparam.core.history import Row, flatten
 from hparam.core.protocol import Evaluated, Verdict
 from hparam.core.schedule import Schedule, Stop
 from hparam.core.space import Params
@@ -37,40 +37,40 @@ def reporting_to(ask: Ask) -> Hook:
     return report
 
 
-def writing_scalars(folder: Path) -> Hook:
+def writing_scalars(folder: Path, earlier: Sequence[Row] = ()) -> Hook:
     """Keep a TensorBoard run of the history, by rows seen. A resumed trial writes its anew."""
     atomic.remove(folder)
     folder.mkdir(parents=True, exist_ok=True)
     writer, n_written = tf.summary.create_file_writer(str(folder)), 0
+    history = list(earlier)
 
     def write(progress: Progress, schedule: Schedule) -> Schedule:
         nonlocal n_written
+        _extend(history, progress)
         with writer.as_default():
-            for evaluation in progress.history[n_written:]:
+            for row in history[n_written:]:
                 # Not tf.summary.scalar, for which TensorBoard itself would have to be installed.
                 summary = tf.compat.v1.Summary()
-                for name, figure in flatten(evaluation).items():
+                for name, figure in row.items():
                     if name != "rows_seen" and not math.isnan(figure):
                         summary.value.add(tag="/".join(name.rsplit(".", 1)), simple_value=figure)
                 tf.summary.experimental.write_raw_pb(
-                    summary.SerializeToString(), evaluation.rows_seen
+                    summary.SerializeToString(), int(row["rows_seen"])
                 )
         writer.flush()
-        n_written = len(progress.history)
+        n_written = len(history)
         return schedule
 
     return write
 
 
-def stopping_at_once(reason: Stop) -> Hook:
-    return lambda _, schedule: replace(schedule, stop=reason)
-
-
-def calling(function: Function, params: Params) -> Hook:
+def calling(function: Function, params: Params, earlier: Sequence[Row] = ()) -> Hook:
     """Show the user's function plain values, and apply the changes that it asks for."""
+    history = [dict(row) for row in earlier]
 
     def call(progress: Progress, schedule: Schedule) -> Schedule:
-        changes = function(params.point, [flatten(each) for each in progress.history])
+        _extend(history, progress)
+        changes = function(params.point, list(history))
         if changes is None:
             return schedule
         if not isinstance(changes, dict) or changes.keys() - {"stop", "learning_rate"}:
@@ -86,3 +86,9 @@ def calling(function: Function, params: Params) -> Hook:
         return replace(schedule, learning_rate=float(rate), stop=stop)
 
     return call
+
+
+def _extend(history: list[Row], progress: Progress) -> None:
+    """Add the evaluations that are new. A long training's `progress` has only the recent ones."""
+    last = history[-1]["rows_seen"] if history else -1
+    history += [flatten(each) for each in progress.history if each.rows_seen > last]

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from hparam.core.durations import duration
 from hparam.core.errors import HparamError, listing
+from hparam.core.history import Journal, Row
 from hparam.core.messages import figure
 from hparam.core.protocol import LongTask
 from hparam.core.schedule import Schedule, Stop
@@ -51,12 +52,19 @@ class LongRun:
         self._max_rows = math.ceil((settings.train.epochs or 1e18) * self._plan.rows_per_epoch)
         self._rows_per_export = settings.train.rows_per_export or record.rows_per_export
 
-        self._supply = Supply(record, team, link)
+        self._supply = Supply(task.folder, record, team, link)
         self._learner = self._new_learner()
         self._checkpointer = Checkpointer(
             self._learner, settings.seed, settings.checkpoint_interval
         )
-        self._shelf = Shelf(task.folder, self._checkpointer, settings.train, team, link)
+        self._shelf = Shelf(
+            task.folder,
+            self._checkpointer,
+            settings.train,
+            team,
+            link,
+            Journal(task.folder.history),
+        )
         self._series = series_of(task.folder, record, self._learner, link)
         self._feed: tuple[object, Iterator[Tensors]] | None = None
         self._last_said = -math.inf
@@ -65,7 +73,7 @@ class LongRun:
         state = self._restore()
         dataset = self._wait_for_data(state)
         self._learner.measure_on(dataset.splits["training"])
-        loop = self._loop(dataset)
+        loop = self._loop(dataset, self._rewind_history(state) if state else [])
         state = state or self._begin(loop)
 
         while not self._is_over(state):
@@ -76,6 +84,7 @@ class LongRun:
                     self._switch(loop, state, dataset)
             if not self._is_over(state):
                 loop.advance(state, self._next_stretch(loop, state, dataset))
+                self._shelf.note_evaluation(state)
                 self._say_progress(state)
 
         if state.schedule.stop == Stop.DIVERGED:
@@ -110,6 +119,11 @@ class LongRun:
             state.schedule = replace(state.schedule, stop=None)
         return state
 
+    def _rewind_history(self, state: LoopState) -> list[Row]:
+        """Return the history so far. Other processes than the chief need it only for hooks."""
+        rows = self._shelf.rewind_history(state) if self._team.is_chief else []
+        return self._team.from_chief(lambda: rows) if self._settings.code.hooks else rows
+
     def _begin(self, loop: Loop) -> LoopState:
         if source := self._record.first_weights:
             unmatched = savedmodel.load_weights(self._learner.averaged, Path(source))
@@ -121,18 +135,22 @@ class LongRun:
             )
 
         state = loop.begin(self._record.params.learning_rate)
+        self._shelf.note_evaluation(state)
         self._save(state)
         return state
 
-    def _loop(self, dataset: Dataset) -> Loop:
+    def _loop(self, dataset: Dataset, earlier: list[Row]) -> Loop:
         def go_on(_: Progress, schedule: Schedule) -> Schedule:
             is_early = self._settings.sets_training_length and schedule.stop == Stop.CONVERGED
             return replace(schedule, stop=None) if is_early else schedule
 
         functions, params = self._task.functions, self._record.params
-        own = [hooks.calling(functions.load(name), params) for name in self._settings.code.hooks]
+        own = [
+            hooks.calling(functions.load(name), params, earlier)
+            for name in self._settings.code.hooks
+        ]
         if self._settings.tensorboard and self._team.is_chief:
-            own.append(hooks.writing_scalars(self._folder.path / "tensorboard"))
+            own.append(hooks.writing_scalars(self._folder.path / "tensorboard", earlier))
         return Loop(
             learner=self._learner,
             validation=dataset.splits.get("validation") or dataset.validation_sample(),
@@ -217,7 +235,7 @@ class LongRun:
         for series in self._series if state.interval.n_rows == 0 else ():
             if state.rows_seen // step > series.offered_rows // step:
                 self._save(state)
-                series.offer(state, dataset)
+                series.offer(state, dataset, self._supply.check)
 
     def _between_blocks(self, state: LoopState | None) -> None:
         self._link.pulse()
@@ -236,6 +254,7 @@ class LongRun:
             self._link.leave()
 
     def _save(self, state: LoopState) -> None:
+        self._supply.check()
         self._shelf.save(state, self._supply.intake)
 
     def _say_progress(self, state: LoopState) -> None:

@@ -1,19 +1,21 @@
-"""A long training's checkpoints: the recent ones, and a few from all along its way."""
+"""A long training's history, and its checkpoints: the recent ones, and a few from all along."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from hparam.core import atomic
 from hparam.core.errors import HparamError
-from hparam.core.history import write_history
+from hparam.core.history import Journal, Row, flatten
 from hparam.core.intake import Intake
 from hparam.core.protocol import Saved
 from hparam.core.settings import TrainSettings
+from hparam.core.study_folder import set_aside
 from hparam.core.training_folder import TrainingFolder, surplus
 from hparam.runs.link import Link
 from hparam.training.checkpoint import Checkpointer
 from hparam.training.loop import LoopState
 from hparam.training.team import Team
+
+_RECENT_EVALUATIONS = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +27,7 @@ class Shelf:
     settings: TrainSettings
     team: Team
     link: Link
+    journal: Journal
 
     def restore(self) -> tuple[LoopState, Intake | None] | None:
         """Take the newest that can be used."""
@@ -40,13 +43,40 @@ class Shelf:
                 self.link.say(fault, logging.WARNING)
         return None
 
+    def rewind_history(self, state: LoopState) -> list[Row]:
+        """Make the history end where a restored state does, and return it. For the chief only."""
+        try:
+            rows = self.journal.read()
+        except HparamError as error:
+            self.link.say(
+                f"{error} It is rebuilt as far as the checkpoint has it.", logging.WARNING
+            )
+            rows = []
+            if self.folder.history.exists():
+                set_aside(self.folder.history)
+
+        last = state.progress.history[-1].rows_seen
+        by_rows = {row["rows_seen"]: row for row in (*rows, *map(flatten, state.progress.history))}
+        rows = [by_rows[rows_seen] for rows_seen in sorted(by_rows) if rows_seen <= last]
+        self.journal.rewrite(rows)
+        return rows
+
+    def note_evaluation(self, state: LoopState) -> None:
+        """Add the latest to the history, and leave the state only the first and the recent ones.
+
+        Checkpoints and generations hold the state's, and so stay the same size.
+        """
+        untrained, *later = state.progress.history
+        if self.team.is_chief:
+            self.journal.append(flatten(state.progress.history[-1]))
+        recent = (untrained, *later[-_RECENT_EVALUATIONS:])
+        state.progress = replace(state.progress, history=recent)
+
     def save(self, state: LoopState, intake: Intake) -> None:
         if not self.team.is_chief:
             return
         self.checkpointer.intake = intake
         self.checkpointer.save(state, self.folder.checkpoint(state.rows_seen))
-        with atomic.drafting(self.folder.history) as draft:
-            write_history(state.progress.history, draft)
 
         kept = self.settings.keep_recent, self.settings.keep_long_term
         self._remove(surplus(self.folder.checkpoints(), *kept))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hparam.core.errors import HparamError
 from hparam.core.intake import Intake, Mark, allowed_after
-from hparam.core.training_folder import TrainingRecord
+from hparam.core.training_folder import TrainingFolder, TrainingRecord
 from hparam.data import following
 from hparam.data.dataset import Dataset, open_for_study
 from hparam.runs.link import Link
@@ -14,20 +14,29 @@ from hparam.training.team import Team
 
 
 class Supply:
-    def __init__(self, record: TrainingRecord, team: Team, link: Link) -> None:
+    def __init__(
+        self, folder: TrainingFolder, record: TrainingRecord, team: Team, link: Link
+    ) -> None:
         self._record, self._team, self._link = record, team, link
+        self._path = folder.dataset_path(record)
+        self._watch = None if record.settings.train.follow else following.reopen(folder, record)
         self.dataset: Dataset | None = None
         """In the model's own coding."""
-        self.intake = Intake(path=record.data, marks={})
+        self.intake = Intake(path=str(self._path), marks={})
         self._refused: tuple[dict[str, Mark], HparamError] | None = None
         self._last_warning = ""
+
+    def check(self) -> None:
+        """Raise HparamError if data that is not followed has changed."""
+        if self._watch:
+            self._watch.check()
 
     def refresh(self, rows_seen: int) -> bool:
         """Take in whatever is new, and return whether there is data to train on.
 
         Data that does not suit is refused, and that from before stays in use.
         """
-        for path in dict.fromkeys([Path(self._record.data).resolve(), Path(self.intake.path)]):
+        for path in dict.fromkeys([self._path.resolve(), Path(self.intake.path)]):
             found, is_refused = self._look(path, rows_seen)
             seen = self._team.gather((found and found[1], is_refused))
             if found and all(each == seen[0] for each in seen):
@@ -42,7 +51,8 @@ class Supply:
     def _look(self, path: Path, rows_seen: int) -> tuple[tuple[Dataset, Intake] | None, bool]:
         """Return the data, or else whether it was refused."""
         try:
-            dataset = open_for_study(path, self._record.settings)
+            watch, settings = self._watch, self._record.settings
+            dataset = watch.dataset if watch else open_for_study(path, settings)
             marks = following.marks_of(dataset)
         except (HparamError, OSError) as error:
             self._warn(error, "Waiting for it.")

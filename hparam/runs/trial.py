@@ -3,7 +3,6 @@
 import math
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from hparam.core import atomic, probe
 from hparam.core.functions import Functions
 from hparam.core.history import write_history
 from hparam.core.protocol import Saved, TrainTask
-from hparam.core.sample import save_predictions
 from hparam.core.schedule import Stop
 from hparam.core.space import Params
 from hparam.core.study_folder import TrialFolder
@@ -50,7 +48,7 @@ def run_trial(task: TrainTask, link: Link) -> TrialRecord:
     with atomic.drafting(task.attempt.result.path) as draft:
         folder = TrialFolder(draft)
         served = trial.export(folder)
-        trial.keep_predictions(served, folder.predictions)
+        context.keep_predictions(served, folder.predictions, link.pulse)
         write_history(progress.history, folder.history)
         record = TrialRecord(
             number=task.number,
@@ -160,6 +158,7 @@ class _Trial:
         link.has_work_to_save = state is not None
         must_leave = link.is_asked_to_leave
         if state and checkpointer.lags(state) and (must_leave or checkpointer.is_due()):
+            self._context.watch.check()
             checkpointer.save(state, self._task.attempt.checkpoint)
             link.send(Saved(state.rows_seen))
         if must_leave:
@@ -173,14 +172,6 @@ class _Trial:
         split, n_rows = self._context.sample_rows, self.record.settings.latency_batch_size
         rows = split.take(np.arange(n_rows) % split.n_rows)
         return round(served.latency_ms(rows, self.record.data_schema), 3)
-
-    def keep_predictions(self, served: ServedModel, path: Path) -> None:
-        schema, blocks = self.record.data_schema, []
-        for _, outputs in served.predict(self._context.sample_rows, schema):
-            self._link.pulse()
-            blocks.append(outputs)
-        joined = {name: np.concatenate([each[name] for each in blocks]) for name in schema.heads}
-        save_predictions(self._context.sample.pick(joined), path)
 
     def _limits(self) -> Limits:
         settings, plan, splits = (

@@ -1,9 +1,11 @@
 """The folders of the attempts at one unfinished trial. Only the coordinator adds or removes one."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from hparam.core import atomic
+from hparam.core.errors import HparamError
 from hparam.core.study_folder import AttemptFolder, StudyFolder, by_number
 from hparam.core.study_records import Entry, TrialRecord
 
@@ -32,7 +34,7 @@ class Attempts:
     def promote(self) -> None:
         """Make a finished attempt's result, if there is one, the trial's folder."""
         for result in (each.result for each in self._newest_first()):
-            if result.record.is_file():
+            with suppress(HparamError):  # Without a readable record, the attempt is unfinished.
                 record = TrialRecord.load(result.record)
                 kept = self._study.trial(record.number, record.params).path
                 if not kept.exists():

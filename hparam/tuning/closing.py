@@ -6,10 +6,11 @@ from pathlib import Path
 
 from hparam.core.errors import HparamError
 from hparam.core.protocol import ScoreTask
+from hparam.core.sample import SAMPLE, load_predictions
 from hparam.core.schedule import Stop
-from hparam.core.study_folder import StudyFolder
-from hparam.core.study_records import EnsembleRecord, Result, StudyRecord
-from hparam.tuning.ensemble import choose_ensemble, members_of
+from hparam.core.study_folder import StudyFolder, TrialFolder
+from hparam.core.study_records import Result, StudyRecord
+from hparam.tuning.ensemble import candidates_among, choose_ensemble, members_of
 from hparam.tuning.pool import Pool, run_alone
 from hparam.tuning.trials import Trial, best_of, folder_of
 
@@ -28,30 +29,45 @@ def conclude(
         raise _no_complete_trial(folder, trials)
 
     started, has_test = time.time(), "test" in record.constant
-    saved = folder_of(best).test_result
-    if has_test and not saved.exists() and (result := _test(folder, {best.model: 1.0}, pool)):
-        result.save(saved)
+    is_untested = has_test and not folder_of(best).read_test_result()
+    if is_untested and (result := _score(folder, {best.model: 1.0}, "test", pool)):
+        result.save(folder_of(best).test_result)
     seconds_per_model = time.time() - started
 
-    ensemble = choose_ensemble(folder, record, trials)
-    earlier = EnsembleRecord.load(folder.ensemble) if folder.ensemble.exists() else None
+    try:
+        for trial in candidates_among(folder, record, trials).values():
+            _rebuild_predictions(folder, folder_of(trial), pool)
+        ensemble = choose_ensemble(folder, record, trials)
+    except HparamError as error:
+        log.warning(f"No ensemble was chosen. {error}")
+        return
+
+    earlier = folder.read_ensemble()
     if earlier and earlier.test and earlier.weights == ensemble.weights:
         return
 
     members = {folder_of(trial).model: weight for trial, weight in members_of(ensemble, trials)}
     seconds_left = deadline + _GRACE * (record.settings.time or 0) - time.time()
     if has_test and len(members) > 1 and len(members) * seconds_per_model < seconds_left:
-        ensemble = ensemble.model_copy(update={"test": _test(folder, members, pool)})
+        ensemble = ensemble.model_copy(update={"test": _score(folder, members, "test", pool)})
     ensemble.save(folder.ensemble)
 
 
-def _test(folder: StudyFolder, models: dict[Path, float], pool: Pool) -> Result | None:
+def _rebuild_predictions(folder: StudyFolder, trial: TrialFolder, pool: Pool) -> None:
+    try:
+        load_predictions(trial.predictions)
+    except HparamError:
+        log.warning(f"{trial.predictions} is missing or damaged, so it is rebuilt.")
+        _score(folder, {trial.model: 1.0}, SAMPLE, pool)
+
+
+def _score(folder: StudyFolder, models: dict[Path, float], split: str, pool: Pool) -> Result | None:
     try:
         absolute = {model.absolute(): weight for model, weight in models.items()}
-        task = ScoreTask(study=folder.absolute(), models=absolute, split="test")
+        task = ScoreTask(study=folder.absolute(), models=absolute, split=split)
         return run_alone(pool, task, Result)
     except HparamError as error:
-        log.warning(f"Scoring on the test split failed: {error}")
+        log.warning(f"Scoring on the {split} split failed: {error}")
         return None
 
 
@@ -71,5 +87,5 @@ def _no_complete_trial(folder: StudyFolder, trials: list[Trial]) -> HparamError:
         )
     return HparamError(
         f"No trial of {folder.path} completed. The last one ended with: {trials[-1].reason}. "
-        f"See {folder.log}, mend the cause, and run the search again with more --trials."
+        f"See {folder.log}, fix the cause, and run the search again with more --trials."
     )

@@ -8,6 +8,7 @@ from hparam.core.errors import HparamError, listing, suggestion
 from hparam.core.overrides import Overrides
 from hparam.core.schema import Schema
 from hparam.core.settings import Settings
+from hparam.data.following import WorkFolder
 
 _MAY_CHANGE = {
     *("trials", "time", "train"),
@@ -16,16 +17,16 @@ _MAY_CHANGE = {
 }
 
 
-def require_same_settings(stored: Settings, given: Settings, place: Path, or_else: str) -> None:
+def require_same_settings(stored: Settings, given: Settings, folder: WorkFolder) -> None:
     before, now = (each.model_dump(exclude=_MAY_CHANGE) for each in (stored, given))
     if changes := list(_changes(before, now)):
         raise HparamError(
-            f"{place} was started with other settings: {listing(changes)}. Its results would not "
-            f"be comparable. Leave the change out, {or_else}."
+            f"{folder} was started with other settings: {listing(changes)}. Its results would not "
+            f"be comparable. Leave the change out, {folder.START_ANOTHER}."
         )
 
 
-def require_functions(settings: Settings, overrides: Overrides, place: Path) -> None:
+def require_functions(settings: Settings, overrides: Overrides, place: Path | WorkFolder) -> None:
     if absent := [name for name in settings.code.names if name not in overrides.functions.sources]:
         raise HparamError(
             f"{place} trains with {listing(absent)}, and hparam never runs code by itself. "
@@ -34,7 +35,8 @@ def require_functions(settings: Settings, overrides: Overrides, place: Path) -> 
 
 
 def require_heads(settings: Settings, schema: Schema) -> None:
-    for head in settings.code.losses.keys() - schema.heads.keys():
+    if unknown := settings.code.losses.keys() - schema.heads.keys():
+        head = min(unknown)
         cure = suggestion(head, schema.heads)
         raise HparamError(f"code.losses names {head!r}, which is not a head of the data. {cure}")
 

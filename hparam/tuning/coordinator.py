@@ -25,6 +25,7 @@ from hparam.core.protocol import (
 )
 from hparam.core.study_folder import StudyFolder, TrialFolder
 from hparam.core.study_records import FailureRecord, StudyRecord, TrialRecord
+from hparam.data.following import Watch
 from hparam.tuning.attempts import Attempts
 from hparam.tuning.ledger import Ledger
 from hparam.tuning.pool import Pool
@@ -52,6 +53,7 @@ class _Job:
 class Coordinator:
     folder: StudyFolder
     record: StudyRecord
+    data: Watch
     ledger: Ledger
     pool: Pool
     functions: Functions
@@ -122,7 +124,9 @@ class Coordinator:
 
     def _attend(self) -> None:
         self.watch(self._status())
-        if news := self.pool.poll():
+        news = self.pool.poll()
+        self.data.check()  # After the news came, and before anything is made of it.
+        if news:
             task, event = news
             assert isinstance(task, TrainTask)
             self._handle(self._jobs[task.number], event)
@@ -171,7 +175,7 @@ class Coordinator:
         if are_alike or len(failures) == _MOST_FAILURES:
             raise HparamError(
                 f"{len(failures)} trials in a row failed, the last with this cause: {reason}. "
-                f"See {self.folder.log}, mend it, and run the search again."
+                f"See {self.folder.log}, fix it, and run the search again."
             )
 
     def _end(self, job: _Job, trial: Trial) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from hparam.core.errors import HparamError
+from hparam.core.messages import skipping_damage
 from hparam.core.metrics import Scores
 from hparam.core.sample import Predictions, Sample, load_predictions
 from hparam.core.schedule import Stop
@@ -24,13 +25,15 @@ def choose_ensemble(
     folder: StudyFolder, record: StudyRecord, trials: Iterable[Trial]
 ) -> EnsembleRecord:
     """Start from the best trial, and keep adding whichever helps most, the same one again too."""
-    objective, statistics = record.objective, Statistics.load(folder.statistics)
-    sample = Sample.load(folder.sample, record.data_schema)
-    candidates = _candidates(folder, record, trials)
-    predictions = {
-        number: load_predictions(folder_of(trial).predictions, np.float32)  # Half the memory.
-        for number, trial in candidates.items()
-    }
+    objective, candidates = record.objective, candidates_among(folder, record, trials)
+    best_trial, *others = candidates.values()
+    with folder.rebuildable():
+        statistics = Statistics.load(folder.statistics)
+        sample = Sample.load(folder.sample, record.data_schema)
+        predictions = {best_trial.number: _predictions_of(best_trial)}
+    for trial in others:
+        with skipping_damage(f"Trial {trial.number} is left out of the ensemble."):
+            predictions[trial.number] = _predictions_of(trial)
 
     def added(total: Predictions, number: int) -> Predictions:
         return [a + b for a, b in zip(total, predictions[number], strict=True)]
@@ -42,7 +45,7 @@ def choose_ensemble(
         value = objective.value(scores)
         return math.inf if math.isnan(value) else -value if objective.maximize else value
 
-    picks = [next(iter(candidates))]
+    picks = [best_trial.number]
     total = [each.astype(np.float64) for each in predictions[picks[0]]]
     stages = [score(total, 1)]
     while len(picks) < _N_PICKS:
@@ -72,7 +75,7 @@ def members_of(ensemble: EnsembleRecord, trials: Iterable[Trial]) -> list[tuple[
     return [(by_number[number], weight) for number, weight in ensemble.weights.items()]
 
 
-def _candidates(
+def candidates_among(
     folder: StudyFolder, record: StudyRecord, trials: Iterable[Trial]
 ) -> dict[int, Trial]:
     """Return the best trial, then the next best that may be served, pruned ones included."""
@@ -84,6 +87,10 @@ def _candidates(
     if not fit_to_serve or fit_to_serve[0].state != "complete":
         raise HparamError(f"{folder.path} has no complete trial yet. Run its search further.")
     return {trial.number: trial for trial in fit_to_serve[:_N_CANDIDATES]}
+
+
+def _predictions_of(trial: Trial) -> Predictions:
+    return load_predictions(folder_of(trial).predictions, np.float32)  # All are held at once.
 
 
 def _fits(members: list[Trial], settings: Settings) -> bool:

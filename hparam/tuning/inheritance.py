@@ -14,7 +14,6 @@ _N_INHERITED_TRIALS = 3
 
 @dataclass(frozen=True, slots=True)
 class Inheritance:
-    folder: StudyFolder
     record: StudyRecord
     best_points: list[Point]
 
@@ -23,7 +22,7 @@ class Inheritance:
         record = StudyRecord.load(folder.record)
         trials = ranked(read_trials(folder), record.objective)
         points = [trial.params for trial in trials if trial.state == "complete"]
-        return cls(folder, record, points[:_N_INHERITED_TRIALS])
+        return cls(record, points[:_N_INHERITED_TRIALS])
 
     @property
     def settings(self) -> Settings:

@@ -1,11 +1,14 @@
-"""Creates a study, or checks that an existing one can go on. Every refusal comes before a trial."""
+"""Creates a study, or checks that an existing one can go on. Every refusal comes before a trial.
+
+A long training obtains and checks its data through the same functions.
+"""
 
 import hashlib
 import logging
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from hparam.core import probe
 from hparam.core.agenda import Agenda
@@ -15,17 +18,18 @@ from hparam.core.overrides import Overrides
 from hparam.core.sample import Sample
 from hparam.core.schedule import Plan
 from hparam.core.settings import Settings
+from hparam.core.statistics import Statistics
 from hparam.core.study_folder import StudyFolder
-from hparam.core.study_records import Result, StudyRecord
-from hparam.data.dataset import open_for_study, reopen
+from hparam.core.study_records import Result, StudyRecord, Work
+from hparam.data.dataset import Dataset, open_for_study
+from hparam.data.following import Watch, WorkFolder, reopen
 from hparam.data.survey import Survey, survey
 from hparam.tuning.consistency import require_functions, require_heads, require_same_settings
 from hparam.tuning.inheritance import Inheritance
 from hparam.tuning.resources import Resources
 
 log = logging.getLogger(__name__)
-
-_START_ANOTHER = "or start another study with --study"
+AnyWork = TypeVar("AnyWork", bound=Work)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,14 +43,26 @@ class Request:
     """An earlier study, which supplies the rest to a new one."""
 
 
-def create_study(folder: StudyFolder, request: Request, resources: Resources) -> StudyRecord:
+class Origin(NamedTuple):
+    """Where the data of a new study or training comes from."""
+
+    data: Path
+    targets: list[str]
+    table_digest: str | None
+    dataset: Path
+    """`data`, unless that is a table, which is now prepared in the work's folder."""
+
+
+def create_study(
+    folder: StudyFolder, request: Request, resources: Resources
+) -> tuple[StudyRecord, Watch]:
     parent = Inheritance.read(request.parent) if request.parent else None
     settings = request.overrides.applied(parent.settings if parent else None)
-    require_functions(settings, request.overrides, (request.parent or folder).path)
+    require_functions(settings, request.overrides, request.parent or folder)
 
-    origin = _obtain_data(folder, request, settings, parent)
-    path = folder.prepared_table if origin.targets else origin.path
-    dataset = open_for_study(path, settings)
+    origin = obtain_data(folder, request, settings)
+    dataset = open_for_study(origin.dataset, settings)
+    watch = Watch(dataset, origin.dataset)
     require_heads(settings, dataset.schema)
     if "validation" not in dataset.splits:
         raise HparamError(
@@ -55,56 +71,59 @@ def create_study(folder: StudyFolder, request: Request, resources: Resources) ->
         )
 
     objective = Objective.choose(dataset.schema.heads, settings.objective)
-    found = survey(dataset, settings.body)
-    for warning in found.warnings:
-        log.warning(warning)
+    found = survey_aloud(dataset, settings)
 
     training, validation = dataset.splits["training"], dataset.splits["validation"]
     sizes = training.n_rows, validation.n_rows, training.row_values
     inherited = parent.best_points if parent else []
     record = StudyRecord(
-        data=str(origin.path.absolute()),
+        data=str(origin.data.absolute()),
         targets=origin.targets,
-        table_digest=origin.digest,
-        fingerprint=dataset.fingerprint(),
+        table_digest=origin.table_digest,
+        fingerprint=watch.fingerprint,
         settings=settings,
         agenda=Agenda.fit(settings, found.statistics, training.n_rows, inherited),
         plan=Plan.fit(settings.schedule, *sizes, has_grid=found.statistics.has_grid),
         fits_in_memory=training.n_rows <= resources.most_cached_rows(training.row_bytes),
         data_schema=dataset.schema,
         constant=_constant_results(found, objective),
+        warnings=found.warnings,
     )
     found.statistics.save(folder.statistics)
-    sample = dataset.validation_sample()
-    Sample.of(dataset.schema, sample.arrays).save(folder.sample)
-    probe.save_rows(probe.choose_rows(dataset.schema, sample.arrays), folder.probe)
+    _save_samples(folder, dataset)
+    watch.check()
     record.save(folder.record)
-    return record
+    return record, watch
 
 
-def resume_study(folder: StudyFolder, request: Request) -> StudyRecord:
+def resume_study(folder: StudyFolder, request: Request) -> tuple[StudyRecord, Watch]:
     stored = StudyRecord.load(folder.record)
-    settings = request.overrides.applied(stored.settings)
-    require_same_settings(stored.settings, settings, folder.path, _START_ANOTHER)
-    require_functions(settings, request.overrides, folder.path)
-    if request.targets and request.targets != stored.targets:
-        raise HparamError(
-            f"{folder.path} was started for {listing(stored.data_schema.heads)}, not for --target "
-            f"{listing(request.targets)}. Leave that out, {_START_ANOTHER}."
-        )
-
-    data = request.data or Path(stored.data)
-    record = stored.model_copy(update={"settings": settings, "data": str(data.absolute())})
-    # The study has its own copy of a table, so the table itself matters only if it is named.
-    if stored.targets and request.data and _digest(request.data) != stored.table_digest:
-        raise HparamError(
-            f"{data} is not the table that {folder.path} was started on. Leave out --data to go "
-            f"on with the study's own copy of that, {_START_ANOTHER}."
-        )
-    reopen(folder, record)
+    record = as_requested(folder, stored, request)
+    watch = reopen(folder, record, may_have_grown=False)
+    _rebuild_damaged_files(folder, record, watch.dataset)
     if record != stored:
         record.save(folder.record)
-    return record
+    return record, watch
+
+
+def _save_samples(folder: StudyFolder, dataset: Dataset) -> None:
+    rows = dataset.validation_sample().arrays
+    Sample.of(dataset.schema, rows).save(folder.sample)
+    probe.save_rows(probe.choose_rows(dataset.schema, rows), folder.probe)
+
+
+def _rebuild_damaged_files(folder: StudyFolder, record: StudyRecord, dataset: Dataset) -> None:
+    try:
+        Statistics.load(folder.statistics)
+    except HparamError:
+        log.warning(f"{folder.statistics} is missing or damaged, so it is rebuilt.")
+        survey(dataset, record.settings.body).statistics.save(folder.statistics)
+    try:
+        Sample.load(folder.sample, record.data_schema)
+        probe.load_rows(folder.probe)
+    except HparamError:
+        log.warning(f"{folder.sample} or {folder.probe} is missing or damaged. Both are rebuilt.")
+        _save_samples(folder, dataset)
 
 
 def _constant_results(found: Survey, objective: Objective) -> dict[str, Result]:
@@ -117,38 +136,58 @@ def _constant_results(found: Survey, objective: Objective) -> dict[str, Result]:
     return results
 
 
-class _Origin(NamedTuple):
-    path: Path
-    targets: list[str]
-    digest: str | None
-    """Of a table, which is now prepared in the study folder."""
+def survey_aloud(dataset: Dataset, settings: Settings) -> Survey:
+    """Check and summarise the data, and log its warnings."""
+    found = survey(dataset, settings.body)
+    for warning in found.warnings:
+        log.warning(warning)
+    return found
 
 
-def _obtain_data(
-    folder: StudyFolder, request: Request, settings: Settings, parent: Inheritance | None
-) -> _Origin:
-    old = parent.record if parent else None
+def as_requested(folder: WorkFolder, stored: AnyWork, request: Request) -> AnyWork:
+    """Return the record to carry on with, or refuse other settings, targets or another table."""
+    settings = request.overrides.applied(stored.settings)
+    require_same_settings(stored.settings, settings, folder)
+    require_functions(settings, request.overrides, folder)
+    if request.targets and request.targets != stored.targets:
+        raise HparamError(
+            f"{folder} was started for {listing(stored.data_schema.heads)}, not for --target "
+            f"{listing(request.targets)}. Leave that out, {folder.START_ANOTHER}."
+        )
+
+    # The work has its own copy of a table, so the table itself matters only if it is named.
+    data = request.data or Path(stored.data)
+    is_comparable = request.data and stored.table_digest
+    if is_comparable and (data.is_dir() or digest_of(data) != stored.table_digest):
+        raise HparamError(
+            f"{data} is not the table that {folder} was started on. Leave out --data to go on "
+            f"with its own copy of that, {folder.START_ANOTHER}."
+        )
+    return stored.model_copy(update={"settings": settings, "data": str(data.absolute())})
+
+
+def obtain_data(folder: WorkFolder, request: Request, settings: Settings) -> Origin:
+    """Find the data that is named or inherited, and prepare it into the folder if it is a table."""
+    old = StudyRecord.load(request.parent.record) if request.parent else None
     data = request.data or (Path(old.data) if old else None)
     if data is None:
-        raise HparamError(f"There is no study at {folder.path} yet. Start it with --data.")
-    targets = request.targets or (old.targets if old and not data.is_dir() else [])
+        raise HparamError(f"There is no study at {folder} yet. Start it with --data.")
+    inherits_targets = request.data is None or data.is_file()
+    targets = request.targets or (old.targets if old and inherits_targets else [])
     if not targets:
-        return _Origin(data, [], None)
+        return Origin(data, [], None, data)
 
-    is_as_before = old and (targets, settings.read, settings.prepare) == (
-        old.targets,
-        old.settings.read,
-        old.settings.prepare,
-    )
-    if parent and is_as_before and request.data is None:  # The table itself may be gone.
-        shutil.copytree(parent.folder.prepared_table, folder.prepared_table, dirs_exist_ok=True)
-        return _Origin(data, targets, parent.record.table_digest)
+    reading = targets, settings.read, settings.prepare
+    is_as_before = old and reading == (old.targets, old.settings.read, old.settings.prepare)
+    if request.parent and old and is_as_before and request.data is None:  # The table may be gone.
+        shutil.copytree(request.parent.prepared_table, folder.prepared_table, dirs_exist_ok=True)
+        return Origin(data, targets, old.table_digest, folder.prepared_table)
 
-    prepare_table(data, targets, settings, folder.prepared_table)
-    return _Origin(data, targets, _digest(data))
+    _prepare_table(data, targets, settings, folder.prepared_table)
+    return Origin(data, targets, digest_of(data), folder.prepared_table)
 
 
-def prepare_table(table: Path, targets: list[str], settings: Settings, out: Path) -> None:
+def _prepare_table(table: Path, targets: list[str], settings: Settings, out: Path) -> None:
     from hparam.data.preparing.prepare import Sources, prepare  # Only a table waits for pandas.
 
     if table.is_dir():
@@ -159,7 +198,7 @@ def prepare_table(table: Path, targets: list[str], settings: Settings, out: Path
     prepare(Sources([table]), out, targets, settings, force=True)
 
 
-def _digest(table: Path) -> str:
+def digest_of(table: Path) -> str:
     try:
         with table.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()

@@ -17,7 +17,8 @@ from hparam.tuning.resources import Resources
 def check_overfitting(request: Request) -> Memorising:
     with tempfile.TemporaryDirectory() as scratch:
         folder = StudyFolder(Path(scratch))
-        settings = create_study(folder, request, Resources.detect()).settings
+        record, _ = create_study(folder, request, Resources.detect())
+        settings = record.settings
         task = OverfitTask(study=folder, functions=request.overrides.functions)
         placements = devices.for_trials(settings, 1)[:1]
         with closing(LocalPool(placements, folder.log, settings.hang_timeout)) as pool:

@@ -6,16 +6,15 @@ The folders are the truth: the database can be rebuilt from them.
 import logging
 
 from hparam.core import atomic
-from hparam.core.errors import listing
-from hparam.core.history import read_history
+from hparam.core.errors import HparamError, listing
 from hparam.core.objective import Objective
-from hparam.core.study_folder import StudyFolder, TrialFolder, by_number
+from hparam.core.study_folder import StudyFolder, TrialFolder, by_number, set_aside
 from hparam.core.study_records import StudyRecord, TrialRecord
 from hparam.tuning.attempts import Attempts
 from hparam.tuning.database import Database
 from hparam.tuning.ledger import Ledger
 from hparam.tuning.storage import create_study_in, holds_study, reopen_trials
-from hparam.tuning.trials import read_ending
+from hparam.tuning.trials import history_of, read_ending
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +23,11 @@ def mend_database(database: Database, folder: StudyFolder, record: StudyRecord) 
     """Deal with a database that is new, gone or ahead of the folders, before it is opened."""
     for number in by_number(folder.attempts):
         Attempts(folder, number).promote()
+    for path in by_number(folder.trials).values():
+        try:
+            read_ending(TrialFolder(path))
+        except HparamError as error:
+            log.warning(f"{error} Its folder is now {set_aside(path)}.")
 
     saved = by_number(folder.trials)
     if not holds_study(database):
@@ -56,7 +60,7 @@ def _enter(saved: TrialFolder, ledger: Ledger, objective: Objective) -> None:
     ledger.begin(record.number, record.params)
 
     best, was_trained = None, isinstance(record, TrialRecord) and not record.stop.is_over_limit
-    for row in read_history(saved.history) if was_trained else []:
+    for row in history_of(saved) if was_trained else []:
         best = row["value"] if best is None or objective.improves(row["value"], best) else best
         ledger.report(record.number, int(row["rows_seen"]), best)
     ledger.end(record)

@@ -20,7 +20,7 @@ from hparam.core.placement import Placement
 from hparam.core.protocol import Died, Ending, Event, Message, Task, TrainTask
 from hparam.core.study_folder import StudyFolder
 from hparam.core.study_records import StudyRecord
-from hparam.data.dataset import reopen
+from hparam.data.following import reopen
 from hparam.tuning import devices
 from hparam.tuning.pool import LocalPool
 

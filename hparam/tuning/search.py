@@ -60,9 +60,11 @@ def run_search(
         messages.to_file(folder.log),
     ):
         if folder.exists():
-            verb, record = "Resuming", resume_study(folder, request)
+            verb = "Resuming"
+            record, data = resume_study(folder, request)
         else:
-            verb, record = "Starting", create_study(folder, request, resources)
+            verb = "Starting"
+            record, data = create_study(folder, request, resources)
 
         database = Database.of(folder, record, storage)
         mend_database(database, folder, record)
@@ -83,6 +85,7 @@ def run_search(
             Coordinator(
                 folder=folder,
                 record=record,
+                data=data,
                 ledger=ledger,
                 pool=pool,
                 functions=request.overrides.functions,
@@ -90,6 +93,7 @@ def run_search(
                 watch=watch,
             ).run()
             conclude(folder, record, list(ledger.trials.values()), pool, deadline or math.inf)
+            data.check()
 
 
 def _check_early(cluster: Any, storage: str | None) -> None:

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from hparam.core.errors import HparamError
+from hparam.core.history import Row, read_history
+from hparam.core.messages import skipping_damage
 from hparam.core.objective import Objective
 from hparam.core.schedule import Stop
 from hparam.core.study_folder import StudyFolder, TrialFolder, by_number
@@ -46,7 +48,8 @@ def read_trials(folder: StudyFolder) -> list[Trial]:
         with suppress(HparamError):  # It has just ended, and is among those below.
             trials[number] = as_trial(Entry.load(folder.entry(number)), folder)
     for number, path in by_number(folder.trials).items():
-        trials[number] = as_trial(read_ending(TrialFolder(path)), folder)
+        with skipping_damage(f"Trial {number} is left out, until the search trains it again."):
+            trials[number] = as_trial(read_ending(TrialFolder(path)), folder)
     return [trials[number] for number in sorted(trials)]
 
 
@@ -85,6 +88,13 @@ def folder_of(trial: Trial) -> TrialFolder:
     """The trial must have a model."""
     assert trial.model
     return TrialFolder(trial.model.parent)
+
+
+def history_of(saved: TrialFolder) -> list[Row]:
+    """Return a trained trial's evaluations, or none if their file is damaged."""
+    with skipping_damage("That trial's history is left out."):
+        return read_history(saved.history)
+    return []
 
 
 def ranked(trials: Iterable[Trial], objective: Objective) -> list[Trial]:

@@ -89,7 +89,7 @@ def test_the_winner_trains_on_from_its_weights_and_publishes_both_kinds(searched
     out = hparam.train(study, from_model=study, epochs=8, settings={"train": settings})
 
     history = pd.read_csv(out / "training/history.csv")
-    assert out == Path("exports/houses-trained")
+    assert out.samefile("exports/houses-trained")
     assert history["value"][0] == pytest.approx(study.best.value, abs=1e-5)
     rates = history["learning_rate"][1:5] / study.best.params["learning_rate"]
     assert rates.tolist() == pytest.approx([0.5, 0.05, 0.5, 0.05])

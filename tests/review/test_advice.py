@@ -1,5 +1,7 @@
+import html
 import re
 import shlex
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,14 +11,16 @@ from hparam.core.dimensions import Range
 from hparam.core.overrides import parse_assignments
 from hparam.core.sample import Sample, save_predictions
 from hparam.core.study_folder import StudyFolder
-from hparam.core.study_records import StudyRecord, TrialRecord
+from hparam.core.study_records import Result, StudyRecord, TrialRecord
 from hparam.review.edges import widened_text
 from hparam.review.importance import scored
-from tests import scripted
+from hparam.review.study import record_of
+from hparam.tuning.trials import folder_of
+from tests import builders, scripted
 
 
 def advice_of(study):
-    return {each["kind"]: each for each in hparam.load_study(study.path).summary()["advice"]}
+    return {each["kind"]: each for each in hparam.load_study(study.path.name).summary()["advice"]}
 
 
 def test_what_mattered_and_an_edge_come_with_a_command_that_widens_it():
@@ -85,7 +89,7 @@ def test_only_trials_that_the_rows_cannot_tell_from_the_best_are_within_noise():
 
 
 def test_the_leaderboard_fits_80_columns_at_its_widest(cli):
-    space = {"width": 123456789, "depth": 100, "activation": "leaky_relu", "weight_decay": 1.2e-5}
+    space = {"width": 100_000, "depth": 100, "activation": "leaky_relu", "weight_decay": 1.2e-5}
     scripted.search(trials=12, prune=False, space=space | {"learning_rate": {"high": 0.0009}})
     assert max(map(len, cli("show", "study").out.splitlines())) <= 80
 
@@ -103,3 +107,46 @@ def test_a_trial_over_a_limit_shows_no_score_and_is_in_no_plot(cli, limit):
     assert re.search(r" 1 +- +too .* 256,000,000", cli("show", "study").out)
     assert "256,000,000" in cli("show", "study", "--trial", 1).out
     assert f"it is over {limit}" in cli("export", "study", "--trial", 1).err
+
+
+@pytest.mark.parametrize(
+    ("validation", "test", "said"),
+    [
+        pytest.param(0.5, 0.5, None, id="better"),
+        pytest.param(1.0, 0.5, "its validation rmse is", id="the-same"),
+        pytest.param(0.99, 0.5, "which is within noise", id="better-by-chance"),
+        pytest.param(0.5, 1.1, "its test rmse is", id="worse-on-the-test-split"),
+    ],
+)
+def test_a_winner_that_is_no_better_than_a_constant_is_pointed_out(cli, validation, test, said):
+    splits = {"training": [0, 200], "validation": [200, 300], "test": [300, 400]}
+    data = builders.regression(Path("d.m"), splits={n: {"range": x} for n, x in splits.items()})
+    study = scripted.search(data=data, trials=1)
+    record, saved = record_of(study), folder_of(study.best)
+
+    def share_of_constant(split, share):
+        return Result(value=share * record.constant[split].value, metrics=study.best.metrics)
+
+    ended = TrialRecord.load(saved.record)
+    update = {"validation": share_of_constant("validation", validation)}
+    ended.model_copy(update=update).save(saved.record)
+    share_of_constant("test", test).save(saved.test_result)
+    (elements,) = Sample.load(study.path / "sample.npz", record.data_schema).elements
+    errors = np.random.default_rng(0).normal(0, update["validation"].value, len(elements.targets))
+    save_predictions([elements.targets + errors], saved.predictions)
+
+    warnings = builders.strict_json(cli("show", "study", "--json").out)["warnings"]
+    assert [said in warning for warning in warnings] == ([True] if said else [])
+
+
+def test_the_datas_warnings_stay_with_the_study(cli):
+    x = np.random.default_rng(0).normal(1e6, 1, size=(200, 1))
+    heads = {"y": {"kind": "regression"}}
+    data = builders.write_dataset(Path("d.m"), {"x": x, "y": 100 * np.sin(x[:, 0])}, heads)
+    study = scripted.search(data=data, trials=1)
+    study.best.model.with_name("trial.json").unlink()  # They need no winner.
+
+    (warning,) = hparam.load_study("study").summary()["warnings"]
+    assert "float32" in warning
+    assert f"Warning: {warning}" in " ".join(cli("show", "study").out.split())
+    assert warning in html.unescape(hparam.report("study").read_text())

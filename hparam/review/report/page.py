@@ -11,8 +11,7 @@ import tomli_w
 from hparam.core import atomic
 from hparam.core.durations import duration
 from hparam.core.errors import HparamError
-from hparam.core.history import read_history
-from hparam.core.messages import figure, printable
+from hparam.core.messages import figure, printable, skipping_damage
 from hparam.core.sample import Sample, load_predictions
 from hparam.core.space import LABEL
 from hparam.core.study_folder import StudyFolder
@@ -20,8 +19,8 @@ from hparam.core.study_records import StudyRecord, TrialRecord
 from hparam.review.advice import follow_up
 from hparam.review.importance import importances, scored
 from hparam.review.report import charts, errors
-from hparam.review.study import Study, record_of
-from hparam.tuning.trials import Trial, folder_of, ranked
+from hparam.review.study import Study, named_folder, record_of
+from hparam.tuning.trials import Trial, folder_of, history_of, ranked
 
 _MOST_CURVES = 100
 _MOST_HEADS = 12
@@ -37,7 +36,7 @@ def write_report(study: Study, out: Path) -> Path:
     if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
         raise HparamError(f"--out is {out}, but a report is one file. End its name in .html.")
 
-    folder, record, best = StudyFolder(study.path), record_of(study), study.best
+    folder, record, best = named_folder(study), record_of(study), study.best
     trials = scored(record, study.trials)
     ends = _seconds_searched(trials)
     settings = record.settings.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
@@ -88,11 +87,14 @@ def _search_pictures(
     record: StudyRecord, trials: list[Trial], ends: dict[int, float]
 ) -> list[_Picture]:
     objective, shares = record.objective, importances(record, trials)
-    runs = [(trial, read_history(folder_of(trial).history)) for trial in trials[:_MOST_CURVES]]
+    runs = [(trial, history_of(folder_of(trial))) for trial in trials[:_MOST_CURVES]]
+    leader, its_history = runs[0]
     pictures = {
         "Best score against time": charts.progress(trials, ends, objective),
         "Learning curves": charts.curves(runs, objective),
-        f"How trial {trials[0].number} trained": charts.training(runs[0][1], objective),
+        f"How trial {leader.number} trained": (
+            charts.training(its_history, objective) if its_history else ""
+        ),
         "What sets the best trials apart": charts.importances(shares) if shares else "",
         "Score against size": charts.trade_off(trials, "n_parameters", "weights", objective),
         "Score against latency": charts.trade_off(trials, "latency_ms", "milliseconds", objective),
@@ -101,14 +103,16 @@ def _search_pictures(
 
 
 def _error_pictures(folder: StudyFolder, record: StudyRecord, best: Trial) -> list[_Picture]:
-    sample = Sample.load(folder.sample, record.data_schema)
-    predictions = load_predictions(folder_of(best).predictions)
-    heads = zip(record.data_schema.heads, sample.elements, predictions, strict=True)
-    return [
-        _Picture(f"{name}: {title}", svg)
-        for name, elements, predicted in list(heads)[:_MOST_HEADS]
-        for title, svg in errors.pictures_of(elements, predicted)
-    ]
+    with skipping_damage(), folder.rebuildable():
+        sample = Sample.load(folder.sample, record.data_schema)
+        predictions = load_predictions(folder_of(best).predictions)
+        heads = zip(record.data_schema.heads, sample.elements, predictions, strict=True)
+        return [
+            _Picture(f"{name}: {title}", svg)
+            for name, elements, predicted in list(heads)[:_MOST_HEADS]
+            for title, svg in errors.pictures_of(elements, predicted)
+        ]
+    return []
 
 
 def _commands(folder: StudyFolder, record: StudyRecord, best: Trial) -> dict[str, list[str]]:

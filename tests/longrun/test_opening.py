@@ -1,0 +1,132 @@
+"""Which model and data a long training takes, and what it refuses to carry on with."""
+
+import shutil
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hparam
+from hparam import HparamError
+from hparam.core.history import Journal, read_history
+from hparam.core.training_folder import TrainingRecord
+from tests import builders, scripted
+
+SMALL = {"space.width": 8, "space.depth": 1, "space.members": 1}
+
+
+def opened(*study, **arguments):
+    """Return the record of a training that is started or resumed, with no worker."""
+    with mock.patch("hparam.longrun.supervisor._supervise"):
+        out = hparam.train(*study, **arguments)
+    return TrainingRecord.load(out / "training/training.json")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"data": "april.csv"}, "april.csv is not the table that out was started on"),
+        ({"target": "size"}, "started for price, not for --target size"),
+        ({"from_model": "export"}, "was not started from export"),
+    ],
+)
+def test_another_table_target_or_first_model_is_refused(arguments, message):
+    builders.houses(100).to_csv("march.csv", index=False)
+    builders.houses(101).to_csv("april.csv", index=False)
+    first = {"data": "march.csv", "target": "price", "out": "out"}
+    record = opened(**first)
+
+    with pytest.raises(HparamError, match=message.replace("--target", ".*")):
+        opened(**first | arguments)
+    assert opened(**first) == record
+    Path("march.csv").unlink()
+    assert opened(out=Path("out").rename("moved")) == record
+
+
+def test_another_data_set_is_refused_unless_it_is_followed_or_has_only_grown():
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    for name, y in (("a.m", x[:, 0]), ("b.m", x[:, 1])):
+        hparam.prepare({"x": x, "y": y}, out=name, target="y")
+    first = opened(data="a.m", out="out")
+
+    with pytest.raises(HparamError, match=r"b\.m is not the data that out .* 'y' in the training"):
+        opened(data="b.m", out="out")
+    hparam.prepare({"x": x + 1, "y": x[:, 0]}, out="a.m", append=True)
+    assert opened(out="out").fingerprint != first.fingerprint
+    assert opened(data="b.m", out="out", follow=True).data.endswith("b.m")
+
+
+def test_a_study_is_used_only_if_it_is_named_or_is_of_that_data():
+    other = builders.regression(Path("other.m"), n_rows=300)
+    Path("studies").mkdir()
+    Path("studies/example.toml").touch()
+    assert opened(data=other, out="fresh").trial is None
+
+    study = scripted.search("studies/one", trials=1, space={"width": 13})
+    assert opened(data=other, out="unrelated").params.width != 13
+    assert opened(study, data=other, out="named").params.width == 13
+    second = scripted.search("studies/two", data=other, trials=1, space={"width": 17})
+    assert opened(data="data.m", out="own").params.width == 13
+    with pytest.raises(HparamError, match=r"own was not started from .*studies/two"):
+        opened(second, out="own")
+
+
+def test_a_trainings_statistics_are_rebuilt_from_a_generation():
+    shutil.copytree(builders.ROOT / "tests/formats/1", ".", dirs_exist_ok=True)
+    file = Path("trained/training/statistics.json")
+    before = builders.strict_json(file.read_text())
+    file.write_text("")
+
+    opened(out="trained", data="data.m")
+    assert builders.strict_json(file.read_text()) == before
+
+
+def test_a_history_grows_by_rows_and_columns_and_survives_a_torn_row():
+    path, rows = Path("history.csv"), [{"rows_seen": n, "value": n / 4} for n in range(3)]
+    journal = Journal(path)
+    for row in (*rows[:2], rows[2] | {"value.later": 1.5}):
+        journal.append(row)
+    with path.open("a") as file:
+        file.write("3,0.")
+
+    assert [(row["rows_seen"], row["value"]) for row in journal.read()] == [
+        (row["rows_seen"], row["value"]) for row in rows
+    ]
+    assert read_history(path)[-1]["value.later"] == 1.5
+
+
+@pytest.mark.slow
+def test_checkpoints_and_generations_stay_the_same_size_and_the_history_stays_whole(tmp_path):
+    def count(_, history):
+        assert [row["epoch"] for row in history] == list(range(len(history)))
+
+    data = builders.regression(tmp_path / "data.m", n_rows=80)
+    settings = SMALL | {"train.rows_per_export": 60 * 60}
+    sizes = []
+    for epochs in (60, 180):
+        out = hparam.train(data=data, out="out", epochs=epochs, settings=settings, hooks=[count])
+        sizes.append(max(out.glob("training/checkpoints/*")).stat().st_size)
+
+    assert sizes[1] < 1.05 * sizes[0]
+    assert [len(pd.read_csv(out / f"{n}/history.csv")) for n in (1, 3)] == [51, 51]
+    assert pd.read_csv(out / "training/history.csv")["epoch"].tolist() == list(range(181))
+
+
+@pytest.mark.slow
+def test_a_training_stops_when_its_data_changes_and_keeps_nothing_that_saw_it(tmp_path):
+    target = builders.regression(tmp_path / "data.m") / "y.npy"
+
+    def spoil(_, history):
+        if len(history) == 3:
+            np.save(target, -np.load(target))
+
+    settings = SMALL | {"train.rows_per_export": 300}
+    with pytest.raises(HparamError, match=r"y\.npy changed while in use"):
+        hparam.train(data="data.m", out="out", epochs=5, settings=settings, hooks=[spoil])
+
+    assert [path.name for path in Path("out").glob("[0-9]*")] == ["1"]
+    assert int(max(Path("out/training/checkpoints").iterdir()).stem) == 300
+    with pytest.raises(HparamError, match="is not the data that out was started on"):
+        hparam.train(out="out", hooks=[spoil])
