@@ -38,6 +38,9 @@ def __getattr__(name: str) -> Any:
     # On first use, so that workers and `--help` do not pay for Optuna and pandas.
     if name not in __all__:
         raise AttributeError(f"module 'hparam' has no attribute {name!r}")
+    from hparam.core.extras import require_posix
+
+    require_posix()
     from hparam import api
 
     return getattr(api, name)

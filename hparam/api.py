@@ -1,19 +1,25 @@
 """The public functions. Each mirrors the command of the same name."""
 
+import functools
+import inspect
+import logging
 import time as clock
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
+from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import pandas as pd
 from numpy.typing import NDArray
 
 from hparam.core import messages
+from hparam.core.arguments import in_python_words, names_of, path_of, require
 from hparam.core.errors import HparamError as HparamError
 from hparam.core.overrides import Overrides
 from hparam.core.study_folder import StudyFolder
 from hparam.data.preparing import prepare as preparing
+from hparam.data.sources import Source as RowSource
 from hparam.longrun.choice import Request as TrainingRequest
 from hparam.longrun.supervisor import choose_out, run_training
 from hparam.review.models import ensemble_bundle, find_model, trial_bundle
@@ -30,16 +36,37 @@ from hparam.tuning.trials import Trial as Trial
 Location = str | PathLike[str]
 Source = Location | pd.DataFrame | Mapping[str, NDArray[Any]]
 Function = Callable[..., Any] | str
+Names = str | int | Sequence[str | int]
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+
+log = logging.getLogger(__name__)
+
+_SOURCE_TYPES = (str, PathLike, pd.DataFrame, Mapping)
 
 
+def _public(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """Print what a function logs, and have its messages name arguments in place of flags."""
+    reword = functools.partial(in_python_words, parameters=inspect.signature(function).parameters)
+
+    @functools.wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+        with messages.to_stderr(quiet=bool(kwargs.get("quiet")), reword=reword):
+            return function(*args, **kwargs)
+
+    return call
+
+
+@_public
 def prepare(
     source: Source | Sequence[Source],
     *,
     out: Location,
-    target: str | Sequence[str] = (),
+    target: Names = (),
     validation: Source | None = None,
     test: Source | None = None,
-    drop: str | Sequence[str] = (),
+    drop: Names = (),
     force: bool = False,
     append: bool = False,
     config: Location | None = None,
@@ -50,26 +77,26 @@ def prepare(
     A source is a file, a folder, a pattern, a DataFrame, or a dict of arrays.
     `config` is a study file. `settings` is laid over it, and its keys may be dotted.
     """
-    chosen = Overrides.gather(_path(config), settings or {}).applied()
-    chosen = chosen.model_copy(update={"prepare": chosen.prepare.dropping(_names(drop))})
-
-    main = source if isinstance(source, list | tuple) else [source]
     held_out = {"validation": validation, "test": test}
-    sources = preparing.Sources(
-        [_source(each) for each in main],
-        {split: _source(each) for split, each in held_out.items() if each is not None},
+    sources = preparing.Sources.of(
+        _sources("source", source),
+        **{name: None if x is None else _source(name, x) for name, x in held_out.items()},
     )
-    if not sources.main or (append and force):
-        raise HparamError("Give a source, and at most one of --append and --force.")
-
-    with messages.to_stderr():
-        if append:
-            preparing.append(sources, Path(out), chosen)
-        else:
-            preparing.prepare(sources, Path(out), _names(target), chosen, force=force)
+    description = preparing.write(
+        sources,
+        path_of("out", out),
+        names_of("target", target),
+        _overrides(config, settings).applied(),
+        drop=names_of("drop", drop),
+        force=force,
+        appends=append,
+    )
+    for warning in description["warnings"] if description else ():
+        log.warning(warning)
     return Path(out)
 
 
+@_public
 def search(
     data: Location | None = None,
     *,
@@ -77,7 +104,7 @@ def search(
     time: float | str | None = None,
     study: Location | None = None,
     from_study: Study | Location | None = None,
-    target: str | Sequence[str] = (),
+    target: Names = (),
     workers: int | None = None,
     seed: int | None = None,
     devices: str | Sequence[int] | None = None,
@@ -103,28 +130,24 @@ def search(
     started = clock.time()
     given = {"trials": trials, "time": time, "workers": workers, "seed": seed, "devices": devices}
     code = _code(model=model, augment=augment, hooks=hooks, losses=losses)
-    overrides = Overrides.gather(_path(config), settings or {}, given, code)
-    earlier = _place(from_study)
+    overrides = _overrides(config, settings, given, code)
+    earlier = _place("from_study", from_study)
     parent = StudyFolder.find(earlier) if earlier else None
-    folder = choose_folder(_path(study), _path(data), parent)
+    folder = choose_folder(_path("study", study), _path("data", data), parent)
+    require("storage", storage, str | None, "a URL")
 
-    with messages.to_stderr(quiet=quiet):
-        run_search(
-            folder,
-            Request(_path(data), _names(target), overrides, parent),
-            started=started,
-            cluster=cluster,
-            storage=storage,
-        )
+    request = Request(_path("data", data), names_of("target", target), overrides, parent)
+    run_search(folder, request, started=started, cluster=cluster, storage=storage)
     return Study(folder)
 
 
+@_public
 def train(
     study: Study | Location | None = None,
     *,
     out: Location | None = None,
     data: Location | None = None,
-    target: str | Sequence[str] = (),
+    target: Names = (),
     trial: int | None = None,
     from_model: Study | Location | None = None,
     epochs: float | None = None,
@@ -149,25 +172,23 @@ def train(
     given = {"train.epochs": epochs, "train.follow": follow, "train.format": format}
     code = _code(model=model, augment=augment, hooks=hooks, losses=losses)
     request = TrainingRequest(
-        study=_place(study),
-        trial=trial,
-        data=_path(data),
-        targets=_names(target),
-        weights=_place(from_model),
-        overrides=Overrides.gather(
-            _path(config), settings or {}, given, {"time": time, "devices": devices}, code
-        ),
+        study=_place("study", study),
+        trial=_trial_number(trial),
+        data=_path("data", data),
+        targets=names_of("target", target),
+        weights=_place("from_model", from_model),
+        overrides=_overrides(config, settings, given, {"time": time, "devices": devices}, code),
     )
-    folder = choose_out(_path(out), request)
-    with messages.to_stderr(quiet=quiet):
-        run_training(folder, request, started=started)
+    folder = choose_out(_path("out", out), request)
+    run_training(folder, request, started=started)
     return folder.out
 
 
+@_public
 def overfit(
     data: Location,
     *,
-    target: str | Sequence[str] = (),
+    target: Names = (),
     config: Location | None = None,
     settings: Mapping[str, Any] | None = None,
     model: Function | None = None,
@@ -177,26 +198,28 @@ def overfit(
 
     Raises HparamError, with the likely cause, if the model cannot memorise the batch.
     """
-    overrides = Overrides.gather(_path(config), settings or {}, _code(model=model, losses=losses))
-    with messages.to_stderr():
-        outcome = check_overfitting(Request(_path(data), _names(target), overrides))
+    overrides = _overrides(config, settings, _code(model=model, losses=losses))
+    outcome = check_overfitting(Request(_path("data", data), names_of("target", target), overrides))
     require_memorised(outcome)
     return outcome.model_dump()
 
 
+@_public
 def load_study(study: Location | None = None) -> Study:
     """Read a finished or running study: by default, the only one under `studies/`."""
-    return Study(StudyFolder.find(_path(study)))
+    return Study(StudyFolder.find(_path("study", study)))
 
 
+@_public
 def report(study: Study | Location | None = None, *, out: Location | None = None) -> Path:
     """Write one HTML page that needs no network, by default as `report.html` in the study."""
     from hparam.review.report.page import write_report  # Only a report waits for matplotlib.
 
     loaded = study if isinstance(study, Study) else load_study(study)
-    return write_report(loaded, _path(out) or loaded.path / "report.html")
+    return write_report(loaded, _path("out", out) or loaded.path / "report.html")
 
 
+@_public
 def export(
     study: Study | Location | None = None,
     *,
@@ -212,19 +235,21 @@ def export(
     """
     if ensemble and trial is not None:
         raise HparamError("An export is one --trial or the --ensemble. Ask for only one of them.")
+    require("format", format, str, "the name of a format")
     kind, loaded = formats.named(format), study if isinstance(study, Study) else load_study(study)
 
     # TensorFlow Serving would stumble over a version of another format.
     name = loaded.path.resolve().name + ("" if format == "savedmodel" else f"-{format}")
-    bundle = ensemble_bundle(loaded) if ensemble else trial_bundle(loaded, trial)
-    return publish(bundle, kind, _path(out) or Path("exports", name))
+    bundle = ensemble_bundle(loaded) if ensemble else trial_bundle(loaded, _trial_number(trial))
+    return publish(bundle, kind, _path("out", out) or Path("exports", name))
 
 
+@_public
 def predict(
     model: Study | Location,
-    source: Source | NDArray[Any],
+    source: Source | NDArray[Any] | Sequence[Source],
     *,
-    id: str | None = None,
+    id: str | int | None = None,
     config: Location | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
@@ -233,18 +258,23 @@ def predict(
     `source` is anything that `prepare` takes, or one array. A DataFrame's index is kept, and so is
     the column or array that `id` names. Of `config` and `settings`, only the `read` keys apply.
     """
-    found = find_model(model if isinstance(model, Study) else Path(model))
-    reading = Overrides.gather(_path(config), settings or {}).applied().read
-    with messages.to_stderr():
-        rows = Path(source) if isinstance(source, str | PathLike) else source
-        pieces = predict_pieces(found.folder, rows, reading, id)
-        predictions = pd.concat((piece.as_frame() for piece in pieces), ignore_index=True)
+    found = find_model(model if isinstance(model, Study) else path_of("model", model))
+    reading = _overrides(config, settings).applied().read
+    require("id", id, str | Integral | None, "the name of one column or array")
+
+    is_list = isinstance(source, list | tuple) and all(isinstance(x, _SOURCE_TYPES) for x in source)
+    is_array = not (is_list or isinstance(source, _SOURCE_TYPES)) and isinstance(source, Sized)
+    given: Sequence[Any] = [source] if is_array else _sources("source", source)
+    id_name = None if id is None else str(id)
+    pieces = predict_pieces(found.folder, found.statistics(), given, reading, id_name)
+    predictions = pd.concat((piece.as_frame() for piece in pieces), ignore_index=True)
     return predictions.set_axis(source.index) if isinstance(source, pd.DataFrame) else predictions
 
 
+@_public
 def evaluate(
     model: Study | Location,
-    data: Source | None = None,
+    data: Source | Sequence[Source] | None = None,
     *,
     split: str | None = None,
     config: Location | None = None,
@@ -255,41 +285,48 @@ def evaluate(
     `data` is a data set, by default the study's own, or rows with their targets. A data set's
     `split` is by default the test split, if it has one, and otherwise validation.
     """
-    found = find_model(model if isinstance(model, Study) else Path(model))
-    reading = Overrides.gather(_path(config), settings or {}).applied().read
-    rows = found.own_data() if data is None else _source(data)
-    with messages.to_stderr():
-        scores = evaluate_model(found.folder, found.card(), rows, split, reading)
+    found = find_model(model if isinstance(model, Study) else path_of("model", model))
+    reading = _overrides(config, settings).applied().read
+    require("split", split, str | None, "the name of a split")
+
+    given = [found.own_data()] if data is None else _sources("data", data)
+    scores = evaluate_model(found.folder, found.card(), given, split, reading)
     return {"model": str(found.folder), **scores}
 
 
-def _path(location: Location | None) -> Path | None:
-    if not isinstance(location, str | PathLike | None):
-        raise HparamError(
-            f"Expected a path, not a {type(location).__name__}. "
-            "To search data that is in memory, write it with hparam.prepare first."
-        )
-    return None if location is None else Path(location)
+def _path(name: str, location: Location | None) -> Path | None:
+    return None if location is None else path_of(name, location)
 
 
-def _place(location: Study | Location | None) -> Path | None:
-    return location.path if isinstance(location, Study) else _path(location)
+def _place(name: str, location: Study | Location | None) -> Path | None:
+    return location.path if isinstance(location, Study) else _path(name, location)
+
+
+def _trial_number(trial: int | None) -> int | None:
+    require("trial", trial, Real | None, "a trial's number")
+    return trial
+
+
+def _overrides(
+    config: Location | None, settings: Mapping[str, Any] | None, *layers: Mapping[str, Any]
+) -> Overrides:
+    require("settings", settings, Mapping | None, 'a dict, like {"schedule.patience": 5}')
+    for key in settings or {}:
+        require("A key of settings", key, str, "text")
+    return Overrides.gather(_path("config", config), settings or {}, *layers)
 
 
 def _code(**functions: object) -> dict[str, object]:
     return {f"code.{name}": function for name, function in functions.items()}
 
 
-def _names(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+def _sources(name: str, given: object) -> list[RowSource]:
+    several = given if isinstance(given, list | tuple) else [given]
+    if not several:
+        raise HparamError(f"{name}= is an empty list. Give at least one source of rows.")
+    return [_source(name, each) for each in several]
 
 
-def _source(source: object) -> Path | pd.DataFrame | Mapping[str, NDArray[Any]]:
-    if isinstance(source, str | PathLike):
-        return Path(source)
-    if isinstance(source, pd.DataFrame | Mapping):
-        return source
-    raise HparamError(
-        f"Expected a path, a DataFrame or arrays by name, not a {type(source).__name__}. "
-        'Pass arrays like {"x": x, "y": y}.'
-    )
+def _source(name: str, source: Any) -> RowSource:
+    require(name, source, _SOURCE_TYPES, 'a path, a DataFrame, or arrays like {"x": x, "y": y}')
+    return source if isinstance(source, pd.DataFrame | Mapping) else Path(source)

@@ -1,12 +1,18 @@
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from hparam.cli.main import main
 from hparam.training import runtime
 
 runtime.start_for_training()
 pytest.register_assert_rewrite("tests.builders")
+
+SEEDED = settings(derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
+settings.register_profile("quick", SEEDED, max_examples=25)
+settings.register_profile("long", SEEDED, max_examples=1000)
+settings.load_profile("quick")
 
 
 @pytest.fixture(autouse=True)

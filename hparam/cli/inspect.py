@@ -1,5 +1,6 @@
 """Check a data set, and show how it is understood."""
 
+import tempfile
 from argparse import ArgumentParser, Namespace
 from datetime import date, timedelta
 from pathlib import Path
@@ -12,25 +13,45 @@ from hparam.core.messages import figure, printable
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("--data", type=Path, required=True, help="a data set")
+    parser.add_argument(
+        "--data", type=Path, required=True, help="a data set, or a table with --target"
+    )
+    options.add_target(parser)
+    options.add_settings(parser)
     options.add_json(parser)
 
 
 def run(arguments: Namespace) -> None:
-    print_dataset(arguments.data, as_json=arguments.json)
-
-
-def print_dataset(path: Path, *, as_json: bool) -> None:
+    from hparam.core.overrides import Overrides, parse_assignments
     from hparam.data.dataset import open_dataset
     from hparam.data.description import describe
+    from hparam.data.locate import is_dataset
 
-    found = {"data": str(path), **describe(open_dataset(path))}
+    path: Path = arguments.data
+    settings = Overrides.gather(
+        arguments.config, parse_assignments(arguments.assignments)
+    ).applied()
+    if arguments.target and not is_dataset(path):
+        from hparam.data.preparing.prepare import Sources, prepare  # Only a table waits for pandas.
+
+        with tempfile.TemporaryDirectory() as scratch:
+            out = Path(scratch, "data.m")
+            description = prepare(Sources([path]), out, arguments.target, settings, force=False)
+        description["manifest"] = "its own rows"
+    else:
+        description = describe(open_dataset(path, settings.head_weights))
+    print_description(path, description, as_json=arguments.json)
+
+
+def print_description(path: Path, description: dict[str, Any], *, as_json: bool) -> None:
+    found = {"data": str(path), **description}
     if as_json:
         print_json(found)
         return
 
     rows = ", ".join(f"{n_rows:,} {split}" for split, n_rows in found["splits"].items())
-    print(f"{path}, as described by {found['manifest']}\nRows: {rows}")
+    print(printable(f"{path}, as described by {found['manifest']}"))
+    print(printable(f"Rows: {rows}"))
     if found["row_weights"]:
         print(f"Row weights: {printable(found['row_weights'])}")
     for title, parts in (("input", found["inputs"]), ("head", found["heads"])):

@@ -23,7 +23,6 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from hparam.core import messages
     from hparam.core.overrides import Overrides, parse_assignments
     from hparam.review.models import find_model
     from hparam.serving import writing
@@ -34,12 +33,11 @@ def run(arguments: Namespace) -> None:
         raise HparamError(f"--out is {out}, which is also the input. Choose another file.")
 
     overrides = Overrides.gather(arguments.config, parse_assignments(arguments.assignments))
-    model = find_model(arguments.model).folder
-    pieces = predict_pieces(model, arguments.input, overrides.applied().read, arguments.id)
-    with messages.to_stderr():
-        if out is None:
-            writing.print_csv(pieces, sys.stdout)
-        else:
-            print(
-                f"Wrote {writing.write_predictions(pieces, out):,} rows to {out}", file=sys.stderr
-            )
+    model, reading = find_model(arguments.model), overrides.applied().read
+    pieces = predict_pieces(
+        model.folder, model.statistics(), [arguments.input], reading, arguments.id
+    )
+    if out is None:
+        writing.print_csv(pieces, sys.stdout)
+    else:
+        print(f"Wrote {writing.write_predictions(pieces, out):,} rows to {out}", file=sys.stderr)

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from hparam.cli import options
-from hparam.cli.inspect import print_dataset
+from hparam.cli.inspect import print_description
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -35,22 +35,22 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from hparam.api import prepare
-    from hparam.core.overrides import parse_assignments
+    from hparam.core.overrides import Overrides, parse_assignments
+    from hparam.data.dataset import open_dataset
+    from hparam.data.description import describe
+    from hparam.data.preparing.prepare import Sources, write
 
-    out = prepare(
-        arguments.sources,
-        out=arguments.out or _default_out(arguments.sources[0]),
-        target=arguments.target,
-        validation=arguments.validation,
-        test=arguments.test,
+    out = arguments.out or Path(_default_out(arguments.sources[0]))
+    description = write(
+        Sources.of(arguments.sources, validation=arguments.validation, test=arguments.test),
+        out,
+        arguments.target,
+        Overrides.gather(arguments.config, parse_assignments(arguments.assignments)).applied(),
         drop=arguments.drop,
         force=arguments.force,
-        append=arguments.append,
-        config=arguments.config,
-        settings=parse_assignments(arguments.assignments),
+        appends=arguments.append,
     )
-    print_dataset(out, as_json=arguments.json)
+    print_description(out, description or describe(open_dataset(out)), as_json=arguments.json)
     if not arguments.json:
         print(f"\nNext: hparam search --data {shlex.quote(str(out))}")
 

@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from hparam.core.csv_text import write_csv_rows
 from hparam.core.messages import printable
 
 if TYPE_CHECKING:
@@ -48,12 +49,4 @@ def command(line: str, indent: int) -> str:
 
 
 def print_csv(frame: "pd.DataFrame") -> None:
-    """A spreadsheet would run text that starts like a formula, so an apostrophe goes before it."""
-
-    def as_text(cell: Any) -> Any:
-        if not isinstance(cell, str):
-            return cell
-        return ("'" if cell.lstrip().startswith(tuple("=+-@")) else "") + printable(cell)
-
-    safe = frame.astype(object).map(as_text).rename(columns=as_text)
-    safe.to_csv(sys.stdout, index=False, lineterminator="\n")
+    write_csv_rows(frame, sys.stdout)

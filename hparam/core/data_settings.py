@@ -1,20 +1,33 @@
 """The settings that say how files are read, and how they become a data set."""
 
 import codecs
-from typing import Literal, Self
+import re
+from numbers import Integral
+from typing import Annotated, Literal, Protocol, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from hparam.core.records import Fraction, Record, Seed, Shape
-from hparam.core.schema import HeadKind, Reading
+from hparam.core.schema import Dialect, HeadKind, RawDtype, Reading
 
 InputKind = Literal[Reading, "category"]
 ColumnKind = Literal[InputKind, HeadKind]
-RawDtype = Literal[
-    "uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64"
-]
 
 _MISSING_WORDS = ["?", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "nat", "null", "\\n"]
+
+Name = Annotated[str, BeforeValidator(lambda x: str(x) if isinstance(x, Integral) else x)]
+"""Of a column or an array. pandas numbers the columns that have no names."""
+
+
+class Trained(Protocol):
+    """What a schema and an export's signature both remember of the training files."""
+
+    @property
+    def missing_words(self) -> list[str] | None: ...
+    @property
+    def dialect(self) -> Dialect: ...
+    @property
+    def sparse_pairs(self) -> dict[str, str]: ...
 
 
 class ReadSettings(Record):
@@ -51,7 +64,7 @@ class ReadSettings(Record):
     @classmethod
     def _read_separator(cls, given: str | None) -> str | None:
         character = {"tab": "\t", "\\t": "\t", "spaces": " "}.get(given or "", given)
-        if character is not None and not (len(character) == 1 and character.isascii()):
+        if character is not None and not re.fullmatch(r'[^\r\n"\0\x80-\U0010ffff]', character):
             raise ValueError(f"{given!r} is not one plain character, nor tab, nor spaces.")
         return character
 
@@ -59,8 +72,9 @@ class ReadSettings(Record):
     @classmethod
     def _require_known_encoding(cls, given: str | None) -> str | None:
         try:
+            "text".encode(given or "utf-8")  # Some codecs, such as hex, are not for text.
             return given and codecs.lookup(given).name
-        except LookupError:
+        except (LookupError, ValueError):
             raise ValueError(f"{given!r} is no encoding. Give one like utf-8 or cp1250.") from None
 
     @property
@@ -69,20 +83,23 @@ class ReadSettings(Record):
         words = _MISSING_WORDS if self.missing is None else self.missing
         return ["", *(word.strip().lower() for word in words)]
 
-    def with_sparse(self, pairs: dict[str, str]) -> Self:
-        return self.model_copy(update={"sparse": pairs | self.sparse})
-
-    def or_missing(self, words: list[str] | None) -> Self:
-        """What marked a gap in the training data still does, unless set otherwise here."""
-        return self.model_copy(update={"missing": words}) if self.missing is None else self
+    def as_trained(self, trained: Trained) -> Self:
+        """Add what training was told and no file can show. Whatever is set here comes first."""
+        remembered = {
+            "missing": trained.missing_words if self.missing is None else self.missing,
+            "shapes": trained.dialect.shapes | self.shapes,
+            "dtypes": trained.dialect.dtypes | self.dtypes,
+            "sparse": trained.sparse_pairs | self.sparse,
+        }
+        return self.model_copy(update=remembered)
 
 
 class PrepareSettings(Record):
-    drop: list[str] = Field(default_factory=list)
+    drop: list[Name] = Field(default_factory=list)
     """Columns or arrays to leave out."""
-    kinds: dict[str, ColumnKind] = Field(default_factory=dict)
+    kinds: dict[Name, ColumnKind] = Field(default_factory=dict)
     """Overrides what a column, or a target array, is taken for."""
-    positive: dict[str, str | int] = Field(default_factory=dict)
+    positive: dict[Name, str | int] = Field(default_factory=dict)
     """By binary target, the class whose probability is predicted."""
     masks: dict[str, str] = Field(default_factory=dict)
     """By target array, its mask as a manifest writes it."""
@@ -92,9 +109,9 @@ class PrepareSettings(Record):
     """Whether to copy `.npy` files that could be used in place."""
     split: Literal["auto", "random", "order", "file"] = "auto"
     """`auto` keeps three or more shards of arrays whole, and is otherwise random."""
-    group: str | None = None
+    group: Name | None = None
     """Rows that share this column's value go to the same split."""
-    time: str | None = None
+    time: Name | None = None
     """The rows that are latest by this column are held out."""
     validation_fraction: Fraction = 0.15
     """The share of rows held out for validation, unless a file is given for it."""

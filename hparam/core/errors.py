@@ -1,6 +1,8 @@
 """The one error that users are meant to see, and help with wording it."""
 
 import difflib
+import json
+import shlex
 from collections.abc import Iterable, Iterator
 
 
@@ -22,6 +24,12 @@ def suggestion(unknown: str, known: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {by_folded_name[nearest[0]]!r}?"
     return f"Choose from: {listing(by_folded_name.values())}."
+
+
+def setting(key: str, value: str | list[str]) -> str:
+    """Return the option that gives a setting, quoted so that it can be pasted into a shell."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return "--set " + shlex.quote(f"{key}={text}")
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -76,7 +76,9 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 def _parse_value(text: str) -> Any:
     try:
         return tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+    except RecursionError:
+        raise HparamError("A value of --set is nested too deeply to be read. Flatten it.") from None
+    except ValueError:
         if text.startswith("[") and text.endswith("]"):  # The shell has eaten the quotes.
             return [_parse_value(item.strip()) for item in text[1:-1].split(",")]
         return text

@@ -1,6 +1,5 @@
 """Frozen, checked records, and the TOML and JSON files that hold them."""
 
-import codecs
 import difflib
 import json
 import tomllib
@@ -11,6 +10,7 @@ from typing import Annotated, Any, Self, get_args, get_origin
 from pydantic import BaseModel, ConfigDict, Field, Strict, ValidationError
 
 from hparam.core import atomic
+from hparam.core.encodings import encoding_of
 from hparam.core.errors import HparamError, listing
 
 Count = Annotated[int, Field(ge=1)]
@@ -47,28 +47,21 @@ def read_document(path: Path) -> dict[str, Any]:
     """Read a JSON file, or a TOML file under any other suffix."""
     language = "JSON" if path.suffix == ".json" else "TOML"
     try:
-        text = _decoded(path.read_bytes())
+        content = path.read_bytes()
+        text = content.decode(encoding_of(content))
         values = json.loads(text) if language == "JSON" else tomllib.loads(text)
     except OSError as error:
         raise HparamError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise HparamError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except RecursionError:
+        raise HparamError(f"{path} is nested too deeply to be read. Flatten it.") from None
     except ValueError as error:
         raise HparamError(f"{path} is not valid {language}: {error}. Correct it there.") from None
 
     if not isinstance(values, dict):
         raise HparamError(f"{path} should hold one object of keys and values.")
     return values
-
-
-def _decoded(content: bytes) -> str:
-    """Windows editors may save UTF-16, a byte order mark, or Windows-1252."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252")
 
 
 def _require_known_format(found: object, newest: int, path: Path) -> None:

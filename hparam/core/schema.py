@@ -14,10 +14,16 @@ from hparam.core.errors import HparamError, suggestion
 from hparam.core.records import Record, Shape
 
 MAX_IDS = 2**24
+DURATION = "duration"
 
 HeadKind = Literal["regression", "probability", "binary", "classes", "distribution"]
 Reading = Literal["number", "boolean", "date"]
 """What a column of a table holds, if it is stored as numbers."""
+DateNumbers = Literal["serial", "yyyymmdd", "yyyymmddhhmmss", "s", "ms", "us", "ns"]
+"""How a number stands for a date: a spreadsheet's days, the date's digits, or ticks since 1970."""
+RawDtype = Literal[
+    "uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64"
+]
 Transform = Literal["log", "asinh"]
 Rows = Mapping[str, NDArray[Any]]
 """Some rows of each array, by the array's name."""
@@ -148,6 +154,38 @@ class Head(Record):
                 return values
 
 
+class ColumnFormat(Record):
+    """How one column of a table is written."""
+
+    unit: str | None = None
+    """The currency or percent sign on its numbers, or `duration` if it is read as seconds."""
+    date_numbers: DateNumbers | None = None
+    has_zone: bool | None = None
+    """None unless it holds dates as text or as timestamps."""
+    is_text: bool = False
+    """Whether its source declares it as text, so that labels such as "1" are not numbers."""
+
+
+class Dialect(Record):
+    """How the training files were written. It settles what a later file leaves open."""
+
+    encoding: str | None = None
+    """None for Unicode."""
+    separator: str | None = None
+    sheet: str | None = None
+    names: list[str] = Field(default_factory=list)
+    targets: list[str] = Field(default_factory=list)
+    """Both only for files without a header."""
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    columns: dict[str, ColumnFormat] = Field(default_factory=dict)
+    shapes: dict[str, Shape] = Field(default_factory=dict)
+    dtypes: dict[str, RawDtype] = Field(default_factory=dict)
+    """Both by feature of a TFRecord file."""
+    labelled: list[str] = Field(default_factory=list)
+    """The target arrays that came with labels of their own, in place of class numbers from 0."""
+
+
 class Schema(Record):
     arrays: dict[str, Array]
     inputs: list[str]
@@ -155,6 +193,11 @@ class Schema(Record):
     row_weights: str | None = None
     missing_words: list[str] | None = None
     """What marked a gap in the table, if not the usual words."""
+    dialect: Dialect = Dialect()
+
+    @property
+    def is_table(self) -> bool:
+        return self.arrays[self.inputs[0]].columns is not None
 
     @property
     def sparse_pairs(self) -> dict[str, str]:

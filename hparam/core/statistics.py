@@ -21,6 +21,9 @@ class InputStatistics(Record):
     """Per channel. Each value of a flat row is a channel of its own."""
     spread: list[float]
     """0 for a channel that never varies."""
+    low: list[float] | None = None
+    high: list[float] | None = None
+    """The extremes of each channel. Format 1 has none."""
     knots: list[Knots]
     """For the columns of a flat row that get an embedding."""
 

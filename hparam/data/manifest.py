@@ -12,7 +12,7 @@ from pydantic import Field, field_validator, model_validator
 from hparam.core import atomic
 from hparam.core.errors import HparamError, suggestion
 from hparam.core.records import Record, Shape
-from hparam.core.schema import HeadKind, Reading, Sparse, Transform
+from hparam.core.schema import Dialect, HeadKind, Reading, Sparse, Transform
 
 MANIFEST = "manifest.toml"
 MAIN_SPLITS = ("training", "validation")
@@ -112,6 +112,7 @@ class Manifest(Record):
     inputs: list[str] = Field(min_length=1)
     row_weights: str | None = None
     missing_words: list[str] | None = None
+    dialect: Dialect = Dialect()
     arrays: dict[str, ArrayEntry]
     heads: dict[str, HeadEntry] = Field(min_length=1)
     splits: dict[str, SplitEntry] = Field(default_factory=dict)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.core.errors import HparamError, listing
-from hparam.core.schema import Head, Rows, Schema
+from hparam.core.schema import DURATION, Head, Rows, Schema
 
 Reader = Callable[[Rows], NDArray[Any]]
 
@@ -18,6 +18,7 @@ Reader = Callable[[Rows], NDArray[Any]]
 def recoder(own: Schema, wanted: Schema, source: object) -> Callable[[Rows], Rows]:
     """What cannot be recoded is refused at once. A category that `wanted` lacks is unseen."""
     try:
+        _require_same_units(own, wanted)
         readers = {head.array: _target(own, name, head) for name, head in wanted.heads.items()}
         for name in wanted.used_arrays:
             if name not in readers:
@@ -27,6 +28,17 @@ def recoder(own: Schema, wanted: Schema, source: object) -> Callable[[Rows], Row
             f"{source} does not suit the model: {error.args[0]}. Give data like its own."
         ) from None
     return lambda rows: {name: read(rows) for name, read in readers.items()}
+
+
+def _require_same_units(own: Schema, wanted: Schema) -> None:
+    """Refuse durations in seconds for a model of plain numbers, and the reverse."""
+    own_ones, wanted_ones = (
+        {name for name, column in schema.dialect.columns.items() if column.unit == DURATION}
+        for schema in (own, wanted)
+    )
+    used = {*wanted.heads, *(c for n in wanted.inputs for c in wanted.arrays[n].columns or ())}
+    if differing := sorted((own_ones ^ wanted_ones) & used):
+        raise LookupError(f"{differing[0]!r} holds durations in only one of the two")
 
 
 def _array(own: Schema, wanted: Schema, name: str) -> Reader:

@@ -52,6 +52,7 @@ def resolve_schema(located: Located, training: Split) -> Schema:
         heads=heads,
         row_weights=manifest.row_weights,
         missing_words=manifest.missing_words,
+        dialect=manifest.dialect,
     )
 
 

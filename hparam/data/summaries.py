@@ -14,6 +14,7 @@ from hparam.core.tallies import ColumnMoments, Floats, ratio
 
 _SAMPLE_VALUES = 2**22
 _SAMPLE_ROWS = (256, 100_000)
+_NARROW_CHANNELS = 32
 
 _MOST_EMBEDDED_COLUMNS = 256
 _BINS_PER_COLUMN = (4, 255)
@@ -36,6 +37,8 @@ class InputSummary:
     def add(self, values: NDArray[Any]) -> None:
         values = np.moveaxis(values, 1, -1) if self.layout.has_channels_first else values
         flat = values.reshape(-1, self.layout.n_channels)
+        if flat.shape[1] < _NARROW_CHANNELS:  # Short rows are slow to reduce, and columns fast.
+            flat = np.asfortranarray(flat)
         self.low = np.fmin(self.low, np.fmin.reduce(flat))
         self.high = np.fmax(self.high, np.fmax.reduce(flat))
         self.n_missing += np.isnan(flat).sum(axis=0)
@@ -57,6 +60,8 @@ class InputSummary:
             layout=self.layout,
             center=np.nan_to_num(center).tolist(),
             spread=np.nan_to_num(spread).tolist(),
+            low=np.nan_to_num(self.low).tolist(),
+            high=np.nan_to_num(self.high).tolist(),
             knots=[] if self.layout.grid else _knots(sample),
         )
 

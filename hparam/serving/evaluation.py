@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,10 +21,11 @@ from hparam.data import sources
 from hparam.data.checks import check_rows
 from hparam.data.dataset import open_for_study
 from hparam.data.locate import is_dataset
+from hparam.data.preparing.arrays import with_class_numbers
 from hparam.data.preparing.columns import TableLayout
 from hparam.data.preparing.tables import encoded
-from hparam.data.preparing.targets import SIGNED_CLASSES
 from hparam.data.recoding import recoder
+from hparam.data.split import Split
 from hparam.serving.card import Card
 from hparam.serving.served import ServedModel
 
@@ -40,22 +41,32 @@ class _Rows:
 
 
 def evaluate_model(
-    model: Path, card: Card, data: sources.Source, split: str | None, reading: ReadSettings
+    model: Path,
+    card: Card,
+    given: Sequence[sources.Source],
+    split: str | None,
+    reading: ReadSettings,
 ) -> dict[str, Any]:
     # Whether or not training had gaps, these rows may.
     arrays = {n: x.model_copy(update={"missing": True}) for n, x in card.data_schema.arrays.items()}
     schema = card.data_schema.model_copy(update={"arrays": arrays})
-    place = data if isinstance(data, Path) else Path("the input")
-    if isinstance(data, Path) and is_dataset(data):
-        found = _from_dataset(data, split, schema, card.settings)
+    path = given[0] if len(given) == 1 and isinstance(given[0], Path) else None
+    place = path or Path("the input")
+    if path and is_dataset(path):
+        found = _from_dataset(path, split, schema, card.settings)
     elif split:
         raise HparamError(f"{place} is no data set, so it has no splits. Leave out --split.")
     else:
-        found = _from_files(data, schema, reading)
+        found = _from_files(sources.expand(given), schema, reading.as_trained(schema))
 
     served, scorer, n_rows = ServedModel(model), Scorer(schema, card.statistics), 0
     n_gaps: Counter[str] = Counter()
-    for rows in tracked(found.blocks, "Scoring", n_rows_in, found.n_rows):
+    blocks = (
+        rows
+        for block in found.blocks
+        for rows in Split(block, {}, range(n_rows_in(block))).blocks(served.block_rows)
+    )
+    for rows in tracked(blocks, "Scoring", n_rows_in, found.n_rows):
         check_rows(rows, schema, place, n_rows)
         scorer.add(rows, served.predict_stored(rows, schema))
         n_rows += n_rows_in(rows)
@@ -87,17 +98,17 @@ def _from_dataset(path: Path, split: str | None, schema: Schema, settings: Setti
     return _Rows(map(recode, chosen.blocks()), split, chosen.n_rows)
 
 
-def _from_files(source: sources.Source, schema: Schema, reading: ReadSettings) -> _Rows:
-    found = sources.expand([source])
-    if schema.arrays[schema.inputs[0]].columns:
+def _from_files(found: list[sources.Source], schema: Schema, reading: ReadSettings) -> _Rows:
+    if schema.is_table:
         layout = TableLayout.of_schema(schema)
-        reading = reading.or_missing(schema.missing_words)
-        tables = sources.open_tables(found, reading, layout.column_names)
+        tables = sources.open_tables(found, reading, layout.column_names, schema.dialect)
         return _Rows(encoded(tables, layout, "an input or a target of the model"))
 
     lists = (*schema.sparse_pairs, *schema.sparse_pairs.values())
     shapes = {n: None if n in lists else schema.arrays[n].shape for n in schema.used_arrays}
-    signed = [head.array for head in schema.heads.values() if head.classes == SIGNED_CLASSES]
-    parts = sources.open_parts(found, reading.with_sparse(schema.sparse_pairs))
-    blocks = (rows for part in parts for rows in part.blocks(shapes))
-    return _Rows({**rows, **{name: (rows[name] + 1) / 2 for name in signed}} for rows in blocks)
+    classes = {head.array: head.classes for head in schema.heads.values()}
+    return _Rows(
+        with_class_numbers(rows, classes, schema.dialect, part)
+        for part in sources.open_parts(found, reading)
+        for rows in part.blocks(shapes)
+    )

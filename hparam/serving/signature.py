@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Literal, Self, TypeVar
 
 from hparam.core.records import Record
-from hparam.core.schema import HeadKind, Reading, Schema
+from hparam.core.schema import Dialect, HeadKind, Reading, Schema
 
 SIGNATURE = "signature.json"
 
@@ -63,6 +63,11 @@ class Signature(Record):
     outputs: list[OutputTensor]
     missing_words: list[str] | None = None
     """What marked a gap in the training table, if not the usual words."""
+    dialect: Dialect = Dialect()
+
+    @property
+    def sparse_pairs(self) -> dict[str, str]:
+        return {tensor.array: tensor.values for tensor in self.inputs if tensor.values}
 
     @classmethod
     def of(cls, schema: Schema) -> Self:
@@ -78,7 +83,10 @@ class Signature(Record):
             for name, head in schema.heads.items()
         ]
         return cls(
-            inputs=_renamed(inputs), outputs=_renamed(outputs), missing_words=schema.missing_words
+            inputs=_renamed(inputs),
+            outputs=_renamed(outputs),
+            missing_words=schema.missing_words,
+            dialect=schema.dialect,
         )
 
 

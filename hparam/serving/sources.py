@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,30 +33,39 @@ class Piece(NamedTuple):
     """By tensor."""
     ids: pa.Array | None
 
+    def cut(self, n_rows: int) -> Iterator["Piece"]:
+        for start in range(0, n_rows_in(self.inputs), n_rows):
+            rows = slice(start, start + n_rows)
+            ids = None if self.ids is None else self.ids[rows]
+            yield Piece({name: values[rows] for name, values in self.inputs.items()}, ids)
+
 
 def read_inputs(
-    source: Source, signature: Signature, settings: ReadSettings, id_name: str | None
+    given: Sequence[Source], signature: Signature, settings: ReadSettings, id_name: str | None
 ) -> Iterator[Piece]:
     """Check what can be checked at once, and return the rows in pieces."""
     tensors, ids = signature.inputs, [id_name] if id_name else []
+    settings = settings.as_trained(signature)
     is_tabular = all(tensor.column is not None for tensor in tensors)
-    if not is_tabular and not isinstance(source, pd.DataFrame):
-        settings = settings.with_sparse({t.array: t.values for t in tensors if t.values})
-        parts = _open_parts(source, tensors, settings)
-        pieces = (x for part in parts for x in _array_inputs(part, tensors, id_name))
-        return itertools.chain(list(itertools.islice(pieces, 1)), pieces)
-
-    if not (is_tabular and isinstance(source, Path | pd.DataFrame)):
+    tables = [each for each in given if isinstance(each, Path | pd.DataFrame)]
+    arrays = [each for each in given if not isinstance(each, pd.DataFrame)]
+    if len(tables if is_tabular else arrays) < len(given):
         wanted = "a table" if is_tabular else "numpy arrays"
         raise HparamError(f"This model reads {wanted}, with {listing(t.name for t in tensors)}.")
 
+    if not is_tabular:
+        parts = _open_parts(arrays, tensors, settings)
+        pieces = (x for part in parts for x in _array_inputs(part, tensors, id_name))
+        return itertools.chain(list(itertools.islice(pieces, 1)), pieces)
+
     columns = [str(tensor.column) for tensor in tensors]
-    settings = settings.or_missing(signature.missing_words)
-    tables = [
+    opened = [
         table.with_columns(columns, "an input of the model").with_columns(ids, "named by --id")
-        for table in sources.open_tables(sources.expand([source]), settings, columns)
+        for table in sources.open_tables(
+            sources.expand(tables), settings, columns, signature.dialect
+        )
     ]
-    return _table_inputs(tables, tensors, id_name)
+    return _table_inputs(opened, tensors, id_name)
 
 
 def _table_inputs(
@@ -73,6 +82,9 @@ def _table_inputs(
 
     def read(tensor: InputTensor, cells: Cells) -> NDArray[Any]:
         if tensor.categories is None:
+            if pa.types.is_duration(cells.values.type) and not cells.spelling.format.unit:
+                why = f"a duration, which this model reads as a count of {cells.values.type.unit}"
+                doubt(cells, ~cells.is_missing, why)
             return cells.read(tensor.reading).astype(tensor.dtype)
         positions = cells.positions_in(tensor.categories)
         is_unseen = (positions < 0) & ~cells.is_missing
@@ -80,7 +92,8 @@ def _table_inputs(
         spelt = np.array(tensor.categories, dtype=object)[positions]
         return np.where(positions < 0, np.asarray(cells.text), spelt)
 
-    for chunk in (chunk for table in tables for chunk in table.chunks(keep_blank_rows=True)):
+    names = [*(str(tensor.column) for tensor in tensors), *filter(None, [id_name])]
+    for chunk in (x for table in tables for x in table.chunks(names, keep_blank_rows=True)):
         columns = [chunk[str(tensor.column)] for tensor in tensors]
         is_blank = np.logical_and.reduce([cells.is_missing for cells in columns])
         doubt(columns[0], is_blank, "where every input is empty")
@@ -97,27 +110,29 @@ def _array_inputs(part: Part, tensors: list[InputTensor], id_name: str | None) -
         with np.errstate(over="ignore"):
             inputs = {tensor.name: rows[tensor.array].astype(tensor.dtype) for tensor in tensors}
         for tensor in tensors:
-            for row, *_ in np.argwhere(np.isinf(inputs[tensor.name]))[:1]:
+            if len(infinite := np.argwhere(np.isinf(inputs[tensor.name]))):
                 raise HparamError(
-                    f"{part.place(tensor.array)}: row {n_done + row:,} (counting from 0) has a "
-                    "value that is infinite in float32. Replace it, or make it NaN."
+                    f"{part.place(tensor.array)}: row {n_done + infinite[0, 0]:,} (counting from "
+                    "0) has a value that is infinite in float32. Replace it, or make it NaN."
                 )
         n_done += n_rows_in(rows)
         yield Piece(inputs, pa.array(rows[id_name]) if id_name else None)
 
 
 def _open_parts(
-    source: Path | Rows | NDArray[Any], tensors: list[InputTensor], settings: ReadSettings
+    given: Sequence[Path | Rows | NDArray[Any]], tensors: list[InputTensor], settings: ReadSettings
 ) -> list[Part]:
-    """A model's only input needs no name."""
-    if not isinstance(source, Path):
-        named = source if isinstance(source, Mapping) else {tensors[0].array: source}
-        return sources.open_parts([named], settings)
-    if raw := _raw_namesakes(source, tensors):
-        return [Part.of_arrays(str(source), raw)]
-    if len(tensors) == 1 and source.is_file() and format_of(source) == "npy":
-        return [Part.of_files({tensors[0].array: source})]
-    return sources.open_parts(sources.expand([source]), settings)
+    """Open arrays. A model's only input needs no name."""
+    paths = [each for each in given if isinstance(each, Path)]
+    if len(given) == len(paths) == 1 and (raw := _raw_namesakes(paths[0], tensors)):
+        return [Part.of_arrays(str(paths[0]), raw)]
+
+    files = [path for path in paths if path.is_file() and format_of(path) == "npy"]
+    if len(tensors) == 1 and len(files) == len(given):
+        return [Part.of_files({tensors[0].array: file}) for file in files]
+
+    named = [x if isinstance(x, Path | Mapping) else {tensors[0].array: x} for x in given]
+    return sources.open_parts(sources.expand(named), settings)
 
 
 def _raw_namesakes(source: Path, tensors: list[InputTensor]) -> Rows:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from hparam.core import atomic
+from hparam.core.csv_text import write_csv_rows
 from hparam.core.errors import HparamError, listing
 from hparam.serving.predictions import Predicted
 
@@ -38,7 +39,7 @@ def write_predictions(pieces: Pieces, out: Path) -> int:
 
 def print_csv(pieces: Pieces, file: IO[str]) -> None:
     for i, piece in enumerate(pieces):
-        piece.as_frame().to_csv(file, header=i == 0, index=False, lineterminator="\n")
+        write_csv_rows(piece.as_frame(), file, header=i == 0)
 
 
 def _write_csv(pieces: Pieces, path: Path) -> None:

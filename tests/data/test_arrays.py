@@ -163,6 +163,7 @@ def test_an_append_never_touches_the_users_files_nor_changes_a_value():
     name=st.text(min_size=1, max_size=8).filter(lambda name: name != "y"),
 )
 def test_any_array_is_read_back_as_it_was_written(tmp_path_factory, x, name):
+    x = np.where(np.abs(x.astype(float)) > 1e38, 0, x).astype(x.dtype)  # Those are refused.
     out = tmp_path_factory.mktemp("round") / "out.m"
     dataset = prepare({name: x, "y": np.arange(12) + 0.5}, out)
 

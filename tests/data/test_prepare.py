@@ -35,10 +35,7 @@ def test_a_data_frame_gives_the_same_data_set_as_its_csv():
     frame = builders.houses()
     from_frame = open_dataset(hparam.prepare(frame, out="frame.m", target="price"))
     from_csv = prepare(frame.to_csv(index=False), target="price")
-    assert (from_frame.schema, from_frame.fingerprint()) == (
-        from_csv.schema,
-        from_csv.fingerprint(),
-    )
+    assert from_frame.fingerprint() == from_csv.fingerprint()
 
 
 @pytest.mark.parametrize(
@@ -96,7 +93,7 @@ def test_a_validation_file_is_read_by_name_with_the_training_codes():
         ("x;y\n" + "1.500;2\n2.500;3\n" * 9, "has '1.500' in data row 1.*read.decimal"),
         ("x,y\n" + "01/02/2024,2\n02/02/2024,3\n" * 9, "in data row 1.*read.date_order"),
         ("x,y\n" + "2024-01-31,2\n2024-01-30,3\n" * 9 + "2024-13-01,2\n", "'2024-13-01'"),
-        ("x,y\n" + "$5,2\n$6,3\n" * 9, "in data row 1, which is not a plain number"),
+        ("x,y\n" + "".join(f"({i}),2\n" for i in range(30)), "in data row 1, which is not a plain number"),
         ("x,y\n" + "".join(f"id{i},{i}\n" for i in range(30)), r"x \(an identifier or free text"),
         ("x,y\n" + "1,a\n2,a\n" * 9, "a target needs at least two"),
         ("x,y\n" + "1,yes\n2,no\n3,Yes\n" * 9, "'Yes', 'yes', which differ only in case"),

@@ -84,7 +84,8 @@ VARIANTS = {
 
 
 def same(one, other):
-    return (one.schema, one.fingerprint()) == (other.schema, other.fingerprint())
+    """A fingerprint covers the values, and all of the schema but how the files were written."""
+    return one.fingerprint() == other.fingerprint()
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -52,7 +52,7 @@ def _reading(path: Path) -> Iterator[None]:
         raise HparamError(f"Cannot read {path}: {cause}. Copy it or save it again.") from None
 
 
-def open_npz(path: Path, scratch: Path | None = None) -> Part:
+def open_npz(path: Path) -> Part:
     def read(names: list[str]) -> Iterator[Rows]:
         with _reading(path), zipfile.ZipFile(path) as archive, ExitStack() as stack:
             arrays = {}

@@ -1,6 +1,6 @@
 """Tells the formats of arrays apart by their first bytes, and gathers files into parts."""
 
-import bz2
+import re
 import struct
 import zlib
 from collections import defaultdict
@@ -16,40 +16,41 @@ from hparam.core.errors import HparamError, listing
 from hparam.core.schema import Rows
 from hparam.data.arrays import archives, svmlight
 from hparam.data.arrays.part import Part
+from hparam.data.memmaps import has_npy_header
+from hparam.data.tables.text import opened
 
 _SNIFFED_BYTES = 2**16
 _SUFFIXES = {".npy": "npy", ".npz": "npz", ".h5": "hdf5", ".svm": "svmlight", ".libsvm": "svmlight"}
-_WRAPPINGS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
+_RECORD_COMPRESSIONS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
 
 
 def format_of(path: Path) -> str | None:
     """Return None for a file that holds no arrays."""
-    start, _ = _start_of(path)
-    if start.startswith(b"\x93NUMPY"):
+    if has_npy_header(path):
         return "npy"
-    if start.startswith(b"\x89HDF"):
+    if archives.is_hdf5(path):
         return "hdf5"
-    # A record's length, its checksum, and then the first field of an Example.
-    if start[12:13] == b"\n" and 0 < struct.unpack("<Q", start[:8])[0] < 2**31:
+    if _record_compression(path) is not None:
         return "tfrecord"
-    return "svmlight" if svmlight.is_svmlight(start) else _SUFFIXES.get(path.suffix)
+    with suppress(HparamError), opened(path) as stream:  # The file's own reader names any damage.
+        if svmlight.is_svmlight(stream.read(_SNIFFED_BYTES)):
+            return "svmlight"
+    return _SUFFIXES.get(Path(re.sub(r"\.(gz|bz2|zst)$", "", path.name.lower())).suffix)
 
 
-def find_parts(
-    sources: Sequence[Path | Rows], settings: ReadSettings, scratch: Path | None = None
-) -> list[Part]:
+def find_parts(sources: Sequence[Path | Rows], settings: ReadSettings) -> list[Part]:
     """Each file is a part, but `.npy` files make one together, or one for each shard."""
     parts, loose = [], []
     for source in sources:
         if not isinstance(source, Path):
-            parts.append(Part.of_arrays("The input", {n: np.asarray(x) for n, x in source.items()}))
+            parts.append(_in_memory(source))
             continue
 
         match format_of(source):
             case "npy":
                 loose.append(source)
             case "npz":
-                parts.append(archives.open_npz(source, scratch))
+                parts.append(archives.open_npz(source))
             case "hdf5":
                 parts.append(archives.open_hdf5(source))
             case "svmlight":
@@ -58,7 +59,7 @@ def find_parts(
                 quiet.import_tensorflow()
                 from hparam.data.arrays.tfrecord import open_tfrecord
 
-                parts.append(open_tfrecord(source, _start_of(source)[1], settings))
+                parts.append(open_tfrecord(source, _record_compression(source) or "", settings))
             case _:
                 raise HparamError(
                     f"{source} holds no arrays. Give .npy, .npz, HDF5, TFRecord or svmlight files."
@@ -66,18 +67,26 @@ def find_parts(
     return parts + (_npy_parts(loose) if loose else [])
 
 
-def _start_of(path: Path) -> tuple[bytes, str]:
-    """Return the first bytes, decompressed, and the compression as TensorFlow names it."""
+def _in_memory(arrays: Rows) -> Part:
+    try:
+        return Part.of_arrays("The input", {str(n): np.asarray(x) for n, x in arrays.items()})
+    except (TypeError, ValueError) as error:
+        raise HparamError(f"The input holds something that is no array: {error}") from None
+
+
+def _record_compression(path: Path) -> str | None:
+    """Return a TFRecord file's compression as TensorFlow names it, or None for another file."""
     with path.open("rb") as file:
-        start = file.read(_SNIFFED_BYTES)
-    if start.startswith(b"BZh91AY"):
-        with suppress(OSError, EOFError), bz2.open(path) as file:
-            return file.read(_SNIFFED_BYTES), ""
-    for name, bits in _WRAPPINGS.items():
+        starts = {"": file.read(_SNIFFED_BYTES)}
+    for name, bits in _RECORD_COMPRESSIONS.items():
         with suppress(zlib.error):
-            if unpacked := zlib.decompressobj(bits).decompress(start, _SNIFFED_BYTES):
-                return unpacked, name
-    return start, ""
+            starts[name] = zlib.decompressobj(bits).decompress(starts[""], 13)
+
+    for name, start in reversed(starts.items()):
+        # A record's length, its checksum, and then the first field of an Example.
+        if start[12:13] == b"\n" and 0 < struct.unpack("<Q", start[:8])[0] < 2**31:
+            return name
+    return None
 
 
 def _shards_and_names(files: list[Path]) -> list[tuple[str, str]]:

@@ -14,11 +14,12 @@ from hparam.core.errors import HparamError
 from hparam.core.schema import Rows
 from hparam.data.arrays.lists import padded
 from hparam.data.arrays.part import Part
-from hparam.data.tables.text import TextFile
+from hparam.data.tables.text import MAX_ROW_BYTES, TextFile, row_too_long
 
 _BLOCK_LINES = 1024
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
-_IGNORED = r"#.*|qid:\d+"
+_QUERY = r"qid:(?P<qid>\d{1,18})\b"
+_IGNORED = rf"#.*|{_QUERY}"
 _LINE = rf"^{_NUMBER}(\s+\d{{1,9}}:{_NUMBER})*$"
 
 
@@ -29,27 +30,43 @@ def is_svmlight(start: bytes) -> bool:
 
 
 def open_svmlight(path: Path) -> Part:
-    def read(_: list[str]) -> Iterator[Rows]:
-        with (
-            TextFile.open(path, None).stream() as stream,
-            io.TextIOWrapper(stream, "utf-8-sig") as text,
-        ):
+    file = TextFile.open(path, "utf-8")
+
+    def read(names: list[str]) -> Iterator[Rows]:
+        with file.stream() as stream, io.TextIOWrapper(stream, "utf-8-sig", "replace") as text:
+            all_lines = iter(lambda: _read_line(text, path), "")
             for first_line in itertools.count(1, _BLOCK_LINES):
-                if not (lines := list(itertools.islice(text, _BLOCK_LINES))):
+                if not (lines := list(itertools.islice(all_lines, _BLOCK_LINES))):
                     return
-                if rows := _parse(lines, first_line, path):
+                if rows := _parse(lines, first_line, path, needs_queries="qid" in names):
                     yield rows
 
-    return Part(str(path), ["label", "ids", "values"], read, sparse={"ids": "values"})
+    keys = ["qid"] if re.search(rf"(?m)^[^#\n]*{_QUERY}", file.head) else []
+    return Part(
+        str(path), ["label", "ids", "values", *keys], read, sparse={"ids": "values"}, keys=keys
+    )
 
 
-def _parse(lines: list[str], first_line: int, path: Path) -> Rows | None:
-    text = pc.utf8_trim_whitespace(pc.replace_substring_regex(pa.array(lines), _IGNORED, ""))
+def _read_line(text: io.TextIOWrapper, path: Path) -> str:
+    line = text.readline(MAX_ROW_BYTES)
+    if len(line) == MAX_ROW_BYTES:
+        raise row_too_long(path)
+    return line
+
+
+def _parse(lines: list[str], first_line: int, path: Path, *, needs_queries: bool) -> Rows | None:
+    written = pa.array(lines)
+    text = pc.utf8_trim_whitespace(pc.replace_substring_regex(written, _IGNORED, ""))
     is_filled = np.asarray(pc.not_equal(text, ""))
-    for i in np.flatnonzero(is_filled & ~np.asarray(pc.match_substring_regex(text, _LINE)))[:1]:
+    queries = pc.extract_regex(written, rf"^[^#]*{_QUERY}")
+    is_valid = np.asarray(pc.match_substring_regex(text, _LINE))
+    if needs_queries:
+        is_valid = is_valid & np.asarray(queries.is_valid())
+    if (is_bad := is_filled & ~is_valid).any():
+        i, query = int(is_bad.argmax()), ", a qid" if needs_queries else ""
         raise HparamError(
             f"{path}: line {first_line + i:,} is {lines[i].strip()[:60]!r}, but svmlight has one "
-            "label and then id:value pairs. Correct it."
+            f"label{query} and then id:value pairs. Correct it."
         )
     if not is_filled.any():
         return None
@@ -57,8 +74,13 @@ def _parse(lines: list[str], first_line: int, path: Path) -> Rows | None:
     words = pc.utf8_split_whitespace(pc.replace_substring(text.filter(is_filled), ":", " "))
     numbers, offsets = np.asarray(words.flatten().cast(pa.float64())), np.asarray(words.offsets)
     pairs, lengths = np.delete(numbers, offsets[:-1]), np.diff(offsets) // 2
-    return {
-        "label": numbers[offsets[:-1]].astype(np.float32),
-        "ids": padded(pairs[0::2].astype(np.int32), lengths, path),
-        "values": padded(pairs[1::2].astype(np.float32), lengths, path),
-    }
+    are_whole = pc.all(pc.match_substring_regex(text, r"^([-+]?\d{1,9}(\s|$)|$)")).as_py()
+    with np.errstate(over="ignore"):  # The checks of the data set name an infinite value.
+        rows = {
+            "label": numbers[offsets[:-1]].astype(np.int32 if are_whole else np.float32),
+            "ids": padded(pairs[0::2].astype(np.int32), lengths, path),
+            "values": padded(pairs[1::2].astype(np.float32), lengths, path),
+        }
+    if needs_queries:
+        rows["qid"] = np.asarray(queries.filter(is_filled).field("qid").cast(pa.int64()))
+    return rows

@@ -1,5 +1,6 @@
 """Turns arrays into a data set: a manifest around `.npy` files, or else a merged copy."""
 
+import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,16 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.core.data_settings import PrepareSettings
-from hparam.core.errors import HparamError, listing, suggestion
-from hparam.core.schema import Rows
+from hparam.core.errors import HparamError, listing, setting, suggestion
+from hparam.core.schema import Dialect, Rows
 from hparam.core.settings import Settings
 from hparam.data.arrays.part import Part, name_among
 from hparam.data.locate import presets
 from hparam.data.manifest import ArrayEntry, Manifest, SplitEntry
 from hparam.data.preparing.scan import Scan
 from hparam.data.preparing.splitting import SPLITS, Assignment, assign
-from hparam.data.preparing.targets import SIGNED_CLASSES
+from hparam.data.preparing.targets import SIGNED_CLASSES, class_numbers
 from hparam.data.preparing.writer import DatasetWriter
+
+log = logging.getLogger(__name__)
 
 
 def write_arrays(
@@ -30,9 +33,6 @@ def write_arrays(
 ) -> Manifest:
     """Write `parts`, split by the settings except for the splits that `held_out` supplies."""
     settings, sparse = all_settings.prepare, {**parts[0].sparse, **all_settings.read.sparse}
-    if settings.positive:
-        raise HparamError("prepare.positive is for tables. In an array, 1 is the positive class.")
-
     preset = _preset_for(parts[0], targets)
     names = [*preset.arrays] if preset else _names_used(parts[0], targets, settings, sparse)
     scan = Scan(names, [] if preset else targets, settings, sparse)
@@ -41,15 +41,26 @@ def write_arrays(
     for part in (part for each in held_out.values() for part in each):
         scan.add(part, is_dealt=False)
 
-    manifest = scan.manifest(preset)
+    for warning in (*scan.warnings(), *_unused_keys(parts[0], settings)):
+        log.warning(warning)
+
+    manifest, reading = scan.manifest(preset), all_settings.read
+    dialect = manifest.dialect.model_copy(
+        update={"shapes": reading.shapes, "dtypes": reading.dtypes}
+    )
+    manifest = manifest.model_copy(update={"dialect": dialect})
     if settings.split == "auto" and len(parts) > 2:  # The rows of a shard tend to be alike.
         settings = settings.model_copy(update={"split": "file"})
     splits = assign(scan.keys(parts[0].source, manifest), held_out, settings)
 
     are_whole = all(len(x) == 1 and x[0].npy_files for x in (parts, *held_out.values()))
-    if are_whole and scan.is_uniform and not (settings.copy_arrays or _signed(manifest)):
-        given = {split: each[0] for split, each in held_out.items()}
-        return _in_place(writer.folder, manifest, parts[0], given, splits)
+    if are_whole and scan.is_uniform and not settings.copy_arrays:
+        if not dialect.labelled:
+            given = {split: each[0] for split, each in held_out.items()}
+            return _in_place(writer.folder, manifest, parts[0], given, splits)
+        log.info(
+            f"The arrays are copied, since {listing(dialect.labelled)} is not numbered from 0."
+        )
 
     writer.deal(stored_blocks(parts, manifest), splits)
     for split, each in held_out.items():
@@ -60,16 +71,29 @@ def write_arrays(
 def stored_blocks(parts: Sequence[Part], manifest: Manifest) -> Iterator[Rows]:
     """Yield the manifest's arrays as they are to be stored."""
     pairs = {name: a.sparse.values for name, a in manifest.arrays.items() if a.sparse}
-    lists, signed = {*pairs, *pairs.values()}, _signed(manifest)
+    lists = {*pairs, *pairs.values()}
+    classes = {head.array or name: head.classes for name, head in manifest.heads.items()}
     shapes = {name: None if name in lists else a.shape for name, a in manifest.arrays.items()}
 
     for part in parts:
         for rows in part.blocks(shapes):
-            labels = {name: (rows[name] + 1) / 2 for name in signed}
             yield {
                 name: _conformed(values, manifest.arrays[name], f"{part.place(name)}: {name!r}")
-                for name, values in {**rows, **labels}.items()
+                for name, values in with_class_numbers(
+                    rows, classes, manifest.dialect, part
+                ).items()
             }
+
+
+def with_class_numbers(
+    rows: Rows, classes: Mapping[str, Any], dialect: Dialect, part: Part
+) -> Rows:
+    """Number the labels of the targets that have their own. `classes` are by array."""
+    return {**rows} | {
+        name: class_numbers(rows[name], labels, f"{part.place(name)}: {name!r}")
+        for name, labels in classes.items()
+        if name in dialect.labelled or labels == SIGNED_CLASSES  # Format 1 knew only those.
+    }
 
 
 def _conformed(values: NDArray[Any], entry: ArrayEntry, place: str) -> NDArray[Any]:
@@ -85,7 +109,8 @@ def _conformed(values: NDArray[Any], entry: ArrayEntry, place: str) -> NDArray[A
 
     with np.errstate(invalid="ignore", over="ignore"):
         stored = values.astype(entry.dtype, copy=False)
-    if stored.dtype.kind != "f" and not np.array_equal(stored, values):
+    is_float = stored.dtype.kind == "f"
+    if (np.isinf(stored) != np.isinf(values) if is_float else stored != values).any():
         raise HparamError(
             f"{place} has values that the data set's {stored.dtype} cannot hold. "
             "Convert them, or prepare all the rows afresh."
@@ -93,9 +118,12 @@ def _conformed(values: NDArray[Any], entry: ArrayEntry, place: str) -> NDArray[A
     return stored
 
 
-def _signed(manifest: Manifest) -> list[str]:
-    """Name the targets whose labels come as -1 and 1, and are stored as 0 and 1."""
-    return [name for name, head in manifest.heads.items() if head.classes == SIGNED_CLASSES]
+def _unused_keys(part: Part, settings: PrepareSettings) -> Iterator[str]:
+    if part.keys and (settings.split, settings.group, settings.time) == ("auto", None, None):
+        yield (
+            f"{part.source} has {part.keys[0]}, but rows that share one may go to different "
+            f"splits. To keep them together, add {setting('prepare.group', part.keys[0])}."
+        )
 
 
 def _preset_for(part: Part, targets: Sequence[str]) -> Manifest | None:
@@ -118,7 +146,8 @@ def _names_used(
         if name.partition("[")[0] not in part.names:
             cure = suggestion(name, part.names)
             raise HparamError(f"{part.source} has no array {name!r}. {cure}")
-    return [name for name in part.names if name not in (*settings.drop, settings.group)]
+    unused = {*settings.drop, settings.group, *set(part.keys).difference(named)}
+    return [name for name in part.names if name not in unused]
 
 
 def _in_place(

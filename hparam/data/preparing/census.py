@@ -1,14 +1,19 @@
 """Counts what one pass over a column's cells sees, in memory that does not grow with the rows."""
 
 import math
+from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 
 from hparam.data.tables import dates
 from hparam.data.tables.cells import Cells, Flags
+from hparam.data.tables.spelling import Spelling
 
 MAX_CATEGORIES = 100_000
 MAX_LABEL_LENGTH = 1_000
+LONG_NUMBER = 1e15
+"""From about here on, float64 cannot tell a whole number from its neighbours."""
 
 _NUMBERS_KEPT = 1_000
 
@@ -19,11 +24,14 @@ _NUMBER_LIKE = r"^[-+−(<>'$€£¥\s]*\d[\d\s\x{a0}\x{202f}.,'’/:+tz-]*[%)$�
 class Census:
     """A cell is missing, a number or a word. Words include truth values and dates."""
 
-    def __init__(self, *, keeps_all_numbers: bool) -> None:
+    def __init__(self, spelling: Spelling, *, may_be_labels: bool) -> None:
+        self.spelling = spelling
         self.n_rows = self.n_numbers = self.n_words = 0
         self.n_truths = self.n_dates = self.n_number_like = 0
         self.distinct: dict[str, float] = {}
         """Each text with its value as a number, or NaN."""
+        self.counts: Counter[str] = Counter()
+        """How often each text occurs, if the column may be labels whatever its values."""
         self.gaps: set[str] = set()
         """The texts that stand for a missing value."""
         self.n_rows_listed = 0
@@ -31,8 +39,12 @@ class Census:
         self.longest = 0
         self.counts_rows = True
         """Whether the column is 0, 1, 2, ... or 1, 2, 3, ..."""
+        self.is_whole = True
+        self.is_float = False
+        """Whether its whole numbers are typed or written as floats, like 3.0."""
+        self.has_leading_zeros = self.has_long_numbers = False
         self.first_word: tuple[Cells, Flags] | None = None
-        self._keeps_all_numbers = keeps_all_numbers
+        self._may_be_labels = may_be_labels or spelling.declared is not None
         self._last = math.nan
 
     def add(self, cells: Cells) -> None:
@@ -41,6 +53,9 @@ class Census:
         n_numbers = int(np.count_nonzero(is_number))
         if n_numbers < len(numbers):
             self._add_words(cells, ~is_number & ~cells.is_missing)
+        self.is_whole = self.is_whole and np.array_equal(numbers, numbers.round(), equal_nan=True)
+        if self.is_whole:
+            self._add_whole_numbers(cells, is_number)
         self._list(cells)
 
         if self.counts_rows:
@@ -64,11 +79,23 @@ class Census:
         self.n_dates += int(repeats @ dates.look_like_dates(spellings.text))
         self.n_number_like += int(repeats @ spellings.matches(_NUMBER_LIKE))
 
+    def _add_whole_numbers(self, cells: Cells, is_number: Flags) -> None:
+        if pa.types.is_string(cells.values.type):
+            self.has_leading_zeros |= bool((is_number & cells.matches(r"^0\d+$")).any())
+            self.is_float |= bool(cells.matches(r"\.0+$|\de").any(where=is_number))
+        self.is_float |= pa.types.is_floating(cells.values.type)
+        is_long = np.abs(cells.parsed) >= LONG_NUMBER
+        self.has_long_numbers |= bool(is_long.any() and cells.matches(r"^-?\d+$")[is_long].all())
+
     def _list(self, cells: Cells) -> None:
-        most = MAX_CATEGORIES if self.n_words or self._keeps_all_numbers else _NUMBERS_KEPT
+        is_code = self.has_leading_zeros or self.has_long_numbers
+        most = MAX_CATEGORIES if self.n_words or is_code or self._may_be_labels else _NUMBERS_KEPT
         if self.is_listed and len(self.distinct) <= most and self.longest <= MAX_LABEL_LENGTH:
-            spellings, _ = cells.unique()
-            self.distinct.update(zip(spellings.text.to_pylist(), spellings.parsed, strict=True))
+            spellings, which = cells.unique()
+            texts = spellings.text.to_pylist()
+            self.distinct.update(zip(texts, spellings.parsed.tolist(), strict=True))
+            if self._may_be_labels:
+                self.counts.update(dict(zip(texts, np.bincount(which).tolist(), strict=True)))
             self.gaps.update(spellings.text.filter(spellings.is_missing).to_pylist())
             self.n_rows_listed += len(cells.rows)
 
@@ -80,3 +107,8 @@ class Census:
     @property
     def n_values(self) -> int:
         return self.n_numbers + self.n_words
+
+    @property
+    def numbers(self) -> dict[str, float]:
+        """The part of `distinct` that is numbers."""
+        return {text: value for text, value in self.distinct.items() if not math.isnan(value)}

@@ -12,6 +12,7 @@ from hparam.core.dates import DATE_PARTS, date_parts
 from hparam.core.errors import listing
 from hparam.core.schema import Schema
 from hparam.data.manifest import Manifest
+from hparam.data.preparing.census import LONG_NUMBER
 from hparam.data.tables.cells import Cells
 from hparam.data.tables.table import Chunk
 
@@ -50,7 +51,8 @@ class Column:
         codes = cells.positions_in(self.labels)
         with suppress(ValueError):  # Unless the labels are numbers, which have many spellings.
             for code, label in enumerate(map(float, self.labels) if (codes < 0).any() else ()):
-                codes[(codes < 0) & (cells.parsed == label)] = code
+                if abs(label) < LONG_NUMBER:
+                    codes[(codes < 0) & (cells.parsed == label)] = code
 
         cure = f"The classes to train on are {listing(self.labels)}. Spell it as one of them."
         cells.refuse((codes < 0) & ~cells.is_missing, cure)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from hparam.core.errors import HparamError, listing
 from hparam.core.schema import Schema
@@ -30,6 +30,30 @@ class Sources:
     held_out: Mapping[str, Source] = field(default_factory=dict)
     """By split."""
 
+    @classmethod
+    def of(cls, main: Sequence[Source], **held_out: Source | None) -> Self:
+        return cls(main, {split: each for split, each in held_out.items() if each is not None})
+
+
+def write(
+    sources: Sources,
+    out: Path,
+    targets: Sequence[str],
+    settings: Settings,
+    *,
+    drop: list[str],
+    force: bool,
+    appends: bool,
+) -> dict[str, Any] | None:
+    """Write a new data set and return its description, or append to one and return None."""
+    if appends and force:
+        raise HparamError("--append adds to a data set, and --force replaces it. Give only one.")
+    if appends:
+        append(sources, out, settings)
+        return None
+    settings = settings.model_copy(update={"prepare": settings.prepare.dropping(drop)})
+    return prepare(sources, out, targets, settings, force=force)
+
 
 def prepare(
     sources: Sources, out: Path, targets: Sequence[str], settings: Settings, *, force: bool
@@ -47,16 +71,7 @@ def prepare(
             writer.describe(write_arrays(writer, dealt, others, targets, settings))
             parts += chain(dealt, *others.values())
         else:
-            tables = open_tables(main, settings.read, targets)
-            if not targets:
-                raise HparamError(
-                    f"Name the column of {tables[0].source} to predict with --target."
-                )
-            given = {
-                split: open_tables(each, settings.read, targets) for split, each in held_out.items()
-            }
-            manifest = write_tables(writer, tables, given, targets, settings.prepare)
-            writer.describe(manifest.model_copy(update={"missing_words": settings.read.missing}))
+            writer.describe(write_tables(writer, main, held_out, targets, settings))
 
         description = _check_draft(writer.folder, describe, parts, out)
     return description | {"manifest": str(out / MANIFEST)}
@@ -72,16 +87,15 @@ def append(sources: Sources, out: Path, settings: Settings) -> None:
     with appending(out) as writer:
         manifest = Manifest.load(out / MANIFEST)
         schema = _with_every_array(out, manifest)
+        reading = settings.read.as_trained(schema)
         for split, given in by_split.items():
             found = expand(given)
-            if schema.arrays[schema.inputs[0]].columns:
+            if schema.is_table:
                 layout = _table_layout(schema, out)
-                tables = open_tables(
-                    found, settings.read.or_missing(schema.missing_words), layout.column_names
-                )
+                tables = open_tables(found, reading, layout.column_names, schema.dialect)
                 writer.fill(split, encoded(tables, layout, f"which {out} has"), tables[0].source)
             else:
-                own = open_parts(found, settings.read.with_sparse(schema.sparse_pairs))
+                own = open_parts(found, reading)
                 writer.fill(split, stored_blocks(own, manifest), own[0].source)
                 parts += own
         writer.describe(manifest.model_copy(update={"splits": {}}))

@@ -1,6 +1,7 @@
 """The first pass over arrays: what they are, and all that deciding their split needs."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,8 @@ from numpy.typing import NDArray
 from hparam.core.data_settings import PrepareSettings
 from hparam.core.errors import HparamError
 from hparam.core.progress import tracked
-from hparam.core.schema import MAX_IDS, Sparse, n_rows_in
+from hparam.core.schema import MAX_IDS, Dialect, Sparse, n_rows_in
+from hparam.data.arrays.lists import RowLengths
 from hparam.data.arrays.part import Part
 from hparam.data.manifest import ArrayEntry, Manifest
 from hparam.data.preparing.splitting import RowKeys
@@ -29,6 +31,7 @@ class Scan:
     _censuses: dict[str, TargetCensus] = field(default_factory=dict)
     _rows_per_file: list[int] = field(default_factory=list)
     _keys: dict[str, list[NDArray[Any]]] = field(default_factory=dict)
+    _lengths: dict[str, RowLengths] = field(default_factory=lambda: defaultdict(RowLengths))
 
     def add(self, part: Part, *, is_dealt: bool) -> None:
         by = [name for name in (self.settings.group, self.settings.time) if name and is_dealt]
@@ -36,6 +39,8 @@ class Scan:
 
         n_rows = 0
         for rows in tracked(part.blocks(shapes), f"Reading {part.source}", n_rows_in):
+            for name in self.sparse.values():
+                self._lengths[name].add(rows[name], part.source, n_rows)
             n_rows += n_rows_in(rows)
             for name in self.names:
                 self._describe(name, rows[name], part)
@@ -93,13 +98,26 @@ class Scan:
         if not inputs:
             raise HparamError("No array is left to predict from. Give at least one more.")
 
-        heads = {
-            name: self._censuses[name].head(name, settings.kinds.get(name))
-            | {"mask": settings.masks.get(name)}
-            for name in self.targets
+        heads = {name: self._head(name) for name in self.targets}
+        labelled = [name for name, head in heads.items() if _has_own_labels(head)]
+        arrays = self._entries | {
+            name: self._entries[name].model_copy(update={"dtype": "float32"}) for name in labelled
         }
-        values = {"inputs": inputs, "row_weights": settings.row_weights, "arrays": self._entries}
-        return Manifest.parse(values | {"heads": heads}, "Settings")
+        values = {"inputs": inputs, "row_weights": settings.row_weights, "arrays": arrays}
+        return Manifest.parse(
+            values | {"heads": heads, "dialect": Dialect(labelled=labelled)}, "Settings"
+        )
+
+    def _head(self, name: str) -> dict[str, Any]:
+        # A mask with an axis of classes says which are legal by their numbers.
+        mask = self.settings.masks.get(name)
+        masking = self._entries.get((mask or "").partition("[")[0].strip(), self._entries[name])
+        has_class_mask = len(masking.shape or ()) > len(self._entries[name].shape or ())
+        head = self._censuses[name].head(name, self.settings, keeps_numbers=has_class_mask)
+        return head | {"mask": mask}
+
+    def warnings(self) -> Iterator[str]:
+        return (warning for lengths in self._lengths.values() for warning in lengths.warnings())
 
     def keys(self, source: str, manifest: Manifest) -> RowKeys:
         def joined(name: str | None) -> NDArray[Any] | None:
@@ -117,3 +135,7 @@ class Scan:
             groups=joined(self.settings.group),
             times=joined(self.settings.time),
         )
+
+
+def _has_own_labels(head: dict[str, Any]) -> bool:
+    return any(label != str(number) for number, label in enumerate(head.get("classes", ())))

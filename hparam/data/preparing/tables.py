@@ -1,6 +1,7 @@
 """Turns tables into a data set in two streaming passes: one to understand them, one to write."""
 
 import logging
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 from hparam.core.data_settings import PrepareSettings
 from hparam.core.errors import HparamError, listing
 from hparam.core.progress import tracked
-from hparam.core.schema import Rows
+from hparam.core.schema import Dialect, Rows
+from hparam.core.settings import Settings
 from hparam.data.manifest import MAX_CLASSES, Manifest
 from hparam.data.preparing.census import Census
 from hparam.data.preparing.columns import Column, TableLayout
@@ -19,40 +21,52 @@ from hparam.data.preparing.inference import Inference
 from hparam.data.preparing.splitting import RowKeys, assign
 from hparam.data.preparing.totals import chunks_without_total
 from hparam.data.preparing.writer import DatasetWriter
+from hparam.data.sources import Source, open_tables
 from hparam.data.tables import dates
 from hparam.data.tables.cells import Cells
 from hparam.data.tables.table import Chunk, Table
 
 log = logging.getLogger(__name__)
 
+_USE_ANYWAY = "To use a column all the same, set its prepare.kinds."
+
 
 def write_tables(
     writer: DatasetWriter,
-    tables: Sequence[Table],
-    held_out: Mapping[str, Sequence[Table]],
+    sources: Sequence[Source],
+    held_out: Mapping[str, Sequence[Source]],
     targets: Sequence[str],
-    settings: PrepareSettings,
+    all_settings: Settings,
 ) -> Manifest:
-    """Write `tables`, split by the settings except for the splits that `held_out` supplies."""
+    """Write `sources`, split by the settings except for the splits that `held_out` supplies."""
+    reading, settings = all_settings.read, all_settings.prepare
+    tables = open_tables(sources, reading, targets)
+    if not targets:
+        raise HparamError(f"Name the column of {tables[0].source} to predict with --target.")
     if settings.masks or settings.row_weights:
         raise HparamError("prepare.masks and prepare.row_weights are for arrays. Leave them out.")
 
     tables, features = _aligned(tables, targets, settings)
-    layout, keys = _understand(tables, features, targets, settings)
+    layout, dialect, keys = _understand(tables, features, targets, settings)
     role = f"which {tables[0].source} has"
-    others = {split: encoded(each, layout, role) for split, each in held_out.items()}
+    given = {
+        split: open_tables(each, reading, layout.column_names, dialect)
+        for split, each in held_out.items()
+    }
+    others = {split: encoded(each, layout, role) for split, each in given.items()}
 
     writer.deal(encoded(tables, layout, role), assign(keys, held_out, settings))
     for split, blocks in others.items():
-        writer.fill(split, blocks, held_out[split][0].source)
-    return layout.manifest()
+        writer.fill(split, blocks, given[split][0].source)
+    remembered = {"missing_words": reading.missing, "dialect": dialect}
+    return layout.manifest().model_copy(update=remembered)
 
 
 def encoded(tables: Sequence[Table], layout: TableLayout, role: str) -> Iterator[Rows]:
     """Check the columns at once, and return the rows as they are to be stored."""
-    tables = [table.with_columns(layout.column_names, role) for table in tables]
-    chunks = (chunk for each in tables for chunk in chunks_without_total(each, layout.number_names))
-    return map(layout.encode, chunks)
+    names, summed = layout.column_names, layout.number_names
+    tables = [table.with_columns(names, role) for table in tables]
+    return (layout.encode(x) for each in tables for x in chunks_without_total(each, names, summed))
 
 
 def _aligned(
@@ -65,42 +79,64 @@ def _aligned(
     if "" in first.columns:
         log.warning(f"{first.source} has a column without a name, which is left out.")
 
-    needed = [name for name in first.columns if name not in ("", *settings.drop)]
+    unused = {"", *settings.drop, *_incidental(tables, {*targets, *settings.named_columns})}
+    needed = [name for name in first.columns if name not in unused]
     needed += [name for name in (*targets, settings.group, settings.time) if name]
     aligned = [table.with_columns(needed, f"which {first.source} has") for table in tables[1:]]
     for table in aligned:
-        extra = {*table.columns} - {"", *needed, *settings.drop}
+        extra = {*table.columns} - {*needed, *unused}
         first.with_columns(sorted(extra), f"which {table.source} has")
 
-    unused = {"", *targets, *settings.drop, settings.group}
+    unused |= {*targets, settings.group or ""}
     return [first, *aligned], [name for name in first.columns if name not in unused]
+
+
+def _incidental(tables: Sequence[Table], named: set[str]) -> set[str]:
+    """Return the columns that are inputs only if `named`: an index, and some folders' names."""
+    index = {name for table in tables for name in table.reader.index_columns} - named
+    if shown := sorted(index.intersection(tables[0].columns)):
+        log.warning(f"Left out of {tables[0].source}: {listing(shown)} (the index). {_USE_ANYWAY}")
+
+    # A folder such as `run=3` above all the files, or above only some, partitions nothing.
+    folders = {name for table in tables for name in table.partition} - named
+    return index | {
+        name
+        for name in folders
+        if not all(name in table.partition for table in tables)
+        or len({table.partition[name] for table in tables}) == 1
+    }
 
 
 def _understand(
     tables: Sequence[Table], features: list[str], targets: Sequence[str], settings: PrepareSettings
-) -> tuple[TableLayout, RowKeys]:
-    source = tables[0].source
+) -> tuple[TableLayout, Dialect, RowKeys]:
+    first = tables[0]
+    spellings = dict(zip(first.columns, first.spellings, strict=True))
     censuses = {
-        name: Census(keeps_all_numbers=settings.kinds.get(name) in ("category", "classes"))
+        name: Census(
+            spellings[name], may_be_labels=name in targets or settings.kinds.get(name) == "category"
+        )
         for name in (*features, *targets)
     }
     keys = _KeyCollector(targets, settings)
+    names = [*censuses, *filter(None, [settings.group, settings.time])]
     for table in tables:
         keys.rows_per_file.append(0)
-        for chunk in tracked(
-            chunks_without_total(table, censuses), f"Reading {table.source}", _n_rows
-        ):
+        chunks = chunks_without_total(table, names, censuses)
+        for chunk in tracked(chunks, f"Reading {table.source}", _n_rows):
             keys.add(chunk)
             for name, census in censuses.items():
                 census.add(chunk[name])
 
     if sum(keys.rows_per_file) == 0:
-        raise HparamError(f"{source} has a header but no rows. Check the file.")
+        raise HparamError(f"{first.source} has a header but no rows. Check the file.")
 
-    found = {name: Inference(source, name, census, settings) for name, census in censuses.items()}
+    found = {name: Inference(first.source, name, x, settings) for name, x in censuses.items()}
     heads = [found[name].as_target() for name in targets]
-    inputs = _useful([found[name] for name in features], tables[0])
-    return TableLayout.of_columns(inputs, heads), keys.result(source, heads)
+    inputs = _useful([found[name] for name in features], first)
+    formats = {each.name: found[each.name].format_as(each.kind) for each in (*inputs, *heads)}
+    layout = TableLayout.of_columns(inputs, heads)
+    return layout, first.dialect(formats, targets), keys.result(first.source, heads)
 
 
 def _useful(features: list[Inference], table: Table) -> list[Column]:
@@ -111,12 +147,11 @@ def _useful(features: list[Inference], table: Table) -> list[Column]:
 
     kept = useless.pop(None, [])
     reasons = "; ".join(f"{listing(x.name for x in each)} ({why})" for why, each in useless.items())
-    cure = "To use a column all the same, set its prepare.kinds."
     if not kept:
-        left_out = f" Left out: {reasons}. {cure}" if reasons else " Keep at least one."
+        left_out = f" Left out: {reasons}. {_USE_ANYWAY}" if reasons else " Keep at least one."
         raise HparamError(f"{table.source} has no column left to predict from.{left_out}")
     if reasons:
-        log.warning(f"Left out of {table.source}: {reasons}. {cure}")
+        log.warning(f"Left out of {table.source}: {reasons}. {_USE_ANYWAY}")
     return [each.as_input() for each in kept]
 
 
@@ -148,7 +183,7 @@ class _KeyCollector:
             self._times.append(cells.read("date" if is_dated else "number"))
 
     def result(self, source: str, heads: list[Column]) -> RowKeys:
-        classes = next((self._classes[head.name] for head in heads if head.labels), [])
+        classes = next((self._classes.get(head.name) for head in heads if head.labels), [])
         return RowKeys(
             source=source,
             rows_per_file=self.rows_per_file,
@@ -161,7 +196,8 @@ class _KeyCollector:
 def _numbered(cells: Cells, codes: dict[str, int]) -> NDArray[np.int32]:
     """Number the texts in the order in which they first occur."""
     spellings, which = cells.unique()
-    own = [codes.setdefault(text, len(codes)) for text in spellings.text.to_pylist()]
+    texts = (unicodedata.normalize("NFC", text) for text in spellings.text.to_pylist())
+    own = [codes.setdefault(text, len(codes)) for text in texts]
     return np.array(own, np.int32)[which]
 
 

@@ -1,7 +1,7 @@
 """Notices a last row that is the total of those above it, as spreadsheets often have."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -34,10 +34,12 @@ class _Column:
         return math.isclose(self.last, self.total - self.last, rel_tol=1e-4)
 
 
-def chunks_without_total(table: Table, names: Iterable[str]) -> Iterator[Chunk]:
-    """Yield the table's chunks, and then refuse it if the named columns end in their total."""
-    columns = {name: _Column() for name in names}
-    for chunk in table.chunks():
+def chunks_without_total(
+    table: Table, names: Collection[str], summed: Iterable[str]
+) -> Iterator[Chunk]:
+    """Yield the named columns, and then refuse the table if `summed` ones end in their total."""
+    columns = {name: _Column() for name in summed}
+    for chunk in table.chunks(names):
         for name, column in columns.items():
             column.add(chunk[name].parsed)
         yield chunk

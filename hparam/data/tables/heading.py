@@ -8,8 +8,11 @@ from dataclasses import dataclass
 
 from hparam.core.data_settings import ReadSettings
 from hparam.core.errors import HparamError, listing
+from hparam.core.schema import Dialect
 
 Row = Sequence[str]
+
+HEADING_ROWS = 200
 
 _VALUE = re.compile(
     r"[-+\N{MINUS SIGN}]?[.,]?\d[\d\s.,'/:+-]*([eT][-+]?\d[\d:.+Z-]*)?|true|false", re.I
@@ -37,9 +40,13 @@ def usual_width(rows: Sequence[Row]) -> tuple[int, float]:
 
 
 def find_heading(
-    rows: Sequence[Row], settings: ReadSettings, expected: Collection[str], source: str
+    rows: Sequence[Row],
+    settings: ReadSettings,
+    expected: Collection[str],
+    trained: Dialect,
+    source: str,
 ) -> Heading:
-    """`rows` are the file's first, trimmed. `expected` are columns that it should have."""
+    """Find the header among a file's first rows. `expected` are columns that it should have."""
     width, _ = usual_width(rows)
     if width == 0 or (settings.skip_rows and settings.skip_rows >= len(rows)):
         raise HparamError(f"{source} is empty. Check the file.")
@@ -51,19 +58,27 @@ def find_heading(
 
     if settings.header is not None:
         has_header = settings.header
-    elif settings.names:
-        has_header = len({*map(fold, first)} & {*map(fold, settings.names)}) > width / 2
+    elif names := settings.names or trained.names:
+        has_header = len({*map(fold, first)} & {*map(fold, names)}) > width / 2
     else:
-        has_header = _is_header(first, body, known, set(settings.gaps))
+        is_expected = bool(expected) and {*map(fold, expected)} <= {*map(fold, first)}
+        has_header = is_expected or _is_header(first, body, known, set(settings.gaps))
     if has_header:
         return Heading(first, start + 1, has_header=True)
+    return Heading(_names(width, settings, trained, source), start, has_header=False)
 
+
+def _names(width: int, settings: ReadSettings, trained: Dialect, source: str) -> list[str]:
+    """Name the columns of a file without a header. A later file may lack the targets."""
     if settings.names and len(settings.names) != width:
         raise HparamError(
             f"{source} has no header and {width} columns, but read.names has "
             f"{len(settings.names)}: {listing(settings.names)}. Name every column."
         )
-    return Heading(settings.names or [f"column_{i + 1}" for i in range(width)], start, False)
+    inputs = [name for name in trained.names if name not in trained.targets]
+    fitting = [names for names in (settings.names, trained.names, inputs) if names]
+    numbered = [f"column_{i + 1}" for i in range(width)]
+    return next((names for names in fitting if len(names) == width), numbered)
 
 
 def _fitted(first: list[str], body: list[Row], width: int) -> list[str]:

@@ -1,5 +1,6 @@
-"""Numbers as people write them: with a decimal point or comma, and perhaps grouped digits."""
+"""Numbers as people write them: with a decimal point or comma, grouped digits, and $ or %."""
 
+import re
 from typing import Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ Mark = Literal[".", ","]
 
 _MINUS = "\N{MINUS SIGN}"
 _GAPS = r" '\x{2019}\x{a0}\x{2009}\x{202f}"
+_SYMBOL = "(?P<symbol>[$€£¥₹%])"
 _OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
 
 
@@ -45,3 +47,17 @@ def mark_shown(text: pa.Array) -> Mark | None:
 
     lead = int((with_point & ~with_comma).sum()) - int((with_comma & ~with_point).sum())
     return None if lead == 0 else "." if lead > 0 else ","
+
+
+def symbol_shown(text: pa.Array) -> str | None:
+    """Return the currency or percent sign that most cells have."""
+    found = pc.extract_regex(text, _SYMBOL).drop_null().field("symbol").to_pylist()
+    return next((symbol for symbol in set(found) if found.count(symbol) > len(text) / 2), None)
+
+
+def without_symbol(text: pa.Array, symbol: str) -> pa.Array:
+    """Remove the sign from before or after each number. A cell without it becomes empty."""
+    sign, space = re.escape(symbol), rf"[{_GAPS}]*"
+    pattern = rf"^([-+{_MINUS}]?){sign}{space}(.+)$|^(.+?){space}{sign}$"
+    bare = pc.replace_substring_regex(text, pattern, r"\1\2\3")
+    return pc.if_else(pc.equal(bare, text), "", bare)

@@ -1,49 +1,125 @@
-"""How one file spells its values: settled by the settings, or else by what its first rows prove."""
+"""Works out how a file spells its values: by the settings, by its first rows, or as in training."""
 
+import logging
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hparam.core.data_settings import ReadSettings
+from hparam.core.schema import DURATION, ColumnFormat, Dialect
 from hparam.data.tables import dates, numbers
+
+log = logging.getLogger(__name__)
+
+Declared = Literal["text", "category"]
 
 _ROWS_READ = 5000
 _MARKS: dict[str | None, numbers.Mark] = {"point": ".", "comma": ","}
+_GROUPED_AMOUNT = r"^-?[$£¥₹]\s?[1-9]\d{0,2},\d{3}$"
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Spelling:
+    """How one column is read."""
+
     decimal: numbers.Mark | None
     """None until proven. `1,234` is then refused, and `1.234` too if `doubts_points`."""
     doubts_points: bool
     date_order: dates.Order | None
     missing: list[str]
     """In lower case."""
+    format: ColumnFormat
+    declared: Declared | None
 
-    @classmethod
-    def infer(cls, columns: list[pa.Array], settings: ReadSettings, separator: str | None) -> Self:
-        missing = settings.gaps
-        texts = [_filled(column, missing) for column in columns if pa.types.is_string(column.type)]
-        texts = [text for text in texts if len(text)]
 
-        votes = Counter(numbers.mark_shown(text[:_ROWS_READ]) for text in texts)
-        shown: numbers.Mark = "." if votes["."] > votes[","] else ","
-        decimal = _MARKS.get(settings.decimal) or (shown if votes["."] != votes[","] else None)
+class FirstRows:
+    """The start of one column, without its missing values."""
 
-        dated = [text for text in texts if dates.look_like_dates(text[:20]).mean() > 0.5]
-        orders = {order for text in dated for order in dates.orders_shown(text)}
-        return cls(
-            decimal=decimal,
-            # Semicolons are the separator of places that write a thousand as 1.000.
-            doubts_points=decimal is None and separator == ";",
-            date_order=settings.date_order or (orders.pop() if len(orders) == 1 else None),
-            missing=missing,
+    def __init__(self, values: pa.Array, missing: list[str]) -> None:
+        self.type, values = values.type, values.drop_null()
+        self.is_text = pa.types.is_string(self.type)
+        self.is_number = pa.types.is_integer(self.type) or pa.types.is_floating(self.type)
+        can_be_text = self.is_text or self.is_number or pa.types.is_temporal(self.type)
+
+        text = values.cast(pa.string()) if can_be_text else pa.array([], pa.string())
+        text = pc.utf8_trim_whitespace(text)
+        self.text = text.filter(pc.invert(pc.is_in(pc.utf8_lower(text), pa.array(missing))))
+        self._sample = self.text[:100]
+        self.are_dates = _most(dates.look_like_dates(self._sample))
+        self.unit = self._unit()
+
+    def _unit(self) -> str | None:
+        if pa.types.is_duration(self.type) or _most(dates.look_like_durations(self._sample)):
+            return DURATION
+        return numbers.symbol_shown(self._sample)
+
+    def mark_shown(self) -> numbers.Mark | None:
+        text = self.text[:_ROWS_READ]
+        if not (self.is_text and len(text)) or self.unit == DURATION:
+            return None
+        return numbers.mark_shown(numbers.without_symbol(text, self.unit) if self.unit else text)
+
+    def format(self, decimal: numbers.Mark | None, *, is_text: bool) -> ColumnFormat:
+        if self.are_dates:
+            return ColumnFormat(has_zone=_most(dates.have_zones(self._sample)))
+        values = numbers.parse_numbers(self._sample, decimal if self.is_text else ".")
+        return ColumnFormat(
+            unit=self.unit, date_numbers=dates.numbers_shown(values), is_text=is_text
         )
 
 
-def _filled(column: pa.Array, missing: list[str]) -> pa.Array:
-    text = pc.utf8_trim_whitespace(column.drop_null())
-    return text.filter(pc.invert(pc.is_in(pc.utf8_lower(text), pa.array(missing))))
+def choose_decimal(
+    columns: Sequence[FirstRows], settings: ReadSettings, separator: str | None, trained: Dialect
+) -> numbers.Mark | None:
+    votes = Counter(column.mark_shown() for column in columns)
+    if settings.decimal:
+        return _MARKS[settings.decimal]
+    if votes["."] != votes[","]:
+        return "." if votes["."] > votes[","] else ","
+    if trained.decimal and separator == trained.separator:  # Otherwise another program saved it.
+        return trained.decimal
+
+    # Where the currency sign comes first, as in $1,641, a comma groups the thousands.
+    amounts = (pc.match_substring_regex(c.text, _GROUPED_AMOUNT) for c in columns if c.unit)
+    return "." if separator != ";" and any(pc.any(each).as_py() for each in amounts) else None
+
+
+def choose_date_order(
+    columns: Sequence[FirstRows], settings: ReadSettings, trained: Dialect
+) -> dates.Order | None:
+    orders = {order for c in columns if c.are_dates for order in dates.orders_shown(c.text)}
+    shown = orders.pop() if len(orders) == 1 else None if orders else trained.date_order
+    return settings.date_order or shown
+
+
+def as_in_training(own: ColumnFormat, trained: ColumnFormat, place: str) -> ColumnFormat:
+    """Return how to read a column for a model, and warn where that may not be what is meant.
+
+    A unit that training did not have is not removed, so such cells are refused as no numbers.
+    """
+    if trained.unit in ("%", DURATION) and own.unit is None:
+        had, taken = ("%", "percent") if trained.unit == "%" else ("durations", "seconds")
+        log.warning(f"{place} had {had} in training, and has plain numbers, taken as {taken}.")
+    if {own.has_zone, trained.has_zone} == {True, False}:
+        log.warning(
+            f"{place} has {'a' if own.has_zone else 'no'} time zone, unlike in training. Times "
+            "without a zone are taken as UTC. If they are local, write them as training did."
+        )
+    if own.date_numbers and trained.date_numbers not in (None, own.date_numbers):
+        log.warning(
+            f"{place} looks like dates in {own.date_numbers!r}, but is read as in training, in "
+            f"{trained.date_numbers!r}. If that is wrong, write them like 2024-01-31."
+        )
+    return ColumnFormat(
+        unit=own.unit if own.unit == trained.unit else None,
+        date_numbers=trained.date_numbers or own.date_numbers,
+    )
+
+
+def _most(flags: np.typing.NDArray[np.bool_]) -> bool:
+    return bool(flags.sum() > len(flags) / 2)

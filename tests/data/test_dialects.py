@@ -1,0 +1,167 @@
+"""Units and dates in a table, and what later files take over from the training files."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hparam
+from hparam import HparamError
+from hparam.data.dataset import open_dataset
+from tests.builders import column, prepared
+
+IN_ORDER = {"prepare.split": "order"}
+DAYS = pd.Series(pd.date_range("2023-03-09 18:00", periods=40, freq="3D"))
+HOURS = pd.Series(pd.to_timedelta(np.arange(40) * 5 - 10, unit="h"))
+
+
+def frame(x):
+    return pd.DataFrame({"x": x, "y": np.arange(len(x)) / 4})
+
+
+def csv(x, **options):
+    return frame(x).to_csv(index=False, **options)
+
+
+def appended(content, name="x"):
+    """Append one file to what `prepared` wrote, and return the last value of a column."""
+    source = content if isinstance(content, pd.DataFrame) else "more"
+    if isinstance(content, str):
+        Path("more").write_text(content)
+    dataset = open_dataset(hparam.prepare(source, out="rows.csv.m", append=True))
+    return column(dataset, name, "training")[-1]
+
+
+def day_of(*date):
+    return datetime(*date, tzinfo=UTC).timestamp() // 86_400
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "values"),
+    [
+        (["$2,750", "-$30", "$ 4"], {}, [2750, -30, 4]),
+        (["£1,000.50", "£-2", None], {}, [1000.5, -2, np.nan]),
+        (["1.250,75 €", "3 €", "0,5 €"], {"sep": ";"}, [1250.75, 3, 0.5]),
+        (["12%", "-0.5 %", "100%"], {}, [12, -0.5, 100]),
+    ],
+)
+def test_a_sign_on_a_whole_column_is_left_off(cells, options, values):
+    text = pd.DataFrame({"x": cells * 10, "y": np.arange(30) * 7}).to_csv(index=False, **options)
+    found = column(prepared(text, settings=IN_ORDER), "x", "training")
+    np.testing.assert_array_equal(found[:3], values)
+
+
+@pytest.mark.parametrize("other", ["€7", "7"])
+def test_an_amount_without_the_columns_sign_is_refused(other):
+    with pytest.raises(HparamError, match=r"data row 41, which is not a number with \$"):
+        prepared(csv([*(f"${i}" for i in range(40)), other]))
+
+
+def test_later_files_may_lack_the_sign_but_not_have_another(capsys):
+    prepared(csv([f"{i}%" for i in range(40)]))
+
+    assert (appended("x,y\n7%,1\n"), capsys.readouterr().err.count("plain numbers")) == (7, 0)
+    assert appended("x,y\n0.07,1\n") == pytest.approx(0.07)
+    assert "had % in training, and has plain numbers, taken as percent" in capsys.readouterr().err
+    with pytest.raises(HparamError, match=r"has '\$7' in data row 1"):
+        appended("x,y\n$7,1\n")
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+@pytest.mark.parametrize("form", ["frame", "parquet", "csv", "json"])
+def test_a_duration_is_seconds_in_any_unit_and_format(unit, form):
+    rows = frame(HOURS.dt.as_unit(unit))
+    rows.to_parquet("parquet")
+    rows.to_csv("csv", index=False)
+    rows.to_json("json", orient="records", lines=True, date_format="iso")
+
+    out = hparam.prepare(
+        rows if form == "frame" else form, out="d.m", target="y", settings=IN_ORDER
+    )
+    assert column(open_dataset(out), "x", "training")[:8] == list(range(-36_000, 108_000, 18_000))
+
+
+@pytest.mark.parametrize(
+    ("cells", "declares"),
+    [
+        (DAYS.dt.strftime("%Y-%m-%d 20:00:00+02"), False),
+        (DAYS.dt.strftime("%Y%m%d%H%M%S"), True),
+        (DAYS.dt.as_unit("s").astype(int), True),
+        (DAYS.dt.as_unit("ms").astype(int), True),
+        (DAYS.dt.as_unit("ns").astype(int), True),
+        ((DAYS - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1), True),
+    ],
+)
+def test_dates_as_databases_and_spreadsheets_write_them(cells, declares):
+    kinds = {"prepare.kinds.x": "date"} if declares else {}
+    dataset = prepared(csv(cells), settings=IN_ORDER | kinds)
+    first = [column(dataset, f"x.{part}", "training")[0] for part in ("day", "hour")]
+    assert first == [day_of(2023, 3, 9), 18]
+
+
+def test_dates_as_digits_are_checked_and_years_are_no_dates():
+    settings = {"prepare.kinds.x": "date"}
+    prepared(csv(DAYS.dt.strftime("%Y%m%d")), settings=settings)
+
+    assert appended("x,y\n20240229,1\n", "x.day") == day_of(2024, 2, 29)
+    assert appended("x,y\n2024-02-28,1\n", "x.day") == day_of(2024, 2, 28)
+    with pytest.raises(HparamError, match="has '20230229' in data row 1"):
+        appended("x,y\n20230229,1\n")
+    with pytest.raises(HparamError, match="has '1980' in data row 1"):
+        prepared(csv(np.arange(1980, 2020)), "years", settings=settings)
+
+
+def test_the_order_of_day_and_month_is_remembered_unless_a_file_shows_its_own():
+    Path("test.csv").write_text("x,y\n02/03/2024,1\n")
+    dataset = prepared(csv(DAYS.dt.strftime("%d/%m/%Y")), test="test.csv")
+
+    assert column(dataset, "x.day", "test") == [day_of(2024, 3, 2)]
+    assert appended("x,y\n05/06/2024,1\n", "x.day") == day_of(2024, 6, 5)
+    assert appended("x,y\n05/16/2024,1\n05/06/2024,1\n", "x.day") == day_of(2024, 5, 6)
+
+
+def test_the_decimal_mark_is_remembered_for_files_with_the_same_separator():
+    prepared(csv(np.arange(40) / 2, sep=";", decimal=","))
+
+    assert appended("x;y\n1,500;1\n") == 1.5
+    assert appended("x;y\n1.500;1\n") == 1500
+    assert appended("x,y\n1.500,1\n") == 1.5
+
+
+def test_an_unusual_separator_and_the_names_of_a_headerless_file_are_remembered():
+    settings = {"read.separator": "~", "read.names": ["x", "y"]}
+    prepared(csv(np.arange(40) % 9, sep="~", header=False), settings=settings)
+    assert (appended("77~1\n"), appended("y,x\n1,78\n")) == (77, 78)
+
+
+def test_the_sheet_is_remembered():
+    with pd.ExcelWriter("book.xlsx") as book:
+        frame(np.arange(40) % 3).to_excel(book, sheet_name="old", index=False)
+        frame(np.arange(40) % 9 + 50).to_excel(book, sheet_name="new", index=False)
+    hparam.prepare("book.xlsx", out="d.m", target="y", settings={"read.sheet": "new"})
+
+    grown = open_dataset(hparam.prepare("book.xlsx", out="d.m", append=True))
+    assert min(column(grown, "x", "training")) == 50
+
+
+def test_times_that_gain_or_lose_their_zone_get_a_warning(capsys):
+    prepared(csv(DAYS.dt.tz_localize("Asia/Tokyo")))
+
+    assert appended(frame(DAYS.dt.tz_localize("UTC")), "x.hour") == 18
+    assert "zone" not in capsys.readouterr().err
+    appended(frame(DAYS), "x.hour")
+    assert "column 'x' has no time zone, unlike in training" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("word", "cell"),
+    [("inf", "inf"), ("-inf", "-Infinity"), (-999, "-999.0"), ("9e9", "9000000000")],
+)
+def test_a_number_that_marks_a_missing_value_does_so_however_it_is_written(word, cell):
+    cells = [cell, *map(str, np.arange(39) / 2)]
+    for source in (frame(cells), frame(np.array(cells, float))):
+        settings = IN_ORDER | {"read.missing": [word]}
+        out = hparam.prepare(source, out="d.m", target="y", force=True, settings=settings)
+        np.testing.assert_array_equal(column(open_dataset(out), "x", "training")[:2], [np.nan, 0])
