@@ -135,6 +135,8 @@ def search(
     parent = StudyFolder.find(earlier) if earlier else None
     folder = choose_folder(_path("study", study), _path("data", data), parent)
     require("storage", storage, str | None, "a URL")
+    if not hasattr(cluster, "submit"):  # A Client, whose package may not be installed.
+        require("cluster", cluster, str | None, "an address or a distributed.Client")
 
     request = Request(_path("data", data), names_of("target", target), overrides, parent)
     run_search(folder, request, started=started, cluster=cluster, storage=storage)

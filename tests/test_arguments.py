@@ -32,7 +32,9 @@ SWITCHES = ("force", "append", "quiet", "ensemble")
 
 
 @pytest.mark.parametrize("function", VALID, ids=lambda function: function.__name__)
-@pytest.mark.parametrize("wrong", [object(), [object()], {object(): 1}], ids=["one", "list", "dict"])
+@pytest.mark.parametrize(
+    "wrong", [object(), [object()], {object(): 1}], ids=["one", "list", "dict"]
+)
 def test_an_argument_of_a_wrong_type_raises_our_own_error(function, wrong):
     for name in inspect.signature(function).parameters.keys() - SWITCHES:
         with pytest.raises(HparamError):

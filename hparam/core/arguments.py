@@ -14,8 +14,10 @@ from hparam.core.overrides import parse_assignments
 _SWITCHES = ("append", "ensemble", "follow", "force")
 _OPTION = re.compile(
     r"""(?<![^\s(])(?:
-        --set\ (?P<assignment>(?:'[^']*'|"'")+|[^\s=]+=\S*[^\s.,;])
-        | (?P<verb>add\ )?--(?P<flag>[a-z]+)(?(verb)(?:\ (?P<value>\w+))?)
+        (?P<verb>add\ )?(?:
+            --set\ (?P<assignment>(?:'[^']*'|"'")+|[^\s=]+=\S*[^\s.,;])
+            | --(?P<flag>[a-z]+)(?(verb)(?:\ (?P<value>\w+))?)
+        )
         | '[^']*' | hparam\ [a-z]+(?:\ \S*[^\s.,;])*  # The user's own text, and whole commands.
     )""",
     re.VERBOSE,
@@ -26,16 +28,17 @@ def in_python_words(message: str, parameters: Collection[str]) -> str:
     """Replace each flag in a message by the argument for it, if the function has one."""
 
     def replace(found: re.Match[str]) -> str:
+        verb = found["verb"] or ""
         if found["assignment"]:
             settings = parse_assignments(shlex.split(found["assignment"]))
-            return f"settings={settings!r}"
+            return f"{verb}settings={settings!r}"
 
         flag = "settings" if found["flag"] == "set" else found["flag"]
         name = next((x for x in parameters if flag in (x, x.partition("_")[0])), None)
         if name is None:
             return found[0]
         value = "True" if name in _SWITCHES else repr(found["value"]) if found["value"] else ""
-        return f"{found['verb'] or ''}{name}={value}"
+        return f"{verb}{name}={value}"
 
     return _OPTION.sub(replace, message)
 

@@ -2,35 +2,17 @@
 
 import math
 from random import Random
-from typing import Any, Self
+from typing import Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from hparam.core.errors import listing
 from hparam.core.records import Record
 
 Choice = int | float | str | bool
 
-_LARGEST = 2**63 - 1
-_SMALLEST = 1e-30
 
-
-def computable(value: Any) -> Any:
-    """Return a setting, or raise ValueError for a number that int64 or float32 cannot work with."""
-    if isinstance(value, int | float) and value and not _SMALLEST <= abs(value) <= _LARGEST:
-        raise ValueError(
-            f"{value!r} is out of range. Give a size from {_SMALLEST:g} to {_LARGEST:.0e}."
-        )
-    return value
-
-
-class Bounded(Record):
-    """Settings whose every number is `computable`."""
-
-    _require_computable = field_validator("*")(computable)
-
-
-class Range(Bounded):
+class Range(Record):
     """The numbers from `low` to `high`, both included. Whole ones, if it is written in those."""
 
     low: int | float

@@ -2,25 +2,38 @@
 
 import math
 import re
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from hparam.core.data_settings import PrepareSettings, ReadSettings
-from hparam.core.dimensions import Bounded, Choice, computable, count_values, describe, nearest
+from hparam.core.dimensions import Choice, count_values, describe, nearest
 from hparam.core.durations import Seconds
 from hparam.core.errors import suggestion
 from hparam.core.functions import CodeSettings
 from hparam.core.layout import BodyChoice
-from hparam.core.records import Count, Fraction, Seed
+from hparam.core.records import Count, Fraction, Record, Seed
 from hparam.core.space import DEFAULT_SPACE, Point, Space, typed
 
 DEFAULT_TRIALS = 50
-_MOST_GRID_POINTS = 100_000
+_MOST_GRID_POINTS = 10**6
 _MOST_LOGICAL_DEVICES = 256
 
 
-class ScheduleSettings(Bounded):
+def _computable(number: float) -> float:
+    """Bring a number that is as good as infinite, or as 0, within reach of int64 and float32."""
+    return min(max(number, 1e-30), type(number)(2**62)) if number else number
+
+
+class _Table(Record):
+    @field_validator("*")
+    @classmethod
+    def _keep_computable(cls, value: Any, info: ValidationInfo) -> Any:
+        is_size = type(value) in (int, float) and info.field_name != "seed"
+        return _computable(value) if is_size else value
+
+
+class ScheduleSettings(_Table):
     batch_size: Count | None = None
     """The first batch size. By default it follows the size of the data."""
     max_batch_size: Count | None = None
@@ -53,7 +66,7 @@ class ScheduleSettings(Bounded):
         return self
 
 
-class OptimizerSettings(Bounded):
+class OptimizerSettings(_Table):
     method: Literal["auto", "adamw", "muon"] = "auto"
     """How weight matrices step. `auto` is Muon with a built-in token mixer, and otherwise AdamW."""
     clip_norm: float = Field(default=1.0, gt=0)
@@ -64,13 +77,13 @@ class OptimizerSettings(Bounded):
     """`auto` has XLA compile the step once that is estimated to pay."""
 
 
-class GpuSettings(Bounded):
+class GpuSettings(_Table):
     trials_per_device: Count = Field(default=1, le=1024)
     memory_fraction: float | None = Field(default=None, gt=0, le=1)
     """Of a GPU's memory, for each trial. By default a trial takes what it needs as it goes."""
 
 
-class TrainSettings(Bounded):
+class TrainSettings(_Table):
     """For `hparam train` alone."""
 
     epochs: float | None = Field(default=None, gt=0)
@@ -95,7 +108,7 @@ class TrainSettings(Bounded):
     keep_generations: Count | None = None
 
 
-class Settings(Bounded):
+class Settings(_Table):
     trials: Count | None = None
     """Trials in the whole study: 50 by default, or no limit when only `time` is set."""
     time: Seconds | None = None
@@ -110,7 +123,7 @@ class Settings(Bounded):
     """Whether trials that lag behind the others are stopped early."""
     objective: str | None = None
     """A metric to optimise in place of the error: `auc`, or `HEAD.auc` among several heads."""
-    head_weights: dict[str, Annotated[float, Field(ge=0), AfterValidator(computable)]] = Field(
+    head_weights: dict[str, Annotated[float, Field(ge=0), AfterValidator(_computable)]] = Field(
         default_factory=dict
     )
     """Overrides the weights in the manifest. 0 switches a head off."""

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from hparam.core.dimensions import Choice, Dimension, Range, computable
+from hparam.core.dimensions import Choice, Dimension, Range
 from hparam.core.errors import listing
 from hparam.core.records import Record
 
@@ -16,6 +16,7 @@ Point = dict[str, Choice]
 
 LABEL = "d{depth}w{width}_{activation}"
 MOST_MEMBERS = 8
+_LARGEST = 3e38  # In float32.
 
 DEFAULT_SPACE: dict[str, Dimension] = {
     "depth": Range(low=1, high=5),
@@ -108,7 +109,9 @@ class _Domain(NamedTuple):
 
 
 def _numbers(kind: type[Choice], allows: Callable[[float], bool], description: str) -> _Domain:
-    return _Domain(kind, lambda x: type(x) in (int, float) and allows(computable(x)), description)
+    return _Domain(
+        kind, lambda x: type(x) in (int, float) and abs(x) <= _LARGEST and allows(x), description
+    )
 
 
 def _counts(most: int) -> _Domain:

@@ -1,12 +1,13 @@
+import operator
 import re
+from contextlib import suppress
 
 import pytest
 
 from hparam import HparamError
-from hparam.core.dimensions import Bounded, Range
+from hparam.core.dimensions import Range
 from hparam.core.overrides import Overrides, parse_assignments
 from hparam.core.settings import Settings
-from hparam.core.space import DEFAULT_SPACE
 
 
 def settings(*assignments, config=None, stored=None):
@@ -125,20 +126,19 @@ def test_a_study_file_from_a_windows_editor_is_read(tmp_path, encoding):
 
 def numeric_keys(record=Settings, prefix=""):
     for name, field in record.model_fields.items():
-        if isinstance(field.default, Bounded):
+        if name in ("schedule", "optimizer", "gpu", "train"):
             yield from numeric_keys(type(field.default), f"{prefix}{name}.")
         elif re.search(r"\b(int|float)\b", str(field.annotation)) and field.default_factory is None:
             yield prefix + name
 
 
 @pytest.mark.parametrize("value", [10**30, 10**400, 1e300, 1e-300], ids=range(4))
-def test_no_setting_takes_a_number_that_cannot_be_computed_with(value):
-    keys = [*numeric_keys(), "head_weights.y", *(f"space.{name}" for name in DEFAULT_SPACE)]
-    keys += ["space.learning_rate.high", "space.dropout.step", "space.width.step"]
-    assert {"time", "schedule.max_epochs", "train.keep_long_term"} < set(keys)
+def test_a_number_that_cannot_be_computed_with_is_refused_or_brought_into_range(value):
+    keys = set(numeric_keys()) - {"seed"}
+    assert {"time", "schedule.max_epochs", "train.keep_long_term"} < keys
     for key in keys:
-        with pytest.raises(HparamError, match=key.split(".")[0]):
-            settings(f"{key}={value}")
+        with suppress(HparamError):
+            assert 1e-30 <= operator.attrgetter(key)(settings(f"{key}={value}")) < 2**63
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,8 @@ def test_a_count_of_things_to_be_made_has_a_limit(key):
 
 
 def test_a_limit_may_be_as_good_as_none():
-    assert settings("max_parameters=1000000000000", "schedule.max_epochs=1e18").max_parameters
+    found = settings("max_parameters=1000000000000", "optimizer.clip_norm=1e99", f"seed={2**99}")
+    assert (found.max_parameters, found.optimizer.clip_norm, found.seed) == (10**12, 2**62, 2**99)
 
 
 def test_a_grid_is_counted_without_being_listed():

@@ -93,7 +93,10 @@ def test_a_validation_file_is_read_by_name_with_the_training_codes():
         ("x;y\n" + "1.500;2\n2.500;3\n" * 9, "has '1.500' in data row 1.*read.decimal"),
         ("x,y\n" + "01/02/2024,2\n02/02/2024,3\n" * 9, "in data row 1.*read.date_order"),
         ("x,y\n" + "2024-01-31,2\n2024-01-30,3\n" * 9 + "2024-13-01,2\n", "'2024-13-01'"),
-        ("x,y\n" + "".join(f"({i}),2\n" for i in range(30)), "in data row 1, which is not a plain number"),
+        (
+            "x,y\n" + "".join(f"({i}),{i}\n" for i in range(30)),
+            "in data row 1, which is not a plain number",
+        ),
         ("x,y\n" + "".join(f"id{i},{i}\n" for i in range(30)), r"x \(an identifier or free text"),
         ("x,y\n" + "1,a\n2,a\n" * 9, "a target needs at least two"),
         ("x,y\n" + "1,yes\n2,no\n3,Yes\n" * 9, "'Yes', 'yes', which differ only in case"),
@@ -123,7 +126,7 @@ def test_a_label_that_only_the_test_file_has_is_named():
 
 def test_only_force_replaces_a_data_set_and_only_when_it_succeeds():
     original = prepare(CLEAN).fingerprint()
-    with pytest.raises(HparamError, match="--force"):
+    with pytest.raises(HparamError, match="force=True"):
         prepare(CLEAN + ROWS)
     with pytest.raises(HparamError, match="oops"):
         prepare(CLEAN + "oops,a,1\n", force=True)

@@ -45,7 +45,7 @@ def rewrite_workbook(path, change):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
-@pytest.mark.parametrize("name", ["Århus", "½", "Ñu", "“quoted”", "5°", "\x1b[31mrød\x1b[0m"[5:]])
+@pytest.mark.parametrize("name", ["Århus", "½", "Ñu", "“quoted”", "5°", "rød"])
 def test_the_usual_encodings_need_no_option_and_are_named_unless_utf_8(encoding, name, capsys):
     text = towns("Bern", "Cork") + f"{name},1\n"
     (found,) = prepared(text.encode(encoding)).schema.arrays["categories"].categories
@@ -55,14 +55,14 @@ def test_the_usual_encodings_need_no_option_and_are_named_unless_utf_8(encoding,
 
 
 def test_another_code_page_is_shown_as_it_was_read_and_then_remembered(capsys):
-    Path("rows.csv").write_bytes(towns("Київ", "Львів").encode("cp1251"))
+    Path("rows.csv").write_bytes(towns("Київ", "Луцьк").encode("cp1251"))
     prepare("rows.csv")
     assert "'Êè¿â'. If that is garbled" in capsys.readouterr().err
 
     dataset = prepare("rows.csv", settings={"read.encoding": "cp1251"})
-    assert dataset.schema.arrays["categories"].categories == [["Київ", "Львів"]]
+    assert dataset.schema.arrays["categories"].categories == [["Київ", "Луцьк"]]
     for encoding in ("cp1251", "utf-8"):
-        Path("more.csv").write_bytes("town,y\nЛьвів,1\n".encode(encoding))
+        Path("more.csv").write_bytes(towns("Луцьк").encode(encoding))
         grown = open_dataset(hparam.prepare("more.csv", out="d.m", append=True))
         assert column(grown, "town", "training")[-1] == 2
 

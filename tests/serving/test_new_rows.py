@@ -83,7 +83,9 @@ def test_rows_are_predicted_and_scored_in_blocks_sized_by_the_outputs(model, mon
     sizes, call = [], serving.ServedModel.__call__
     monkeypatch.setattr(serving, "_BLOCK_OUTPUTS", 9 * 64)
     monkeypatch.setattr(
-        serving.ServedModel, "__call__", lambda self, x: sizes.append(len(x["when"])) or call(self, x)
+        serving.ServedModel,
+        "__call__",
+        lambda self, x: sizes.append(len(x["when"])) or call(self, x),
     )
 
     pd.testing.assert_frame_equal(hparam.predict(model, ROWS, id="when"), whole, atol=1e-6)

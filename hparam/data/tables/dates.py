@@ -77,7 +77,7 @@ def parse_dates(text: pa.Array, order: Order | None) -> NDArray[np.float64]:
         is_clear | _matches(spelt, _NAMED_MONTH)
     )
     moments = pd.to_datetime(clear, format="mixed", utc=True, errors="coerce")
-    return np.take(_since_1970(moments), coded.indices)
+    return np.asarray(_since_1970(moments)[np.asarray(coded.indices)])
 
 
 def numbers_shown(numbers: NDArray[np.float64]) -> DateNumbers | None:
