@@ -47,8 +47,9 @@ class Watch:
 
         culprits = [file for file in changed if not self._may_have_grown(file, now[file])]
         if culprits or self.dataset.fingerprint() != self.fingerprint:
+            names = listing((file.resolve() for file in culprits or changed), limit=3)
             raise HparamError(
-                f"{listing(culprits or changed, limit=3)} changed while in use, and nothing that "
+                f"{names} changed while in use, and nothing that "
                 "saw the change is kept. Put the data back as it was and run the same command "
                 "again, or start afresh on the new data."
             )

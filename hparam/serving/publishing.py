@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from hparam.core import atomic, disk, probe, quiet
-from hparam.core.errors import HparamError
+from hparam.core.errors import HparamError, listing
 from hparam.serving.card import CARD, Bundle
 from hparam.serving.examples import write_examples
 from hparam.serving.formats import Format, gist
@@ -56,7 +56,10 @@ def _write_checked(bundle: Bundle, kind: Format, folder: Path) -> None:
             raise
         cause = gist(error.__cause__ if isinstance(error, HparamError) else error)
         is_copy = kind.name == "savedmodel"
-        cure = "Restore the trial, or choose another" if is_copy else "Choose another --format"
+        models = listing(source.model for source in bundle.folders)
+        cure = (
+            f"Restore {models}, or choose another trial" if is_copy else "Choose another --format"
+        )
         raise HparamError(
             f"This model cannot be exported as {kind.title}: {cause}. "
             f"Nothing was published. {cure}."

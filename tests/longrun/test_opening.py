@@ -11,6 +11,7 @@ import pytest
 import hparam
 from hparam import HparamError
 from hparam.core.history import Journal, read_history
+from hparam.core.statistics import Statistics
 from hparam.core.training_folder import TrainingRecord
 from tests import builders, scripted
 
@@ -76,11 +77,11 @@ def test_a_study_is_used_only_if_it_is_named_or_is_of_that_data():
 def test_a_trainings_statistics_are_rebuilt_from_a_generation():
     shutil.copytree(builders.ROOT / "tests/formats/1", ".", dirs_exist_ok=True)
     file = Path("trained/training/statistics.json")
-    before = builders.strict_json(file.read_text())
+    before = Statistics.load(file)
     file.write_text("")
 
     opened(out="trained", data="data.m")
-    assert builders.strict_json(file.read_text()) == before
+    assert Statistics.load(file) == before
 
 
 def test_a_history_grows_by_rows_and_columns_and_survives_a_torn_row():

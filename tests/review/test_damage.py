@@ -95,3 +95,9 @@ def test_a_study_is_the_same_from_another_folder(study, monkeypatch):
     assert Path(loaded.summary()["best"]["model"]).samefile(loaded.best.model)
     assert loaded.summary()["test"] == summary["test"]
     assert loaded.history(1).equals(history)
+
+
+def test_an_export_names_a_model_that_is_damaged(study):
+    (study / WINNER / "model/variables/variables.index").write_bytes(b"")
+    with pytest.raises(HparamError, match=f"Restore .*{WINNER}/model"):
+        hparam.export(study)
