@@ -1,6 +1,7 @@
 """What a column or a target is taken for."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -209,10 +210,19 @@ def test_the_queries_of_svmlight_rows_can_group_them(capsys):
 def test_a_column_that_float32_would_flatten_is_named_and_the_cure_works(capsys):
     text = table(t=1_600_000_000 + STEPS / 8).to_csv(index=False)
     prepared(text)
-    assert "column 't' varies by about 14.9 around 1600000007" in capsys.readouterr().err
+    warnings = capsys.readouterr().err
+    assert "column 't' varies by about 14.9 around 1600000007" in warnings
+    assert "dates from 2020 on. If they are, add settings={'prepare.kinds.t': 'date'}" in warnings
 
     cured = prepared(text, "cured", settings={"prepare.kinds.t": "date"})
     assert len(set(column(cured, "t.hour", "training"))) == 168
+
+
+def test_only_numbers_that_all_could_be_recent_dates_are_pointed_out(capsys):
+    prepare(
+        table(serial=45_000 + STEPS % 99, pay=20_000 + 200 * (STEPS % 99), n=20_240_100 + STEPS)
+    )
+    assert re.findall(r"'(\w+)' is read as numbers", capsys.readouterr().err) == ["serial"]
 
 
 def test_a_sparse_row_that_pads_all_the_others_is_named(capsys):

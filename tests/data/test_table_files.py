@@ -214,6 +214,11 @@ def test_a_bad_line_of_json_is_named(line, message):
         prepared(FRAME[:30].to_json(orient="records", lines=True) + line)
 
 
+def test_a_comment_above_json_is_named():
+    with pytest.raises(HparamError, match="line 1 is not JSON"):
+        prepared("// exported\n" + FRAME.to_json(orient="records", lines=True))
+
+
 def test_a_study_file_or_a_setting_that_is_nested_too_deeply_is_refused(cli):
     Path("deep.toml").write_text("seed = " + "{a = " * 3000)
     for option in (["--config", "deep.toml"], ["--set", "seed=" + "[" * 3000]):

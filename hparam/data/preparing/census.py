@@ -5,7 +5,9 @@ from collections import Counter
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from hparam.data.manifest import MAX_CLASSES
 from hparam.data.tables import dates
 from hparam.data.tables.cells import Cells, Flags
 from hparam.data.tables.spelling import Spelling
@@ -24,14 +26,14 @@ _NUMBER_LIKE = r"^[-+−(<>'$€£¥\s]*\d[\d\s\x{a0}\x{202f}.,'’/:+tz-]*[%)$�
 class Census:
     """A cell is missing, a number or a word. Words include truth values and dates."""
 
-    def __init__(self, spelling: Spelling, *, may_be_labels: bool) -> None:
+    def __init__(self, spelling: Spelling, *, is_target: bool, is_category: bool) -> None:
         self.spelling = spelling
         self.n_rows = self.n_numbers = self.n_words = 0
         self.n_truths = self.n_dates = self.n_number_like = 0
         self.distinct: dict[str, float] = {}
         """Each text with its value as a number, or NaN."""
         self.counts: Counter[str] = Counter()
-        """How often each text occurs, if the column may be labels whatever its values."""
+        """How often each text occurs in a target."""
         self.gaps: set[str] = set()
         """The texts that stand for a missing value."""
         self.n_rows_listed = 0
@@ -41,10 +43,11 @@ class Census:
         """Whether the column is 0, 1, 2, ... or 1, 2, 3, ..."""
         self.is_whole = True
         self.is_float = False
-        """Whether its whole numbers are typed or written as floats, like 3.0."""
+        """Whether a target's whole numbers are typed or written as floats, like 3.0."""
         self.has_leading_zeros = self.has_long_numbers = False
         self.first_word: tuple[Cells, Flags] | None = None
-        self._may_be_labels = may_be_labels or spelling.declared is not None
+        self._is_target = is_target
+        self._is_declared = is_category or spelling.declared is not None
         self._last = math.nan
 
     def add(self, cells: Cells) -> None:
@@ -80,21 +83,25 @@ class Census:
         self.n_number_like += int(repeats @ spellings.matches(_NUMBER_LIKE))
 
     def _add_whole_numbers(self, cells: Cells, is_number: Flags) -> None:
-        if pa.types.is_string(cells.values.type):
-            self.has_leading_zeros |= bool((is_number & cells.matches(r"^0\d+$")).any())
+        kind = cells.values.type
+        if pa.types.is_string(kind):
+            from_zero = cells.only(is_number & np.asarray(pc.starts_with(cells.text, "0")))
+            self.has_leading_zeros |= bool(from_zero.matches(r"^0\d+$").any())
+        if self._is_target and pa.types.is_string(kind):
             self.is_float |= bool(cells.matches(r"\.0+$|\de").any(where=is_number))
-        self.is_float |= pa.types.is_floating(cells.values.type)
+        self.is_float |= pa.types.is_floating(kind)
         is_long = np.abs(cells.parsed) >= LONG_NUMBER
         self.has_long_numbers |= bool(is_long.any() and cells.matches(r"^-?\d+$")[is_long].all())
 
     def _list(self, cells: Cells) -> None:
-        is_code = self.has_leading_zeros or self.has_long_numbers
-        most = MAX_CATEGORIES if self.n_words or is_code or self._may_be_labels else _NUMBERS_KEPT
+        most = MAX_CLASSES if self._is_target else _NUMBERS_KEPT
+        if self.n_words or self._is_declared or self.has_leading_zeros or self.has_long_numbers:
+            most = MAX_CATEGORIES
         if self.is_listed and len(self.distinct) <= most and self.longest <= MAX_LABEL_LENGTH:
             spellings, which = cells.unique()
             texts = spellings.text.to_pylist()
             self.distinct.update(zip(texts, spellings.parsed.tolist(), strict=True))
-            if self._may_be_labels:
+            if self._is_target:
                 self.counts.update(dict(zip(texts, np.bincount(which).tolist(), strict=True)))
             self.gaps.update(spellings.text.filter(spellings.is_missing).to_pylist())
             self.n_rows_listed += len(cells.rows)

@@ -17,6 +17,7 @@ from hparam.data.manifest import MAX_CLASSES
 from hparam.data.preparing.census import MAX_CATEGORIES, MAX_LABEL_LENGTH, Census
 from hparam.data.preparing.columns import Column
 from hparam.data.preparing.targets import are_classes, with_positive_last
+from hparam.data.tables import dates
 from hparam.data.tables.cells import fold_label
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,8 @@ _FEW_TEXTS = 20
 _FEW_LABELS = 32
 _LEAST_ROWS_PER_LABEL = 5
 _SHARE_OF_TYPOS = 0.002
+_RECENT_YEARS = range(1995, 2040)
+_YEAR_SECONDS = 365.2425 * 86_400
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,9 @@ class Inference:
         if kind not in get_args(InputKind):
             raise self._wrong_kind("an input", "number, category, boolean or date")
         if kind == "number":
-            self._warn_of_lost_precision(f", or add {self._kind_option('date')} if it is a time")
+            self._warn_of_lost_precision()
+        if kind == "number" and self.name not in self.settings.kinds:
+            self._warn_of_numbered_dates()
         if kind != "category":
             return Column(self.name, kind)
 
@@ -83,7 +88,7 @@ class Inference:
         if kind is None and not (self._holds_labels("classes") or self._holds_class_numbers()):
             kind = "regression"
         if kind in ("regression", "probability"):
-            self._warn_of_lost_precision("")
+            self._warn_of_lost_precision()
             return Column(self.name, kind)
 
         labels = self._classes(is_declared=kind is not None)
@@ -233,14 +238,26 @@ class Inference:
         counts = Counter(map(fold_label, labels))
         return listing((repr(label) for label in labels if counts[fold_label(label)] > 1), limit=6)
 
-    def _warn_of_lost_precision(self, other_cure: str) -> None:
+    def _warn_of_lost_precision(self) -> None:
         """Warn if float32 makes the column constant, which nothing that is stored could show."""
         values = [value for value in self.census.numbers.values() if abs(value) < 1e38]
         lower, upper = np.quantile(values or [0], [0.25, 0.75])
         if lower < upper and np.float32(lower) == np.float32(upper):
             log.warning(
                 f"{self._place} varies by about {upper - lower:.3g} around {lower:.10g}, and "
-                f"float32 keeps none of that. Subtract the offset from the data{other_cure}."
+                f"float32 keeps none of that. Subtract the offset from the data."
+            )
+
+    def _warn_of_numbered_dates(self) -> None:
+        """Warn if every number would be a recent date, as spreadsheets and JSON write them."""
+        way, values = self.census.spelling.format.date_numbers, [*self.census.numbers.values()]
+        if way is None or self.census.spelling.format.unit:
+            return
+        years = 1970 + dates.from_numbers(np.array(values), way) / _YEAR_SECONDS
+        if ((years >= _RECENT_YEARS.start) & (years < _RECENT_YEARS.stop)).all():
+            log.warning(
+                f"{self._place} is read as numbers, but they could be dates from {int(years.min())} "
+                f"on. If they are, add {self._kind_option('date')}."
             )
 
     def _require_few_labels(self, most: int, what: str) -> None:

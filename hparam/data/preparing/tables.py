@@ -114,7 +114,9 @@ def _understand(
     spellings = dict(zip(first.columns, first.spellings, strict=True))
     censuses = {
         name: Census(
-            spellings[name], may_be_labels=name in targets or settings.kinds.get(name) == "category"
+            spellings[name],
+            is_target=name in targets,
+            is_category=settings.kinds.get(name) == "category",
         )
         for name in (*features, *targets)
     }

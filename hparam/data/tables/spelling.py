@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -20,6 +21,7 @@ Declared = Literal["text", "category"]
 
 _ROWS_READ = 5000
 _MARKS: dict[str | None, numbers.Mark] = {"point": ".", "comma": ","}
+_PLAIN = r"^-?\d*\.?\d+$"
 _GROUPED_AMOUNT = r"^-?[$£¥₹]\s?[1-9]\d{0,2},\d{3}$"
 
 
@@ -41,22 +43,20 @@ class FirstRows:
     """The start of one column, without its missing values."""
 
     def __init__(self, values: pa.Array, missing: list[str]) -> None:
-        self.type, values = values.type, values.drop_null()
-        self.is_text = pa.types.is_string(self.type)
-        self.is_number = pa.types.is_integer(self.type) or pa.types.is_floating(self.type)
-        can_be_text = self.is_text or self.is_number or pa.types.is_temporal(self.type)
+        kind, values = values.type, values.drop_null()
+        self.is_text = pa.types.is_string(kind)
+        is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+        if not self.is_text:
+            values = values[:_ROWS_READ] if is_number or pa.types.is_temporal(kind) else pa.nulls(0)
 
-        text = values.cast(pa.string()) if can_be_text else pa.array([], pa.string())
-        text = pc.utf8_trim_whitespace(text)
+        text = pc.utf8_trim_whitespace(values.cast(pa.string()))
         self.text = text.filter(pc.invert(pc.is_in(pc.utf8_lower(text), pa.array(missing))))
         self._sample = self.text[:100]
-        self.are_dates = _most(dates.look_like_dates(self._sample))
-        self.unit = self._unit()
-
-    def _unit(self) -> str | None:
-        if pa.types.is_duration(self.type) or _most(dates.look_like_durations(self._sample)):
-            return DURATION
-        return numbers.symbol_shown(self._sample)
+        self.are_dates, self.unit = False, DURATION if pa.types.is_duration(kind) else None
+        if not (self.unit or pc.all(pc.match_substring_regex(self._sample, _PLAIN)).as_py()):
+            self.are_dates = _most(dates.look_like_dates(self._sample))
+            are_durations = _most(dates.look_like_durations(self._sample))
+            self.unit = DURATION if are_durations else numbers.symbol_shown(self._sample)
 
     def mark_shown(self) -> numbers.Mark | None:
         text = self.text[:_ROWS_READ]
@@ -64,10 +64,11 @@ class FirstRows:
             return None
         return numbers.mark_shown(numbers.without_symbol(text, self.unit) if self.unit else text)
 
-    def format(self, decimal: numbers.Mark | None, *, is_text: bool) -> ColumnFormat:
+    def format(self, *, is_text: bool) -> ColumnFormat:
         if self.are_dates:
             return ColumnFormat(has_zone=_most(dates.have_zones(self._sample)))
-        values = numbers.parse_numbers(self._sample, decimal if self.is_text else ".")
+        cells = pc.replace_substring(self._sample, ",", ".").to_pylist()  # Only their size counts.
+        values = np.asarray(pd.to_numeric(cells, errors="coerce"), np.float64)
         return ColumnFormat(
             unit=self.unit, date_numbers=dates.numbers_shown(values), is_text=is_text
         )

@@ -28,6 +28,8 @@ from hparam.data.tables.workbook import open_workbook
 
 MAX_COLUMNS = 20_000
 
+_JSON = re.compile(r'\ufeff?((//|#|```).*\n){0,9}\s*(\[\s*)?\{\s*"')  # Its reader names a comment.
+
 Chunk = dict[str, Cells]
 
 
@@ -64,7 +66,10 @@ class Table:
                 "row is a header after all, add --set read.header=true."
             )
         if len(self.columns) == 1:
-            return f"Its only column is {self.columns[0][:60]!r}. Check it, or set read.separator."
+            key = (
+                "read.separator" if self.reader.dialect.separator else "read.sheet, for a workbook"
+            )
+            return f"Its only column is {self.columns[0][:60]!r}. Check it, or set {key}."
         return suggestion(name, filter(None, self.columns))
 
     def dialect(self, formats: Mapping[str, ColumnFormat], targets: Iterable[str] = ()) -> Dialect:
@@ -140,7 +145,7 @@ def open_table(
     formats = {fold(name): each for name, each in dialect.columns.items()}
     spellings = []
     for name, start, declared in itertools.zip_longest(columns, starts, reader.declared):
-        own = start.format(decimal, is_text=start.is_text and declared is not None)
+        own = start.format(is_text=start.is_text and declared is not None)
         if trained and len(start.text):
             earlier = formats.get(fold(name), ColumnFormat())
             own = spelling.as_in_training(own, earlier, f"{place}: column {name!r}")
@@ -173,7 +178,7 @@ def _open_file(
         )
 
     text = TextFile.open(path, settings.encoding, trained.encoding)
-    if re.match(r'\ufeff?\s*(\[\s*)?\{\s*"', text.head):
+    if _JSON.match(text.head):
         return typed.open_json(text)
     delimited = Delimited.open(text, settings, expected, trained)
     dialect = Dialect(encoding=text.legacy_encoding, separator=delimited.separator)
