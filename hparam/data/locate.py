@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hparam.core.errors import HparamError
+from hparam.core.records import FORMAT
 from hparam.data.manifest import MAIN_SPLITS, MANIFEST, Manifest, SplitEntry
 from hparam.data.memmaps import has_npy_header
 
@@ -95,7 +96,7 @@ def _needs_manifest(folder: Path, *, is_paired: bool) -> HparamError:
             "or make a data set from a table with hparam prepare."
         )
 
-    lines = ["format = 1", 'inputs = ["?"]  # the arrays that the model reads']
+    lines = [f"format = {FORMAT}", 'inputs = ["?"]  # the arrays that the model reads']
     for file in files:
         name = file.name.partition(".")[0]
         lines += ["", f"[arrays.{json.dumps(name)}]", f"file = {json.dumps(file.name)}"]

@@ -113,7 +113,7 @@ def test_a_time_limit_ends_an_endless_trial_with_its_best_exported(tmp_path):
 def test_if_every_trial_diverges_there_is_one_message_and_no_best(tmp_path):
     data = builders.regression(tmp_path / "data.m")
     with pytest.raises(HparamError, match=r"diverged.*lower space\.learning_rate"):
-        hparam.search(data, trials=2, workers=1, settings=TINY | {"space.learning_rate": 1e18})
+        hparam.search(data, trials=2, workers=1, settings=TINY | {"space.learning_rate": 1e30})
 
     summary = builders.strict_json(json.dumps(hparam.load_study().summary()))
     assert (summary["best"], summary["counts"]["pruned"]) == (None, 2)

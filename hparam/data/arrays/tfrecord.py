@@ -88,7 +88,7 @@ def _numbers(
     if dtype is None or (n_bytes % np.dtype(dtype).itemsize).any():
         raise HparamError(
             f"{place} holds bytes. If they are a raw array, give its dtype in read.dtypes. "
-            "Otherwise --drop it."
+            "Otherwise name it in prepare.drop."
         )
     return np.frombuffer(b"".join(lists.values.numpy()), dtype), n_bytes // np.dtype(dtype).itemsize
 
