@@ -14,7 +14,7 @@ from hparam.data.dataset import open_dataset
 from tests import builders
 
 
-@pytest.fixture(params=sorted((builders.ROOT / "tests/formats").iterdir()), ids=lambda x: x.name)
+@pytest.fixture(params=sorted(builders.ROOT.glob("tests/formats/[0-9]*")), ids=lambda x: x.name)
 def stored(request, tmp_path):
     shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
 

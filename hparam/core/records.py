@@ -13,6 +13,9 @@ from hparam.core import atomic
 from hparam.core.encodings import encoding_of
 from hparam.core.errors import HparamError, listing
 
+FORMAT = 2
+"""Of everything that is stored. Each format so far only adds keys to the one before."""
+
 Count = Annotated[int, Field(ge=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0)]
@@ -36,7 +39,8 @@ class Record(BaseModel):
     def load(cls, path: Path) -> Self:
         values = read_document(path)
         if "format" in cls.model_fields:
-            _require_known_format(values.get("format"), cls.model_fields["format"].default, path)
+            _require_known_format(values.get("format"), path)
+            values["format"] = FORMAT  # If it is saved again, it has this format's keys.
         return cls.parse(values, path)
 
     def save(self, path: Path) -> None:
@@ -64,10 +68,10 @@ def read_document(path: Path) -> dict[str, Any]:
     return values
 
 
-def _require_known_format(found: object, newest: int, path: Path) -> None:
-    if isinstance(found, int) and found > newest:
+def _require_known_format(found: object, path: Path) -> None:
+    if isinstance(found, int) and found > FORMAT:
         raise HparamError(
-            f"{path} is in format {found}, but this hparam reads formats up to {newest}. "
+            f"{path} is in format {found}, but this hparam reads formats up to {FORMAT}. "
             "Upgrade hparam to open it."
         )
 

@@ -10,7 +10,7 @@ from hparam.core.agenda import Agenda
 from hparam.core.metrics import Scores
 from hparam.core.objective import Objective
 from hparam.core.problem import Problem
-from hparam.core.records import Record
+from hparam.core.records import FORMAT, Record
 from hparam.core.schedule import Plan, Stop
 from hparam.core.space import Params
 
@@ -61,7 +61,7 @@ class Work(Problem):
 class StudyRecord(Work):
     """What every trial of a study shares."""
 
-    format: int = 1
+    format: int = FORMAT
     id: str = Field(default_factory=lambda: secrets.token_hex(4), pattern="^[0-9a-f]+$")
     server: Server | None = None
     agenda: Agenda

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Self
 
+from hparam.core.records import FORMAT
 from hparam.core.schedule import Plan
 from hparam.core.space import Params
 from hparam.core.study_records import Work
 
 
 class TrainingRecord(Work):
-    format: int = 1
+    format: int = FORMAT
     study_id: str | None = None
     trial: int | None
     params: Params

@@ -11,7 +11,7 @@ from pydantic import Field, field_validator, model_validator
 
 from hparam.core import atomic
 from hparam.core.errors import HparamError, suggestion
-from hparam.core.records import Record, Shape
+from hparam.core.records import FORMAT, Record, Shape
 from hparam.core.schema import Dialect, HeadKind, Reading, Sparse, Transform
 
 MANIFEST = "manifest.toml"
@@ -106,7 +106,7 @@ class SplitEntry(Record):
 
 
 class Manifest(Record):
-    format: int = 1
+    format: int = FORMAT
     prepared: bool = False
     """Set by `prepare`. Bytes past a split's `rows` are then an unfinished append, not a fault."""
     inputs: list[str] = Field(min_length=1)

@@ -10,7 +10,7 @@ from typing import Literal
 from pydantic import Field
 
 from hparam.core.problem import Problem
-from hparam.core.records import Record
+from hparam.core.records import FORMAT, Record
 from hparam.core.schema import Rows
 from hparam.core.space import Params
 from hparam.core.statistics import Statistics
@@ -46,7 +46,7 @@ class Generation(Record):
 
 
 class Card(Problem):
-    format: int = 1
+    format: int = FORMAT
     origin: str
     """The name of the study or the training."""
     created: str = Field(default_factory=lambda: time.strftime("%Y-%m-%dT%H:%M:%S%z"))

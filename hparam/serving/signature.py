@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Literal, Self, TypeVar
 
-from hparam.core.records import Record
+from hparam.core.records import FORMAT, Record
 from hparam.core.schema import Dialect, HeadKind, Reading, Schema
 
 SIGNATURE = "signature.json"
@@ -58,7 +58,7 @@ class OutputTensor(Record):
 
 
 class Signature(Record):
-    format: int = 1
+    format: int = FORMAT
     inputs: list[InputTensor]
     outputs: list[OutputTensor]
     missing_words: list[str] | None = None

@@ -10,6 +10,7 @@ from hypothesis.extra import numpy as npst
 
 import hparam
 from hparam import HparamError
+from hparam.core.records import FORMAT
 from hparam.data.dataset import open_dataset
 from hparam.data.manifest import Manifest
 from hparam.data.survey import survey
@@ -194,5 +195,5 @@ def test_any_manifest_is_refused_clearly_or_saved_as_it_is(tmp_path_factory, key
         return
 
     path = tmp_path_factory.mktemp("manifest") / "manifest.toml"
-    manifest.model_copy(update={"format": 1}).save(path)
-    assert Manifest.load(path) == manifest.model_copy(update={"format": 1})
+    manifest.model_copy(update={"format": FORMAT}).save(path)
+    assert Manifest.load(path) == manifest.model_copy(update={"format": FORMAT})
