@@ -94,8 +94,8 @@ def test_a_bad_head_is_named(tmp_path, head, message):
 
 
 def test_a_newer_format_is_refused_before_its_keys_are(tmp_path):
-    with pytest.raises(HparamError, match=r"is in format 2.*Upgrade hparam"):
-        dataset(tmp_path, format=2, novelty=True)
+    with pytest.raises(HparamError, match=r"is in format 99.*Upgrade hparam"):
+        dataset(tmp_path, format=99, novelty=True)
 
 
 def test_a_head_of_weight_zero_is_switched_off(tmp_path):

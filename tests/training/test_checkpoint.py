@@ -68,12 +68,9 @@ def test_a_damaged_or_foreign_checkpoint_is_refused(tmp_path):
         Checkpointer(builders.Session(data, width=8).learner, 0, 1).restore(path)
 
     whole = path.read_bytes()
-    for damaged, cause in [
-        (whole[:5000], "zip"),
-        (whole[:5000] + bytes(99) + whole[5099:], "CRC|magic|name"),
-    ]:
+    for damaged in (whole[:5000], whole[:5000] + bytes(99) + whole[5099:]):
         path.write_bytes(damaged)
-        with pytest.raises(ValueError, match=cause):
+        with pytest.raises(ValueError, match="it is damaged"):
             checkpointer.restore(path)
 
 

@@ -67,7 +67,7 @@ def test_without_cuda_the_cpu_is_used_unless_a_gpu_was_asked_for(monkeypatch):
 
 
 def test_a_gpu_that_tensorflow_cannot_use_is_not_silently_done_without():
-    with pytest.raises(HparamError, match=r"TensorFlow cannot use the GPU.*--devices cpu"):
+    with pytest.raises(HparamError, match=r"TensorFlow cannot use the GPU.*devices='cpu'"):
         hparam.search(builders.regression(Path("data.m")), devices="0")
 
 

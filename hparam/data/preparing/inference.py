@@ -256,8 +256,8 @@ class Inference:
         years = 1970 + dates.from_numbers(np.array(values), way) / _YEAR_SECONDS
         if ((years >= _RECENT_YEARS.start) & (years < _RECENT_YEARS.stop)).all():
             log.warning(
-                f"{self._place} is read as numbers, but they could be dates from {int(years.min())} "
-                f"on. If they are, add {self._kind_option('date')}."
+                f"{self._place} is read as numbers, but they could be dates from "
+                f"{int(years.min())} on. If they are, add {self._kind_option('date')}."
             )
 
     def _require_few_labels(self, most: int, what: str) -> None:
