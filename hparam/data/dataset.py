@@ -11,11 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.core.errors import HparamError, listing
+from hparam.core.errors import HparamError
 from hparam.core.schema import Rows, Schema, n_rows_in
 from hparam.core.settings import Settings
-from hparam.core.study_folder import StudyFolder
-from hparam.core.study_records import StudyRecord
 from hparam.data.locate import Located, locate
 from hparam.data.manifest import MAIN_SPLITS
 from hparam.data.memmaps import open_array
@@ -112,20 +110,6 @@ def open_for_study(path: Path, settings: Settings) -> Dataset:
     if settings.validate_on_larger and validation and training.n_rows > validation.n_rows:
         swapped = {"training": validation, "validation": training}
         return replace(dataset, splits=dataset.splits | swapped)
-    return dataset
-
-
-def reopen(study: StudyFolder, record: StudyRecord) -> Dataset:
-    """Open a study's data, and refuse it if it has changed."""
-    path = study.dataset_path(record)
-    dataset = open_for_study(path, record.settings)
-    before, now = record.fingerprint, dataset.fingerprint()
-    if changed := [part for part in before | now if before.get(part) != now.get(part)]:
-        raise HparamError(
-            f"{path} is not the data that {study.path} was started on. It differs in "
-            f"{listing(changed, limit=3)}. Give the original with --data, or start another study "
-            "with --study."
-        )
     return dataset
 
 
