@@ -3,7 +3,8 @@
     python benchmarks/limits.py SCRATCH_DIR [CASE ...] [--against CHECKOUT]
 
 A command is killed once one of its processes holds more than the cap. Memory is the largest
-process's resident size, mapped files included, sampled twenty times a second.
+process's, sampled twenty times a second. The peak counts mapped data and libraries, and the
+anonymous peak does not.
 """
 
 import argparse
@@ -23,7 +24,7 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import psutil
-from commands import ROOT, report
+from commands import ROOT, anonymous_mb, report
 
 ONE_TRIAL = ["--trials", 1, "--workers", 1]
 SMALL = ["space.depth=1", "space.width=16", "space.members=1", "space.embedding=none"]
@@ -56,7 +57,7 @@ class Checkout:
         started = time.time()
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             process = psutil.Popen(command, cwd=self.folder, env=variables, stdout=log, stderr=log)
-            peak_mb = self._watch(process)
+            peak_mb, peak_anonymous_mb = self._watch(process)
             log.seek(0)
             last_line = log.read().strip().rpartition("\n")[2]
 
@@ -65,6 +66,7 @@ class Checkout:
             status="over the cap" if peak_mb > self.cap_mb else int(process.returncode),
             seconds=round(time.time() - started, 1),
             peak_mb=peak_mb,
+            peak_anonymous_mb=peak_anonymous_mb,
             last_line=last_line[:200],
         )
         return process.returncode == 0
@@ -72,18 +74,19 @@ class Checkout:
     def report(self, **figures: object) -> None:
         report(case=self.case, checkout=self.root.name, **figures)
 
-    def _watch(self, process: psutil.Popen) -> int:
-        """Wait for a command, and return the most megabytes that one of its processes held."""
-        peak_mb = 0
+    def _watch(self, process: psutil.Popen) -> tuple[int, int]:
+        """Wait for a command. Return the peak and the anonymous peak of its largest process."""
+        peak_mb = peak_anonymous_mb = 0
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 family = [*process.children(recursive=True), process]
                 peak_mb = max(peak_mb, *(each.memory_info().rss // 10**6 for each in family))
+                peak_anonymous_mb = max(peak_anonymous_mb, *(anonymous_mb([x]) for x in family))
                 if peak_mb > self.cap_mb:
                     for each in family:
                         each.kill()
             time.sleep(0.05)
-        return peak_mb
+        return peak_mb, peak_anonymous_mb
 
 
 Case = Callable[[Path, list[Checkout]], None]
