@@ -47,6 +47,8 @@ class Learner:
         team: Team | None = None,
     ) -> None:
         self.team = team = team or Team()
+        # Keras numbers its layers, and TensorFlow orders some sums by those names.
+        keras.backend.clear_session(free_memory=False)
         keras.utils.set_random_seed(seed % 2**32)  # It takes no more bits.
         with team.mirroring():
             self._working = working = Network(blueprint)
