@@ -7,13 +7,13 @@ from pathlib import Path
 
 from commands import report, toy_data
 
-from hparam.core.objective import Objective
-from hparam.core.schedule import Plan
-from hparam.core.settings import Settings
-from hparam.core.space import Params
 from hparam.data.dataset import open_dataset
-from hparam.data.survey import survey
-from hparam.training import runtime
+from hparam.data.validation import survey
+from hparam.policy.schedule import Plan
+from hparam.scoring.objective import Objective
+from hparam.settings.settings import Settings
+from hparam.settings.space import Params
+from hparam.worker import runtime
 
 
 def main() -> None:

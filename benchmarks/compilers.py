@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 from commands import report
 
-from hparam.core import defaults
-from hparam.core.overrides import parse_assignments
-from hparam.core.settings import OptimizerSettings
 from hparam.data.dataset import open_dataset
-from hparam.data.survey import survey
-from hparam.training import runtime
+from hparam.data.validation import survey
+from hparam.policy import defaults
+from hparam.settings.overrides import parse_assignments
+from hparam.settings.settings import OptimizerSettings
+from hparam.worker import runtime
 
 N_STEPS = 16
 

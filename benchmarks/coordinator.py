@@ -16,9 +16,9 @@ from unittest import mock
 from commands import report, toy_data
 
 import hparam
-from hparam.core.protocol import Evaluated, Event, Finished, TrainTask, Verdict
-from hparam.core.study_records import Result, StudyRecord, TrialRecord
-from hparam.tuning.ledger import Ledger
+from hparam.search.optuna_study import Ledger
+from hparam.study.protocol import Evaluated, Event, Finished, TrainTask, Verdict
+from hparam.study.records import Result, StudyRecord, TrialRecord
 
 N_EVALUATIONS = 40
 
@@ -101,8 +101,8 @@ def main() -> None:
 
     with (
         tempfile.TemporaryDirectory() as scratch,
-        mock.patch("hparam.tuning.search.LocalPool", return_value=pool),
-        mock.patch("hparam.tuning.search.conclude"),
+        mock.patch("hparam.search.run.LocalPool", return_value=pool),
+        mock.patch("hparam.search.run.conclude"),
         mock.patch.object(Ledger, "report", timed_report),
     ):
         data, started = toy_data(Path(scratch, "toy.m"), 20_000), time.perf_counter()

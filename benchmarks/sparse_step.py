@@ -15,11 +15,11 @@ import numpy as np
 from commands import report
 
 import hparam
-from hparam.core import defaults
-from hparam.core.settings import OptimizerSettings
 from hparam.data.dataset import open_dataset
-from hparam.data.survey import survey
-from hparam.training import runtime
+from hparam.data.validation import survey
+from hparam.policy import defaults
+from hparam.settings.settings import OptimizerSettings
+from hparam.worker import runtime
 
 N_ROWS, N_ENTRIES, BATCH_SIZE, N_STEPS = 100_000, 40, 256, 64
 

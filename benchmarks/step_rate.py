@@ -16,12 +16,12 @@ from pathlib import Path
 import numpy as np
 import threadpoolctl
 
-from hparam.core.schedule import Plan, Schedule
-from hparam.core.settings import OptimizerSettings, ScheduleSettings
-from hparam.core.space import Params
 from hparam.data.dataset import open_dataset
-from hparam.data.survey import survey
-from hparam.training import runtime
+from hparam.data.validation import survey
+from hparam.policy.schedule import Plan, Schedule
+from hparam.settings.settings import OptimizerSettings, ScheduleSettings
+from hparam.settings.space import Params
+from hparam.worker import runtime
 
 N_ROWS, N_FEATURES, BATCH_SIZE = 2**19, 54, 256
 N_WEIGHTS = 54 * 192 + 192 * 192 + 192 * 192 + 192

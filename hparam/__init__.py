@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hparam.api import (
+    from hparam.api.public import (
         HparamError,
         Study,
         Trial,
@@ -38,12 +38,12 @@ def __getattr__(name: str) -> Any:
     # On first use, so that workers and `--help` do not pay for Optuna and pandas.
     if name not in __all__:
         raise AttributeError(f"module 'hparam' has no attribute {name!r}")
-    from hparam.core.extras import require_posix
+    from hparam.base.extras import require_posix
 
     require_posix()
-    from hparam import api
+    from hparam.api import public
 
-    return getattr(api, name)
+    return getattr(public, name)
 
 
 def __dir__() -> list[str]:

@@ -17,19 +17,19 @@ import psutil
 import tomli_w
 
 import hparam
-from hparam.core import probe
-from hparam.core.objective import Objective
-from hparam.core.schedule import Plan
-from hparam.core.settings import OptimizerSettings, ScheduleSettings, Settings
-from hparam.core.space import Params
-from hparam.core.study_folder import TrialFolder
 from hparam.data.dataset import open_dataset
-from hparam.data.survey import survey
+from hparam.data.validation import survey
+from hparam.export import savedmodel
+from hparam.export.card import Bundle, Card, Member
+from hparam.export.keeping import keep_model
+from hparam.export.served import ServedModel
 from hparam.models.network import Blueprint
-from hparam.serving import savedmodel
-from hparam.serving.card import Bundle, Card, Member
-from hparam.serving.keeping import keep_model
-from hparam.serving.served import ServedModel
+from hparam.policy.schedule import Plan
+from hparam.scoring.objective import Objective
+from hparam.settings.settings import OptimizerSettings, ScheduleSettings, Settings
+from hparam.settings.space import Params
+from hparam.study import probe
+from hparam.study.folders import TrialFolder
 from hparam.training.feed import feed
 from hparam.training.learner import Learner
 from hparam.training.loop import Loop

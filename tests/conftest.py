@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from hparam.cli.main import main
-from hparam.training import runtime
+from hparam.worker import runtime
 
 runtime.start_for_training()
 pytest.register_assert_rewrite("tests.builders")

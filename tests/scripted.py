@@ -5,8 +5,8 @@ from pathlib import Path
 from unittest import mock
 
 import hparam
-from hparam.core.protocol import Evaluated, Finished
-from hparam.core.study_records import Result, TrialRecord
+from hparam.study.protocol import Evaluated, Finished
+from hparam.study.records import Result, TrialRecord
 from tests import builders
 
 ROWS_PER_EPOCH = 300
@@ -72,8 +72,8 @@ def search(name="study", pool=None, parent=None, data=None, **settings):
     if not (data or parent):
         data = builders.regression(Path("data.m"))
     with (
-        mock.patch("hparam.tuning.search.LocalPool", return_value=pool or ScriptedPool()),
-        mock.patch("hparam.tuning.search.conclude"),
+        mock.patch("hparam.search.run.LocalPool", return_value=pool or ScriptedPool()),
+        mock.patch("hparam.search.run.conclude"),
     ):
         return hparam.search(data, study=name, from_study=parent, settings=settings)
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from hparam.base.records import Record
 from hparam.cli.main import main
-from hparam.core.overrides import Overrides
-from hparam.core.records import Record
-from hparam.core.settings import Settings
+from hparam.settings.overrides import Overrides
+from hparam.settings.settings import Settings
 from tests.builders import ROOT, run
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hparam.core.overrides import Overrides
 from hparam.data.dataset import open_dataset
+from hparam.settings.overrides import Overrides
 from tests.builders import ROOT
 
 

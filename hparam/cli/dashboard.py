@@ -14,8 +14,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from hparam.core.study_folder import StudyFolder
     from hparam.review.dashboard import dashboard_server
+    from hparam.study.folders import StudyFolder
 
     folder = StudyFolder.find(arguments.study)
     serving = dashboard_server(folder, arguments.host, arguments.port, arguments.storage)

@@ -3,9 +3,9 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from hparam.base.messages import figure
 from hparam.cli import options
 from hparam.cli.printing import paragraph, print_json, table
-from hparam.core.messages import figure
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -18,8 +18,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from hparam.api import evaluate
-    from hparam.core.overrides import parse_assignments
+    from hparam.api.public import evaluate
+    from hparam.settings.overrides import parse_assignments
 
     found = evaluate(
         arguments.model,

@@ -19,7 +19,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from hparam.api import export
+    from hparam.api.public import export
 
     names = ("out", "trial", "ensemble", "format")
     print(export(arguments.study, **{name: getattr(arguments, name) for name in names}))

@@ -6,10 +6,10 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
+from hparam.base.errors import listing
+from hparam.base.messages import figure, printable
 from hparam.cli import options
 from hparam.cli.printing import print_json, table
-from hparam.core.errors import listing
-from hparam.core.messages import figure, printable
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -22,17 +22,20 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from hparam.core.overrides import Overrides, parse_assignments
     from hparam.data.dataset import open_dataset
     from hparam.data.description import describe
     from hparam.data.locate import is_dataset
+    from hparam.settings.overrides import Overrides, parse_assignments
 
     path: Path = arguments.data
     settings = Overrides.gather(
         arguments.config, parse_assignments(arguments.assignments)
     ).applied()
     if arguments.target and not is_dataset(path):
-        from hparam.data.preparing.prepare import Sources, prepare  # Only a table waits for pandas.
+        from hparam.ingest.prepare.dataset import (
+            Sources,
+            prepare,  # Only a table waits for pandas.
+        )
 
         with tempfile.TemporaryDirectory() as scratch:
             out = Path(scratch, "data.m")

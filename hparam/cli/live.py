@@ -10,9 +10,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from hparam.core.durations import duration
-from hparam.core.messages import figure, printable
-from hparam.tuning.status import Running, Status, Watcher
+from hparam.base.durations import duration
+from hparam.base.messages import figure, printable
+from hparam.search.status import Running, Status, Watcher
 
 
 @contextmanager

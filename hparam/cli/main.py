@@ -9,6 +9,10 @@ from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from typing import Any, NoReturn
 
+from hparam.base import messages, tensorflow_setup
+from hparam.base.errors import HparamError
+from hparam.base.extras import require_posix
+from hparam.base.messages import printable
 from hparam.cli import (
     dashboard,
     evaluate,
@@ -22,10 +26,6 @@ from hparam.cli import (
     streams,
     train,
 )
-from hparam.core import messages, quiet
-from hparam.core.errors import HparamError
-from hparam.core.extras import require_posix
-from hparam.core.messages import printable
 
 # Each has `configure(parser)` and `run(arguments)`, and imports what is slow only inside `run`.
 _COMMANDS = (search, prepare, inspect, show, dashboard, report, export, predict, evaluate, train)
@@ -39,7 +39,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     streams.guard()
-    quiet.hide_gpus()
+    tensorflow_setup.hide_gpus()
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         require_posix()

@@ -69,7 +69,7 @@ def add_target(parser: ArgumentParser) -> None:
 
 def command_again(arguments: Namespace, *words: str) -> str:
     """Return the command that carries on. All is remembered but the user's functions."""
-    from hparam.core.records import read_document
+    from hparam.base.records import read_document
 
     again = ["hparam", *words]
     if arguments.config and "code" in read_document(arguments.config):

@@ -4,8 +4,8 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from hparam.base.errors import HparamError
 from hparam.cli import options
-from hparam.core.errors import HparamError
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -23,10 +23,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from hparam.core.overrides import Overrides, parse_assignments
+    from hparam.inference import writers
+    from hparam.inference.predictions import predict_pieces
     from hparam.review.models import find_model
-    from hparam.serving import writing
-    from hparam.serving.predictions import predict_pieces
+    from hparam.settings.overrides import Overrides, parse_assignments
 
     out: Path | None = arguments.out
     if out and out.exists() and arguments.input.exists() and out.samefile(arguments.input):
@@ -38,6 +38,6 @@ def run(arguments: Namespace) -> None:
         model.folder, model.statistics(), [arguments.input], reading, arguments.id
     )
     if out is None:
-        writing.print_csv(pieces, sys.stdout)
+        writers.print_csv(pieces, sys.stdout)
     else:
-        print(f"Wrote {writing.write_predictions(pieces, out):,} rows to {out}", file=sys.stderr)
+        print(f"Wrote {writers.write_predictions(pieces, out):,} rows to {out}", file=sys.stderr)

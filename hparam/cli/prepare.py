@@ -35,10 +35,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from hparam.core.overrides import Overrides, parse_assignments
     from hparam.data.dataset import open_dataset
     from hparam.data.description import describe
-    from hparam.data.preparing.prepare import Sources, write
+    from hparam.ingest.prepare.dataset import Sources, write
+    from hparam.settings.overrides import Overrides, parse_assignments
 
     out = arguments.out or Path(_default_out(arguments.sources[0]))
     description = write(

@@ -7,8 +7,8 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from hparam.core.csv_text import write_csv_rows
-from hparam.core.messages import printable
+from hparam.base.csv_text import write_csv_rows
+from hparam.base.messages import printable
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,10 +4,10 @@ import shlex
 from collections import defaultdict
 from typing import Any
 
+from hparam.base.errors import listing
+from hparam.base.messages import figure, printable
 from hparam.cli.printing import WIDTH, command, paragraph, table
-from hparam.core.errors import listing
-from hparam.core.messages import figure, printable
-from hparam.core.space import LABEL
+from hparam.settings.space import LABEL
 
 Summary = dict[str, Any]
 

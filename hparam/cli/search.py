@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hparam.base.messages import figure
 from hparam.cli import options, streams
 from hparam.cli.printing import print_json, table
-from hparam.core.messages import figure
 
 if TYPE_CHECKING:
-    from hparam.tuning.opening import Request
+    from hparam.search.opening import Request
 
 _LEADERBOARD_ROWS = 8
 
@@ -56,12 +56,12 @@ def run(arguments: Namespace) -> None:
 
     from hparam.cli import results
     from hparam.cli.live import live_display
-    from hparam.core.overrides import Overrides, parse_assignments
-    from hparam.core.study_folder import StudyFolder
-    from hparam.core.study_records import StudyRecord
     from hparam.review.study import Study
-    from hparam.tuning.opening import Request
-    from hparam.tuning.search import choose_folder, run_search
+    from hparam.search.opening import Request
+    from hparam.search.run import choose_folder, run_search
+    from hparam.settings.overrides import Overrides, parse_assignments
+    from hparam.study.folders import StudyFolder
+    from hparam.study.records import StudyRecord
 
     flags = {
         name: getattr(arguments, name) for name in ("trials", "time", "workers", "seed", "devices")
@@ -110,7 +110,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _check_overfitting(request: "Request", *, as_json: bool) -> None:
-    from hparam.tuning.overfit import check_overfitting, require_memorised
+    from hparam.search.overfit import check_overfitting, require_memorised
 
     outcome = check_overfitting(request)
     rows = [

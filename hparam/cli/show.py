@@ -3,9 +3,9 @@
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
+from hparam.base.messages import figure, skipping_damage
 from hparam.cli import options
 from hparam.cli.printing import print_csv, print_json, table
-from hparam.core.messages import figure, skipping_damage
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,8 +23,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from hparam.cli import results
-    from hparam.core.study_folder import StudyFolder
     from hparam.review.study import Study, trial_of
+    from hparam.study.folders import StudyFolder
 
     study, number = Study(StudyFolder.find(arguments.study)), arguments.trial
     summary = study.summary()

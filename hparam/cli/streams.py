@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-from hparam.core.errors import HparamError
+from hparam.base.errors import HparamError
 
 _STDOUT = 1
 

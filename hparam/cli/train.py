@@ -38,9 +38,9 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     started = time.time()
 
-    from hparam.core.overrides import Overrides, parse_assignments
     from hparam.longrun.choice import Request
     from hparam.longrun.supervisor import choose_out, run_training
+    from hparam.settings.overrides import Overrides, parse_assignments
 
     flags = {f"train.{name}": getattr(arguments, name) for name in ("epochs", "follow", "format")}
     flags |= {"time": arguments.time, "devices": arguments.devices}

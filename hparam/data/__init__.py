@@ -1,1 +1,1 @@
-"""Data sets on disk: reading, checking, summarising and writing them."""
+"""Our own data sets: manifests, memmaps, splits and checks."""

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.core.elements import Elements, select_elements
-from hparam.core.errors import HparamError
-from hparam.core.schema import Rows, Schema, n_rows_in
+from hparam.base.errors import HparamError
+from hparam.schema.schema import Rows, Schema, n_rows_in
+from hparam.scoring.elements import Elements, select_elements
 
 _FLOAT32_MAX = np.finfo(np.float32).max
 _ROUNDING = 1e-4

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.core.errors import HparamError
-from hparam.core.schema import Rows, Schema, n_rows_in
-from hparam.core.settings import Settings
+from hparam.base.errors import HparamError
 from hparam.data.locate import Located, locate
 from hparam.data.manifest import MAIN_SPLITS
 from hparam.data.memmaps import open_array
 from hparam.data.resolve import resolve_schema
 from hparam.data.split import Split
+from hparam.schema.schema import Rows, Schema, n_rows_in
+from hparam.settings.settings import Settings
 
 _FINGERPRINT_BYTES = 2**25
 _FINGERPRINT_ROWS = 1024

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from hparam.core.objective import Objective
-from hparam.core.schema import Array, Head
 from hparam.data.dataset import Dataset
-from hparam.data.summaries import InputSummary
-from hparam.data.survey import Survey, survey
+from hparam.data.profiles import InputSummary
+from hparam.data.validation import Survey, survey
+from hparam.schema.schema import Array, Head
+from hparam.scoring.objective import Objective
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:

@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from hparam.core.errors import HparamError
-from hparam.core.records import FORMAT
+from hparam.base.errors import HparamError
+from hparam.base.records import FORMAT
 from hparam.data.manifest import MAIN_SPLITS, MANIFEST, Manifest, SplitEntry
 from hparam.data.memmaps import has_npy_header
 

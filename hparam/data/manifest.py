@@ -9,10 +9,10 @@ import numpy as np
 import tomli_w
 from pydantic import Field, field_validator, model_validator
 
-from hparam.core import atomic
-from hparam.core.errors import HparamError, suggestion
-from hparam.core.records import FORMAT, Record, Shape
-from hparam.core.schema import Dialect, HeadKind, Reading, Sparse, Transform
+from hparam.base import atomic
+from hparam.base.errors import HparamError, suggestion
+from hparam.base.records import FORMAT, Record, Shape
+from hparam.schema.schema import Dialect, HeadKind, Reading, Sparse, Transform
 
 MANIFEST = "manifest.toml"
 MAIN_SPLITS = ("training", "validation")

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from hparam.core.errors import HparamError
+from hparam.base.errors import HparamError
 from hparam.data.manifest import is_numeric
 
 _HEADER_BYTES = 2**14  # More than numpy allows a header.

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.core.errors import HparamError, listing
-from hparam.core.schema import DURATION, Head, Rows, Schema
+from hparam.base.errors import HparamError, listing
+from hparam.schema.schema import DURATION, Head, Rows, Schema
 
 Reader = Callable[[Rows], NDArray[Any]]
 

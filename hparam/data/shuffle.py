@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.core.schema import COUNTS, Rows
 from hparam.data.split import Split
+from hparam.schema.schema import COUNTS, Rows
 
 BUFFER_BYTES = 128 * 2**20
 _RUNS_PER_BUFFER = 512

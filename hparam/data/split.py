@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.core.schema import Rows
 from hparam.data import memmaps
+from hparam.schema.schema import Rows
 
 # Small enough for a block and what is computed from it to stay in the processor's cache.
 _BLOCK_VALUES = 2**20

@@ -4,20 +4,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from hparam.core.agenda import Agenda
-from hparam.core.errors import HparamError, listing
-from hparam.core.overrides import Overrides
-from hparam.core.settings import Settings, TrainSettings
-from hparam.core.space import Params, Point
-from hparam.core.statistics import Statistics
-from hparam.core.study_folder import STUDIES, StudyFolder
-from hparam.core.study_records import StudyRecord
+from hparam.base.errors import HparamError, listing
+from hparam.export import formats
+from hparam.export.card import Card
+from hparam.policy.search_space import Agenda
 from hparam.review.models import FoundModel, find_model
 from hparam.review.study import Study, record_of, trial_of
-from hparam.serving import formats
-from hparam.serving.card import Card
-from hparam.tuning.consistency import require_functions
-from hparam.tuning.opening import digest_of
+from hparam.schema.statistics import Statistics
+from hparam.search.opening import digest_of
+from hparam.settings.overrides import Overrides
+from hparam.settings.settings import Settings, TrainSettings
+from hparam.settings.space import Params, Point
+from hparam.study.consistency import require_functions
+from hparam.study.folders import STUDIES, StudyFolder
+from hparam.study.records import StudyRecord
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -6,27 +6,27 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from hparam.core.errors import HparamError
-from hparam.core.objective import Objective
-from hparam.core.overrides import Overrides
-from hparam.core.schedule import Plan
-from hparam.core.schema import Schema
-from hparam.core.settings import Settings
-from hparam.core.statistics import Statistics
-from hparam.core.study_folder import StudyFolder
-from hparam.core.study_records import StudyRecord
-from hparam.core.training_folder import TrainingFolder, TrainingRecord
+from hparam.base.errors import HparamError
 from hparam.data.dataset import Dataset, open_for_study
-from hparam.data.following import Watch, recoded, reopen
 from hparam.data.locate import is_dataset
+from hparam.export import formats
+from hparam.export.card import CARD, Card
+from hparam.export.versions import versions_in
 from hparam.longrun.choice import Request, choose
+from hparam.policy.schedule import Plan
+from hparam.pools.resources import Resources
 from hparam.review.study import Study, record_of
-from hparam.serving import formats
-from hparam.serving.card import CARD, Card
-from hparam.serving.versions import versions_in
-from hparam.tuning import opening
-from hparam.tuning.consistency import require_heads
-from hparam.tuning.resources import Resources
+from hparam.schema.schema import Schema
+from hparam.schema.statistics import Statistics
+from hparam.scoring.objective import Objective
+from hparam.search import opening
+from hparam.settings.overrides import Overrides
+from hparam.settings.settings import Settings
+from hparam.study.consistency import require_heads
+from hparam.study.data_changes import Watch, recoded, reopen
+from hparam.study.folders import StudyFolder
+from hparam.study.records import StudyRecord
+from hparam.study.training_folder import TrainingFolder, TrainingRecord
 
 log = logging.getLogger(__name__)
 

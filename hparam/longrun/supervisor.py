@@ -6,21 +6,21 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from hparam.core import disk, interruption, messages
-from hparam.core.errors import HparamError
-from hparam.core.protocol import Died, Failed, Finished, Leave, LongTask, Said, Saved
-from hparam.core.ranks import own_rank
-from hparam.core.settings import Settings
-from hparam.core.training_folder import TrainingFolder
-from hparam.data.following import Watch
+from hparam.base import disk, interruption, messages
+from hparam.base.errors import HparamError
 from hparam.longrun.choice import Request
 from hparam.longrun.opening import create_training, resume_training
-from hparam.tuning import devices
-from hparam.tuning.claim import claimed
-from hparam.tuning.coordinator import MOST_DEATHS, SAVING_SECONDS
-from hparam.tuning.pool import LocalPool
-from hparam.tuning.process import LEFT
-from hparam.tuning.resources import Resources
+from hparam.pools import devices
+from hparam.pools.local import LocalPool
+from hparam.pools.process import LEFT
+from hparam.pools.resources import Resources
+from hparam.search.coordinator import MOST_DEATHS, SAVING_SECONDS
+from hparam.settings.settings import Settings
+from hparam.study.claim import claimed
+from hparam.study.data_changes import Watch
+from hparam.study.protocol import Died, Failed, Finished, Leave, LongTask, Said, Saved
+from hparam.study.ranks import own_rank
+from hparam.study.training_folder import TrainingFolder
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from keras import ops
 
-from hparam.core.space import Activation
+from hparam.settings.space import Activation
 
 
 def _gelu(x: Any) -> Any:

@@ -6,16 +6,16 @@ from collections.abc import Mapping
 import keras
 import tensorflow as tf
 
-from hparam.core.layout import Layout
-from hparam.core.schema import Schema
-from hparam.core.space import Params
-from hparam.core.statistics import Statistics
 from hparam.models import conv, mixer
 from hparam.models.dropout import dropped
 from hparam.models.embeddings import Symbols, category_features, number_features
 from hparam.models.heads import ItemHead, RowHead
 from hparam.models.mlp import residual_mlp
 from hparam.models.sparse import EmbeddingSum
+from hparam.schema.layout import Layout
+from hparam.schema.schema import Schema
+from hparam.schema.statistics import Statistics
+from hparam.settings.space import Params
 
 _JOINED_WIDENING = 4
 

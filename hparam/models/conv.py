@@ -4,8 +4,8 @@ import math
 
 import keras
 
-from hparam.core.space import Params
 from hparam.models.activations import ACTIVATIONS
+from hparam.settings.space import Params
 
 _MOST_FINAL_POSITIONS = {1: 16, 2: 64}
 _STRIDES = {1: 4, 2: 2}

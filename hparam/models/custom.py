@@ -8,11 +8,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from hparam.core.errors import HparamError, listing
-from hparam.core.functions import Function
-from hparam.core.schema import Schema
-from hparam.core.space import Params
+from hparam.base.errors import HparamError, listing
 from hparam.models.embeddings import Symbols
+from hparam.schema.schema import Schema
+from hparam.settings.functions import Function
+from hparam.settings.space import Params
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -6,9 +6,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from hparam.core import space
-from hparam.core.statistics import InputStatistics, Knots
 from hparam.models.encoders import n_slots
+from hparam.schema.statistics import InputStatistics, Knots
+from hparam.settings import space
 
 _CATEGORY_FEATURES = 8
 _FEATURES_PER_COLUMN = (2, 8)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from hparam.core.statistics import InputStatistics, Knots
-from hparam.core.tallies import Floats
+from hparam.schema.statistics import InputStatistics, Knots
+from hparam.scoring.tallies import Floats
 
 _SOFT_LIMIT = 3.0
 _SOFT_LIMIT_OF_SIGNALS = 20.0  # In a sequence or an image, a spike is often what matters.

@@ -7,8 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from hparam.core.schema import Head, Mask
-from hparam.core.statistics import HeadStatistics
+from hparam.schema.schema import Head, Mask
+from hparam.schema.statistics import HeadStatistics
 
 # Finite, unlike -inf, so that a row with no legal class gives no NaN.
 ILLEGAL_LOGIT = -1e9

@@ -9,9 +9,9 @@ import math
 import keras
 import tensorflow as tf
 
-from hparam.core.space import Params
 from hparam.models.activations import ACTIVATIONS
 from hparam.models.dropout import dropped
+from hparam.settings.space import Params
 
 _EXPANSION = 2
 _N_MIXTURES = 4

@@ -5,9 +5,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from hparam.core.space import Params
 from hparam.models.activations import ACTIVATIONS
 from hparam.models.dropout import dropped
+from hparam.settings.space import Params
 
 _FIRST_BIAS = 0.1
 

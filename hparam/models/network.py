@@ -9,15 +9,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from hparam.core.functions import Function
-from hparam.core.schema import COUNTS, Schema
-from hparam.core.space import Params
-from hparam.core.statistics import Statistics
 from hparam.models import heads
 from hparam.models.built_in import built_in_model
 from hparam.models.custom import custom_model
 from hparam.models.encoders import NumberEncoder, Parts, encode_categories
 from hparam.models.sparse import EmbeddingSum, encode_sparse
+from hparam.schema.schema import COUNTS, Schema
+from hparam.schema.statistics import Statistics
+from hparam.settings.functions import Function
+from hparam.settings.space import Params
 
 Tensors = Mapping[str, tf.Tensor]
 

@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from hparam.core.dimensions import describe
-from hparam.core.durations import duration
-from hparam.core.errors import listing
-from hparam.core.messages import figure, skipping_damage
-from hparam.core.schedule import Stop
-from hparam.core.space import DEFAULT_SPACE
-from hparam.core.study_folder import StudyFolder
-from hparam.core.study_records import StudyRecord, TrialRecord
+from hparam.base.durations import duration
+from hparam.base.errors import listing
+from hparam.base.messages import figure, skipping_damage
+from hparam.policy.schedule import Stop
 from hparam.review.edges import is_at_edge, widened_text
 from hparam.review.importance import LEAST_TRIALS, TOP_SHARE, importances, scored
 from hparam.review.noise import Comparison, noise_between
-from hparam.tuning.trials import Trial, folder_of
+from hparam.settings.dimensions import describe
+from hparam.settings.space import DEFAULT_SPACE
+from hparam.study.folders import StudyFolder
+from hparam.study.records import StudyRecord, TrialRecord
+from hparam.study.trials import Trial, folder_of
 
 _N_LEADERS = 3
 _N_RIVALS = 4

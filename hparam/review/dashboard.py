@@ -12,13 +12,13 @@ import optuna_dashboard
 from optuna.artifacts import FileSystemArtifactStore
 from optuna.artifacts.exceptions import ArtifactNotFound
 
-from hparam.core.errors import HparamError
-from hparam.core.study_folder import StudyFolder, TrialFolder, by_number
-from hparam.core.study_records import StudyRecord
+from hparam.base.errors import HparamError
 from hparam.review.report import charts
-from hparam.tuning.database import Database
-from hparam.tuning.storage import open_storage
-from hparam.tuning.trials import history_of
+from hparam.search.database import Database
+from hparam.search.storage import open_storage
+from hparam.study.folders import StudyFolder, TrialFolder, by_number
+from hparam.study.records import StudyRecord
+from hparam.study.trials import history_of
 
 log = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from hparam.core.dimensions import Dimension, Range
-from hparam.core.space import DEFAULT_SPACE, typed
+from hparam.settings.dimensions import Dimension, Range
+from hparam.settings.space import DEFAULT_SPACE, typed
 
 _EDGE_SHARE = 0.1
 _MOST_FACTOR = 4

@@ -2,8 +2,8 @@
 
 import warnings
 
-from hparam.core.study_records import StudyRecord
-from hparam.tuning.trials import Trial, ranked
+from hparam.study.records import StudyRecord
+from hparam.study.trials import Trial, ranked
 
 LEAST_TRIALS = 10
 TOP_SHARE = 0.2
@@ -23,8 +23,8 @@ def importances(record: StudyRecord, trials: list[Trial]) -> dict[str, float]:
 
     import optuna
 
-    from hparam.tuning.hushing import hushed
-    from hparam.tuning.sampling import distribution_of
+    from hparam.search.hushing import hushed
+    from hparam.search.sampling import distribution_of
 
     space = {name: distribution_of(record.agenda.dimensions[name]) for name in varied}
     with hushed(), warnings.catch_warnings(action="ignore"):

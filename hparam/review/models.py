@@ -4,17 +4,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from hparam.core import probe
-from hparam.core.errors import HparamError
-from hparam.core.space import Params
-from hparam.core.statistics import Statistics
-from hparam.core.study_folder import StudyFolder, TrialFolder
-from hparam.core.study_records import Result, TrialRecord
+from hparam.base.errors import HparamError
+from hparam.export.card import CARD, Bundle, Card, Member
+from hparam.export.versions import newest_version
 from hparam.review.study import Study, record_of, trained_trial
-from hparam.serving.card import CARD, Bundle, Card, Member
-from hparam.serving.versions import newest_version
-from hparam.tuning.ensemble import choose_ensemble, members_of
-from hparam.tuning.trials import Trial, folder_of
+from hparam.schema.statistics import Statistics
+from hparam.settings.space import Params
+from hparam.study import probe
+from hparam.study.ensemble import choose_ensemble, members_of
+from hparam.study.folders import StudyFolder, TrialFolder
+from hparam.study.records import Result, TrialRecord
+from hparam.study.trials import Trial, folder_of
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from hparam.core.sample import Predictions, Sample, load_predictions
-from hparam.core.statistics import Statistics
-from hparam.core.study_folder import StudyFolder
-from hparam.core.study_records import StudyRecord
-from hparam.core.tallies import Floats
-from hparam.tuning.trials import Trial, folder_of
+from hparam.schema.statistics import Statistics
+from hparam.scoring.tallies import Floats
+from hparam.study.folders import StudyFolder
+from hparam.study.records import StudyRecord
+from hparam.study.sample import Predictions, Sample, load_predictions
+from hparam.study.trials import Trial, folder_of
 
 _N_GROUPS = 20
 _LEAST_GROUPS = 8

@@ -5,14 +5,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hparam.core.errors import HparamError
-from hparam.core.history import read_history
-from hparam.core.holder import Holder
-from hparam.core.study_folder import StudyFolder
-from hparam.core.study_records import StudyRecord
+from hparam.base.errors import HparamError
+from hparam.base.lock import Holder
 from hparam.review import advice
 from hparam.review.importance import importances
-from hparam.tuning.trials import STATES, Trial, best_of, folder_of, ranked, read_trials
+from hparam.study.folders import StudyFolder
+from hparam.study.history import read_history
+from hparam.study.records import StudyRecord
+from hparam.study.trials import STATES, Trial, best_of, folder_of, ranked, read_trials
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from hparam.core import archive
-from hparam.core.intake import Intake
+from hparam.base import archive
+from hparam.study.intake import Intake
 from hparam.training.learner import Learner, LearnerState
 from hparam.training.loop import LoopState
 

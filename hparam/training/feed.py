@@ -7,14 +7,14 @@ from typing import Any
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from hparam.core.functions import Function
-from hparam.core.schedule import Plan
-from hparam.core.schema import Rows, Schema
-from hparam.data.augment import augmented
 from hparam.data.shuffle import BUFFER_BYTES, shuffled_blocks, take_share
 from hparam.data.split import Split
 from hparam.models.network import Tensors, block_spec
-from hparam.training.team import Team
+from hparam.policy.schedule import Plan
+from hparam.schema.schema import Rows, Schema
+from hparam.settings.functions import Function
+from hparam.training.augment import augmented
+from hparam.training.replicas import Team
 
 
 def feed(

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from hparam.core.schedule import Schedule
-from hparam.core.statistics import Statistics
-from hparam.core.tallies import Floats, LossTally
+from hparam.policy.schedule import Schedule
+from hparam.schema.statistics import Statistics
+from hparam.scoring.tallies import Floats, LossTally
 from hparam.training.step import BlockReport
 
 

@@ -11,18 +11,18 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from hparam.core.functions import Function
-from hparam.core.metrics import Scorer, Scores
-from hparam.core.schema import Rows, n_rows_in
-from hparam.core.settings import OptimizerSettings
 from hparam.data.split import Split
 from hparam.models.network import Blueprint, Network, Tensors, block_spec
+from hparam.schema.schema import Rows, n_rows_in
+from hparam.scoring.metrics import Scorer, Scores
+from hparam.settings.functions import Function
+from hparam.settings.settings import OptimizerSettings
+from hparam.training.batch_norm import StateKeeper
 from hparam.training.cost import Cost
-from hparam.training.lazy import LazyTable
 from hparam.training.optimizer import AveragingOptimizer
-from hparam.training.state import StateKeeper
+from hparam.training.replicas import Team
+from hparam.training.sparse_adagrad import LazyTable
 from hparam.training.step import BlockReport, Step
-from hparam.training.team import Team
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

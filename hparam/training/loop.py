@@ -8,12 +8,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from hparam.core.history import Evaluation
-from hparam.core.metrics import Scores
-from hparam.core.objective import Objective
-from hparam.core.schedule import Observation, Plan, Schedule, Stop, advance
 from hparam.data.split import Split
 from hparam.models.network import Tensors
+from hparam.policy.schedule import Observation, Plan, Schedule, Stop, advance
+from hparam.scoring.metrics import Scores
+from hparam.scoring.objective import Objective
+from hparam.study.history import Evaluation
 from hparam.training.interval import Interval
 from hparam.training.learner import Learner
 

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from hparam.core.errors import HparamError
-from hparam.core.functions import Function
-from hparam.core.schema import COUNTS, Head, Schema
-from hparam.core.statistics import HeadStatistics
+from hparam.base.errors import HparamError
 from hparam.models.heads import class_logits, flat_mask
 from hparam.models.network import Tensors
+from hparam.schema.schema import COUNTS, Head, Schema
+from hparam.schema.statistics import HeadStatistics
+from hparam.settings.functions import Function
 
 
 class Targets(NamedTuple):

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from hparam.core.settings import OptimizerSettings
+from hparam.settings.settings import OptimizerSettings
 from hparam.training import muon
 
 _BETA_1 = 0.9

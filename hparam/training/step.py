@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from hparam.core.functions import Function
-from hparam.core.schema import COUNTS
-from hparam.core.tallies import Floats
 from hparam.models.network import Network, Tensors, block_spec
-from hparam.training.lazy import LazyTable
+from hparam.schema.schema import COUNTS
+from hparam.scoring.tallies import Floats
+from hparam.settings.functions import Function
 from hparam.training.losses import Targets, custom_losses, element_losses, make_targets
 from hparam.training.optimizer import AveragingOptimizer
-from hparam.training.team import Team
+from hparam.training.replicas import Team
+from hparam.training.sparse_adagrad import LazyTable
 
 _STEPS_PER_ROUND = 8
 """Weight decay and the weight average catch up after this many steps, and at a block's end."""

@@ -13,10 +13,10 @@ from rich.console import Console
 
 import hparam
 from hparam.cli.live import render
-from hparam.core.protocol import Evaluated
-from hparam.core.study_records import TrialRecord
 from hparam.data.dataset import open_dataset
-from hparam.tuning.status import Running, Status
+from hparam.search.status import Running, Status
+from hparam.study.protocol import Evaluated
+from hparam.study.records import TrialRecord
 from tests import builders
 
 

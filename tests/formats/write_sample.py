@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import hparam
-from hparam.core.records import FORMAT
+from hparam.base.records import FORMAT
 from tests import builders
 
 SPACE = {"depth": 1, "width": 4, "embedding": "none", "members": 1}

@@ -10,9 +10,9 @@ import pytest
 
 import hparam
 from hparam import HparamError
-from hparam.core.history import Journal, read_history
-from hparam.core.statistics import Statistics
-from hparam.core.training_folder import TrainingRecord
+from hparam.schema.statistics import Statistics
+from hparam.study.history import Journal, read_history
+from hparam.study.training_folder import TrainingRecord
 from tests import builders, scripted
 
 SMALL = {"space.width": 8, "space.depth": 1, "space.members": 1}

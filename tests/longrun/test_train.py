@@ -14,10 +14,10 @@ import pytest
 
 import hparam
 from hparam import HparamError
-from hparam.core.intake import allowed_after
-from hparam.core.settings import TrainSettings
-from hparam.core.training_folder import surplus
-from hparam.serving.served import ServedModel
+from hparam.export.served import ServedModel
+from hparam.settings.settings import TrainSettings
+from hparam.study.intake import allowed_after
+from hparam.study.training_folder import surplus
 from tests import builders
 from tests.builders import started, wait_for_line
 

@@ -6,8 +6,8 @@ import pytest
 
 import hparam
 from hparam import HparamError
-from hparam.core.layout import choose_layouts
 from hparam.data.dataset import open_dataset
+from hparam.schema.layout import choose_layouts
 from tests import builders
 
 REGRESSION = {"y": {"kind": "regression"}}

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from hparam.core.layout import Layout
-from hparam.core.space import Activation
-from hparam.core.statistics import InputStatistics, Knots
 from hparam.models.activations import ACTIVATIONS
 from hparam.models.dropout import ByteDropout
 from hparam.models.encoders import NumberEncoder
+from hparam.schema.layout import Layout
+from hparam.schema.statistics import InputStatistics, Knots
+from hparam.settings.space import Activation
 
 X = np.linspace(-4, 4, 33, dtype=np.float32)
 

@@ -7,12 +7,12 @@ import keras
 import numpy as np
 import pytest
 
-from hparam.core.agenda import Agenda
-from hparam.core.settings import Settings
-from hparam.core.space import Params
 from hparam.data.dataset import open_dataset
-from hparam.data.survey import survey
+from hparam.data.validation import survey
 from hparam.models.network import Blueprint, Network, count_parameters
+from hparam.policy.search_space import Agenda
+from hparam.settings.settings import Settings
+from hparam.settings.space import Params
 from tests import builders
 
 

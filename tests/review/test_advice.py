@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 import hparam
-from hparam.core.dimensions import Range
-from hparam.core.overrides import parse_assignments
-from hparam.core.sample import Sample, save_predictions
-from hparam.core.study_folder import StudyFolder
-from hparam.core.study_records import Result, StudyRecord, TrialRecord
 from hparam.review.edges import widened_text
 from hparam.review.importance import scored
 from hparam.review.study import record_of
-from hparam.tuning.trials import folder_of
+from hparam.settings.dimensions import Range
+from hparam.settings.overrides import parse_assignments
+from hparam.study.folders import StudyFolder
+from hparam.study.records import Result, StudyRecord, TrialRecord
+from hparam.study.sample import Sample, save_predictions
+from hparam.study.trials import folder_of
 from tests import builders, scripted
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import psutil
 import pytest
 
-from hparam.core.history import flatten
+from hparam.study.history import flatten
 from hparam.training.checkpoint import Checkpointer
 from tests import builders
 

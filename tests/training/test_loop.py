@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from hparam.core.history import flatten
-from hparam.core.schedule import Stop
-from hparam.serving import savedmodel
-from hparam.serving.served import ServedModel
+from hparam.export import savedmodel
+from hparam.export.served import ServedModel
+from hparam.policy.schedule import Stop
+from hparam.study.history import flatten
 from hparam.training import loop
 from tests import builders
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from hparam.core.settings import OptimizerSettings
+from hparam.settings.settings import OptimizerSettings
 from hparam.training.muon import orthogonalized
 from hparam.training.optimizer import AveragingOptimizer
 

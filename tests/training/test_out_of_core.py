@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import hparam
-from hparam.core.history import flatten
-from hparam.core.study_records import StudyRecord
 from hparam.data.split import Split
+from hparam.pools.resources import Resources
+from hparam.study.history import flatten
+from hparam.study.records import StudyRecord
 from hparam.training import feed
 from hparam.training.checkpoint import Checkpointer
-from hparam.tuning.resources import Resources
 from tests import builders
 
 

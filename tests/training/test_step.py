@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from hparam.core.metrics import Scorer
-from hparam.core.settings import OptimizerSettings
+from hparam.scoring.metrics import Scorer
+from hparam.settings.settings import OptimizerSettings
 from hparam.training.optimizer import AveragingOptimizer
 from tests import builders
 

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from hparam.core.objective import Objective
 from hparam.review.report import drawing
 from hparam.review.report.drawing import BEST, COMPLETE, GROWTH, PRUNED, label, picture
-from hparam.tuning.trials import Trial
+from hparam.scoring.objective import Objective
+from hparam.study.trials import Trial
 
 History = list[dict[str, float]]
 

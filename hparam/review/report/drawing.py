@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
-from hparam.core.messages import printable
+from hparam.base.messages import printable
 
 Arguments = ParamSpec("Arguments")
 

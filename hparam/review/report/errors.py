@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from hparam.core.elements import Elements
-from hparam.core.tallies import Floats, ratio
 from hparam.review.report import drawing
 from hparam.review.report.drawing import COMPLETE, INK, label, picture
+from hparam.scoring.elements import Elements
+from hparam.scoring.tallies import Floats, ratio
 
 _MOST_POINTS = 1500
 _MOST_CLASSES = 12

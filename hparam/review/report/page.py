@@ -8,19 +8,19 @@ from typing import Any
 import jinja2
 import tomli_w
 
-from hparam.core import atomic
-from hparam.core.durations import duration
-from hparam.core.errors import HparamError
-from hparam.core.messages import figure, printable, skipping_damage
-from hparam.core.sample import Sample, load_predictions
-from hparam.core.space import LABEL
-from hparam.core.study_folder import StudyFolder
-from hparam.core.study_records import StudyRecord, TrialRecord
+from hparam.base import atomic
+from hparam.base.durations import duration
+from hparam.base.errors import HparamError
+from hparam.base.messages import figure, printable, skipping_damage
 from hparam.review.advice import follow_up
 from hparam.review.importance import importances, scored
 from hparam.review.report import charts, errors
 from hparam.review.study import Study, named_folder, record_of
-from hparam.tuning.trials import Trial, folder_of, history_of, ranked
+from hparam.settings.space import LABEL
+from hparam.study.folders import StudyFolder
+from hparam.study.records import StudyRecord, TrialRecord
+from hparam.study.sample import Sample, load_predictions
+from hparam.study.trials import Trial, folder_of, history_of, ranked
 
 _MOST_CURVES = 100
 _MOST_HEADS = 12

@@ -1,0 +1,1 @@
+"""The public functions, and the commands behind them and the command line."""

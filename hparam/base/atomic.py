@@ -1,0 +1,112 @@
+"""Writes that a reader, or a crash, sees either whole or not at all."""
+
+import ctypes
+import os
+import secrets
+import shutil
+import socket
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from hparam.base import disk
+
+_HERE, _EXCHANGE = -100, 2  # Linux's AT_FDCWD and RENAME_EXCHANGE.
+_HOST = f"{zlib.crc32(socket.gethostname().encode()):08x}"
+
+
+@contextmanager
+def scratch_beside(target: Path) -> Iterator[Path]:
+    """Yield an unused, hidden path next to `target`, and remove whatever is left at it."""
+    scratch = target.with_name(f".{target.name}.{_HOST}-{os.getpid()}-{secrets.token_hex(4)}.draft")
+    with disk.writing_to(target.parent):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned_drafts(target.parent)
+        try:
+            yield scratch
+        finally:
+            with suppress(OSError):  # NFS keeps open files. A later write removes the rest.
+                remove(scratch)
+
+
+@contextmanager
+def folder_if_used(path: Path) -> Iterator[None]:
+    """Make a folder, and afterwards remove whatever was made for it if that has stayed empty."""
+    created = [each for each in (path, *path.parents) if not each.exists()]
+    path.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            for each in created:
+                each.rmdir()
+
+
+def _remove_abandoned_drafts(folder: Path) -> None:
+    """A draft's name tells whose it is, so one that a killed process left can be told apart."""
+    for draft in folder.glob(f".*.{_HOST}-*-*.draft"):
+        with suppress(OSError, ValueError):
+            if not psutil.pid_exists(int(draft.name.split("-")[-2])):
+                remove(draft)
+
+
+def remove(path: Path) -> None:
+    """Remove a file, a link or a whole folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def drafting(target: Path) -> Iterator[Path]:
+    """Yield a path to write a file or a folder at. It becomes `target` if nothing is raised."""
+    with scratch_beside(target) as draft:
+        yield draft
+        commit(draft, target)
+
+
+def commit(draft: Path, target: Path) -> None:
+    """Flush a file or a folder to the disk, then rename it. A full folder is never replaced."""
+    _flush(draft, *draft.rglob("*"))
+    rename(draft, target)
+
+
+def rename(source: Path, target: Path) -> None:
+    """Return only once the new name would survive a power cut."""
+    source.replace(target)
+    _flush(target.parent)
+
+
+def swap(draft: Path, target: Path) -> None:
+    """Flush a folder, and exchange it with a full one: in one step, where the system can."""
+    _flush(draft, *draft.rglob("*"))
+    exchange = getattr(ctypes.CDLL(None), "renameat2", None)
+    if not exchange or exchange(_HERE, bytes(draft), _HERE, bytes(target), _EXCHANGE) != 0:
+        with scratch_beside(target) as old:
+            target.replace(old)
+            try:
+                draft.replace(target)
+            finally:
+                old.replace(draft if target.exists() else target)
+    _flush(target.parent)
+
+
+def _flush(*paths: Path) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError:
+            if not path.is_dir():  # Some network file systems cannot flush a folder.
+                raise
+        finally:
+            os.close(descriptor)
+
+
+def write_text(target: Path, text: str) -> None:
+    with drafting(target) as draft:
+        draft.write_text(text, encoding="utf-8")

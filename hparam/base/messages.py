@@ -1,0 +1,103 @@
+"""Where progress and warnings go. Modules log them under `hparam`; callers pick the outlet."""
+
+import logging
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+
+from hparam.base.errors import HparamError
+
+_logger = logging.getLogger("hparam")
+_logger.setLevel(logging.DEBUG)
+_logger.propagate = False
+_IS_DAMAGE = "is_damage"
+
+
+def figure(value: float | None, digits: int = 5) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
+def printable(text: str) -> str:
+    """Names come from the user's files, and must not steer a terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def code_span(text: str) -> str:
+    """Code is the only Markdown in which nothing is a link, a formula or a tag."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " if "`" in text else ""
+    return f"{fence}{padding}{printable(text)}{padding}{fence}"
+
+
+class _StandardError(logging.Handler):
+    """Looks the stream up for each line, since a live display or a notebook may replace it."""
+
+    def __init__(self, level: int, reword: Callable[[str], str]) -> None:
+        super().__init__(level)
+        self._reword = reword
+        self._damage_named: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = printable(self._reword(record.getMessage()))
+        if text in self._damage_named or sys.stderr is None:
+            return
+        if hasattr(record, _IS_DAMAGE):
+            self._damage_named.add(text)
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        with suppress(OSError):  # Work outlives whoever was reading its progress.
+            print(prefix + text, file=sys.stderr, flush=True)
+
+
+class _File(logging.FileHandler):
+    """A log that cannot be written is no reason to stop, nor to print a traceback for each line."""
+
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
+
+
+@contextmanager
+def to_stderr(*, quiet: bool = False, reword: Callable[[str], str] = str) -> Iterator[None]:
+    """Print what is logged, unless a caller does so already. `quiet` lets only warnings through.
+
+    `reword` is applied to each line, and to a HparamError that is raised meanwhile.
+    """
+    if any(isinstance(handler, _StandardError) for handler in _logger.handlers):
+        yield
+        return
+    try:
+        with _attached(_StandardError(logging.WARNING if quiet else logging.INFO, reword)):
+            yield
+    except HparamError as error:
+        error.args = (reword(str(error)),)
+        raise
+
+
+def to_file(path: Path) -> AbstractContextManager[None]:
+    handler = _File(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    return _attached(handler)
+
+
+@contextmanager
+def skipping_damage(consequence: str = "What needs it is left out.") -> Iterator[None]:
+    """Warn of a file that cannot be read, once for each command, and go on without it."""
+    try:
+        yield
+    except HparamError as error:
+        _logger.warning(printable(f"{error} {consequence}"), extra={_IS_DAMAGE: True})
+
+
+@contextmanager
+def _attached(handler: logging.Handler) -> Iterator[None]:
+    _logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        _logger.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()

@@ -1,1 +1,0 @@
-"""Settings, policies and formats that every other package shares. Plain Python and numpy."""

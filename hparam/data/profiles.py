@@ -1,0 +1,136 @@
+"""Streaming summaries of one input or one target, in memory that does not grow with the rows."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hparam.schema.layout import Layout
+from hparam.schema.schema import Head
+from hparam.schema.statistics import HeadStatistics, InputStatistics, Knots
+from hparam.scoring.elements import Elements
+from hparam.scoring.tallies import ColumnMoments, Floats, ratio
+
+_SAMPLE_VALUES = 2**22
+_SAMPLE_ROWS = (256, 100_000)
+_NARROW_CHANNELS = 32
+
+_MOST_EMBEDDED_COLUMNS = 256
+_BINS_PER_COLUMN = (4, 255)
+_ROWS_PER_BIN = 50
+
+
+class InputSummary:
+    """Per channel: exact extremes, and quantiles from a random sample."""
+
+    def __init__(self, n_rows: int, layout: Layout) -> None:
+        self.low = np.full(layout.n_channels, np.nan)
+        self.high = np.full(layout.n_channels, np.nan)
+        self.n_missing = np.zeros(layout.n_channels, dtype=np.int64)
+        self.layout = layout
+        self._sample: list[NDArray[Any]] = []
+        n_sampled = np.clip(_SAMPLE_VALUES // layout.n_channels, *_SAMPLE_ROWS)
+        self._sampled_share = n_sampled / (n_rows * layout.n_positions)
+        self._random = np.random.default_rng(0)
+
+    def add(self, values: NDArray[Any]) -> None:
+        values = np.moveaxis(values, 1, -1) if self.layout.has_channels_first else values
+        flat = values.reshape(-1, self.layout.n_channels)
+        if flat.shape[1] < _NARROW_CHANNELS:  # Short rows are slow to reduce, and columns fast.
+            flat = np.asfortranarray(flat)
+        self.low = np.fmin(self.low, np.fmin.reduce(flat))
+        self.high = np.fmax(self.high, np.fmax.reduce(flat))
+        self.n_missing += np.isnan(flat).sum(axis=0)
+        self._sample.append(flat[self._random.random(len(flat)) < self._sampled_share])
+
+    def statistics(self) -> InputStatistics:
+        """Centre on the median and scale by the interquartile range, which outliers cannot move."""
+        sample = np.concatenate(self._sample).astype(np.float64)
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # All-NaN columns.
+            quantiles = np.nanquantile(sample, [0.01, 0.25, 0.5, 0.75, 0.99], axis=0)
+        least, lower, median, upper, most = quantiles
+
+        # Where the middle half of the values are equal, or nearly, the tails set the scale.
+        spread = np.where(
+            upper > lower, np.maximum(upper - lower, (most - least) / 8), (self.high - self.low) / 2
+        )
+        center = np.where(np.isnan(median), self.low, median)
+        return InputStatistics(
+            layout=self.layout,
+            center=np.nan_to_num(center).tolist(),
+            spread=np.nan_to_num(spread).tolist(),
+            low=np.nan_to_num(self.low).tolist(),
+            high=np.nan_to_num(self.high).tolist(),
+            knots=[] if self.layout.grid else _knots(sample),
+        )
+
+
+def _knots(sample: Floats) -> list[Knots]:
+    """Cut up each continuous column, unless there are too many of them or too few rows."""
+    fewest, most = _BINS_PER_COLUMN
+    ordered = np.sort(sample.astype(np.float32), axis=0)
+    continuous = np.flatnonzero((np.diff(ordered, axis=0) > 0).sum(axis=0) >= fewest)
+    n_bins = min(most, len(sample) // _ROWS_PER_BIN)
+    if n_bins < fewest or len(continuous) > _MOST_EMBEDDED_COLUMNS:
+        return []
+    return [Knots(column=i, values=_quantiles(ordered[:, i], n_bins)) for i in continuous.tolist()]
+
+
+def _quantiles(column: NDArray[np.float32], n_bins: int) -> list[float]:
+    """A value that fills many bins counts as one, which leaves the others to the rest."""
+    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    for _ in range(4):
+        counts = np.minimum(counts, counts.sum() / n_bins)
+    ranks = counts.cumsum() - counts / 2
+    picks = np.interp(np.linspace(ranks[0], ranks[-1], n_bins + 1), ranks, np.arange(len(ranks)))
+    return [float(value) for value in values[np.unique(picks.round().astype(np.intp))]]
+
+
+class TargetSummary:
+    """Weighted means per output, over the elements that count."""
+
+    def __init__(self, head: Head) -> None:
+        self.low, self.high = np.inf, -np.inf
+        self.n_counted = 0
+        self._head = head
+        self._n_rows = 0
+        self._moments = ColumnMoments(head.n_elements)
+        self._class_weights = np.zeros((head.n_elements, head.n_classes))
+
+    def add(self, elements: Elements) -> None:
+        head, targets, weights = self._head, elements.targets, elements.weights
+        self._n_rows += elements.n_rows
+        self.n_counted += len(targets)
+        self.low = targets.min(initial=self.low)
+        self.high = targets.max(initial=self.high)
+
+        if head.kind == "distribution":
+            np.add.at(self._class_weights, elements.columns, weights[:, None] * targets)
+        elif head.kind == "classes":
+            np.add.at(self._class_weights, (elements.columns, targets.astype(np.intp)), weights)
+        else:
+            self._moments.add(elements.columns, head.transformed(targets), weights)
+
+    def statistics(self) -> HeadStatistics:
+        spread = np.ones(self._head.n_elements)
+        if self._head.has_class_axis:
+            weight = self._class_weights.sum(axis=-1)
+            mean = ratio(self._class_weights, weight[:, None])
+        else:
+            weight, mean = self._moments.weight, self._moments.mean.copy()
+        if self._head.kind == "regression":
+            spread = self._spread()
+
+        mean[weight == 0] = np.average(mean, axis=0, weights=weight)  # Always masked in training.
+        return HeadStatistics(
+            mean=mean.ravel().tolist(),
+            spread=spread.tolist(),
+            weight_per_row=float(weight.sum() / self._n_rows),
+        )
+
+    def _spread(self) -> Floats:
+        """A column that never varies borrows the smallest spread among the others."""
+        deviation = self._moments.deviation
+        varies = deviation > 1e-12 * np.abs(self._moments.mean)
+        return np.where(varies, deviation, deviation[varies].min() if varies.any() else 1.0)

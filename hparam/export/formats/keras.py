@@ -1,0 +1,87 @@
+"""A `.keras` file of Keras's own layers, which can be loaded and trained on without hparam."""
+
+import os
+from collections import defaultdict
+from pathlib import Path
+
+os.environ["KERAS_BACKEND"] = "tensorflow"
+
+import keras
+import tensorflow as tf
+from keras import ops
+
+from hparam.base import tensorflow_setup
+from hparam.export import savedmodel
+from hparam.export.card import Bundle, Card, Member
+from hparam.export.formats import FORMATS, Run
+from hparam.export.signature import Signature
+from hparam.models.embeddings import Symbols
+from hparam.models.network import Blueprint, Network
+from hparam.models.portable_keras import stock_outputs
+from hparam.schema.dates import date_parts
+from hparam.schema.schema import Rows
+from hparam.study.folders import TrialFolder
+
+_FILE = FORMATS["keras"].file
+
+
+def write(bundle: Bundle, folder: Path) -> None:
+    card, signature = bundle.card, Signature.of(bundle.card.data_schema)
+    inputs = {
+        t.name: keras.Input(t.shape[1:], dtype=t.dtype, name=t.name) for t in signature.inputs
+    }
+    rows = _stored(inputs, signature)
+
+    terms = defaultdict(list)
+    for member, source in zip(card.members, bundle.folders, strict=True):
+        for head, output in _member_outputs(card, member, source, rows).items():
+            terms[head].append(output if member.weight == 1 else member.weight * output)
+    outputs = {t.name: sum(terms[t.head][1:], terms[t.head][0]) for t in signature.outputs}
+    keras.Model(inputs, outputs).save(folder / _FILE)
+
+
+def _stored(inputs: Symbols, signature: Signature) -> Symbols:
+    rows: Symbols = {}
+    columns: dict[str, list[keras.KerasTensor]] = defaultdict(list)
+    for tensor in signature.inputs:
+        values = inputs[tensor.name]
+        if tensor.categories:
+            values = keras.layers.StringLookup(vocabulary=tensor.categories)(values)
+        if tensor.column is None:
+            rows[tensor.array] = values
+        elif tensor.reading == "date":
+            columns[tensor.array] += [ops.cast(part, "float32") for part in date_parts(values)]
+        else:
+            columns[tensor.array].append(values)
+    return rows | {array: ops.stack(values, axis=1) for array, values in columns.items()}
+
+
+def _member_outputs(card: Card, member: Member, source: TrialFolder, rows: Symbols) -> Symbols:
+    blueprint = Blueprint(card.data_schema, card.statistics, member.params)
+    if card.settings.code.model:
+        return stock_outputs(blueprint, _own_core(source), rows, is_built_in=False)
+
+    network = Network(blueprint)
+    savedmodel.load_weights(network, source.model)
+    return stock_outputs(blueprint, network.core, rows, is_built_in=True)
+
+
+def _own_core(source: TrialFolder) -> keras.Model:
+    try:
+        return keras.saving.load_model(source.core, compile=False, safe_mode=True)
+    except (ValueError, TypeError) as error:
+        raise ValueError(
+            "code.model's model has layers or functions of your own, which only your code can load"
+        ) from error
+
+
+def load(folder: Path) -> Run:
+    with tensorflow_setup.on_cpu():
+        model = keras.saving.load_model(folder / _FILE, compile=False, safe_mode=True)
+
+    def run(inputs: Rows) -> Rows:
+        with tensorflow_setup.on_cpu():
+            outputs = model({name: tf.constant(values) for name, values in inputs.items()})
+        return {name: output.numpy() for name, output in outputs.items()}
+
+    return run

@@ -1,0 +1,49 @@
+"""One frozen LiteRT file, converted from the SavedModel, with built-in operations only."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from hparam.base import tensorflow_setup
+from hparam.base.errors import listing
+from hparam.export.card import Bundle
+from hparam.export.formats import FORMATS, Run
+from hparam.schema.schema import Rows
+
+_FILE = FORMATS["litert"].file
+
+
+def write(bundle: Bundle, folder: Path) -> None:
+    import tensorflow as tf
+
+    from hparam.export.formats.savedmodel import to_convert
+
+    if any("date" in each.readings.values() for each in bundle.card.data_schema.arrays.values()):
+        raise ValueError("dates come as float64 seconds, and LiteRT has no float64 arithmetic")
+
+    with to_convert(bundle, folder) as source:
+        try:
+            model = tf.lite.TFLiteConverter.from_saved_model(source).convert()
+        except Exception as error:
+            if lacking := dict.fromkeys(re.findall(r"'tf\.(\w+)' op is neither", str(error))):
+                raise ValueError(f"it has no operation {listing(lacking)}") from error
+            raise
+    (folder / _FILE).write_bytes(model)
+
+
+def load(folder: Path) -> Run:
+    from ai_edge_litert.interpreter import Interpreter
+
+    with tensorflow_setup.silenced():
+        runner = Interpreter(str(folder / _FILE)).get_signature_runner()
+
+    def run(inputs: Rows) -> Rows:
+        encoded = {
+            name: np.char.encode(values.astype(str)) if values.dtype == object else values
+            for name, values in inputs.items()
+        }
+        with tensorflow_setup.silenced():
+            return dict(runner(**encoded))
+
+    return run

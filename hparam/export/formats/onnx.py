@@ -1,0 +1,60 @@
+"""One frozen ONNX file, converted from the SavedModel."""
+
+import os
+from pathlib import Path
+
+from hparam.base.errors import listing
+from hparam.export.card import Bundle
+from hparam.export.formats import FORMATS, Run
+from hparam.export.signature import Signature
+from hparam.schema.schema import Rows
+
+_FILE = FORMATS["onnx"].file
+_OPSET = 17
+
+
+def write(bundle: Bundle, folder: Path) -> None:
+    import tensorflow as tf
+    from onnx.defs import has as is_standard
+    from tf2onnx import optimizer, tf_loader, tfonnx
+
+    from hparam.export.formats.savedmodel import to_convert
+
+    with to_convert(bundle, folder) as source:
+        frozen, inputs, outputs, tables, names = tf_loader.from_saved_model(
+            source, None, None, return_initialized_tables=True, return_tensors_to_rename=True
+        )
+        # A saved function's arguments are in lower case, and no two of ours differ only by case.
+        spelt = {x.name.lower(): x.name for x in Signature.of(bundle.card.data_schema).inputs}
+        names |= {tensor: spelt[names[tensor].lower()] for tensor in inputs}
+        with tf.Graph().as_default() as graph:
+            tf.import_graph_def(frozen, name="")
+            converted = tfonnx.process_tf_graph(
+                graph,
+                opset=_OPSET,
+                input_names=inputs,
+                output_names=outputs,
+                tensors_to_rename=names,
+                initialized_tables=tables,
+            )
+        model = optimizer.optimize_graph(converted).make_model("hparam")
+
+    if lacking := {x.op_type for x in model.graph.node if not is_standard(x.op_type, x.domain)}:
+        raise ValueError(f"it has no operation {listing(sorted(lacking))}")
+    (folder / _FILE).write_bytes(model.SerializeToString())
+
+
+def load(folder: Path) -> Run:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(folder / _FILE, options, ["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+
+    def run(inputs: Rows) -> Rows:
+        given = {each.name: inputs[each.name] for each in session.get_inputs()}
+        return dict(zip(names, session.run(names, given), strict=True))
+
+    return run

@@ -1,0 +1,71 @@
+"""A SavedModel as TensorFlow Serving wants it, with a request to warm up on."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import tensorflow as tf
+
+from hparam.base import atomic, tensorflow_setup
+from hparam.export import savedmodel
+from hparam.export.card import Bundle
+from hparam.export.examples import synthetic_request
+from hparam.export.formats import Run
+from hparam.schema.schema import Rows
+
+_SIGNATURE_NAME = "serving_default"
+
+
+def write(bundle: Bundle, folder: Path) -> None:
+    _write_plain(bundle, folder)
+    (folder / "assets.extra").mkdir()
+    with tf.io.TFRecordWriter(str(folder / "assets.extra/tf_serving_warmup_requests")) as writer:
+        writer.write(_prediction_log(synthetic_request(bundle.card)))
+
+
+@contextmanager
+def to_convert(bundle: Bundle, folder: Path) -> Iterator[str]:
+    """Yield a temporary SavedModel within `folder`. Meanwhile, a converter prints nothing."""
+    with atomic.scratch_beside(folder / "source") as source, tensorflow_setup.silenced():
+        _write_plain(bundle, source)
+        with tensorflow_setup.literal(source) as path:
+            yield str(path)
+
+
+def _write_plain(bundle: Bundle, folder: Path) -> None:
+    if len(bundle.folders) == 1:
+        shutil.copytree(bundle.folders[0].model, folder, dirs_exist_ok=True)
+    else:
+        savedmodel.save_ensemble([(x.model, w) for x, w in bundle.weighted_folders], folder)
+
+
+def load(folder: Path) -> Run:
+    """It runs on the CPU, so that a trial's latency means the same wherever it was trained."""
+    with tensorflow_setup.on_cpu():
+        model = savedmodel.load(folder)
+
+    def run(inputs: Rows) -> Rows:
+        with tensorflow_setup.on_cpu():
+            outputs = model.signatures[_SIGNATURE_NAME](**inputs)
+        return {name: output.numpy() for name, output in outputs.items()}
+
+    return run
+
+
+def _prediction_log(request: Rows) -> bytes:
+    """Encode the message by hand, since the package that defines it pins TensorFlow's version."""
+    predict_request = _field(1, _field(3, _SIGNATURE_NAME.encode()))  # model_spec.signature_name
+    for name, values in request.items():
+        tensor = tf.make_tensor_proto(values).SerializeToString()
+        predict_request += _field(2, _field(1, name.encode()) + _field(2, tensor))  # inputs[name]
+    return _field(6, _field(1, predict_request))  # predict_log.request
+
+
+def _field(number: int, content: bytes) -> bytes:
+    """A protocol buffer's field of some length: its tag, that length in base 128, its content."""
+    head, length = [number << 3 | 2], len(content)
+    while length > 127:
+        head.append(length & 127 | 128)
+        length >>= 7
+    return bytes([*head, length]) + content

@@ -1,0 +1,20 @@
+"""Keeps a trained network in a folder, with all that exporting it later will need."""
+
+from contextlib import suppress
+
+from hparam.base import tensorflow_setup
+from hparam.export import savedmodel
+from hparam.schema.schema import Rows
+from hparam.study import probe
+from hparam.study.folders import TrialFolder
+from hparam.training.learner import Learner
+
+
+def keep_model(learner: Learner, probe_rows: Rows, folder: TrialFolder) -> None:
+    savedmodel.save(learner.averaged, folder.model)
+    probe.save_rows(learner.predict(probe_rows), folder.probe)
+
+    if learner.averaged.is_users_own:
+        # Only the Keras format needs this, and it explains why if the file cannot be loaded.
+        with suppress(TypeError, ValueError, NotImplementedError), tensorflow_setup.silenced():
+            learner.averaged.core.save(folder.core)

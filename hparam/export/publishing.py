@@ -1,0 +1,89 @@
+"""Publishes a model as the next version of an export folder, if it runs as it was trained."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from hparam.base import atomic, disk, tensorflow_setup
+from hparam.base.errors import HparamError, listing
+from hparam.export.card import CARD, Bundle
+from hparam.export.examples import write_examples
+from hparam.export.formats import Format, gist
+from hparam.export.served import ServedModel
+from hparam.export.signature import SIGNATURE, Signature
+from hparam.export.versions import versions_in
+from hparam.study import probe
+
+_TOLERANCE = 1e-4
+"""Of a probability, or as a share of a regression head's largest output."""
+
+
+def publish(bundle: Bundle, kind: Format, out: Path) -> Path:
+    """No reader sees part of a version."""
+    if out.is_file():
+        raise HparamError(f"{out} is a file. Give --out a folder to hold the versions.")
+
+    with atomic.folder_if_used(out), atomic.scratch_beside(out / "version") as draft:
+        _write_checked(bundle, kind, draft)
+        while True:
+            version = out / str(max(versions_in(out), default=0) + 1)
+            try:
+                atomic.commit(draft, version)
+                return version
+            except OSError:
+                if not version.exists():  # Otherwise another export has just taken the number.
+                    raise
+
+
+def _write_checked(bundle: Bundle, kind: Format, folder: Path) -> None:
+    for source in bundle.folders:
+        if not (source.model / SIGNATURE).is_file():
+            raise HparamError(
+                f"The model at {source.model} is gone. Restore it, or choose another --trial."
+            )
+
+    implementation = kind.implementation(to_write=True)
+    try:
+        with disk.writing_to(folder.parent), tensorflow_setup.on_cpu():
+            folder.mkdir()
+            implementation.write(bundle, folder)
+            Signature.of(bundle.card.data_schema).save(folder / SIGNATURE)
+        _compare(bundle, folder)
+    except OSError:
+        raise
+    except Exception as error:  # Converters and runtimes have errors of their own.
+        if isinstance(error, HparamError) and error.__cause__ is None:
+            raise
+        cause = gist(error.__cause__ if isinstance(error, HparamError) else error)
+        is_copy = kind.name == "savedmodel"
+        models = listing(source.model for source in bundle.folders)
+        cure = (
+            f"Restore {models}, or choose another trial" if is_copy else "Choose another --format"
+        )
+        raise HparamError(
+            f"This model cannot be exported as {kind.title}: {cause}. "
+            f"Nothing was published. {cure}."
+        ) from error
+
+    bundle.card.save(folder / CARD)
+    write_examples(bundle.card, kind, folder)
+    if bundle.card.generation:
+        shutil.copy(bundle.folders[0].history, folder)
+
+
+def _compare(bundle: Bundle, folder: Path) -> None:
+    """Raises ValueError unless the export agrees with the trained model, in a batch and alone."""
+    schema, served = bundle.card.data_schema, ServedModel(folder)
+    trained = [(probe.load_rows(source.probe), w) for source, w in bundle.weighted_folders]
+
+    for rows in (slice(None), slice(1)):
+        found = served.predict_stored({name: x[rows] for name, x in bundle.probe.items()}, schema)
+        for name, head in schema.heads.items():
+            expected = np.sum([weight * own[name] for own, weight in trained], axis=0)
+            if found[name].shape != expected[rows].shape:
+                raise ValueError(f"reloaded, it gives {name!r} the shape {found[name].shape}")
+
+            unit = np.abs(expected).max() if head.kind == "regression" else 1
+            if not (miss := np.abs(found[name] - expected[rows]).max()) <= _TOLERANCE * unit:
+                raise ValueError(f"reloaded, its {name!r} is {miss:.2g} off the trained model's")

@@ -1,0 +1,107 @@
+"""Writes a SavedModel that takes raw values by name and needs only TensorFlow."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from hparam.base import tensorflow_setup
+from hparam.export.signature import SIGNATURE, Signature
+from hparam.models.network import Network, Tensors
+from hparam.schema.dates import date_parts
+
+
+def save(network: Network, folder: Path) -> None:
+    signature = Signature.of(network.schema)
+    module = tf.Module()
+    module.weights = network.named_weights
+    named = set(map(id, module.weights.values()))
+    module.state = [x.value for x in network.core.variables if id(x.value) not in named]
+    module.vocabularies = {
+        tensor.name: _vocabulary(tensor.categories)
+        for tensor in signature.inputs
+        if tensor.categories
+    }
+
+    def serve(inputs: Tensors) -> Tensors:
+        rows = {}
+        columns: dict[str, list[tf.Tensor]] = defaultdict(list)
+        for tensor in signature.inputs:
+            values = inputs[tensor.name]
+            if tensor.categories:
+                codes = module.vocabularies[tensor.name].lookup(values)
+                values = tf.reshape(codes, [-1])  # Converters cannot tell the shape of a lookup.
+            if tensor.column is None:
+                rows[tensor.array] = values
+            elif tensor.reading == "date":
+                columns[tensor.array] += [tf.cast(part, tf.float32) for part in date_parts(values)]
+            else:
+                columns[tensor.array].append(values)
+        rows |= {array: tf.stack(values, axis=1) for array, values in columns.items()}
+
+        outputs = network.predict(rows)
+        return {tensor.name: outputs[tensor.head] for tensor in signature.outputs}
+
+    _write(module, serve, signature, folder)
+
+
+def save_ensemble(models: Sequence[tuple[Path, float]], folder: Path) -> None:
+    """Save the weighted mean of exports as one, with the signature that they share."""
+    module = tf.Module()
+    module.members = [load(path) for path, _ in models]
+
+    def serve(inputs: Tensors) -> Tensors:
+        each = [member.signatures["serving_default"](**inputs) for member in module.members]
+        return {
+            name: tf.add_n([w * own[name] for (_, w), own in zip(models, each, strict=True)])
+            for name in each[0]
+        }
+
+    _write(module, serve, Signature.load(models[0][0] / SIGNATURE), folder)
+
+
+def load(model: Path) -> Any:
+    with tensorflow_setup.literal(model) as path:
+        return tf.saved_model.load(str(path))
+
+
+def load_weights(network: Network, model: Path) -> list[str]:
+    """Take those of a saved network that match by name and shape, and return the others' names.
+
+    None of the saved graph is run.
+    """
+    with tensorflow_setup.literal(model) as path:
+        reader = tf.train.load_checkpoint(str(path / "variables" / "variables"))
+        shapes, unmatched = reader.get_variable_to_shape_map(), []
+        for name, variable in network.named_weights.items():
+            key = f"weights/{name}/.ATTRIBUTES/VARIABLE_VALUE"
+            if shapes.get(key) == list(variable.shape):
+                variable.assign(reader.get_tensor(key))
+            else:
+                unmatched.append(name)
+    return unmatched
+
+
+def _write(
+    module: tf.Module, serve: Callable[[Tensors], Tensors], signature: Signature, folder: Path
+) -> None:
+    specs = {
+        tensor.name: tf.TensorSpec(tensor.shape, tensor.dtype, tensor.name)
+        for tensor in signature.inputs
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    with tensorflow_setup.literal(folder) as path:
+        tf.saved_model.save(
+            module,
+            str(path),
+            signatures=tf.function(serve, autograph=False).get_concrete_function(specs),
+            options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
+        )
+    signature.save(folder / SIGNATURE)
+
+
+def _vocabulary(categories: list[str]) -> tf.lookup.StaticHashTable:
+    codes = tf.range(1, len(categories) + 1, dtype=tf.int64)
+    return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(categories, codes), 0)

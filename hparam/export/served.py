@@ -1,0 +1,98 @@
+"""Runs exported models, the way a server would."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hparam.data.split import Split
+from hparam.export import formats
+from hparam.export.signature import SIGNATURE, InputTensor, Signature
+from hparam.schema.dates import date_seconds
+from hparam.schema.schema import Rows, Schema
+from hparam.schema.statistics import Statistics
+from hparam.scoring.metrics import Scorer, Scores
+
+_BLOCK_OUTPUTS = 2**22
+_TIMED_CALLS = (3, 25)
+_TIMING_SECONDS = 0.1
+
+
+class ServedModel:
+    """One export of any format, or the weighted mean of several that share a signature."""
+
+    def __init__(self, models: Path | Mapping[Path, float]) -> None:
+        weights = {models: 1.0} if isinstance(models, Path) else models
+        self.signature = Signature.load(next(iter(weights)) / SIGNATURE)
+        self._members = [(formats.load(folder), weight) for folder, weight in weights.items()]
+
+    @property
+    def block_rows(self) -> int:
+        """The most rows to pass in one call, so that their predictions take little memory."""
+        n_outputs = sum(math.prod(filter(None, x.shape)) for x in self.signature.outputs)
+        return max(_BLOCK_OUTPUTS // n_outputs, 1)
+
+    def __call__(self, inputs: Rows) -> Rows:
+        """Map values by input tensor to predictions by head."""
+        typed = {t.name: np.asarray(inputs[t.name], t.numpy_dtype) for t in self.signature.inputs}
+        each = [(run(typed), weight) for run, weight in self._members]
+        return {
+            tensor.head: np.sum([weight * own[tensor.name] for own, weight in each], axis=0)
+            for tensor in self.signature.outputs
+        }
+
+    def predict_stored(self, rows: Rows, schema: Schema) -> Rows:
+        return self(self._request(rows, schema))
+
+    def predict(self, split: Split, schema: Schema) -> Iterator[tuple[Rows, Rows]]:
+        """Yield each block of stored rows with its predictions."""
+        for rows in split.blocks():
+            yield rows, self.predict_stored(rows, schema)
+
+    def score(
+        self,
+        split: Split,
+        schema: Schema,
+        statistics: Statistics,
+        pulse: Callable[[], None] = lambda: None,
+    ) -> Scores:
+        scorer = Scorer(schema, statistics)
+        for rows, predictions in self.predict(split, schema):
+            pulse()
+            scorer.add(rows, predictions)
+        return scorer.scores()
+
+    def latency_ms(self, rows: Rows, schema: Schema) -> float:
+        """Return the median time of one request for these stored rows, once warmed up."""
+        request = self._request(rows, schema)
+        fewest, most = _TIMED_CALLS
+        self(request)
+
+        seconds: list[float] = []
+        while len(seconds) < (most if sum(seconds) < _TIMING_SECONDS else fewest):
+            started = time.perf_counter()
+            self(request)
+            seconds.append(time.perf_counter() - started)
+        return 1000 * float(np.median(seconds))
+
+    def _request(self, rows: Rows, schema: Schema) -> Rows:
+        return {tensor.name: _raw(tensor, rows, schema) for tensor in self.signature.inputs}
+
+
+def _raw(tensor: InputTensor, rows: Rows, schema: Schema) -> NDArray[Any]:
+    """Turn stored rows back into what a client would send."""
+    values, array = rows[tensor.array], schema.arrays[tensor.array]
+    if tensor.column is None or array.columns is None:
+        return values.astype(tensor.dtype)
+
+    index = array.columns.index(tensor.column + (".day" if tensor.reading == "date" else ""))
+    if tensor.reading == "date":
+        return np.asarray(date_seconds(*values[:, index : index + 2].astype(np.float64).T))
+    if array.categories is None:
+        return values[:, index].astype(np.float32)
+    unnamed = "\x01unseen"  # Stands for code 0, which is in no vocabulary.
+    return np.array([unnamed, *array.categories[index]], dtype=object)[values[:, index]]

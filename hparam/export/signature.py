@@ -1,0 +1,142 @@
+"""`signature.json`: the names, types and meanings of an exported model's tensors."""
+
+import itertools
+import keyword
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Literal, Self, TypeVar
+
+from hparam.base.records import FORMAT, Record
+from hparam.schema.schema import Dialect, HeadKind, Reading, Schema
+
+SIGNATURE = "signature.json"
+
+Dtype = Literal["float32", "float64", "int64", "string"]
+_DTYPES: dict[Reading, Dtype] = {"number": "float32", "boolean": "float32", "date": "float64"}
+
+
+class RawFile(Record):
+    name: str
+    dtype: str
+
+
+class InputTensor(Record):
+    name: str
+    dtype: Dtype
+    shape: list[int | None]
+    """None is a free dimension: the batch, or the length of sparse lists."""
+    array: str
+    column: str | None = None
+    """The column of a table that feeds it."""
+    categories: list[str] | None = None
+    reading: Reading = "number"
+    """A boolean is 1 or 0, and a date is seconds since 1970."""
+    values: str | None = None
+    """For sparse ids, the array of their values."""
+    trained_on: RawFile | None = None
+    """The file that fed it in training, if it is not a column."""
+
+    @property
+    def numpy_dtype(self) -> str:
+        return "object" if self.dtype == "string" else self.dtype
+
+    @property
+    def row_shape(self) -> tuple[int, ...] | None:
+        sizes = tuple(size for size in self.shape if size is not None)
+        return sizes if len(sizes) == len(self.shape) - 1 else None
+
+
+class OutputTensor(Record):
+    name: str
+    dtype: Literal["float32"] = "float32"
+    shape: list[int | None]
+    head: str
+    kind: HeadKind
+    classes: list[str] | None = None
+    """In the order of the last axis. A binary head gives the second one's probability."""
+
+
+class Signature(Record):
+    format: int = FORMAT
+    inputs: list[InputTensor]
+    outputs: list[OutputTensor]
+    missing_words: list[str] | None = None
+    """What marked a gap in the training table, if not the usual words."""
+    dialect: Dialect = Dialect()
+
+    @property
+    def sparse_pairs(self) -> dict[str, str]:
+        return {tensor.array: tensor.values for tensor in self.inputs if tensor.values}
+
+    @classmethod
+    def of(cls, schema: Schema) -> Self:
+        inputs = [tensor for name in schema.served_arrays for tensor in _inputs(schema, name)]
+        outputs = [
+            OutputTensor(
+                name=name,
+                shape=[None, *head.output_shape],
+                head=name,
+                kind=head.kind,
+                classes=head.classes,
+            )
+            for name, head in schema.heads.items()
+        ]
+        return cls(
+            inputs=_renamed(inputs),
+            outputs=_renamed(outputs),
+            missing_words=schema.missing_words,
+            dialect=schema.dialect,
+        )
+
+
+def _inputs(schema: Schema, name: str) -> list[InputTensor]:
+    array = schema.arrays[name]
+    if array.columns is None:
+        is_list = array.sparse or name in schema.sparse_pairs.values()
+        whole = InputTensor(
+            name=name,
+            dtype="int64" if array.sparse else "float32",
+            shape=[None, None] if is_list else [None, *array.shape],
+            array=name,
+            values=schema.sparse_pairs.get(name),
+            trained_on=None if is_list else RawFile(name=array.file_name, dtype=array.dtype),
+        )
+        return [whole]
+
+    return [
+        InputTensor(
+            name=column,
+            dtype="string" if array.categories else _DTYPES[array.readings.get(column, "number")],
+            shape=[None],
+            array=name,
+            column=column,
+            categories=array.categories[i] if array.categories else None,
+            reading=array.readings.get(column, "number"),
+        )
+        for column, i in array.source_columns.items()
+    ]
+
+
+Tensor = TypeVar("Tensor", InputTensor, OutputTensor)
+
+
+def _renamed(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Keep each name that TensorFlow accepts: ASCII identifiers that differ by more than case."""
+    taken: set[str] = set()
+    renamed = []
+    for tensor in tensors:
+        stem = _identifier(tensor.name)
+        candidates = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2)))
+        name = next(name for name in candidates if name.lower() not in taken)
+        taken.add(name.lower())
+        renamed.append(tensor.model_copy(update={"name": name}))
+    return renamed
+
+
+def _identifier(name: str) -> str:
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    plain = plain if plain.isidentifier() else re.sub(r"\W+", "_", plain).strip("_")
+    if not plain[:1].isalpha():
+        plain = f"x{plain}"
+    return f"{plain}_" if keyword.iskeyword(plain) or plain == "self" else plain

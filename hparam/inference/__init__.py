@@ -1,0 +1,1 @@
+"""Runs an exported model on new rows, to predict or to score."""

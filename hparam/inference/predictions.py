@@ -1,0 +1,109 @@
+"""Batch predictions as tables: one row out for each row in, in the user's units and labels."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+from pandas.api.extensions import ExtensionArray
+
+from hparam.base.errors import HparamError
+from hparam.base.progress import tracked
+from hparam.export.served import ServedModel
+from hparam.export.signature import SIGNATURE, OutputTensor, Signature
+from hparam.inference.inputs import Source, read_inputs
+from hparam.inference.ranges import RangeCheck
+from hparam.schema.schema import ColumnFormat, Rows, n_rows_in
+from hparam.schema.statistics import Statistics
+from hparam.settings.sources import ReadSettings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Predicted:
+    """Some consecutive rows' predictions."""
+
+    signature: Signature
+    outputs: Rows
+    """By head."""
+    ids: dict[str, pa.Array]
+
+    def __len__(self) -> int:
+        return n_rows_in(self.outputs)
+
+    def as_frame(self) -> pd.DataFrame:
+        parts: list[Any] = [
+            pd.Series(x, dtype=pd.ArrowDtype(x.type), name=name) for name, x in self.ids.items()
+        ]
+        for tensor in self.signature.outputs:
+            written = self.signature.dialect.columns.get(tensor.head, ColumnFormat())
+            parts += _columns(tensor, self.outputs[tensor.head], is_text=written.is_text)
+        return pd.DataFrame(pd.concat(parts, axis=1))
+
+
+def predict_pieces(
+    model: Path,
+    statistics: Statistics | None,
+    given: Sequence[Source],
+    settings: ReadSettings,
+    id_name: str | None = None,
+) -> Iterator[Predicted]:
+    """Yield the predictions in pieces, so that any number of rows fits in memory."""
+    signature = Signature.load(model / SIGNATURE)
+    if id_name in [tensor.head for tensor in signature.outputs]:
+        raise HparamError(f"--id is {id_name!r}, which the predictions are called. Choose another.")
+    read = read_inputs(given, signature, settings, id_name)
+
+    # Only now is the model loaded, so that a wrong input is refused without the wait.
+    served, ranges = ServedModel(model), RangeCheck(signature.inputs, statistics)
+    pieces = (piece for whole in read for piece in whole.cut(served.block_rows))
+    is_empty = True
+    for inputs, ids in tracked(pieces, "Predicting", lambda piece: n_rows_in(piece.inputs)):
+        ranges.add(inputs)
+        yield Predicted(signature, served(inputs), {id_name: ids} if id_name else {})
+        is_empty = False
+
+    if is_empty:
+        place = given[0] if isinstance(given[0], Path) else "The input"
+        raise HparamError(f"{place} has no rows to predict for. Check it.")
+    for warning in ranges.warnings():
+        log.warning(warning)
+
+
+def _columns(
+    tensor: OutputTensor, outputs: NDArray[Any], *, is_text: bool
+) -> Iterator["pd.Series[Any] | pd.DataFrame"]:
+    """Yield `y`, or `y[i]` for each element; after a label come its classes, as `y:class`."""
+    if tensor.kind == "binary":
+        outputs = np.stack([1 - outputs, outputs], axis=-1)
+    elements = list(np.ndindex(outputs.shape[1 : -1 if tensor.classes else None]))
+    names = [tensor.head + "".join(f"[{i}]" for i in element) for element in elements]
+    if tensor.classes is None:
+        yield pd.DataFrame(outputs.reshape(len(outputs), -1), columns=names)
+        return
+
+    labels = pd.array(tensor.classes) if is_text else _typed(tensor.classes)
+    for name, element in zip(names, elements, strict=True):
+        values = outputs[:, *element]
+        # An element that its mask rules out has no likeliest class.
+        yield pd.Series(labels[values.argmax(axis=-1)], name=name).where(values.max(axis=-1) > 0)
+        yield pd.DataFrame(values, columns=[f"{name}:{label}" for label in tensor.classes])
+
+
+def _typed(classes: list[str]) -> ExtensionArray:
+    """Give labels back as the numbers or booleans that they spell, so that they compare equal."""
+    readers: list[Callable[[str], Any]] = [int, float, lambda text: text == "True"]
+    typed: ExtensionArray = pd.array(classes)
+    for read in readers:
+        with suppress(ValueError, OverflowError):
+            values = [read(label) for label in classes]
+            if [str(value) for value in values] == classes and pd.array(values).dtype.kind != "O":
+                typed = pd.array(values)
+    return typed

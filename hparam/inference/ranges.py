@@ -1,0 +1,79 @@
+"""Notices inputs far outside the range of training, where a network's predictions level off."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hparam.base.errors import listing
+from hparam.export.signature import InputTensor
+from hparam.schema.dates import DATE_PARTS, date_parts
+from hparam.schema.schema import Rows, n_rows_in
+from hparam.schema.statistics import InputStatistics, Statistics
+
+_MARGIN = 0.25
+"""How far a value may lie outside the training range, as a share of that range."""
+
+
+class RangeCheck:
+    """Counts the rows that are far outside, in all and by column."""
+
+    def __init__(self, tensors: list[InputTensor], statistics: Statistics | None) -> None:
+        self._tensors = tensors
+        self._inputs = statistics.inputs if statistics else {}
+        self._n_rows = 0
+        self._n_rows_by_name: Counter[str] = Counter()
+
+    def add(self, inputs: Rows) -> None:
+        is_any_far = np.zeros(n_rows_in(inputs), dtype=bool)
+        for array, statistics in self._inputs.items():
+            tensors = [tensor for tensor in self._tensors if tensor.array == array]
+            values, names = _as_stored(tensors, inputs, statistics)
+            by_name = _is_far(values, statistics).reshape(len(values), len(names), -1)
+            is_far = np.asarray(by_name.any(axis=2))
+            is_any_far |= is_far.any(axis=1)
+            for i in np.flatnonzero(is_far.any(axis=0)):
+                self._n_rows_by_name[names[i]] += int(is_far[:, i].sum())
+        self._n_rows += int(is_any_far.sum())
+
+    def warnings(self) -> Iterator[str]:
+        if self._n_rows:
+            counts = (f"{name} ({n_rows:,})" for name, n_rows in self._n_rows_by_name.most_common())
+            yield (
+                f"Rows far outside the range of training: {self._n_rows:,}, in "
+                f"{listing(counts, 6)}. The model does not extrapolate, so check their units, or "
+                "train on such rows."
+            )
+
+
+def _as_stored(
+    tensors: list[InputTensor], inputs: Rows, statistics: InputStatistics
+) -> tuple[NDArray[np.floating], list[str]]:
+    """Return one array's values as its statistics see them, and a name for each part of a row."""
+    if tensors[0].column is None:
+        values, name = inputs[tensors[0].name], tensors[0].array
+        is_flat = values.ndim == 2 and not statistics.layout.grid
+        return values, [f"{name}[:, {i}]" for i in range(values.shape[1])] if is_flat else [name]
+
+    columns = []
+    names: list[str] = []
+    for tensor in tensors:
+        values = inputs[tensor.name]
+        if tensor.reading == "date":  # Only the day counts, since the other parts go round.
+            columns += [date_parts(values)[0], *[values * np.nan] * (len(DATE_PARTS) - 1)]
+        else:
+            columns.append(values)
+        names += [repr(tensor.column)] * (len(columns) - len(names))
+    return np.stack(columns, axis=1), names
+
+
+def _is_far(values: NDArray[np.floating], statistics: InputStatistics) -> NDArray[np.bool_]:
+    """Flag values far from their channel's range. The model ignores a channel that never varied."""
+    if statistics.low is None or statistics.high is None:
+        return np.zeros(values.shape, dtype=bool)
+    low, high = (
+        np.reshape(x, statistics.layout.channel_shape) for x in (statistics.low, statistics.high)
+    )
+    margin = np.where(high > low, _MARGIN * (high - low), np.inf)
+    return np.asarray((values < low - margin) | (values > high + margin))

@@ -1,0 +1,1 @@
+"""Other people's files: reading them, and preparing data sets from them."""

@@ -1,0 +1,201 @@
+"""Files that hold several named arrays: `.npz` and HDF5. Both are read a block at a time."""
+
+import logging
+import math
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hparam.base import disk
+from hparam.base.errors import HparamError, listing
+from hparam.data.memmaps import read_header
+from hparam.ingest.arrays.part import Part, in_blocks
+from hparam.schema.schema import Rows
+
+log = logging.getLogger(__name__)
+
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+# HDF5 reads what was never written as zeros, so a tiny file can declare any number of rows.
+_MOST_UNWRITTEN_BYTES = 2**30
+_MOST_COMPRESSION = 2**13
+
+
+@dataclass(frozen=True, slots=True)
+class _Stream:
+    """An array whose rows are read in order, by slicing."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[slice], NDArray[Any]]
+
+    def __getitem__(self, rows: slice) -> NDArray[Any]:
+        return self.read(rows)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Turn a library's errors into ours. On a damaged file, they may be of any type."""
+    try:
+        yield
+    except HparamError:
+        raise
+    except Exception as error:
+        cause = str(error) or type(error).__name__
+        raise HparamError(f"Cannot read {path}: {cause}. Copy it or save it again.") from None
+
+
+def open_npz(path: Path) -> Part:
+    def read(names: list[str]) -> Iterator[Rows]:
+        with _reading(path), zipfile.ZipFile(path) as archive, ExitStack() as stack:
+            arrays = {}
+            for name in dict.fromkeys(names):
+                member = archive.getinfo(f"{name}.npy")
+                file = stack.enter_context(archive.open(member))
+                arrays[name] = _npz_array(file, member.file_size, f"{path}: {name!r}")
+            yield from in_blocks(arrays, str(path))
+
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        members = [name for name in archive.namelist() if name.endswith(".npy")]
+    return Part(str(path), [name.removesuffix(".npy") for name in members], read)
+
+
+def _npz_array(file: IO[bytes], n_bytes: int, place: str) -> _Stream | NDArray[Any]:
+    shape, is_fortran, dtype = read_header(file, n_bytes, place)
+
+    def read(rows: slice) -> NDArray[Any]:
+        block = (rows.stop - rows.start, *shape[1:])
+        return np.frombuffer(file.read(math.prod(block) * dtype.itemsize), dtype).reshape(block)
+
+    if not (is_fortran and shape[0]):
+        return _Stream(shape, dtype, read)
+
+    # Stored column by column, it must be unpacked. A file with no name cannot be left behind.
+    with disk.writing_to(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as unpacked:
+        shutil.copyfileobj(file, unpacked)
+        unpacked.flush()
+        return np.asarray(np.memmap(unpacked, dtype, "r", shape=shape, order="F"))
+
+
+def is_hdf5(path: Path) -> bool:
+    """Look for the signature at the start, and after a user block of 512, 1,024, ... bytes."""
+    with path.open("rb") as file:
+        for offset in (0, *(2**power for power in range(9, path.stat().st_size.bit_length()))):
+            file.seek(offset)
+            if file.read(len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE:
+                return True
+    return False
+
+
+def open_hdf5(path: Path) -> Part:
+    import h5py  # Other formats need not wait for it.
+
+    def read(names: list[str]) -> Iterator[Rows]:
+        with _reading(path), h5py.File(path, "r") as file:
+            arrays = {name: _hdf5_array(file, name, f"{path}: {name!r}") for name in names}
+            yield from in_blocks(arrays, str(path))
+
+    with _reading(path), h5py.File(path, "r") as file:
+        names, aliases = _hdf5_names(file)
+    if aliases:
+        pairs = listing((f"{alias!r} is {name!r}" for alias, name in aliases.items()), limit=4)
+        log.warning(f"In {path}, {pairs}. Each array is read once, under the second name.")
+    return Part(str(path), names, read)
+
+
+def _hdf5_names(file: Any) -> tuple[list[str], dict[str, str]]:
+    """Name each array once, following links. Return too the arrays' other names.
+
+    A broken link counts as an array, so that it is refused unless it is dropped.
+    """
+    import h5py
+
+    names, aliases = [], {}
+    name_of, groups = {file["/"]: "/"}, [("", file)]
+    for prefix, group in groups:
+        links: dict[str, Any] = {}
+        group.visititems_links(links.__setitem__)
+        for own in sorted(links, key=lambda own: not isinstance(links[own], h5py.HardLink)):
+            name, item = prefix + own, _followed(group, own)
+            is_array = item is None or bool(getattr(item, "shape", ()))
+            is_new = item is None or name_of.setdefault(item, name) == name
+            if is_array and is_new:
+                names.append(name)
+            elif is_array:
+                aliases[name] = name_of[item]
+            elif is_new and isinstance(item, h5py.Group) and type(links[own]) is not h5py.HardLink:
+                groups.append((f"{name}/", item))
+    return names, aliases
+
+
+def _followed(group: Any, name: str) -> Any:
+    """Return what a name leads to, or None if that is nothing."""
+    try:
+        return group[name]
+    except (KeyError, RuntimeError):
+        return None
+
+
+def _hdf5_array(file: Any, name: str, place: str) -> _Stream:
+    import h5py
+
+    array = _require_present(file, name, place)
+    is_transposed = "MATLAB_class" in array.attrs  # MATLAB stores its axes in reverse.
+
+    def read(rows: slice) -> NDArray[Any]:
+        try:
+            return np.asarray(array[..., rows].T if is_transposed else array[rows])
+        except OSError:
+            storage = array.id.get_create_plist()
+            filters = [storage.get_filter(i)[0] for i in range(storage.get_nfilters())]
+            absent = [number for number in filters if not h5py.h5z.filter_avail(number)]
+            if not absent:
+                raise
+            raise HparamError(
+                f"{place} is compressed with the HDF5 filter {listing(absent)}, which is not "
+                "installed. Save it with gzip, or set HDF5_PLUGIN_PATH to the filter's folder."
+            ) from None
+
+    return _Stream(array.shape[::-1] if is_transposed else array.shape, array.dtype, read)
+
+
+def _require_present(file: Any, name: str, place: str) -> Any:
+    """Return an array whose parts are all there. HDF5 reads an absent virtual source as zeros."""
+    import h5py
+
+    def absent(what: str) -> HparamError:
+        return HparamError(f"{place} needs {what}, which cannot be opened. Restore it.")
+
+    array = _followed(file, name)
+    if array is None:
+        link = file.get(name, getlink=True)
+        target = getattr(link, "path", name)
+        raise absent(f"{target!r} in {getattr(link, 'filename', file.filename)}")
+
+    n_stored = array.id.get_storage_size()
+    if array.nbytes > _MOST_UNWRITTEN_BYTES + _MOST_COMPRESSION * n_stored and not array.is_virtual:
+        raise HparamError(
+            f"{place} has shape {array.shape}, but only {n_stored:,} bytes were written to it. "
+            "Resize it to the rows that it holds, or copy the file again."
+        )
+
+    own = Path(array.file.filename)
+    sources = array.virtual_sources() if array.is_virtual else []
+    for file_name, source in dict.fromkeys((each.file_name, each.dset_name) for each in sources):
+        if "%b" in file_name + source:  # A pattern, whose matches decide the array's length.
+            continue
+        given = own if file_name == "." else Path(file_name.replace("%%", "%"))
+        tried = (own.parent / given, given, own.parent / given.name)
+        path = next(filter(Path.is_file, tried), None)
+        if path is None:
+            raise absent(str(given))
+        with h5py.File(path, "r") as other:
+            _require_present(other, source.replace("%%", "%"), place)
+    return array

@@ -1,0 +1,140 @@
+"""Which column of a table is stored in which array, and how its cells become what is stored."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hparam.base.errors import listing
+from hparam.data.manifest import Manifest
+from hparam.ingest.prepare.column_profile import LONG_NUMBER
+from hparam.ingest.tables.cells import Cells
+from hparam.ingest.tables.table import Chunk
+from hparam.schema.dates import DATE_PARTS, date_parts
+from hparam.schema.schema import Schema
+from hparam.settings.sources import ColumnKind
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    name: str
+    kind: ColumnKind
+    labels: list[str] = field(default_factory=list)
+    """The categories or the classes, if it has any."""
+
+    @property
+    def stored_names(self) -> list[str]:
+        return (
+            [f"{self.name}.{part}" for part in DATE_PARTS] if self.kind == "date" else [self.name]
+        )
+
+    def encode(self, cells: Cells) -> list[NDArray[Any]]:
+        """Return values for each stored name: category codes, or numbers with NaN where missing."""
+        match self.kind:
+            case "category":
+                return [cells.positions_in(self.labels) + 1]
+            case "binary" | "classes":
+                return [self._class_numbers(cells)]
+            case "date":
+                return date_parts(cells.read("date"))
+            case "boolean":
+                return [cells.read("boolean")]
+
+        numbers = cells.read("number")
+        if self.kind == "probability":
+            cells.refuse((numbers < 0) | (numbers > 1), "A probability lies from 0 to 1.")
+        return [numbers]
+
+    def _class_numbers(self, cells: Cells) -> NDArray[np.float64]:
+        codes = cells.positions_in(self.labels)
+        with suppress(ValueError):  # Unless the labels are numbers, which have many spellings.
+            for code, label in enumerate(map(float, self.labels) if (codes < 0).any() else ()):
+                if abs(label) < LONG_NUMBER:
+                    codes[(codes < 0) & (cells.parsed == label)] = code
+
+        cure = f"The classes to train on are {listing(self.labels)}. Spell it as one of them."
+        cells.refuse((codes < 0) & ~cells.is_missing, cure)
+        return np.where(codes < 0, np.nan, codes)
+
+
+@dataclass(frozen=True, slots=True)
+class TableLayout:
+    inputs: dict[str, list[Column]]
+    targets: dict[str, Column]
+    """Both by array."""
+
+    @classmethod
+    def of_columns(cls, features: list[Column], targets: list[Column]) -> Self:
+        inputs = {
+            "numbers": [column for column in features if column.kind != "category"],
+            "categories": [column for column in features if column.kind == "category"],
+        }
+        return cls(
+            {array: columns for array, columns in inputs.items() if columns},
+            {f"target_{i}": column for i, column in enumerate(targets)},
+        )
+
+    @classmethod
+    def of_schema(cls, schema: Schema) -> Self:
+        """Recover the layout of a table that was prepared earlier."""
+        inputs = {}
+        for name in schema.inputs:
+            array = schema.arrays[name]
+            inputs[name] = [
+                Column(column, "category", array.categories[index])
+                if array.categories
+                else Column(column, array.readings.get(column, "number"))
+                for column, index in array.source_columns.items()
+            ]
+        heads = schema.heads.items()
+        return cls(inputs, {h.array: Column(name, h.kind, h.classes or []) for name, h in heads})
+
+    @property
+    def column_names(self) -> list[str]:
+        return [column.name for column in self._columns()]
+
+    @property
+    def number_names(self) -> list[str]:
+        return [
+            column.name for column in self._columns() if column.kind in ("number", "regression")
+        ]
+
+    def _columns(self) -> list[Column]:
+        return [*(x for columns in self.inputs.values() for x in columns), *self.targets.values()]
+
+    def encode(self, chunk: Chunk) -> dict[str, NDArray[Any]]:
+        arrays = {}
+        for array, columns in self.inputs.items():
+            parts = [part for column in columns for part in column.encode(chunk[column.name])]
+            arrays[array] = np.array(parts, _dtype(columns)).T
+        for array, column in self.targets.items():
+            arrays[array] = column.encode(chunk[column.name])[0].astype(np.float32)
+        return arrays
+
+    def manifest(self) -> Manifest:
+        arrays: dict[str, dict[str, Any]] = {}
+        for name, columns in self.inputs.items():
+            stored = [each for column in columns for each in column.stored_names]
+            arrays[name] = {
+                "dtype": _dtype(columns).name,
+                "shape": [len(stored)],
+                "columns": stored,
+                "readings": {c.name: c.kind for c in columns if c.kind in ("boolean", "date")},
+                "categories": [c.labels for c in columns if c.kind == "category"] or None,
+            }
+        arrays |= {name: {"dtype": "float32", "shape": []} for name in self.targets}
+
+        heads = {
+            column.name: {"kind": column.kind, "array": array}
+            | ({"classes": column.labels} if column.labels else {})
+            for array, column in self.targets.items()
+        }
+        return Manifest.model_validate({"inputs": [*self.inputs], "arrays": arrays, "heads": heads})
+
+
+def _dtype(columns: list[Column]) -> np.dtype[Any]:
+    if columns[0].kind != "category":
+        return np.dtype(np.float32)
+    return np.min_scalar_type(max(len(column.labels) for column in columns))

@@ -1,0 +1,151 @@
+"""Takes what the user gave as sources, and writes or extends the data set."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from hparam.base.errors import HparamError, listing
+from hparam.data.checks import check_source
+from hparam.data.dataset import Dataset, open_dataset
+from hparam.data.description import describe
+from hparam.data.manifest import MANIFEST, Manifest
+from hparam.data.validation import check_split
+from hparam.ingest.arrays.part import Part
+from hparam.ingest.prepare.arrays import stored_blocks, write_arrays
+from hparam.ingest.prepare.columns import TableLayout
+from hparam.ingest.prepare.tables import encoded, write_tables
+from hparam.ingest.prepare.writer import appending, creating
+from hparam.ingest.sources import Source, expand, holds_arrays, open_parts, open_tables
+from hparam.schema.schema import Schema
+from hparam.settings.settings import Settings
+
+Found = TypeVar("Found")
+
+
+@dataclass(frozen=True, slots=True)
+class Sources:
+    main: Sequence[Source]
+    held_out: Mapping[str, Source] = field(default_factory=dict)
+    """By split."""
+
+    @classmethod
+    def of(cls, main: Sequence[Source], **held_out: Source | None) -> Self:
+        return cls(main, {split: each for split, each in held_out.items() if each is not None})
+
+
+def write(
+    sources: Sources,
+    out: Path,
+    targets: Sequence[str],
+    settings: Settings,
+    *,
+    drop: list[str],
+    force: bool,
+    appends: bool,
+) -> dict[str, Any] | None:
+    """Write a new data set and return its description, or append to one and return None."""
+    if appends and force:
+        raise HparamError("--append adds to a data set, and --force replaces it. Give only one.")
+    if appends:
+        append(sources, out, settings)
+        return None
+    settings = settings.model_copy(update={"prepare": settings.prepare.dropping(drop)})
+    return prepare(sources, out, targets, settings, force=force)
+
+
+def prepare(
+    sources: Sources, out: Path, targets: Sequence[str], settings: Settings, *, force: bool
+) -> dict[str, Any]:
+    """Write a data set if it passes the survey. Return its description, warnings included."""
+    main, targets = expand(sources.main), list(dict.fromkeys(targets))
+    held_out = {split: expand([source]) for split, source in sources.held_out.items()}
+    _require_apart(out, [*main, *chain(*held_out.values())])
+
+    parts: list[Part] = []
+    with creating(out, force=force) as writer:
+        if holds_arrays(main[0]):
+            others = {split: open_parts(each, settings.read) for split, each in held_out.items()}
+            dealt = open_parts(main, settings.read)
+            writer.describe(write_arrays(writer, dealt, others, targets, settings))
+            parts += chain(dealt, *others.values())
+        else:
+            writer.describe(write_tables(writer, main, held_out, targets, settings))
+
+        description = _check_draft(writer.folder, describe, parts, out)
+    return description | {"manifest": str(out / MANIFEST)}
+
+
+def append(sources: Sources, out: Path, settings: Settings) -> None:
+    """Add rows to a data set if they pass the survey's checks.
+
+    The main sources go to training whole, so that scores before and after stay comparable.
+    """
+    by_split = {"training": sources.main} | {s: [each] for s, each in sources.held_out.items()}
+    parts: list[Part] = []
+    with appending(out) as writer:
+        manifest = Manifest.load(out / MANIFEST)
+        schema = _with_every_array(out, manifest)
+        reading = settings.read.as_trained(schema)
+        for split, given in by_split.items():
+            found = expand(given)
+            if schema.is_table:
+                layout = _table_layout(schema, out)
+                tables = open_tables(found, reading, layout.column_names, schema.dialect)
+                writer.fill(split, encoded(tables, layout, f"which {out} has"), tables[0].source)
+            else:
+                own = open_parts(found, reading)
+                writer.fill(split, stored_blocks(own, manifest), own[0].source)
+                parts += own
+        writer.describe(manifest.model_copy(update={"splits": {}}))
+
+        def check(added: Dataset) -> None:
+            for name, split in added.splits.items():
+                check_split(added.schema, split, is_whole=name not in manifest.splits)
+
+        _check_draft(writer.folder, check, parts, out)
+
+
+def _with_every_array(out: Path, manifest: Manifest) -> Schema:
+    """Return the schema with the heads and columns that are switched off, whose files grow too."""
+    schema = open_dataset(out, dict.fromkeys(manifest.heads, 1)).schema
+    columns = [name for name, array in schema.arrays.items() if array.columns]
+    return schema.model_copy(update={"inputs": list(dict.fromkeys([*schema.inputs, *columns]))})
+
+
+def _table_layout(schema: Schema, out: Path) -> TableLayout:
+    layout = TableLayout.of_schema(schema)
+    if orphans := sorted(schema.arrays.keys() - {*layout.inputs, *layout.targets}):
+        raise HparamError(
+            f"{out / MANIFEST} names no column for {listing(orphans)}, so a table cannot extend "
+            "that. Remove it from [arrays], or give it a head of weight 0."
+        )
+    return layout
+
+
+def _check_draft(
+    draft: Path, check: Callable[[Dataset], Found], parts: Sequence[Part], out: Path
+) -> Found:
+    """Open a draft and check it. A refusal names the user's file and row, if one is at fault."""
+    manifest, schema = Manifest.load(draft / MANIFEST), None
+    try:
+        schema = open_dataset(draft).schema
+        return check(open_dataset(draft))
+    except HparamError as error:
+        # A new error lets go of the draft's mapped files, which NFS could not remove.
+        refusal = HparamError(str(error).replace(str(draft), str(out)))
+
+    if schema:
+        for part in parts:
+            places = {name: f"{part.place(name)}: {name!r}" for name in manifest.arrays}
+            check_source(stored_blocks([part], manifest), schema, places)
+    raise refusal
+
+
+def _require_apart(out: Path, sources: Sequence[Source]) -> None:
+    for source in sources:
+        if isinstance(source, Path) and source.resolve().is_relative_to(out.resolve()):
+            raise HparamError(
+                f"{source} lies in {out}, which is to be written. Choose another --out."
+            )

@@ -1,0 +1,102 @@
+"""Decides which split each row goes to."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hparam.base.errors import HparamError
+from hparam.settings.sources import PrepareSettings
+
+SPLITS = ("training", "validation", "test")
+
+Assignment = NDArray[np.uint8]
+"""For each row, its index into `SPLITS`."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class RowKeys:
+    """What a split may depend on. Each array has one value per row."""
+
+    source: str
+    rows_per_file: list[int]
+    classes: NDArray[Any] | None = None
+    groups: NDArray[Any] | None = None
+    times: NDArray[Any] | None = None
+
+
+def assign(keys: RowKeys, given: Collection[str], settings: PrepareSettings) -> Assignment:
+    """Hold rows out for the splits not `given` as files. With any given, none go to the test."""
+    validation = 0 if "validation" in given else settings.validation_fraction
+    test = 0 if given else settings.test_fraction
+    shares, n_rows = np.array([1 - validation - test, validation, test]), sum(keys.rows_per_file)
+
+    # RandomState, unlike Generator, gives the same split in every release of numpy.
+    random = np.random.RandomState(settings.seed)
+    if keys.times is not None:
+        _, ranks, sizes = np.unique(keys.times, return_inverse=True, return_counts=True)
+        splits, unit = _in_order(sizes, shares)[ranks], "different times"
+    elif keys.groups is not None:
+        _, ranks, sizes = np.unique(keys.groups, return_inverse=True, return_counts=True)
+        splits, unit = _shuffled_whole(sizes, shares, random)[ranks], "groups"
+    elif settings.split == "file":
+        sizes = np.array(keys.rows_per_file)
+        splits, unit = _shuffled_whole(sizes, shares, random).repeat(sizes), "files"
+    elif settings.split == "order":
+        splits, unit = _runs(np.round(n_rows * shares[1:]), n_rows), "rows"
+    else:
+        splits, unit = _at_random(n_rows, keys.classes, shares, random), "rows"
+
+    if not (splits == 0).any() or (validation and not (splits == 1).any()):
+        raise HparamError(
+            f"{keys.source} has too few {unit} to split into training and validation. Add some, "
+            "give a --validation file, or change prepare.validation_fraction."
+        )
+    return splits
+
+
+def _at_random(
+    n_rows: int, classes: NDArray[Any] | None, shares: NDArray[Any], random: np.random.RandomState
+) -> Assignment:
+    """Each class is split in the same shares, and keeps at least one row for training."""
+    if classes is None:
+        splits = _runs(np.round(n_rows * shares[1:]), n_rows)
+        random.shuffle(splits)
+        return splits
+
+    sizes = np.unique(classes, return_counts=True)[1]
+    held_out = np.diff(np.round(sizes.cumsum()[:, None] * shares[1:]), axis=0, prepend=0)
+    by_class = [_runs(counts, size) for counts, size in zip(held_out, sizes, strict=True)]
+    for each in by_class:
+        each[0] = 0
+        random.shuffle(each)
+
+    splits = np.empty(n_rows, np.uint8)
+    splits[np.argsort(classes, kind="stable")] = np.concatenate(by_class)
+    return splits
+
+
+def _runs(held_out: NDArray[Any], n_rows: int) -> Assignment:
+    """Training rows, then the given numbers of validation and test rows."""
+    counts = [max(n_rows - int(held_out.sum()), 0), *held_out.astype(int)]
+    return np.arange(3, dtype=np.uint8).repeat(counts)[:n_rows]
+
+
+def _shuffled_whole(
+    sizes: NDArray[Any], shares: NDArray[Any], random: np.random.RandomState
+) -> Assignment:
+    order = random.permutation(len(sizes))
+    return _in_order(sizes[order], shares)[np.argsort(order)]
+
+
+def _in_order(sizes: NDArray[Any], shares: NDArray[Any]) -> Assignment:
+    """Assign whole units, each by where its middle falls. While units last, each split gets one."""
+    middles = (sizes.cumsum() - sizes / 2) / sizes.sum()
+    counts = np.bincount(np.searchsorted(shares.cumsum()[:2], middles), minlength=3)
+    for split in np.flatnonzero((counts == 0) & (shares > 0)):
+        if counts.max() > 1 or (split < 2 and counts[2]):
+            counts[counts.argmax() if counts.max() > 1 else 2] -= 1
+            counts[split] += 1
+    return np.arange(3, dtype=np.uint8).repeat(counts)

@@ -1,0 +1,207 @@
+"""Turns tables into a data set in two streaming passes: one to understand them, one to write."""
+
+import logging
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hparam.base.errors import HparamError, listing
+from hparam.base.progress import tracked
+from hparam.data.manifest import MAX_CLASSES, Manifest
+from hparam.ingest.prepare.column_kinds import Inference
+from hparam.ingest.prepare.column_profile import Census
+from hparam.ingest.prepare.columns import Column, TableLayout
+from hparam.ingest.prepare.splitting import RowKeys, assign
+from hparam.ingest.prepare.totals import chunks_without_total
+from hparam.ingest.prepare.writer import DatasetWriter
+from hparam.ingest.sources import Source, open_tables
+from hparam.ingest.tables import dates
+from hparam.ingest.tables.cells import Cells
+from hparam.ingest.tables.table import Chunk, Table
+from hparam.schema.schema import Dialect, Rows
+from hparam.settings.settings import Settings
+from hparam.settings.sources import PrepareSettings
+
+log = logging.getLogger(__name__)
+
+_USE_ANYWAY = "To use a column all the same, set its prepare.kinds."
+
+
+def write_tables(
+    writer: DatasetWriter,
+    sources: Sequence[Source],
+    held_out: Mapping[str, Sequence[Source]],
+    targets: Sequence[str],
+    all_settings: Settings,
+) -> Manifest:
+    """Write `sources`, split by the settings except for the splits that `held_out` supplies."""
+    reading, settings = all_settings.read, all_settings.prepare
+    tables = open_tables(sources, reading, targets)
+    if not targets:
+        raise HparamError(f"Name the column of {tables[0].source} to predict with --target.")
+    if settings.masks or settings.row_weights:
+        raise HparamError("prepare.masks and prepare.row_weights are for arrays. Leave them out.")
+
+    tables, features = _aligned(tables, targets, settings)
+    layout, dialect, keys = _understand(tables, features, targets, settings)
+    role = f"which {tables[0].source} has"
+    given = {
+        split: open_tables(each, reading, layout.column_names, dialect)
+        for split, each in held_out.items()
+    }
+    others = {split: encoded(each, layout, role) for split, each in given.items()}
+
+    writer.deal(encoded(tables, layout, role), assign(keys, held_out, settings))
+    for split, blocks in others.items():
+        writer.fill(split, blocks, given[split][0].source)
+    remembered = {"missing_words": reading.missing, "dialect": dialect}
+    return layout.manifest().model_copy(update=remembered)
+
+
+def encoded(tables: Sequence[Table], layout: TableLayout, role: str) -> Iterator[Rows]:
+    """Check the columns at once, and return the rows as they are to be stored."""
+    names, summed = layout.column_names, layout.number_names
+    tables = [table.with_columns(names, role) for table in tables]
+    return (layout.encode(x) for each in tables for x in chunks_without_total(each, names, summed))
+
+
+def _aligned(
+    tables: Sequence[Table], targets: Sequence[str], settings: PrepareSettings
+) -> tuple[list[Table], list[str]]:
+    """Return the tables under the same column names, and the columns that might be inputs."""
+    first = tables[0].with_columns(targets, "named by --target")
+    first = first.with_columns(settings.drop, "named to be dropped")
+    first = first.with_columns(settings.named_columns, "named under [prepare]")
+    if "" in first.columns:
+        log.warning(f"{first.source} has a column without a name, which is left out.")
+
+    unused = {"", *settings.drop, *_incidental(tables, {*targets, *settings.named_columns})}
+    needed = [name for name in first.columns if name not in unused]
+    needed += [name for name in (*targets, settings.group, settings.time) if name]
+    aligned = [table.with_columns(needed, f"which {first.source} has") for table in tables[1:]]
+    for table in aligned:
+        extra = {*table.columns} - {*needed, *unused}
+        first.with_columns(sorted(extra), f"which {table.source} has")
+
+    unused |= {*targets, settings.group or ""}
+    return [first, *aligned], [name for name in first.columns if name not in unused]
+
+
+def _incidental(tables: Sequence[Table], named: set[str]) -> set[str]:
+    """Return the columns that are inputs only if `named`: an index, and some folders' names."""
+    index = {name for table in tables for name in table.reader.index_columns} - named
+    if shown := sorted(index.intersection(tables[0].columns)):
+        log.warning(f"Left out of {tables[0].source}: {listing(shown)} (the index). {_USE_ANYWAY}")
+
+    # A folder such as `run=3` above all the files, or above only some, partitions nothing.
+    folders = {name for table in tables for name in table.partition} - named
+    return index | {
+        name
+        for name in folders
+        if not all(name in table.partition for table in tables)
+        or len({table.partition[name] for table in tables}) == 1
+    }
+
+
+def _understand(
+    tables: Sequence[Table], features: list[str], targets: Sequence[str], settings: PrepareSettings
+) -> tuple[TableLayout, Dialect, RowKeys]:
+    first = tables[0]
+    spellings = dict(zip(first.columns, first.spellings, strict=True))
+    censuses = {
+        name: Census(
+            spellings[name],
+            is_target=name in targets,
+            is_category=settings.kinds.get(name) == "category",
+        )
+        for name in (*features, *targets)
+    }
+    keys = _KeyCollector(targets, settings)
+    names = [*censuses, *filter(None, [settings.group, settings.time])]
+    for table in tables:
+        keys.rows_per_file.append(0)
+        chunks = chunks_without_total(table, names, censuses)
+        for chunk in tracked(chunks, f"Reading {table.source}", _n_rows):
+            keys.add(chunk)
+            for name, census in censuses.items():
+                census.add(chunk[name])
+
+    if sum(keys.rows_per_file) == 0:
+        raise HparamError(f"{first.source} has a header but no rows. Check the file.")
+
+    found = {name: Inference(first.source, name, x, settings) for name, x in censuses.items()}
+    heads = [found[name].as_target() for name in targets]
+    inputs = _useful([found[name] for name in features], first)
+    formats = {each.name: found[each.name].format_as(each.kind) for each in (*inputs, *heads)}
+    layout = TableLayout.of_columns(inputs, heads)
+    return layout, first.dialect(formats, targets), keys.result(first.source, heads)
+
+
+def _useful(features: list[Inference], table: Table) -> list[Column]:
+    useless = defaultdict(list)
+    for each in features:
+        is_first = each.name == table.columns[0] and len(features) > 1
+        useless[each.why_useless(is_first=is_first)].append(each)
+
+    kept = useless.pop(None, [])
+    reasons = "; ".join(f"{listing(x.name for x in each)} ({why})" for why, each in useless.items())
+    if not kept:
+        left_out = f" Left out: {reasons}. {_USE_ANYWAY}" if reasons else " Keep at least one."
+        raise HparamError(f"{table.source} has no column left to predict from.{left_out}")
+    if reasons:
+        log.warning(f"Left out of {table.source}: {reasons}. {_USE_ANYWAY}")
+    return [each.as_input() for each in kept]
+
+
+class _KeyCollector:
+    """Gathers each row's class, group and time, as far as the split needs them."""
+
+    def __init__(self, targets: Sequence[str], settings: PrepareSettings) -> None:
+        self.rows_per_file: list[int] = []
+        self._settings = settings
+        self._codes: dict[str, dict[str, int]] = {name: {} for name in targets}
+        self._classes: dict[str, list[NDArray[Any]]] = {name: [] for name in targets}
+        self._group_codes: dict[str, int] = {}
+        self._groups: list[NDArray[Any]] = []
+        self._times: list[NDArray[Any]] = []
+
+    def add(self, chunk: Chunk) -> None:
+        self.rows_per_file[-1] += _n_rows(chunk)
+        for name in list(self._classes):
+            self._classes[name].append(_numbered(chunk[name], self._codes[name]))
+            if len(self._codes[name]) > 2 * MAX_CLASSES:  # So it is a quantity.
+                del self._classes[name]
+
+        if group := self._settings.group:
+            self._groups.append(_numbered(chunk[group], self._group_codes))
+        if time := self._settings.time:
+            cells = chunk[time]
+            cells.refuse(cells.is_missing, "A split by prepare.time needs each row's time.")
+            is_dated = dates.look_like_dates(cells.text[:1])[0]
+            self._times.append(cells.read("date" if is_dated else "number"))
+
+    def result(self, source: str, heads: list[Column]) -> RowKeys:
+        classes = next((self._classes.get(head.name) for head in heads if head.labels), [])
+        return RowKeys(
+            source=source,
+            rows_per_file=self.rows_per_file,
+            classes=np.concatenate(classes) if classes else None,
+            groups=np.concatenate(self._groups) if self._groups else None,
+            times=np.concatenate(self._times) if self._times else None,
+        )
+
+
+def _numbered(cells: Cells, codes: dict[str, int]) -> NDArray[np.int32]:
+    """Number the texts in the order in which they first occur."""
+    spellings, which = cells.unique()
+    texts = (unicodedata.normalize("NFC", text) for text in spellings.text.to_pylist())
+    own = [codes.setdefault(text, len(codes)) for text in texts]
+    return np.array(own, np.int32)[which]
+
+
+def _n_rows(chunk: Chunk) -> int:
+    return len(next(iter(chunk.values())).rows)

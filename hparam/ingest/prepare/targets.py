@@ -1,0 +1,120 @@
+"""Decides what kind of head predicts a target. Arrays and columns of numbers share one rule."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from hparam.base.errors import HparamError, listing, setting, suggestion
+from hparam.data.checks import SUM_TOLERANCE
+from hparam.data.manifest import MAX_CLASSES
+from hparam.settings.sources import ColumnKind, PrepareSettings
+
+log = logging.getLogger(__name__)
+
+SIGNED_CLASSES = ["-1", "1"]
+
+_FEW_CLASSES = 10
+_LEAST_SHARE_OF_EVEN = 0.25
+_LEAST_ROWS_OF_CLASS = 5
+
+
+def are_classes(name: str, counts: Mapping[float, int], *, is_float: bool) -> bool:
+    """Return whether whole numbers, each with its count, are labels rather than a quantity."""
+    if len(counts) <= _FEW_CLASSES:
+        return True
+
+    # Many labels are numbered in turn and about equally common. A count or an age has thin tails.
+    is_numbered = min(counts) in (0, 1) and max(counts) - min(counts) + 1 == len(counts)
+    least = max(_LEAST_SHARE_OF_EVEN * sum(counts.values()) / len(counts), _LEAST_ROWS_OF_CLASS)
+    if is_float or not is_numbered or min(counts.values()) < least or len(counts) > MAX_CLASSES:
+        return False
+    log.warning(
+        f"{name!r} is taken for {len(counts):,} classes, because its values are about equally "
+        f"common. If it is a quantity, add {setting(f'prepare.kinds.{name}', 'regression')}."
+    )
+    return True
+
+
+def with_positive_last(name: str, labels: list[str], settings: PrepareSettings) -> list[str]:
+    positive = settings.positive.get(name)
+    if positive is None:
+        return labels
+    if str(positive) not in labels or len(labels) != 2:
+        cure = suggestion(str(positive), labels) if len(labels) == 2 else "Remove it."
+        raise HparamError(
+            f"prepare.positive.{name} is {positive!r}, which is not one of two classes. {cure}"
+        )
+    return sorted(labels, key=lambda label: label == str(positive))
+
+
+def class_numbers(labels: NDArray[Any], classes: Collection[str], place: str) -> NDArray[Any]:
+    """Replace an array's own labels by their positions among the classes. NaN stays NaN."""
+    flat = labels.ravel().astype(np.float64 if labels.dtype.kind in "bf" else labels.dtype)
+    positions = pd.Index([int(label) for label in classes]).get_indexer(pd.Index(flat))
+    unknown = flat[(positions < 0) & ~np.isnan(flat)]
+    if len(unknown):
+        raise HparamError(
+            f"{place} has the label {unknown[0]}, but the classes are {listing(classes)}. "
+            "Correct it, or prepare all the rows afresh."
+        )
+    return np.where(positions < 0, np.nan, positions).astype(np.float32).reshape(labels.shape)
+
+
+class TargetCensus:
+    """Counts what one pass over a target array sees."""
+
+    def __init__(self) -> None:
+        self.may_be_labels = True
+        self._may_be_distribution = True
+        self._is_float = False
+        self._counts: Counter[float] = Counter()
+
+    def add(self, rows: NDArray[Any]) -> None:
+        self._is_float |= rows.dtype.kind == "f"
+        if self._may_be_distribution:
+            self._may_be_distribution = rows.ndim > 1 and rows.shape[-1] > 1 and _sum_to_one(rows)
+
+        if self.may_be_labels:
+            values, counts = np.unique(rows[~np.isnan(rows)], return_counts=True)
+            self.may_be_labels = all(float(value).is_integer() for value in values.tolist())
+        if self.may_be_labels:
+            self._counts.update(dict(zip(map(int, values), counts.tolist(), strict=True)))
+            self.may_be_labels = len(self._counts) <= MAX_CLASSES
+
+    def head(self, name: str, settings: PrepareSettings, *, keeps_numbers: bool) -> dict[str, Any]:
+        """Return the head's entry in a manifest.
+
+        With `keeps_numbers`, label 5 stays class 5 even if a lower one never occurs.
+        """
+        kind = settings.kinds.get(name) or self._kind(name)
+        if kind == "classes" and not self.may_be_labels:
+            raise HparamError(
+                f"prepare.kinds.{name} is 'classes', which needs whole numbers as labels, and at "
+                f"most {MAX_CLASSES:,} different ones. Renumber them."
+            )
+        if kind not in ("binary", "classes") or not self.may_be_labels:
+            with_positive_last(name, [], settings)
+            return {"kind": kind}
+
+        labels = sorted(self._counts) or [0]
+        if (keeps_numbers or len(labels) == 1) and 0 <= labels[0] <= labels[-1] < MAX_CLASSES:
+            labels = list(range(max(int(labels[-1]) + 1, 2)))
+        kind = settings.kinds.get(name) or ("binary" if len(labels) == 2 else "classes")
+        return {"kind": kind, "classes": with_positive_last(name, [*map(str, labels)], settings)}
+
+    def _kind(self, name: str) -> ColumnKind:
+        if self._may_be_distribution:
+            return "distribution"
+        can_be_labels = self.may_be_labels and (len(self._counts) > 1 or 1 in self._counts)
+        is_classes = can_be_labels and are_classes(name, self._counts, is_float=self._is_float)
+        return "classes" if is_classes else "regression"
+
+
+def _sum_to_one(rows: NDArray[Any]) -> bool:
+    sums = rows.sum(axis=-1, dtype=np.float64)
+    return bool(rows.min() >= 0 and (np.abs(sums - 1) <= SUM_TOLERANCE).all())

@@ -1,0 +1,200 @@
+"""Writes rows into a data set, new or old, so that they appear all together or not at all.
+
+Every writer takes the data set's lock and fills a hidden draft, which its caller checks. Only then
+is the data set touched.
+"""
+
+import logging
+import math
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import filelock
+import numpy as np
+
+from hparam.base import atomic, disk
+from hparam.base.errors import HparamError
+from hparam.base.progress import tracked
+from hparam.data.manifest import MANIFEST, Manifest, SplitEntry
+from hparam.ingest.prepare.splitting import SPLITS, Assignment
+from hparam.schema.schema import Rows, n_rows_in
+
+log = logging.getLogger(__name__)
+
+
+class DatasetWriter:
+    """Appends rows to raw files, in one folder for each split. They count once described."""
+
+    def __init__(self, folder: Path, files: Mapping[str, str]) -> None:
+        """`files` has the names of the arrays' files, as far as they are settled."""
+        folder.mkdir()
+        self.folder = folder
+        self._files = dict(files)
+        self._n_rows: Counter[str] = Counter()
+        self._arrays_with_nan: set[str] = set()
+
+    def deal(self, blocks: Iterable[Rows], splits: Assignment) -> None:
+        """Send each row to its own split."""
+        n_done = 0
+        for rows in tracked(blocks, "Writing", n_rows_in, len(splits)):
+            assigned = splits[n_done : n_done + n_rows_in(rows)]
+            n_done += n_rows_in(rows)
+            if len(assigned) < n_rows_in(rows):
+                break
+            for index in np.flatnonzero(np.bincount(assigned)):
+                chosen = np.flatnonzero(assigned == index)
+                self._append(SPLITS[index], {name: x[chosen] for name, x in rows.items()})
+        if n_done != len(splits):
+            raise HparamError("The source changed while it was read. Try again once it is whole.")
+
+    def fill(self, split: str, blocks: Iterable[Rows], source: str) -> None:
+        for rows in tracked(blocks, f"Writing {split}", n_rows_in):
+            self._append(split, rows)
+        if not self._n_rows[split]:
+            raise HparamError(f"{source} has no rows for the {split} split. Check it.")
+
+    def describe(self, manifest: Manifest) -> None:
+        """Complete a manifest with what has been written, if anything has, and save it."""
+        arrays = {
+            name: entry.model_copy(
+                update={
+                    "file": self._files.get(name, entry.file),
+                    "missing": entry.missing or name in self._arrays_with_nan,
+                }
+            )
+            for name, entry in manifest.arrays.items()
+        }
+        written = [name for name in SPLITS if self._n_rows[name]]
+        splits = {name: SplitEntry(folder=name, rows=self._n_rows[name]) for name in written}
+        update = {"prepared": True, "arrays": arrays, "splits": manifest.splits | splits}
+        manifest.model_copy(update=update).save(self.folder / MANIFEST)
+
+    def _append(self, split: str, rows: Rows) -> None:
+        (self.folder / split).mkdir(parents=True, exist_ok=True)
+        for name, values in rows.items():
+            # An array's name is the user's, and need not be one that a file can have.
+            plain = name if name.isidentifier() and name.islower() else len(self._files)
+            path = self.folder / split / self._files.setdefault(name, f"{plain}.bin")
+            with path.open("ab") as file:
+                file.write(np.ascontiguousarray(values).data)
+            if values.dtype.kind == "f" and np.isnan(values).any():
+                self._arrays_with_nan.add(name)
+        self._n_rows[split] += n_rows_in(rows)
+
+
+@contextmanager
+def creating(out: Path, *, force: bool) -> Iterator[DatasetWriter]:
+    """Yield the writer of a draft, which becomes the data set if nothing is raised."""
+    with _locked(out):
+        is_replacing = out.exists()
+        if is_replacing:
+            _require_replaceable(out, force=force)
+
+        with atomic.scratch_beside(out) as draft:
+            yield DatasetWriter(draft, {})
+            if is_replacing:
+                atomic.swap(draft, out)
+            else:
+                atomic.commit(draft, out)
+
+
+@contextmanager
+def appending(out: Path) -> Iterator[DatasetWriter]:
+    """Yield the writer of a draft, whose rows are added to the data set if nothing is raised."""
+    with _locked(out):
+        if not (out / MANIFEST).is_file():
+            raise HparamError(f"There is no data set at {out} to append to. Leave out --append.")
+        manifest = Manifest.load(out / MANIFEST)
+        _require_own_files(manifest, out)
+
+        with atomic.scratch_beside(out / "rows") as draft:
+            yield DatasetWriter(draft, {name: str(a.file) for name, a in manifest.arrays.items()})
+            _merge(draft, out, manifest)
+
+
+@contextmanager
+def _locked(out: Path) -> Iterator[None]:
+    """Wait to be the only writer. The lock lies beside the data set, which may be replaced."""
+    place = out.resolve()
+    path = place.parent / f".{place.name}.lock"
+    lock = filelock.FileLock(path)
+    with disk.writing_to(out), atomic.folder_if_used(place.parent):
+        try:
+            held = lock.acquire(blocking=False)
+        except filelock.Timeout:
+            log.warning(f"Another prepare is writing {out}. Waiting for it to finish.")
+            held = lock.acquire()
+
+        with held:
+            try:
+                yield
+            finally:
+                path.unlink(missing_ok=True)  # A waiting filelock sees that, and makes another.
+
+
+def _merge(draft: Path, out: Path, before: Manifest) -> None:
+    """Copy the draft's rows to the ends of the files. They count once the manifest is replaced."""
+    added = Manifest.load(draft / MANIFEST)
+    grown = {
+        name: SplitEntry(folder=name, rows=_n_rows(before, name) + _n_rows(added, name))
+        for name in added.splits
+    }
+    with ExitStack() as stack:
+        for split in grown:
+            stack.enter_context(atomic.folder_if_used(out / split))
+        _trim(out, before, before.splits | grown)  # A killed append may have left bytes.
+        # Whatever happens, the manifest on the disk says which rows stay.
+        stack.callback(lambda: _trim(out, Manifest.load(out / MANIFEST), grown))
+
+        for file in draft.glob("*/*"):
+            with file.open("rb") as rows, (out / file.relative_to(draft)).open("ab") as target:
+                shutil.copyfileobj(rows, target)
+                target.flush()
+                os.fsync(target.fileno())
+            file.unlink()
+        added.model_copy(update={"splits": before.splits | grown}).save(out / MANIFEST)
+
+
+def _trim(out: Path, manifest: Manifest, splits: Iterable[str]) -> None:
+    """Remove the bytes of these splits that the manifest does not count."""
+    for split in splits:
+        for array in manifest.arrays.values():
+            path = out / split / str(array.file)
+            n_values = _n_rows(manifest, split) * math.prod(array.shape or ())
+            n_bytes = n_values * np.dtype(array.dtype).itemsize
+            if split not in manifest.splits:
+                path.unlink(missing_ok=True)
+            elif path.stat().st_size > n_bytes:
+                os.truncate(path, n_bytes)
+
+
+def _n_rows(manifest: Manifest, split: str) -> int:
+    return manifest.splits.get(split, SplitEntry()).rows or 0
+
+
+def _require_replaceable(out: Path, *, force: bool) -> None:
+    if not ((out / MANIFEST).is_file() and Manifest.load(out / MANIFEST).prepared):
+        raise HparamError(f"{out} exists, and prepare did not write it. Choose another --out.")
+    if not force:
+        raise HparamError(
+            f"{out} exists. Choose another --out, add to it with --append, or replace it with "
+            "--force."
+        )
+
+
+def _require_own_files(manifest: Manifest, out: Path) -> None:
+    """Only raw files that lie in the data set's own folders are ever written to."""
+    splits = {*SPLITS, *manifest.splits}
+    files = [out / split / str(a.file) for split in splits for a in manifest.arrays.values()]
+    are_plain = all(s == SplitEntry(folder=n, rows=s.rows or 0) for n, s in manifest.splits.items())
+    are_inside = all(file.resolve().parent.parent == out.resolve() for file in files)
+    are_raw = all(a.dtype and a.shape is not None for a in manifest.arrays.values())
+    if not (manifest.prepared and manifest.splits and are_plain and are_inside and are_raw):
+        raise HparamError(
+            f"{out} uses your own files in place, and hparam never writes to those. Prepare it "
+            "again with --set prepare.copy_arrays=true to get a data set that can be appended to."
+        )

@@ -1,0 +1,131 @@
+"""Dates and durations as people write them, read as seconds. A date with no zone is in UTC."""
+
+from contextlib import suppress
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from hparam.schema.schema import DateNumbers
+
+Order = Literal["dmy", "mdy"]
+
+_CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AP]M)?"
+_ZONE = r" ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)"
+_TIME = rf"(?:,? +|T){_CLOCK}(?:{_ZONE})?"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_YEAR_FIRST = rf"(?i)^(\d{{4}})[-/.](\d\d?)[-/.](\d\d?)({_TIME})?$"
+_YEAR_LAST = rf"(?i)^(\d\d?)[-/.](\d\d?)[-/.](\d{{4}})({_TIME})?$"
+_SHORT_YEAR = rf"(?i)^(\d\d?/\d\d?/|\d\d\.\d\d\.|\d\d?-{_MONTH}-)(%s)({_TIME})?$"
+_NAMED_MONTH = rf"(?i)^(\d\d?\.?[- ]{_MONTH}|{_MONTH} \d\d?),?[- ]\d{{4}}({_TIME})?$"
+_HOURS = r"\d+:[0-5]\d:[0-5]\d(\.\d+)?"
+_DURATION = rf"^(-?\d+ days?(,? \+?{_HOURS})?|-?{_HOURS}|P-?\d+DT[\d.HM]+S)$"
+
+_SIZES: dict[DateNumbers, tuple[float, float]] = {
+    "serial": (1e4, 1e5),
+    "yyyymmdd": (1.7e7, 2.3e7),
+    "s": (1e8, 1e10),
+    "ms": (1e11, 1e13),
+    "yyyymmddhhmmss": (1.7e13, 2.3e13),
+    "us": (1e14, 1e16),
+    "ns": (1e17, 1e19),
+}
+"""Each way to write a date as a number gives numbers of another size."""
+_TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_SERIAL_OF_1970 = 25_569
+
+
+def look_like_dates(text: pa.Array) -> NDArray[np.bool_]:
+    return _matches(_with_century(text), f"{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED_MONTH}")
+
+
+def have_zones(text: pa.Array) -> NDArray[np.bool_]:
+    return _matches(text, f"(?i){_CLOCK}{_ZONE}$")
+
+
+def need_order(text: pa.Array) -> NDArray[np.bool_]:
+    """Which cells could have either the day or the month first."""
+    return _matches(_with_century(text), _YEAR_LAST)
+
+
+def orders_shown(text: pa.Array) -> set[Order]:
+    """A number above 12 is a day. Those who write dates with points all put the day first."""
+    text = text.filter(need_order(text))
+    proofs: dict[Order, str] = {"dmy": r"^(1[3-9]|[23]\d|\d+\.)", "mdy": r"^\d+\D(1[3-9]|[23]\d)"}
+    return {order for order, proof in proofs.items() if _matches(text, proof).any()}
+
+
+def parse_dates(text: pa.Array, order: Order | None) -> NDArray[np.float64]:
+    """Return NaN for each cell that is no date, or that needs an order when none is known."""
+    if _matches(text, r"^\d{4}-\d\d-\d\d").all():
+        with suppress(pa.ArrowInvalid):
+            microseconds = text.cast(pa.timestamp("us")).cast(pa.int64())
+            return np.asarray(microseconds, np.float64) / 1e6
+
+    coded = text.dictionary_encode()
+    spelt = pc.replace_substring_regex(_with_century(coded.dictionary), _YEAR_FIRST, r"\1-\2-\3\4")
+    if order:
+        rewritten = r"\3-\2-\1\4" if order == "dmy" else r"\3-\1-\2\4"
+        spelt = pc.replace_substring_regex(spelt, _YEAR_LAST, rewritten)
+
+    # pandas would take a month above 12 for a day, so it is shown only what it cannot misread.
+    is_clear = _matches(spelt, _YEAR_FIRST) & _matches(spelt, r"^\d{4}-(0?[1-9]|1[0-2])-")
+    clear = pd.Series(spelt.to_pylist(), dtype=object).where(
+        is_clear | _matches(spelt, _NAMED_MONTH)
+    )
+    moments = pd.to_datetime(clear, format="mixed", utc=True, errors="coerce")
+    return np.asarray(_since_1970(moments)[np.asarray(coded.indices)])
+
+
+def numbers_shown(numbers: NDArray[np.float64]) -> DateNumbers | None:
+    """Return how these numbers would stand for dates, judging by their usual size."""
+    known = np.abs(numbers[~np.isnan(numbers)])
+    size = np.median(known) if len(known) else 0
+    return next((way for way, (low, high) in _SIZES.items() if low <= size < high), None)
+
+
+def from_numbers(numbers: NDArray[np.float64], way: DateNumbers) -> NDArray[np.float64]:
+    """Return seconds since 1970, and NaN for each number that is no date."""
+    if way.startswith("yyyymmdd"):
+        digits = pd.Series(numbers).map("{:.15g}".format)
+        pattern = "%Y%m%d%H%M%S"[: len(way) - 2]
+        whole = digits.where(digits.str.len() == len(way))
+        return _since_1970(pd.to_datetime(whole, format=pattern, utc=True, errors="coerce"))
+
+    if way == "serial":
+        seconds = np.round((numbers - _SERIAL_OF_1970) * 86_400, 3)
+    else:
+        seconds = numbers / _TICKS_PER_SECOND[way]
+    return np.where(np.abs(seconds) < 1e10, seconds, np.nan)  # From the year 1653 to 2286.
+
+
+def look_like_durations(text: pa.Array) -> NDArray[np.bool_]:
+    return _matches(text, _DURATION)
+
+
+def parse_durations(values: pa.Array) -> NDArray[np.float64]:
+    """Return seconds, from durations of any unit or from text. Any other cell gives NaN."""
+    if pa.types.is_duration(values.type):
+        ticks = np.asarray(values.cast(pa.int64()), np.float64)
+        return ticks / _TICKS_PER_SECOND[values.type.unit]
+    clear = pd.Series(values.to_pylist(), dtype=object).where(look_like_durations(values))
+    return np.asarray(pd.to_timedelta(clear, errors="coerce").dt.total_seconds(), np.float64)
+
+
+def _since_1970(moments: "pd.Series[pd.Timestamp]") -> NDArray[np.float64]:
+    epoch = pd.Timestamp("1970", tz="UTC").as_unit("s")
+    return np.asarray((moments - epoch).dt.total_seconds(), np.float64)
+
+
+def _with_century(text: pa.Array) -> pa.Array:
+    """As spreadsheets have it: 00 to 29 are in this century, and 30 to 99 in the last."""
+    for years, century in ((r"[0-2]\d", "20"), (r"[3-9]\d", "19")):
+        text = pc.replace_substring_regex(text, _SHORT_YEAR % years, rf"\1{century}\2\3")
+    return text
+
+
+def _matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    return np.asarray(pc.match_substring_regex(text, pattern))

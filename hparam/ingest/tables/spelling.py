@@ -1,0 +1,126 @@
+"""Works out how a file spells its values: by the settings, by its first rows, or as in training."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hparam.ingest.tables import dates, numbers
+from hparam.schema.schema import DURATION, ColumnFormat, Dialect
+from hparam.settings.sources import ReadSettings
+
+log = logging.getLogger(__name__)
+
+Declared = Literal["text", "category"]
+
+_ROWS_READ = 5000
+_MARKS: dict[str | None, numbers.Mark] = {"point": ".", "comma": ","}
+_PLAIN = r"^-?\d*\.?\d+$"
+_GROUPED_AMOUNT = r"^-?[$£¥₹]\s?[1-9]\d{0,2},\d{3}$"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Spelling:
+    """How one column is read."""
+
+    decimal: numbers.Mark | None
+    """None until proven. `1,234` is then refused, and `1.234` too if `doubts_points`."""
+    doubts_points: bool
+    date_order: dates.Order | None
+    missing: list[str]
+    """In lower case."""
+    format: ColumnFormat
+    declared: Declared | None
+
+
+class FirstRows:
+    """The start of one column, without its missing values."""
+
+    def __init__(self, values: pa.Array, missing: list[str]) -> None:
+        kind, values = values.type, values.drop_null()
+        self.is_text = pa.types.is_string(kind)
+        is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+        if not self.is_text:
+            values = values[:_ROWS_READ] if is_number or pa.types.is_temporal(kind) else pa.nulls(0)
+
+        text = pc.utf8_trim_whitespace(values.cast(pa.string()))
+        self.text = text.filter(pc.invert(pc.is_in(pc.utf8_lower(text), pa.array(missing))))
+        self._sample = self.text[:100]
+        self.are_dates, self.unit = False, DURATION if pa.types.is_duration(kind) else None
+        if not (self.unit or pc.all(pc.match_substring_regex(self._sample, _PLAIN)).as_py()):
+            self.are_dates = _most(dates.look_like_dates(self._sample))
+            are_durations = _most(dates.look_like_durations(self._sample))
+            self.unit = DURATION if are_durations else numbers.symbol_shown(self._sample)
+
+    def mark_shown(self) -> numbers.Mark | None:
+        text = self.text[:_ROWS_READ]
+        if not (self.is_text and len(text)) or self.unit == DURATION:
+            return None
+        return numbers.mark_shown(numbers.without_symbol(text, self.unit) if self.unit else text)
+
+    def format(self, *, is_text: bool) -> ColumnFormat:
+        if self.are_dates:
+            return ColumnFormat(has_zone=_most(dates.have_zones(self._sample)))
+        cells = pc.replace_substring(self._sample, ",", ".").to_pylist()  # Only their size counts.
+        values = np.asarray(pd.to_numeric(cells, errors="coerce"), np.float64)
+        return ColumnFormat(
+            unit=self.unit, date_numbers=dates.numbers_shown(values), is_text=is_text
+        )
+
+
+def choose_decimal(
+    columns: Sequence[FirstRows], settings: ReadSettings, separator: str | None, trained: Dialect
+) -> numbers.Mark | None:
+    votes = Counter(column.mark_shown() for column in columns)
+    if settings.decimal:
+        return _MARKS[settings.decimal]
+    if votes["."] != votes[","]:
+        return "." if votes["."] > votes[","] else ","
+    if trained.decimal and separator == trained.separator:  # Otherwise another program saved it.
+        return trained.decimal
+
+    # Where the currency sign comes first, as in $1,641, a comma groups the thousands.
+    amounts = (pc.match_substring_regex(c.text, _GROUPED_AMOUNT) for c in columns if c.unit)
+    return "." if separator != ";" and any(pc.any(each).as_py() for each in amounts) else None
+
+
+def choose_date_order(
+    columns: Sequence[FirstRows], settings: ReadSettings, trained: Dialect
+) -> dates.Order | None:
+    orders = {order for c in columns if c.are_dates for order in dates.orders_shown(c.text)}
+    shown = orders.pop() if len(orders) == 1 else None if orders else trained.date_order
+    return settings.date_order or shown
+
+
+def as_in_training(own: ColumnFormat, trained: ColumnFormat, place: str) -> ColumnFormat:
+    """Return how to read a column for a model, and warn where that may not be what is meant.
+
+    A unit that training did not have is not removed, so such cells are refused as no numbers.
+    """
+    if trained.unit in ("%", DURATION) and own.unit is None:
+        had, taken = ("%", "percent") if trained.unit == "%" else ("durations", "seconds")
+        log.warning(f"{place} had {had} in training, and has plain numbers, taken as {taken}.")
+    if {own.has_zone, trained.has_zone} == {True, False}:
+        log.warning(
+            f"{place} has {'a' if own.has_zone else 'no'} time zone, unlike in training. Times "
+            "without a zone are taken as UTC. If they are local, write them as training did."
+        )
+    if own.date_numbers and trained.date_numbers not in (None, own.date_numbers):
+        log.warning(
+            f"{place} looks like dates in {own.date_numbers!r}, but is read as in training, in "
+            f"{trained.date_numbers!r}. If that is wrong, write them like 2024-01-31."
+        )
+    return ColumnFormat(
+        unit=own.unit if own.unit == trained.unit else None,
+        date_numbers=trained.date_numbers or own.date_numbers,
+    )
+
+
+def _most(flags: np.typing.NDArray[np.bool_]) -> bool:
+    return bool(flags.sum() > len(flags) / 2)

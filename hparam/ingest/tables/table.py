@@ -1,0 +1,222 @@
+"""One table, whatever its format: named columns, and passes over its rows in chunks."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hparam.base.errors import HparamError, suggestion
+from hparam.ingest.tables import spelling, typed
+from hparam.ingest.tables.cells import Cells, Flags
+from hparam.ingest.tables.delimited import Delimited
+from hparam.ingest.tables.heading import fold
+from hparam.ingest.tables.spelling import FirstRows, Spelling
+from hparam.ingest.tables.text import TextFile, opened
+from hparam.ingest.tables.typed import Batch, Reader, Unreadable
+from hparam.ingest.tables.workbook import open_workbook
+from hparam.schema.schema import ColumnFormat, Dialect
+from hparam.settings.sources import ReadSettings
+
+MAX_COLUMNS = 20_000
+
+_JSON = re.compile(r'\ufeff?((//|#|```).*\n){0,9}\s*(\[\s*)?\{\s*"')  # Its reader names a comment.
+
+Chunk = dict[str, Cells]
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    source: str
+    columns: list[str]
+    """A column without a name, such as a saved index, is called ''."""
+    spellings: list[Spelling]
+    reader: Reader
+    partition: Mapping[str, str | None]
+    """The last columns, whose values come from folders such as `region=north`."""
+
+    def with_columns(self, names: Iterable[str], role: str) -> Self:
+        """Require these columns, and rename to them any that differ only in case or spacing."""
+        columns, names = list(self.columns), list(names)
+        present, wanted = set(columns), set(names)
+        for name in (name for name in names if name not in present):
+            alike = [
+                i for i, own in enumerate(columns) if fold(own) == fold(name) and own not in wanted
+            ]
+            if len(alike) != 1:
+                raise HparamError(
+                    f"{self.source} has no column {name!r} ({role}). {self._cure(name)}"
+                )
+            columns[alike[0]] = name
+        return replace(self, columns=columns)
+
+    def _cure(self, name: str) -> str:
+        if not self.reader.heading.has_header and self.columns[0] == "column_1":
+            return (
+                f"It has no header, so its columns are called column_1 to {self.columns[-1]}. "
+                "Use those names, or give others with --set 'read.names=[a,b,...]'. If its first "
+                "row is a header after all, add --set read.header=true."
+            )
+        if len(self.columns) == 1:
+            key = (
+                "read.separator" if self.reader.dialect.separator else "read.sheet, for a workbook"
+            )
+            return f"Its only column is {self.columns[0][:60]!r}. Check it, or set {key}."
+        return suggestion(name, filter(None, self.columns))
+
+    def dialect(self, formats: Mapping[str, ColumnFormat], targets: Iterable[str] = ()) -> Dialect:
+        """Describe how this table is written, for reading later ones."""
+        found: dict[str, object] = {
+            "decimal": self.spellings[0].decimal,
+            "date_order": self.spellings[0].date_order,
+            "columns": {name: each for name, each in formats.items() if each != ColumnFormat()},
+        }
+        if not self.reader.heading.has_header:
+            found |= {"names": self.reader.heading.columns, "targets": list(targets)}
+        return self.reader.dialect.model_copy(update=found)
+
+    def chunks(
+        self, names: Collection[str] | None = None, *, keep_blank_rows: bool = False
+    ) -> Iterator[Chunk]:
+        """Yield the named columns, or else all of them, some rows at a time."""
+        wanted, next_row = set(self.columns if names is None else names), 1
+        for batch in _one_ahead(iter(self.reader.read())):
+            for name, values in zip(self.columns, batch, strict=False):
+                if isinstance(values, Unreadable) and name in wanted:
+                    raise HparamError(f"{self.source}: column {name!r} {values.fault}.")
+
+            readable = [values for values in batch if not isinstance(values, Unreadable)]
+            rows = np.arange(next_row, next_row + len(readable[0]))
+            next_row += len(rows)
+            folders = [
+                pa.repeat(pa.scalar(x, pa.string()), len(rows)) for x in self.partition.values()
+            ]
+            chunk = {
+                name: Cells(values, own, self.source, name, rows)
+                for name, own, values in zip(
+                    self.columns, self.spellings, [*batch, *folders], strict=True
+                )
+                if name in wanted
+            }
+
+            is_kept = np.ones(len(rows), bool) if keep_blank_rows else ~_are_blank(readable)
+            if is_kept.any():
+                yield chunk if is_kept.all() else {n: x.only(is_kept) for n, x in chunk.items()}
+
+
+def open_table(
+    source: Path | pd.DataFrame,
+    settings: ReadSettings,
+    expected: Collection[str] = (),
+    trained: Dialect | None = None,
+    partition: Mapping[str, str | None] = {},
+) -> Table:
+    """Open a table. A file's first bytes, not its name, tell its format.
+
+    `expected` are columns that it should have, which helps to find its header. `trained` is given
+    for every table but the first of a new data set, and describes that one.
+    """
+    dialect = trained or Dialect()
+    if isinstance(source, pd.DataFrame):
+        place, reader = "The DataFrame", typed.open_frame(source)
+    else:
+        place, reader = str(source), _open_file(source, settings, expected, dialect)
+
+    columns = _checked_names(reader.heading.columns, place)
+    partition = {name: value for name, value in partition.items() if name not in columns}
+    first = next(iter(reader.read()), [pa.nulls(0)] * len(columns))
+    starts = [
+        FirstRows(pa.nulls(0) if isinstance(values, Unreadable) else values, settings.gaps)
+        for values in [*first, *(pa.array([x], pa.string()) for x in partition.values())]
+    ]
+    columns += partition
+
+    separator = reader.dialect.separator
+    decimal = spelling.choose_decimal(starts, settings, separator, dialect)
+    date_order = spelling.choose_date_order(starts, settings, dialect)
+    formats = {fold(name): each for name, each in dialect.columns.items()}
+    spellings = []
+    for name, start, declared in itertools.zip_longest(columns, starts, reader.declared):
+        own = start.format(is_text=start.is_text and declared is not None)
+        if trained and len(start.text):
+            earlier = formats.get(fold(name), ColumnFormat())
+            own = spelling.as_in_training(own, earlier, f"{place}: column {name!r}")
+        spellings.append(
+            Spelling(
+                decimal=decimal,
+                # Semicolons are the separator of places that write a thousand as 1.000.
+                doubts_points=decimal is None and separator == ";",
+                date_order=date_order,
+                missing=settings.gaps,
+                format=own,
+                declared=declared,
+            )
+        )
+    return Table(place, columns, spellings, reader, partition)
+
+
+def _open_file(
+    path: Path, settings: ReadSettings, expected: Collection[str], trained: Dialect
+) -> Reader:
+    with opened(path) as file:
+        magic = file.read(4)
+    if magic == b"PAR1":
+        return typed.open_parquet(path)
+    if magic == b"PK\x03\x04":
+        return open_workbook(path, settings, expected, trained)
+    if magic == b"\xd0\xcf\x11\xe0":
+        raise HparamError(
+            f"{path} is an old or encrypted Excel file. Save it as plain xlsx or CSV."
+        )
+
+    text = TextFile.open(path, settings.encoding, trained.encoding)
+    if _JSON.match(text.head):
+        return typed.open_json(text)
+    delimited = Delimited.open(text, settings, expected, trained)
+    dialect = Dialect(encoding=text.legacy_encoding, separator=delimited.separator)
+    return Reader(delimited.heading, delimited.read, dialect=dialect)
+
+
+def _checked_names(columns: list[str], source: str) -> list[str]:
+    # pandas gives these names to an index that has been through a file.
+    names = [re.sub(r"^(Unnamed: \d+|__index_level_\d+__)$", "", name) for name in columns]
+    if not 0 < len(names) <= MAX_COLUMNS:
+        raise HparamError(
+            f"{source} has {len(names):,} columns, but a table has from 1 to {MAX_COLUMNS:,}. "
+            "Save wider rows as a numpy array."
+        )
+    if repeated := [name for name, count in Counter(filter(None, names)).items() if count > 1]:
+        raise HparamError(
+            f"{source} has two columns named {repeated[0]!r}. Give each a name of its own, or add "
+            "--set read.header=false if its first row is data."
+        )
+    return names
+
+
+def _are_blank(columns: list[pa.Array]) -> Flags:
+    is_blank = np.ones(len(columns[0]), dtype=bool)
+    for values in columns:
+        if pa.types.is_string(values.type):
+            is_blank &= np.asarray(pc.equal(pc.utf8_trim_whitespace(values), "").fill_null(True))
+        else:
+            is_blank &= np.asarray(values.is_null())
+        if not is_blank.any():
+            break
+    return is_blank
+
+
+def _one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Parse the next batch on another core, while the caller works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(next, batches, None)
+            yield batch

@@ -1,0 +1,127 @@
+"""Opens a file as bytes or as text, whatever its compression and its encoding."""
+
+import codecs
+import logging
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Self
+
+import pyarrow as pa
+
+from hparam.base.encodings import encoding_of
+from hparam.base.errors import HparamError, listing
+
+log = logging.getLogger(__name__)
+
+MAX_ROW_BYTES = 2**22
+
+_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh\d1AY": "bz2", rb"\x28\xb5\x2f\xfd": "zstd"}
+
+
+@dataclass(frozen=True, slots=True)
+class TextFile:
+    path: Path
+    encoding: str
+    head: str
+    """The first few megabytes."""
+
+    @classmethod
+    def open(cls, path: Path, encoding: str | None, trained: str | None = None) -> Self:
+        """Open the text. `trained` is the `legacy_encoding` of the training files."""
+        with opened(path) as stream:
+            encoding = (encoding or _detected(path, trained)).removesuffix("-sig")
+            head = codecs.getincrementaldecoder(encoding)().decode(stream.read(MAX_ROW_BYTES))
+        if "\0" in head:
+            raise HparamError(
+                f"{path} is not text: it holds a NUL character. Remove that, or give the table as "
+                "CSV, TSV, Parquet, xlsx or JSON Lines."
+            )
+        return cls(path, encoding, head)
+
+    @property
+    def legacy_encoding(self) -> str | None:
+        return None if self.encoding.startswith(("utf", "ascii")) else self.encoding
+
+    @contextmanager
+    def stream(self, skipped: str = "") -> Iterator[pa.NativeFile]:
+        """Yield the text that follows the start `skipped`, as UTF-8."""
+        with opened(self.path) as stream:
+            recoded = pa.transcoding_input_stream(stream, self.encoding, "utf-8")
+            recoded.read(len(skipped.encode()))
+            yield recoded
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[pa.NativeFile]:
+    """Yield a file's bytes, decompressed. Any error of a library that reads them becomes ours."""
+    try:
+        with ExitStack() as stack:
+            start = stack.enter_context(path.open("rb")).read(8)
+            codec = next((c for mark, c in _COMPRESSIONS.items() if re.match(mark, start)), None)
+            source = _unzipped(path, stack) if start.startswith(b"PK\x03\x04") else path
+            yield stack.enter_context(pa.input_stream(source, compression=codec))
+    except HparamError:
+        raise
+    except Exception as error:  # Parsers raise errors of many types for a damaged file.
+        if "straddl" in str(error):
+            raise row_too_long(path) from error
+        if isinstance(error, UnicodeDecodeError) or "invalid UTF8" in str(error):
+            raise HparamError(
+                f"{path} is not all {getattr(error, 'encoding', 'utf-8')} text. Save it as UTF-8, "
+                "or name its encoding, like --set read.encoding=shift_jis."
+            ) from error
+        cause = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+        raise HparamError(f"Cannot read {path}: {cause}. Copy or save it again.") from error
+
+
+def blocks(stream: IO[bytes], boundary: bytes, path: Path) -> Iterator[bytes]:
+    """Yield the bytes in blocks, and refuse a block in which the pattern `boundary` ends no row."""
+    while block := stream.read(MAX_ROW_BYTES):
+        if len(block) == MAX_ROW_BYTES and not re.search(boundary, block):
+            raise row_too_long(path)
+        yield block
+
+
+def row_too_long(path: Path) -> HparamError:
+    return HparamError(
+        f"{path} has a row of over {MAX_ROW_BYTES // 2**20} MiB, which is the limit. "
+        "Check for a quote that is never closed, or save such rows as a numpy array."
+    )
+
+
+def _unzipped(path: Path, stack: ExitStack) -> Path | IO[bytes]:
+    """Open the only file in a zip archive. A workbook is a zip archive too, and stays whole."""
+    archive = stack.enter_context(zipfile.ZipFile(path))
+    if "[Content_Types].xml" in archive.namelist():
+        return path
+    names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", name)]
+    if len(names) != 1:
+        raise HparamError(
+            f"{path} is a zip archive of {len(names)} files ({listing(names, 4)}), not of one "
+            "table. Unpack it, or save the table as xlsx or CSV."
+        )
+    return stack.enter_context(archive.open(names[0]))
+
+
+def _detected(path: Path, trained: str | None) -> str:
+    """Detect and report the encoding. ASCII tells nothing, so the sample starts after it."""
+    with opened(path) as stream:
+        rest = blocks(stream, rb"[\r\n}]", path)
+        sample = next((block for block in rest if not block.isascii() or b"\0" in block), b"")
+        sample += next(rest, b"")
+
+    encoding = encoding_of(sample, trained or "cp1252")
+    if encoding == trained or encoding.startswith(("utf-16", "utf-32")):
+        log.info(f"{path} is read as {encoding}.")
+    elif not encoding.startswith("utf") and b"\0" not in sample:
+        word = re.search(rb"[a-zA-Z]{0,20}[\x80-\xff][\w\x80-\xff]{0,20}|$", sample)
+        log.warning(
+            f"{path} is not UTF-8, so it is read as {encoding}, in which it has "
+            f"{word and word[0].decode(encoding, 'replace')!r}. If that is garbled, name its "
+            "encoding, like --set read.encoding=cp1251."
+        )
+    return encoding

@@ -1,0 +1,115 @@
+"""Reads one sheet of an xlsx workbook."""
+
+import itertools
+import logging
+import re
+import warnings
+import zipfile
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from hparam.base.errors import HparamError, listing, suggestion
+from hparam.ingest.tables.heading import HEADING_ROWS, find_heading
+from hparam.ingest.tables.text import blocks, opened
+from hparam.ingest.tables.typed import Reader, Unreadable, declared_in, in_chunks
+from hparam.schema.schema import Dialect
+from hparam.settings.sources import ReadSettings
+
+log = logging.getLogger(__name__)
+
+_FORMULA = rb"<(\w+:)?f[ >]"
+_UNCALCULATED = rb'fullCalcOnLoad="(1|true)"'
+
+
+def open_workbook(
+    path: Path, settings: ReadSettings, expected: Collection[str], trained: Dialect
+) -> Reader:
+    with opened(path) as file:
+        has_formulas, is_uncalculated = _scan(file, path)
+        title = _choose_sheet(list(_sheets(file, values=True)), settings.sheet, trained.sheet, path)
+
+    def rows() -> Iterator[Sequence[Any]]:
+        with opened(path) as file:
+            stored = _sheets(file, values=True)[title]
+            if not has_formulas:
+                yield from stored.iter_rows(values_only=True)
+                return
+            written = _sheets(file, values=False)[title]
+            for pair in zip(stored.iter_rows(), written.iter_rows(), strict=True):
+                yield [_value(*cells, is_uncalculated) for cells in zip(*pair, strict=True)]
+
+    first = list(itertools.islice(rows(), HEADING_ROWS))
+    width = max(map(len, first), default=0)
+    texts = [[_shown(cell) for cell in _padded(row, width)] for row in first]
+    heading = find_heading(texts, settings, expected, trained, str(path))
+
+    def body() -> Iterator[list[Any]]:
+        return (_padded(row, width) for row in itertools.islice(rows(), heading.n_rows, None))
+
+    declared = declared_in([_padded(row, width) for row in first[heading.n_rows :]])
+    return Reader(
+        heading, lambda: in_chunks(body(), width), declared, dialect=Dialect(sheet=settings.sheet)
+    )
+
+
+def _scan(file: IO[bytes], path: Path) -> tuple[bool, bool]:
+    """Return whether a workbook has formulas, and whether it asks to have them calculated.
+
+    This pass also refuses a huge cell, which openpyxl would load whole.
+    """
+    has_formulas = is_uncalculated = False
+    with zipfile.ZipFile(file) as archive:
+        for name in (name for name in archive.namelist() if name.endswith(".xml")):
+            for block in blocks(archive.open(name), b"<", path):
+                has_formulas = has_formulas or bool(re.search(_FORMULA, block))
+                is_uncalculated = is_uncalculated or bool(re.search(_UNCALCULATED, block))
+    return has_formulas, is_uncalculated
+
+
+def _sheets(file: IO[bytes], *, values: bool) -> dict[str, Any]:
+    import openpyxl  # Other formats need not wait for it.
+
+    with warnings.catch_warnings(action="ignore"):  # Of styles and other parts that go unread.
+        sheets = openpyxl.load_workbook(file, read_only=True, data_only=values).worksheets
+    for sheet in sheets:
+        sheet.reset_dimensions()  # Some programs store a wrong size, which would hide rows.
+    return {sheet.title: sheet for sheet in sheets}
+
+
+def _choose_sheet(titles: list[str], wanted: str | None, trained: str | None, path: Path) -> str:
+    if not titles:
+        raise HparamError(
+            f"{path} has no sheet that can be read. If it is a Strict Open XML workbook, save it "
+            "as an ordinary Excel workbook, or as CSV."
+        )
+    if wanted is not None and wanted not in titles:
+        raise HparamError(f"{path} has no sheet {wanted!r}. {suggestion(wanted, titles)}")
+    if title := wanted or (trained if trained in titles else None):
+        return title
+    if len(titles) > 1:
+        log.warning(
+            f"{path} has the sheets {listing(titles)}. "
+            "Unless read.sheet names another, the first is read."
+        )
+    return titles[0]
+
+
+def _value(stored: Any, written: Any, is_uncalculated: bool) -> Any:
+    """Return a cell's value. Libraries that write formulas store no result for them, or 0."""
+    is_absent = stored.value is None and stored.data_type == "n"
+    if written.data_type == "f" and (is_absent or (is_uncalculated and stored.value == 0)):
+        return Unreadable(
+            f"has a formula without a stored result in cell {written.coordinate}. Open the "
+            "workbook in a spreadsheet program, recalculate it and save it"
+        )
+    return stored.value
+
+
+def _shown(cell: Any) -> str:
+    """Return a cell as text, for finding the header. A formula is most likely a number."""
+    return "" if cell is None else "0" if isinstance(cell, Unreadable) else str(cell).strip()
+
+
+def _padded(row: Sequence[Any], width: int) -> list[Any]:
+    return [*row, *[None] * (width - len(row))][:width]

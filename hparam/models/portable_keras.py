@@ -1,0 +1,199 @@
+"""A trained network, spelt again in the layers and operations that Keras itself ships.
+
+The layers of this package are written for speed on a CPU, and only this package could load them.
+Every export is compared with the trained model, so the two spellings cannot drift apart unseen.
+"""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+from keras import KerasTensor, layers, ops
+from numpy.typing import NDArray
+
+from hparam.models import encoders, heads
+from hparam.models.dropout import ByteDropout
+from hparam.models.embeddings import Periodic, Piecewise, Symbols
+from hparam.models.mixer import ItemBias, ItemDense, ItemMix
+from hparam.models.mlp import Members
+from hparam.models.network import Blueprint
+from hparam.models.sparse import EmbeddingSum
+from hparam.schema.schema import Head
+from hparam.schema.statistics import HeadStatistics, InputStatistics
+
+
+def stock_outputs(
+    blueprint: Blueprint, core: keras.Model, rows: Symbols, *, is_built_in: bool
+) -> Symbols:
+    """Do for symbolic rows what `Network.predict` does for real ones."""
+    schema, statistics = blueprint.schema, blueprint.statistics
+    finds_bins = is_built_in and blueprint.params.embedding == "piecewise"
+    encoded = {}
+    for name in schema.inputs:
+        array = schema.arrays[name]
+        if array.categories:
+            encoded[name] = {"values": ops.cast(rows[name], "int32")}
+        elif array.sparse:
+            encoded[name] = _sparse(rows[name], rows[array.sparse.values], array.sparse.n_ids)
+        else:
+            encoded[name] = _numbers(rows[name], statistics.inputs[name], array.missing, finds_bins)
+
+    if is_built_in:
+        core = keras.models.clone_model(core, clone_function=lambda x: x, call_function=_respelt)
+    logits = keras.tree.flatten(core(keras.tree.flatten(encoded)))
+    return {
+        name: _decoded(head, statistics.heads[name], own, rows)
+        for (name, head), own in zip(schema.heads.items(), logits, strict=True)
+    }
+
+
+def _floats(values: Any) -> NDArray[np.float32]:
+    return np.asarray(values, np.float32)
+
+
+def _sparse(ids: KerasTensor, values: KerasTensor, n_ids: int) -> Symbols:
+    counts = ops.logical_and(ids >= 0, ids < n_ids) & ~ops.isnan(values)
+    return {
+        "ids": ops.cast(ops.where(counts, ids, 0), "int32"),
+        "values": ops.where(counts, ops.sign(values) * ops.log1p(ops.abs(values)), 0.0),
+    }
+
+
+def _numbers(
+    raw: KerasTensor, statistics: InputStatistics, flags_missing: bool, finds_bins: bool
+) -> Symbols:
+    shape, is_missing = statistics.layout.channel_shape, ops.isnan(raw)
+    center = _floats(statistics.center).reshape(shape)
+    values = ops.where(is_missing, center, raw)
+
+    scaled = (values - center) * _floats(encoders.inverse(statistics.spread)).reshape(shape)
+    scaled = ops.clip(scaled, -encoders.HARD_LIMIT, encoders.HARD_LIMIT)
+    softening = ops.rsqrt(1.0 + ops.square(scaled) * encoders.soft_limit(statistics) ** -2)
+    parts = {"values": scaled * softening}
+    if flags_missing:
+        parts["missing"] = ops.cast(is_missing, "float32")
+    if not (finds_bins and statistics.knots):
+        return parts
+
+    table, slopes = encoders.knot_tables(statistics.knots)
+    flat = ops.reshape(values, [-1, math.prod(shape)])
+    flat = ops.take(flat, np.array([each.column for each in statistics.knots]), axis=1)
+    is_past = ops.expand_dims(flat, 2) >= _floats(table[:, 1:])
+    starts = np.arange(0, table.size, table.shape[1], dtype=np.int32)
+    bins = ops.sum(ops.cast(is_past, "int32"), axis=2) + starts
+    fractions = (flat - ops.take(_floats(table), bins)) * ops.take(_floats(slopes), bins)
+    return parts | {"bins": bins, "fractions": ops.clip(fractions, 0.0, 1.0)}
+
+
+def _decoded(head: Head, statistics: HeadStatistics, logits: KerasTensor, rows: Symbols) -> Any:
+    mask = head.mask if head.mask and head.mask.array in rows else None
+    if head.has_class_axis:
+        logits = ops.reshape(logits, [-1, *head.output_shape])
+        if mask and mask.on_classes:
+            logits = ops.where(ops.not_equal(mask.select(rows), 0), logits, heads.ILLEGAL_LOGIT)
+        outputs = ops.softmax(logits)
+    elif head.kind == "regression":
+        outputs = logits * _floats(statistics.spread) + _floats(statistics.mean)
+        outputs = {"log": ops.exp, "asinh": ops.sinh}.get(str(head.transform), lambda x: x)(outputs)
+    else:
+        outputs = ops.sigmoid(logits)
+
+    outputs = ops.reshape(outputs, [-1, *head.output_shape])
+    if mask is None:
+        return outputs
+    keep = ops.not_equal(mask.select(rows), 0)
+    spread = [-1, *keep.shape[1:]] + [1] * (len(outputs.shape) - len(keep.shape))
+    return ops.where(ops.reshape(keep, spread), outputs, 0.0)
+
+
+def _respelt(layer: keras.Operation, *arguments: Any, **options: Any) -> KerasTensor:
+    """Apply the stock layers that do what `layer` does, with its weights."""
+    if not isinstance(layer, keras.Layer):
+        return layer(*arguments, **options)
+
+    (x,), weights = arguments, layer.get_weights()
+    match layer:
+        case ByteDropout():
+            return layers.Dropout(layer.rate)(x)
+        case layers.Activation():
+            return layer.activation(x)
+        case layers.Dense() | layers.Conv1D() | layers.Conv2D():
+            activation, layer.activation = layer.activation, keras.activations.linear
+            return activation(_with(weights, type(layer).from_config(layer.get_config()), x))
+        case layers.Embedding():
+            return _looked_up(weights[0], x)
+        case EmbeddingSum():
+            return ops.sum(_looked_up(weights[0], x[0]) * ops.expand_dims(x[1], 2), axis=1)
+        case Piecewise():
+            return _piecewise(layer, *x)
+        case Periodic():
+            return _periodic(layer, x)
+        case Members() | heads.RowHead():
+            return _for_members(layer, x)
+        case ItemDense() | ItemBias() | ItemMix() | heads.ItemHead():
+            return _for_tokens(layer, x)
+    return layer(x)
+
+
+def _with(weights: list[NDArray[Any]], layer: keras.Layer, x: KerasTensor) -> KerasTensor:
+    output = layer(x)
+    layer.set_weights(weights)
+    return output
+
+
+def _looked_up(table: NDArray[Any], ids: KerasTensor) -> KerasTensor:
+    rows = table.reshape(-1, table.shape[-1])
+    return _with([rows], layers.Embedding(*rows.shape), ids)
+
+
+def _einsum(equation: str, x: KerasTensor, kernel: NDArray[Any], bias: Any = None) -> KerasTensor:
+    """The first axis is the rows. A bias lies along the last axes of the result."""
+    (own, kernels), result = (equation.split("->")[0].split(","), equation.split("->")[1])
+    sizes = dict(zip(own + kernels, (*x.shape, *kernel.shape), strict=True))
+    bias_axes = None if bias is None else result[-bias.ndim :]
+    layer = layers.EinsumDense(equation, [sizes[axis] for axis in result[1:]], bias_axes=bias_axes)
+    return _with([kernel] if bias is None else [kernel, bias], layer, x)
+
+
+def _piecewise(layer: Piecewise, values: KerasTensor, bins: Any, fractions: Any) -> KerasTensor:
+    heights, rises = map(np.asarray, layer.heights_and_rises())
+    lines = _einsum(
+        "bc,cf->bcf", ops.take(values, np.array(layer.columns), 1), layer.get_weights()[1]
+    )
+    curves = _looked_up(heights, bins) + _looked_up(rises, bins) * ops.expand_dims(fractions, 2)
+    return layers.Flatten()(lines + curves)
+
+
+def _periodic(layer: Periodic, values: KerasTensor) -> KerasTensor:
+    frequencies, phases, mixtures = layer.get_weights()
+    columns = ops.take(values, np.array(layer.columns), 1)
+    angles = _einsum("bc,cw->bcw", columns, 2 * math.pi * frequencies[:, 0], phases[:, 0])
+    return layers.Flatten()(_einsum("bcw,cwf->bcf", ops.cos(angles), mixtures))
+
+
+def _for_members(layer: Members | heads.RowHead, x: KerasTensor) -> KerasTensor:
+    """Here the members lie on an axis of their own, after the rows."""
+    if isinstance(layer, Members):
+        return _einsum("bf,mf->bmf", x, layer.get_weights()[0].reshape(-1, x.shape[1]))
+    bias, kernel = layer.get_weights()
+    if kernel.ndim == 2:
+        return _with([kernel, bias], layers.Dense(len(bias)), x)
+    return _einsum("bmw,mwo->bo", x, kernel / len(kernel), bias)
+
+
+def _for_tokens(layer: keras.Layer, tokens: KerasTensor) -> KerasTensor:
+    x, weights = ops.transpose(tokens, [1, 2, 0]), layer.get_weights()  # (rows, items, width)
+    n_items, width = x.shape[1:]
+    if isinstance(layer, heads.ItemHead):
+        bias, kernel = weights
+        return layers.Flatten()(_einsum("biw,ow->bio", x, kernel, bias.reshape(n_items, -1)))
+
+    if isinstance(layer, ItemDense):
+        x = _einsum("biw,ow->bio", x, *weights[::-1])
+    elif isinstance(layer, ItemBias):
+        x = _einsum("biw,w->biw", x, np.ones(width), weights[0][:, 0].T)
+    else:
+        groups = ops.reshape(x, [-1, n_items, len(weights[0]), width // len(weights[0])])
+        x = x + ops.reshape(_einsum("bigw,gij->bjgw", groups, weights[0]), [-1, n_items, width])
+    return ops.transpose(x, [2, 0, 1])

@@ -1,0 +1,1 @@
+"""Decisions as pure functions: the search space, the schedule and pruning."""

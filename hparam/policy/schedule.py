@@ -1,0 +1,229 @@
+"""Decides batch size, learning rate and when to stop, as a pure function of the losses."""
+
+import math
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Self
+
+import numpy as np
+
+from hparam.base.records import Record
+from hparam.policy import slope
+from hparam.scoring.objective import Objective
+from hparam.scoring.tallies import Floats
+from hparam.settings.settings import ScheduleSettings
+
+_MAX_BATCH_VALUES = 2**22
+_FIRST_RUNG_STEPS = 400
+_FIRST_RUNG_EVALUATIONS = 4
+_BUDGET_SHARE = 0.2
+_LEAST_BUDGET_ROWS = 750_000
+
+RUNG_FACTOR = 3
+"""Each rung is this many times as far as the one before, and one trial in this many passes it."""
+
+
+class Stop(StrEnum):
+    CONVERGED = "converged"
+    MAX_EPOCHS = "max_epochs"
+    TIME = "time"
+    COST = "cost"
+    HOOK = "hook"
+    PRUNED = "pruned"
+    DIVERGED = "diverged"
+    TOO_LARGE = "max_parameters"
+    TOO_SLOW = "max_latency_ms"
+
+    @property
+    def is_over_limit(self) -> bool:
+        """Whether the model broke a serving limit, and so was never trained."""
+        return self in (Stop.TOO_LARGE, Stop.TOO_SLOW)
+
+    @property
+    def disqualifies(self) -> bool:
+        """Whether the model must not be served, even as part of an ensemble."""
+        return self == Stop.DIVERGED or self.is_over_limit
+
+
+class Plan(Record):
+    """The schedule's settings, with those that follow the size of the data worked out."""
+
+    settings: ScheduleSettings
+    rows_per_epoch: int
+    rows_per_evaluation: int
+    batch_size: int
+    max_batch_size: int
+    patience: int
+    min_gain: float
+    first_rung_rows: int
+    """Where the pruner first compares trials."""
+    pause_at: int = 0
+    """A row at which one more evaluation is due."""
+
+    @classmethod
+    def fit(
+        cls,
+        settings: ScheduleSettings,
+        n_training: int,
+        n_validation: int,
+        row_values: int = 1,
+        *,
+        has_grid: bool = False,
+    ) -> Self:
+        # Scoring a row costs about a third of training on one, so evaluation stays under a tenth.
+        interval = settings.rows_per_evaluation or min(n_training, max(10**6, 4 * n_validation))
+        interval = min(interval, math.ceil(max(settings.max_epochs, 1) * n_training))
+        span = min(interval, n_training)
+
+        # About 100 steps between evaluations at first, and 12 at the end.
+        largest = min(span / 12, _MAX_BATCH_VALUES / row_values)
+        # Rows with a grid keep the processor busy in small batches, which teach more per row.
+        batch = settings.batch_size or _power_of_two(
+            min(span / 100, largest / 2), low=16, high=64 if has_grid else 256
+        )
+        cap = settings.max_batch_size or max(
+            batch, _power_of_two(largest, low=32, high=512 if has_grid else 4096)
+        )
+        batch, cap = min(batch, cap, span), min(cap, span)
+
+        # A plateau should last long enough for the weight average to catch up.
+        patience = min(max(round(200 * batch / interval), 2), 12)
+        # A pass over rows with a grid costs tens of times as much, so it has to earn more.
+        min_gain = 0.01 if has_grid else 0.001
+
+        # Early enough to be cheap, but not so early that scoring costs more than the training.
+        first_rung = max(_FIRST_RUNG_STEPS * batch, n_validation // 3)
+        if first_rung > interval * 3 // 4:
+            first_rung = interval * min(round(first_rung / interval), _FIRST_RUNG_EVALUATIONS)
+        warmup_rows = math.ceil(settings.warmup_epochs * n_training)
+        return cls(
+            settings=settings,
+            rows_per_epoch=n_training,
+            rows_per_evaluation=interval,
+            batch_size=batch,
+            max_batch_size=cap,
+            patience=settings.patience or patience,
+            min_gain=min_gain if settings.min_gain is None else settings.min_gain,
+            first_rung_rows=max(first_rung, warmup_rows),
+        )
+
+    def for_replicas(self, n_replicas: int) -> Self:
+        """Round the batch sizes up, so that each batch can be shared evenly."""
+        sizes = {name: getattr(self, name) for name in ("batch_size", "max_batch_size")}
+        even = {name: n_replicas * math.ceil(size / n_replicas) for name, size in sizes.items()}
+        return self.model_copy(update=even)
+
+    def next_evaluation(self, rows_seen: int) -> int:
+        """Return when the next one is due: at each interval, and at the rungs before the first."""
+        rung = self.first_rung_rows
+        while rung <= rows_seen:
+            rung *= RUNG_FACTOR
+        regular = self.rows_per_evaluation * (rows_seen // self.rows_per_evaluation + 1)
+        due = rung if rung < self.rows_per_evaluation else regular
+        return self.pause_at if rows_seen < self.pause_at < due else due
+
+    @property
+    def warmup_rows(self) -> int:
+        return math.ceil(self.settings.warmup_epochs * self.rows_per_epoch)
+
+    @property
+    def max_rows(self) -> int:
+        return math.ceil(self.settings.max_epochs * self.rows_per_epoch)
+
+    def rows_allowed(self, relative_cost: float) -> float:
+        """Every model that is dearer than the default gets the same arithmetic, so fewer rows."""
+        if relative_cost <= 1:
+            return math.inf
+        budget = min(max(_BUDGET_SHARE * self.max_rows, _LEAST_BUDGET_ROWS), self.max_rows)
+        return max(budget / relative_cost, self.warmup_rows)
+
+
+def _power_of_two(limit: float, *, low: int, high: int) -> int:
+    """Return the largest power of two up to `limit`, kept between `low` and `high`."""
+    return 1 << int(math.log2(min(max(limit, low), high)))
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """What happened between two evaluations."""
+
+    rows_seen: int
+    value: float
+    step_losses: Floats
+    """(steps, heads)"""
+    loss_weights: list[float]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Schedule:
+    batch_size: int
+    learning_rate: float
+    stop: Stop | None = None
+    rows_seen: int = 0
+    best: float | None = None
+    stale_evaluations: int = 0
+    n_cuts: int = 0
+    gained_since_cut: bool = True
+    recent_losses: tuple[Floats, ...] = ()
+    """Step losses per evaluation since the last change, for the slope test."""
+
+
+def advance(state: Schedule, seen: Observation, plan: Plan, objective: Objective) -> Schedule:
+    """Return the schedule for the rows after an evaluation."""
+    passes_ended = seen.rows_seen // plan.rows_per_epoch - state.rows_seen // plan.rows_per_epoch
+    state = _observe(state, seen, plan, objective)
+    can_grow = state.batch_size < plan.max_batch_size
+
+    if seen.rows_seen >= plan.max_rows:
+        return replace(state, stop=Stop.MAX_EPOCHS)
+    if plan.settings.growth == "epoch" and can_grow and passes_ended:
+        return _grow(state, plan, doublings=passes_ended)
+    if not _is_plateau(state, seen, plan):
+        return state
+
+    if plan.settings.growth == "plateau" and can_grow:
+        return _grow(state, plan, doublings=1)
+    if state.n_cuts < plan.settings.max_cuts and state.gained_since_cut:
+        return _cut(state, plan)
+    if seen.rows_seen < plan.warmup_rows:
+        return state
+    return replace(state, stop=Stop.CONVERGED)
+
+
+def _observe(state: Schedule, seen: Observation, plan: Plan, objective: Objective) -> Schedule:
+    state = replace(state, rows_seen=seen.rows_seen)
+    if plan.settings.detector == "slope":
+        # Twice the window, so that a window's worth is left once the spikes are dropped.
+        recent = (*state.recent_losses, seen.step_losses)[-2 * plan.settings.slope_window :]
+        state = replace(state, recent_losses=recent)
+
+    if objective.improves(seen.value, state.best, plan.min_gain):
+        return replace(state, best=seen.value, stale_evaluations=0, gained_since_cut=True)
+    return replace(state, stale_evaluations=state.stale_evaluations + 1)
+
+
+def _is_plateau(state: Schedule, seen: Observation, plan: Plan) -> bool:
+    if plan.settings.detector == "patience":
+        return state.stale_evaluations >= plan.patience
+
+    # One set of weights for the whole window, or their refreshing would pass for a slope.
+    losses = np.concatenate(state.recent_losses) @ np.array(seen.loss_weights)
+    return slope.is_flat(losses, window=plan.settings.slope_window * len(seen.step_losses))
+
+
+def _grow(state: Schedule, plan: Plan, doublings: int) -> Schedule:
+    batch_size = min(state.batch_size << doublings, plan.max_batch_size)
+    return replace(_wait_afresh(state), batch_size=batch_size)
+
+
+def _cut(state: Schedule, plan: Plan) -> Schedule:
+    return replace(
+        _wait_afresh(state),
+        learning_rate=state.learning_rate * plan.settings.cut_factor,
+        n_cuts=state.n_cuts + 1,
+        gained_since_cut=False,
+    )
+
+
+def _wait_afresh(state: Schedule) -> Schedule:
+    return replace(state, stale_evaluations=0, recent_losses=())

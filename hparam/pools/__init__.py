@@ -1,0 +1,1 @@
+"""Runs tasks in local worker processes, or on a Dask cluster."""

@@ -1,0 +1,240 @@
+"""What a row of a data set holds and what a model must predict from it, with no files in sight."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from hparam.base.errors import HparamError, suggestion
+from hparam.base.records import Record, Shape
+from hparam.schema.dates import DATE_PARTS
+
+MAX_IDS = 2**24
+DURATION = "duration"
+
+HeadKind = Literal["regression", "probability", "binary", "classes", "distribution"]
+Reading = Literal["number", "boolean", "date"]
+"""What a column of a table holds, if it is stored as numbers."""
+DateNumbers = Literal["serial", "yyyymmdd", "yyyymmddhhmmss", "s", "ms", "us", "ns"]
+"""How a number stands for a date: a spreadsheet's days, the date's digits, or ticks since 1970."""
+RawDtype = Literal[
+    "uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64"
+]
+Transform = Literal["log", "asinh"]
+Rows = Mapping[str, NDArray[Any]]
+"""Some rows of each array, by the array's name."""
+COUNTS = " counts"
+"""Beside the arrays of rows that were padded to be shared evenly: 0 for padding, and else 1."""
+
+
+def n_rows_in(rows: Mapping[str, Any]) -> int:
+    return len(next(iter(rows.values())))
+
+
+class Sparse(Record):
+    """Marks an array as lists of feature ids."""
+
+    values: str
+    """The array with each id's value. An entry of value 0 is padding."""
+    n_ids: int = Field(ge=1, le=MAX_IDS)
+
+
+class Array(Record):
+    file_name: str
+    dtype: str
+    shape: Shape
+    """The shape of one row."""
+    missing: bool = False
+    """Whether NaN may stand for a missing value."""
+    columns: list[str] | None = None
+    """Set when the array is part of a table."""
+    categories: list[list[str]] | None = None
+    """Per column, the names of codes 1, 2, ... Code 0 is a category that has no name here."""
+    readings: dict[str, Reading] = Field(default_factory=dict)
+    """The table's columns that are not plain numbers. A date is stored as `NAME.day` and so on."""
+    sparse: Sparse | None = None
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it holds plain numbers, rather than codes or ids."""
+        return not (self.categories or self.sparse)
+
+    @property
+    def source_columns(self) -> dict[str, int]:
+        """Map each column of the table to the first stored column that comes from it."""
+        dated = [name for name, reading in self.readings.items() if reading == "date"]
+        sources = {f"{name}.{part}": name for name in dated for part in DATE_PARTS}
+        firsts: dict[str, int] = {}
+        for index, stored in enumerate(self.columns or []):
+            firsts.setdefault(sources.get(stored, stored), index)
+        return firsts
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Mask(Record):
+    """An array, or a slice of one, that is nonzero wherever a head counts."""
+
+    array: str
+    index: str
+    """A numpy index that keeps the row axis, such as `:, :, 0`."""
+    on_classes: bool = False
+    """Whether it says which classes are legal, rather than which elements count."""
+
+    def select(self, rows: Mapping[str, Any]) -> Any:
+        """Take the mask's values from numpy arrays or tensors."""
+        return rows[self.array][tuple(_index_part(part) for part in self.index.split(","))]
+
+    def __str__(self) -> str:
+        return self.array if self.index == ":" else f"{self.array}[{self.index}]"
+
+
+def _index_part(text: str) -> Any:
+    text = text.replace(" ", "")
+    if text == "...":
+        return ...
+    if re.fullmatch(r"-?\d+", text):
+        return int(text)
+    if re.fullmatch(r"(-?\d+)?(:(-?\d+)?){1,2}", text):
+        return slice(*(int(end) if end else None for end in text.split(":")))
+    raise IndexError(f"{text!r} is neither a number, a slice nor '...'")
+
+
+class Head(Record):
+    """One thing to predict. An element is one number, label or distribution of a row's target."""
+
+    kind: HeadKind
+    array: str
+    shape: Shape
+    """The shape of a row's elements: the target's, less the class axis of a distribution."""
+    classes: list[str] | None = None
+    mask: Mask | None = None
+    transform: Transform | None = None
+    weight: float = 1.0
+    scale: float = 1.0
+
+    @property
+    def n_elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def has_class_axis(self) -> bool:
+        return self.kind in ("classes", "distribution")
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.classes or ())
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return (*self.shape, self.n_classes) if self.has_class_axis else self.shape
+
+    def transformed(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        match self.transform:
+            case "log":
+                return np.log(np.maximum(values, np.finfo(np.float32).tiny))
+            case "asinh":
+                return np.arcsinh(values)
+            case None:
+                return values
+
+    def untransformed(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        match self.transform:
+            case "log":
+                return np.exp(values)
+            case "asinh":
+                return np.sinh(values)
+            case None:
+                return values
+
+
+class ColumnFormat(Record):
+    """How one column of a table is written."""
+
+    unit: str | None = None
+    """The currency or percent sign on its numbers, or `duration` if it is read as seconds."""
+    date_numbers: DateNumbers | None = None
+    has_zone: bool | None = None
+    """None unless it holds dates as text or as timestamps."""
+    is_text: bool = False
+    """Whether its source declares it as text, so that labels such as "1" are not numbers."""
+
+
+class Dialect(Record):
+    """How the training files were written. It settles what a later file leaves open."""
+
+    encoding: str | None = None
+    """None for Unicode."""
+    separator: str | None = None
+    sheet: str | None = None
+    names: list[str] = Field(default_factory=list)
+    targets: list[str] = Field(default_factory=list)
+    """Both only for files without a header."""
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    columns: dict[str, ColumnFormat] = Field(default_factory=dict)
+    shapes: dict[str, Shape] = Field(default_factory=dict)
+    dtypes: dict[str, RawDtype] = Field(default_factory=dict)
+    """Both by feature of a TFRecord file."""
+    labelled: list[str] = Field(default_factory=list)
+    """The target arrays that came with labels of their own, in place of class numbers from 0."""
+
+
+class Schema(Record):
+    arrays: dict[str, Array]
+    inputs: list[str]
+    heads: dict[str, Head]
+    row_weights: str | None = None
+    missing_words: list[str] | None = None
+    """What marked a gap in the table, if not the usual words."""
+    dialect: Dialect = Dialect()
+
+    @property
+    def is_table(self) -> bool:
+        return self.arrays[self.inputs[0]].columns is not None
+
+    @property
+    def sparse_pairs(self) -> dict[str, str]:
+        """Map each input of ids to its array of values."""
+        return {name: each.values for name in self.inputs if (each := self.arrays[name].sparse)}
+
+    @property
+    def served_arrays(self) -> list[str]:
+        """What a model needs to predict: its inputs, and the masks that say what is legal."""
+        masks = [head.mask for head in self.heads.values() if head.mask and head.mask.on_classes]
+        values = self.sparse_pairs.values()
+        return list(dict.fromkeys([*self.inputs, *values, *(mask.array for mask in masks)]))
+
+    @property
+    def used_arrays(self) -> list[str]:
+        """What a model needs to be trained or scored."""
+        targets = [head.array for head in self.heads.values()]
+        masks = [head.mask.array for head in self.heads.values() if head.mask]
+        weights = [self.row_weights] if self.row_weights else []
+        return list(
+            dict.fromkeys([*self.inputs, *self.sparse_pairs.values(), *targets, *masks, *weights])
+        )
+
+    def reweighted(self, head_weights: Mapping[str, float]) -> Self:
+        """Apply new weights, and drop the heads whose weight is 0."""
+        for name in head_weights.keys() - self.heads.keys():
+            raise HparamError(
+                f"head_weights names {name!r}, which is not a head of the data. "
+                + suggestion(name, self.heads)
+            )
+
+        weights = {name: head_weights.get(name, head.weight) for name, head in self.heads.items()}
+        heads = {
+            name: head.model_copy(update={"weight": weights[name]})
+            for name, head in self.heads.items()
+            if weights[name] > 0
+        }
+        if not heads:
+            raise HparamError("Every head has weight 0. Give at least one a weight above 0.")
+        return self.model_copy(update={"heads": heads})

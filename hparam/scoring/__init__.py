@@ -1,0 +1,1 @@
+"""The one scorer, its metrics and the objective."""

@@ -1,0 +1,79 @@
+"""Picks out the elements of a head's target that count: not masked, missing or weightless."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hparam.schema.schema import Head, Rows, Schema
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Elements:
+    """The m elements that count among some rows. Nothing under a mask gets this far."""
+
+    head: Head
+    n_rows: int
+    positions: NDArray[np.intp]
+    """(m,) indices into the n_rows * n_elements elements."""
+    targets: NDArray[np.float64]
+    """(m,), or (m, n_classes) for a distribution, whose illegal entries are 0."""
+    weights: NDArray[np.float64]
+    legal: NDArray[np.bool_] | None
+    """(m, n_classes), if the head has a mask on its classes."""
+
+    @property
+    def rows(self) -> NDArray[np.intp]:
+        return self.positions // self.head.n_elements
+
+    @property
+    def columns(self) -> NDArray[np.intp]:
+        return self.positions % self.head.n_elements
+
+    def class_counts(self) -> NDArray[np.float64]:
+        """Count the examples of each class, if any. A distribution is shared among its classes."""
+        if self.head.kind == "distribution":
+            return np.asarray(self.targets.sum(axis=0))
+        labels = self.targets if self.head.classes else np.empty(0)
+        return np.bincount(labels.astype(np.intp), minlength=self.head.n_classes).astype(np.float64)
+
+    def pick(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
+        """Take these elements from an array of shape (n_rows, *head.output_shape)."""
+        flat = outputs.reshape(-1, *self.head.output_shape[len(self.head.shape) :])
+        return flat.take(self.positions, axis=0).astype(np.float64)
+
+
+def select_elements(schema: Schema, head: Head, rows: Rows) -> Elements:
+    n_rows = len(rows[head.array])
+    class_axis = (head.n_classes,) if head.kind == "distribution" else ()
+    targets = rows[head.array].reshape(-1, *class_axis)
+
+    counts = np.ones((n_rows, *head.shape), dtype=bool)
+    legal = None
+    if head.mask and head.mask.on_classes:
+        legal = (head.mask.select(rows) != 0).reshape(-1, head.n_classes)
+        counts &= legal.any(axis=-1).reshape(counts.shape)
+    elif head.mask:
+        mask = head.mask.select(rows) != 0
+        counts &= mask.reshape(mask.shape + (1,) * (counts.ndim - mask.ndim))
+
+    positions = np.flatnonzero(counts)
+    row_weights = rows[schema.row_weights].reshape(-1) if schema.row_weights else np.ones(n_rows)
+    weights = row_weights[positions // head.n_elements].astype(np.float64)
+    values = targets.take(positions, axis=0).astype(np.float64)
+    if legal is not None:
+        legal = legal[positions]
+        values = np.where(legal, values, 0.0) if class_axis else values
+
+    keep = weights != 0
+    if schema.arrays[head.array].missing:
+        keep &= ~(np.isnan(values).any(axis=-1) if class_axis else np.isnan(values))
+    return Elements(
+        head=head,
+        n_rows=n_rows,
+        positions=positions[keep],
+        targets=values[keep],
+        weights=weights[keep],
+        legal=None if legal is None else legal[keep],
+    )

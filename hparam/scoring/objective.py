@@ -1,0 +1,78 @@
+"""The one number that a search optimises, and how training is made to follow it."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from hparam.base.errors import HparamError, suggestion
+from hparam.schema.schema import Head
+from hparam.scoring.metrics import HIGHER_IS_BETTER, Scores, metric_names
+
+# Keeps logs and quotients finite when a head is predicted perfectly.
+_LEAST_ERROR = 1e-12
+
+
+@dataclass(frozen=True, slots=True)
+class Objective:
+    heads: dict[str, Head]
+    metric: tuple[str, str] | None
+    """(head, metric), or None for the weighted sum of every head's log error."""
+
+    @classmethod
+    def choose(cls, heads: dict[str, Head], wanted: str | None) -> Self:
+        """`wanted` is `HEAD.METRIC`, or a metric that only one head reports, or None."""
+        pairs = [(name, metric) for name, head in heads.items() for metric in metric_names(head)]
+        if wanted is None:
+            return cls(heads, pairs[0] if len(heads) == 1 else None)
+
+        matches = [pair for pair in pairs if wanted in (pair[1], ".".join(pair))]
+        if len(matches) == 1:
+            return cls(heads, matches[0])
+
+        names = [cls(heads, pair).name for pair in matches or pairs]
+        cause = "several heads report it" if matches else "no head of this data reports it"
+        raise HparamError(f"objective is {wanted!r}, but {cause}. {suggestion(wanted, names)}")
+
+    @property
+    def name(self) -> str:
+        if self.metric is None:
+            return "objective"
+        return self.metric[1] if len(self.heads) == 1 else ".".join(self.metric)
+
+    @property
+    def maximize(self) -> bool:
+        return self.metric is not None and self.metric[1] in HIGHER_IS_BETTER
+
+    def value(self, scores: Scores) -> float:
+        if self.metric:
+            head_name, metric = self.metric
+            return scores[head_name].metrics[metric]
+
+        total = 0.0
+        for name, head in self.heads.items():
+            error = scores[name].metrics[metric_names(head)[0]]
+            total += head.weight * math.log(max(error, _LEAST_ERROR) / head.scale)
+        return total
+
+    def improves(self, value: float, best: float | None, min_gain: float = 0.0) -> bool:
+        """Whether `value` beats `best` by over a share of the error left. Ties and NaN never do."""
+        if best is None or not math.isfinite(value):
+            return math.isfinite(value)
+
+        if self.maximize:  # Every such metric is 1 at best, so its error is what it lacks of 1.
+            return value - best > min_gain * abs(1 - best)
+        # A difference of logs is a share already.
+        unit = abs(best) if self.metric else sum(head.weight for head in self.heads.values())
+        return best - value > min_gain * unit
+
+    def loss_weights(self, scores: Scores) -> list[float]:
+        """Weigh the heads' losses so that their sum has the gradient of the summed log errors.
+
+        The derivative of ln(loss) is 1 / loss, and half that where the error is the loss's square
+        root. The weights add up to 1, so that the clipping norm keeps its meaning.
+        """
+        slopes = [
+            head.weight * (1.0 if head.classes else 0.5) / max(scores[name].loss, _LEAST_ERROR)
+            for name, head in self.heads.items()
+        ]
+        return [slope / sum(slopes) for slope in slopes]

@@ -1,0 +1,1 @@
+"""Creates a study, and coordinates its trials with Optuna."""

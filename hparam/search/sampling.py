@@ -1,0 +1,96 @@
+"""Chooses a trial's parameters and its seed."""
+
+import hashlib
+from collections.abc import Collection
+from random import Random
+from typing import Any
+
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.samplers import BaseSampler, PartialFixedSampler, RandomSampler, TPESampler
+
+from hparam.policy.schedule import Stop
+from hparam.policy.search_space import Agenda
+from hparam.settings.dimensions import Dimension, Range, nearest, nudged
+from hparam.settings.space import Params, Point
+from hparam.study.records import StudyRecord
+from hparam.study.trials import Trial
+
+_EXPLORING_TRIALS = 10
+_EXPLORING_SPREAD = 0.25
+
+
+def sampler_for(record: StudyRecord, number: int, trials: Collection[Trial]) -> BaseSampler:
+    """Optuna stores no random state, so each trial gets a sampler seeded by its own number."""
+    agenda, seed = record.agenda, derive_seed(record.settings.seed, number)
+    if number < len(agenda.openers):
+        point = agenda.openers[number]
+    elif smaller := _smaller_point(agenda, number, trials):
+        point = smaller
+    elif record.settings.sampler == "random":
+        return RandomSampler(seed)
+    elif number < _EXPLORING_TRIALS:
+        # TPE needs trials to learn from, and those near a good one are more use than random ones.
+        random = Random(seed)
+        centre = random.choice(agenda.openers)
+        point = {
+            name: nudged(dimension, centre[name], _EXPLORING_SPREAD, random)
+            for name, dimension in agenda.dimensions.items()
+        }
+    else:
+        return TPESampler(seed=seed, n_startup_trials=1, multivariate=True, constant_liar=True)
+    return PartialFixedSampler(point, RandomSampler(seed))
+
+
+def _smaller_point(agenda: Agenda, number: int, trials: Collection[Trial]) -> Point | None:
+    """While every model so far has broken a serving limit, shrink the default further each time."""
+    reasons = {trial.reason for trial in trials if trial.n_parameters is not None}
+    if not reasons or not reasons <= {Stop.TOO_LARGE, Stop.TOO_SLOW}:
+        return None
+
+    first, n_halvings = Params.at(agenda.openers[0]), number - len(agenda.openers) + 1
+    wanted = first.point | {
+        "members": 1,
+        "width": first.width >> n_halvings,
+        "depth": first.depth + 1 - n_halvings,
+        "embedding": first.embedding if n_halvings < 3 else "none",
+    }
+    point = {name: nearest(each, wanted[name]) for name, each in agenda.dimensions.items()}
+    return None if any(trial.params == point for trial in trials) else point
+
+
+def suggest(trial: optuna.Trial, agenda: Agenda) -> Params:
+    """A trial that already has its parameters gets the same ones again."""
+    return Params.at({name: _suggest(trial, name, d) for name, d in agenda.dimensions.items()})
+
+
+def _suggest(trial: optuna.Trial, name: str, dimension: Dimension) -> Any:
+    match distribution_of(dimension):
+        case IntDistribution(low=low, high=high, log=log, step=step):
+            return trial.suggest_int(name, low, high, step=step, log=log)
+        case FloatDistribution() as floats:
+            value = trial.suggest_float(
+                name, floats.low, floats.high, step=floats.step, log=floats.log
+            )
+            return round(value, 12) if floats.step else value  # Not 0.15000000000000002.
+        case CategoricalDistribution(choices=choices):
+            return trial.suggest_categorical(name, choices)
+
+
+def distribution_of(dimension: Dimension) -> BaseDistribution:
+    match dimension:
+        case Range(low=low, high=high, log=log, step=step, is_whole=True):
+            return IntDistribution(int(low), int(high), log, int(step or 1))
+        case Range(low=low, high=high, log=log, step=step):
+            return FloatDistribution(low, high, log, step)
+        case _:
+            return CategoricalDistribution(dimension)
+
+
+def derive_seed(*ingredients: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(ingredients).encode()).digest()[:4]) >> 1

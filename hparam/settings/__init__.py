@@ -1,0 +1,1 @@
+"""Everything that a study file or a flag can set."""

@@ -1,0 +1,113 @@
+"""One parameter's dimension, a range or a list of choices, and the ways to move along it."""
+
+import math
+from random import Random
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from hparam.base.errors import listing
+from hparam.base.records import Record
+
+Choice = int | float | str | bool
+
+
+class Range(Record):
+    """The numbers from `low` to `high`, both included. Whole ones, if it is written in those."""
+
+    low: int | float
+    high: int | float
+    log: bool = False
+    step: float | None = Field(default=None, gt=0)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.low > self.high:
+            raise ValueError(f"low ({self.low:g}) is above high ({self.high:g}). Swap them.")
+        if self.log and (self.low <= 0 or self.step):
+            raise ValueError("a log range needs low above 0, and no step. Set log = false.")
+        if self.step and not _is_whole((self.high - self.low) / self.step):
+            raise ValueError(f"steps of {self.step:g} from low do not end on high. Change one.")
+        return self
+
+    def __str__(self) -> str:
+        steps = f" in steps of {self.step:g}" if self.step else ""
+        return f"{self.low:g} to {self.high:g}{steps}"
+
+    @property
+    def is_whole(self) -> bool:
+        return isinstance(self.low + self.high, int) and _is_whole(self.step or 1)
+
+    def nearest(self, value: float) -> float:
+        value = min(max(value, self.low), self.high)
+        if self.step:
+            value = round(self.low + round((value - self.low) / self.step) * self.step, 12)
+        return round(value) if self.is_whole else float(value)
+
+    def moved(self, value: float, share: float) -> float:
+        """Move a value by a share of the range's length, which may be negative."""
+        if self.log:
+            return self.nearest(value * (self.high / self.low) ** share)
+        return self.nearest(value + share * (self.high - self.low))
+
+
+def _is_whole(number: float) -> bool:
+    return math.isclose(number, round(number), abs_tol=1e-9)
+
+
+Dimension = Range | list[Choice]
+
+
+def describe(dimension: Dimension) -> str:
+    return str(dimension) if isinstance(dimension, Range) else listing(dimension)
+
+
+def nearest(dimension: Dimension, value: Choice | None) -> Choice:
+    """Return the allowed value most like `value`. Failing that, the middle or the first choice."""
+    if isinstance(dimension, Range):
+        if isinstance(value, int | float):
+            return dimension.nearest(value)
+        return dimension.moved(dimension.low, 0.5)
+
+    numbers = [choice for choice in dimension if not isinstance(choice, str)]
+    if numbers and isinstance(value, int | float):
+        return min(numbers, key=lambda number: abs(number - value))
+    return value if value is not None and value in dimension else dimension[0]
+
+
+def widened(dimension: Dimension, value: Choice) -> Dimension:
+    """Return a dimension that allows `value` too."""
+    if nearest(dimension, value) == value:
+        return dimension
+    if isinstance(dimension, list):
+        return [*dimension, value]
+
+    assert not isinstance(value, str)
+    low, high = min(dimension.low, value), max(dimension.high, value)
+    return Range(low=low, high=high, log=dimension.log and low > 0)
+
+
+def nudged(dimension: Dimension, value: Choice, spread: float, random: Random) -> Choice:
+    """Draw a neighbour: about `spread` of a range away, or any choice with twice that chance."""
+    if isinstance(dimension, Range):
+        return dimension.moved(float(value), random.gauss(0, spread))
+    return random.choice(dimension) if random.random() < 2 * spread else value
+
+
+def count_values(name: str, dimension: Dimension) -> int:
+    """Count a dimension's values. Raises ValueError if it is continuous."""
+    if isinstance(dimension, list):
+        return len(dimension)
+    if not (dimension.step or dimension.is_whole):
+        raise ValueError(
+            f"space.{name} is a continuous range, which a grid cannot cover. "
+            "Give a list of values, or a step."
+        )
+    return round((dimension.high - dimension.low) / (dimension.step or 1)) + 1
+
+
+def every_value(name: str, dimension: Dimension) -> list[Choice]:
+    if isinstance(dimension, list):
+        return dimension
+    steps = range(count_values(name, dimension))
+    return [dimension.nearest(dimension.low + i * (dimension.step or 1)) for i in steps]

@@ -1,0 +1,112 @@
+"""The user's own functions: named in a study's settings, but only ever run when handed in anew.
+
+A study stores names, never code, so opening someone else's runs nothing.
+"""
+
+import importlib
+import runpy
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+from pydantic import Field
+
+from hparam.base.errors import HparamError, suggestion
+from hparam.base.records import Record
+
+Function = Callable[..., Any]
+
+
+class CodeSettings(Record):
+    """Each function is written `FILE.py:NAME` or `MODULE:NAME`."""
+
+    model: str | None = None
+    """(params, data) -> a Keras model"""
+    augment: str | None = None
+    """(batch, seed) -> batch"""
+    hooks: list[str] = Field(default_factory=list)
+    """(params, history) -> None, or changes to the schedule"""
+    losses: dict[str, str] = Field(default_factory=dict)
+    """By head: (target, output) -> the loss of each element"""
+
+    @property
+    def names(self) -> list[str]:
+        return list(filter(None, [self.model, self.augment, *self.hooks, *self.losses.values()]))
+
+
+@dataclass(frozen=True, slots=True)
+class Functions:
+    """What a worker needs to load each function, by its name in the settings."""
+
+    sources: dict[str, Path | bytes] = field(default_factory=dict)
+    """The folder that a name is looked up from, or the function itself, pickled."""
+
+    def named(self, given: Any, folder: Path) -> Any:
+        """Take note of every function in a setting, and return the setting with only names."""
+        if isinstance(given, Mapping):
+            return {key: self.named(each, folder) for key, each in given.items()}
+        if isinstance(given, list | tuple):
+            return [self.named(each, folder) for each in given]
+        if callable(given):
+            return self._pickle(given)
+        if isinstance(given, str):
+            _require_findable(given, folder)
+            self.sources[given] = folder.absolute()
+        return given
+
+    def load(self, name: str) -> Function:
+        source = self.sources[name]
+        function: Function = (
+            cloudpickle.loads(source) if isinstance(source, bytes) else _look_up(name, source)
+        )
+        return function
+
+    def optional(self, name: str | None) -> Function | None:
+        return self.load(name) if name else None
+
+    def _pickle(self, function: Function) -> str:
+        name = getattr(function, "__qualname__", type(function).__name__)
+        while name in self.sources:
+            name += "'"
+        try:
+            self.sources[name] = cloudpickle.dumps(function)
+        except Exception as error:
+            raise HparamError(
+                f"The function {name} cannot be sent to a worker process: {error}. "
+                "Have it create that object itself, when it is called."
+            ) from error
+        return name
+
+
+def _require_findable(name: str, folder: Path) -> None:
+    place, _, function = name.rpartition(":")
+    if not (place and function.isidentifier()):
+        raise HparamError(f"{name!r} names no function. Write it like net.py:build.")
+    if place.endswith(".py") and not (folder / place).is_file():
+        raise HparamError(f"{name}: there is no file {folder / place}. Check the path.")
+
+
+def _look_up(name: str, folder: Path) -> Any:
+    place, _, function = name.rpartition(":")
+    try:
+        members = _members(place, folder)
+    except Exception as error:
+        raise HparamError(f"{place} cannot be loaded: {error!r}. Correct it.") from error
+
+    functions = [key for key, member in members.items() if callable(member) and key[0] != "_"]
+    if not callable(members.get(function)):
+        raise HparamError(
+            f"{place} has no function {function!r}. {suggestion(function, functions)}"
+        )
+    return members[function]
+
+
+@cache
+def _members(place: str, folder: Path) -> dict[str, Any]:
+    is_file = place.endswith(".py")
+    sys.path.append(str((folder / place).parent if is_file else folder))  # For its own imports.
+    return runpy.run_path(str(folder / place)) if is_file else vars(importlib.import_module(place))

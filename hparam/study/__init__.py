@@ -1,0 +1,1 @@
+"""What a study and a long training keep on disk, and what their workers are told."""

@@ -1,0 +1,171 @@
+"""Data that may have changed since it was last seen: refused, or taken in for the same model."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hparam.base.errors import HparamError, listing
+from hparam.data.checks import check_rows
+from hparam.data.dataset import Dataset, open_for_study
+from hparam.data.locate import locate
+from hparam.data.memmaps import has_npy_header
+from hparam.data.recoding import recoder
+from hparam.data.split import Split
+from hparam.schema.schema import Rows, Schema, n_rows_in
+from hparam.study.folders import StudyFolder
+from hparam.study.intake import Mark
+from hparam.study.records import Work
+from hparam.study.training_folder import TrainingFolder
+
+_MARKED_ROWS = 64
+_INCIDENTAL: Any = {"arrays": {"__all__": {"file_name", "missing"}}, "dialect": True}
+
+WorkFolder = StudyFolder | TrainingFolder
+
+
+class Watch:
+    """An open data set, with the means to tell whether its files have been changed since."""
+
+    def __init__(self, dataset: Dataset, path: Path) -> None:
+        self.dataset = dataset
+        self._stamps = {file: _stamp(file) for file in _mapped_bytes(dataset)}
+        # hparam appends to the raw files that it has prepared, which leaves their rows as they are.
+        is_prepared = locate(path).manifest.prepared
+        self._may_grow = {x for x in self._stamps if is_prepared and not has_npy_header(x)}
+        self.fingerprint = dataset.fingerprint()
+
+    def check(self) -> None:
+        """Raise HparamError if what has been read from the data so far may be of two versions."""
+        now = {file: _stamp(file) for file in self._stamps}
+        changed = [file for file, stamp in now.items() if stamp != self._stamps[file]]
+        if not changed:
+            return
+
+        culprits = [file for file in changed if not self._may_have_grown(file, now[file])]
+        if culprits or self.dataset.fingerprint() != self.fingerprint:
+            names = listing((file.resolve() for file in culprits or changed), limit=3)
+            raise HparamError(
+                f"{names} changed while in use, and nothing that "
+                "saw the change is kept. Put the data back as it was and run the same command "
+                "again, or start afresh on the new data."
+            )
+        self._stamps = now
+
+    def _may_have_grown(self, file: Path, now: "_Stamp | None") -> bool:
+        before, least_bytes = self._stamps[file], _mapped_bytes(self.dataset)[file]
+        if not (now and before and file in self._may_grow):
+            return False
+        return now.inode == before.inode and now.n_bytes >= least_bytes
+
+
+class _Stamp(NamedTuple):
+    inode: int
+    n_bytes: int
+    modified: int
+
+
+def _stamp(file: Path) -> _Stamp | None:
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    return _Stamp(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+def _mapped_bytes(dataset: Dataset) -> dict[Path, int]:
+    """Return how much is mapped of each file that rows are read from or listed in."""
+    sizes: dict[Path, int] = {}
+    for split in dataset.splits.values():
+        sizes |= {split.files[name].absolute(): x.nbytes for name, x in split.arrays.items()}
+        index = split.file_rows
+        while isinstance(index, np.ndarray) and isinstance(index.base, np.ndarray):
+            index = index.base
+        if isinstance(index, np.memmap):
+            sizes[Path(str(index.filename))] = index.nbytes
+    return sizes
+
+
+def reopen(folder: WorkFolder, record: Work, *, may_have_grown: bool = True) -> Watch:
+    """Open the rows that a study or a training was started on, or refuse data that lacks them."""
+    path, before = folder.dataset_path(record), record.fingerprint
+    whole = open_for_study(path, record.settings)
+    watch = Watch(_first_rows(whole, before) if may_have_grown else whole, path)
+
+    now = watch.fingerprint
+    changed = [part for part in before | now if before.get(part) != now.get(part)]
+    # The manifest notes the first missing value of an array, which an appended row may have.
+    is_appended = changed == ["its manifest"] and _sizes(whole) != _sizes(watch.dataset)
+    if changed and not is_appended:
+        raise HparamError(
+            f"{path} is not the data that {folder} was started on. It differs in "
+            f"{listing(changed, limit=3)}. Give the original with --data, {folder.START_ANOTHER}."
+        )
+    return watch
+
+
+def _first_rows(dataset: Dataset, fingerprint: Mapping[str, str]) -> Dataset:
+    """Leave out whatever has been appended since the fingerprint was taken."""
+    splits = {
+        name: replace(split, file_rows=split.file_rows[: int(n_rows)])
+        for name, split in dataset.splits.items()
+        if (n_rows := fingerprint.get(f"the number of {name} rows"))
+    }
+    return replace(dataset, splits=splits)
+
+
+def _sizes(dataset: Dataset) -> dict[str, int]:
+    return {name: split.n_rows for name, split in dataset.splits.items()}
+
+
+def marks_of(dataset: Dataset) -> dict[str, Mark]:
+    return {name: _mark(split, split.n_rows) for name, split in dataset.splits.items()}
+
+
+def n_known_rows(split: Split, earlier: Mark | None) -> int:
+    """Return how many of its first rows were seen before: all that were, or else none."""
+    if earlier and earlier.n_rows <= split.n_rows and _mark(split, earlier.n_rows) == earlier:
+        return earlier.n_rows
+    return 0
+
+
+def _mark(split: Split, n_rows: int) -> Mark:
+    rows = split.take(np.linspace(0, n_rows - 1, _MARKED_ROWS, dtype=np.intp))
+    digest = hashlib.sha256(b"".join(rows[name].tobytes() for name in sorted(rows)))
+    return Mark(n_rows, digest.hexdigest()[:16])
+
+
+def recoded(dataset: Dataset, schema: Schema, place: Path) -> Dataset:
+    """Return the data as a model of `schema` is trained on it, or refuse it."""
+    if dataset.schema.model_dump(exclude=_INCIDENTAL) == schema.model_dump(exclude=_INCIDENTAL):
+        return replace(dataset, schema=schema)
+    convert = recoder(dataset.schema, schema, place)
+
+    def recode(rows: Rows) -> Rows:
+        return {name: x.astype(schema.arrays[name].dtype) for name, x in convert(rows).items()}
+
+    for name, values in convert(dataset.splits["training"].take(np.arange(1))).items():
+        array = schema.arrays[name]
+        is_lossless = np.can_cast(values.dtype, array.dtype) or np.dtype(array.dtype).kind == "f"
+        if values.shape[1:] != array.shape or not is_lossless:
+            raise HparamError(
+                f"{place} does not suit the model: {name!r} has {values.dtype} rows of shape "
+                f"{list(values.shape[1:])}, not {np.dtype(array.dtype)} of {list(array.shape)}. "
+                "Write it as before."
+            )
+    splits = {name: replace(split, recode=recode) for name, split in dataset.splits.items()}
+    return Dataset(dataset.source, schema, splits)
+
+
+def check_new_rows(
+    dataset: Dataset, n_known: Mapping[str, int], place: Path, pulse: Callable[[], None]
+) -> None:
+    for name, split in dataset.splits.items():
+        first_row = n_known[name]
+        for rows in replace(split, file_rows=split.file_rows[first_row:]).blocks():
+            pulse()
+            check_rows(rows, dataset.schema, Path(f"{place} ({name})"), first_row)
+            first_row += n_rows_in(rows)

@@ -1,0 +1,115 @@
+"""The records that a study's folder holds."""
+
+import math
+import secrets
+from typing import Annotated, Self
+
+from pydantic import Field, Strict
+
+from hparam.base.records import FORMAT, Record
+from hparam.policy.schedule import Plan, Stop
+from hparam.policy.search_space import Agenda
+from hparam.scoring.metrics import Scores
+from hparam.scoring.objective import Objective
+from hparam.settings.space import Params
+from hparam.study.problem import Problem
+
+Metrics = dict[str, dict[str, float | None]]
+"""By head, then by metric. None where a metric is undefined."""
+
+
+class Result(Record):
+    """How one model scores on one split."""
+
+    value: float | None
+    metrics: Metrics
+
+    @classmethod
+    def of(cls, scores: Scores, objective: Objective) -> Self:
+        metrics = {
+            head: {name: _finite(figure) for name, figure in score.metrics.items()}
+            for head, score in scores.items()
+        }
+        return cls(value=_finite(objective.value(scores)), metrics=metrics)
+
+
+def _finite(figure: float) -> float | None:
+    return figure if math.isfinite(figure) else None
+
+
+class Server(Record):
+    """Where Optuna's database is, if not in the study's folder."""
+
+    url: str
+    """Without a password."""
+    study_name: str
+
+
+class Work(Problem):
+    """What the records of a study and of a long training both state about their data."""
+
+    data: str
+    """What `--data` last named, as an absolute path with its links not followed."""
+    targets: list[str] = Field(default_factory=list)
+    """The target columns, if that is a table, which is then prepared into the work's folder."""
+    table_digest: str | None = None
+    """Of that table's file."""
+    fingerprint: dict[str, str] = Field(default_factory=dict)
+    """Of the data set. A training that follows its data has none."""
+
+
+class StudyRecord(Work):
+    """What every trial of a study shares."""
+
+    format: int = FORMAT
+    id: str = Field(default_factory=lambda: secrets.token_hex(4), pattern="^[0-9a-f]+$")
+    server: Server | None = None
+    agenda: Agenda
+    plan: Plan
+    fits_in_memory: bool
+    """Decided once, since it changes the order of the rows."""
+    constant: dict[str, Result]
+    """By split, what a prediction that ignores the inputs scores."""
+    warnings: list[str] = Field(default_factory=list)
+    """About the data, as the study began."""
+
+
+class Entry(Record):
+    """All that is known of a trial until it ends."""
+
+    number: int
+    params: Params
+
+
+class TrialRecord(Entry):
+    seed: int
+    stop: Annotated[Stop, Strict(False)]
+    validation: Result
+    """The best evaluation, which is the exported model's."""
+    best_epoch: float
+    epochs: float
+    seconds: float
+    n_parameters: int
+    latency_ms: float | None
+    """None if the model was too large to be built."""
+    started: float
+    ended: float
+    """Each a `time.time()`. After an interruption, `started` is as if there had been none."""
+
+
+class FailureRecord(Entry):
+    reason: str
+
+
+class EnsembleRecord(Record):
+    """A weighted mean of trials, and its scores."""
+
+    weights: dict[str, float]
+    """By trial number. They add up to 1."""
+    n_parameters: int
+    n_rows: int
+    """How many validation rows chose it."""
+    validation: Result
+    best_alone: Result
+    """The best trial on those same rows."""
+    test: Result | None = None

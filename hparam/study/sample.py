@@ -1,0 +1,85 @@
+"""A fixed sample of validation rows, on which trials can be compared and mixed with the data gone.
+
+Only the elements that count are kept, of the targets and of each trial's predictions.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hparam.base import archive
+from hparam.schema.schema import Rows, Schema
+from hparam.schema.statistics import Statistics
+from hparam.scoring.elements import Elements, select_elements
+from hparam.scoring.metrics import Scorer, Scores
+from hparam.scoring.tallies import Floats
+
+SAMPLE = "sampled validation"
+"""Names the sample where a split is asked for. Scoring a trial on it saves its predictions."""
+
+Predictions = list[Floats]
+"""For each head in order, a prediction for each of the sample's elements."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    schema: Schema
+    elements: list[Elements]
+
+    @classmethod
+    def of(cls, schema: Schema, rows: Rows) -> Self:
+        return cls(schema, [select_elements(schema, head, rows) for head in schema.heads.values()])
+
+    @classmethod
+    def load(cls, path: Path, schema: Schema) -> Self:
+        with archive.reading(path):
+            saved = archive.load_arrays(path)
+            elements = [
+                Elements(
+                    head=head,
+                    n_rows=int(saved["n_rows"]),
+                    positions=saved[f"positions_{i}"],
+                    targets=saved[f"targets_{i}"],
+                    weights=saved[f"weights_{i}"],
+                    legal=None,  # Predictions are 0 for illegal classes already.
+                )
+                for i, head in enumerate(schema.heads.values())
+            ]
+        return cls(schema, elements)
+
+    def save(self, path: Path) -> None:
+        arrays = {
+            f"{part}_{i}": getattr(elements, part)
+            for i, elements in enumerate(self.elements)
+            for part in ("positions", "targets", "weights")
+        }
+        archive.save_arrays({"n_rows": self.n_rows, **arrays}, path)
+
+    @property
+    def n_rows(self) -> int:
+        return self.elements[0].n_rows
+
+    def pick(self, outputs: Rows) -> Predictions:
+        """`outputs` has each head's output for every row of the sample."""
+        by_head = zip(self.schema.heads, self.elements, strict=True)
+        return [elements.pick(outputs[name]) for name, elements in by_head]
+
+    def score(self, predictions: Predictions, statistics: Statistics) -> Scores:
+        scorer = Scorer(self.schema, statistics)
+        for each in zip(self.schema.heads, self.elements, predictions, strict=True):
+            scorer.add_elements(*each)
+        return scorer.scores()
+
+
+def save_predictions(predictions: Predictions, path: Path) -> None:
+    arrays = {f"head_{i}": each.astype(np.float32) for i, each in enumerate(predictions)}
+    archive.save_arrays(arrays, path)
+
+
+def load_predictions(path: Path, dtype: DTypeLike = np.float64) -> Predictions:
+    with archive.reading(path):
+        saved = archive.load_arrays(path)
+        return [saved[f"head_{i}"].astype(dtype) for i in range(max(len(saved), 1))]

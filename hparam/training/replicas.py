@@ -1,0 +1,111 @@
+"""The replicas that train one model together. For a lone one, all of this does nothing.
+
+Rows are dealt out in turn, first among the processes and then among each one's devices. Every
+replica thus has an equal part of each batch, and the batches are those of a lone replica.
+"""
+
+import io
+import pickle
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from hparam.study.ranks import own_rank
+
+Value = TypeVar("Value")
+
+_PARTING_SECONDS = 1.0
+
+
+class Team:
+    def __init__(self, strategy: Any = None, rank: int = 0, n_processes: int = 1) -> None:
+        self._strategy = strategy
+        self.rank, self.n_processes = rank, n_processes
+        self.devices: list[str] = list(strategy.extended.worker_devices) if strategy else [""]
+        """Those of this process."""
+        self.n_replicas = n_processes * len(self.devices)
+        self._gather_bytes = tf.function(
+            self._joined, input_signature=[tf.TensorSpec([None], tf.int32)], autograph=False
+        )
+
+    @classmethod
+    def assemble(cls) -> Self:
+        """Take every visible device, and wait for the other processes of TF_CONFIG."""
+        rank, n_processes = own_rank()
+        if n_processes > 1:
+            return cls(tf.distribute.MultiWorkerMirroredStrategy(), rank, n_processes)
+
+        devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+        return cls(tf.distribute.MirroredStrategy(devices) if len(devices) > 1 else None)
+
+    @property
+    def is_chief(self) -> bool:
+        return self.rank == 0
+
+    def mirroring(self) -> AbstractContextManager[Any]:
+        """Each replica gets a copy of the variables that are made within."""
+        return self._strategy.scope() if self._strategy else nullcontext()
+
+    def on_each(self, step: Callable[..., Value], arguments: Sequence[Any]) -> list[Value]:
+        """In a graph, call `step` on each of this process's devices, with its own arguments."""
+        if not self._strategy:
+            return [step(*arguments[0])]
+        own = self._strategy.experimental_distribute_values_from_function(
+            lambda context: arguments[context.replica_id_in_sync_group % len(self.devices)]
+        )
+        return list(self._strategy.experimental_local_results(self._strategy.run(step, own)))
+
+    def summed(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
+        """Within `on_each`, add up over all replicas."""
+        if not self._strategy:
+            return gradients
+        return list(tf.distribute.get_replica_context().all_reduce("sum", gradients))
+
+    def pooled(self, gradient: tf.IndexedSlices, n_rows: tf.Tensor, batch_size: tf.Tensor) -> Any:
+        """Within `on_each`, join all replicas' slices, of which each row has as many.
+
+        Within a loop, what replicas exchange must keep its shape. So a short batch's slices are
+        padded, and each replica's are summed into a place of their own.
+        """
+        if not self._strategy:
+            return gradient
+        own = tf.distribute.get_replica_context().replica_id_in_sync_group
+        n_slices = tf.size(gradient.indices)
+        places = tf.range(n_slices // n_rows * batch_size)
+
+        def joined(part: tf.Tensor) -> tf.Tensor:
+            shape = tf.concat([[self.n_replicas], tf.shape(part)], axis=0)
+            (total,) = self.summed([tf.scatter_nd([[own]], part[None], shape)])
+            return tf.concat(tf.unstack(total, self.n_replicas), axis=0)
+
+        # An id fits float32 exactly, and only floats can be summed across GPUs.
+        ids = tf.cast(tf.gather(gradient.indices, places % n_slices), tf.float32)
+        values = tf.pad(gradient.values, [[0, tf.size(places) - n_slices], [0, 0]])
+        return tf.IndexedSlices(joined(values), tf.cast(joined(ids), tf.int32))
+
+    def gather(self, value: Value) -> list[Value]:
+        """Return every process's value. All must call this, in the same order."""
+        if self.n_processes == 1:
+            return [value]
+        sent = np.frombuffer(pickle.dumps(value), np.uint8).astype(np.int32)
+        received = io.BytesIO(self._gather_bytes(sent).numpy().astype(np.uint8).tobytes())
+        return [pickle.load(received) for _ in range(self.n_replicas)][:: len(self.devices)]
+
+    def from_chief(self, decide: Callable[[], Value]) -> Value:
+        """Whatever reads a clock or a disk is decided once, so that all go the same way."""
+        decided: Any = self.gather(decide() if self.is_chief else None)[0]
+        return decided  # type: ignore[no-any-return]
+
+    def disband(self) -> None:
+        """A process that exits takes with it whatever the others have not yet fetched."""
+        if self.n_processes > 1:
+            self.gather(None)
+            time.sleep(_PARTING_SECONDS)
+
+    def _joined(self, sent: tf.Tensor) -> tf.Tensor:
+        copies = self._strategy.experimental_distribute_values_from_function(lambda _: sent)
+        return self._strategy.gather(copies, axis=0)

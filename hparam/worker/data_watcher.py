@@ -1,0 +1,105 @@
+"""The data of a long training, as it is now."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from hparam.base.errors import HparamError
+from hparam.data.dataset import Dataset, open_for_study
+from hparam.study import data_changes
+from hparam.study.intake import Intake, Mark, allowed_after
+from hparam.study.training_folder import TrainingFolder, TrainingRecord
+from hparam.training.replicas import Team
+from hparam.worker.pipe import Link
+
+
+class Supply:
+    def __init__(
+        self, folder: TrainingFolder, record: TrainingRecord, team: Team, link: Link
+    ) -> None:
+        self._record, self._team, self._link = record, team, link
+        self._path = folder.dataset_path(record)
+        self._watch = None if record.settings.train.follow else data_changes.reopen(folder, record)
+        self.dataset: Dataset | None = None
+        """In the model's own coding."""
+        self.intake = Intake(path=str(self._path), marks={})
+        self._refused: tuple[dict[str, Mark], HparamError] | None = None
+        self._last_warning = ""
+
+    def check(self) -> None:
+        """Raise HparamError if data that is not followed has changed."""
+        if self._watch:
+            self._watch.check()
+
+    def refresh(self, rows_seen: int) -> bool:
+        """Take in whatever is new, and return whether there is data to train on.
+
+        Data that does not suit is refused, and that from before stays in use.
+        """
+        for path in dict.fromkeys([self._path.resolve(), Path(self.intake.path)]):
+            found, is_refused = self._look(path, rows_seen)
+            seen = self._team.gather((found and found[1], is_refused))
+            if found and all(each == seen[0] for each in seen):
+                self.dataset, self.intake = found
+                return True
+            if not any(refused for _, refused in seen):
+                return False  # It is absent or incomplete, or it changed as the team looked.
+            if self.dataset:
+                return True
+        return False
+
+    def _look(self, path: Path, rows_seen: int) -> tuple[tuple[Dataset, Intake] | None, bool]:
+        """Return the data, or else whether it was refused."""
+        try:
+            watch, settings = self._watch, self._record.settings
+            dataset = watch.dataset if watch else open_for_study(path, settings)
+            marks = data_changes.marks_of(dataset)
+        except (HparamError, OSError) as error:
+            self._warn(error, "Waiting for it.")
+            return None, False
+
+        if self.dataset and marks == self.intake.marks:
+            return (self.dataset, self.intake), False
+        try:
+            if self._refused and self._refused[0] == marks:
+                raise self._refused[1].with_traceback(None)
+            return self._taken_in(dataset, marks, path, rows_seen), False
+        except HparamError as error:
+            self._refused = marks, error
+            self._warn(error, "Until then, none of it is trained on.")
+            return None, True
+
+    def _taken_in(
+        self, raw: Dataset, marks: dict[str, Mark], path: Path, rows_seen: int
+    ) -> tuple[Dataset, Intake]:
+        record, before = self._record, self.intake
+        if record.has_validation and "validation" not in raw.splits:
+            raise HparamError(f"{path} has no validation split, as the data before had. Add one.")
+        dataset = data_changes.recoded(raw, record.data_schema, path)
+        n_known = {
+            n: data_changes.n_known_rows(x, before.marks.get(n)) for n, x in raw.splits.items()
+        }
+        data_changes.check_new_rows(dataset, n_known, path, self._link.pulse)
+
+        n_rows = marks["training"].n_rows
+        intake, n_new = replace(before, path=str(path), marks=marks), n_rows - n_known["training"]
+        if n_new == 0:
+            return dataset, intake
+
+        if before.marks:
+            self._link.say(f"{n_new:,} new rows in {record.data}, which has {n_rows:,}.")
+        allowed_rows = allowed_after(
+            before.allowed_rows,
+            rows_seen=rows_seen,
+            n_new=n_new,
+            n_rows=n_rows,
+            settings=record.settings.train,
+        )
+        return dataset, replace(intake, origin=rows_seen, allowed_rows=allowed_rows)
+
+    def _warn(self, error: Exception, consequence: str) -> None:
+        if not self._record.settings.train.follow:
+            raise HparamError(str(error))
+        if str(error) != self._last_warning:
+            self._last_warning = str(error)
+            self._link.say(f"{error} {consequence}", logging.WARNING)

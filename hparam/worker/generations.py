@@ -1,0 +1,139 @@
+"""Publishes a long training's model, as the next numbered generation."""
+
+import logging
+import os
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from hparam.base import atomic
+from hparam.base.errors import HparamError
+from hparam.base.messages import figure
+from hparam.data.dataset import Dataset
+from hparam.export import formats
+from hparam.export.card import CARD, Bundle, Card, Generation, Member
+from hparam.export.keeping import keep_model
+from hparam.export.publishing import publish
+from hparam.export.served import ServedModel
+from hparam.export.versions import versions_in
+from hparam.study import probe
+from hparam.study.folders import TrialFolder
+from hparam.study.history import write_history
+from hparam.study.records import Result
+from hparam.study.training_folder import TrainingFolder, TrainingRecord
+from hparam.training.learner import Learner
+from hparam.training.loop import LoopState
+from hparam.worker.pipe import Link
+
+Weights = Literal["averaged", "raw"]
+
+
+@dataclass(kw_only=True)
+class Generations:
+    """One numbered series. Every process of a team scores, and only the chief writes."""
+
+    folder: TrainingFolder
+    record: TrainingRecord
+    learner: Learner
+    link: Link
+    weights: Weights
+    out: Path
+
+    def __post_init__(self) -> None:
+        self.offered_rows = self.learner.team.from_chief(self._published_rows)
+        """The rows trained of the last generation that was published or turned down."""
+
+    def offer(self, state: LoopState, dataset: Dataset, check: Callable[[], None]) -> None:
+        """Score the model, and publish it if it is good enough and `check` raises nothing."""
+        self.offered_rows, learner = state.rows_seen, self.learner
+        named = {n: x for n, x in dataset.splits.items() if n not in ("training", "test")}
+        with learner.showing_raw_weights() if self.weights == "raw" else nullcontext():
+            scores = {
+                name: Result.of(learner.score(split, pulse=self.link.pulse), self.record.objective)
+                for name, split in named.items()
+            }
+            check()
+            if learner.team.is_chief and self._is_good_enough(scores, dataset):
+                version = self._publish(state, dataset, scores)
+                said = [f"{name} {figure(result.value)}" for name, result in scores.items()]
+                facts = ", ".join([f"{state.rows_seen:,} rows trained", *said])
+                self.link.say(f"Published {os.path.relpath(version)}: {facts}.")
+                self._remove_old()
+
+    def _newest(self) -> Path | None:
+        versions = versions_in(self.out) if self.out.is_dir() else {}
+        return versions[max(versions)] if versions else None
+
+    def _published_rows(self) -> int:
+        """What is on disk decides, so that a kill neither skips a generation nor repeats one."""
+        versions = versions_in(self.out) if self.out.is_dir() else {}
+        for number in sorted(versions, reverse=True):
+            try:
+                generation = Card.load(versions[number] / CARD).generation
+            except HparamError as error:
+                self.link.say(f"{error} That generation is left out.", logging.WARNING)
+            else:
+                return generation.rows_trained if generation else 0
+        return 0
+
+    def _is_good_enough(self, scores: dict[str, Result], dataset: Dataset) -> bool:
+        """The last generation is scored anew, since the validation split may have changed."""
+        newest, objective = self._newest(), self.record.objective
+        if not (self.record.settings.train.only_if_better and newest):
+            return True
+
+        split, statistics = dataset.splits["validation"], self.learner.averaged.statistics
+        to_beat = objective.value(
+            ServedModel(newest).score(split, dataset.schema, statistics, self.link.pulse)
+        )
+        value = scores["validation"].value
+        if value is not None and objective.improves(value, to_beat):
+            return True
+        self.link.say(f"Not published: {figure(value)} does not beat {figure(to_beat)}.")
+        return False
+
+    def _publish(self, state: LoopState, dataset: Dataset, scores: dict[str, Result]) -> Path:
+        record, network, training = self.record, self.learner.averaged, dataset.splits["training"]
+        member = Member(
+            trial=record.trial, weight=1.0, params=record.params, n_parameters=network.n_parameters
+        )
+        card = Card(
+            origin=self.folder.out.name,
+            members=[member],
+            scores=scores,
+            constant={},
+            generation=Generation(
+                rows_trained=state.rows_seen, data_rows=training.n_rows, weights=self.weights
+            ),
+            fingerprint=dataset.fingerprint(),
+            settings=record.settings,
+            data_schema=record.data_schema,
+            statistics=network.statistics,
+        )
+        rows = probe.choose_rows(record.data_schema, next(training.blocks()))
+        with atomic.scratch_beside(self.folder.path / "generation") as scratch:
+            kept = TrialFolder(scratch)
+            keep_model(self.learner, rows, kept)
+            write_history(state.progress.history, kept.history)
+            self.link.pulse()
+            kind = formats.named(record.settings.train.format)
+            return publish(Bundle(card, [kept], rows), kind, self.out)
+
+    def _remove_old(self) -> None:
+        if n_kept := self.record.settings.train.keep_generations:
+            for _, version in sorted(versions_in(self.out).items())[:-n_kept]:
+                with atomic.scratch_beside(self.out / "version") as hidden:  # It goes all at once.
+                    version.rename(hidden)
+
+
+def series_of(
+    folder: TrainingFolder, record: TrainingRecord, learner: Learner, link: Link
+) -> list[Generations]:
+    wanted = record.settings.train.weights
+    kinds: list[Weights] = ["averaged", "raw"] if wanted == "both" else [wanted]
+    return [
+        Generations(folder=folder, record=record, learner=learner, link=link, weights=kind, out=out)
+        for kind, out in zip(kinds, (folder.out, folder.raw), strict=False)
+    ]

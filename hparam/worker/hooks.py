@@ -1,0 +1,94 @@
+"""The hooks that a trial's loop calls after each evaluation."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from numbers import Real
+from pathlib import Path
+
+import tensorflow as tf
+
+from hparam.base import atomic
+from hparam.base.errors import HparamError
+from hparam.policy.schedule import Schedule, Stop
+from hparam.settings.functions import Function
+from hparam.settings.space import Params
+from hparam.study.history import Row, flatten
+from hparam.study.protocol import Evaluated, Verdict
+from hparam.training.loop import Hook, Progress
+
+Ask = Callable[[Evaluated], Verdict]
+
+
+def reporting_to(ask: Ask) -> Hook:
+    """Tell the coordinator, and stop if it prunes."""
+
+    def report(progress: Progress, schedule: Schedule) -> Schedule:
+        evaluated = Evaluated(
+            rows_seen=progress.history[-1].rows_seen,
+            best=progress.best.value,
+            batch_size=schedule.batch_size,
+            learning_rate=schedule.learning_rate,
+        )
+        if ask(evaluated).prune and not schedule.stop:
+            return replace(schedule, stop=Stop.PRUNED)
+        return schedule
+
+    return report
+
+
+def writing_scalars(folder: Path, earlier: Sequence[Row] = ()) -> Hook:
+    """Keep a TensorBoard run of the history, by rows seen. A resumed trial writes its anew."""
+    atomic.remove(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    writer, n_written = tf.summary.create_file_writer(str(folder)), 0
+    history = list(earlier)
+
+    def write(progress: Progress, schedule: Schedule) -> Schedule:
+        nonlocal n_written
+        _extend(history, progress)
+        with writer.as_default():
+            for row in history[n_written:]:
+                # Not tf.summary.scalar, for which TensorBoard itself would have to be installed.
+                summary = tf.compat.v1.Summary()
+                for name, figure in row.items():
+                    if name != "rows_seen" and not math.isnan(figure):
+                        summary.value.add(tag="/".join(name.rsplit(".", 1)), simple_value=figure)
+                tf.summary.experimental.write_raw_pb(
+                    summary.SerializeToString(), int(row["rows_seen"])
+                )
+        writer.flush()
+        n_written = len(history)
+        return schedule
+
+    return write
+
+
+def calling(function: Function, params: Params, earlier: Sequence[Row] = ()) -> Hook:
+    """Show the user's function plain values, and apply the changes that it asks for."""
+    history = [dict(row) for row in earlier]
+
+    def call(progress: Progress, schedule: Schedule) -> Schedule:
+        _extend(history, progress)
+        changes = function(params.point, list(history))
+        if changes is None:
+            return schedule
+        if not isinstance(changes, dict) or changes.keys() - {"stop", "learning_rate"}:
+            raise HparamError(
+                f"A function of code.hooks returned {changes!r}. "
+                'Have it return None, or a dict with "stop" or "learning_rate".'
+            )
+
+        rate = changes.get("learning_rate", schedule.learning_rate)
+        if not (isinstance(rate, Real) and 0 <= float(rate) < math.inf):
+            raise HparamError(f"A function of code.hooks set the rate to {rate!r}. Give 0 or more.")
+        stop = schedule.stop or (Stop.HOOK if changes.get("stop") else None)
+        return replace(schedule, learning_rate=float(rate), stop=stop)
+
+    return call
+
+
+def _extend(history: list[Row], progress: Progress) -> None:
+    """Add the evaluations that are new. A long training's `progress` has only the recent ones."""
+    last = history[-1]["rows_seen"] if history else -1
+    history += [flatten(each) for each in progress.history if each.rows_seen > last]

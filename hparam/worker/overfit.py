@@ -1,0 +1,77 @@
+"""Trains the default model on one small batch, which any sound model can learn by heart."""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from hparam.data.split import Split
+from hparam.schema.schema import Rows, Schema, n_rows_in
+from hparam.schema.statistics import Statistics
+from hparam.scoring.metrics import Scorer, Scores
+from hparam.settings.space import Params
+from hparam.study.memorising import HeadFit, Memorising
+from hparam.study.protocol import OverfitTask
+from hparam.worker.pipe import Link
+from hparam.worker.session import open_context
+
+_N_ROWS = 32
+_STEPS_PER_ROUND = 50
+_N_ROUNDS = 60
+
+
+def run_check(task: OverfitTask, link: Link) -> Memorising:
+    context = open_context(task.study)
+    record, training = context.record, context.dataset.splits["training"]
+    n_rows = min(_N_ROWS, training.n_rows)
+    rows = training.take(np.random.default_rng(0).choice(training.n_rows, n_rows, replace=False))
+    batch = Split(rows, training.files, range(n_rows))
+
+    # What keeps a model from overfitting is switched off.
+    params = Params.at(record.agenda.openers[0] | {"dropout": 0.0, "weight_decay": 0.0})
+    learner = context.learner(params, task.functions, seed=record.settings.seed, training=batch)
+    block = {name: tf.constant(values) for name, values in rows.items()}
+    constant = _constant_scores(rows, record.data_schema, context.statistics)
+
+    weights = np.nan_to_num(record.objective.loss_weights(constant), nan=1 / len(constant)).tolist()
+    lowest = dict.fromkeys(constant, math.inf)
+    for n_rounds in range(1, _N_ROUNDS + 1):
+        rate = params.learning_rate * min(2 * (1 - (n_rounds - 1) / _N_ROUNDS), 1)
+        for _ in range(_STEPS_PER_ROUND):
+            link.pulse()
+            learner.step()(block, n_rows, rate, weights)
+        learner.settle()
+
+        scores = learner.score(batch)
+        lowest = {name: min(lowest[name], scores[name].loss) for name in lowest}
+        outcome = Memorising(
+            n_rows=n_rows,
+            n_steps=n_rounds * _STEPS_PER_ROUND,
+            n_contradictions=_count_contradictions(rows, record.data_schema),
+            heads={
+                name: HeadFit(
+                    loss=x if math.isfinite(x) else None, constant_loss=constant[name].loss
+                )
+                for name, x in lowest.items()
+                if math.isfinite(constant[name].loss)  # A mask may leave a head nothing here.
+            },
+        )
+        if outcome.is_memorised:
+            break
+    return outcome
+
+
+def _constant_scores(rows: Rows, schema: Schema, statistics: Statistics) -> Scores:
+    guesses = {n: statistics.heads[n].constant_prediction(head) for n, head in schema.heads.items()}
+    scorer = Scorer(schema, statistics)
+    scorer.add(rows, {name: np.stack([guess] * n_rows_in(rows)) for name, guess in guesses.items()})
+    return scorer.scores()
+
+
+def _count_contradictions(rows: Rows, schema: Schema) -> int:
+    def contents(names: list[str]) -> list[bytes]:
+        return [b"".join(rows[n][i].tobytes() for n in names) for i in range(n_rows_in(rows))]
+
+    inputs = contents(schema.served_arrays)
+    pairs = set(zip(inputs, contents([head.array for head in schema.heads.values()]), strict=True))
+    return sum(sum(own == other for other, _ in pairs) > 1 for own in inputs)

@@ -1,0 +1,71 @@
+"""A worker's end of the pipes to its coordinator."""
+
+import logging
+import os
+import queue
+import sys
+import threading
+import time
+from typing import Any, NoReturn
+
+from hparam.study import protocol
+from hparam.study.protocol import Alive, Evaluated, Event, Leave, Said, Task, Verdict
+
+_PULSE_SECONDS = 0.5
+
+
+class Link:
+    def __init__(self) -> None:
+        self.is_asked_to_leave = False
+        self.has_work_to_save = False
+        self._last_sent = 0.0
+
+        # The pipes are ours alone. Whatever is printed goes to the log, and there is no input.
+        self._outbox, inbox = os.fdopen(os.dup(1), "wb"), os.fdopen(os.dup(0), "rb")
+        os.dup2(2, 1)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        self._received: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
+
+    def next_task(self) -> Task:
+        self.has_work_to_save = False
+        if self.is_asked_to_leave:
+            self.leave()
+        task: Task = self._received.get()
+        return task
+
+    def send(self, event: Event) -> None:
+        self._last_sent = time.monotonic()
+        protocol.send(self._outbox, event)
+
+    def ask(self, evaluated: Evaluated) -> Verdict:
+        self.send(evaluated)
+        verdict: Verdict = self._received.get()
+        return verdict
+
+    def say(self, text: str, level: int = logging.INFO) -> None:
+        self.send(Said(level, text))
+
+    def pulse(self) -> None:
+        """Call this as often as you like, to show that the task does not hang."""
+        if time.monotonic() - self._last_sent > _PULSE_SECONDS:
+            self.send(Alive())
+
+    def ask_to_leave(self) -> None:
+        self.is_asked_to_leave = True
+        if not self.has_work_to_save:
+            self.leave()
+
+    def leave(self) -> NoReturn:
+        try:
+            sys.stdout.flush()
+        finally:
+            os._exit(0)
+
+    def _listen(self, inbox: Any) -> None:
+        while (message := protocol.receive(inbox)) is not None:
+            if isinstance(message, Leave):
+                self.ask_to_leave()
+            else:
+                self._received.put(message)
+        os._exit(0)  # The coordinator is gone, and nobody else can use what this worker makes.

@@ -1,0 +1,79 @@
+"""The Python functions check their arguments, and name them in their messages."""
+
+import inspect
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hparam
+from hparam import HparamError
+from hparam.api.arguments import in_python_words
+from hparam.data.dataset import open_dataset
+from tests import builders
+
+STORED = builders.ROOT / "tests/formats/1"
+ROWS = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 4)))
+VALID = {
+    hparam.prepare: {"source": ROWS, "out": "d.m", "target": 3},
+    hparam.search: {"data": STORED / "data.m", "trials": 1},
+    hparam.train: {"data": STORED / "data.m", "epochs": 1},
+    hparam.overfit: {"data": STORED / "data.m"},
+    hparam.load_study: {},
+    hparam.report: {"study": STORED / "study"},
+    hparam.export: {"study": STORED / "study"},
+    hparam.predict: {"model": STORED / "export", "source": STORED / "rows.csv"},
+    hparam.evaluate: {"model": STORED / "export", "data": STORED / "rows.csv"},
+}
+SWITCHES = ("force", "append", "quiet", "ensemble")
+
+
+@pytest.mark.parametrize("function", VALID, ids=lambda function: function.__name__)
+@pytest.mark.parametrize(
+    "wrong", [object(), [object()], {object(): 1}], ids=["one", "list", "dict"]
+)
+def test_an_argument_of_a_wrong_type_raises_our_own_error(function, wrong):
+    for name in inspect.signature(function).parameters.keys() - SWITCHES:
+        with pytest.raises(HparamError):
+            function(**VALID[function] | {name: wrong})
+    assert list(Path().iterdir()) == []
+
+
+def test_columns_that_pandas_numbered_are_named_by_their_numbers():
+    settings = {"prepare.time": 1, "prepare.kinds": {2: "number"}}
+    out = hparam.prepare(ROWS, out="d.m", target=np.int64(3), drop=[0], settings=settings)
+    schema = open_dataset(out).schema
+    assert (schema.arrays["numbers"].columns, [*schema.heads]) == (["1", "2"], ["3"])
+
+
+@pytest.mark.parametrize(
+    ("message", "reworded"),
+    [
+        ("Name it with --target.", "Name it with target=."),
+        ("Use --force, or (--from) that.", "Use force=True, or (from_study=) that."),
+        ("Or add --devices cpu.", "Or add devices='cpu'."),
+        ("Add --set read.header=true.", "Add settings={'read.header': True}."),
+        ("""Add --set 'prepare.drop=["a b"]'.""", "Add settings={'prepare.drop': ['a b']}."),
+        ("The study's cell has '--force'; --port.", "The study's cell has '--force'; --port."),
+        ("Run hparam prepare --force. Or --force", "Run hparam prepare --force. Or force=True"),
+    ],
+)
+def test_flags_become_arguments_but_not_in_quotes_or_commands(message, reworded):
+    assert in_python_words(message, ["target", "force", "from_study", "devices"]) == reworded
+
+
+def test_the_cure_for_a_column_works_in_python_and_in_each_command(cli):
+    rows = builders.houses(60).assign(**{"it's odd": [*range(59), "x"]})
+    rows.to_csv("rows.csv", index=False)
+
+    with pytest.raises(HparamError, match=re.escape("""settings={'prepare.drop': ["it's odd"]}""")):
+        hparam.prepare(rows, out="d.m", target="price")
+    for command in ("search --data", "train --data", "inspect --data", "prepare"):
+        arguments = [*command.split(), "rows.csv", "--target", "price"]
+        cure = shlex.split(cli(*arguments).err.rpartition("or add ")[2].removesuffix(".\n"))
+        assert cure == ["--set", """prepare.drop=["it's odd"]"""]
+        if command.startswith(("inspect", "prepare")):
+            assert "Area (m2)" in cli(*arguments, *cure).out

@@ -1,0 +1,243 @@
+"""Every format gives what the trained model gives, or is refused with the reason."""
+
+import importlib.util
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from google.protobuf import empty_pb2, unknown_fields
+from tensorflow.core.framework.tensor_pb2 import TensorProto
+
+import hparam
+from hparam import HparamError
+from hparam.export.formats import FORMATS
+from hparam.export.publishing import publish
+from hparam.export.served import ServedModel
+from hparam.models.activations import ACTIVATIONS
+from hparam.settings.settings import Settings
+from hparam.study import probe
+from tests import builders
+
+BODIES = {"x": "mlp", "items": "mixer", "wave": "conv1d", "image": "conv2d"}
+
+
+def trained(data, name, body="auto", code=None, **params):
+    options = {"width": 8, "learning_rate": 0.02, "dropout": 0.1} | params
+    session = builders.Session(data, {"max_epochs": 2}, body=body, code=code, **options)
+    session.learner.step()(next(session.blocks), 16, 0.02, [1.0] * len(session.schema.heads))
+    settings = Settings.parse({"code": {"model": "own"}} if code else {}, "test")
+    return builders.bundled(session, Path(name), settings)
+
+
+def run_alone(kind, request, versions):
+    np.savez("request.npz", **request)
+    script = Path(__file__).with_name("without_hparam.py")
+    command = [sys.executable, script, kind, "request.npz", *versions]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+    return [dict(np.load(f"{version}.npz")) for version in versions]
+
+
+def assert_agree(by_format):
+    reference = by_format.pop("savedmodel")
+    for kind, each in by_format.items():
+        for expected, found in zip(reference, each, strict=True):
+            assert found.keys() == expected.keys()
+            for name, values in expected.items():
+                assert values.std() > 1e-3
+                unit = max(np.abs(values).max(), 1)
+                np.testing.assert_allclose(found[name], values, 0, 1e-4 * unit, err_msg=kind)
+
+
+@pytest.mark.slow
+def test_every_body_with_every_activation_agrees_in_each_runtime_without_hparam():
+    random = np.random.default_rng(0)
+    shapes = {"x": [5], "items": [6, 3], "wave": [70, 2], "image": [3, 12, 12]}
+    inputs = {name: random.normal(size=(200, *x)).astype(np.float32) for name, x in shapes.items()}
+    targets = {"y": inputs["x"][:, 0], "each": inputs["items"][:, :, 0] > 0}
+    heads = {"y": {"kind": "regression"}, "each": {"kind": "binary"}}
+    data = builders.write_dataset(Path("data.m"), inputs | targets, heads, inputs=list(inputs))
+
+    bundles = [trained(data, name, BODIES, activation=name) for name in ACTIVATIONS]
+    request = {name: values[:9] for name, values in inputs.items()}
+    assert_agree(
+        {
+            name: run_alone(name, request, [publish(each, kind, Path(name)) for each in bundles])
+            for name, kind in FORMATS.items()
+        }
+    )
+
+
+@pytest.mark.slow
+def test_a_table_with_gaps_and_an_unseen_category_agrees_in_each_runtime_without_hparam(searched):
+    request = {
+        "Area_m2": np.float32([40, 180, 100, np.nan]),
+        "Age": np.float32([10, 50, np.nan, 3]),
+        "class_": np.array(["Århus", "Bern", "never seen", ""]),
+    }
+
+    def versions(name):
+        return [hparam.export(searched.study, format=name, ensemble=x) for x in (False, True)]
+
+    assert_agree({name: run_alone(name, request, versions(name)) for name in FORMATS})
+
+
+def every_head():
+    return trained(builders.every_head(Path("data.m"))[0], "trial")
+
+
+def periodic_members():
+    return trained(builders.regression(Path("data.m")), "trial", embedding="periodic", members=3)
+
+
+def a_head_on_a_sequence():
+    x = np.random.default_rng(0).normal(size=(80, 20, 2))
+    heads = {"y": {"kind": "regression", "transform": "asinh"}}
+    return trained(
+        builders.write_dataset(Path("d.m"), {"x": x, "y": x[..., 0]}, heads), "t", "conv1d"
+    )
+
+
+def awkward_names():
+    names = ["a", "A", "self", "1st", "é", "価格", "_x", "a b", "a_b", "name", "inputs", "y/Z"]
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(60, len(names))), columns=names)
+    return trained(hparam.prepare(rows, out="data.m", target=["y/Z", "A"]), "trial")
+
+
+def sparse_rows():
+    return trained(builders.sparse_rows(Path("data.m")), "trial")
+
+
+def own_model():
+    def build(params, data):
+        return keras.Sequential([keras.layers.BatchNormalization(), keras.layers.Dense(1)])
+
+    return trained(builders.regression(Path("data.m")), "trial", code={"model": build})
+
+
+def an_ensemble():
+    data = hparam.prepare(builders.houses(200), out="data.m", target="price")
+    one, other = trained(data, "one"), trained(data, "other", width=5, embedding="none")
+    members = [
+        bundle.card.members[0].model_copy(update={"weight": weight})
+        for bundle, weight in ((one, 0.25), (other, 0.75))
+    ]
+    card = one.card.model_copy(update={"members": members})
+    return replace(one, card=card, folders=one.folders + other.folders)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "make",
+    [
+        every_head,
+        periodic_members,
+        a_head_on_a_sequence,
+        awkward_names,
+        sparse_rows,
+        own_model,
+        an_ensemble,
+    ],
+)
+def test_other_kinds_of_model_pass_the_comparison_in_every_format(make):
+    bundle = make()
+    versions = [publish(bundle, kind, Path("out")) for kind in FORMATS.values()]
+    assert all(
+        (x / kind.file).is_file() for x, kind in zip(versions, FORMATS.values(), strict=True)
+    )
+
+
+def test_dates_are_refused_with_the_reason_where_a_format_cannot_hold_them():
+    when = pd.date_range("2024-01-01", periods=200, freq="7h")
+    frame = pd.DataFrame({"when": when, "y": when.hour + np.arange(200) / 99})
+    bundle = trained(hparam.prepare(frame, out="data.m", target="y"), "trial")
+
+    assert publish(bundle, FORMATS["onnx"], Path("out")).name == "1"
+    assert publish(bundle, FORMATS["keras"], Path("out")).name == "2"
+    with pytest.raises(HparamError, match=r"as LiteRT: dates come as float64.*another --format"):
+        publish(bundle, FORMATS["litert"], Path("out"))
+
+
+def test_a_layer_of_the_users_own_is_refused_where_it_cannot_be_held():
+    class Odd(keras.Layer):
+        def call(self, x):
+            return tf.math.bessel_i0e(x)
+
+    def build(params, data):
+        return keras.Sequential([Odd(), keras.layers.Dense(1)])
+
+    bundle = trained(builders.regression(Path("data.m")), "trial", code={"model": build})
+    for name, reason in (
+        ("keras", "layers or functions of your own"),
+        ("onnx", "BesselI0e"),
+        ("litert", "BesselI0e"),
+    ):
+        with pytest.raises(HparamError, match=f"{reason}.*Nothing was published"):
+            publish(bundle, FORMATS[name], Path("out"))
+    assert not Path("out").exists()
+
+
+def test_an_export_that_differs_from_the_trained_model_is_not_published(searched, cli):
+    shutil.copytree(searched.study, "study")
+    saved = hparam.load_study("study").best.model.with_name("probe.npz")
+    outputs = probe.load_rows(saved)
+    probe.save_rows({**outputs, "size": outputs["size"] + 2e-4}, saved)
+
+    refused = cli("export", "study", "--out", "out")
+
+    assert refused.status == 2
+    assert "reloaded, its 'size' is 0.0002 off the trained model's" in refused.err
+    assert not Path("out").exists()
+
+
+def test_a_missing_converter_is_named_with_its_extra(searched, cli, monkeypatch):
+    find = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda x: None if x == "tf2onnx" else find(x))
+    refused = cli("export", searched.study, "--format", "onnx")
+    assert refused.status == 2
+    assert (
+        "needs tf2onnx, which is not installed. In hparam's folder, run: pip install '.[onnx]'"
+        in refused.err
+    )
+
+
+def fields(message):
+    return [
+        (x.field_number, x.data)
+        for x in unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message))
+    ]
+
+
+def test_a_version_has_its_card_and_requests_that_run_and_none_of_the_users_rows(searched):
+    version, study = hparam.export(searched.study), hparam.load_study(searched.study)
+    card = json.loads((version / "card.json").read_text())
+
+    assert card["scores"]["validation"]["value"] == study.best.value
+    assert card["scores"]["test"] == study.summary()["test"]
+    assert card["versions"]["tensorflow"] == tf.__version__
+    assert card["fingerprint"]["the number of training rows"] == "420"
+    assert (
+        f"| `price` | rmse | {study.best.metrics['price']['rmse']:.5g} |"
+        in (version / "README.md").read_text()
+    )
+    assert not list(version.rglob("*.npz"))
+
+    request = json.loads((version / "request.json").read_text())["inputs"]
+    assert 200 < ServedModel(version)(request)["price"][0] < 700
+
+    (record,) = tf.data.TFRecordDataset(version / "assets.extra/tf_serving_warmup_requests")
+    (_, spec), *inputs = fields(dict(fields(dict(fields(record.numpy()))[6]))[1])
+    tensors = {
+        x[1].decode(): TensorProto.FromString(x[2]) for x in (dict(fields(y)) for _, y in inputs)
+    }
+    assert fields(spec) == [(3, b"serving_default")]
+    assert tensors.keys() == request.keys()
+    assert tf.make_ndarray(tensors["Age"]).tolist() == request["Age"]

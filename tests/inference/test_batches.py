@@ -1,0 +1,125 @@
+"""`predict` and `evaluate`, on files of any kind."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hparam
+from hparam import HparamError
+from hparam.export.formats import FORMATS
+from hparam.export.publishing import publish
+from tests import builders
+
+
+@pytest.fixture(scope="module")
+def served(searched, tmp_path_factory):
+    return hparam.export(searched.study, out=tmp_path_factory.mktemp("served")).parent
+
+
+def test_predictions_go_to_any_file_with_their_ids_as_they_were_written(served, cli):
+    rows = builders.houses(200_000)  # Several pieces, whose ids grow longer.
+    rows.insert(0, "key", [f"0{i}" for i in range(len(rows))])
+    rows.to_csv("rows.csv", index=False)
+    for suffix in ("csv", "parquet", "npz"):
+        assert (
+            cli("predict", served, "rows.csv", "--id", "key", "--out", f"out.{suffix}").status == 0
+        )
+
+    text, typed, arrays = (
+        pd.read_csv("out.csv", dtype={"key": str}),
+        pd.read_parquet("out.parquet"),
+        np.load("out.npz"),
+    )
+    assert list(text) == list(typed) == ["key", "price", "size", "size:large", "size:small"]
+    assert list(text["key"]) == list(typed["key"]) == list(arrays["key"]) == list(rows["key"])
+    np.testing.assert_allclose(text["price"], arrays["price"], rtol=1e-6)
+    np.testing.assert_array_equal(typed["size:small"], arrays["size"])
+    assert list(text["size"]) == list(typed["size"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--out", "out.npy"], "cannot hold price, size. End --out in .npz"),
+        (["--out", "out.txt"], "must end in one of .csv, .parquet, .npy, .npz"),
+        (["--id", "agee"], "has no column 'agee' (named by --id). Did you mean 'Age'?"),
+        (["--id", "price"], "which the predictions are called"),
+    ],
+)
+def test_an_output_that_cannot_be_written_is_refused(searched, served, cli, arguments, message):
+    refused = cli("predict", served, searched.root / "houses.csv", *arguments)
+    assert (refused.status, message in refused.err, list(Path().iterdir())) == (2, True, [])
+
+
+def test_arrays_predict_to_npy_and_are_scored_from_any_source(cli):
+    data = builders.regression(Path("data.m"))
+    session = builders.Session(data, {"max_epochs": 2})
+    progress, _ = session.train()
+    publish(builders.bundled(session, Path("trial")), FORMATS["savedmodel"], Path("out"))
+    x, y = np.load("data.m/x.npy"), np.load("data.m/y.npy")
+
+    assert cli("predict", "out", "data.m/x.npy", "--out", "y.npy").status == 0
+    rmse = np.sqrt(np.mean((np.load("y.npy") - y) ** 2))
+    assert hparam.evaluate("out", {"x": x, "y": y})["value"] == pytest.approx(rmse, rel=1e-6)
+    assert hparam.evaluate("out", data)["value"] == pytest.approx(progress.best.value, rel=1e-6)
+    assert list(hparam.predict("out", {"x": x, "n": np.arange(400)}, id="n")["n"]) == [*range(400)]
+
+    y[7] = np.inf
+    with pytest.raises(HparamError, match=r"row 7 .* has inf"):
+        hparam.evaluate("out", {"x": x, "y": y})
+    with pytest.raises(HparamError, match="does not suit the model: it has no head 'y'"):
+        hparam.evaluate("out", builders.every_head(Path("other.m"))[0])
+
+
+def test_evaluate_reproduces_a_trials_value_and_the_test_score(searched, served, cli):
+    study = hparam.load_study(searched.study)
+    for trial in study.trials[:2]:
+        found = hparam.evaluate(trial.model.parent, split="validation")
+        assert found["value"] == pytest.approx(trial.value, abs=1e-5)
+
+    printed = cli("evaluate", served, "--data", searched.study / "data.m", "--json").out
+    found = builders.strict_json(printed)
+    assert (found["split"], found["n_rows"]) == ("test", 90)
+    assert found["value"] == pytest.approx(study.summary()["test"]["value"], abs=1e-5)
+    assert "on 90 test rows" in " ".join(cli("evaluate", searched.study).out.split())
+    assert "Give --data" in cli("evaluate", served).err
+    assert (
+        "Did you mean 'validation'?" in cli("evaluate", searched.study, "--split", "validate").err
+    )
+
+
+def test_a_table_prepared_with_other_codes_scores_as_its_raw_rows_do(served):
+    rows = builders.houses().replace({"Bern": "Aarau"})
+    rows = rows[rows.columns[::-1]]
+    options = {"target": ["size", "price"], "settings": {"prepare.positive.size": "large"}}
+    other = hparam.prepare(rows, validation=rows[:200], out="other.m", **options)
+
+    from_set, from_rows = (
+        hparam.evaluate(served, other, split="validation"),
+        hparam.evaluate(served, rows[:200]),
+    )
+    predicted = hparam.predict(served, rows[:200])
+
+    assert from_set["metrics"] == from_rows["metrics"]
+    assert from_set["metrics"]["size"]["accuracy"] == np.mean(
+        predicted["size"] == rows["size"][:200]
+    )
+    assert from_set["metrics"]["price"]["mae"] == pytest.approx(
+        np.mean(np.abs(predicted["price"] - rows["price"][:200])), rel=1e-5
+    )
+    with pytest.raises(HparamError, match="it has no column 'Age'"):
+        hparam.evaluate(served, hparam.prepare(rows, out="less.m", drop="Age", **options))
+
+
+def test_rows_without_a_target_are_pointed_out_and_a_total_row_is_refused(served, capsys):
+    rows = builders.houses(50)
+    gapped = hparam.evaluate(served, rows.assign(price=rows["price"].where(rows.index < 40)))
+    assert "10 rows of the input lack a value of 'price'" in capsys.readouterr().err
+    assert gapped["metrics"]["price"] == hparam.evaluate(served, rows[:40])["metrics"]["price"]
+
+    with pytest.raises(HparamError, match="has no values of 'price'"):
+        hparam.evaluate(served, rows.assign(price=np.nan))
+    with pytest.raises(HparamError, match="the last row is a total"):
+        hparam.evaluate(served, pd.concat([rows, rows.sum(numeric_only=True).to_frame().T]))

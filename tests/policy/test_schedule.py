@@ -1,0 +1,142 @@
+import math
+
+import numpy as np
+import pytest
+
+from hparam.policy.schedule import Observation, Plan, Schedule, Stop, advance
+from hparam.policy.slope import is_flat, steps_without_decrease
+from hparam.schema.schema import Head
+from hparam.scoring.objective import Objective
+from hparam.settings.settings import ScheduleSettings
+
+HEADS = {"y": Head(kind="regression", array="y", shape=())}
+N_ROWS = 1000
+
+
+def follow(values, step_losses=None, objective=None, **settings):
+    """Return (batch, rate) after each evaluation, and why the schedule stopped."""
+    defaults = {"batch_size": 8, "max_batch_size": 32, "patience": 2, "cut_factor": 0.5}
+    plan = Plan.fit(ScheduleSettings(**defaults | settings), N_ROWS, 100)
+    state, course = Schedule(batch_size=plan.batch_size, learning_rate=8), []
+    for i, value in enumerate(values):
+        losses = np.ones((10, 1)) if step_losses is None else step_losses[i]
+        seen = Observation((i + 1) * plan.rows_per_evaluation, value, losses, [1.0])
+        state = advance(state, seen, plan, Objective.choose(HEADS, objective))
+        if state.stop:
+            break
+        course.append((state.batch_size, state.learning_rate))
+    return course, state.stop
+
+
+@pytest.mark.parametrize(
+    ("values", "settings", "expected"),
+    [
+        pytest.param([3, 2, 1], {}, [(8, 8)] * 3, id="improving"),
+        pytest.param([3, 3, 2, 2], {}, [(8, 8)] * 4, id="a-gain-restarts-the-wait"),
+        pytest.param([3, math.nan, math.nan], {}, [(8, 8), (8, 8), (16, 8)], id="nan-is-no-gain"),
+        pytest.param([3, 2.9, 2.8], {"min_gain": 0.1}, [(8, 8), (8, 8), (16, 8)], id="small-gains"),
+        pytest.param([3, 2.8, 2.6], {"min_gain": 0.1}, [(8, 8)] * 3, id="small-gains-add-up"),
+        pytest.param(
+            [3] * 7,
+            {},
+            [(8, 8), (8, 8), (16, 8), (16, 8), (32, 8), (32, 8), (32, 4)],
+            id="grows-to-the-cap-then-cuts",
+        ),
+        pytest.param([3] * 3, {"growth": "none"}, [(8, 8), (8, 8), (8, 4)], id="no-growth"),
+        pytest.param([3, 2, 1], {"growth": "epoch"}, [(16, 8), (32, 8), (32, 8)], id="each-pass"),
+        pytest.param(
+            [4, 3, 2, 1],
+            {"growth": "epoch", "rows_per_evaluation": 500},
+            [(8, 8), (16, 8), (16, 8), (32, 8)],
+            id="each-pass-not-each-evaluation",
+        ),
+    ],
+)
+def test_batch_and_rate(values, settings, expected):
+    assert follow(values, **settings) == (expected, None)
+
+
+@pytest.mark.parametrize(
+    ("values", "settings", "n_evaluations", "stop"),
+    [
+        pytest.param([3] * 20, {}, 5, Stop.CONVERGED, id="a-cut-brought-nothing"),
+        pytest.param(
+            [3] * 3 + [2] * 3 + [1] * 9, {"max_cuts": 1}, 6, Stop.CONVERGED, id="cuts-spent"
+        ),
+        pytest.param([3] * 20, {"warmup_epochs": 9}, 9, Stop.CONVERGED, id="warm-up"),
+        pytest.param(range(20, 0, -1), {"max_epochs": 4}, 4, Stop.MAX_EPOCHS, id="cap"),
+    ],
+)
+def test_stopping(values, settings, n_evaluations, stop):
+    course, reason = follow(values, growth="none", **settings)
+    assert (len(course) + 1, reason) == (n_evaluations, stop)
+
+
+def test_a_maximised_metric_gains_by_rising():
+    assert follow([0.1, 0.2, 0.3], objective="r2")[0][-1] == (8, 8)
+    assert follow([0.3, 0.2, 0.1], objective="r2")[0][-1] == (16, 8)
+
+
+def test_the_slope_detector_reads_training_losses_and_restarts_after_growth():
+    falling = np.linspace(9, 1, 60).reshape(6, 10, 1)
+    options = {"detector": "slope", "slope_window": 2}
+
+    assert follow([3] * 6, falling, **options)[0] == [(8, 8)] * 6
+    batches = [batch for batch, _ in follow([6, 5, 4, 3], np.ones((4, 10, 1)), **options)[0]]
+    assert batches == [8, 16, 16, 32]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_slope_count_matches_one_fit_at_a_time(seed):
+    losses = np.exp(-np.arange(120) / 15) + np.random.default_rng(seed).normal(0, 0.05, 120)
+
+    def is_likely_falling(j):
+        (slope, _), (rss,), *_ = np.polyfit(np.arange(j), losses[-j:], 1, full=True)
+        z = -slope / math.sqrt(rss / (j - 2) * 12 / (j**3 - j))
+        return (1 + math.erf(z / math.sqrt(2))) / 2 >= 0.51
+
+    expected = max((j for j in range(3, 121) if not is_likely_falling(j)), default=0)
+    assert steps_without_decrease(losses) == expected
+
+
+def test_a_late_spike_does_not_hide_a_fall():
+    losses = np.linspace(2, 1, 100)
+    losses[-2] = 500
+
+    assert steps_without_decrease(losses) == 100
+    assert not is_flat(losses, window=50)
+
+
+@pytest.mark.parametrize("n_rows", [3, 200, 13_000, 10**9])
+def test_the_default_plan_suits_any_size(n_rows):
+    plan = Plan.fit(ScheduleSettings(), n_rows, 1000)
+
+    assert 1 <= plan.batch_size <= plan.max_batch_size <= n_rows
+    assert plan.batch_size < plan.max_batch_size or n_rows < 32
+    assert plan.rows_per_evaluation == min(n_rows, 10**6)
+
+
+def test_wide_rows_get_smaller_batches():
+    plan = Plan.fit(ScheduleSettings(), 10**6, 1000, row_values=50_000)
+    assert (plan.batch_size, plan.max_batch_size) == (32, 64)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "relative_cost", "epochs"),
+    [(10**6, 1, math.inf), (10**6, 2, 20), (10**6, 8, 5), (15_000, 2, 25), (100, 4, 50)],
+)
+def test_a_dearer_model_is_allowed_fewer_rows(n_rows, relative_cost, epochs):
+    assert Plan.fit(ScheduleSettings(), n_rows, 100).rows_allowed(relative_cost) / n_rows == epochs
+
+
+def test_the_first_rung_of_large_data_is_a_fraction_of_a_pass():
+    plan = Plan.fit(ScheduleSettings(), 10**7, 10**5)
+    first = plan.next_evaluation(0)
+
+    assert first == plan.first_rung_rows < 10**7 / 50
+    assert plan.next_evaluation(first) == 3 * first
+
+
+def test_an_evaluation_comes_by_the_last_epoch_however_rare_they_are_set_to_be():
+    plan = Plan.fit(ScheduleSettings(rows_per_evaluation=10**12, max_epochs=3), N_ROWS, 100)
+    assert plan.rows_per_evaluation == 3 * N_ROWS

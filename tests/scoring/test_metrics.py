@@ -1,0 +1,143 @@
+import math
+
+import numpy as np
+import pytest
+from sklearn import metrics as reference
+
+from hparam import HparamError
+from hparam.schema.schema import Array, Head, Schema
+from hparam.schema.statistics import HeadStatistics, Statistics
+from hparam.scoring.metrics import HeadScore, Scorer
+from hparam.scoring.objective import Objective
+from hparam.scoring.tallies import ColumnMoments, RankingTally
+
+N = 500
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+def score(targets, predicted, weights, shape=(), **head):
+    head = Head(array="y", shape=shape, **head)
+    arrays = {"y": Array(file_name="y", dtype="<f8", shape=targets.shape[1:])}
+    schema = Schema(arrays=arrays, inputs=[], heads={"y": head}, row_weights="w")
+    moments = HeadStatistics(mean=[], spread=[1.0] * head.n_elements, weight_per_row=1)
+    scorer = Scorer(schema, Statistics(inputs={}, heads={"y": moments}))
+    for part in np.array_split(np.arange(N), 7):
+        scorer.add({"y": targets[part], "w": weights[part]}, {"y": predicted[part]})
+    return scorer.scores()["y"]
+
+
+def test_regression_metrics_match_scikit_learn(random):
+    y, w = random.normal(size=(N, 2)) * [1, 5] + [0, 1e6], random.random(N)
+    p = y + random.normal(size=(N, 2))
+
+    assert score(y, p, w, kind="regression", shape=(2,)).metrics == pytest.approx(
+        {
+            "rmse": reference.mean_squared_error(y, p, sample_weight=w) ** 0.5,
+            "mae": reference.mean_absolute_error(y, p, sample_weight=w),
+            "r2": reference.r2_score(y, p, sample_weight=w, multioutput="variance_weighted"),
+        }
+    )
+
+
+def test_a_transformed_head_reports_both_scales(random):
+    y = np.exp(random.normal(size=N))
+    found = score(y, y * math.e, np.ones(N), kind="regression", transform="log").metrics
+
+    assert found["log_rmse"] == pytest.approx(1)
+    assert found["mae"] == pytest.approx((math.e - 1) * y.mean())
+
+
+def test_binary_metrics_match_scikit_learn_with_ties(random):
+    p, w = random.uniform(0.1, 0.9, N).round(1), random.random(N)
+    y = (random.random(N) < p).astype(float)
+
+    assert score(y, p, w, kind="binary", classes=["a", "b"]).metrics == pytest.approx(
+        {
+            "log_loss": reference.log_loss(y, p, sample_weight=w),
+            "accuracy": reference.accuracy_score(y, p > 0.5, sample_weight=w),
+            "auc": reference.roc_auc_score(y, p, sample_weight=w),
+            "average_precision": reference.average_precision_score(y, p, sample_weight=w),
+        }
+    )
+
+
+def test_class_metrics_match_scikit_learn(random):
+    p, y, w = random.dirichlet([2, 2, 2], N), random.integers(0, 3, N), random.random(N)
+
+    assert score(y, p, w, kind="classes", classes=list("abc")).metrics == pytest.approx(
+        {
+            "log_loss": reference.log_loss(y, p, sample_weight=w),
+            "accuracy": reference.accuracy_score(y, p.argmax(1), sample_weight=w),
+        }
+    )
+
+
+def test_kl_takes_zero_log_zero_as_zero():
+    y, p = np.tile([0.5, 0.5, 0], (N, 1)), np.tile([0.25, 0.25, 0.5], (N, 1))
+    found = score(y, p, np.ones(N), kind="distribution", classes=list("abc"))
+    assert found.metrics["kl"] == pytest.approx(math.log(2))
+
+
+def test_the_standard_error_is_that_of_the_mean_over_rows(random):
+    y = random.normal(size=N)
+    found = score(y, np.zeros(N), np.ones(N), kind="regression")
+    assert found.loss_error == pytest.approx(np.std(y**2, ddof=1) / math.sqrt(N))
+
+
+def test_auc_stays_close_once_scores_are_merged(random, monkeypatch):
+    monkeypatch.setattr(RankingTally, "MAX_HELD", 1000)
+    p = random.random(20_000) ** 8
+    y = (random.random(20_000) < p).astype(float)
+
+    tally = RankingTally()
+    for part in np.array_split(np.arange(20_000), 20):
+        tally.add(p[part], y[part], np.ones(1000))
+    assert tally.metrics()["auc"] == pytest.approx(reference.roc_auc_score(y, p), abs=1e-4)
+
+
+def test_moments_survive_a_large_offset(random):
+    values, moments = 1e12 + random.normal(size=N), ColumnMoments(1)
+    for part in np.array_split(values, 5):
+        moments.add(np.zeros(len(part), dtype=int), part, np.ones(len(part)))
+    assert moments.deviation[0] == pytest.approx(values.std(), rel=1e-3)
+
+
+HEADS = {
+    "a": Head(kind="regression", array="a", shape=(), scale=13, weight=2),
+    "b": Head(kind="binary", array="b", shape=(), classes=["0", "1"]),
+}
+
+
+def scores(mse, log_loss):
+    return {
+        "a": HeadScore(loss=mse, loss_error=0, metrics={"rmse": mse**0.5}),
+        "b": HeadScore(loss=log_loss, loss_error=0, metrics={"log_loss": log_loss, "auc": 0.7}),
+    }
+
+
+def test_several_heads_add_their_log_errors():
+    expected = 2 * math.log(3 / 13) + math.log(0.5)
+    assert Objective.choose(HEADS, None).value(scores(9, 0.5)) == pytest.approx(expected)
+
+
+def test_loss_weights_follow_the_gradient_of_the_objective():
+    objective = Objective.choose(HEADS, None)
+    here = objective.value(scores(9, 0.5))
+    by_a = objective.value(scores(9 + 1e-6, 0.5)) - here
+    by_b = objective.value(scores(9, 0.5 + 1e-6)) - here
+
+    weight_a, weight_b = objective.loss_weights(scores(9, 0.5))
+    assert weight_a / weight_b == pytest.approx(by_a / by_b, rel=1e-4)
+
+
+def test_any_metric_can_be_the_objective():
+    objective = Objective.choose(HEADS, "auc")
+    assert (objective.name, objective.maximize) == ("b.auc", True)
+    assert objective.value(scores(9, 0.5)) == 0.7
+
+    with pytest.raises(HparamError, match=r"Did you mean 'b\.auc'"):
+        Objective.choose(HEADS, "b.acu")

@@ -1,0 +1,55 @@
+"""Searches whose trials train on more rows than a 32-bit step can hold."""
+
+import os
+from pathlib import Path
+from unittest import mock
+
+import optuna
+import pytest
+import sqlalchemy
+
+import hparam
+from hparam.policy.schedule import Plan
+from hparam.search.database import server_url
+from hparam.study.records import StudyRecord
+from tests import builders, scripted
+
+EPOCH = 10**9
+SETTINGS = {"sampler": "grid", "space.width": [20, 10, 30, 15, 5], "trials": 5}
+
+
+@pytest.fixture(autouse=True)
+def huge_epochs(monkeypatch):
+    fit = Plan.fit
+    monkeypatch.setattr(scripted, "ROWS_PER_EPOCH", EPOCH)
+    monkeypatch.setattr(
+        Plan, "fit", lambda *a, **k: fit(*a, **k).model_copy(update={"first_rung_rows": 4 * EPOCH})
+    )
+
+
+def search(storage, n_trials):
+    data = builders.regression(Path("data.m"))
+    with (
+        mock.patch("hparam.search.run.LocalPool", return_value=scripted.ScriptedPool()),
+        mock.patch("hparam.search.run.conclude"),
+    ):
+        settings = SETTINGS | {"trials": n_trials}
+        return hparam.search(data, study="study", storage=storage, settings=settings)
+
+
+@pytest.mark.parametrize("storage", ["local", pytest.param("server", marks=pytest.mark.slow)])
+def test_pruning_goes_on_past_the_last_step_and_after_a_resume(storage):
+    if storage == "server" and not (storage := os.environ.get("HPARAM_TEST_POSTGRES")):
+        pytest.skip("There is no PostgreSQL server: HPARAM_TEST_POSTGRES is not set.")
+
+    search(storage, 2)
+    study = search(storage, 5)
+
+    assert [trial.epochs for trial in study.trials] == [15, 15, 4, 4, 15]
+    server = StudyRecord.load(Path("study/study.json")).server
+    url = server_url(storage) if server else sqlalchemy.make_url("sqlite:///study/study.db")
+    stored = optuna.load_study(
+        study_name=server.study_name if server else "study",
+        storage=url.render_as_string(hide_password=False),
+    )
+    assert sorted(stored.trials[0].intermediate_values) == [0, EPOCH, 2 * EPOCH]
