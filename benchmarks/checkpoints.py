@@ -8,8 +8,8 @@ from pathlib import Path
 from commands import report, toy_data
 
 from hparam.data.dataset import open_dataset
-from hparam.data.validation import survey
-from hparam.policy.schedule import Plan
+from hparam.data.inspection import inspect_dataset
+from hparam.policy.schedule import SchedulePlan
 from hparam.scoring.objective import Objective
 from hparam.settings.settings import Settings
 from hparam.settings.space import Params
@@ -26,12 +26,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         dataset, settings = open_dataset(toy_data(Path(scratch, "toy.m"), 1000)), Settings()
         for params in (Params(), Params(depth=5, width=1024)):
-            blueprint = Blueprint(dataset.schema, survey(dataset).statistics, params)
+            blueprint = Blueprint(dataset.schema, inspect_dataset(dataset).statistics, params)
             learner = Learner(blueprint, settings.optimizer, seed=0)
             state = Loop(
                 learner=learner,
                 validation=dataset.splits["validation"],
-                plan=Plan.fit(settings.schedule, 700, 150),
+                plan=SchedulePlan.fit(settings.schedule, 700, 150),
                 objective=Objective.choose(dataset.schema.heads, None),
             ).begin(params.learning_rate)
 

@@ -14,7 +14,7 @@ import numpy as np
 from commands import report
 
 from hparam.data.dataset import open_dataset
-from hparam.data.validation import survey
+from hparam.data.inspection import inspect_dataset
 from hparam.policy import defaults
 from hparam.settings.overrides import parse_assignments
 from hparam.settings.settings import OptimizerSettings
@@ -47,7 +47,7 @@ def main() -> None:
     from hparam.training.learner import Learner
 
     dataset = open_dataset(arguments.data)
-    training, statistics = dataset.splits["training"], survey(dataset).statistics
+    training, statistics = dataset.splits["training"], inspect_dataset(dataset).statistics
     params = defaults.first_params(statistics, training.n_rows)
     params = params.model_copy(update=parse_assignments(arguments.set))
     blueprint = Blueprint(dataset.schema, statistics, params)

@@ -16,7 +16,7 @@ from unittest import mock
 from commands import report, toy_data
 
 import hparam
-from hparam.search.optuna_study import Ledger
+from hparam.search.optuna_study import OptunaStudy
 from hparam.study.protocol import Evaluated, Event, Finished, TrainTask, Verdict
 from hparam.study.records import Result, StudyRecord, TrialRecord
 
@@ -91,7 +91,7 @@ def main() -> None:
     options = parser.parse_args()
 
     pool, reporting = SimulatedPool(options.workers), [0.0]
-    real_report = Ledger.report
+    real_report = OptunaStudy.report
 
     def timed_report(*arguments: object) -> bool:
         started = time.perf_counter()
@@ -103,7 +103,7 @@ def main() -> None:
         tempfile.TemporaryDirectory() as scratch,
         mock.patch("hparam.search.run.LocalPool", return_value=pool),
         mock.patch("hparam.search.run.conclude"),
-        mock.patch.object(Ledger, "report", timed_report),
+        mock.patch.object(OptunaStudy, "report", timed_report),
     ):
         data, started = toy_data(Path(scratch, "toy.m"), 20_000), time.perf_counter()
         settings = {"trials": options.trials, "sampler": options.sampler}

@@ -16,7 +16,7 @@ from commands import report
 
 import hparam
 from hparam.data.dataset import open_dataset
-from hparam.data.validation import survey
+from hparam.data.inspection import inspect_dataset
 from hparam.policy import defaults
 from hparam.settings.settings import OptimizerSettings
 from hparam.worker import runtime
@@ -36,7 +36,7 @@ def step_timer(n_ids: int, out: Path):
     hparam.prepare(arrays, out=out, target="y", settings={"read.sparse.ids": "values"})
 
     dataset = open_dataset(out)
-    training, found = dataset.splits["training"], survey(dataset).statistics
+    training, found = dataset.splits["training"], inspect_dataset(dataset).statistics
     blueprint = Blueprint(dataset.schema, found, defaults.first_params(found, training.n_rows))
     step = Learner(blueprint, OptimizerSettings(), seed=0).step()
 

@@ -17,8 +17,8 @@ import numpy as np
 import threadpoolctl
 
 from hparam.data.dataset import open_dataset
-from hparam.data.validation import survey
-from hparam.policy.schedule import Plan, Schedule
+from hparam.data.inspection import inspect_dataset
+from hparam.policy.schedule import SchedulePlan, ScheduleState
 from hparam.settings.settings import OptimizerSettings, ScheduleSettings
 from hparam.settings.space import Params
 from hparam.worker import runtime
@@ -58,15 +58,15 @@ def epoch_timer(folder: Path, params: Params):
     from hparam.training.learner import Learner
 
     dataset = open_dataset(folder)
-    found = survey(dataset).statistics
-    plan = Plan.fit(ScheduleSettings(batch_size=BATCH_SIZE), N_ROWS, 1000)
+    found = inspect_dataset(dataset).statistics
+    plan = SchedulePlan.fit(ScheduleSettings(batch_size=BATCH_SIZE), N_ROWS, 1000)
     training = dataset.splits["training"]
     learner = Learner(Blueprint(dataset.schema, found, params), OptimizerSettings(), seed=0)
     blocks = feed(training, dataset.schema, plan, seed=0, fits_in_memory=True)
     kernels = [variable for variable in learner.averaged.variables if variable.shape.rank == 2]
     assert sum(kernel.shape.num_elements() for kernel in kernels) == N_WEIGHTS
 
-    schedule = Schedule(batch_size=BATCH_SIZE, learning_rate=params.learning_rate)
+    schedule = ScheduleState(batch_size=BATCH_SIZE, learning_rate=params.learning_rate)
 
     def time_epoch() -> float:
         started, interval = time.perf_counter(), Interval.begin(found, schedule)

@@ -18,13 +18,13 @@ import tomli_w
 
 import hparam
 from hparam.data.dataset import open_dataset
-from hparam.data.validation import survey
+from hparam.data.inspection import inspect_dataset
 from hparam.export import savedmodel
 from hparam.export.card import Bundle, Card, Member
-from hparam.export.keeping import keep_model
+from hparam.export.keeping import save_trial_model
 from hparam.export.served import ServedModel
 from hparam.models.network import Blueprint
-from hparam.policy.schedule import Plan
+from hparam.policy.schedule import SchedulePlan
 from hparam.scoring.objective import Objective
 from hparam.settings.settings import OptimizerSettings, ScheduleSettings, Settings
 from hparam.settings.space import Params
@@ -148,10 +148,10 @@ class Session:
 
     def __init__(self, path, schedule=None, optimizer=None, body="auto", code=None, **params):
         dataset, code = open_dataset(path), code or {}
-        self.schema, self.statistics = dataset.schema, survey(dataset, body).statistics
+        self.schema, self.statistics = dataset.schema, inspect_dataset(dataset, body).statistics
         self.training, self.validation = dataset.splits["training"], dataset.splits["validation"]
         self.params = Params(**{"depth": 2, "width": 32, "dropout": 0.0, **params})
-        self.plan = Plan.fit(
+        self.plan = SchedulePlan.fit(
             ScheduleSettings(**schedule or {}), self.training.n_rows, self.validation.n_rows
         )
         self.learner = Learner(
@@ -193,7 +193,7 @@ def exported(session, folder):
 def bundled(session, folder, settings=None):
     """Keep a session's model as a trial would, and return what an export of it is made from."""
     rows = probe.choose_rows(session.schema, next(session.validation.blocks()))
-    keep_model(session.learner, rows, TrialFolder(folder))
+    save_trial_model(session.learner, rows, TrialFolder(folder))
     card = Card(
         origin="test",
         members=[Member(trial=0, weight=1.0, params=session.params, n_parameters=1)],

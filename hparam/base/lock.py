@@ -15,10 +15,10 @@ import psutil
 from hparam.base.errors import HparamError
 from hparam.base.records import Record
 
-HOLDER = "holder.json"
+OWNER_FILE = "holder.json"
 
 
-class Holder(Record):
+class LockOwner(Record):
     process: int
     user: str
     host: str
@@ -36,9 +36,9 @@ class Holder(Record):
     def of(cls, folder: Path) -> Self | None:
         """One on another host is taken to be alive."""
         with suppress(HparamError):
-            holder = cls.load(folder / HOLDER)
-            if holder.host != socket.gethostname() or psutil.pid_exists(holder.process):
-                return holder
+            owner = cls.load(folder / OWNER_FILE)
+            if owner.host != socket.gethostname() or psutil.pid_exists(owner.process):
+                return owner
         return None
 
     def __str__(self) -> str:
@@ -46,20 +46,21 @@ class Holder(Record):
 
 
 @contextmanager
-def holding(lock: Path, activity: str, flag: str) -> Iterator[None]:
+def locked(lock: Path, activity: str, flag: str) -> Iterator[None]:
     """Have the lock's folder alone. The system lets go of the lock however the process ends."""
     folder = lock.parent
     try:
         held = filelock.FileLock(lock).acquire(blocking=False)
     except filelock.Timeout:
+        owner = LockOwner.of(folder) or "it has just begun"
         raise HparamError(
-            f"Another {activity} is running on {folder}: {Holder.of(folder) or 'it has just begun'}"
-            f". Wait for it, stop it, or give another {flag}."
+            f"Another {activity} is running on {folder}: {owner}. Wait for it, stop it, or give "
+            f"another {flag}."
         ) from None
 
     with held:
         try:
-            Holder.this().save(folder / HOLDER)
+            LockOwner.this().save(folder / OWNER_FILE)
             yield
         finally:
-            (folder / HOLDER).unlink(missing_ok=True)
+            (folder / OWNER_FILE).unlink(missing_ok=True)

@@ -25,7 +25,15 @@ Shape = Annotated[tuple[Count, ...], Strict(False)]
 class Record(BaseModel):
     """Immutable values that are checked once, where they enter the program."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        strict=True,
+        allow_inf_nan=False,
+        # An alias is a field's stored name, which cannot change when the field is renamed.
+        serialize_by_alias=True,
+        validate_by_name=True,
+    )
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], source: object) -> Self:

@@ -12,7 +12,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from hparam.api import load_study, report
+    from hparam.api.public import load_study, report
     from hparam.review.study import named_folder
 
     study = load_study(arguments.study)

@@ -1,4 +1,4 @@
-"""Opens a data set in place. Sizes and shapes are checked here; `survey` checks the values."""
+"""Opens a data set in place, and checks its sizes and shapes but not its values."""
 
 import hashlib
 import itertools

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from hparam.data.dataset import Dataset
+from hparam.data.inspection import Inspection, inspect_dataset
 from hparam.data.profiles import InputSummary
-from hparam.data.validation import Survey, survey
 from hparam.schema.schema import Array, Head
 from hparam.scoring.objective import Objective
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
     """Check every value, then describe the data. Ranges and counts are the training split's."""
-    schema, found = dataset.schema, survey(dataset)
+    schema, found = dataset.schema, inspect_dataset(dataset)
     objective = Objective.choose(schema.heads, None)
     return {
         "manifest": dataset.source,
@@ -61,7 +61,7 @@ def _describe_input(name: str, array: Array, summary: InputSummary | None) -> li
     ]
 
 
-def _describe_head(name: str, head: Head, found: Survey) -> dict[str, Any]:
+def _describe_head(name: str, head: Head, found: Inspection) -> dict[str, Any]:
     summary = found.targets[name]
     return {
         "name": name,

@@ -29,7 +29,7 @@ _LEAST_RELATIVE_SPREAD = 1e-5
 _BUCKET_BITS = 20
 
 
-def audit(dataset: Dataset, statistics: Statistics) -> list[str]:
+def find_warnings(dataset: Dataset, statistics: Statistics) -> list[str]:
     schema, training = dataset.schema, dataset.splits["training"]
     n_values = sum(schema.arrays[name].size for name in training.arrays)
     n_rows = min(training.n_rows, _SAMPLE_ROWS, max(_SAMPLE_VALUES // n_values, 2))

@@ -10,11 +10,11 @@ from hparam.study.folders import TrialFolder
 from hparam.training.learner import Learner
 
 
-def keep_model(learner: Learner, probe_rows: Rows, folder: TrialFolder) -> None:
+def save_trial_model(learner: Learner, probe_rows: Rows, folder: TrialFolder) -> None:
     savedmodel.save(learner.averaged, folder.model)
     probe.save_rows(learner.predict(probe_rows), folder.probe)
 
     if learner.averaged.is_users_own:
         # Only the Keras format needs this, and it explains why if the file cannot be loaded.
         with suppress(TypeError, ValueError, NotImplementedError), tensorflow_setup.silenced():
-            learner.averaged.core.save(folder.core)
+            learner.averaged.keras_model.save(folder.keras_model)

@@ -18,7 +18,7 @@ def save(network: Network, folder: Path) -> None:
     module = tf.Module()
     module.weights = network.named_weights
     named = set(map(id, module.weights.values()))
-    module.state = [x.value for x in network.core.variables if id(x.value) not in named]
+    module.state = [x.value for x in network.keras_model.variables if id(x.value) not in named]
     module.vocabularies = {
         tensor.name: _vocabulary(tensor.categories)
         for tensor in signature.inputs

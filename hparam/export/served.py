@@ -58,11 +58,11 @@ class ServedModel:
         split: Split,
         schema: Schema,
         statistics: Statistics,
-        pulse: Callable[[], None] = lambda: None,
+        heartbeat: Callable[[], None] = lambda: None,
     ) -> Scores:
         scorer = Scorer(schema, statistics)
         for rows, predictions in self.predict(split, schema):
-            pulse()
+            heartbeat()
             scorer.add(rows, predictions)
         return scorer.scores()
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from hparam.base.errors import HparamError, listing
 from hparam.export import formats
 from hparam.export.card import Card
-from hparam.policy.search_space import Agenda
+from hparam.policy.search_space import SearchSpace
 from hparam.review.models import FoundModel, find_model
 from hparam.review.study import Study, record_of, trial_of
 from hparam.schema.statistics import Statistics
@@ -89,7 +89,7 @@ class Choice:
                     f"space.{name} has several values, but hparam train trains one model. Give it "
                     "one, or name a study to take it from."
                 )
-        default = Agenda.fit(self.settings, statistics, n_rows).openers[0]
+        default = SearchSpace.fit(self.settings, statistics, n_rows).initial_trials[0]
         return Params.at(default | self.point | fixed)
 
 

@@ -13,7 +13,7 @@ from hparam.export import formats
 from hparam.export.card import CARD, Card
 from hparam.export.versions import versions_in
 from hparam.longrun.choice import Request, choose
-from hparam.policy.schedule import Plan
+from hparam.policy.schedule import SchedulePlan
 from hparam.pools.resources import Resources
 from hparam.review.study import Study, record_of
 from hparam.schema.schema import Schema
@@ -23,7 +23,7 @@ from hparam.search import opening
 from hparam.settings.overrides import Overrides
 from hparam.settings.settings import Settings
 from hparam.study.consistency import require_heads
-from hparam.study.data_changes import Watch, recoded, reopen
+from hparam.study.data_changes import WatchedDataset, recoded, reopen
 from hparam.study.folders import StudyFolder
 from hparam.study.records import StudyRecord
 from hparam.study.training_folder import TrainingFolder, TrainingRecord
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 _N_GENERATIONS = 10
 _ROWS_PER_GENERATION = 5_000_000
 
-Opened = tuple[TrainingRecord, Watch | None]
+Opened = tuple[TrainingRecord, WatchedDataset | None]
 """Data that is followed may change, so it is not watched."""
 
 
@@ -45,7 +45,7 @@ def create_training(folder: TrainingFolder, request: Request) -> Opened:
     settings = choice.settings
     origin = _obtain_data(folder, request, choice.study, settings)
     dataset = _open_when_there(origin.dataset, settings)
-    watch = None if settings.train.follow else Watch(dataset, origin.dataset)
+    watch = None if settings.train.follow else WatchedDataset(dataset, origin.dataset)
     schema, statistics = _coding(dataset, origin.data, settings, choice.card)
     require_heads(settings, schema)
     Objective.choose(schema.heads, settings.objective)
@@ -85,7 +85,9 @@ def resume_training(folder: TrainingFolder, request: Request) -> Opened:
         if record.fingerprint:
             reopen(folder, record)
         path = folder.dataset_path(record)
-        watch = Watch(open_for_study(path, record.settings), path)  # With any rows appended since.
+        watch = WatchedDataset(
+            open_for_study(path, record.settings), path
+        )  # With any rows appended since.
         recoded(watch.dataset, record.data_schema, path)
 
     _rebuild_damaged_statistics(folder)
@@ -201,7 +203,7 @@ def _coding(
             f"{data} is unlike the data that the weights learnt from, so it is scaled anew."
         )
 
-    found = opening.survey_aloud(dataset, settings)
+    found = opening.inspect_and_warn(dataset, settings)
     return _allowing_gaps(dataset.schema), found.statistics
 
 
@@ -212,7 +214,9 @@ def _allowing_gaps(schema: Schema) -> Schema:
     return schema.model_copy(update={"arrays": schema.arrays | gapped})
 
 
-def _plan(dataset: Dataset, settings: Settings, statistics: Statistics, given: Overrides) -> Plan:
+def _plan(
+    dataset: Dataset, settings: Settings, statistics: Statistics, given: Overrides
+) -> SchedulePlan:
     changes: dict[str, object] = {}
     if "validation" not in dataset.splits and not given.gives("schedule", "detector"):
         changes["detector"] = "slope"
@@ -222,13 +226,13 @@ def _plan(dataset: Dataset, settings: Settings, statistics: Statistics, given: O
 
     training, validation = dataset.splits["training"], dataset.splits.get("validation")
     sizes = training.n_rows, validation.n_rows if validation else 0, training.row_values
-    plan = Plan.fit(
+    plan = SchedulePlan.fit(
         settings.schedule.model_copy(update=changes), *sizes, has_grid=statistics.has_grid
     )
     return plan.model_copy(update={"first_rung_rows": plan.rows_per_evaluation})  # None is pruned.
 
 
-def _default_interval(plan: Plan, settings: Settings) -> int:
+def _default_interval(plan: SchedulePlan, settings: Settings) -> int:
     if settings.train.follow:
         return plan.rows_per_evaluation
     epochs = settings.train.epochs

@@ -17,8 +17,8 @@ from hparam.pools.resources import Resources
 from hparam.search.coordinator import MOST_DEATHS, SAVING_SECONDS
 from hparam.settings.settings import Settings
 from hparam.study.claim import claimed
-from hparam.study.data_changes import Watch
-from hparam.study.protocol import Died, Failed, Finished, Leave, LongTask, Said, Saved
+from hparam.study.data_changes import WatchedDataset
+from hparam.study.protocol import Died, Failed, Finished, LogLine, LongTask, SaveAndExit, Saved
 from hparam.study.ranks import own_rank
 from hparam.study.training_folder import TrainingFolder
 
@@ -64,7 +64,7 @@ def run_training(folder: TrainingFolder, request: Request, *, started: float) ->
 
 
 def _supervise(
-    task: LongTask, settings: Settings, log_file: Path, data: Watch | None = None
+    task: LongTask, settings: Settings, log_file: Path, data: WatchedDataset | None = None
 ) -> None:
     placement = devices.for_one_model(settings, Resources.detect().n_cores)
     n_deaths, most_rows_saved, end = 0, 0, None
@@ -77,14 +77,14 @@ def _supervise(
         while end is None or time.monotonic() < end:
             if stop.is_requested and end is None:
                 log.info("Saving. Interrupt again to stop at once.")
-                pool.send(task, Leave())
+                pool.send(task, SaveAndExit())
                 end = time.monotonic() + SAVING_SECONDS
 
             _, event = pool.poll() or (task, None)
             if data:
                 data.check()
             match event:
-                case Said(level, text):
+                case LogLine(level, text):
                     log.log(level, text)
                 case Saved(rows_seen) if rows_seen > most_rows_saved:
                     n_deaths, most_rows_saved = 0, rows_seen

@@ -64,9 +64,9 @@ class Network:
             for name, parts in self._encode(no_rows).items()
         }
         if blueprint.build:
-            self.core = custom_model(blueprint.build, schema, blueprint.params, inputs)
+            self.keras_model = custom_model(blueprint.build, schema, blueprint.params, inputs)
         else:
-            self.core = built_in_model(schema, statistics, blueprint.params, inputs)
+            self.keras_model = built_in_model(schema, statistics, blueprint.params, inputs)
 
         is_flat = not (blueprint.build or statistics.has_grid)
         self.n_members = blueprint.params.members if is_flat else 1
@@ -78,13 +78,13 @@ class Network:
 
     @property
     def variables(self) -> list[tf.Variable]:
-        return [variable.value for variable in self.core.trainable_variables]
+        return [variable.value for variable in self.keras_model.trainable_variables]
 
     @property
     def named_weights(self) -> dict[str, tf.Variable]:
         """`Dense_2_0` is the third Dense layer's first weight, in any process and any trial."""
         named, counts = {}, Counter[str]()
-        for layer in self.core._flatten_layers():
+        for layer in self.keras_model._flatten_layers():
             kind, own = (
                 type(layer).__name__,
                 layer._trainable_variables + layer._non_trainable_variables,
@@ -97,7 +97,11 @@ class Network:
     @property
     def tables(self) -> list[tf.Variable]:
         """The variables of which a step uses, and should touch, only a few rows."""
-        return [layer.table.value for layer in self.core.layers if isinstance(layer, EmbeddingSum)]
+        return [
+            layer.table.value
+            for layer in self.keras_model.layers
+            if isinstance(layer, EmbeddingSum)
+        ]
 
     @property
     def dense_variables(self) -> list[tf.Variable]:
@@ -113,7 +117,7 @@ class Network:
 
     def logits(self, encoded: list[tf.Tensor], *, training: bool) -> list[tf.Tensor]:
         """Return flat logits, one tensor for each head."""
-        return list(tf.nest.flatten(self.core(encoded, training=training)))
+        return list(tf.nest.flatten(self.keras_model(encoded, training=training)))
 
     def predict(self, rows: Tensors) -> dict[str, tf.Tensor]:
         """Map raw arrays to each head's output in the user's units."""
@@ -131,7 +135,7 @@ class Network:
 def count_parameters(blueprint: Blueprint) -> int:
     """Count a network's trainable weights, without making room for them."""
     with keras.StatelessScope(initialize_variables=False):
-        weights = Network(blueprint).core.trainable_variables
+        weights = Network(blueprint).keras_model.trainable_variables
     keras.backend.clear_session(free_memory=False)  # Or the next model would initialise them.
     return sum(math.prod(each.shape) for each in weights)
 

@@ -23,8 +23,8 @@ from hparam.schema.schema import Head
 from hparam.schema.statistics import HeadStatistics, InputStatistics
 
 
-def stock_outputs(
-    blueprint: Blueprint, core: keras.Model, rows: Symbols, *, is_built_in: bool
+def portable_outputs(
+    blueprint: Blueprint, keras_model: keras.Model, rows: Symbols, *, is_built_in: bool
 ) -> Symbols:
     """Do for symbolic rows what `Network.predict` does for real ones."""
     schema, statistics = blueprint.schema, blueprint.statistics
@@ -40,8 +40,10 @@ def stock_outputs(
             encoded[name] = _numbers(rows[name], statistics.inputs[name], array.missing, finds_bins)
 
     if is_built_in:
-        core = keras.models.clone_model(core, clone_function=lambda x: x, call_function=_respelt)
-    logits = keras.tree.flatten(core(keras.tree.flatten(encoded)))
+        keras_model = keras.models.clone_model(
+            keras_model, clone_function=lambda x: x, call_function=_respelt
+        )
+    logits = keras.tree.flatten(keras_model(keras.tree.flatten(encoded)))
     return {
         name: _decoded(head, statistics.heads[name], own, rows)
         for (name, head), own in zip(schema.heads.items(), logits, strict=True)

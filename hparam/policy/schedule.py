@@ -45,7 +45,7 @@ class Stop(StrEnum):
         return self == Stop.DIVERGED or self.is_over_limit
 
 
-class Plan(Record):
+class SchedulePlan(Record):
     """The schedule's settings, with those that follow the size of the data worked out."""
 
     settings: ScheduleSettings
@@ -155,7 +155,7 @@ class Observation:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Schedule:
+class ScheduleState:
     batch_size: int
     learning_rate: float
     stop: Stop | None = None
@@ -168,7 +168,9 @@ class Schedule:
     """Step losses per evaluation since the last change, for the slope test."""
 
 
-def advance(state: Schedule, seen: Observation, plan: Plan, objective: Objective) -> Schedule:
+def advance(
+    state: ScheduleState, seen: Observation, plan: SchedulePlan, objective: Objective
+) -> ScheduleState:
     """Return the schedule for the rows after an evaluation."""
     passes_ended = seen.rows_seen // plan.rows_per_epoch - state.rows_seen // plan.rows_per_epoch
     state = _observe(state, seen, plan, objective)
@@ -190,7 +192,9 @@ def advance(state: Schedule, seen: Observation, plan: Plan, objective: Objective
     return replace(state, stop=Stop.CONVERGED)
 
 
-def _observe(state: Schedule, seen: Observation, plan: Plan, objective: Objective) -> Schedule:
+def _observe(
+    state: ScheduleState, seen: Observation, plan: SchedulePlan, objective: Objective
+) -> ScheduleState:
     state = replace(state, rows_seen=seen.rows_seen)
     if plan.settings.detector == "slope":
         # Twice the window, so that a window's worth is left once the spikes are dropped.
@@ -202,7 +206,7 @@ def _observe(state: Schedule, seen: Observation, plan: Plan, objective: Objectiv
     return replace(state, stale_evaluations=state.stale_evaluations + 1)
 
 
-def _is_plateau(state: Schedule, seen: Observation, plan: Plan) -> bool:
+def _is_plateau(state: ScheduleState, seen: Observation, plan: SchedulePlan) -> bool:
     if plan.settings.detector == "patience":
         return state.stale_evaluations >= plan.patience
 
@@ -211,12 +215,12 @@ def _is_plateau(state: Schedule, seen: Observation, plan: Plan) -> bool:
     return slope.is_flat(losses, window=plan.settings.slope_window * len(seen.step_losses))
 
 
-def _grow(state: Schedule, plan: Plan, doublings: int) -> Schedule:
+def _grow(state: ScheduleState, plan: SchedulePlan, doublings: int) -> ScheduleState:
     batch_size = min(state.batch_size << doublings, plan.max_batch_size)
     return replace(_wait_afresh(state), batch_size=batch_size)
 
 
-def _cut(state: Schedule, plan: Plan) -> Schedule:
+def _cut(state: ScheduleState, plan: SchedulePlan) -> ScheduleState:
     return replace(
         _wait_afresh(state),
         learning_rate=state.learning_rate * plan.settings.cut_factor,
@@ -225,5 +229,5 @@ def _cut(state: Schedule, plan: Plan) -> Schedule:
     )
 
 
-def _wait_afresh(state: Schedule) -> Schedule:
+def _wait_afresh(state: ScheduleState) -> ScheduleState:
     return replace(state, stale_evaluations=0, recent_losses=())

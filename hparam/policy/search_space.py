@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Self
 
+from pydantic import Field
+
 from hparam.base.records import Record
 from hparam.policy import defaults
 from hparam.schema.statistics import Statistics
@@ -12,9 +14,9 @@ from hparam.settings.settings import Settings
 from hparam.settings.space import Point
 
 
-class Agenda(Record):
+class SearchSpace(Record):
     dimensions: dict[str, Dimension]
-    openers: list[Point]
+    initial_trials: list[Point] = Field(alias="openers")
     """The first trials, in order: the default, then those listed or inherited. Or a whole grid."""
 
     @classmethod
@@ -39,9 +41,9 @@ class Agenda(Record):
         if settings.sampler == "grid":
             axes = [every_value(name, dimension) for name, dimension in given.items()]
             grid = [placed(dict(zip(given, xs, strict=True))) for xs in itertools.product(*axes)]
-            return cls(dimensions=dimensions, openers=grid)
+            return cls(dimensions=dimensions, initial_trials=grid)
 
-        openers = [placed({})]
+        initial_trials = [placed({})]
         for point in map(placed, listed):
-            openers += [] if point in openers else [point]
-        return cls(dimensions=dimensions, openers=openers)
+            initial_trials += [] if point in initial_trials else [point]
+        return cls(dimensions=dimensions, initial_trials=initial_trials)

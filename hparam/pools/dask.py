@@ -16,7 +16,7 @@ from typing import Any
 from distributed import Client, Future, KilledWorker, Queue
 
 from hparam.base.errors import HparamError, listing
-from hparam.base.lock import Holder
+from hparam.base.lock import LockOwner
 from hparam.pools import relay
 from hparam.pools.local import POLL_SECONDS
 from hparam.settings.settings import Settings
@@ -132,7 +132,7 @@ class DaskPool:
         return faults
 
     def _admit(self, addresses: list[str]) -> list[str]:
-        arguments = self._study, Holder.of(self._study.path), version("hparam-search")
+        arguments = self._study, LockOwner.of(self._study.path), version("hparam-search")
         offers = self._client.run(
             relay.offer_places, *arguments, workers=addresses, on_error="return"
         )
@@ -163,7 +163,7 @@ class DaskPool:
 
     def _start(self, name: str, slot: Slot) -> None:
         job, (address, place) = self._jobs[name], slot
-        errand = relay.Errand(
+        remote = relay.RemoteTask(
             task=job.task,
             study=self._study,
             hang_timeout=self._settings.hang_timeout,
@@ -173,7 +173,7 @@ class DaskPool:
             messages=name,
         )
         job.slot, job.messages = slot, Queue(name, self._client)
-        job.future = self._client.submit(relay.run_errand, errand, key=name, workers=[address])
+        job.future = self._client.submit(relay.run_remote_task, remote, key=name, workers=[address])
         job.future.add_done_callback(self._note_end)
 
     def _note_end(self, future: "Future[None]") -> None:

@@ -12,7 +12,7 @@ from hparam.base.errors import HparamError
 from hparam.base.records import Record
 from hparam.pools.process import WorkerProcess
 from hparam.study.placement import Placement
-from hparam.study.protocol import Alive, Died, Ending, Event, Finished, Message, Task
+from hparam.study.protocol import Died, Ending, Event, Finished, Heartbeat, Message, Task
 
 Wanted = TypeVar("Wanted", bound=Record)
 
@@ -86,7 +86,7 @@ class LocalPool:
             self._release(worker, is_dead=isinstance(event, Died))
         elif job:
             job.silent_seconds = 0
-        return None if job is None or isinstance(event, Alive) else (job.task, event)
+        return None if job is None or isinstance(event, Heartbeat) else (job.task, event)
 
     def _release(self, worker: WorkerProcess, *, is_dead: bool) -> None:
         was_busy = self._busy.pop(worker, None)

@@ -15,7 +15,7 @@ from typing import Any
 from distributed import Queue, Worker, get_worker
 
 from hparam.base.errors import HparamError
-from hparam.base.lock import Holder
+from hparam.base.lock import LockOwner
 from hparam.pools import devices
 from hparam.pools.local import LocalPool
 from hparam.study.data_changes import reopen
@@ -32,7 +32,7 @@ _kept: dict[str, tuple[LocalPool, threading.Timer]] = {}
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Errand:
+class RemoteTask:
     task: Task
     study: StudyFolder
     hang_timeout: float
@@ -52,12 +52,12 @@ class Offer:
 
 
 def offer_places(
-    study: StudyFolder, holder: Holder, own_version: str, dask_worker: Worker
+    study: StudyFolder, owner: LockOwner, own_version: str, dask_worker: Worker
 ) -> Offer:
     """Return where trials can run here, or raise why none can."""
     if version("hparam-search") != own_version:
         raise HparamError(f"it has hparam {version('hparam-search')}, not {own_version}")
-    if not study.exists() or Holder.of(study.path) != holder:
+    if not study.exists() or LockOwner.of(study.path) != owner:
         raise HparamError(f"it cannot see {study.path}")
     if not os.access(study.path, os.W_OK):
         raise HparamError(f"it may not write to {study.path}")
@@ -84,29 +84,29 @@ def received(inbox: Queue, is_over: threading.Event) -> Iterator[Any]:
         yield pickle.loads(message)
 
 
-def run_errand(errand: Errand) -> None:
-    events, messages = Queue(errand.events), Queue(errand.messages)
+def run_remote_task(remote: RemoteTask) -> None:
+    events, messages = Queue(remote.events), Queue(remote.messages)
 
     def tell(event: Event) -> None:
-        events.put(pickle.dumps((errand.messages, event)))
+        events.put(pickle.dumps((remote.messages, event)))
 
-    if not _is_first_run(errand.task):
+    if not _is_first_run(remote.task):
         tell(Died("its Dask worker was restarted", is_lost=True))
         return
 
-    pool = _take(errand.slot) or LocalPool(
-        [errand.placement], errand.study.log, errand.hang_timeout
+    pool = _take(remote.slot) or LocalPool(
+        [remote.placement], remote.study.log, remote.hang_timeout
     )
-    pool.submit(errand.task)
+    pool.submit(remote.task)
     is_over = threading.Event()
     inbox = received(messages, is_over)
-    threading.Thread(target=_pass_messages, args=(inbox, pool, errand.task), daemon=True).start()
+    threading.Thread(target=_pass_messages, args=(inbox, pool, remote.task), daemon=True).start()
     try:
         while not _is_cancelled():
             if (news := pool.poll()) is None:
                 continue
             if isinstance(event := news[1], Ending):
-                _keep(errand.slot, pool)
+                _keep(remote.slot, pool)
                 tell(event)
                 return
             tell(event)

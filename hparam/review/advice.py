@@ -106,7 +106,7 @@ def _spread(values: list[Any]) -> str:
 def _edges(folder: StudyFolder, record: StudyRecord, complete: list[Trial]) -> Iterator[Advice]:
     """One leader at an end may be chance, so all of them must be."""
     leaders, facts, words = complete[:_N_LEADERS], [], []
-    for name, dimension in record.agenda.dimensions.items() if len(leaders) > 1 else ():
+    for name, dimension in record.search_space.dimensions.items() if len(leaders) > 1 else ():
         for is_high in (False, True):
             are_there = all(is_at_edge(dimension, t.params[name], is_high) for t in leaders)
             if are_there and (wider := widened_text(name, dimension, is_high)):

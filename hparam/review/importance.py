@@ -17,17 +17,17 @@ def scored(record: StudyRecord, trials: list[Trial]) -> list[Trial]:
 def importances(record: StudyRecord, trials: list[Trial]) -> dict[str, float]:
     """Return shares that add up to 1, the largest first, or none if there are too few trials."""
     trials = scored(record, trials)
-    varied = [n for n in record.agenda.dimensions if len({t.params[n] for t in trials}) > 1]
+    varied = [n for n in record.search_space.dimensions if len({t.params[n] for t in trials}) > 1]
     if len(trials) < LEAST_TRIALS or not varied:
         return {}
 
     import optuna
 
-    from hparam.search.hushing import hushed
+    from hparam.search.hushing import quiet_optuna
     from hparam.search.sampling import distribution_of
 
-    space = {name: distribution_of(record.agenda.dimensions[name]) for name in varied}
-    with hushed(), warnings.catch_warnings(action="ignore"):
+    space = {name: distribution_of(record.search_space.dimensions[name]) for name in varied}
+    with quiet_optuna(), warnings.catch_warnings(action="ignore"):
         study = optuna.create_study()
         for rank, trial in enumerate(trials):
             params = {name: trial.params[name] for name in varied}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hparam.base.errors import HparamError
-from hparam.base.lock import Holder
+from hparam.base.lock import LockOwner
 from hparam.review import advice
 from hparam.review.importance import importances
 from hparam.study.folders import StudyFolder
@@ -72,7 +72,7 @@ class Study:
             "objective": objective.name,
             "direction": "maximize" if objective.maximize else "minimize",
             "counts": {state: states[state] for state in STATES},
-            "is_live": Holder.of(self.path) is not None,
+            "is_live": LockOwner.of(self.path) is not None,
             "best": best and self._plain(best),
             "test": tested and tested.model_dump(),
             "ensemble": ensemble and ensemble.model_dump(),

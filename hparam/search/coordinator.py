@@ -13,10 +13,10 @@ from hparam.base.durations import duration
 from hparam.base.errors import HparamError
 from hparam.pools.local import Pool
 from hparam.search.attempts import Attempts
-from hparam.search.optuna_study import Ledger
+from hparam.search.optuna_study import OptunaStudy
 from hparam.search.status import Pace, Running, Status, Watcher
 from hparam.settings.functions import Functions
-from hparam.study.data_changes import Watch
+from hparam.study.data_changes import WatchedDataset
 from hparam.study.folders import StudyFolder, TrialFolder
 from hparam.study.protocol import (
     Died,
@@ -24,7 +24,7 @@ from hparam.study.protocol import (
     Event,
     Failed,
     Finished,
-    Leave,
+    SaveAndExit,
     Saved,
     TrainTask,
     Verdict,
@@ -53,8 +53,8 @@ class _Job:
 class Coordinator:
     folder: StudyFolder
     record: StudyRecord
-    data: Watch
-    ledger: Ledger
+    data: WatchedDataset
+    optuna_study: OptunaStudy
     pool: Pool
     functions: Functions
     deadline: float | None
@@ -82,7 +82,7 @@ class Coordinator:
 
     def _numbers_to_run(self) -> Iterator[int]:
         """Yield the trials that an earlier run left unfinished, then new ones."""
-        trials, n_trials = self.ledger.trials, self.record.settings.n_trials
+        trials, n_trials = self.optuna_study.trials, self.record.settings.n_trials
         yield from [number for number, trial in trials.items() if trial.state == "running"]
         for number in range(len(trials), n_trials) if n_trials else itertools.count(len(trials)):
             if trials and self._is_too_late():
@@ -98,20 +98,20 @@ class Coordinator:
         if self._jobs:
             log.info("Saving the running trials. Interrupt again to stop at once.")
         for job in self._jobs.values():
-            self.pool.send(job.task, Leave())
+            self.pool.send(job.task, SaveAndExit())
         end = time.monotonic() + SAVING_SECONDS
         while self._jobs and time.monotonic() < end:
             self._attend()
 
     def _begin(self, number: int, n_deaths: int = 0) -> None:
-        entry, study = self.ledger.begin(number), self.folder.absolute()
+        entry, study = self.optuna_study.begin(number), self.folder.absolute()
         params, attempts = entry.params, Attempts(study, number)
         task = TrainTask(
             study=study,
             number=number,
             attempt=attempts.add(entry),
             params=params,
-            seed=self.ledger.seed(number),
+            seed=self.optuna_study.seed(number),
             functions=self.functions,
             checkpoint=attempts.latest_checkpoint(),
             deadline=self.deadline,
@@ -135,7 +135,7 @@ class Coordinator:
         task = job.task
         match event:
             case Evaluated():
-                prune = self.ledger.report(task.number, event.rows_seen, event.best)
+                prune = self.optuna_study.report(task.number, event.rows_seen, event.best)
                 self.pool.send(task, Verdict(prune))
                 epoch = event.rows_seen / self.record.plan.rows_per_epoch
                 job.shown = replace(job.shown, epoch=epoch, latest=event)
@@ -161,13 +161,13 @@ class Coordinator:
             is_typical = record.number >= self.pool.size or not self.record.settings.prune
             self._pace.add(time.time() - job.started, record.seconds, is_typical=is_typical)
         self._failures_in_a_row.clear()
-        self._end(job, self.ledger.end(record))
+        self._end(job, self.optuna_study.end(record))
 
     def _fail(self, job: _Job, reason: str) -> None:
         failure = FailureRecord(number=job.task.number, params=job.task.params, reason=reason)
         with atomic.drafting(self.folder.trial(failure.number, failure.params).path) as draft:
             failure.save(TrialFolder(draft).failure)
-        self._end(job, self.ledger.end(failure))
+        self._end(job, self.optuna_study.end(failure))
 
         failures = self._failures_in_a_row
         failures.append(re.sub(r"\d+", "", reason))  # Sizes and names differ from trial to trial.
@@ -198,15 +198,17 @@ class Coordinator:
         log.info(line)
 
     def _status(self) -> Status:
-        ledger, n_trials = self.ledger, self.record.settings.n_trials
+        optuna_study, n_trials = self.optuna_study, self.record.settings.n_trials
         ends = [self.deadline] if self.deadline else []
         if n_trials and (seconds := self._pace.seconds_per_trial):
-            ends.append(time.time() + seconds * (n_trials - ledger.n_done) / max(self.pool.size, 1))
+            ends.append(
+                time.time() + seconds * (n_trials - optuna_study.n_done) / max(self.pool.size, 1)
+            )
         return Status(
             objective=self.record.objective.name,
-            n_done=ledger.n_done,
-            n_trials=n_trials and max(n_trials, len(ledger.trials)),
-            best=ledger.best,
+            n_done=optuna_study.n_done,
+            n_trials=n_trials and max(n_trials, len(optuna_study.trials)),
+            best=optuna_study.best,
             running=[job.shown for job in self._jobs.values()],
             expected_end=min(ends, default=None),
         )

@@ -9,7 +9,7 @@ from optuna.exceptions import ExperimentalWarning
 
 
 @contextmanager
-def hushed() -> Iterator[None]:
+def quiet_optuna() -> Iterator[None]:
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:

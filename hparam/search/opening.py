@@ -12,9 +12,9 @@ from typing import NamedTuple, TypeVar
 
 from hparam.base.errors import HparamError, listing
 from hparam.data.dataset import Dataset, open_for_study
-from hparam.data.validation import Survey, survey
-from hparam.policy.schedule import Plan
-from hparam.policy.search_space import Agenda
+from hparam.data.inspection import Inspection, inspect_dataset
+from hparam.policy.schedule import SchedulePlan
+from hparam.policy.search_space import SearchSpace
 from hparam.pools.resources import Resources
 from hparam.schema.statistics import Statistics
 from hparam.scoring.objective import Objective
@@ -23,13 +23,13 @@ from hparam.settings.overrides import Overrides
 from hparam.settings.settings import Settings
 from hparam.study import probe
 from hparam.study.consistency import require_functions, require_heads, require_same_settings
-from hparam.study.data_changes import Watch, WorkFolder, reopen
+from hparam.study.data_changes import RunFolder, WatchedDataset, reopen
 from hparam.study.folders import StudyFolder
-from hparam.study.records import Result, StudyRecord, Work
+from hparam.study.records import Result, RunRecord, StudyRecord
 from hparam.study.sample import Sample
 
 log = logging.getLogger(__name__)
-AnyWork = TypeVar("AnyWork", bound=Work)
+AnyRunRecord = TypeVar("AnyRunRecord", bound=RunRecord)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,14 +55,14 @@ class Origin(NamedTuple):
 
 def create_study(
     folder: StudyFolder, request: Request, resources: Resources
-) -> tuple[StudyRecord, Watch]:
+) -> tuple[StudyRecord, WatchedDataset]:
     parent = Inheritance.read(request.parent) if request.parent else None
     settings = request.overrides.applied(parent.settings if parent else None)
     require_functions(settings, request.overrides, request.parent or folder)
 
     origin = obtain_data(folder, request, settings)
     dataset = open_for_study(origin.dataset, settings)
-    watch = Watch(dataset, origin.dataset)
+    watch = WatchedDataset(dataset, origin.dataset)
     require_heads(settings, dataset.schema)
     if "validation" not in dataset.splits:
         raise HparamError(
@@ -71,7 +71,7 @@ def create_study(
         )
 
     objective = Objective.choose(dataset.schema.heads, settings.objective)
-    found = survey_aloud(dataset, settings)
+    found = inspect_and_warn(dataset, settings)
 
     training, validation = dataset.splits["training"], dataset.splits["validation"]
     sizes = training.n_rows, validation.n_rows, training.row_values
@@ -82,8 +82,8 @@ def create_study(
         table_digest=origin.table_digest,
         fingerprint=watch.fingerprint,
         settings=settings,
-        agenda=Agenda.fit(settings, found.statistics, training.n_rows, inherited),
-        plan=Plan.fit(settings.schedule, *sizes, has_grid=found.statistics.has_grid),
+        search_space=SearchSpace.fit(settings, found.statistics, training.n_rows, inherited),
+        plan=SchedulePlan.fit(settings.schedule, *sizes, has_grid=found.statistics.has_grid),
         fits_in_memory=training.n_rows <= resources.most_cached_rows(training.row_bytes),
         data_schema=dataset.schema,
         constant=_constant_results(found, objective),
@@ -96,7 +96,7 @@ def create_study(
     return record, watch
 
 
-def resume_study(folder: StudyFolder, request: Request) -> tuple[StudyRecord, Watch]:
+def resume_study(folder: StudyFolder, request: Request) -> tuple[StudyRecord, WatchedDataset]:
     stored = StudyRecord.load(folder.record)
     record = as_requested(folder, stored, request)
     watch = reopen(folder, record, may_have_grown=False)
@@ -117,7 +117,7 @@ def _rebuild_damaged_files(folder: StudyFolder, record: StudyRecord, dataset: Da
         Statistics.load(folder.statistics)
     except HparamError:
         log.warning(f"{folder.statistics} is missing or damaged, so it is rebuilt.")
-        survey(dataset, record.settings.body).statistics.save(folder.statistics)
+        inspect_dataset(dataset, record.settings.body).statistics.save(folder.statistics)
     try:
         Sample.load(folder.sample, record.data_schema)
         probe.load_rows(folder.probe)
@@ -126,7 +126,7 @@ def _rebuild_damaged_files(folder: StudyFolder, record: StudyRecord, dataset: Da
         _save_samples(folder, dataset)
 
 
-def _constant_results(found: Survey, objective: Objective) -> dict[str, Result]:
+def _constant_results(found: Inspection, objective: Objective) -> dict[str, Result]:
     results = {split: Result.of(each, objective) for split, each in found.constant_scores.items()}
     if results["validation"].value is None:
         raise HparamError(
@@ -136,15 +136,15 @@ def _constant_results(found: Survey, objective: Objective) -> dict[str, Result]:
     return results
 
 
-def survey_aloud(dataset: Dataset, settings: Settings) -> Survey:
+def inspect_and_warn(dataset: Dataset, settings: Settings) -> Inspection:
     """Check and summarise the data, and log its warnings."""
-    found = survey(dataset, settings.body)
+    found = inspect_dataset(dataset, settings.body)
     for warning in found.warnings:
         log.warning(warning)
     return found
 
 
-def as_requested(folder: WorkFolder, stored: AnyWork, request: Request) -> AnyWork:
+def as_requested(folder: RunFolder, stored: AnyRunRecord, request: Request) -> AnyRunRecord:
     """Return the record to carry on with, or refuse other settings, targets or another table."""
     settings = request.overrides.applied(stored.settings)
     require_same_settings(stored.settings, settings, folder)
@@ -166,7 +166,7 @@ def as_requested(folder: WorkFolder, stored: AnyWork, request: Request) -> AnyWo
     return stored.model_copy(update={"settings": settings, "data": str(data.absolute())})
 
 
-def obtain_data(folder: WorkFolder, request: Request, settings: Settings) -> Origin:
+def obtain_data(folder: RunFolder, request: Request, settings: Settings) -> Origin:
     """Find the data that is named or inherited, and prepare it into the folder if it is a table."""
     old = StudyRecord.load(request.parent.record) if request.parent else None
     data = request.data or (Path(old.data) if old else None)

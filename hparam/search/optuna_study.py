@@ -26,7 +26,7 @@ _LAST_STEP = 2**31 - 1
 _LATE_REPORT = "best_after_rows:"
 
 
-class Ledger:
+class OptunaStudy:
     def __init__(self, study: optuna.Study, folder: StudyFolder, record: StudyRecord) -> None:
         # Optuna has no public way back to a running trial, but for its storage.
         self._storage, self._study_id = study._storage, study._study_id
@@ -56,7 +56,7 @@ class Ledger:
     def begin(self, number: int, known: Params | None = None) -> Entry:
         """Start the next trial, or take up one that was begun before."""
         if number in self.trials:
-            params = sampling.suggest(self._in_memory(number), self._record.agenda)
+            params = sampling.suggest(self._in_memory(number), self._record.search_space)
         else:
             params = self._sample(number, known)
         entry = Entry(number=number, params=params)
@@ -69,7 +69,7 @@ class Ledger:
         wanted = known.point if known else enqueued and enqueued.system_attrs.get("fixed_params")
         sampler = sampling.sampler_for(self._record, number, self.trials.values())
         self._copy.sampler = PartialFixedSampler(wanted, sampler) if wanted else sampler
-        params = sampling.suggest(self._copy.ask(), self._record.agenda)
+        params = sampling.suggest(self._copy.ask(), self._record.search_space)
 
         sampled = copy.copy(self._copy._storage.get_trial(number))
         sampled.system_attrs = {}
@@ -128,8 +128,11 @@ class Ledger:
 
     def _may_prune(self, number: int) -> bool:
         """The default and the listed trials are the yardsticks, so they run to their end."""
-        settings, n_openers = self._record.settings, len(self._record.agenda.openers)
-        return settings.prune and (settings.sampler == "grid" or number >= n_openers)
+        settings, n_initial_trials = (
+            self._record.settings,
+            len(self._record.search_space.initial_trials),
+        )
+        return settings.prune and (settings.sampler == "grid" or number >= n_initial_trials)
 
     def end(self, record: TrialRecord | FailureRecord) -> Trial:
         trial, settings = as_trial(record, self._folder), self._record.settings

@@ -10,11 +10,11 @@ from hparam.pools.local import LocalPool, run_alone
 from hparam.pools.resources import Resources
 from hparam.search.opening import Request, create_study
 from hparam.study.folders import StudyFolder
-from hparam.study.memorising import Memorising
+from hparam.study.memorising import OverfitResult
 from hparam.study.protocol import OverfitTask
 
 
-def check_overfitting(request: Request) -> Memorising:
+def check_overfitting(request: Request) -> OverfitResult:
     with tempfile.TemporaryDirectory() as scratch:
         folder = StudyFolder(Path(scratch))
         record, _ = create_study(folder, request, Resources.detect())
@@ -23,12 +23,12 @@ def check_overfitting(request: Request) -> Memorising:
         placements = devices.for_trials(settings, 1)[:1]
         with closing(LocalPool(placements, folder.log, settings.hang_timeout)) as pool:
             try:
-                return run_alone(pool, task, Memorising)
+                return run_alone(pool, task, OverfitResult)
             except HparamError as error:
                 raise HparamError(f"The default model cannot be trained: {error}") from None
 
 
-def require_memorised(outcome: Memorising) -> None:
+def require_memorised(outcome: OverfitResult) -> None:
     missed = {name: head for name, head in outcome.heads.items() if not head.is_memorised}
     if not missed:
         return

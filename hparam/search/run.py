@@ -15,8 +15,8 @@ from hparam.search.closing import conclude
 from hparam.search.coordinator import Coordinator
 from hparam.search.database import LOCAL, Database, server_url
 from hparam.search.opening import Request, create_study, resume_study
-from hparam.search.optuna_study import Ledger
-from hparam.search.recovery import catch_up, mend_database
+from hparam.search.optuna_study import OptunaStudy
+from hparam.search.recovery import catch_up, repair_database
 from hparam.search.status import Watcher
 from hparam.search.storage import open_study
 from hparam.settings.settings import Settings
@@ -67,7 +67,7 @@ def run_search(
             record, data = create_study(folder, request, resources)
 
         database = Database.of(folder, record, storage)
-        mend_database(database, folder, record)
+        repair_database(database, folder, record)
         if database.server != record.server:
             record = record.model_copy(update={"server": database.server})
             record.save(folder.record)
@@ -78,21 +78,21 @@ def run_search(
             open_study(database) as study,
             closing(_pool(folder, settings, resources, cluster)) as pool,
         ):
-            ledger = Ledger(study, folder, record)
-            catch_up(ledger, folder, objective)
+            optuna_study = OptunaStudy(study, folder, record)
+            catch_up(optuna_study, folder, objective)
             goal = f"{'highest' if objective.maximize else 'lowest'} {objective.name}"
             log.info(f"{verb} {folder.path}, {pool.size} at a time, for the {goal}.")
             Coordinator(
                 folder=folder,
                 record=record,
                 data=data,
-                ledger=ledger,
+                optuna_study=optuna_study,
                 pool=pool,
                 functions=request.overrides.functions,
                 deadline=deadline,
                 watch=watch,
             ).run()
-            conclude(folder, record, list(ledger.trials.values()), pool, deadline or math.inf)
+            conclude(folder, record, list(optuna_study.trials.values()), pool, deadline or math.inf)
             data.check()
 
 

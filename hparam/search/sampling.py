@@ -15,7 +15,7 @@ from optuna.distributions import (
 from optuna.samplers import BaseSampler, PartialFixedSampler, RandomSampler, TPESampler
 
 from hparam.policy.schedule import Stop
-from hparam.policy.search_space import Agenda
+from hparam.policy.search_space import SearchSpace
 from hparam.settings.dimensions import Dimension, Range, nearest, nudged
 from hparam.settings.space import Params, Point
 from hparam.study.records import StudyRecord
@@ -27,46 +27,53 @@ _EXPLORING_SPREAD = 0.25
 
 def sampler_for(record: StudyRecord, number: int, trials: Collection[Trial]) -> BaseSampler:
     """Optuna stores no random state, so each trial gets a sampler seeded by its own number."""
-    agenda, seed = record.agenda, derive_seed(record.settings.seed, number)
-    if number < len(agenda.openers):
-        point = agenda.openers[number]
-    elif smaller := _smaller_point(agenda, number, trials):
+    search_space, seed = record.search_space, derive_seed(record.settings.seed, number)
+    if number < len(search_space.initial_trials):
+        point = search_space.initial_trials[number]
+    elif smaller := _smaller_point(search_space, number, trials):
         point = smaller
     elif record.settings.sampler == "random":
         return RandomSampler(seed)
     elif number < _EXPLORING_TRIALS:
         # TPE needs trials to learn from, and those near a good one are more use than random ones.
         random = Random(seed)
-        centre = random.choice(agenda.openers)
+        centre = random.choice(search_space.initial_trials)
         point = {
             name: nudged(dimension, centre[name], _EXPLORING_SPREAD, random)
-            for name, dimension in agenda.dimensions.items()
+            for name, dimension in search_space.dimensions.items()
         }
     else:
         return TPESampler(seed=seed, n_startup_trials=1, multivariate=True, constant_liar=True)
     return PartialFixedSampler(point, RandomSampler(seed))
 
 
-def _smaller_point(agenda: Agenda, number: int, trials: Collection[Trial]) -> Point | None:
+def _smaller_point(
+    search_space: SearchSpace, number: int, trials: Collection[Trial]
+) -> Point | None:
     """While every model so far has broken a serving limit, shrink the default further each time."""
     reasons = {trial.reason for trial in trials if trial.n_parameters is not None}
     if not reasons or not reasons <= {Stop.TOO_LARGE, Stop.TOO_SLOW}:
         return None
 
-    first, n_halvings = Params.at(agenda.openers[0]), number - len(agenda.openers) + 1
+    first, n_halvings = (
+        Params.at(search_space.initial_trials[0]),
+        number - len(search_space.initial_trials) + 1,
+    )
     wanted = first.point | {
         "members": 1,
         "width": first.width >> n_halvings,
         "depth": first.depth + 1 - n_halvings,
         "embedding": first.embedding if n_halvings < 3 else "none",
     }
-    point = {name: nearest(each, wanted[name]) for name, each in agenda.dimensions.items()}
+    point = {name: nearest(each, wanted[name]) for name, each in search_space.dimensions.items()}
     return None if any(trial.params == point for trial in trials) else point
 
 
-def suggest(trial: optuna.Trial, agenda: Agenda) -> Params:
+def suggest(trial: optuna.Trial, search_space: SearchSpace) -> Params:
     """A trial that already has its parameters gets the same ones again."""
-    return Params.at({name: _suggest(trial, name, d) for name, d in agenda.dimensions.items()})
+    return Params.at(
+        {name: _suggest(trial, name, d) for name, d in search_space.dimensions.items()}
+    )
 
 
 def _suggest(trial: optuna.Trial, name: str, dimension: Dimension) -> Any:

@@ -20,7 +20,7 @@ from hparam.base import atomic, disk
 from hparam.base.errors import HparamError, causes
 from hparam.search import annotations
 from hparam.search.database import LOCAL, Database
-from hparam.search.hushing import hushed
+from hparam.search.hushing import quiet_optuna
 from hparam.study.records import StudyRecord
 
 _FINISHED = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)
@@ -121,7 +121,7 @@ def open_storage(database: Database) -> Iterator[RDBStorage]:
     if file:  # In a URL, SQLAlchemy 2.0 would end the path at a question mark.
         url, options = f"sqlite:///{file.name}", {"creator": partial(_connect, file)}
 
-    with _faults_explained(database), disk.writing_to(Path(database.shown).parent), hushed():
+    with _faults_explained(database), disk.writing_to(Path(database.shown).parent), quiet_optuna():
         storage = RDBStorage(url, engine_kwargs=options)
         try:
             yield storage

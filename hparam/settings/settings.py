@@ -13,7 +13,7 @@ from hparam.schema.layout import BodyChoice
 from hparam.settings.dimensions import Choice, count_values, describe, nearest
 from hparam.settings.functions import CodeSettings
 from hparam.settings.sources import PrepareSettings, ReadSettings
-from hparam.settings.space import DEFAULT_SPACE, Point, Space, typed
+from hparam.settings.space import DEFAULT_SPACE, Point, SpaceSettings, typed
 
 DEFAULT_TRIALS = 50
 _MOST_GRID_POINTS = 10**6
@@ -146,7 +146,7 @@ class Settings(_Table):
     tensorboard: bool = False
     """Whether each trial's evaluations are written as TensorBoard scalars too."""
     code: CodeSettings = CodeSettings()
-    space: Space = Space()
+    space: SpaceSettings = SpaceSettings()
     schedule: ScheduleSettings = ScheduleSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     gpu: GpuSettings = GpuSettings()

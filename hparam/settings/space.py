@@ -58,7 +58,7 @@ class Params(Record):
         return LABEL.format_map(self.point)
 
 
-class Space(Record):
+class SpaceSettings(Record):
     """Each parameter is a range, a list of choices or one fixed value. None follows the data."""
 
     depth: Dimension | None = None

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from hparam.base import atomic
 from hparam.base.errors import HparamError
-from hparam.base.lock import HOLDER, holding
+from hparam.base.lock import OWNER_FILE, locked
 
 
 class Workplace(Protocol):
@@ -43,7 +43,7 @@ def claimed(folder: Workplace, activity: str, flag: str) -> Iterator[None]:
                 "Put what it points to in its place."
             )
 
-    with atomic.folder_if_used(folder.path), holding(folder.lock, activity, flag):
+    with atomic.folder_if_used(folder.path), locked(folder.lock, activity, flag):
         try:
             yield
         finally:
@@ -56,5 +56,5 @@ def _is_vacant(folder: Workplace) -> bool:
     if not folder.path.is_dir():
         return not folder.path.exists()
     found = {path for path in folder.path.iterdir() if path.suffix != ".draft"}
-    own = {*folder.first_files(), folder.path / HOLDER}
+    own = {*folder.first_files(), folder.path / OWNER_FILE}
     return not found or (folder.lock in found and found <= own)

@@ -8,7 +8,7 @@ from hparam.base.errors import HparamError, listing, suggestion
 from hparam.schema.schema import Schema
 from hparam.settings.overrides import Overrides
 from hparam.settings.settings import Settings
-from hparam.study.data_changes import WorkFolder
+from hparam.study.data_changes import RunFolder
 
 _MAY_CHANGE = {
     *("trials", "time", "train"),
@@ -17,7 +17,7 @@ _MAY_CHANGE = {
 }
 
 
-def require_same_settings(stored: Settings, given: Settings, folder: WorkFolder) -> None:
+def require_same_settings(stored: Settings, given: Settings, folder: RunFolder) -> None:
     before, now = (each.model_dump(exclude=_MAY_CHANGE) for each in (stored, given))
     if changes := list(_changes(before, now)):
         raise HparamError(
@@ -26,7 +26,7 @@ def require_same_settings(stored: Settings, given: Settings, folder: WorkFolder)
         )
 
 
-def require_functions(settings: Settings, overrides: Overrides, place: Path | WorkFolder) -> None:
+def require_functions(settings: Settings, overrides: Overrides, place: Path | RunFolder) -> None:
     if absent := [name for name in settings.code.names if name not in overrides.functions.sources]:
         raise HparamError(
             f"{place} trains with {listing(absent)}, and hparam never runs code by itself. "

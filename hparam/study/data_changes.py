@@ -17,17 +17,17 @@ from hparam.data.recoding import recoder
 from hparam.data.split import Split
 from hparam.schema.schema import Rows, Schema, n_rows_in
 from hparam.study.folders import StudyFolder
-from hparam.study.intake import Mark
-from hparam.study.records import Work
+from hparam.study.intake import SplitDigest
+from hparam.study.records import RunRecord
 from hparam.study.training_folder import TrainingFolder
 
 _MARKED_ROWS = 64
 _INCIDENTAL: Any = {"arrays": {"__all__": {"file_name", "missing"}}, "dialect": True}
 
-WorkFolder = StudyFolder | TrainingFolder
+RunFolder = StudyFolder | TrainingFolder
 
 
-class Watch:
+class WatchedDataset:
     """An open data set, with the means to tell whether its files have been changed since."""
 
     def __init__(self, dataset: Dataset, path: Path) -> None:
@@ -89,11 +89,11 @@ def _mapped_bytes(dataset: Dataset) -> dict[Path, int]:
     return sizes
 
 
-def reopen(folder: WorkFolder, record: Work, *, may_have_grown: bool = True) -> Watch:
+def reopen(folder: RunFolder, record: RunRecord, *, may_have_grown: bool = True) -> WatchedDataset:
     """Open the rows that a study or a training was started on, or refuse data that lacks them."""
     path, before = folder.dataset_path(record), record.fingerprint
     whole = open_for_study(path, record.settings)
-    watch = Watch(_first_rows(whole, before) if may_have_grown else whole, path)
+    watch = WatchedDataset(_first_rows(whole, before) if may_have_grown else whole, path)
 
     now = watch.fingerprint
     changed = [part for part in before | now if before.get(part) != now.get(part)]
@@ -121,21 +121,21 @@ def _sizes(dataset: Dataset) -> dict[str, int]:
     return {name: split.n_rows for name, split in dataset.splits.items()}
 
 
-def marks_of(dataset: Dataset) -> dict[str, Mark]:
+def digests_of(dataset: Dataset) -> dict[str, SplitDigest]:
     return {name: _mark(split, split.n_rows) for name, split in dataset.splits.items()}
 
 
-def n_known_rows(split: Split, earlier: Mark | None) -> int:
+def n_known_rows(split: Split, earlier: SplitDigest | None) -> int:
     """Return how many of its first rows were seen before: all that were, or else none."""
     if earlier and earlier.n_rows <= split.n_rows and _mark(split, earlier.n_rows) == earlier:
         return earlier.n_rows
     return 0
 
 
-def _mark(split: Split, n_rows: int) -> Mark:
+def _mark(split: Split, n_rows: int) -> SplitDigest:
     rows = split.take(np.linspace(0, n_rows - 1, _MARKED_ROWS, dtype=np.intp))
     digest = hashlib.sha256(b"".join(rows[name].tobytes() for name in sorted(rows)))
-    return Mark(n_rows, digest.hexdigest()[:16])
+    return SplitDigest(n_rows, digest.hexdigest()[:16])
 
 
 def recoded(dataset: Dataset, schema: Schema, place: Path) -> Dataset:
@@ -161,11 +161,11 @@ def recoded(dataset: Dataset, schema: Schema, place: Path) -> Dataset:
 
 
 def check_new_rows(
-    dataset: Dataset, n_known: Mapping[str, int], place: Path, pulse: Callable[[], None]
+    dataset: Dataset, n_known: Mapping[str, int], place: Path, heartbeat: Callable[[], None]
 ) -> None:
     for name, split in dataset.splits.items():
         first_row = n_known[name]
         for rows in replace(split, file_rows=split.file_rows[first_row:]).blocks():
-            pulse()
+            heartbeat()
             check_rows(rows, dataset.schema, Path(f"{place} ({name})"), first_row)
             first_row += n_rows_in(rows)

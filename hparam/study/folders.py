@@ -12,7 +12,7 @@ from hparam.base.errors import HparamError, listing
 from hparam.base.messages import skipping_damage
 from hparam.base.records import Record
 from hparam.settings.space import Params
-from hparam.study.records import EnsembleRecord, Result, Work
+from hparam.study.records import EnsembleRecord, Result, RunRecord
 
 STUDIES = Path("studies")
 Stored = TypeVar("Stored", bound=Record)
@@ -50,7 +50,7 @@ class TrialFolder:
         return self.path / "probe.npz"
 
     @property
-    def core(self) -> Path:
+    def keras_model(self) -> Path:
         """The user's own Keras model, if the trial trained one."""
         return self.path / "core.keras"
 
@@ -201,7 +201,7 @@ class StudyFolder:
     def trial(self, number: int, params: Params) -> TrialFolder:
         return TrialFolder(self.trials / f"{number:04}-{params.label}")
 
-    def dataset_path(self, record: Work) -> Path:
+    def dataset_path(self, record: RunRecord) -> Path:
         return self.prepared_table if record.targets else Path(record.data)
 
 

@@ -6,7 +6,7 @@ from hparam.settings.settings import TrainSettings
 
 
 @dataclass(frozen=True, slots=True)
-class Mark:
+class SplitDigest:
     """Tells whether a split is still the one that was seen, perhaps with rows appended."""
 
     n_rows: int
@@ -14,10 +14,10 @@ class Mark:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Intake:
+class FollowState:
     path: str
     """With every link followed."""
-    marks: dict[str, Mark]
+    marks: dict[str, SplitDigest]
     """By split."""
     origin: int = 0
     """The rows that had been trained when the training split last changed."""

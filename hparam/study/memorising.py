@@ -16,7 +16,7 @@ class HeadFit(Record):
         return self.loss is not None and self.loss <= MOST_SHARE_LEFT * self.constant_loss + 1e-6
 
 
-class Memorising(Record):
+class OverfitResult(Record):
     n_rows: int
     n_steps: int
     n_contradictions: int

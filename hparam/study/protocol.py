@@ -55,7 +55,7 @@ class LongTask:
 
 
 @dataclass(frozen=True, slots=True)
-class Said:
+class LogLine:
     """A line for the user, at one of the levels of `logging`."""
 
     level: int
@@ -63,7 +63,7 @@ class Said:
 
 
 @dataclass(frozen=True, slots=True)
-class Alive:
+class Heartbeat:
     """The task is making progress."""
 
 
@@ -90,7 +90,7 @@ class Verdict:
 
 
 @dataclass(frozen=True, slots=True)
-class Leave:
+class SaveAndExit:
     """Asks a worker to save what it has, and exit."""
 
 
@@ -118,9 +118,9 @@ class Died:
 
 
 Task = TrainTask | ScoreTask | OverfitTask | LongTask
-Message = Verdict | Leave
+Message = Verdict | SaveAndExit
 Ending = Finished | Failed | Died
-Event = Alive | Said | Saved | Evaluated | Ending
+Event = Heartbeat | LogLine | Saved | Evaluated | Ending
 
 
 def send(pipe: IO[bytes], message: Task | Message | Event) -> None:

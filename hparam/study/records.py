@@ -7,8 +7,8 @@ from typing import Annotated, Self
 from pydantic import Field, Strict
 
 from hparam.base.records import FORMAT, Record
-from hparam.policy.schedule import Plan, Stop
-from hparam.policy.search_space import Agenda
+from hparam.policy.schedule import SchedulePlan, Stop
+from hparam.policy.search_space import SearchSpace
 from hparam.scoring.metrics import Scores
 from hparam.scoring.objective import Objective
 from hparam.settings.space import Params
@@ -45,7 +45,7 @@ class Server(Record):
     study_name: str
 
 
-class Work(Problem):
+class RunRecord(Problem):
     """What the records of a study and of a long training both state about their data."""
 
     data: str
@@ -58,14 +58,14 @@ class Work(Problem):
     """Of the data set. A training that follows its data has none."""
 
 
-class StudyRecord(Work):
+class StudyRecord(RunRecord):
     """What every trial of a study shares."""
 
     format: int = FORMAT
     id: str = Field(default_factory=lambda: secrets.token_hex(4), pattern="^[0-9a-f]+$")
     server: Server | None = None
-    agenda: Agenda
-    plan: Plan
+    search_space: SearchSpace = Field(alias="agenda")
+    plan: SchedulePlan
     fits_in_memory: bool
     """Decided once, since it changes the order of the rows."""
     constant: dict[str, Result]

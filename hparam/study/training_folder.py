@@ -5,19 +5,19 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 from hparam.base.records import FORMAT
-from hparam.policy.schedule import Plan
+from hparam.policy.schedule import SchedulePlan
 from hparam.settings.space import Params
-from hparam.study.records import Work
+from hparam.study.records import RunRecord
 
 
-class TrainingRecord(Work):
+class TrainingRecord(RunRecord):
     format: int = FORMAT
     study_id: str | None = None
     trial: int | None
     params: Params
     first_weights: str | None
     """The SavedModel whose weights it starts from."""
-    plan: Plan
+    plan: SchedulePlan
     rows_per_export: int
     """The default number of rows between exports."""
     most_cached_rows: int
@@ -74,7 +74,7 @@ class TrainingFolder:
     def lock(self) -> Path:
         return self.path / "train.lock"
 
-    def dataset_path(self, record: Work) -> Path:
+    def dataset_path(self, record: RunRecord) -> Path:
         return self.prepared_table if record.targets else Path(record.data)
 
     def first_files(self) -> list[Path]:

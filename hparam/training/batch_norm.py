@@ -11,10 +11,12 @@ from hparam.schema.schema import Rows
 _MEASURED_ROWS = (256, 2048)
 
 
-class StateKeeper:
+class BatchNormRefresher:
     def __init__(self, working: Network, averaged: Network) -> None:
         both = zip(
-            working.core.non_trainable_weights, averaged.core.non_trainable_weights, strict=True
+            working.keras_model.non_trainable_weights,
+            averaged.keras_model.non_trainable_weights,
+            strict=True,
         )
         self._pairs = [(ours, theirs) for ours, theirs in both if "float" in ours.dtype]
         self._averaged = averaged
@@ -22,7 +24,7 @@ class StateKeeper:
 
         normalizers = [
             layer
-            for layer in averaged.core._flatten_layers()
+            for layer in averaged.keras_model._flatten_layers()
             if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
         ]
         for layer in normalizers:

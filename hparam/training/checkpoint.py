@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from hparam.base import archive
-from hparam.study.intake import Intake
+from hparam.study.intake import FollowState
 from hparam.training.learner import Learner, LearnerState
 from hparam.training.loop import LoopState
 
@@ -20,7 +20,7 @@ class _Checkpoint:
     """Tells one configuration's checkpoint from another's."""
     learner: LearnerState
     loop: LoopState
-    intake: Intake | None
+    intake: FollowState | None
 
 
 class Checkpointer:
@@ -31,7 +31,7 @@ class Checkpointer:
         self._due = time.monotonic() + interval
         self._saved_rows = 0
         self._last_seconds = 0.0
-        self.intake: Intake | None = None
+        self.intake: FollowState | None = None
         """Saved and restored too, for a run whose data changes."""
 
     def restore(self, path: Path) -> LoopState:

@@ -10,33 +10,36 @@ from numpy.typing import NDArray
 from hparam.data.shuffle import BUFFER_BYTES, shuffled_blocks, take_share
 from hparam.data.split import Split
 from hparam.models.network import Tensors, block_spec
-from hparam.policy.schedule import Plan
+from hparam.policy.schedule import SchedulePlan
 from hparam.schema.schema import Rows, Schema
 from hparam.settings.functions import Function
 from hparam.training.augment import augmented
-from hparam.training.replicas import Team
+from hparam.training.replicas import Replicas
 
 
 def feed(
     split: Split,
     schema: Schema,
-    plan: Plan,
+    plan: SchedulePlan,
     *,
     seed: int,
     fits_in_memory: bool,
     augment: Function | None = None,
     start: int = 0,
     origin: int = 0,
-    team: Team | None = None,
+    replicas: Replicas | None = None,
 ) -> Iterator[Tensors]:
     """Yield blocks from row `start` on. They end where an evaluation is due, whatever the batch.
 
     `origin` is how many rows had been trained when `split` took over from other data.
     """
-    team = team or Team()
-    is_shared = team.n_replicas > 1
+    replicas = replicas or Replicas()
+    is_shared = replicas.n_replicas > 1
     share = partial(
-        take_share, rank=team.rank, n_processes=team.n_processes, n_replicas=team.n_replicas
+        take_share,
+        rank=replicas.rank,
+        n_processes=replicas.n_processes,
+        n_replicas=replicas.n_replicas,
     )
 
     # Whole batches of the largest size are whole batches of every size that doubles up to it.
@@ -51,7 +54,7 @@ def feed(
         take=share if is_shared else Split.take,
     )
     if augment:
-        own_seed = seed + team.rank
+        own_seed = seed + replicas.rank
         blocks = augmented(
             blocks, augment, seed=own_seed, batch_size=plan.batch_size, rows_seen=start
         )

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from hparam.policy.schedule import Schedule
+from hparam.policy.schedule import ScheduleState
 from hparam.schema.statistics import Statistics
 from hparam.scoring.tallies import Floats, LossTally
 from hparam.training.step import BlockReport
@@ -28,7 +28,7 @@ class Interval:
     """Whether only its evaluation is left to do."""
 
     @classmethod
-    def begin(cls, statistics: Statistics, schedule: Schedule) -> Self:
+    def begin(cls, statistics: Statistics, schedule: ScheduleState) -> Self:
         return cls(
             batch_size=schedule.batch_size,
             learning_rate=schedule.learning_rate,

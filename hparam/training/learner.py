@@ -17,11 +17,11 @@ from hparam.schema.schema import Rows, n_rows_in
 from hparam.scoring.metrics import Scorer, Scores
 from hparam.settings.functions import Function
 from hparam.settings.settings import OptimizerSettings
-from hparam.training.batch_norm import StateKeeper
+from hparam.training.batch_norm import BatchNormRefresher
 from hparam.training.cost import Cost
 from hparam.training.optimizer import AveragingOptimizer
-from hparam.training.replicas import Team
-from hparam.training.sparse_adagrad import LazyTable
+from hparam.training.replicas import Replicas
+from hparam.training.sparse_adagrad import SparseAdagrad
 from hparam.training.step import BlockReport, Step
 
 
@@ -44,33 +44,35 @@ class Learner:
         *,
         seed: int,
         losses: Mapping[str, Function] | None = None,
-        team: Team | None = None,
+        replicas: Replicas | None = None,
     ) -> None:
-        self.team = team = team or Team()
+        self.replicas = replicas = replicas or Replicas()
         # Keras numbers its layers, and TensorFlow orders some sums by those names.
         keras.backend.clear_session(free_memory=False)
         keras.utils.set_random_seed(seed % 2**32)  # It takes no more bits.
-        with team.mirroring():
+        with replicas.mirroring():
             self._working = working = Network(blueprint)
         self.averaged = Network(blueprint)
-        self.averaged.core.set_weights(working.core.get_weights())
+        self.averaged.keras_model.set_weights(working.keras_model.get_weights())
         self.cost = Cost.of(self.averaged)
 
         if settings.method == "auto" and blueprint.statistics.has_mixer and not blueprint.build:
             settings = settings.model_copy(update={"method": "muon"})
         decay = blueprint.params.weight_decay
         dense = [network.dense_variables for network in (working, self.averaged)]
-        with team.mirroring():
+        with replicas.mirroring():
             self.optimizer = AveragingOptimizer(dense[0], dense[1], decay, settings)
             self._tables = [
-                LazyTable(table, twin, decay)
+                SparseAdagrad(table, twin, decay)
                 for table, twin in zip(working.tables, self.averaged.tables, strict=True)
             ]
         self._losses = losses or {}
-        self._compiler: str = "graph" if self._tables or team.n_replicas > 1 else settings.compiler
+        self._compiler: str = (
+            "graph" if self._tables or replicas.n_replicas > 1 else settings.compiler
+        )
         self._steps: dict[bool, Step] = {}
         self._rows_by_batch_size: Counter[int] = Counter()
-        self._state = StateKeeper(working, self.averaged)
+        self._state = BatchNormRefresher(working, self.averaged)
         self._predict = tf.function(self.averaged.predict, autograph=False).get_concrete_function(
             block_spec(blueprint.schema, blueprint.schema.served_arrays)
         )
@@ -100,7 +102,7 @@ class Learner:
     def step(self, *, xla: bool = False) -> Step:
         if xla not in self._steps:
             self._steps[xla] = Step(
-                self._working, self.optimizer, self._tables, self._losses, self.team, xla=xla
+                self._working, self.optimizer, self._tables, self._losses, self.replicas, xla=xla
             )
         return self._steps[xla]
 
@@ -113,16 +115,21 @@ class Learner:
         self._state.refresh()
 
     def score(
-        self, split: Split, block_rows: int | None = None, pulse: Callable[[], None] = lambda: None
+        self,
+        split: Split,
+        block_rows: int | None = None,
+        heartbeat: Callable[[], None] = lambda: None,
     ) -> Scores:
         """Each process of a team scores its own stretch of the rows, and all get the total."""
-        team, scorer = self.team, Scorer(self.averaged.schema, self.averaged.statistics)
-        start, stop = (split.n_rows * i // team.n_processes for i in (team.rank, team.rank + 1))
+        replicas, scorer = self.replicas, Scorer(self.averaged.schema, self.averaged.statistics)
+        start, stop = (
+            split.n_rows * i // replicas.n_processes for i in (replicas.rank, replicas.rank + 1)
+        )
         for rows in replace(split, file_rows=split.file_rows[start:stop]).blocks(block_rows):
-            pulse()
+            heartbeat()
             scorer.add(rows, self.predict(rows))
 
-        total, *others = team.gather(scorer)
+        total, *others = replicas.gather(scorer)
         for other in others:
             total.merge(other)
         return total.scores()
@@ -139,14 +146,14 @@ class Learner:
     @contextmanager
     def showing_raw_weights(self) -> Iterator[None]:
         """Within, `averaged` has the working weights instead."""
-        core = self.averaged.core
-        before = [variable.numpy() for variable in core.variables]
-        core.set_weights(self._working.core.get_weights())
+        keras_model = self.averaged.keras_model
+        before = [variable.numpy() for variable in keras_model.variables]
+        keras_model.set_weights(self._working.keras_model.get_weights())
         self.settle()
         try:
             yield
         finally:
-            for variable, value in zip(core.variables, before, strict=True):
+            for variable, value in zip(keras_model.variables, before, strict=True):
                 variable.assign(value)
 
     def snapshot(self) -> LearnerState:
@@ -175,7 +182,7 @@ class Learner:
             *(
                 x.value
                 for network in (self._working, self.averaged)
-                for x in network.core.variables
+                for x in network.keras_model.variables
             ),
             *(optimizer.n_steps, *optimizer.momenta, *optimizer.variances),
             *(table.squares for table in self._tables),

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hparam.data.split import Split
 from hparam.models.network import Tensors
-from hparam.policy.schedule import Observation, Plan, Schedule, Stop, advance
+from hparam.policy.schedule import Observation, SchedulePlan, ScheduleState, Stop, advance
 from hparam.scoring.metrics import Scores
 from hparam.scoring.objective import Objective
 from hparam.study.history import Evaluation
@@ -30,7 +30,7 @@ class Progress:
     best: Evaluation
 
 
-Hook = Callable[[Progress, Schedule], Schedule]
+Hook = Callable[[Progress, ScheduleState], ScheduleState]
 """Called after each evaluation. It may return the schedule stopped, or with another rate."""
 
 
@@ -51,7 +51,7 @@ class LoopState:
 
     progress: Progress
     best_weights: list[NDArray[Any]]
-    schedule: Schedule
+    schedule: ScheduleState
     interval: Interval
     seconds: float = 0.0
 
@@ -64,12 +64,12 @@ class LoopState:
 class Loop:
     learner: Learner
     validation: Split
-    plan: Plan
+    plan: SchedulePlan
     objective: Objective
     watched: Mapping[str, Split] = field(default_factory=dict)
     hooks: Sequence[Hook] = ()
     limits: Limits = field(default_factory=Limits)
-    pulse: Callable[[LoopState | None], None] = lambda _: None
+    heartbeat: Callable[[LoopState | None], None] = lambda _: None
     """Called before each block, trained or scored, with a state that is then fit to be saved."""
 
     rate_factor: float = 1.0
@@ -82,12 +82,12 @@ class Loop:
         self._started = self._now()
 
     def begin(self, learning_rate: float, untrained_scores: Scores | None = None) -> LoopState:
-        schedule = Schedule(batch_size=self.plan.batch_size, learning_rate=learning_rate)
+        schedule = ScheduleState(batch_size=self.plan.batch_size, learning_rate=learning_rate)
         interval = Interval.begin(self.learner.averaged.statistics, schedule)
         untrained = self._evaluate(interval, None, untrained_scores)
         state = LoopState(
             progress=Progress((untrained,), untrained),
-            best_weights=self.learner.averaged.core.get_weights(),
+            best_weights=self.learner.averaged.keras_model.get_weights(),
             schedule=schedule,
             interval=interval,
         )
@@ -98,7 +98,7 @@ class Loop:
         """Train until something says stop, and leave `learner.averaged` at its best evaluation."""
         while not state.schedule.stop:
             self.advance(state, blocks)
-        self.learner.averaged.core.set_weights(state.best_weights)
+        self.learner.averaged.keras_model.set_weights(state.best_weights)
         return state.schedule.stop
 
     def advance(self, state: LoopState, blocks: Iterator[Tensors]) -> None:
@@ -106,7 +106,7 @@ class Loop:
         history, interval = state.progress.history, state.interval
         loss_weights = self.objective.loss_weights(history[-1].scores)
         while not interval.is_over:
-            self.pulse(state)
+            self.heartbeat(state)
             self._train_block(state, blocks, loss_weights)
 
         latest = self._evaluate(interval, state)
@@ -114,7 +114,7 @@ class Loop:
         state.progress = replace(state.progress, history=(*history, latest))
         if self.objective.improves(latest.value, state.progress.best.value):
             state.progress = replace(state.progress, best=latest)
-            state.best_weights = self.learner.averaged.core.get_weights()
+            state.best_weights = self.learner.averaged.keras_model.get_weights()
 
         if interval.has_diverged or _has_diverged(latest, history[0]):
             state.schedule = replace(state.schedule, stop=Stop.DIVERGED)
@@ -150,7 +150,7 @@ class Loop:
         self, interval: Interval, state: LoopState | None, scores: Scores | None = None
     ) -> Evaluation:
         def score(split: Split) -> Scores:
-            return self.learner.score(split, pulse=lambda: self.pulse(state))
+            return self.learner.score(split, heartbeat=lambda: self.heartbeat(state))
 
         started = time.perf_counter()
         scores = scores or score(self.validation)
@@ -180,7 +180,9 @@ class Loop:
         }
 
     def _now(self) -> float:
-        return self.learner.team.from_chief(time.time) if self.limits.deadline < math.inf else 0.0
+        return (
+            self.learner.replicas.from_chief(time.time) if self.limits.deadline < math.inf else 0.0
+        )
 
     def _limit_reached(self, rows_seen: int) -> Stop | None:
         return next((stop for stop, x in self._shares_left(rows_seen).items() if x <= 0), None)

@@ -21,7 +21,7 @@ Value = TypeVar("Value")
 _PARTING_SECONDS = 1.0
 
 
-class Team:
+class Replicas:
     def __init__(self, strategy: Any = None, rank: int = 0, n_processes: int = 1) -> None:
         self._strategy = strategy
         self.rank, self.n_processes = rank, n_processes

@@ -6,7 +6,7 @@ _RATE_FACTOR = 10.0  # Adagrad's steps shrink, and most ids are seen only a few 
 _EPSILON = 1e-8
 
 
-class LazyTable:
+class SparseAdagrad:
     """A row decays when it is used. `twin` gets each row as it is, rather than its average."""
 
     def __init__(self, table: tf.Variable, twin: tf.Variable, weight_decay: float) -> None:

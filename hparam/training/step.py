@@ -18,8 +18,8 @@ from hparam.scoring.tallies import Floats
 from hparam.settings.functions import Function
 from hparam.training.losses import Targets, custom_losses, element_losses, make_targets
 from hparam.training.optimizer import AveragingOptimizer
-from hparam.training.replicas import Team
-from hparam.training.sparse_adagrad import LazyTable
+from hparam.training.replicas import Replicas
+from hparam.training.sparse_adagrad import SparseAdagrad
 
 _STEPS_PER_ROUND = 8
 """Weight decay and the weight average catch up after this many steps, and at a block's end."""
@@ -45,16 +45,16 @@ class Step:
         self,
         network: Network,
         optimizer: AveragingOptimizer,
-        tables: list[LazyTable],
+        tables: list[SparseAdagrad],
         losses: Mapping[str, Function],
-        team: Team,
+        replicas: Replicas,
         *,
         xla: bool = False,
     ) -> None:
         self._network = network
         self._optimizer = optimizer
         self._tables = tables
-        self._team = team
+        self._replicas = replicas
         schema = network.schema
         self._losses = [
             partial(custom_losses, losses[name], head)
@@ -66,7 +66,7 @@ class Step:
         if xla:
             self._batch_step = tf.function(self._train_batch, autograph=False, jit_compile=True)
         self._compiled = tf.function(self._train_block, autograph=False).get_concrete_function(
-            block_spec(schema, schema.used_arrays, is_padded=team.n_replicas > 1),
+            block_spec(schema, schema.used_arrays, is_padded=replicas.n_replicas > 1),
             tf.TensorSpec([], tf.int32),
             tf.TensorSpec([], tf.float32),
             [tf.TensorSpec([], tf.float32) for _ in schema.heads],
@@ -82,13 +82,13 @@ class Step:
 
         losses, weights, n_steps, norm_sum = self._compiled(
             block,
-            tf.constant(batch_size // self._team.n_replicas, tf.int32),
+            tf.constant(batch_size // self._replicas.n_replicas, tf.int32),
             tf.constant(learning_rate, tf.float32),
             [tf.constant(factor, tf.float32) for factor in loss_weights / expected_weights],
         )
         by_row = [np.asarray(losses, np.float64), np.asarray(weights, np.float64)]
         if COUNTS in block:
-            shares = zip(*self._team.gather([*by_row, block[COUNTS].numpy()]), strict=True)
+            shares = zip(*self._replicas.gather([*by_row, block[COUNTS].numpy()]), strict=True)
             *padded, counts = (np.stack(each, axis=1) for each in shares)
             by_row = [each[counts > 0] for each in padded]
         return BlockReport(by_row[0], by_row[1], int(n_steps), float(norm_sum))
@@ -101,7 +101,7 @@ class Step:
         factors: list[tf.Tensor],
     ) -> tuple[tf.Tensor, ...]:
         """`batch_size` is one replica's."""
-        shares = [self._prepare(block, turn) for turn in range(len(self._team.devices))]
+        shares = [self._prepare(block, turn) for turn in range(len(self._replicas.devices))]
         n_heads = len(factors)
         n_steps = (tf.shape(shares[0][0][0])[0] + batch_size - 1) // batch_size
 
@@ -109,7 +109,9 @@ class Step:
             rows = slice(step * batch_size, (step + 1) * batch_size)
             batches = tf.nest.map_structure(lambda x: x if x is None else x[rows], shares)
             arguments = [(*batch, batch_size, learning_rate, factors) for batch in batches]
-            own_losses, norms = zip(*self._team.on_each(self._batch_step, arguments), strict=True)
+            own_losses, norms = zip(
+                *self._replicas.on_each(self._batch_step, arguments), strict=True
+            )
             return step + 1, losses.write(step, _in_turn(own_losses)), norm_sum + norms[0]
 
         def one_round(step: tf.Tensor, *totals: Any) -> Any:
@@ -133,7 +135,7 @@ class Step:
         schema, statistics, devices = (
             self._network.schema,
             self._network.statistics,
-            self._team.devices,
+            self._replicas.devices,
         )
         if len(devices) > 1:
             block = {name: values[turn :: len(devices)] for name, values in block.items()}
@@ -161,7 +163,7 @@ class Step:
             losses = [
                 loss(*each) for loss, *each in zip(self._losses, logits, targets, strict=True)
             ]
-            penalties = [each / self._team.n_replicas for each in network.core.losses]
+            penalties = [each / self._replicas.n_replicas for each in network.keras_model.losses]
 
         # These are the total's derivatives by the losses, so the total itself is never built.
         slopes = [head.weights * factor for head, factor in zip(targets, factors, strict=True)]
@@ -171,10 +173,10 @@ class Step:
             output_gradients=[*slopes, *map(tf.ones_like, penalties)],
             unconnected_gradients="zero",
         )
-        gradients = self._team.summed([tf.convert_to_tensor(each) for each in gradients])
+        gradients = self._replicas.summed([tf.convert_to_tensor(each) for each in gradients])
         for table, gradient in zip(self._tables, by_table, strict=True):
             n_rows = tf.shape(encoded[0])[0]
-            table.apply(self._team.pooled(gradient, n_rows, batch_size), learning_rate)
+            table.apply(self._replicas.pooled(gradient, n_rows, batch_size), learning_rate)
 
         per_head = [
             tf.reduce_sum(loss * head.weights, axis=1, keepdims=True)

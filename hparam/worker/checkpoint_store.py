@@ -7,31 +7,31 @@ from hparam.base.errors import HparamError
 from hparam.settings.settings import TrainSettings
 from hparam.study.folders import set_aside
 from hparam.study.history import Journal, Row, flatten
-from hparam.study.intake import Intake
+from hparam.study.intake import FollowState
 from hparam.study.protocol import Saved
 from hparam.study.training_folder import TrainingFolder, surplus
 from hparam.training.checkpoint import Checkpointer
 from hparam.training.loop import LoopState
-from hparam.training.replicas import Team
-from hparam.worker.pipe import Link
+from hparam.training.replicas import Replicas
+from hparam.worker.pipe import CoordinatorPipe
 
 _RECENT_EVALUATIONS = 50
 
 
 @dataclass(frozen=True, slots=True)
-class Shelf:
+class CheckpointStore:
     """Every process of a team reads it, and only the chief changes it."""
 
     folder: TrainingFolder
     checkpointer: Checkpointer
     settings: TrainSettings
-    team: Team
-    link: Link
+    replicas: Replicas
+    pipe: CoordinatorPipe
     journal: Journal
 
-    def restore(self) -> tuple[LoopState, Intake | None] | None:
+    def restore(self) -> tuple[LoopState, FollowState | None] | None:
         """Take the newest that can be used."""
-        saved = self.team.from_chief(self.folder.checkpoints)
+        saved = self.replicas.from_chief(self.folder.checkpoints)
         for rows_seen in reversed(saved):
             path = self.folder.checkpoint(rows_seen)
             try:
@@ -40,7 +40,7 @@ class Shelf:
                 fault = f"{path} cannot be used: {error}."
                 if rows_seen == saved[0]:
                     raise HparamError(f"{fault} Restore it, or give another --out.") from None
-                self.link.say(fault, logging.WARNING)
+                self.pipe.say(fault, logging.WARNING)
         return None
 
     def rewind_history(self, state: LoopState) -> list[Row]:
@@ -48,7 +48,7 @@ class Shelf:
         try:
             rows = self.journal.read()
         except HparamError as error:
-            self.link.say(
+            self.pipe.say(
                 f"{error} It is rebuilt as far as the checkpoint has it.", logging.WARNING
             )
             rows = []
@@ -67,24 +67,24 @@ class Shelf:
         Checkpoints and generations hold the state's, and so stay the same size.
         """
         untrained, *later = state.progress.history
-        if self.team.is_chief:
+        if self.replicas.is_chief:
             self.journal.append(flatten(state.progress.history[-1]))
         recent = (untrained, *later[-_RECENT_EVALUATIONS:])
         state.progress = replace(state.progress, history=recent)
 
-    def save(self, state: LoopState, intake: Intake) -> None:
-        if not self.team.is_chief:
+    def save(self, state: LoopState, intake: FollowState) -> None:
+        if not self.replicas.is_chief:
             return
         self.checkpointer.intake = intake
         self.checkpointer.save(state, self.folder.checkpoint(state.rows_seen))
 
         kept = self.settings.keep_recent, self.settings.keep_long_term
         self._remove(surplus(self.folder.checkpoints(), *kept))
-        self.link.send(Saved(state.rows_seen))
+        self.pipe.send(Saved(state.rows_seen))
 
     def forget_after(self, rows_seen: int) -> None:
         """The oldest stays in any case."""
-        if self.team.is_chief:
+        if self.replicas.is_chief:
             self._remove([each for each in self.folder.checkpoints()[1:] if each > rows_seen])
 
     def _remove(self, checkpoints: list[int]) -> None:

@@ -7,23 +7,27 @@ from pathlib import Path
 from hparam.base.errors import HparamError
 from hparam.data.dataset import Dataset, open_for_study
 from hparam.study import data_changes
-from hparam.study.intake import Intake, Mark, allowed_after
+from hparam.study.intake import FollowState, SplitDigest, allowed_after
 from hparam.study.training_folder import TrainingFolder, TrainingRecord
-from hparam.training.replicas import Team
-from hparam.worker.pipe import Link
+from hparam.training.replicas import Replicas
+from hparam.worker.pipe import CoordinatorPipe
 
 
-class Supply:
+class DataWatcher:
     def __init__(
-        self, folder: TrainingFolder, record: TrainingRecord, team: Team, link: Link
+        self,
+        folder: TrainingFolder,
+        record: TrainingRecord,
+        replicas: Replicas,
+        pipe: CoordinatorPipe,
     ) -> None:
-        self._record, self._team, self._link = record, team, link
+        self._record, self._replicas, self._pipe = record, replicas, pipe
         self._path = folder.dataset_path(record)
         self._watch = None if record.settings.train.follow else data_changes.reopen(folder, record)
         self.dataset: Dataset | None = None
         """In the model's own coding."""
-        self.intake = Intake(path=str(self._path), marks={})
-        self._refused: tuple[dict[str, Mark], HparamError] | None = None
+        self.intake = FollowState(path=str(self._path), marks={})
+        self._refused: tuple[dict[str, SplitDigest], HparamError] | None = None
         self._last_warning = ""
 
     def check(self) -> None:
@@ -38,7 +42,7 @@ class Supply:
         """
         for path in dict.fromkeys([self._path.resolve(), Path(self.intake.path)]):
             found, is_refused = self._look(path, rows_seen)
-            seen = self._team.gather((found and found[1], is_refused))
+            seen = self._replicas.gather((found and found[1], is_refused))
             if found and all(each == seen[0] for each in seen):
                 self.dataset, self.intake = found
                 return True
@@ -48,12 +52,12 @@ class Supply:
                 return True
         return False
 
-    def _look(self, path: Path, rows_seen: int) -> tuple[tuple[Dataset, Intake] | None, bool]:
+    def _look(self, path: Path, rows_seen: int) -> tuple[tuple[Dataset, FollowState] | None, bool]:
         """Return the data, or else whether it was refused."""
         try:
             watch, settings = self._watch, self._record.settings
             dataset = watch.dataset if watch else open_for_study(path, settings)
-            marks = data_changes.marks_of(dataset)
+            marks = data_changes.digests_of(dataset)
         except (HparamError, OSError) as error:
             self._warn(error, "Waiting for it.")
             return None, False
@@ -70,8 +74,8 @@ class Supply:
             return None, True
 
     def _taken_in(
-        self, raw: Dataset, marks: dict[str, Mark], path: Path, rows_seen: int
-    ) -> tuple[Dataset, Intake]:
+        self, raw: Dataset, marks: dict[str, SplitDigest], path: Path, rows_seen: int
+    ) -> tuple[Dataset, FollowState]:
         record, before = self._record, self.intake
         if record.has_validation and "validation" not in raw.splits:
             raise HparamError(f"{path} has no validation split, as the data before had. Add one.")
@@ -79,7 +83,7 @@ class Supply:
         n_known = {
             n: data_changes.n_known_rows(x, before.marks.get(n)) for n, x in raw.splits.items()
         }
-        data_changes.check_new_rows(dataset, n_known, path, self._link.pulse)
+        data_changes.check_new_rows(dataset, n_known, path, self._pipe.heartbeat)
 
         n_rows = marks["training"].n_rows
         intake, n_new = replace(before, path=str(path), marks=marks), n_rows - n_known["training"]
@@ -87,7 +91,7 @@ class Supply:
             return dataset, intake
 
         if before.marks:
-            self._link.say(f"{n_new:,} new rows in {record.data}, which has {n_rows:,}.")
+            self._pipe.say(f"{n_new:,} new rows in {record.data}, which has {n_rows:,}.")
         allowed_rows = allowed_after(
             before.allowed_rows,
             rows_seen=rows_seen,
@@ -102,4 +106,4 @@ class Supply:
             raise HparamError(str(error))
         if str(error) != self._last_warning:
             self._last_warning = str(error)
-            self._link.say(f"{error} {consequence}", logging.WARNING)
+            self._pipe.say(f"{error} {consequence}", logging.WARNING)

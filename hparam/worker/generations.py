@@ -14,7 +14,7 @@ from hparam.base.messages import figure
 from hparam.data.dataset import Dataset
 from hparam.export import formats
 from hparam.export.card import CARD, Bundle, Card, Generation, Member
-from hparam.export.keeping import keep_model
+from hparam.export.keeping import save_trial_model
 from hparam.export.publishing import publish
 from hparam.export.served import ServedModel
 from hparam.export.versions import versions_in
@@ -25,7 +25,7 @@ from hparam.study.records import Result
 from hparam.study.training_folder import TrainingFolder, TrainingRecord
 from hparam.training.learner import Learner
 from hparam.training.loop import LoopState
-from hparam.worker.pipe import Link
+from hparam.worker.pipe import CoordinatorPipe
 
 Weights = Literal["averaged", "raw"]
 
@@ -37,12 +37,12 @@ class Generations:
     folder: TrainingFolder
     record: TrainingRecord
     learner: Learner
-    link: Link
+    pipe: CoordinatorPipe
     weights: Weights
     out: Path
 
     def __post_init__(self) -> None:
-        self.offered_rows = self.learner.team.from_chief(self._published_rows)
+        self.offered_rows = self.learner.replicas.from_chief(self._published_rows)
         """The rows trained of the last generation that was published or turned down."""
 
     def offer(self, state: LoopState, dataset: Dataset, check: Callable[[], None]) -> None:
@@ -51,15 +51,17 @@ class Generations:
         named = {n: x for n, x in dataset.splits.items() if n not in ("training", "test")}
         with learner.showing_raw_weights() if self.weights == "raw" else nullcontext():
             scores = {
-                name: Result.of(learner.score(split, pulse=self.link.pulse), self.record.objective)
+                name: Result.of(
+                    learner.score(split, heartbeat=self.pipe.heartbeat), self.record.objective
+                )
                 for name, split in named.items()
             }
             check()
-            if learner.team.is_chief and self._is_good_enough(scores, dataset):
+            if learner.replicas.is_chief and self._is_good_enough(scores, dataset):
                 version = self._publish(state, dataset, scores)
                 said = [f"{name} {figure(result.value)}" for name, result in scores.items()]
                 facts = ", ".join([f"{state.rows_seen:,} rows trained", *said])
-                self.link.say(f"Published {os.path.relpath(version)}: {facts}.")
+                self.pipe.say(f"Published {os.path.relpath(version)}: {facts}.")
                 self._remove_old()
 
     def _newest(self) -> Path | None:
@@ -73,7 +75,7 @@ class Generations:
             try:
                 generation = Card.load(versions[number] / CARD).generation
             except HparamError as error:
-                self.link.say(f"{error} That generation is left out.", logging.WARNING)
+                self.pipe.say(f"{error} That generation is left out.", logging.WARNING)
             else:
                 return generation.rows_trained if generation else 0
         return 0
@@ -86,12 +88,12 @@ class Generations:
 
         split, statistics = dataset.splits["validation"], self.learner.averaged.statistics
         to_beat = objective.value(
-            ServedModel(newest).score(split, dataset.schema, statistics, self.link.pulse)
+            ServedModel(newest).score(split, dataset.schema, statistics, self.pipe.heartbeat)
         )
         value = scores["validation"].value
         if value is not None and objective.improves(value, to_beat):
             return True
-        self.link.say(f"Not published: {figure(value)} does not beat {figure(to_beat)}.")
+        self.pipe.say(f"Not published: {figure(value)} does not beat {figure(to_beat)}.")
         return False
 
     def _publish(self, state: LoopState, dataset: Dataset, scores: dict[str, Result]) -> Path:
@@ -115,9 +117,9 @@ class Generations:
         rows = probe.choose_rows(record.data_schema, next(training.blocks()))
         with atomic.scratch_beside(self.folder.path / "generation") as scratch:
             kept = TrialFolder(scratch)
-            keep_model(self.learner, rows, kept)
+            save_trial_model(self.learner, rows, kept)
             write_history(state.progress.history, kept.history)
-            self.link.pulse()
+            self.pipe.heartbeat()
             kind = formats.named(record.settings.train.format)
             return publish(Bundle(card, [kept], rows), kind, self.out)
 
@@ -129,11 +131,11 @@ class Generations:
 
 
 def series_of(
-    folder: TrainingFolder, record: TrainingRecord, learner: Learner, link: Link
+    folder: TrainingFolder, record: TrainingRecord, learner: Learner, pipe: CoordinatorPipe
 ) -> list[Generations]:
     wanted = record.settings.train.weights
     kinds: list[Weights] = ["averaged", "raw"] if wanted == "both" else [wanted]
     return [
-        Generations(folder=folder, record=record, learner=learner, link=link, weights=kind, out=out)
+        Generations(folder=folder, record=record, learner=learner, pipe=pipe, weights=kind, out=out)
         for kind, out in zip(kinds, (folder.out, folder.raw), strict=False)
     ]

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from hparam.base import atomic
 from hparam.base.errors import HparamError
-from hparam.policy.schedule import Schedule, Stop
+from hparam.policy.schedule import ScheduleState, Stop
 from hparam.settings.functions import Function
 from hparam.settings.space import Params
 from hparam.study.history import Row, flatten
@@ -23,7 +23,7 @@ Ask = Callable[[Evaluated], Verdict]
 def reporting_to(ask: Ask) -> Hook:
     """Tell the coordinator, and stop if it prunes."""
 
-    def report(progress: Progress, schedule: Schedule) -> Schedule:
+    def report(progress: Progress, schedule: ScheduleState) -> ScheduleState:
         evaluated = Evaluated(
             rows_seen=progress.history[-1].rows_seen,
             best=progress.best.value,
@@ -44,7 +44,7 @@ def writing_scalars(folder: Path, earlier: Sequence[Row] = ()) -> Hook:
     writer, n_written = tf.summary.create_file_writer(str(folder)), 0
     history = list(earlier)
 
-    def write(progress: Progress, schedule: Schedule) -> Schedule:
+    def write(progress: Progress, schedule: ScheduleState) -> ScheduleState:
         nonlocal n_written
         _extend(history, progress)
         with writer.as_default():
@@ -68,7 +68,7 @@ def calling(function: Function, params: Params, earlier: Sequence[Row] = ()) -> 
     """Show the user's function plain values, and apply the changes that it asks for."""
     history = [dict(row) for row in earlier]
 
-    def call(progress: Progress, schedule: Schedule) -> Schedule:
+    def call(progress: Progress, schedule: ScheduleState) -> ScheduleState:
         _extend(history, progress)
         changes = function(params.point, list(history))
         if changes is None:

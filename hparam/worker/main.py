@@ -22,7 +22,7 @@ from hparam.study.protocol import (
     TrainTask,
 )
 from hparam.worker import runtime
-from hparam.worker.pipe import Link
+from hparam.worker.pipe import CoordinatorPipe
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _PREAMBLES = ("Graph execution error", "Detected at node", 'File "', "[[")
@@ -30,20 +30,20 @@ _libc = ctypes.CDLL(None)
 
 
 def main() -> None:
-    link = Link()
-    _arrange_endings(link)
+    pipe = CoordinatorPipe()
+    _arrange_endings(pipe)
     try:
         runtime.start_for_training(Placement.model_validate_json(sys.argv[1]))
     except HparamError as error:
-        link.send(_failure(error))
-        link.leave()
+        pipe.send(_failure(error))
+        pipe.leave()
     import keras
 
     gc.freeze()  # Spares each later collection a walk over all of TensorFlow's own objects.
     while True:
-        task = link.next_task()
+        task = pipe.next_task()
         try:
-            ending: Finished | Failed = Finished(_run(task, link))
+            ending: Finished | Failed = Finished(_run(task, pipe))
         except Exception as error:
             with suppress(OSError):
                 traceback.print_exc()
@@ -52,12 +52,12 @@ def main() -> None:
         keras.backend.clear_session()
         if hasattr(_libc, "malloc_trim"):
             _libc.malloc_trim(0)
-        link.send(ending)
+        pipe.send(ending)
 
 
-def _arrange_endings(link: Link) -> None:
+def _arrange_endings(pipe: CoordinatorPipe) -> None:
     # A scheduler or a shutdown signals every process, not only the coordinator.
-    signal.signal(signal.SIGTERM, lambda *_: link.ask_to_leave())
+    signal.signal(signal.SIGTERM, lambda *_: pipe.ask_to_leave())
     # The log is to show where a crash happened, or where a worker hung when its pool asked.
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
@@ -69,18 +69,18 @@ def _arrange_endings(link: Link) -> None:
             Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-def _run(task: Task, link: Link) -> Record | None:
+def _run(task: Task, pipe: CoordinatorPipe) -> Record | None:
     from hparam.worker import long_run, overfit, session, trial
 
     match task:
         case TrainTask():
-            return trial.run_trial(task, link)
+            return trial.run_trial(task, pipe)
         case ScoreTask():
-            return session.run_scoring(task, link)
+            return session.run_scoring(task, pipe)
         case OverfitTask():
-            return overfit.run_check(task, link)
+            return overfit.run_check(task, pipe)
         case LongTask():
-            long_run.LongRun(task, link).run()
+            long_run.LongRun(task, pipe).run()
             return None
 
 

@@ -10,9 +10,9 @@ from hparam.schema.schema import Rows, Schema, n_rows_in
 from hparam.schema.statistics import Statistics
 from hparam.scoring.metrics import Scorer, Scores
 from hparam.settings.space import Params
-from hparam.study.memorising import HeadFit, Memorising
+from hparam.study.memorising import HeadFit, OverfitResult
 from hparam.study.protocol import OverfitTask
-from hparam.worker.pipe import Link
+from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import open_context
 
 _N_ROWS = 32
@@ -20,7 +20,7 @@ _STEPS_PER_ROUND = 50
 _N_ROUNDS = 60
 
 
-def run_check(task: OverfitTask, link: Link) -> Memorising:
+def run_check(task: OverfitTask, pipe: CoordinatorPipe) -> OverfitResult:
     context = open_context(task.study)
     record, training = context.record, context.dataset.splits["training"]
     n_rows = min(_N_ROWS, training.n_rows)
@@ -28,7 +28,9 @@ def run_check(task: OverfitTask, link: Link) -> Memorising:
     batch = Split(rows, training.files, range(n_rows))
 
     # What keeps a model from overfitting is switched off.
-    params = Params.at(record.agenda.openers[0] | {"dropout": 0.0, "weight_decay": 0.0})
+    params = Params.at(
+        record.search_space.initial_trials[0] | {"dropout": 0.0, "weight_decay": 0.0}
+    )
     learner = context.learner(params, task.functions, seed=record.settings.seed, training=batch)
     block = {name: tf.constant(values) for name, values in rows.items()}
     constant = _constant_scores(rows, record.data_schema, context.statistics)
@@ -38,13 +40,13 @@ def run_check(task: OverfitTask, link: Link) -> Memorising:
     for n_rounds in range(1, _N_ROUNDS + 1):
         rate = params.learning_rate * min(2 * (1 - (n_rounds - 1) / _N_ROUNDS), 1)
         for _ in range(_STEPS_PER_ROUND):
-            link.pulse()
+            pipe.heartbeat()
             learner.step()(block, n_rows, rate, weights)
         learner.settle()
 
         scores = learner.score(batch)
         lowest = {name: min(lowest[name], scores[name].loss) for name in lowest}
-        outcome = Memorising(
+        outcome = OverfitResult(
             n_rows=n_rows,
             n_steps=n_rounds * _STEPS_PER_ROUND,
             n_contradictions=_count_contradictions(rows, record.data_schema),

@@ -9,12 +9,12 @@ import time
 from typing import Any, NoReturn
 
 from hparam.study import protocol
-from hparam.study.protocol import Alive, Evaluated, Event, Leave, Said, Task, Verdict
+from hparam.study.protocol import Evaluated, Event, Heartbeat, LogLine, SaveAndExit, Task, Verdict
 
-_PULSE_SECONDS = 0.5
+_HEARTBEAT_SECONDS = 0.5
 
 
-class Link:
+class CoordinatorPipe:
     def __init__(self) -> None:
         self.is_asked_to_leave = False
         self.has_work_to_save = False
@@ -44,12 +44,12 @@ class Link:
         return verdict
 
     def say(self, text: str, level: int = logging.INFO) -> None:
-        self.send(Said(level, text))
+        self.send(LogLine(level, text))
 
-    def pulse(self) -> None:
+    def heartbeat(self) -> None:
         """Call this as often as you like, to show that the task does not hang."""
-        if time.monotonic() - self._last_sent > _PULSE_SECONDS:
-            self.send(Alive())
+        if time.monotonic() - self._last_sent > _HEARTBEAT_SECONDS:
+            self.send(Heartbeat())
 
     def ask_to_leave(self) -> None:
         self.is_asked_to_leave = True
@@ -64,7 +64,7 @@ class Link:
 
     def _listen(self, inbox: Any) -> None:
         while (message := protocol.receive(inbox)) is not None:
-            if isinstance(message, Leave):
+            if isinstance(message, SaveAndExit):
                 self.ask_to_leave()
             else:
                 self._received.put(message)

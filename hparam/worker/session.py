@@ -15,14 +15,14 @@ from hparam.schema.statistics import Statistics
 from hparam.scoring.metrics import Scores
 from hparam.settings.functions import Functions
 from hparam.settings.space import Params
-from hparam.study.data_changes import Watch, reopen
+from hparam.study.data_changes import WatchedDataset, reopen
 from hparam.study.folders import StudyFolder, TrialFolder
 from hparam.study.protocol import ScoreTask
 from hparam.study.records import Result, StudyRecord
 from hparam.study.sample import SAMPLE, Predictions, Sample, save_predictions
 from hparam.training.cost import Cost
 from hparam.training.learner import Learner
-from hparam.worker.pipe import Link
+from hparam.worker.pipe import CoordinatorPipe
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Context:
     folder: StudyFolder
     record: StudyRecord
     statistics: Statistics
-    watch: Watch
+    watch: WatchedDataset
     untrained_scores: Scores | None = None
     """Every built-in model starts as the same constant prediction, so one of them is scored."""
     _default_cost: Cost | None = None
@@ -62,17 +62,17 @@ class Context:
 
     def default_cost(self, functions: Functions) -> Cost:
         if self._default_cost is None:
-            first = Params.at(self.record.agenda.openers[0])
+            first = Params.at(self.record.search_space.initial_trials[0])
             self._default_cost = Cost.of(Network(self.blueprint(first, functions)))
         return self._default_cost
 
     def keep_predictions(
-        self, served: ServedModel, path: Path, pulse: Callable[[], None]
+        self, served: ServedModel, path: Path, heartbeat: Callable[[], None]
     ) -> Predictions:
         """Save a model's predictions for the study's sample, unless the data has changed."""
         schema, blocks = self.record.data_schema, []
         for _, outputs in served.predict(self.sample_rows, schema):
-            pulse()
+            heartbeat()
             blocks.append(outputs)
         joined = {name: np.concatenate([each[name] for each in blocks]) for name in schema.heads}
         predictions = self.sample.pick(joined)
@@ -91,16 +91,16 @@ def open_context(folder: StudyFolder) -> Context:
     return Context(folder, record, Statistics.load(folder.statistics), reopen(folder, record))
 
 
-def run_scoring(task: ScoreTask, link: Link) -> Result:
+def run_scoring(task: ScoreTask, pipe: CoordinatorPipe) -> Result:
     context = open_context(task.study)
     served, record = ServedModel(task.models), context.record
     if task.split == SAMPLE:
         (model,) = task.models
         path = TrialFolder(model.parent).predictions
-        predictions = context.keep_predictions(served, path, link.pulse)
+        predictions = context.keep_predictions(served, path, pipe.heartbeat)
         scores = context.sample.score(predictions, context.statistics)
     else:
         split = context.dataset.splits[task.split]
-        scores = served.score(split, record.data_schema, context.statistics, link.pulse)
+        scores = served.score(split, record.data_schema, context.statistics, pipe.heartbeat)
     context.watch.check()
     return Result.of(scores, record.objective)

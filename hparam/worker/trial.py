@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 from hparam.base import atomic
-from hparam.export.keeping import keep_model
+from hparam.export.keeping import save_trial_model
 from hparam.export.served import ServedModel
 from hparam.models.network import count_parameters
 from hparam.policy.schedule import Stop
@@ -22,18 +22,18 @@ from hparam.training.checkpoint import Checkpointer
 from hparam.training.feed import feed
 from hparam.training.loop import Hook, Limits, Loop, LoopState, Progress
 from hparam.worker import hooks
-from hparam.worker.pipe import Link
+from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import Context, open_context
 
 
-def run_trial(task: TrainTask, link: Link) -> TrialRecord:
+def run_trial(task: TrainTask, pipe: CoordinatorPipe) -> TrialRecord:
     context, started = open_context(task.study), time.time()
     settings = context.record.settings
 
     # Neither size nor latency depends on the weights, so a model over a limit is never trained.
     if n_parameters := _size_if_too_large(context, task.params, task.functions):
         return _refuse(task, Stop.TOO_LARGE, started, n_parameters, None)
-    trial, latency_ms = _Trial(task, link), None
+    trial, latency_ms = _Trial(task, pipe), None
     n_parameters = trial.learner.averaged.n_parameters
     if settings.max_latency_ms:
         with atomic.scratch_beside(task.attempt.result.path) as scratch:
@@ -44,12 +44,12 @@ def run_trial(task: TrainTask, link: Link) -> TrialRecord:
     own = [hooks.calling(task.functions.load(name), task.params) for name in settings.code.hooks]
     board = task.study.tensorboard / task.study.trial(task.number, task.params).path.name
     watchers = [hooks.writing_scalars(board)] if settings.tensorboard else []
-    progress, stop = trial.train([*own, *watchers, hooks.reporting_to(link.ask)])
+    progress, stop = trial.train([*own, *watchers, hooks.reporting_to(pipe.ask)])
 
     with atomic.drafting(task.attempt.result.path) as draft:
         folder = TrialFolder(draft)
         served = trial.export(folder)
-        context.keep_predictions(served, folder.predictions, link.pulse)
+        context.keep_predictions(served, folder.predictions, pipe.heartbeat)
         write_history(progress.history, folder.history)
         record = TrialRecord(
             number=task.number,
@@ -101,11 +101,11 @@ def _refuse(
 
 
 class _Trial:
-    def __init__(self, task: TrainTask, link: Link) -> None:
+    def __init__(self, task: TrainTask, pipe: CoordinatorPipe) -> None:
         context, self.started = open_context(task.study), time.time()
-        self._task, self._link, self._context, self.record = task, link, context, context.record
+        self._task, self._pipe, self._context, self.record = task, pipe, context, context.record
         # A default model that is too large to be built is no yardstick for the others' cost.
-        default = Params.at(self.record.agenda.openers[0])
+        default = Params.at(self.record.search_space.initial_trials[0])
         self._has_yardstick = not _size_if_too_large(context, default, task.functions)
         self.learner = context.learner(task.params, task.functions, seed=task.seed)
         interval = self.record.settings.checkpoint_interval
@@ -122,7 +122,7 @@ class _Trial:
             watched=context.dataset.watched_splits,
             hooks=all_hooks,
             limits=self._limits(),
-            pulse=self._between_blocks,
+            heartbeat=self._between_blocks,
         )
         rate = self._task.params.learning_rate
         state = self._restore() or loop.begin(rate, context.untrained_scores)
@@ -154,19 +154,19 @@ class _Trial:
             return None
 
     def _between_blocks(self, state: LoopState | None) -> None:
-        link, checkpointer = self._link, self._checkpointer
-        link.pulse()
-        link.has_work_to_save = state is not None
-        must_leave = link.is_asked_to_leave
+        pipe, checkpointer = self._pipe, self._checkpointer
+        pipe.heartbeat()
+        pipe.has_work_to_save = state is not None
+        must_leave = pipe.is_asked_to_leave
         if state and checkpointer.lags(state) and (must_leave or checkpointer.is_due()):
             self._context.watch.check()
             checkpointer.save(state, self._task.attempt.checkpoint)
-            link.send(Saved(state.rows_seen))
+            pipe.send(Saved(state.rows_seen))
         if must_leave:
-            link.leave()
+            pipe.leave()
 
     def export(self, folder: TrialFolder) -> ServedModel:
-        keep_model(self.learner, probe.load_rows(self._task.study.probe), folder)
+        save_trial_model(self.learner, probe.load_rows(self._task.study.probe), folder)
         return ServedModel(folder.model)
 
     def latency_ms(self, served: ServedModel) -> float:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from hparam.data.dataset import open_dataset
-from hparam.data.validation import survey
+from hparam.data.inspection import inspect_dataset
 from tests import builders
 
 RANDOM = np.random.default_rng(0)
@@ -14,7 +14,7 @@ DISTRIBUTION = {"kind": "distribution"}
 
 def warnings(folder, x, y, head):
     builders.write_dataset(folder, {"x": x, "y": y}, {"y": head})
-    return survey(open_dataset(folder)).warnings
+    return inspect_dataset(open_dataset(folder)).warnings
 
 
 @pytest.mark.parametrize(("y", "head"), [(Y, REGRESSION), (Y > 0, BINARY), (Y > 3, BINARY)])

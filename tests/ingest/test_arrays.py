@@ -12,8 +12,8 @@ import hparam
 from hparam import HparamError
 from hparam.base.records import FORMAT
 from hparam.data.dataset import open_dataset
+from hparam.data.inspection import inspect_dataset
 from hparam.data.manifest import Manifest
-from hparam.data.validation import survey
 from tests import builders
 
 RANDOM = np.random.default_rng(0)
@@ -105,7 +105,7 @@ def test_the_target_decides_the_head(y, kind, n_classes):
     head = dataset.schema.heads["y"]
 
     assert (head.kind, head.n_classes) == (kind, n_classes)
-    assert survey(dataset).constant_scores["validation"]["y"].loss > 0
+    assert inspect_dataset(dataset).constant_scores["validation"]["y"].loss > 0
 
 
 def test_masks_weights_and_groups_are_not_inputs():

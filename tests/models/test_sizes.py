@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from hparam.data.dataset import open_dataset
-from hparam.data.validation import survey
+from hparam.data.inspection import inspect_dataset
 from hparam.models.network import Blueprint, Network, count_parameters
-from hparam.policy.search_space import Agenda
+from hparam.policy.search_space import SearchSpace
 from hparam.settings.settings import Settings
 from hparam.settings.space import Params
 from tests import builders
@@ -18,7 +18,9 @@ from tests import builders
 
 def blueprint_of(path, build=None):
     dataset = open_dataset(path)
-    return Blueprint(dataset.schema, survey(dataset).statistics, Params(width=8, members=2), build)
+    return Blueprint(
+        dataset.schema, inspect_dataset(dataset).statistics, Params(width=8, members=2), build
+    )
 
 
 def own_model(params, data):
@@ -53,7 +55,7 @@ def test_weights_are_counted_without_being_made(data, build):
 def test_the_default_space_keeps_a_head_of_many_classes_small():
     statistics = blueprint_of(many_classes(Path("data.m"))).statistics
     for n_rows in (10**4, 10**5, 10**7):
-        space = Agenda.fit(Settings(), statistics, n_rows).dimensions
+        space = SearchSpace.fit(Settings(), statistics, n_rows).dimensions
         assert (space["width"].high, space["members"]) == (96, [1])
 
 

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from hparam.policy.schedule import Observation, Plan, Schedule, Stop, advance
+from hparam.policy.schedule import Observation, SchedulePlan, ScheduleState, Stop, advance
 from hparam.policy.slope import is_flat, steps_without_decrease
 from hparam.schema.schema import Head
 from hparam.scoring.objective import Objective
@@ -16,8 +16,8 @@ N_ROWS = 1000
 def follow(values, step_losses=None, objective=None, **settings):
     """Return (batch, rate) after each evaluation, and why the schedule stopped."""
     defaults = {"batch_size": 8, "max_batch_size": 32, "patience": 2, "cut_factor": 0.5}
-    plan = Plan.fit(ScheduleSettings(**defaults | settings), N_ROWS, 100)
-    state, course = Schedule(batch_size=plan.batch_size, learning_rate=8), []
+    plan = SchedulePlan.fit(ScheduleSettings(**defaults | settings), N_ROWS, 100)
+    state, course = ScheduleState(batch_size=plan.batch_size, learning_rate=8), []
     for i, value in enumerate(values):
         losses = np.ones((10, 1)) if step_losses is None else step_losses[i]
         seen = Observation((i + 1) * plan.rows_per_evaluation, value, losses, [1.0])
@@ -109,7 +109,7 @@ def test_a_late_spike_does_not_hide_a_fall():
 
 @pytest.mark.parametrize("n_rows", [3, 200, 13_000, 10**9])
 def test_the_default_plan_suits_any_size(n_rows):
-    plan = Plan.fit(ScheduleSettings(), n_rows, 1000)
+    plan = SchedulePlan.fit(ScheduleSettings(), n_rows, 1000)
 
     assert 1 <= plan.batch_size <= plan.max_batch_size <= n_rows
     assert plan.batch_size < plan.max_batch_size or n_rows < 32
@@ -117,7 +117,7 @@ def test_the_default_plan_suits_any_size(n_rows):
 
 
 def test_wide_rows_get_smaller_batches():
-    plan = Plan.fit(ScheduleSettings(), 10**6, 1000, row_values=50_000)
+    plan = SchedulePlan.fit(ScheduleSettings(), 10**6, 1000, row_values=50_000)
     assert (plan.batch_size, plan.max_batch_size) == (32, 64)
 
 
@@ -126,11 +126,14 @@ def test_wide_rows_get_smaller_batches():
     [(10**6, 1, math.inf), (10**6, 2, 20), (10**6, 8, 5), (15_000, 2, 25), (100, 4, 50)],
 )
 def test_a_dearer_model_is_allowed_fewer_rows(n_rows, relative_cost, epochs):
-    assert Plan.fit(ScheduleSettings(), n_rows, 100).rows_allowed(relative_cost) / n_rows == epochs
+    assert (
+        SchedulePlan.fit(ScheduleSettings(), n_rows, 100).rows_allowed(relative_cost) / n_rows
+        == epochs
+    )
 
 
 def test_the_first_rung_of_large_data_is_a_fraction_of_a_pass():
-    plan = Plan.fit(ScheduleSettings(), 10**7, 10**5)
+    plan = SchedulePlan.fit(ScheduleSettings(), 10**7, 10**5)
     first = plan.next_evaluation(0)
 
     assert first == plan.first_rung_rows < 10**7 / 50
@@ -138,5 +141,5 @@ def test_the_first_rung_of_large_data_is_a_fraction_of_a_pass():
 
 
 def test_an_evaluation_comes_by_the_last_epoch_however_rare_they_are_set_to_be():
-    plan = Plan.fit(ScheduleSettings(rows_per_evaluation=10**12, max_epochs=3), N_ROWS, 100)
+    plan = SchedulePlan.fit(ScheduleSettings(rows_per_evaluation=10**12, max_epochs=3), N_ROWS, 100)
     assert plan.rows_per_evaluation == 3 * N_ROWS

@@ -2,14 +2,14 @@ from random import Random
 
 import pytest
 
-from hparam.policy.search_space import Agenda
+from hparam.policy.search_space import SearchSpace
 from hparam.schema.layout import Layout
 from hparam.schema.statistics import InputStatistics, Knots, Statistics
 from hparam.settings.dimensions import Range, nearest, nudged
 from hparam.settings.overrides import Overrides
 
 
-def agenda(n_rows=10_000, grid=(), knots=True, inherited=(), **settings):
+def search_space(n_rows=10_000, grid=(), knots=True, inherited=(), **settings):
     x = InputStatistics(
         layout=Layout(body="mixer" if grid else "mlp", grid=grid, channel_shape=(1,)),
         center=[0],
@@ -17,42 +17,45 @@ def agenda(n_rows=10_000, grid=(), knots=True, inherited=(), **settings):
         knots=[Knots(column=0, values=[0, 1])] if knots else [],
     )
     chosen = Overrides.gather(None, settings).applied()
-    return Agenda.fit(chosen, Statistics(inputs={"x": x}, heads={}), n_rows, inherited)
+    return SearchSpace.fit(chosen, Statistics(inputs={"x": x}, heads={}), n_rows, inherited)
 
 
 def test_the_default_grows_with_the_data_and_is_narrow_on_a_grid():
-    small, large, mixer = (a.openers[0] for a in (agenda(500), agenda(10**7), agenda(grid=(9,))))
+    small, large, mixer = (
+        a.initial_trials[0]
+        for a in (search_space(500), search_space(10**7), search_space(grid=(9,)))
+    )
 
     assert mixer["width"] < small["width"] < large["width"]
     assert large["dropout"] == 0 < small["dropout"]
 
 
 def test_parameters_that_can_make_no_difference_are_not_searched():
-    dimensions = agenda(grid=(9,), knots=False).dimensions
+    dimensions = search_space(grid=(9,), knots=False).dimensions
     assert (dimensions["embedding"], dimensions["members"]) == (["none"], [1])
 
 
 def test_the_first_trial_is_as_near_the_default_as_the_space_allows():
     space = {"width": {"low": 8, "high": 24, "step": 8}, "depth": [4, 9], "activation": ["tanh"]}
-    first = agenda(space=space).openers[0]
+    first = search_space(space=space).initial_trials[0]
     assert (first["width"], first["depth"], first["activation"]) == (24, 4, "tanh")
 
 
 def test_an_inherited_trial_widens_a_default_range_but_not_a_given_one():
-    fitted = agenda(inherited=[{"width": 2000, "depth": 8}], space={"depth": [1, 2]})
-    assert {"width": 2000, "depth": 2}.items() <= fitted.openers[-1].items()
+    fitted = search_space(inherited=[{"width": 2000, "depth": 8}], space={"depth": [1, 2]})
+    assert {"width": 2000, "depth": 2}.items() <= fitted.initial_trials[-1].items()
 
 
 def test_custom_ranges_are_whole_only_if_written_so():
     custom = {"kernel": {"low": 1, "high": 7}, "gain": {"low": 1, "high": 2.0}, "skip": [True]}
-    first = agenda(space={"custom": custom}, code={"model": "net:build"}).openers[0]
+    first = search_space(space={"custom": custom}, code={"model": "net:build"}).initial_trials[0]
     assert [repr(first[name]) for name in custom] == ["4", "1.5", "True"]
 
 
 def test_a_grid_varies_only_what_is_listed():
-    points = agenda(
+    points = search_space(
         sampler="grid", space={"depth": {"low": 1, "high": 3}, "dropout": [0, 0.2]}
-    ).openers
+    ).initial_trials
 
     assert [(p["depth"], p["dropout"]) for p in points] == [
         (d, x) for d in (1, 2, 3) for x in (0, 0.2)

@@ -34,7 +34,7 @@ def test_what_mattered_and_an_edge_come_with_a_command_that_widens_it():
     words = shlex.split(advice["edge"]["command"])
     assert words[:4] == ["hparam", "search", "--from", "study"]
     wider = scripted.search("next", parent=study, trials=1, **parse_assignments(words[5::2]))
-    dimensions = StudyRecord.load(wider.path / "study.json").agenda.dimensions
+    dimensions = StudyRecord.load(wider.path / "study.json").search_space.dimensions
     assert dimensions["width"] == Range(low=6, high=200, log=True)
 
 

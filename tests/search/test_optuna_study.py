@@ -9,7 +9,7 @@ import pytest
 import sqlalchemy
 
 import hparam
-from hparam.policy.schedule import Plan
+from hparam.policy.schedule import SchedulePlan
 from hparam.search.database import server_url
 from hparam.study.records import StudyRecord
 from tests import builders, scripted
@@ -20,10 +20,12 @@ SETTINGS = {"sampler": "grid", "space.width": [20, 10, 30, 15, 5], "trials": 5}
 
 @pytest.fixture(autouse=True)
 def huge_epochs(monkeypatch):
-    fit = Plan.fit
+    fit = SchedulePlan.fit
     monkeypatch.setattr(scripted, "ROWS_PER_EPOCH", EPOCH)
     monkeypatch.setattr(
-        Plan, "fit", lambda *a, **k: fit(*a, **k).model_copy(update={"first_rung_rows": 4 * EPOCH})
+        SchedulePlan,
+        "fit",
+        lambda *a, **k: fit(*a, **k).model_copy(update={"first_rung_rows": 4 * EPOCH}),
     )
 
 

@@ -45,10 +45,10 @@ def test_a_run_goes_on_from_between_any_two_blocks_as_if_unbroken(data, options)
 
     def outcome(session, progress, stop):
         history = [repr(flatten(each) | {"seconds": 0}) for each in progress.history]
-        weights = [each.tobytes() for each in session.learner.averaged.core.get_weights()]
+        weights = [each.tobytes() for each in session.learner.averaged.keras_model.get_weights()]
         return history, progress.best.rows_seen, stop, weights
 
-    unbroken = outcome(first, *first.train(pulse=save))
+    unbroken = outcome(first, *first.train(heartbeat=save))
     second = builders.Session(path, **options)
     assert len(saved) > 9
     for checkpoint in saved:
@@ -60,7 +60,7 @@ def test_a_damaged_or_foreign_checkpoint_is_refused(tmp_path):
     data, path = builders.regression(tmp_path), Path("checkpoint.npz")
     session = builders.Session(data, {"max_epochs": 1})
     checkpointer = Checkpointer(session.learner, 0, 1)
-    session.train(pulse=lambda state: state and checkpointer.save(state, path))
+    session.train(heartbeat=lambda state: state and checkpointer.save(state, path))
 
     with pytest.raises(ValueError, match="other parameters"):
         Checkpointer(session.learner, 1, 1).restore(path)

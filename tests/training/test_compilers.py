@@ -16,7 +16,9 @@ SCHEDULE = {"max_epochs": 4, "batch_size": 32, "growth": "none"}
 
 
 def weights_of(session):
-    return np.concatenate([each.ravel() for each in session.learner.averaged.core.get_weights()])
+    return np.concatenate(
+        [each.ravel() for each in session.learner.averaged.keras_model.get_weights()]
+    )
 
 
 @pytest.fixture
@@ -70,7 +72,7 @@ def test_a_run_resumed_before_or_after_its_switch_to_xla_is_as_if_unbroken(
         if state and not state.interval.is_over:
             Checkpointer(first.learner, 0, 1).save(state, Path(f"{state.rows_seen}.npz"))
 
-    first.train(pulse=save)
+    first.train(heartbeat=save)
     assert steps_taken == [False, False, True, False, True, False]
 
     for rows_seen, n_steps in [(900, 2), (300, 5)]:

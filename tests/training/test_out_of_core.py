@@ -36,7 +36,7 @@ def test_sorted_rows_are_learnt_through_a_small_buffer_and_a_resume_changes_noth
     def figures(progress):
         return [repr(flatten(each) | {"seconds": 0}) for each in progress.history]
 
-    unbroken, _ = session.train(pulse=save)
+    unbroken, _ = session.train(heartbeat=save)
     resumed, _ = session.train(state=checkpointer.restore(path))
 
     assert max(read) == 1000

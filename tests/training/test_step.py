@@ -56,7 +56,9 @@ def test_nan_under_a_mask_changes_nothing(tmp_path):
     with_nan, _ = trained_a_little(tmp_path / "nan", under_masks=np.nan)
     with_junk, _ = trained_a_little(tmp_path / "junk", under_masks=-7e30)
 
-    weights = [session.learner.averaged.core.get_weights() for session in (with_nan, with_junk)]
+    weights = [
+        session.learner.averaged.keras_model.get_weights() for session in (with_nan, with_junk)
+    ]
     for one, other in zip(*weights, strict=True):
         assert np.isfinite(one).all()
         np.testing.assert_array_equal(one, other)

@@ -17,7 +17,7 @@ from hparam.export.formats import FORMATS, Run
 from hparam.export.signature import Signature
 from hparam.models.embeddings import Symbols
 from hparam.models.network import Blueprint, Network
-from hparam.models.portable_keras import stock_outputs
+from hparam.models.portable_keras import portable_outputs
 from hparam.schema.dates import date_parts
 from hparam.schema.schema import Rows
 from hparam.study.folders import TrialFolder
@@ -59,16 +59,16 @@ def _stored(inputs: Symbols, signature: Signature) -> Symbols:
 def _member_outputs(card: Card, member: Member, source: TrialFolder, rows: Symbols) -> Symbols:
     blueprint = Blueprint(card.data_schema, card.statistics, member.params)
     if card.settings.code.model:
-        return stock_outputs(blueprint, _own_core(source), rows, is_built_in=False)
+        return portable_outputs(blueprint, _own_core(source), rows, is_built_in=False)
 
     network = Network(blueprint)
     savedmodel.load_weights(network, source.model)
-    return stock_outputs(blueprint, network.core, rows, is_built_in=True)
+    return portable_outputs(blueprint, network.keras_model, rows, is_built_in=True)
 
 
 def _own_core(source: TrialFolder) -> keras.Model:
     try:
-        return keras.saving.load_model(source.core, compile=False, safe_mode=True)
+        return keras.saving.load_model(source.keras_model, compile=False, safe_mode=True)
     except (ValueError, TypeError) as error:
         raise ValueError(
             "code.model's model has layers or functions of your own, which only your code can load"

@@ -14,13 +14,13 @@ from hparam.data.manifest import ArrayEntry, Manifest
 from hparam.ingest.arrays.lists import RowLengths
 from hparam.ingest.arrays.part import Part
 from hparam.ingest.prepare.splitting import RowKeys
-from hparam.ingest.prepare.targets import TargetCensus
+from hparam.ingest.prepare.targets import TargetProfile
 from hparam.schema.schema import MAX_IDS, Dialect, Sparse, n_rows_in
 from hparam.settings.sources import PrepareSettings
 
 
 @dataclass
-class Scan:
+class ArrayProfile:
     names: list[str]
     targets: Sequence[str]
     settings: PrepareSettings
@@ -28,7 +28,7 @@ class Scan:
     is_uniform: bool = True
     """Whether every block of an array has had the same dtype and row shape."""
     _entries: dict[str, ArrayEntry] = field(default_factory=dict)
-    _censuses: dict[str, TargetCensus] = field(default_factory=dict)
+    _profiles: dict[str, TargetProfile] = field(default_factory=dict)
     _rows_per_file: list[int] = field(default_factory=list)
     _keys: dict[str, list[NDArray[Any]]] = field(default_factory=dict)
     _lengths: dict[str, RowLengths] = field(default_factory=lambda: defaultdict(RowLengths))
@@ -45,9 +45,9 @@ class Scan:
             for name in self.names:
                 self._describe(name, rows[name], part)
             for name in self.targets:
-                self._censuses.setdefault(name, TargetCensus()).add(rows[name])
+                self._profiles.setdefault(name, TargetProfile()).add(rows[name])
 
-            labels = [name for name in self.targets if self._censuses[name].may_be_labels]
+            labels = [name for name in self.targets if self._profiles[name].may_be_labels]
             for name in dict.fromkeys([*by, *labels] if is_dealt else []):
                 if name in by and rows[name][0].size != 1:
                     raise HparamError(f"To split by {name!r}, it needs one value per row.")
@@ -113,7 +113,7 @@ class Scan:
         mask = self.settings.masks.get(name)
         masking = self._entries.get((mask or "").partition("[")[0].strip(), self._entries[name])
         has_class_mask = len(masking.shape or ()) > len(self._entries[name].shape or ())
-        head = self._censuses[name].head(name, self.settings, keeps_numbers=has_class_mask)
+        head = self._profiles[name].head(name, self.settings, keeps_numbers=has_class_mask)
         return head | {"mask": mask}
 
     def warnings(self) -> Iterator[str]:
@@ -125,8 +125,8 @@ class Scan:
 
         labelled = (
             name
-            for name, census in self._censuses.items()
-            if census.may_be_labels and manifest.heads[name].kind in ("binary", "classes")
+            for name, profile in self._profiles.items()
+            if profile.may_be_labels and manifest.heads[name].kind in ("binary", "classes")
         )
         return RowKeys(
             source=source,

@@ -13,7 +13,7 @@ from hparam.base.errors import HparamError, listing, setting, suggestion
 from hparam.data.locate import presets
 from hparam.data.manifest import ArrayEntry, Manifest, SplitEntry
 from hparam.ingest.arrays.part import Part, name_among
-from hparam.ingest.prepare.array_profile import Scan
+from hparam.ingest.prepare.array_profile import ArrayProfile
 from hparam.ingest.prepare.splitting import SPLITS, Assignment, assign
 from hparam.ingest.prepare.targets import SIGNED_CLASSES, class_numbers
 from hparam.ingest.prepare.writer import DatasetWriter
@@ -35,26 +35,26 @@ def write_arrays(
     settings, sparse = all_settings.prepare, {**parts[0].sparse, **all_settings.read.sparse}
     preset = _preset_for(parts[0], targets)
     names = [*preset.arrays] if preset else _names_used(parts[0], targets, settings, sparse)
-    scan = Scan(names, [] if preset else targets, settings, sparse)
+    profile = ArrayProfile(names, [] if preset else targets, settings, sparse)
     for part in parts:
-        scan.add(part, is_dealt=True)
+        profile.add(part, is_dealt=True)
     for part in (part for each in held_out.values() for part in each):
-        scan.add(part, is_dealt=False)
+        profile.add(part, is_dealt=False)
 
-    for warning in (*scan.warnings(), *_unused_keys(parts[0], settings)):
+    for warning in (*profile.warnings(), *_unused_keys(parts[0], settings)):
         log.warning(warning)
 
-    manifest, reading = scan.manifest(preset), all_settings.read
+    manifest, reading = profile.manifest(preset), all_settings.read
     dialect = manifest.dialect.model_copy(
         update={"shapes": reading.shapes, "dtypes": reading.dtypes}
     )
     manifest = manifest.model_copy(update={"dialect": dialect})
     if settings.split == "auto" and len(parts) > 2:  # The rows of a shard tend to be alike.
         settings = settings.model_copy(update={"split": "file"})
-    splits = assign(scan.keys(parts[0].source, manifest), held_out, settings)
+    splits = assign(profile.keys(parts[0].source, manifest), held_out, settings)
 
     are_whole = all(len(x) == 1 and x[0].npy_files for x in (parts, *held_out.values()))
-    if are_whole and scan.is_uniform and not settings.copy_arrays:
+    if are_whole and profile.is_uniform and not settings.copy_arrays:
         if not dialect.labelled:
             given = {split: each[0] for split, each in held_out.items()}
             return _in_place(writer.folder, manifest, parts[0], given, splits)

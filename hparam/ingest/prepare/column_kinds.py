@@ -12,7 +12,7 @@ import numpy as np
 
 from hparam.base.errors import HparamError, listing, setting
 from hparam.data.manifest import MAX_CLASSES
-from hparam.ingest.prepare.column_profile import MAX_CATEGORIES, MAX_LABEL_LENGTH, Census
+from hparam.ingest.prepare.column_profile import MAX_CATEGORIES, MAX_LABEL_LENGTH, ColumnProfile
 from hparam.ingest.prepare.columns import Column
 from hparam.ingest.prepare.targets import are_classes, with_positive_last
 from hparam.ingest.tables import dates
@@ -35,28 +35,28 @@ _YEAR_SECONDS = 365.2425 * 86_400
 
 
 @dataclass(frozen=True)
-class Inference:
+class ColumnKindRules:
     source: str
     name: str
-    census: Census
+    profile: ColumnProfile
     settings: PrepareSettings
 
     def why_useless(self, *, is_first: bool) -> str | None:
         """Return why the column is left out, if it is. One whose kind is set is always used."""
-        census = self.census
+        profile = self.profile
         if self.name in self.settings.kinds:
             return None
-        if census.n_values == 0:
+        if profile.n_values == 0:
             return "empty"
-        if len(census.distinct) == 1:
+        if len(profile.distinct) == 1:
             return "constant"
 
         if self._input_kind == "category" and (
-            self._is_unique or census.longest > MAX_LABEL_LENGTH
+            self._is_unique or profile.longest > MAX_LABEL_LENGTH
         ):
             return "an identifier or free text"
-        if census.n_words == 0 and census.is_whole and self._is_unique:
-            is_counter = census.counts_rows and (is_first or _INDEX_NAME.search(self.name))
+        if profile.n_words == 0 and profile.is_whole and self._is_unique:
+            is_counter = profile.counts_rows and (is_first or _INDEX_NAME.search(self.name))
             return "an identifier" if is_counter or _IDENTIFIER_NAME.search(self.name) else None
         return None
 
@@ -76,10 +76,10 @@ class Inference:
             log.warning(f"{self._place} has {twins}, which stay apart unless you spell them alike.")
 
         # Missing values come first, so that their spelling changes no code.
-        return Column(self.name, kind, [*sorted(self.census.gaps), *self._labels])
+        return Column(self.name, kind, [*sorted(self.profile.gaps), *self._labels])
 
     def as_target(self) -> Column:
-        if self.census.n_values == 0:
+        if self.profile.n_values == 0:
             raise HparamError(f"{self._place} has no values, so it cannot be a target.")
 
         kind = self.settings.kinds.get(self.name)
@@ -102,7 +102,7 @@ class Inference:
 
     def format_as(self, kind: ColumnKind) -> ColumnFormat:
         """Return what is worth remembering of how a column of that kind is written."""
-        own = self.census.spelling.format
+        own = self.profile.spelling.format
         if kind == "date":
             return ColumnFormat(date_numbers=own.date_numbers, has_zone=own.has_zone)
         if kind == "category":
@@ -116,36 +116,36 @@ class Inference:
 
     @property
     def _is_unique(self) -> bool:
-        census = self.census
-        n_listed = census.n_rows_listed * census.n_values / census.n_rows
-        return len(census.distinct) > max(_FEW_TEXTS, 0.9 * n_listed)
+        profile = self.profile
+        n_listed = profile.n_rows_listed * profile.n_values / profile.n_rows
+        return len(profile.distinct) > max(_FEW_TEXTS, 0.9 * n_listed)
 
     @cached_property
     def _input_kind(self) -> ColumnKind:
-        census = self.census
-        if census.spelling.declared == "category":
+        profile = self.profile
+        if profile.spelling.declared == "category":
             return "category"
-        if census.n_dates > census.n_values / 2:
+        if profile.n_dates > profile.n_values / 2:
             return "date"
-        if census.n_words and census.n_truths == census.n_values:
+        if profile.n_words and profile.n_truths == profile.n_values:
             return "boolean"
         return "category" if self._holds_labels("category") else "number"
 
     def _holds_labels(self, kind: ColumnKind) -> bool:
         """Return whether cells are labels or numbers. Measurements with stray words are refused."""
-        census = self.census
-        if census.first_word is None or census.spelling.declared == "category":
+        profile = self.profile
+        if profile.first_word is None or profile.spelling.declared == "category":
             return self._are_codes()
 
         # Counting each spelling once catches numbers that are outnumbered by a word such as "-".
         shares = (
-            (census.n_numbers + census.n_number_like) / census.n_values,
-            len(census.numbers) / max(len(census.distinct), 1),
+            (profile.n_numbers + profile.n_number_like) / profile.n_values,
+            len(profile.numbers) / max(len(profile.distinct), 1),
         )
         if max(shares) <= 0.5:
             return True
 
-        cells, is_word = census.first_word
+        cells, is_word = profile.first_word
         cells.refuse_doubtful(is_word, "number")
         if self._words_are_labels():
             return True
@@ -158,58 +158,60 @@ class Inference:
 
     def _are_codes(self) -> bool:
         """Return whether numbers only name things, as declared types and leading zeros show."""
-        census = self.census
-        if census.spelling.declared == "category" or (census.is_whole and census.has_leading_zeros):
+        profile = self.profile
+        if profile.spelling.declared == "category" or (
+            profile.is_whole and profile.has_leading_zeros
+        ):
             return True
 
         # pandas makes text of any column of numbers that has a "?" in it, or decimal commas.
-        is_text = census.spelling.declared == "text" and not census.gaps - {""}
-        if not census.is_whole:
+        is_text = profile.spelling.declared == "text" and not profile.gaps - {""}
+        if not profile.is_whole:
             return is_text and self._is_few
-        return (is_text or census.has_long_numbers) and not self._is_unique
+        return (is_text or profile.has_long_numbers) and not self._is_unique
 
     @property
     def _is_few(self) -> bool:
-        n_labels = len(self.census.distinct.keys() - self.census.gaps)
-        return n_labels <= min(_FEW_LABELS, self.census.n_values / _LEAST_ROWS_PER_LABEL)
+        n_labels = len(self.profile.distinct.keys() - self.profile.gaps)
+        return n_labels <= min(_FEW_LABELS, self.profile.n_values / _LEAST_ROWS_PER_LABEL)
 
     def _words_are_labels(self) -> bool:
         """Tell labels like 41 and 50plus, or codes like 250 and V45, from numbers with typos."""
-        census = self.census
-        if census.n_words <= max(1, _SHARE_OF_TYPOS * census.n_values):
+        profile = self.profile
+        if profile.n_words <= max(1, _SHARE_OF_TYPOS * profile.n_values):
             return False
-        words = census.distinct.keys() - census.gaps - census.numbers.keys()
+        words = profile.distinct.keys() - profile.gaps - profile.numbers.keys()
         return self._is_few or sum(word[0].isalpha() for word in words) > _FEW_TEXTS
 
     def _holds_class_numbers(self) -> bool:
-        census = self.census
+        profile = self.profile
         counts: Counter[float] = Counter()
-        for text, value in census.numbers.items():
-            counts[value] += census.counts[text]
-        can_be_classes = census.is_whole and census.is_listed and not census.spelling.format.unit
-        return can_be_classes and are_classes(self.name, counts, is_float=census.is_float)
+        for text, value in profile.numbers.items():
+            counts[value] += profile.counts[text]
+        can_be_classes = profile.is_whole and profile.is_listed and not profile.spelling.format.unit
+        return can_be_classes and are_classes(self.name, counts, is_float=profile.is_float)
 
     @cached_property
     def _labels(self) -> list[str]:
         """The different texts in order. Of one text in several Unicode forms, one is kept."""
         by_form: dict[str, str] = {}
-        for text in sorted(self.census.distinct.keys() - self.census.gaps):
+        for text in sorted(self.profile.distinct.keys() - self.profile.gaps):
             composed = unicodedata.normalize("NFC", text)
             by_form[composed] = composed if composed in by_form else text
         return [by_form[composed] for composed in sorted(by_form)]
 
     def _classes(self, *, is_declared: bool) -> list[str]:
-        census = self.census
+        profile = self.profile
         self._require_few_labels(MAX_CLASSES, "classes")
-        if census.n_words == 0 and not (census.has_long_numbers or self._are_codes()):
+        if profile.n_words == 0 and not (profile.has_long_numbers or self._are_codes()):
             return self._plain_numbers()
 
-        if not is_declared and len(self._labels) > max(_FEW_TEXTS, 0.9 * census.n_values):
+        if not is_declared and len(self._labels) > max(_FEW_TEXTS, 0.9 * profile.n_values):
             raise HparamError(
                 f"{self._place} has a text of its own in most rows. Check --target, or add "
                 f"{self._kind_option('regression')} if they are numbers."
             )
-        if words := sorted(census.gaps - {""}):
+        if words := sorted(profile.gaps - {""}):
             log.warning(f"{self._place}: {listing(words)} counts as missing, by read.missing.")
 
         if (twins := self._twins()) and not is_declared:
@@ -220,14 +222,14 @@ class Inference:
             )
         return (
             self._labels
-            if census.n_words
-            else sorted(self._labels, key=census.distinct.__getitem__)
+            if profile.n_words
+            else sorted(self._labels, key=profile.distinct.__getitem__)
         )
 
     def _plain_numbers(self) -> list[str]:
         """Return the shortest plain spelling of each number in the column, in rising order."""
         spellings: dict[float, str] = {}
-        for text, value in sorted(self.census.numbers.items(), key=lambda x: (len(x[0]), x[0])):
+        for text, value in sorted(self.profile.numbers.items(), key=lambda x: (len(x[0]), x[0])):
             is_plain = re.fullmatch(r"-?\d+(\.\d{1,2})?", text)
             spellings.setdefault(value, text if is_plain else f"{value:.15g}")
         return [spellings[value] for value in sorted(spellings)]
@@ -240,7 +242,7 @@ class Inference:
 
     def _warn_of_lost_precision(self) -> None:
         """Warn if float32 makes the column constant, which nothing that is stored could show."""
-        values = [value for value in self.census.numbers.values() if abs(value) < 1e38]
+        values = [value for value in self.profile.numbers.values() if abs(value) < 1e38]
         lower, upper = np.quantile(values or [0], [0.25, 0.75])
         if lower < upper and np.float32(lower) == np.float32(upper):
             log.warning(
@@ -250,8 +252,8 @@ class Inference:
 
     def _warn_of_numbered_dates(self) -> None:
         """Warn if every number would be a recent date, as spreadsheets and JSON write them."""
-        way, values = self.census.spelling.format.date_numbers, [*self.census.numbers.values()]
-        if way is None or self.census.spelling.format.unit:
+        way, values = self.profile.spelling.format.date_numbers, [*self.profile.numbers.values()]
+        if way is None or self.profile.spelling.format.unit:
             return
         years = 1970 + dates.from_numbers(np.array(values), way) / _YEAR_SECONDS
         if ((years >= _RECENT_YEARS.start) & (years < _RECENT_YEARS.stop)).all():
@@ -261,19 +263,19 @@ class Inference:
             )
 
     def _require_few_labels(self, most: int, what: str) -> None:
-        census, drop = self.census, setting("prepare.drop", [self.name])
+        profile, drop = self.profile, setting("prepare.drop", [self.name])
         cure = f", or leave the column out with {drop}." if what == "categories" else "."
-        if census.longest > MAX_LABEL_LENGTH:
+        if profile.longest > MAX_LABEL_LENGTH:
             raise HparamError(
-                f"{self._place} has a text of {census.longest:,} characters, but the limit for "
+                f"{self._place} has a text of {profile.longest:,} characters, but the limit for "
                 f"{what} is {MAX_LABEL_LENGTH:,}. Shorten it{cure}"
             )
-        if len(census.distinct) > most:
+        if len(profile.distinct) > most:
             raise HparamError(
                 f"{self._place} has more than {most:,} different values, the limit for {what}. "
                 f"Merge the rare values{cure}"
             )
-        if not census.is_listed:
+        if not profile.is_listed:
             raise HparamError(
                 f"{self._place} starts with numbers and goes on with text or codes. Correct it, "
                 f"or add {self._kind_option('category')}."

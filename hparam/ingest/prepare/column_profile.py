@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from hparam.data.manifest import MAX_CLASSES
 from hparam.ingest.tables import dates
 from hparam.ingest.tables.cells import Cells, Flags
-from hparam.ingest.tables.spelling import Spelling
+from hparam.ingest.tables.value_formats import ValueFormat
 
 MAX_CATEGORIES = 100_000
 MAX_LABEL_LENGTH = 1_000
@@ -23,10 +23,10 @@ _NUMBERS_KEPT = 1_000
 _NUMBER_LIKE = r"^[-+−(<>'$€£¥\s]*\d[\d\s\x{a0}\x{202f}.,'’/:+tz-]*[%)$€£¥]?$"  # noqa: RUF001
 
 
-class Census:
+class ColumnProfile:
     """A cell is missing, a number or a word. Words include truth values and dates."""
 
-    def __init__(self, spelling: Spelling, *, is_target: bool, is_category: bool) -> None:
+    def __init__(self, spelling: ValueFormat, *, is_target: bool, is_category: bool) -> None:
         self.spelling = spelling
         self.n_rows = self.n_numbers = self.n_words = 0
         self.n_truths = self.n_dates = self.n_number_like = 0

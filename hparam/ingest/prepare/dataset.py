@@ -10,8 +10,8 @@ from hparam.base.errors import HparamError, listing
 from hparam.data.checks import check_source
 from hparam.data.dataset import Dataset, open_dataset
 from hparam.data.description import describe
+from hparam.data.inspection import check_split
 from hparam.data.manifest import MANIFEST, Manifest
-from hparam.data.validation import check_split
 from hparam.ingest.arrays.part import Part
 from hparam.ingest.prepare.arrays import stored_blocks, write_arrays
 from hparam.ingest.prepare.columns import TableLayout

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from hparam.base.errors import HparamError, listing
 from hparam.base.progress import tracked
 from hparam.data.manifest import MAX_CLASSES, Manifest
-from hparam.ingest.prepare.column_kinds import Inference
-from hparam.ingest.prepare.column_profile import Census
+from hparam.ingest.prepare.column_kinds import ColumnKindRules
+from hparam.ingest.prepare.column_profile import ColumnProfile
 from hparam.ingest.prepare.columns import Column, TableLayout
 from hparam.ingest.prepare.splitting import RowKeys, assign
 from hparam.ingest.prepare.totals import chunks_without_total
@@ -112,8 +112,8 @@ def _understand(
 ) -> tuple[TableLayout, Dialect, RowKeys]:
     first = tables[0]
     spellings = dict(zip(first.columns, first.spellings, strict=True))
-    censuses = {
-        name: Census(
+    profiles = {
+        name: ColumnProfile(
             spellings[name],
             is_target=name in targets,
             is_category=settings.kinds.get(name) == "category",
@@ -121,19 +121,19 @@ def _understand(
         for name in (*features, *targets)
     }
     keys = _KeyCollector(targets, settings)
-    names = [*censuses, *filter(None, [settings.group, settings.time])]
+    names = [*profiles, *filter(None, [settings.group, settings.time])]
     for table in tables:
         keys.rows_per_file.append(0)
-        chunks = chunks_without_total(table, names, censuses)
+        chunks = chunks_without_total(table, names, profiles)
         for chunk in tracked(chunks, f"Reading {table.source}", _n_rows):
             keys.add(chunk)
-            for name, census in censuses.items():
-                census.add(chunk[name])
+            for name, profile in profiles.items():
+                profile.add(chunk[name])
 
     if sum(keys.rows_per_file) == 0:
         raise HparamError(f"{first.source} has a header but no rows. Check the file.")
 
-    found = {name: Inference(first.source, name, x, settings) for name, x in censuses.items()}
+    found = {name: ColumnKindRules(first.source, name, x, settings) for name, x in profiles.items()}
     heads = [found[name].as_target() for name in targets]
     inputs = _useful([found[name] for name in features], first)
     formats = {each.name: found[each.name].format_as(each.kind) for each in (*inputs, *heads)}
@@ -141,7 +141,7 @@ def _understand(
     return layout, first.dialect(formats, targets), keys.result(first.source, heads)
 
 
-def _useful(features: list[Inference], table: Table) -> list[Column]:
+def _useful(features: list[ColumnKindRules], table: Table) -> list[Column]:
     useless = defaultdict(list)
     for each in features:
         is_first = each.name == table.columns[0] and len(features) > 1

@@ -65,7 +65,7 @@ def class_numbers(labels: NDArray[Any], classes: Collection[str], place: str) ->
     return np.where(positions < 0, np.nan, positions).astype(np.float32).reshape(labels.shape)
 
 
-class TargetCensus:
+class TargetProfile:
     """Counts what one pass over a target array sees."""
 
     def __init__(self) -> None:

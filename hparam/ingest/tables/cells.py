@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError, setting
 from hparam.ingest.tables import dates, numbers
-from hparam.ingest.tables.spelling import Spelling
+from hparam.ingest.tables.value_formats import ValueFormat
 from hparam.schema.schema import DURATION, Reading
 
 Flags = NDArray[np.bool_]
@@ -31,7 +31,7 @@ _PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?|[-+]?inf(ini
 class Cells:
     values: pa.Array
     """Text, or the type that a typed format gave them."""
-    spelling: Spelling
+    spelling: ValueFormat
     source: str
     column: str
     rows: NDArray[np.intp]

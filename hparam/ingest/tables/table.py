@@ -15,13 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hparam.base.errors import HparamError, suggestion
-from hparam.ingest.tables import spelling, typed
+from hparam.ingest.tables import typed, value_formats
 from hparam.ingest.tables.cells import Cells, Flags
 from hparam.ingest.tables.delimited import Delimited
 from hparam.ingest.tables.heading import fold
-from hparam.ingest.tables.spelling import FirstRows, Spelling
 from hparam.ingest.tables.text import TextFile, opened
 from hparam.ingest.tables.typed import Batch, Reader, Unreadable
+from hparam.ingest.tables.value_formats import FirstRows, ValueFormat
 from hparam.ingest.tables.workbook import open_workbook
 from hparam.schema.schema import ColumnFormat, Dialect
 from hparam.settings.sources import ReadSettings
@@ -38,7 +38,7 @@ class Table:
     source: str
     columns: list[str]
     """A column without a name, such as a saved index, is called ''."""
-    spellings: list[Spelling]
+    spellings: list[ValueFormat]
     reader: Reader
     partition: Mapping[str, str | None]
     """The last columns, whose values come from folders such as `region=north`."""
@@ -140,17 +140,17 @@ def open_table(
     columns += partition
 
     separator = reader.dialect.separator
-    decimal = spelling.choose_decimal(starts, settings, separator, dialect)
-    date_order = spelling.choose_date_order(starts, settings, dialect)
+    decimal = value_formats.choose_decimal(starts, settings, separator, dialect)
+    date_order = value_formats.choose_date_order(starts, settings, dialect)
     formats = {fold(name): each for name, each in dialect.columns.items()}
     spellings = []
     for name, start, declared in itertools.zip_longest(columns, starts, reader.declared):
         own = start.format(is_text=start.is_text and declared is not None)
         if trained and len(start.text):
             earlier = formats.get(fold(name), ColumnFormat())
-            own = spelling.as_in_training(own, earlier, f"{place}: column {name!r}")
+            own = value_formats.as_in_training(own, earlier, f"{place}: column {name!r}")
         spellings.append(
-            Spelling(
+            ValueFormat(
                 decimal=decimal,
                 # Semicolons are the separator of places that write a thousand as 1.000.
                 doubts_points=decimal is None and separator == ";",

@@ -18,8 +18,8 @@ from pandas.api.types import infer_dtype
 
 from hparam.base.errors import HparamError
 from hparam.ingest.tables.heading import HEADING_ROWS, Heading
-from hparam.ingest.tables.spelling import Declared
 from hparam.ingest.tables.text import MAX_ROW_BYTES, TextFile, opened, row_too_long
+from hparam.ingest.tables.value_formats import Declared
 from hparam.schema.schema import Dialect
 
 _CHUNK_CELLS = 2**20

@@ -12,7 +12,7 @@ from hparam.data.checks import Checker
 from hparam.data.dataset import Dataset
 from hparam.data.profiles import InputSummary, TargetSummary
 from hparam.data.split import Split
-from hparam.data.warnings import RepeatFinder, audit, rare_classes
+from hparam.data.warnings import RepeatFinder, find_warnings, rare_classes
 from hparam.schema.layout import BodyChoice, choose_layouts
 from hparam.schema.schema import Head, Rows, Schema, n_rows_in
 from hparam.schema.statistics import Statistics
@@ -21,7 +21,7 @@ from hparam.scoring.tallies import Floats, ratio
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Survey:
+class Inspection:
     inputs: dict[str, InputSummary]
     targets: dict[str, TargetSummary]
     statistics: Statistics
@@ -30,7 +30,9 @@ class Survey:
     warnings: list[str]
 
 
-def survey(dataset: Dataset, body: BodyChoice | Mapping[str, BodyChoice] = "auto") -> Survey:
+def inspect_dataset(
+    dataset: Dataset, body: BodyChoice | Mapping[str, BodyChoice] = "auto"
+) -> Inspection:
     schema, training = dataset.schema, dataset.splits["training"]
     inputs = {
         name: InputSummary(training.n_rows, layout)
@@ -54,12 +56,12 @@ def survey(dataset: Dataset, body: BodyChoice | Mapping[str, BodyChoice] = "auto
         if name != "training"
     }
 
-    warnings = audit(dataset, statistics)
+    warnings = find_warnings(dataset, statistics)
     warnings += repeats.warnings() if "validation" in dataset.splits else ()
     for name, head in schema.heads.items():
         counts = {split: each.class_counts[name] for split, each in passes.items()}
         warnings += rare_classes(name, head, counts)
-    return Survey(
+    return Inspection(
         inputs=inputs,
         targets=targets,
         statistics=statistics,

@@ -26,7 +26,7 @@ _GROUPED_AMOUNT = r"^-?[$£¥₹]\s?[1-9]\d{0,2},\d{3}$"
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Spelling:
+class ValueFormat:
     """How one column is read."""
 
     decimal: numbers.Mark | None

@@ -5,13 +5,15 @@ import pytest
 
 from hparam import HparamError
 from hparam.data.dataset import open_dataset
-from hparam.data.validation import survey
+from hparam.data.inspection import inspect_dataset
 from tests import builders
 
 
 def surveyed(folder, x, y, head=None, **options):
     heads = {"y": head or {"kind": "regression"}}
-    return survey(open_dataset(builders.write_dataset(folder, {"x": x, "y": y}, heads, **options)))
+    return inspect_dataset(
+        open_dataset(builders.write_dataset(folder, {"x": x, "y": y}, heads, **options))
+    )
 
 
 @pytest.mark.parametrize(
@@ -36,7 +38,7 @@ def test_a_bad_value_is_named_by_file_and_row(tmp_path, array, index, value, mes
     np.save(tmp_path / f"{array}.npy", arrays[array])
 
     with pytest.raises(HparamError, match=message):
-        survey(open_dataset(tmp_path))
+        inspect_dataset(open_dataset(tmp_path))
 
 
 def test_a_label_must_be_legal(tmp_path):
@@ -69,7 +71,7 @@ def test_statistics_come_from_the_training_split_alone(tmp_path):
 
 def test_target_statistics_honour_masks_and_weights(tmp_path):
     _, arrays = builders.every_head(tmp_path, n_validation=100)
-    found = survey(open_dataset(tmp_path)).statistics.heads["amount"]
+    found = inspect_dataset(open_dataset(tmp_path)).statistics.heads["amount"]
 
     weights = arrays["w"][:500, None] * arrays["x"][:500, :, 0]
     expected = np.average(np.nan_to_num(arrays["amount"][:500]), axis=0, weights=weights)
@@ -95,7 +97,7 @@ def test_the_files_are_never_loaded_whole(tmp_path):
             tmp_path / str(n_rows), arrays, {"y": {"kind": "regression"}}
         )
         tracemalloc.start()
-        survey(open_dataset(folder))
+        inspect_dataset(open_dataset(folder))
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return peak
