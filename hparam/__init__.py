@@ -38,7 +38,7 @@ def __getattr__(name: str) -> Any:
     # On first use, so that workers and `--help` do not pay for Optuna and pandas.
     if name not in __all__:
         raise AttributeError(f"module 'hparam' has no attribute {name!r}")
-    from hparam.base.extras import require_posix
+    from hparam.base.errors import require_posix
 
     require_posix()
     from hparam.api import public

@@ -10,8 +10,7 @@ from importlib.metadata import version
 from typing import Any, NoReturn
 
 from hparam.base import messages, tensorflow_setup
-from hparam.base.errors import HparamError
-from hparam.base.extras import require_posix
+from hparam.base.errors import HparamError, require_posix
 from hparam.base.messages import printable
 from hparam.cli import (
     dashboard,

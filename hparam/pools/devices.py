@@ -9,8 +9,7 @@ import subprocess
 from contextlib import suppress
 from typing import NamedTuple
 
-from hparam.base.errors import HparamError, listing
-from hparam.base.extras import how_to_install
+from hparam.base.errors import HparamError, how_to_install, listing
 from hparam.settings.settings import Settings
 from hparam.study.placement import Placement
 

@@ -7,8 +7,7 @@ from typing import Self
 
 import sqlalchemy
 
-from hparam.base.errors import HparamError
-from hparam.base.extras import require_extra
+from hparam.base.errors import HparamError, require_extra
 from hparam.study.folders import StudyFolder
 from hparam.study.records import Server, StudyRecord
 

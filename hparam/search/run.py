@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hparam.base import disk, messages
-from hparam.base.extras import require_extra
+from hparam.base.errors import require_extra
 from hparam.pools import devices
 from hparam.pools.local import LocalPool, Pool
 from hparam.pools.resources import Resources

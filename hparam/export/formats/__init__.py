@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hparam.base import tensorflow_setup
-from hparam.base.errors import HparamError, suggestion
-from hparam.base.extras import require_extra
+from hparam.base.errors import HparamError, require_extra, suggestion
 from hparam.schema.schema import Rows
 
 Run = Callable[[Rows], Rows]
