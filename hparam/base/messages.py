@@ -3,9 +3,12 @@
 import logging
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
+
+from tqdm import tqdm
 
 from hparam.base.errors import HparamError
 
@@ -13,6 +16,9 @@ _logger = logging.getLogger("hparam")
 _logger.setLevel(logging.DEBUG)
 _logger.propagate = False
 _IS_DAMAGE = "is_damage"
+
+
+Piece = TypeVar("Piece")
 
 
 def figure(value: float | None, digits: int = 5) -> str:
@@ -101,3 +107,14 @@ def _attached(handler: logging.Handler) -> Iterator[None]:
         _logger.removeHandler(handler)
         with suppress(OSError):
             handler.close()
+
+
+def tracked(
+    pieces: Iterable[Piece], task: str, n_rows_in: Callable[[Piece], int], n_rows: int | None = None
+) -> Iterator[Piece]:
+    with tqdm(
+        desc=task, total=n_rows, unit=" rows", unit_scale=True, delay=1, leave=False, disable=None
+    ) as bar:
+        for piece in pieces:
+            yield piece
+            bar.update(n_rows_in(piece))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hparam.base.errors import HparamError
-from hparam.base.progress import tracked
+from hparam.base.messages import tracked
 from hparam.data.checks import Checker
 from hparam.data.dataset import Dataset
 from hparam.data.profiles import InputSummary, TargetSummary

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hparam.base.errors import HparamError, suggestion
-from hparam.base.progress import tracked
+from hparam.base.messages import tracked
 from hparam.data.checks import check_rows
 from hparam.data.dataset import open_for_study
 from hparam.data.locate import is_dataset

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pandas.api.extensions import ExtensionArray
 
 from hparam.base.errors import HparamError
-from hparam.base.progress import tracked
+from hparam.base.messages import tracked
 from hparam.export.served import ServedModel
 from hparam.export.signature import SIGNATURE, OutputTensor, Signature
 from hparam.inference.inputs import Source, read_inputs

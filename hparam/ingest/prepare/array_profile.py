@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError
-from hparam.base.progress import tracked
+from hparam.base.messages import tracked
 from hparam.data.manifest import ArrayEntry, Manifest
 from hparam.ingest.arrays.lists import RowLengths
 from hparam.ingest.arrays.part import Part

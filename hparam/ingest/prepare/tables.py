@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError, listing
-from hparam.base.progress import tracked
+from hparam.base.messages import tracked
 from hparam.data.manifest import MAX_CLASSES, Manifest
 from hparam.ingest.prepare.column_kinds import ColumnKindRules
 from hparam.ingest.prepare.column_profile import ColumnProfile

@@ -18,7 +18,7 @@ import numpy as np
 
 from hparam.base import atomic, disk
 from hparam.base.errors import HparamError
-from hparam.base.progress import tracked
+from hparam.base.messages import tracked
 from hparam.data.manifest import MANIFEST, Manifest, SplitEntry
 from hparam.ingest.prepare.splitting import SPLITS, Assignment
 from hparam.schema.schema import Rows, n_rows_in
