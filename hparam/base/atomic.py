@@ -1,6 +1,7 @@
 """Writes that a reader, or a crash, sees either whole or not at all."""
 
 import ctypes
+import errno
 import os
 import secrets
 import shutil
@@ -12,17 +13,41 @@ from pathlib import Path
 
 import psutil
 
-from hparam.base import disk
+from hparam.base.errors import HparamError, causes
+
+_CAUSES = {
+    os.strerror(code): os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+}
+_CAUSES |= dict.fromkeys(["disk is full", " requested and "], "the disk is full")  # SQLite, numpy
+
 
 _HERE, _EXCHANGE = -100, 2  # Linux's AT_FDCWD and RENAME_EXCHANGE.
 _HOST = f"{zlib.crc32(socket.gethostname().encode()):08x}"
 
 
 @contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except HparamError:
+        raise
+    except Exception as error:
+        found = [
+            cause for x in causes(error) for words, cause in _CAUSES.items() if words in str(x)
+        ]
+        if not found:
+            raise
+        raise HparamError(
+            f"There is no room to write to {folder}: {found[0]}. Free some space, and run the "
+            "same command again. What was saved before is whole."
+        ) from None
+
+
+@contextmanager
 def scratch_beside(target: Path) -> Iterator[Path]:
     """Yield an unused, hidden path next to `target`, and remove whatever is left at it."""
     scratch = target.with_name(f".{target.name}.{_HOST}-{os.getpid()}-{secrets.token_hex(4)}.draft")
-    with disk.writing_to(target.parent):
+    with writing_to(target.parent):
         target.parent.mkdir(parents=True, exist_ok=True)
         _remove_abandoned_drafts(target.parent)
         try:

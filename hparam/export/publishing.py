@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hparam.base import atomic, disk, tensorflow_setup
+from hparam.base import atomic, tensorflow_setup
 from hparam.base.errors import HparamError, listing
 from hparam.export.card import CARD, Bundle
 from hparam.export.examples import write_examples
@@ -45,7 +45,7 @@ def _write_checked(bundle: Bundle, kind: Format, folder: Path) -> None:
 
     implementation = kind.implementation(to_write=True)
     try:
-        with disk.writing_to(folder.parent), tensorflow_setup.on_cpu():
+        with atomic.writing_to(folder.parent), tensorflow_setup.on_cpu():
             folder.mkdir()
             implementation.write(bundle, folder)
             Signature.of(bundle.card.data_schema).save(folder / SIGNATURE)

@@ -6,7 +6,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from hparam.base import disk, interruption, messages
+from hparam.base import atomic, interruption, messages
 from hparam.base.errors import HparamError
 from hparam.longrun.choice import Request
 from hparam.longrun.opening import create_training, resume_training
@@ -45,7 +45,7 @@ def run_training(folder: TrainingFolder, request: Request, *, started: float) ->
         return
 
     with (
-        disk.writing_to(folder.out),
+        atomic.writing_to(folder.out),
         claimed(folder, "training", "--out"),
         messages.to_file(folder.log),
     ):

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from hparam.base import disk, messages
+from hparam.base import atomic, messages
 from hparam.base.errors import require_extra
 from hparam.pools import devices
 from hparam.pools.local import LocalPool, Pool
@@ -55,7 +55,7 @@ def run_search(
     resources = Resources.detect()
     _check_early(cluster, storage)
     with (
-        disk.writing_to(folder.path),
+        atomic.writing_to(folder.path),
         claimed(folder, "search", "--study"),
         messages.to_file(folder.log),
     ):

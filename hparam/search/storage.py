@@ -16,7 +16,7 @@ from optuna.storages import RDBStorage
 from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
-from hparam.base import atomic, disk
+from hparam.base import atomic
 from hparam.base.errors import HparamError, causes
 from hparam.search import annotations
 from hparam.search.database import LOCAL, Database
@@ -121,7 +121,11 @@ def open_storage(database: Database) -> Iterator[RDBStorage]:
     if file:  # In a URL, SQLAlchemy 2.0 would end the path at a question mark.
         url, options = f"sqlite:///{file.name}", {"creator": partial(_connect, file)}
 
-    with _faults_explained(database), disk.writing_to(Path(database.shown).parent), quiet_optuna():
+    with (
+        _faults_explained(database),
+        atomic.writing_to(Path(database.shown).parent),
+        quiet_optuna(),
+    ):
         storage = RDBStorage(url, engine_kwargs=options)
         try:
             yield storage

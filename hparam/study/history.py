@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hparam.base import atomic, disk
+from hparam.base import atomic
 from hparam.base.errors import HparamError
 from hparam.scoring.metrics import Scores
 
@@ -76,7 +76,7 @@ class Journal:
             self.rewrite([*(self.read() if self._columns else ()), row])
             return
         with (
-            disk.writing_to(self._path.parent),
+            atomic.writing_to(self._path.parent),
             self._path.open("a", newline="", encoding="utf-8") as file,
         ):
             csv.DictWriter(file, self._columns).writerow(_defined(row))

@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.base import disk
+from hparam.base import atomic
 from hparam.base.errors import HparamError, listing
 from hparam.data.memmaps import read_header
 from hparam.ingest.arrays.part import Part, in_blocks
@@ -78,7 +78,7 @@ def _npz_array(file: IO[bytes], n_bytes: int, place: str) -> _Stream | NDArray[A
         return _Stream(shape, dtype, read)
 
     # Stored column by column, it must be unpacked. A file with no name cannot be left behind.
-    with disk.writing_to(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as unpacked:
+    with atomic.writing_to(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as unpacked:
         shutil.copyfileobj(file, unpacked)
         unpacked.flush()
         return np.asarray(np.memmap(unpacked, dtype, "r", shape=shape, order="F"))

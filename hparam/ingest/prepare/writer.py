@@ -16,7 +16,7 @@ from pathlib import Path
 import filelock
 import numpy as np
 
-from hparam.base import atomic, disk
+from hparam.base import atomic
 from hparam.base.errors import HparamError
 from hparam.base.messages import tracked
 from hparam.data.manifest import MANIFEST, Manifest, SplitEntry
@@ -122,7 +122,7 @@ def _locked(out: Path) -> Iterator[None]:
     place = out.resolve()
     path = place.parent / f".{place.name}.lock"
     lock = filelock.FileLock(path)
-    with disk.writing_to(out), atomic.folder_if_used(place.parent):
+    with atomic.writing_to(out), atomic.folder_if_used(place.parent):
         try:
             held = lock.acquire(blocking=False)
         except filelock.Timeout:
