@@ -12,8 +12,8 @@ from typing import IO, Self
 
 import pyarrow as pa
 
-from hparam.base.encodings import encoding_of
 from hparam.base.errors import HparamError, listing
+from hparam.base.records import encoding_of
 
 log = logging.getLogger(__name__)
 
