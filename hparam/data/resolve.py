@@ -8,8 +8,7 @@ from hparam.base.errors import HparamError, listing
 from hparam.data.locate import Located
 from hparam.data.manifest import HeadEntry, require_modest_rows
 from hparam.data.split import Split
-from hparam.schema.dates import DATE_PARTS
-from hparam.schema.schema import Array, Head, Mask, Schema
+from hparam.schema.schema import DATE_PARTS, Array, Head, Mask, Schema
 
 
 def resolve_schema(located: Located, training: Split) -> Schema:

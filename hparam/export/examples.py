@@ -11,8 +11,7 @@ from hparam.base.messages import code_span, figure
 from hparam.export.card import Card
 from hparam.export.formats import Format
 from hparam.export.signature import InputTensor, Signature
-from hparam.schema.dates import date_seconds
-from hparam.schema.schema import Rows
+from hparam.schema.schema import Rows, date_seconds
 
 _BAR = r"\|"
 _GENERATION = (

@@ -10,7 +10,7 @@ import tensorflow as tf
 from hparam.base import tensorflow_setup
 from hparam.export.signature import SIGNATURE, Signature
 from hparam.models.network import Network, Tensors
-from hparam.schema.dates import date_parts
+from hparam.schema.schema import date_parts
 
 
 def save(network: Network, folder: Path) -> None:

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from hparam.data.split import Split
 from hparam.export import formats
 from hparam.export.signature import SIGNATURE, InputTensor, Signature
-from hparam.schema.dates import date_seconds
-from hparam.schema.schema import Rows, Schema
+from hparam.schema.schema import Rows, Schema, date_seconds
 from hparam.schema.statistics import Statistics
 from hparam.scoring.metrics import Scorer, Scores
 

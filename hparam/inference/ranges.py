@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from hparam.base.errors import listing
 from hparam.export.signature import InputTensor
-from hparam.schema.dates import DATE_PARTS, date_parts
-from hparam.schema.schema import Rows, n_rows_in
+from hparam.schema.schema import DATE_PARTS, Rows, date_parts, n_rows_in
 from hparam.schema.statistics import InputStatistics, Statistics
 
 _MARGIN = 0.25

@@ -11,7 +11,6 @@ from pydantic import Field
 
 from hparam.base.errors import HparamError, suggestion
 from hparam.base.records import Record, Shape
-from hparam.schema.dates import DATE_PARTS
 
 MAX_IDS = 2**24
 DURATION = "duration"
@@ -29,6 +28,14 @@ Rows = Mapping[str, NDArray[Any]]
 """Some rows of each array, by the array's name."""
 COUNTS = " counts"
 """Beside the arrays of rows that were padded to be shared evenly: 0 for padding, and else 1."""
+
+
+DATE_PARTS = ("day", "hour", "weekday", "yearday")
+
+_DAY = 86_400.0
+_HOUR = 3_600.0
+_YEAR_DAYS = 365.2425
+_FIRST_WEEKDAY = 3.0  # 1970 began on a Thursday.
 
 
 def n_rows_in(rows: Mapping[str, Any]) -> int:
@@ -238,3 +245,14 @@ class Schema(Record):
         if not heads:
             raise HparamError("Every head has weight 0. Give at least one a weight above 0.")
         return self.model_copy(update={"heads": heads})
+
+
+def date_parts(seconds: Any) -> list[Any]:
+    """Take float64 seconds since 1970, as an array or a tensor. Each part fits float32."""
+    day = seconds // _DAY
+    return [day, seconds % _DAY / _HOUR, (day + _FIRST_WEEKDAY) % 7.0, day % _YEAR_DAYS]
+
+
+def date_seconds(day: Any, hour: Any) -> Any:
+    """Undo `date_parts`, given float64."""
+    return day * _DAY + hour * _HOUR

@@ -18,8 +18,7 @@ from hparam.export.signature import Signature
 from hparam.models.embeddings import Symbols
 from hparam.models.network import Blueprint, Network
 from hparam.models.portable_keras import portable_outputs
-from hparam.schema.dates import date_parts
-from hparam.schema.schema import Rows
+from hparam.schema.schema import Rows, date_parts
 from hparam.study.folders import TrialFolder
 
 _FILE = FORMATS["keras"].file

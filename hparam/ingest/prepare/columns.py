@@ -12,8 +12,7 @@ from hparam.data.manifest import Manifest
 from hparam.ingest.prepare.column_profile import LONG_NUMBER
 from hparam.ingest.tables.cells import Cells
 from hparam.ingest.tables.table import Chunk
-from hparam.schema.dates import DATE_PARTS, date_parts
-from hparam.schema.schema import Schema
+from hparam.schema.schema import DATE_PARTS, Schema, date_parts
 from hparam.settings.sources import ColumnKind
 
 
