@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from statistics import NormalDist
 from typing import Self
 
 import numpy as np
 
 from hparam.base.records import Record
-from hparam.policy import slope
 from hparam.scoring.objective import Objective
 from hparam.scoring.tallies import Floats
 from hparam.settings.settings import ScheduleSettings
@@ -21,6 +21,10 @@ _LEAST_BUDGET_ROWS = 750_000
 
 RUNG_FACTOR = 3
 """Each rung is this many times as far as the one before, and one trial in this many passes it."""
+
+
+_FALLING_Z = NormalDist().inv_cdf(0.51)
+_OUTLIER_QUANTILE = 0.9
 
 
 class Stop(StrEnum):
@@ -212,7 +216,7 @@ def _is_plateau(state: ScheduleState, seen: Observation, plan: SchedulePlan) -> 
 
     # One set of weights for the whole window, or their refreshing would pass for a slope.
     losses = np.concatenate(state.recent_losses) @ np.array(seen.loss_weights)
-    return slope.is_flat(losses, window=plan.settings.slope_window * len(seen.step_losses))
+    return is_flat(losses, window=plan.settings.slope_window * len(seen.step_losses))
 
 
 def _grow(state: ScheduleState, plan: SchedulePlan, doublings: int) -> ScheduleState:
@@ -231,3 +235,30 @@ def _cut(state: ScheduleState, plan: SchedulePlan) -> ScheduleState:
 
 def _wait_afresh(state: ScheduleState) -> ScheduleState:
     return replace(state, stale_evaluations=0, recent_losses=())
+
+
+def is_flat(losses: Floats, window: int) -> bool:
+    """Whether the newest `window` or more losses show no fall, with and without their spikes."""
+    if len(losses) < window:
+        return False
+    calm = losses[losses <= np.quantile(losses, _OUTLIER_QUANTILE)]
+    return min(steps_without_decrease(losses), steps_without_decrease(calm)) >= window
+
+
+def steps_without_decrease(losses: Floats) -> int:
+    """Return the largest j for which a line through the newest j losses is not likely to fall."""
+    if len(losses) < 3:
+        return 0
+
+    # Every fit at once, from running sums. x counts steps into the past, so a fall slopes up.
+    y = losses[::-1] - losses[-1]
+    x = np.arange(len(y), dtype=np.float64)
+    j, sum_y = x[2:] + 1, y.cumsum()[2:]
+    xx = (j**3 - j) / 12
+    xy = (x * y).cumsum()[2:] - (j - 1) / 2 * sum_y
+    yy = (y * y).cumsum()[2:] - sum_y**2 / j
+
+    fall = xy / xx
+    residual = np.maximum(yy - fall * xy, 0)
+    standard_error = np.sqrt(residual / (j - 2) / xx)
+    return int(j[fall <= _FALLING_Z * standard_error].max(initial=0))

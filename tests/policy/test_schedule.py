@@ -3,8 +3,15 @@ import math
 import numpy as np
 import pytest
 
-from hparam.policy.schedule import Observation, SchedulePlan, ScheduleState, Stop, advance
-from hparam.policy.slope import is_flat, steps_without_decrease
+from hparam.policy.schedule import (
+    Observation,
+    SchedulePlan,
+    ScheduleState,
+    Stop,
+    advance,
+    is_flat,
+    steps_without_decrease,
+)
 from hparam.schema.schema import Head
 from hparam.scoring.objective import Objective
 from hparam.settings.settings import ScheduleSettings
