@@ -15,7 +15,7 @@ from commands import report
 
 from hparam.data.dataset import open_dataset
 from hparam.data.inspection import inspect_dataset
-from hparam.policy import defaults
+from hparam.policy.search_space import first_params
 from hparam.settings.overrides import parse_assignments
 from hparam.settings.settings import OptimizerSettings
 from hparam.worker import runtime
@@ -48,7 +48,7 @@ def main() -> None:
 
     dataset = open_dataset(arguments.data)
     training, statistics = dataset.splits["training"], inspect_dataset(dataset).statistics
-    params = defaults.first_params(statistics, training.n_rows)
+    params = first_params(statistics, training.n_rows)
     params = params.model_copy(update=parse_assignments(arguments.set))
     blueprint = Blueprint(dataset.schema, statistics, params)
     learner = Learner(blueprint, OptimizerSettings(), seed=0)

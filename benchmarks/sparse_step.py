@@ -17,7 +17,7 @@ from commands import report
 import hparam
 from hparam.data.dataset import open_dataset
 from hparam.data.inspection import inspect_dataset
-from hparam.policy import defaults
+from hparam.policy.search_space import first_params
 from hparam.settings.settings import OptimizerSettings
 from hparam.worker import runtime
 
@@ -37,7 +37,7 @@ def step_timer(n_ids: int, out: Path):
 
     dataset = open_dataset(out)
     training, found = dataset.splits["training"], inspect_dataset(dataset).statistics
-    blueprint = Blueprint(dataset.schema, found, defaults.first_params(found, training.n_rows))
+    blueprint = Blueprint(dataset.schema, found, first_params(found, training.n_rows))
     step = Learner(blueprint, OptimizerSettings(), seed=0).step()
 
     def milliseconds() -> float:
