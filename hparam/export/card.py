@@ -14,8 +14,7 @@ from hparam.schema.schema import Rows
 from hparam.schema.statistics import Statistics
 from hparam.settings.space import Params
 from hparam.study.folders import TrialFolder
-from hparam.study.problem import Problem
-from hparam.study.records import Result
+from hparam.study.records import Problem, Result
 
 CARD = "card.json"
 _PACKAGES = ("hparam-search", "tensorflow", "keras", "tf2onnx", "onnxruntime", "ai-edge-litert")

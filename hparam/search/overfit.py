@@ -10,8 +10,8 @@ from hparam.pools.local import LocalPool, run_alone
 from hparam.pools.resources import Resources
 from hparam.search.opening import Request, create_study
 from hparam.study.folders import StudyFolder
-from hparam.study.memorising import OverfitResult
 from hparam.study.protocol import OverfitTask
+from hparam.study.records import OverfitResult
 
 
 def check_overfitting(request: Request) -> OverfitResult:

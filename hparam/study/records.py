@@ -1,4 +1,4 @@
-"""The records that a study's folder holds."""
+"""The records that studies and long trainings store."""
 
 import math
 import secrets
@@ -9,13 +9,26 @@ from pydantic import Field, Strict
 from hparam.base.records import FORMAT, Record
 from hparam.policy.schedule import SchedulePlan, Stop
 from hparam.policy.search_space import SearchSpace
+from hparam.schema.schema import Schema
 from hparam.scoring.metrics import Scores
 from hparam.scoring.objective import Objective
+from hparam.settings.settings import Settings
 from hparam.settings.space import Params
-from hparam.study.problem import Problem
 
 Metrics = dict[str, dict[str, float | None]]
 """By head, then by metric. None where a metric is undefined."""
+
+
+MOST_SHARE_LEFT = 0.05
+
+
+class Problem(Record):
+    settings: Settings
+    data_schema: Schema
+
+    @property
+    def objective(self) -> Objective:
+        return Objective.choose(self.data_schema.heads, self.settings.objective)
 
 
 class Result(Record):
@@ -113,3 +126,26 @@ class EnsembleRecord(Record):
     best_alone: Result
     """The best trial on those same rows."""
     test: Result | None = None
+
+
+class HeadFit(Record):
+    loss: float | None
+    """The lowest that was reached, or None if it was never finite."""
+    constant_loss: float
+    """That of a prediction that ignores the inputs, on the same rows."""
+
+    @property
+    def is_memorised(self) -> bool:
+        return self.loss is not None and self.loss <= MOST_SHARE_LEFT * self.constant_loss + 1e-6
+
+
+class OverfitResult(Record):
+    n_rows: int
+    n_steps: int
+    n_contradictions: int
+    """Rows that have the inputs of another, but not its targets."""
+    heads: dict[str, HeadFit]
+
+    @property
+    def is_memorised(self) -> bool:
+        return all(head.is_memorised for head in self.heads.values())

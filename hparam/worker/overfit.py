@@ -10,8 +10,8 @@ from hparam.schema.schema import Rows, Schema, n_rows_in
 from hparam.schema.statistics import Statistics
 from hparam.scoring.metrics import Scorer, Scores
 from hparam.settings.space import Params
-from hparam.study.memorising import HeadFit, OverfitResult
 from hparam.study.protocol import OverfitTask
+from hparam.study.records import HeadFit, OverfitResult
 from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import open_context
 
