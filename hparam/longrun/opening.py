@@ -24,9 +24,8 @@ from hparam.settings.overrides import Overrides
 from hparam.settings.settings import Settings
 from hparam.study.consistency import require_heads
 from hparam.study.data_changes import WatchedDataset, recoded, reopen
-from hparam.study.folders import StudyFolder
+from hparam.study.folders import StudyFolder, TrainingFolder, TrainingRecord
 from hparam.study.records import StudyRecord
-from hparam.study.training_folder import TrainingFolder, TrainingRecord
 
 log = logging.getLogger(__name__)
 

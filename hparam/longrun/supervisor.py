@@ -18,9 +18,9 @@ from hparam.search.coordinator import MOST_DEATHS, SAVING_SECONDS
 from hparam.settings.settings import Settings
 from hparam.study.claim import claimed
 from hparam.study.data_changes import WatchedDataset
+from hparam.study.folders import TrainingFolder
 from hparam.study.protocol import Died, Failed, Finished, LogLine, LongTask, SaveAndExit, Saved
 from hparam.study.ranks import own_rank
-from hparam.study.training_folder import TrainingFolder
 
 log = logging.getLogger(__name__)
 

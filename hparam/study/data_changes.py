@@ -16,10 +16,9 @@ from hparam.data.memmaps import has_npy_header
 from hparam.data.recoding import recoder
 from hparam.data.split import Split
 from hparam.schema.schema import Rows, Schema, n_rows_in
-from hparam.study.folders import StudyFolder
+from hparam.study.folders import StudyFolder, TrainingFolder
 from hparam.study.intake import SplitDigest
 from hparam.study.records import RunRecord
-from hparam.study.training_folder import TrainingFolder
 
 _MARKED_ROWS = 64
 _INCIDENTAL: Any = {"arrays": {"__all__": {"file_name", "missing"}}, "dialect": True}

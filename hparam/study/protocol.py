@@ -8,8 +8,7 @@ from typing import IO, Any
 from hparam.base.records import Record
 from hparam.settings.functions import Functions
 from hparam.settings.space import Params
-from hparam.study.folders import AttemptFolder, StudyFolder
-from hparam.study.training_folder import TrainingFolder
+from hparam.study.folders import AttemptFolder, StudyFolder, TrainingFolder
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 
 from hparam.base.errors import HparamError
 from hparam.settings.settings import TrainSettings
-from hparam.study.folders import set_aside
+from hparam.study.folders import TrainingFolder, set_aside, surplus
 from hparam.study.history import Journal, Row, flatten
 from hparam.study.intake import FollowState
 from hparam.study.protocol import Saved
-from hparam.study.training_folder import TrainingFolder, surplus
 from hparam.training.checkpoint import Checkpointer
 from hparam.training.loop import LoopState
 from hparam.training.replicas import Replicas

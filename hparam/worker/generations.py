@@ -19,10 +19,9 @@ from hparam.export.publishing import publish
 from hparam.export.served import ServedModel
 from hparam.export.versions import versions_in
 from hparam.study import probe
-from hparam.study.folders import TrialFolder
+from hparam.study.folders import TrainingFolder, TrainingRecord, TrialFolder
 from hparam.study.history import write_history
 from hparam.study.records import Result
-from hparam.study.training_folder import TrainingFolder, TrainingRecord
 from hparam.training.learner import Learner
 from hparam.training.loop import LoopState
 from hparam.worker.pipe import CoordinatorPipe
