@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from hparam.base.errors import HparamError
 from hparam.settings.settings import TrainSettings
+from hparam.study.data_changes import FollowState
 from hparam.study.folders import TrainingFolder, set_aside, surplus
 from hparam.study.history import Journal, Row, flatten
-from hparam.study.intake import FollowState
 from hparam.study.protocol import Saved
 from hparam.training.checkpoint import Checkpointer
 from hparam.training.loop import LoopState

@@ -16,8 +16,8 @@ import hparam
 from hparam import HparamError
 from hparam.export.served import ServedModel
 from hparam.settings.settings import TrainSettings
+from hparam.study.data_changes import allowed_after
 from hparam.study.folders import surplus
-from hparam.study.intake import allowed_after
 from tests import builders
 from tests.builders import started, wait_for_line
 
