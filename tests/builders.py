@@ -28,8 +28,8 @@ from hparam.policy.schedule import SchedulePlan
 from hparam.scoring.objective import Objective
 from hparam.settings.settings import OptimizerSettings, ScheduleSettings, Settings
 from hparam.settings.space import Params
-from hparam.study import probe
 from hparam.study.folders import TrialFolder
+from hparam.study.sample import choose_rows
 from hparam.training.feed import feed
 from hparam.training.learner import Learner
 from hparam.training.loop import Loop
@@ -192,7 +192,7 @@ def exported(session, folder):
 
 def bundled(session, folder, settings=None):
     """Keep a session's model as a trial would, and return what an export of it is made from."""
-    rows = probe.choose_rows(session.schema, next(session.validation.blocks()))
+    rows = choose_rows(session.schema, next(session.validation.blocks()))
     save_trial_model(session.learner, rows, TrialFolder(folder))
     card = Card(
         origin="test",

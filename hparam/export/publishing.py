@@ -13,7 +13,7 @@ from hparam.export.formats import Format, gist
 from hparam.export.served import ServedModel
 from hparam.export.signature import SIGNATURE, Signature
 from hparam.export.versions import versions_in
-from hparam.study import probe
+from hparam.study.sample import load_rows
 
 _TOLERANCE = 1e-4
 """Of a probability, or as a share of a regression head's largest output."""
@@ -75,7 +75,7 @@ def _write_checked(bundle: Bundle, kind: Format, folder: Path) -> None:
 def _compare(bundle: Bundle, folder: Path) -> None:
     """Raises ValueError unless the export agrees with the trained model, in a batch and alone."""
     schema, served = bundle.card.data_schema, ServedModel(folder)
-    trained = [(probe.load_rows(source.probe), w) for source, w in bundle.weighted_folders]
+    trained = [(load_rows(source.probe), w) for source, w in bundle.weighted_folders]
 
     for rows in (slice(None), slice(1)):
         found = served.predict_stored({name: x[rows] for name, x in bundle.probe.items()}, schema)

@@ -10,10 +10,10 @@ from hparam.export.versions import newest_version
 from hparam.review.study import Study, record_of, trained_trial
 from hparam.schema.statistics import Statistics
 from hparam.settings.space import Params
-from hparam.study import probe
 from hparam.study.ensemble import choose_ensemble, members_of
 from hparam.study.folders import StudyFolder, TrialFolder
 from hparam.study.records import Result, TrialRecord
+from hparam.study.sample import load_rows
 from hparam.study.trials import Trial, folder_of
 
 
@@ -85,7 +85,7 @@ def _bundle(study: Study, trials: list[tuple[Trial, float]], scores: dict[str, R
         for t, w in trials
     ]
     with folder.rebuildable():
-        statistics, rows = Statistics.load(folder.statistics), probe.load_rows(folder.probe)
+        statistics, rows = Statistics.load(folder.statistics), load_rows(folder.probe)
     card = Card(
         origin=study.path.resolve().name,
         members=members,

@@ -21,12 +21,11 @@ from hparam.scoring.objective import Objective
 from hparam.search.inheritance import Inheritance
 from hparam.settings.overrides import Overrides
 from hparam.settings.settings import Settings
-from hparam.study import probe
 from hparam.study.consistency import require_functions, require_heads, require_same_settings
 from hparam.study.data_changes import RunFolder, WatchedDataset, reopen
 from hparam.study.folders import StudyFolder
 from hparam.study.records import Result, RunRecord, StudyRecord
-from hparam.study.sample import Sample
+from hparam.study.sample import Sample, choose_rows, load_rows, save_rows
 
 log = logging.getLogger(__name__)
 AnyRunRecord = TypeVar("AnyRunRecord", bound=RunRecord)
@@ -109,7 +108,7 @@ def resume_study(folder: StudyFolder, request: Request) -> tuple[StudyRecord, Wa
 def _save_samples(folder: StudyFolder, dataset: Dataset) -> None:
     rows = dataset.validation_sample().arrays
     Sample.of(dataset.schema, rows).save(folder.sample)
-    probe.save_rows(probe.choose_rows(dataset.schema, rows), folder.probe)
+    save_rows(choose_rows(dataset.schema, rows), folder.probe)
 
 
 def _rebuild_damaged_files(folder: StudyFolder, record: StudyRecord, dataset: Dataset) -> None:
@@ -120,7 +119,7 @@ def _rebuild_damaged_files(folder: StudyFolder, record: StudyRecord, dataset: Da
         inspect_dataset(dataset, record.settings.body).statistics.save(folder.statistics)
     try:
         Sample.load(folder.sample, record.data_schema)
-        probe.load_rows(folder.probe)
+        load_rows(folder.probe)
     except HparamError:
         log.warning(f"{folder.sample} or {folder.probe} is missing or damaged. Both are rebuilt.")
         _save_samples(folder, dataset)

@@ -18,10 +18,10 @@ from hparam.export.keeping import save_trial_model
 from hparam.export.publishing import publish
 from hparam.export.served import ServedModel
 from hparam.export.versions import versions_in
-from hparam.study import probe
 from hparam.study.folders import TrainingFolder, TrainingRecord, TrialFolder
 from hparam.study.history import write_history
 from hparam.study.records import Result
+from hparam.study.sample import choose_rows
 from hparam.training.learner import Learner
 from hparam.training.loop import LoopState
 from hparam.worker.pipe import CoordinatorPipe
@@ -113,7 +113,7 @@ class Generations:
             data_schema=record.data_schema,
             statistics=network.statistics,
         )
-        rows = probe.choose_rows(record.data_schema, next(training.blocks()))
+        rows = choose_rows(record.data_schema, next(training.blocks()))
         with atomic.scratch_beside(self.folder.path / "generation") as scratch:
             kept = TrialFolder(scratch)
             save_trial_model(self.learner, rows, kept)

@@ -13,11 +13,11 @@ from hparam.models.network import count_parameters
 from hparam.policy.schedule import Stop
 from hparam.settings.functions import Functions
 from hparam.settings.space import Params
-from hparam.study import probe
 from hparam.study.folders import TrialFolder
 from hparam.study.history import write_history
 from hparam.study.protocol import Saved, TrainTask
 from hparam.study.records import Result, TrialRecord
+from hparam.study.sample import load_rows
 from hparam.training.checkpoint import Checkpointer
 from hparam.training.feed import feed
 from hparam.training.loop import Hook, Limits, Loop, LoopState, Progress
@@ -166,7 +166,7 @@ class _Trial:
             pipe.leave()
 
     def export(self, folder: TrialFolder) -> ServedModel:
-        save_trial_model(self.learner, probe.load_rows(self._task.study.probe), folder)
+        save_trial_model(self.learner, load_rows(self._task.study.probe), folder)
         return ServedModel(folder.model)
 
     def latency_ms(self, served: ServedModel) -> float:

@@ -23,7 +23,7 @@ from hparam.export.publishing import publish
 from hparam.export.served import ServedModel
 from hparam.models.activations import ACTIVATIONS
 from hparam.settings.settings import Settings
-from hparam.study import probe
+from hparam.study.sample import load_rows, save_rows
 from tests import builders
 
 BODIES = {"x": "mlp", "items": "mixer", "wave": "conv1d", "image": "conv2d"}
@@ -188,8 +188,8 @@ def test_a_layer_of_the_users_own_is_refused_where_it_cannot_be_held():
 def test_an_export_that_differs_from_the_trained_model_is_not_published(searched, cli):
     shutil.copytree(searched.study, "study")
     saved = hparam.load_study("study").best.model.with_name("probe.npz")
-    outputs = probe.load_rows(saved)
-    probe.save_rows({**outputs, "size": outputs["size"] + 2e-4}, saved)
+    outputs = load_rows(saved)
+    save_rows({**outputs, "size": outputs["size"] + 2e-4}, saved)
 
     refused = cli("export", "study", "--out", "out")
 
