@@ -19,8 +19,16 @@ from hparam.settings.settings import Settings
 from hparam.study.claim import claimed
 from hparam.study.data_changes import WatchedDataset
 from hparam.study.folders import TrainingFolder
-from hparam.study.protocol import Died, Failed, Finished, LogLine, LongTask, SaveAndExit, Saved
-from hparam.study.ranks import own_rank
+from hparam.study.protocol import (
+    Died,
+    Failed,
+    Finished,
+    LogLine,
+    LongTask,
+    SaveAndExit,
+    Saved,
+    own_rank,
+)
 
 log = logging.getLogger(__name__)
 

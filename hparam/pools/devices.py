@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from hparam.base.errors import HparamError, how_to_install, listing
 from hparam.settings.settings import Settings
-from hparam.study.placement import Placement
+from hparam.study.protocol import Placement
 
 log = logging.getLogger(__name__)
 

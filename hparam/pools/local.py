@@ -11,8 +11,7 @@ from hparam.base.durations import duration
 from hparam.base.errors import HparamError
 from hparam.base.records import Record
 from hparam.pools.process import WorkerProcess
-from hparam.study.placement import Placement
-from hparam.study.protocol import Died, Ending, Event, Finished, Heartbeat, Message, Task
+from hparam.study.protocol import Died, Ending, Event, Finished, Heartbeat, Message, Placement, Task
 
 Wanted = TypeVar("Wanted", bound=Record)
 

@@ -14,8 +14,7 @@ from typing import IO, cast
 import psutil
 
 from hparam.study import protocol
-from hparam.study.placement import Placement
-from hparam.study.protocol import Died, Event, Message, Task
+from hparam.study.protocol import Died, Event, Message, Placement, Task
 
 LEFT = "its worker was told to stop"
 

@@ -20,8 +20,7 @@ from hparam.pools import devices
 from hparam.pools.local import LocalPool
 from hparam.study.data_changes import reopen
 from hparam.study.folders import StudyFolder
-from hparam.study.placement import Placement
-from hparam.study.protocol import Died, Ending, Event, Message, Task, TrainTask
+from hparam.study.protocol import Died, Ending, Event, Message, Placement, Task, TrainTask
 from hparam.study.records import StudyRecord
 
 _IDLE_SECONDS = 120

@@ -1,10 +1,15 @@
 """What a coordinator and its workers say to each other: tasks in, events out, verdicts back."""
 
+import json
+import os
 import pickle
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
+from pydantic import Field
+
+from hparam.base.errors import HparamError
 from hparam.base.records import Record
 from hparam.settings.functions import Functions
 from hparam.settings.space import Params
@@ -133,3 +138,30 @@ def receive(pipe: IO[bytes]) -> Any:
         return pickle.load(pipe)
     except (EOFError, pickle.UnpicklingError):
         return None
+
+
+class Placement(Record):
+    gpus: list[str] = Field(default_factory=list)
+    """As CUDA_VISIBLE_DEVICES takes them."""
+    gpu_megabytes: int | None = None
+    """None lets the memory in use grow."""
+    n_cpu_devices: int = 1
+    n_threads: int = 1
+
+
+def own_rank() -> tuple[int, int]:
+    """Return its number and how many there are. The chief is number 0."""
+    if not os.environ.get("TF_CONFIG", "").strip("{} "):
+        return 0, 1
+    try:
+        config = json.loads(os.environ["TF_CONFIG"])
+        cluster, task = config["cluster"], config["task"]
+        members = [
+            (job, i) for job in ("chief", "worker") for i in range(len(cluster.get(job, [])))
+        ]
+        return members.index((task["type"], int(task["index"]))), len(members)
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise HparamError(
+            "TF_CONFIG does not name this process as a chief or a worker. Write it like "
+            '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}.'
+        ) from None

@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from hparam.study.ranks import own_rank
+from hparam.study.protocol import own_rank
 
 Value = TypeVar("Value")
 

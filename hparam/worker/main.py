@@ -11,12 +11,12 @@ from pathlib import Path
 
 from hparam.base.errors import HparamError
 from hparam.base.records import Record
-from hparam.study.placement import Placement
 from hparam.study.protocol import (
     Failed,
     Finished,
     LongTask,
     OverfitTask,
+    Placement,
     ScoreTask,
     Task,
     TrainTask,

@@ -4,7 +4,7 @@ import os
 
 from hparam.base import tensorflow_setup
 from hparam.base.errors import HparamError
-from hparam.study.placement import Placement
+from hparam.study.protocol import Placement
 
 
 def start_for_training(placement: Placement | None = None) -> None:

@@ -13,8 +13,7 @@ import pytest
 from hparam.pools import dask, relay
 from hparam.settings.settings import Settings
 from hparam.study.folders import StudyFolder
-from hparam.study.placement import Placement
-from hparam.study.protocol import Died, Saved, Verdict
+from hparam.study.protocol import Died, Placement, Saved, Verdict
 from tests.builders import wait_until
 
 

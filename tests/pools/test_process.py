@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import psutil
 
 from hparam.pools.process import WorkerProcess
-from hparam.study.placement import Placement
+from hparam.study.protocol import Placement
 
 
 def test_mapped_data_is_not_taken_for_growth_where_it_is_not_counted_apart(monkeypatch):
