@@ -54,8 +54,8 @@ def epoch_timer(folder: Path, params: Params):
     """Return a function that trains for one more pass, as a trial does, and gives its seconds."""
     from hparam.models.network import Blueprint
     from hparam.training.feed import feed
-    from hparam.training.interval import Interval
     from hparam.training.learner import Learner
+    from hparam.training.loop import Interval
 
     dataset = open_dataset(folder)
     found = inspect_dataset(dataset).statistics

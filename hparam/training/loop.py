@@ -4,24 +4,82 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
 from hparam.data.split import Split
 from hparam.models.network import Tensors
 from hparam.policy.schedule import Observation, SchedulePlan, ScheduleState, Stop, advance
+from hparam.schema.statistics import Statistics
 from hparam.scoring.metrics import Scores
 from hparam.scoring.objective import Objective
+from hparam.scoring.tallies import Floats, LossTally
 from hparam.study.history import Evaluation
-from hparam.training.interval import Interval
 from hparam.training.learner import Learner
+from hparam.training.step import BlockReport
 
 # A validation loss this many times the untrained model's is not coming back.
 _DIVERGENCE = 1e4
 
 # A run that is cut off at its full rate ends far from its best, so the rate falls towards a limit.
 _COOLING_SHARE = 0.3
+
+
+@dataclass(kw_only=True, slots=True)
+class Interval:
+    batch_size: int
+    learning_rate: float
+    """That of the latest step."""
+    weights_per_row: Floats
+    tallies: dict[str, LossTally]
+    block_losses: list[Floats] = field(default_factory=list)
+    """For each block, (steps, heads)."""
+    n_rows: int = 0
+    n_steps: int = 0
+    norm_sum: float = 0.0
+    is_over: bool = False
+    """Whether only its evaluation is left to do."""
+
+    @classmethod
+    def begin(cls, statistics: Statistics, schedule: ScheduleState) -> Self:
+        return cls(
+            batch_size=schedule.batch_size,
+            learning_rate=schedule.learning_rate,
+            weights_per_row=np.array([head.weight_per_row for head in statistics.heads.values()]),
+            tallies={name: LossTally() for name in statistics.heads},
+        )
+
+    def add(self, report: BlockReport) -> None:
+        n_rows = len(report.row_losses)
+        self.n_rows += n_rows
+        self.n_steps += report.n_steps
+        self.norm_sum += report.gradient_norm_sum
+
+        starts = np.arange(0, n_rows, self.batch_size)
+        batch_rows = np.diff(starts, append=n_rows)[:, None]
+        with np.errstate(over="ignore", invalid="ignore"):  # Divergence is judged by the loop.
+            sums = np.add.reduceat(report.row_losses, starts)
+            self.block_losses.append(sums / (batch_rows * self.weights_per_row))
+            for i, tally in enumerate(self.tallies.values()):
+                tally.add(report.row_losses[:, i], report.row_weights[:, i])
+
+    @property
+    def has_diverged(self) -> bool:
+        return not math.isfinite(self.norm_sum)
+
+    @property
+    def gradient_norm(self) -> float:
+        return self.norm_sum / self.n_steps if self.n_steps else math.nan
+
+    @property
+    def losses(self) -> dict[str, tuple[float, float]]:
+        return {name: (tally.mean, tally.standard_error) for name, tally in self.tallies.items()}
+
+    @property
+    def step_losses(self) -> Floats:
+        return np.concatenate(self.block_losses)
 
 
 @dataclass(frozen=True, slots=True)
