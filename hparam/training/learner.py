@@ -19,9 +19,8 @@ from hparam.settings.functions import Function
 from hparam.settings.settings import OptimizerSettings
 from hparam.training.batch_norm import BatchNormRefresher
 from hparam.training.cost import Cost
-from hparam.training.optimizer import AveragingOptimizer
+from hparam.training.optimizer import AveragingOptimizer, SparseAdagrad
 from hparam.training.replicas import Replicas
-from hparam.training.sparse_adagrad import SparseAdagrad
 from hparam.training.step import BlockReport, Step
 
 

@@ -3,10 +3,21 @@
 import tensorflow as tf
 
 from hparam.settings.settings import OptimizerSettings
-from hparam.training import muon
 
 _BETA_1 = 0.9
 _BETA_2 = 0.99
+_EPSILON = 1e-8
+
+
+_MOMENTUM = 0.95
+_LEAST_SIDE = 16
+_N_ITERATIONS = 5
+_POLYNOMIAL = (3.4445, -4.775, 2.0315)
+_ADAM_STEP = 0.2
+"""The typical size of an Adam update at rate 1. Matching it lets one rate serve both methods."""
+
+
+_RATE_FACTOR = 10.0  # Adagrad's steps shrink, and most ids are seen only a few times.
 _EPSILON = 1e-8
 
 
@@ -37,8 +48,8 @@ class AveragingOptimizer:
         beta_1_power, beta_2_power = _BETA_1**step, _BETA_2**step
         slots = zip(gradients, self.variables, self.momenta, self.variances, strict=True)
         for gradient, variable, momentum, variance in slots:
-            if self._settings.method == "muon" and muon.suits(variable):
-                muon.update(variable, momentum, gradient * clipping, learning_rate)
+            if self._settings.method == "muon" and suits(variable):
+                update(variable, momentum, gradient * clipping, learning_rate)
                 continue
             tf.raw_ops.ResourceApplyAdam(
                 var=variable.handle,
@@ -69,3 +80,51 @@ class AveragingOptimizer:
             if variable.shape.rank > 1:  # Biases do not decay.
                 variable.assign(variable * shrinking, read_value=False)
             average.assign_add((variable - average) * pull, read_value=False)
+
+
+def suits(variable: tf.Variable) -> bool:
+    """Whether the last two axes hold matrices that are large enough to gain."""
+    return bool(variable.shape.rank > 1 and min(variable.shape[-2:]) >= _LEAST_SIDE)
+
+
+def update(
+    variable: tf.Variable, momentum: tf.Variable, gradient: tf.Tensor, learning_rate: tf.Tensor
+) -> None:
+    ahead = gradient + _MOMENTUM * momentum.assign(gradient + _MOMENTUM * momentum)
+    step = learning_rate * _ADAM_STEP * max(variable.shape[-2:]) ** 0.5
+    variable.assign_sub(orthogonalized(ahead) * step, read_value=False)
+
+
+def orthogonalized(x: tf.Tensor) -> tf.Tensor:
+    """Bring each matrix's singular values near 1, by Newton-Schulz iteration. Zero stays zero."""
+    if x.shape[-2] > x.shape[-1]:
+        return tf.linalg.matrix_transpose(orthogonalized(tf.linalg.matrix_transpose(x)))
+
+    a, b, c = _POLYNOMIAL
+    x *= tf.math.rsqrt(tf.reduce_sum(tf.square(x), [-2, -1], keepdims=True) + 1e-30)
+    for _ in range(_N_ITERATIONS):
+        gram = tf.matmul(x, x, transpose_b=True)
+        x = a * x + (b * gram + c * gram @ gram) @ x
+    return x
+
+
+class SparseAdagrad:
+    """A row decays when it is used. `twin` gets each row as it is, rather than its average."""
+
+    def __init__(self, table: tf.Variable, twin: tf.Variable, weight_decay: float) -> None:
+        self.table = table
+        self.squares = tf.Variable(tf.zeros_like(table))
+        self._twin = twin
+        self._weight_decay = weight_decay
+
+    def apply(self, gradient: tf.IndexedSlices, learning_rate: tf.Tensor) -> None:
+        ids, places = tf.unique(gradient.indices)
+        slopes = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(ids))
+        squares = tf.gather(self.squares, ids) + tf.square(slopes)
+
+        rows = tf.gather(self.table, ids) * (
+            1 - tf.minimum(learning_rate * self._weight_decay, 1.0)
+        )
+        rows -= _RATE_FACTOR * learning_rate * slopes / (tf.sqrt(squares) + _EPSILON)
+        for variable, values in ((self.squares, squares), (self.table, rows), (self._twin, rows)):
+            tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=ids, updates=values)

@@ -17,9 +17,8 @@ from hparam.schema.schema import COUNTS
 from hparam.scoring.tallies import Floats
 from hparam.settings.functions import Function
 from hparam.training.losses import Targets, custom_losses, element_losses, make_targets
-from hparam.training.optimizer import AveragingOptimizer
+from hparam.training.optimizer import AveragingOptimizer, SparseAdagrad
 from hparam.training.replicas import Replicas
-from hparam.training.sparse_adagrad import SparseAdagrad
 
 _STEPS_PER_ROUND = 8
 """Weight decay and the weight average catch up after this many steps, and at a block's end."""

@@ -3,8 +3,7 @@ import pytest
 import tensorflow as tf
 
 from hparam.settings.settings import OptimizerSettings
-from hparam.training.muon import orthogonalized
-from hparam.training.optimizer import AveragingOptimizer
+from hparam.training.optimizer import AveragingOptimizer, orthogonalized
 
 
 @pytest.mark.parametrize("shape", [(16, 48), (48, 16), (3, 16, 32)])
