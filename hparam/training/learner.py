@@ -17,11 +17,12 @@ from hparam.schema.schema import Rows, n_rows_in
 from hparam.scoring.metrics import Scorer, Scores
 from hparam.settings.functions import Function
 from hparam.settings.settings import OptimizerSettings
-from hparam.training.batch_norm import BatchNormRefresher
 from hparam.training.cost import Cost
 from hparam.training.optimizer import AveragingOptimizer, SparseAdagrad
 from hparam.training.replicas import Replicas
 from hparam.training.step import BlockReport, Step
+
+_MEASURED_ROWS = (256, 2048)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -192,3 +193,41 @@ class Learner:
         if self._compiler != "auto":
             return self._compiler == "xla"
         return self._rows_by_batch_size[batch_size] >= self.cost.rows_to_repay_xla(batch_size)
+
+
+class BatchNormRefresher:
+    def __init__(self, working: Network, averaged: Network) -> None:
+        both = zip(
+            working.keras_model.non_trainable_weights,
+            averaged.keras_model.non_trainable_weights,
+            strict=True,
+        )
+        self._pairs = [(ours, theirs) for ours, theirs in both if "float" in ours.dtype]
+        self._averaged = averaged
+        self._rows: Rows | None = None
+
+        normalizers = [
+            layer
+            for layer in averaged.keras_model._flatten_layers()
+            if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
+        ]
+        for layer in normalizers:
+            layer.momentum = 0.0  # One pass in training mode then replaces its statistics.
+        self._has_normalizers = bool(normalizers)
+
+    def measure_on(self, training: Split) -> None:
+        if self._has_normalizers:
+            n_rows = min(int(np.clip(training.block_rows, *_MEASURED_ROWS)), training.n_rows)
+            self._rows = training.take(
+                np.random.default_rng(0).choice(training.n_rows, n_rows, False)
+            )
+
+    def refresh(self) -> None:
+        """Copy the working model's state. Batch statistics are measured afresh instead, since
+        those of the working weights do not hold for their average.
+        """
+        for ours, theirs in self._pairs:
+            theirs.assign(ours.numpy())
+        if self._rows:
+            rows = {name: tf.constant(values) for name, values in self._rows.items()}
+            self._averaged.logits(self._averaged.encode(rows), training=True)
