@@ -12,7 +12,6 @@ from hparam.export.examples import write_examples
 from hparam.export.formats import Format, gist
 from hparam.export.served import ServedModel
 from hparam.export.signature import SIGNATURE, Signature
-from hparam.export.versions import versions_in
 from hparam.study.sample import load_rows
 
 _TOLERANCE = 1e-4
@@ -87,3 +86,19 @@ def _compare(bundle: Bundle, folder: Path) -> None:
             unit = np.abs(expected).max() if head.kind == "regression" else 1
             if not (miss := np.abs(found[name] - expected[rows]).max()) <= _TOLERANCE * unit:
                 raise ValueError(f"reloaded, its {name!r} is {miss:.2g} off the trained model's")
+
+
+def newest_version(path: Path) -> Path:
+    """Return `path` if it is one exported model, and otherwise its newest version."""
+    if (path / SIGNATURE).is_file():
+        return path
+
+    versions = versions_in(path) if path.is_dir() else {}
+    if not versions:
+        cause = "holds neither a study nor an exported model" if path.exists() else "does not exist"
+        raise HparamError(f"{path} {cause}. Give a study folder, or one that hparam export wrote.")
+    return versions[max(versions)]
+
+
+def versions_in(folder: Path) -> dict[int, Path]:
+    return {int(child.name): child for child in folder.iterdir() if child.name.isdecimal()}

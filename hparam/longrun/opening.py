@@ -11,7 +11,7 @@ from hparam.data.dataset import Dataset, open_for_study
 from hparam.data.locate import is_dataset
 from hparam.export import formats
 from hparam.export.card import CARD, Card
-from hparam.export.versions import versions_in
+from hparam.export.publishing import versions_in
 from hparam.longrun.choice import Request, choose
 from hparam.policy.schedule import SchedulePlan
 from hparam.pools.resources import Resources

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hparam.base.errors import HparamError
 from hparam.export.card import CARD, Bundle, Card, Member
-from hparam.export.versions import newest_version
+from hparam.export.publishing import newest_version
 from hparam.review.study import Study, record_of, trained_trial
 from hparam.schema.statistics import Statistics
 from hparam.settings.space import Params

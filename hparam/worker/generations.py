@@ -15,9 +15,8 @@ from hparam.data.dataset import Dataset
 from hparam.export import formats
 from hparam.export.card import CARD, Bundle, Card, Generation, Member
 from hparam.export.keeping import save_trial_model
-from hparam.export.publishing import publish
+from hparam.export.publishing import publish, versions_in
 from hparam.export.served import ServedModel
-from hparam.export.versions import versions_in
 from hparam.study.folders import TrainingFolder, TrainingRecord, TrialFolder
 from hparam.study.history import write_history
 from hparam.study.records import Result

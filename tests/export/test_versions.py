@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import hparam
-from hparam.export.versions import newest_version
+from hparam.export.publishing import newest_version
 
 
 def files(folder):
