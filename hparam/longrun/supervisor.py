@@ -11,8 +11,7 @@ from hparam.base.errors import HparamError
 from hparam.longrun.choice import Request
 from hparam.longrun.opening import create_training, resume_training
 from hparam.pools import devices
-from hparam.pools.local import LocalPool
-from hparam.pools.process import LEFT
+from hparam.pools.local import LEFT, LocalPool
 from hparam.pools.resources import Resources
 from hparam.search.coordinator import MOST_DEATHS, SAVING_SECONDS
 from hparam.settings.settings import Settings

@@ -1,22 +1,119 @@
 """Runs tasks in long-lived local worker processes, and replaces those that die, hang or grow."""
 
+import os
 import queue
+import signal
+import subprocess
+import sys
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import IO, Protocol, TypeVar, cast
+
+import psutil
 
 from hparam.base.durations import duration
 from hparam.base.errors import HparamError
 from hparam.base.records import Record
-from hparam.pools.process import WorkerProcess
+from hparam.study import protocol
 from hparam.study.protocol import Died, Ending, Event, Finished, Heartbeat, Message, Placement, Task
+
+LEFT = "its worker was told to stop"
+
+_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+_MOST_GROWTH = 1.15
+_MOST_UNMEASURED_TASKS = 20
+_TRACEBACK_SECONDS = 0.2
+
 
 Wanted = TypeVar("Wanted", bound=Record)
 
 POLL_SECONDS = 0.2
 _STARTING_SECONDS = 60  # For importing TensorFlow, on top of the timeout.
+
+
+class WorkerProcess:
+    """Its events, and finally its death, are handed to `report` from another thread."""
+
+    def __init__(
+        self, report: Callable[["WorkerProcess", Event], None], log: Path, placement: Placement
+    ) -> None:
+        self.placement = placement
+        # A fresh interpreter, unlike multiprocessing, never runs the user's script a second time.
+        with log.open("ab") as stderr:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "hparam.worker.main", placement.model_dump_json()],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                env={**os.environ, **_ONE_THREAD, "PYTHONPATH": os.pathsep.join(sys.path)},
+                start_new_session=True,  # Ctrl-C is for the coordinator.
+            )
+        self._stdin = cast(IO[bytes], self._process.stdin)
+        self._report = report
+        self._first_bytes: int | None = None
+        self._n_tasks = 0
+        self._given_up: str | None = None
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    def send(self, message: Task | Message) -> None:
+        with suppress(OSError, ValueError):  # The listener reports its death.
+            protocol.send(self._stdin, message)
+
+    def has_grown(self) -> bool:
+        """Whether it holds much more memory than after its first task. Ask after each task.
+
+        Mapped data is not its own. Only Linux counts that apart, so elsewhere tasks are counted.
+        """
+        self._n_tasks += 1
+        try:
+            memory = psutil.Process(self._process.pid).memory_info()
+        except psutil.Error:
+            return False
+        if not hasattr(memory, "shared"):
+            return self._n_tasks >= _MOST_UNMEASURED_TASKS
+
+        held = memory.rss - memory.shared
+        self._first_bytes = self._first_bytes or held
+        return bool(held > _MOST_GROWTH * self._first_bytes)
+
+    def give_up(self, reason: str) -> None:
+        """End a worker that hangs, once it has written to the log where."""
+        self._given_up = reason
+        self._process.send_signal(signal.SIGUSR1)
+        time.sleep(_TRACEBACK_SECONDS)
+        self._kill()
+
+    def stop(self) -> None:
+        self._kill()
+        self._listener.join()
+        with suppress(OSError):
+            self._stdin.close()
+
+    def _kill(self) -> None:
+        if self._process.returncode is None:
+            with suppress(OSError):  # Its group has whatever the user's code has started, too.
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _listen(self) -> None:
+        with cast(IO[bytes], self._process.stdout) as stdout:
+            while (event := protocol.receive(stdout)) is not None:
+                self._report(self, event)
+
+        status = self._process.wait()
+        self._report(self, Died(self._given_up or _cause_of_death(status)))
+
+
+def _cause_of_death(status: int) -> str:
+    if status == -signal.SIGKILL:
+        return "its worker was killed, perhaps for lack of memory"
+    if status < 0:
+        return f"its worker crashed ({signal.strsignal(-status)})"
+    return f"its worker exited (status {status})" if status else LEFT
 
 
 @dataclass(slots=True)

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import psutil
 
-from hparam.pools.process import WorkerProcess
+from hparam.pools.local import WorkerProcess
 from hparam.study.protocol import Placement
 
 
