@@ -14,8 +14,7 @@ from optuna.artifacts.exceptions import ArtifactNotFound
 
 from hparam.base.errors import HparamError
 from hparam.review.report import charts
-from hparam.search.database import Database
-from hparam.search.storage import open_storage
+from hparam.search.storage import Database, open_storage
 from hparam.study.folders import StudyFolder, TrialFolder, by_number
 from hparam.study.records import StudyRecord
 from hparam.study.trials import history_of

@@ -23,8 +23,8 @@ def importances(record: StudyRecord, trials: list[Trial]) -> dict[str, float]:
 
     import optuna
 
-    from hparam.search.hushing import quiet_optuna
     from hparam.search.sampling import distribution_of
+    from hparam.search.storage import quiet_optuna
 
     space = {name: distribution_of(record.search_space.dimensions[name]) for name in varied}
     with quiet_optuna(), warnings.catch_warnings(action="ignore"):

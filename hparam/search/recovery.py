@@ -9,9 +9,8 @@ from hparam.base import atomic
 from hparam.base.errors import HparamError, listing
 from hparam.scoring.objective import Objective
 from hparam.search.attempts import Attempts
-from hparam.search.database import Database
 from hparam.search.optuna_study import OptunaStudy
-from hparam.search.storage import create_study_in, holds_study, reopen_trials
+from hparam.search.storage import Database, create_study_in, holds_study, reopen_trials
 from hparam.study.folders import StudyFolder, TrialFolder, by_number, set_aside
 from hparam.study.records import StudyRecord, TrialRecord
 from hparam.study.trials import history_of, read_ending

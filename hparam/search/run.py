@@ -13,12 +13,11 @@ from hparam.pools.local import LocalPool, Pool
 from hparam.pools.resources import Resources
 from hparam.search.closing import conclude
 from hparam.search.coordinator import Coordinator
-from hparam.search.database import LOCAL, Database, server_url
 from hparam.search.opening import Request, create_study, resume_study
 from hparam.search.optuna_study import OptunaStudy
 from hparam.search.recovery import catch_up, repair_database
 from hparam.search.status import Watcher
-from hparam.search.storage import open_study
+from hparam.search.storage import LOCAL, Database, open_study, server_url
 from hparam.settings.settings import Settings
 from hparam.study.claim import claimed
 from hparam.study.folders import STUDIES, StudyFolder

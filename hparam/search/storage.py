@@ -1,27 +1,33 @@
 """Opens a study's Optuna database, which one process writes and any number read."""
 
+import hashlib
 import itertools
 import sqlite3
+import warnings
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import optuna
 import psutil
 import sqlalchemy
-from optuna.exceptions import StorageInternalError
+from optuna.exceptions import ExperimentalWarning, StorageInternalError
 from optuna.storages import RDBStorage
 from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from hparam.base import atomic
-from hparam.base.errors import HparamError, causes
+from hparam.base.errors import HparamError, causes, require_extra
 from hparam.search import annotations
-from hparam.search.database import LOCAL, Database
-from hparam.search.hushing import quiet_optuna
-from hparam.study.records import StudyRecord
+from hparam.study.folders import StudyFolder
+from hparam.study.records import Server, StudyRecord
+
+LOCAL = "local"
+_SECRET_OPTIONS = ["password", "sslpassword"]
+
 
 _FINISHED = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)
 _REOPENING = (
@@ -35,6 +41,58 @@ _NETWORK_FILE_SYSTEMS = (
 )
 """How their names start."""
 _REBUILD = "Move it away, and run the search again to rebuild it from the trials' folders."
+
+
+@dataclass(frozen=True, slots=True)
+class Database:
+    url: sqlalchemy.URL = field(repr=False)
+    """It may hold a password, so only `shown` is ever printed or stored."""
+    study_name: str | None = None
+    """None for a file, which holds one study."""
+
+    @classmethod
+    def at(cls, file: Path) -> Self:
+        return cls(sqlalchemy.URL.create("sqlite", database=str(file.absolute())))
+
+    @classmethod
+    def of(cls, folder: StudyFolder, record: StudyRecord, given: str | None = None) -> Self:
+        """`given` is `--storage`. Without it, the study's own is used, as it was last named."""
+        if given == LOCAL or not (address := given or (record.server and record.server.url)):
+            return cls.at(folder.database)
+
+        # A copy of the folder is another study, and must not write to the original's.
+        place = folder.path.resolve()
+        suffix = hashlib.sha256(f"{record.id}{place}".encode()).hexdigest()[:6]
+        return cls(server_url(address), f"{place.name}-{suffix}")
+
+    @property
+    def file(self) -> Path | None:
+        return None if self.study_name else Path(str(self.url.database))
+
+    @property
+    def shown(self) -> str:
+        url = self.url.difference_update_query(_SECRET_OPTIONS)._replace(password=None)
+        return str(self.file or url)
+
+    @property
+    def server(self) -> Server | None:
+        return Server(url=self.shown, study_name=self.study_name) if self.study_name else None
+
+
+def server_url(text: str) -> sqlalchemy.URL:
+    """No message repeats the text, since a password that is out of place cannot be found in it."""
+    try:
+        url = sqlalchemy.make_url(text)
+    except (sqlalchemy.exc.ArgumentError, ValueError):
+        url = None
+    is_sound = url and text.count("@") <= 1 and "@" not in f"{url.host}{url.database}"
+    if not (url and is_sound and url.get_backend_name() in ("postgres", "postgresql")):
+        raise HparamError(
+            "--storage is not a URL like postgresql://USER:PASSWORD@HOST:5432/DATABASE. Correct "
+            "it, and write each @ or / in a password as %40 or %2F."
+        )
+    require_extra("postgres", ["psycopg"], "--storage")
+    return url.set(drivername="postgresql+psycopg")
 
 
 def holds_study(database: Database) -> bool:
@@ -160,3 +218,14 @@ def _faults_explained(database: Database) -> Iterator[None]:
             cure = _REBUILD
         cause = str(fault).partition("\n")[0]
         raise HparamError(f"Cannot use {database.shown}: {cause}. {cure}") from None
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+            yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)

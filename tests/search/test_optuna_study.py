@@ -10,7 +10,7 @@ import sqlalchemy
 
 import hparam
 from hparam.policy.schedule import SchedulePlan
-from hparam.search.database import server_url
+from hparam.search.storage import server_url
 from hparam.study.records import StudyRecord
 from tests import builders, scripted
 
