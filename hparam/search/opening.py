@@ -8,7 +8,7 @@ import logging
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from hparam.base.errors import HparamError, listing
 from hparam.data.dataset import Dataset, open_for_study
@@ -18,17 +18,23 @@ from hparam.policy.search_space import SearchSpace
 from hparam.pools.resources import Resources
 from hparam.schema.statistics import Statistics
 from hparam.scoring.objective import Objective
-from hparam.search.inheritance import Inheritance
 from hparam.settings.overrides import Overrides
 from hparam.settings.settings import Settings
+from hparam.settings.space import Point
 from hparam.study.consistency import require_functions, require_heads, require_same_settings
 from hparam.study.data_changes import RunFolder, WatchedDataset, reopen
 from hparam.study.folders import StudyFolder
 from hparam.study.records import Result, RunRecord, StudyRecord
 from hparam.study.sample import Sample, choose_rows, load_rows, save_rows
+from hparam.study.trials import ranked, read_trials
 
 log = logging.getLogger(__name__)
+
+
 AnyRunRecord = TypeVar("AnyRunRecord", bound=RunRecord)
+
+
+_N_INHERITED_TRIALS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -206,3 +212,21 @@ def digest_of(table: Path) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise HparamError(f"Cannot read {table}: {error.strerror}. Check the path.") from None
+
+
+@dataclass(frozen=True, slots=True)
+class Inheritance:
+    record: StudyRecord
+    best_points: list[Point]
+
+    @classmethod
+    def read(cls, folder: StudyFolder) -> Self:
+        record = StudyRecord.load(folder.record)
+        trials = ranked(read_trials(folder), record.objective)
+        points = [trial.params for trial in trials if trial.state == "complete"]
+        return cls(record, points[:_N_INHERITED_TRIALS])
+
+    @property
+    def settings(self) -> Settings:
+        """What the earlier study listed has been tried, and is among its best if it was good."""
+        return self.record.settings.model_copy(update={"enqueue": []})
