@@ -1,9 +1,11 @@
 """Turns tables into a data set in two streaming passes: one to understand them, one to write."""
 
 import logging
+import math
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,19 +18,24 @@ from hparam.ingest.prepare.column_kinds import ColumnKindRules
 from hparam.ingest.prepare.column_profile import ColumnProfile
 from hparam.ingest.prepare.columns import Column, TableLayout
 from hparam.ingest.prepare.splitting import RowKeys, assign
-from hparam.ingest.prepare.totals import chunks_without_total
 from hparam.ingest.prepare.writer import DatasetWriter
 from hparam.ingest.sources import Source, open_tables
 from hparam.ingest.tables import dates
 from hparam.ingest.tables.cells import Cells
 from hparam.ingest.tables.table import Chunk, Table
 from hparam.schema.schema import Dialect, Rows
+from hparam.scoring.tallies import Floats
 from hparam.settings.settings import Settings
 from hparam.settings.sources import PrepareSettings
 
 log = logging.getLogger(__name__)
 
+
 _USE_ANYWAY = "To use a column all the same, set its prepare.kinds."
+
+
+_TELLING_VALUES = 8  # With fewer different values, a cell may equal the sum by chance.
+_ROWS_LOOKED_AT = 256  # Of each chunk, for different values.
 
 
 def write_tables(
@@ -205,3 +212,40 @@ def _numbered(cells: Cells, codes: dict[str, int]) -> NDArray[np.int32]:
 
 def _n_rows(chunk: Chunk) -> int:
     return len(next(iter(chunk.values())).rows)
+
+
+@dataclass(slots=True)
+class _Column:
+    total: float = 0.0
+    last: float = math.nan
+    distinct: set[float] = field(default_factory=set)
+
+    def add(self, numbers: Floats) -> None:
+        with np.errstate(invalid="ignore", over="ignore"):
+            self.total += float(np.nansum(numbers))
+        self.last = float(numbers[-1])
+        if len(self.distinct) < _TELLING_VALUES:
+            self.distinct.update(filter(math.isfinite, numbers[-_ROWS_LOOKED_AT:].tolist()))
+
+    def ends_in_total(self) -> bool | None:
+        """None if this column cannot tell."""
+        if not math.isfinite(self.total + self.last) or len(self.distinct) < _TELLING_VALUES:
+            return None
+        return math.isclose(self.last, self.total - self.last, rel_tol=1e-4)
+
+
+def chunks_without_total(
+    table: Table, names: Collection[str], summed: Iterable[str]
+) -> Iterator[Chunk]:
+    """Yield the named columns, and then refuse the table if `summed` ones end in their total."""
+    columns = {name: _Column() for name in summed}
+    for chunk in table.chunks(names):
+        for name, column in columns.items():
+            column.add(chunk[name].parsed)
+        yield chunk
+
+    verdicts = [column.ends_in_total() for column in columns.values()]
+    if verdicts.count(True) > verdicts.count(False):
+        raise HparamError(
+            f"{table.source}: the last row is a total of the rows above it. Remove it."
+        )
