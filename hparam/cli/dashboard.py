@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
-from hparam.cli import options, streams
+from hparam.cli import options, printing
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -21,6 +21,6 @@ def run(arguments: Namespace) -> None:
     serving = dashboard_server(folder, arguments.host, arguments.port, arguments.storage)
     with serving as server:
         address = f"http://{arguments.host}:{server.server_port}/"
-        with suppress(streams.ReaderGoneError):
+        with suppress(printing.ReaderGoneError):
             print(f"{folder.path} is at {address} (Ctrl-C to stop)", flush=True)
         server.serve_forever()

@@ -19,10 +19,10 @@ from hparam.cli import (
     inspect,
     predict,
     prepare,
+    printing,
     report,
     search,
     show,
-    streams,
     train,
 )
 
@@ -37,7 +37,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    streams.guard()
+    printing.guard()
     tensorflow_setup.hide_gpus()
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -48,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    except streams.ReaderGoneError:
+    except printing.ReaderGoneError:
         pass
     except OSError as error:
         if error.filename is None:
@@ -66,7 +66,7 @@ def _run(argv: Sequence[str] | None) -> None:
         with _without_scikit_learn(), messages.to_stderr():
             arguments.run(arguments)
     finally:
-        with suppress(streams.ReaderGoneError):  # That must not hide the command's own error.
+        with suppress(printing.ReaderGoneError):  # That must not hide the command's own error.
             sys.stdout.flush()
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hparam.base.messages import figure
-from hparam.cli import options, streams
+from hparam.cli import options, printing
 from hparam.cli.printing import print_json, table
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ def _check_overfitting(request: "Request", *, as_json: bool) -> None:
         [name, figure(x.constant_loss, 3), figure(x.loss, 3), "yes" if x.is_memorised else "no"]
         for name, x in outcome.heads.items()
     ]
-    with suppress(streams.ReaderGoneError):  # The exit status must still give the verdict.
+    with suppress(printing.ReaderGoneError):  # The exit status must still give the verdict.
         if as_json:
             print_json({"memorised": outcome.is_memorised, **outcome.model_dump()})
         else:
