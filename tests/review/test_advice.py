@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hparam
-from hparam.review.edges import widened_text
+from hparam.review.advice import widened_text
 from hparam.review.importance import scored
 from hparam.review.study import record_of
 from hparam.settings.dimensions import Range
