@@ -18,7 +18,6 @@ _ADAM_STEP = 0.2
 
 
 _RATE_FACTOR = 10.0  # Adagrad's steps shrink, and most ids are seen only a few times.
-_EPSILON = 1e-8
 
 
 class AveragingOptimizer:
