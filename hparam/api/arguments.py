@@ -2,15 +2,18 @@
 
 import re
 import shlex
-from collections.abc import Collection, Iterable, Mapping
-from numbers import Integral
+from collections.abc import Collection, Iterable, Mapping, Sized
+from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from hparam.base.errors import HparamError
-from hparam.settings.overrides import parse_assignments
+import pandas as pd
 
+from hparam.base.errors import HparamError
+from hparam.settings.overrides import Overrides, parse_assignments
+
+_SOURCES = (str, PathLike, pd.DataFrame, Mapping)
 _SWITCHES = ("append", "ensemble", "follow", "force")
 _OPTION = re.compile(
     r"""(?<![^\s(])(?:
@@ -34,30 +37,69 @@ def in_python_words(message: str, parameters: Collection[str]) -> str:
             return f"{verb}settings={settings!r}"
 
         flag = "settings" if found["flag"] == "set" else found["flag"]
-        name = next((x for x in parameters if flag in (x, x.partition("_")[0])), None)
-        if name is None:
+        argument = next((x for x in parameters if flag in (x, x.partition("_")[0])), None)
+        if argument is None:
             return found[0]
-        value = "True" if name in _SWITCHES else repr(found["value"]) if found["value"] else ""
-        return f"{verb}{name}={value}"
+        value = "True" if argument in _SWITCHES else repr(found["value"]) if found["value"] else ""
+        return f"{verb}{argument}={value}"
 
     return _OPTION.sub(replace, message)
 
 
-def require(name: str, value: object, kinds: Any, wanted: str) -> None:
+def require(argument: str, value: object, kinds: Any, wanted: str) -> None:
+    """Refuse a value that is of none of the `kinds`."""
     if not isinstance(value, kinds):
-        raise HparamError(f"{name}= is of type {type(value).__name__}, but it should be {wanted}.")
+        found = type(value).__name__
+        raise HparamError(f"{argument}= is of type {found}, but it should be {wanted}.")
 
 
-def path_of(name: str, value: object) -> Path:
-    cure = ". Write data that is in memory with hparam.prepare first" if name == "data" else ""
-    require(name, value, str | PathLike, f"a path{cure}")
-    return Path(value)  # type: ignore[arg-type]
+def path(argument: str, value: Any) -> Path:
+    cure = ". Write data that is in memory with hparam.prepare first" if argument == "data" else ""
+    require(argument, value, str | PathLike, f"a path{cure}")
+    return Path(value)
 
 
-def names_of(name: str, value: object) -> list[str]:
-    """Return one name or several as text. pandas numbers the columns that have no names."""
+def optional_path(argument: str, value: object) -> Path | None:
+    return None if value is None else path(argument, value)
+
+
+def name(argument: str, value: object) -> str:
+    """Return the name of a column or an array as text. pandas numbers columns without names."""
+    require(argument, value, str | Integral, "the name of a column or an array")
+    return str(value)
+
+
+def names(argument: str, value: Any) -> list[str]:
     is_one = isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable)
-    names = [value] if is_one else list(value)  # type: ignore[call-overload]
-    for each in names:
-        require(name, each, str | Integral, "the name of a column or an array, or a list of names")
-    return [str(each) for each in names]
+    return [name(argument, each) for each in ([value] if is_one else value)]
+
+
+def trial_number(trial: int | None) -> int | None:
+    require("trial", trial, Real | None, "a trial's number")
+    return trial
+
+
+def source(argument: str, value: Any) -> Any:
+    require(argument, value, _SOURCES, 'a path, a DataFrame, or arrays like {"x": x, "y": y}')
+    return Path(value) if isinstance(value, str | PathLike) else value
+
+
+def sources(argument: str, value: object) -> list[Any]:
+    several = value if isinstance(value, list | tuple) else [value]
+    if not several:
+        raise HparamError(f"{argument}= is an empty list. Give at least one source of rows.")
+    return [source(argument, each) for each in several]
+
+
+def is_array(value: object) -> bool:
+    """Return whether a value is one unnamed array, rather than a source or a list of sources."""
+    several = value if isinstance(value, list | tuple) else [value]
+    return isinstance(value, Sized) and not all(isinstance(each, _SOURCES) for each in several)
+
+
+def overrides(config: object, settings: Any, *layers: Mapping[str, Any]) -> Overrides:
+    """Combine a study file, `settings`, and the arguments that stand for settings."""
+    require("settings", settings, Mapping | None, 'a dict, like {"schedule.patience": 5}')
+    for key in settings or {}:
+        require("A key of settings", key, str, "text")
+    return Overrides.gather(optional_path("config", config), settings or {}, *layers)

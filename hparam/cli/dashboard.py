@@ -14,13 +14,13 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from hparam.review.dashboard import dashboard_server
-    from hparam.study.folders import StudyFolder
+    from hparam.api import commands
 
-    folder = StudyFolder.find(arguments.study)
-    serving = dashboard_server(folder, arguments.host, arguments.port, arguments.storage)
+    study, serving = commands.dashboard(
+        arguments.study, arguments.host, arguments.port, arguments.storage
+    )
     with serving as server:
         address = f"http://{arguments.host}:{server.server_port}/"
         with suppress(printing.ReaderGoneError):
-            print(f"{folder.path} is at {address} (Ctrl-C to stop)", flush=True)
+            print(f"{study} is at {address} (Ctrl-C to stop)", flush=True)
         server.serve_forever()

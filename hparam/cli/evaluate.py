@@ -18,15 +18,11 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from hparam.api.public import evaluate
-    from hparam.settings.overrides import parse_assignments
+    from hparam.api import commands
 
-    found = evaluate(
-        arguments.model,
-        arguments.data,
-        split=arguments.split,
-        config=arguments.config,
-        settings=parse_assignments(arguments.assignments),
+    sources = [arguments.data] if arguments.data else []
+    found = commands.evaluate(
+        arguments.model, sources, arguments.split, options.overrides(arguments)
     )
     if arguments.json:
         print_json(found)

@@ -19,7 +19,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from hparam.api.public import export
+    from hparam.api import commands
 
-    names = ("out", "trial", "ensemble", "format")
-    print(export(arguments.study, **{name: getattr(arguments, name) for name in names}))
+    choice = {name: getattr(arguments, name) for name in ("trial", "ensemble", "format")}
+    print(commands.export(arguments.study, arguments.out, **choice))

@@ -1,6 +1,5 @@
 """Check a data set, and show how it is understood."""
 
-import tempfile
 from argparse import ArgumentParser, Namespace
 from datetime import date, timedelta
 from pathlib import Path
@@ -22,28 +21,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from hparam.data.dataset import open_dataset
-    from hparam.data.description import describe
-    from hparam.data.locate import is_dataset
-    from hparam.settings.overrides import Overrides, parse_assignments
+    from hparam.api import commands
 
-    path: Path = arguments.data
-    settings = Overrides.gather(
-        arguments.config, parse_assignments(arguments.assignments)
-    ).applied()
-    if arguments.target and not is_dataset(path):
-        from hparam.ingest.prepare.dataset import (
-            Sources,
-            prepare,  # Only a table waits for pandas.
-        )
-
-        with tempfile.TemporaryDirectory() as scratch:
-            out = Path(scratch, "data.m")
-            description = prepare(Sources([path]), out, arguments.target, settings, force=False)
-        description["manifest"] = "its own rows"
-    else:
-        description = describe(open_dataset(path, settings.head_weights))
-    print_description(path, description, as_json=arguments.json)
+    description = commands.inspect(arguments.data, arguments.target, options.overrides(arguments))
+    print_description(arguments.data, description, as_json=arguments.json)
 
 
 def print_description(path: Path, description: dict[str, Any], *, as_json: bool) -> None:

@@ -1,8 +1,11 @@
 """The live display of a search. Without a terminal, the logged lines are all there is."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -12,7 +15,9 @@ from rich.text import Text
 
 from hparam.base.durations import duration
 from hparam.base.messages import figure, printable
-from hparam.search.status import Running, Status, Watcher
+
+if TYPE_CHECKING:
+    from hparam.search.status import Running, Status, Watcher
 
 
 @contextmanager

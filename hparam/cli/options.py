@@ -1,8 +1,13 @@
 """Arguments that several commands share."""
 
 import shlex
-from argparse import ArgumentParser, Namespace, _ActionsContainer
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hparam.api.commands import Overrides
 
 
 def add_study(parser: ArgumentParser) -> None:
@@ -27,7 +32,8 @@ def add_settings(parser: ArgumentParser) -> None:
     )
 
 
-def add_json(parser: _ActionsContainer) -> None:
+def add_json(parser: Any) -> None:
+    """Add `--json` to a parser, or to a group of its arguments."""
     parser.add_argument("--json", action="store_true", help="print one JSON document")
 
 
@@ -67,13 +73,21 @@ def add_target(parser: ArgumentParser) -> None:
     )
 
 
-def command_again(arguments: Namespace, *words: str) -> str:
-    """Return the command that carries on. All is remembered but the user's functions."""
+def overrides(arguments: Namespace, flags: Mapping[str, Any] | None = None) -> "Overrides":
+    """Combine `--config`, `--set`, and the flags that stand for settings."""
+    from hparam.api.commands import Overrides, parse_assignments
+
+    return Overrides.gather(arguments.config, parse_assignments(arguments.assignments), flags or {})
+
+
+def resume_command(arguments: Namespace, *words: str) -> str:
+    """Return the command that resumes a run. Only the user's functions must be named again."""
     from hparam.base.records import read_document
 
-    again = ["hparam", *words]
+    command = ["hparam", *words]
     if arguments.config and "code" in read_document(arguments.config):
-        again += ["--config", str(arguments.config)]
+        command += ["--config", str(arguments.config)]
     for assignment in arguments.assignments:
-        again += ["--set", assignment] if assignment.startswith("code") else []
-    return shlex.join(again)
+        if assignment.startswith("code"):
+            command += ["--set", assignment]
+    return shlex.join(command)

@@ -23,21 +23,14 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from hparam.inference import writers
-    from hparam.inference.predictions import predict_pieces
-    from hparam.review.models import find_model
-    from hparam.settings.overrides import Overrides, parse_assignments
+    from hparam.api import commands
 
     out: Path | None = arguments.out
     if out and out.exists() and arguments.input.exists() and out.samefile(arguments.input):
         raise HparamError(f"--out is {out}, which is also the input. Choose another file.")
 
-    overrides = Overrides.gather(arguments.config, parse_assignments(arguments.assignments))
-    model, reading = find_model(arguments.model), overrides.applied().read
-    pieces = predict_pieces(
-        model.folder, model.statistics(), [arguments.input], reading, arguments.id
-    )
-    if out is None:
-        writers.print_csv(pieces, sys.stdout)
-    else:
-        print(f"Wrote {writers.write_predictions(pieces, out):,} rows to {out}", file=sys.stderr)
+    overrides = options.overrides(arguments)
+    pieces = commands.predict(arguments.model, [arguments.input], overrides, arguments.id)
+    n_rows = commands.write_predictions(pieces, out)
+    if out:
+        print(f"Wrote {n_rows:,} rows to {out}", file=sys.stderr)

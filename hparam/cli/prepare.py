@@ -35,22 +35,23 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from hparam.data.dataset import open_dataset
-    from hparam.data.description import describe
-    from hparam.ingest.prepare.dataset import Sources, write
-    from hparam.settings.overrides import Overrides, parse_assignments
+    from hparam.api import commands
 
     out = arguments.out or Path(_default_out(arguments.sources[0]))
-    description = write(
-        Sources.of(arguments.sources, validation=arguments.validation, test=arguments.test),
+    overrides = options.overrides(arguments)
+    held_out = {"validation": arguments.validation, "test": arguments.test}
+    description = commands.prepare(
+        arguments.sources,
+        {split: path for split, path in held_out.items() if path},
         out,
         arguments.target,
-        Overrides.gather(arguments.config, parse_assignments(arguments.assignments)).applied(),
+        overrides,
         drop=arguments.drop,
         force=arguments.force,
-        appends=arguments.append,
+        append=arguments.append,
     )
-    print_description(out, description or describe(open_dataset(out)), as_json=arguments.json)
+    description = description or commands.inspect(out, [], overrides)
+    print_description(out, description, as_json=arguments.json)
     if not arguments.json:
         print(f"\nNext: hparam search --data {shlex.quote(str(out))}")
 

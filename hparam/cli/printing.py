@@ -26,6 +26,10 @@ def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
 
 
+def print_stopped(resume_command: str) -> None:
+    print(f"Stopped. Resume with: {printable(resume_command)}", file=sys.stderr)
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> str:
     """Lay out columns. `align` has a `<` or a `>` for each."""
     lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]

@@ -12,8 +12,6 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from hparam.api.public import load_study, report
-    from hparam.review.study import named_folder
+    from hparam.api import commands
 
-    study = load_study(arguments.study)
-    print(report(study, out=arguments.out or named_folder(study).path / "report.html"))
+    print(commands.report(arguments.study, arguments.out))

@@ -4,10 +4,10 @@ import shlex
 from collections import defaultdict
 from typing import Any
 
+from hparam.api.commands import LABEL
 from hparam.base.errors import listing
 from hparam.base.messages import figure, printable
 from hparam.cli.printing import WIDTH, command, paragraph, table
-from hparam.settings.space import LABEL
 
 Summary = dict[str, Any]
 

@@ -1,10 +1,7 @@
 """Run or resume a search."""
 
-import sys
-import time
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +10,7 @@ from hparam.cli import options, printing
 from hparam.cli.printing import print_json, table
 
 if TYPE_CHECKING:
-    from hparam.search.opening import Request
+    from hparam.api.commands import Overrides
 
 _LEADERBOARD_ROWS = 8
 
@@ -52,79 +49,59 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    started = time.time()
-
+    from hparam.api import commands
     from hparam.cli import results
     from hparam.cli.live import live_display
-    from hparam.review.study import Study
-    from hparam.search.opening import Request
-    from hparam.search.run import choose_folder, run_search
-    from hparam.settings.overrides import Overrides, parse_assignments
-    from hparam.study.folders import StudyFolder
-    from hparam.study.records import StudyRecord
 
-    flags = {
-        name: getattr(arguments, name) for name in ("trials", "time", "workers", "seed", "devices")
-    }
-    overrides = Overrides.gather(arguments.config, parse_assignments(arguments.assignments), flags)
-    parent = StudyFolder.find(arguments.parent) if arguments.parent else None
-    request = Request(arguments.data, arguments.target, overrides, parent)
-    folder = choose_folder(arguments.study, arguments.data, parent)
+    flags = ("trials", "time", "workers", "seed", "devices")
+    overrides = options.overrides(arguments, {name: getattr(arguments, name) for name in flags})
     if arguments.overfit:
-        if folder.exists() or not (request.data or parent):  # It supplies data and settings.
-            request = replace(request, parent=StudyFolder.find(folder.path))
-        _check_overfitting(request, as_json=arguments.json)
+        _check_overfitting(arguments, overrides)
         return
 
-    cluster = ["--cluster", arguments.cluster] if arguments.cluster else []
-    resume = options.command_again(arguments, "search", "--study", str(folder.path), *cluster)
-    try:
-        with live_display() as watch:
-            run_search(
-                folder,
-                request,
-                started=started,
-                cluster=arguments.cluster,
-                storage=arguments.storage,
-                watch=watch,
-            )
-    except KeyboardInterrupt:
-        if folder.exists():
-            print(f"Stopped. Carry on with: {resume}", file=sys.stderr)
-        raise
+    def resume_command(study: object) -> str:
+        cluster = ["--cluster", arguments.cluster] if arguments.cluster else []
+        return options.resume_command(arguments, "search", "--study", str(study), *cluster)
 
-    summary = Study(folder).summary()
-    if arguments.json:
-        print_json(
-            {key: value for key, value in summary.items() if key not in ("trials", "ranking")}
+    with live_display() as watch:
+        study = commands.search(
+            arguments.study,
+            arguments.data,
+            arguments.target,
+            overrides,
+            parent=arguments.parent,
+            cluster=arguments.cluster,
+            storage=arguments.storage,
+            watch=watch,
+            on_interrupt=lambda folder: printing.print_stopped(resume_command(folder)),
         )
+
+    summary = study.summary()
+    if arguments.json:
+        print_json({key: x for key, x in summary.items() if key not in ("trials", "ranking")})
         return
-
-    schema = StudyRecord.load(folder.record).data_schema
-    if schema.arrays[schema.inputs[0]].columns:
-        input_hint = "ROWS.csv"
-    else:
-        input_hint = "ROWS.npy" if len(schema.served_arrays) == 1 else "ROWS.npz"
     print(f"\n{results.overview(summary, _LEADERBOARD_ROWS)}\n")
-    print(results.next_steps(summary, input_hint, resume))
+    resume = resume_command(summary["study"])
+    print(results.next_steps(summary, commands.example_input(study), resume))
 
 
-def _check_overfitting(request: "Request", *, as_json: bool) -> None:
-    from hparam.search.overfit import check_overfitting, require_memorised
+def _check_overfitting(arguments: Namespace, overrides: "Overrides") -> None:
+    from hparam.api import commands
 
-    outcome = check_overfitting(request)
+    parent = commands.study_to_overfit(arguments.study, arguments.data, arguments.parent)
+    outcome = commands.overfit(arguments.data, arguments.target, overrides, parent=parent)
     rows = [
         [name, figure(x.constant_loss, 3), figure(x.loss, 3), "yes" if x.is_memorised else "no"]
         for name, x in outcome.heads.items()
     ]
     with suppress(printing.ReaderGoneError):  # The exit status must still give the verdict.
-        if as_json:
+        if arguments.json:
             print_json({"memorised": outcome.is_memorised, **outcome.model_dump()})
         else:
             print(table(["head", "constant's loss", "model's loss", "memorised"], rows, "<>><"))
 
-    require_memorised(outcome)
-    if not as_json:
+    commands.require_memorised(outcome)
+    if not arguments.json:
         print(
             f"\nThe default model memorised {outcome.n_rows} rows in {outcome.n_steps:,} steps. "
             "If a search scores badly,\nthe problem is hard, or the targets do not belong to "

@@ -22,16 +22,12 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from hparam.api import commands
     from hparam.cli import results
-    from hparam.review.study import Study, trial_of
-    from hparam.study.folders import StudyFolder
 
-    study, number = Study(StudyFolder.find(arguments.study)), arguments.trial
+    study, number = commands.load_study(arguments.study), arguments.trial
     summary = study.summary()
-    if number is None:
-        shown = summary
-    else:
-        shown = summary["trials"][study.trials.index(trial_of(study, number))]
+    shown = summary if number is None else commands.trial_summary(study, summary, number)
 
     if arguments.json:
         print_json(shown)

@@ -1,11 +1,9 @@
 """Train one configuration for long, and publish it as it goes."""
 
-import sys
-import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from hparam.cli import options
+from hparam.cli import options, printing
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -36,30 +34,21 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    started = time.time()
+    from hparam.api import commands
 
-    from hparam.longrun.choice import Request
-    from hparam.longrun.supervisor import choose_out, run_training
-    from hparam.settings.overrides import Overrides, parse_assignments
+    def print_stopped(out: Path) -> None:
+        printing.print_stopped(options.resume_command(arguments, "train", "--out", str(out)))
 
     flags = {f"train.{name}": getattr(arguments, name) for name in ("epochs", "follow", "format")}
     flags |= {"time": arguments.time, "devices": arguments.devices}
-    request = Request(
-        study=arguments.study,
+    out = commands.train(
+        arguments.study,
+        arguments.data,
+        arguments.target,
+        options.overrides(arguments, flags),
+        out=arguments.out,
         trial=arguments.trial,
-        data=arguments.data,
-        targets=arguments.target,
         weights=arguments.weights,
-        overrides=Overrides.gather(
-            arguments.config, parse_assignments(arguments.assignments), flags
-        ),
+        on_interrupt=print_stopped,
     )
-    folder = choose_out(arguments.out, request)
-    try:
-        run_training(folder, request, started=started)
-    except KeyboardInterrupt:
-        if folder.exists():
-            resume = options.command_again(arguments, "train", "--out", str(folder.out))
-            print(f"Stopped. Carry on with: {resume}", file=sys.stderr)
-        raise
-    print(folder.out)
+    print(out)

@@ -1,5 +1,6 @@
 """Writes predictions to a file as they come, in the format that its name asks for."""
 
+import sys
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
@@ -20,9 +21,9 @@ from hparam.inference.predictions import Predicted
 Pieces = Iterable[Predicted]
 
 
-def write_predictions(pieces: Pieces, out: Path) -> int:
-    """Return the number of rows. The file appears whole, or not at all."""
-    if out.suffix.lower() not in _WRITERS:
+def write_predictions(pieces: Pieces, out: Path | None) -> int:
+    """Write to `out`, whole or not at all, or else print CSV. Return the number of rows."""
+    if out and out.suffix.lower() not in _WRITERS:
         raise HparamError(f"--out is {out}, but it must end in one of {listing(_WRITERS)}.")
 
     sizes = []
@@ -32,19 +33,22 @@ def write_predictions(pieces: Pieces, out: Path) -> int:
             sizes.append(len(piece))
             yield piece
 
-    with atomic.drafting(out) as draft:
-        _WRITERS[out.suffix.lower()](counted(), draft)
+    if out is None:
+        _print_csv(counted(), sys.stdout)
+    else:
+        with atomic.drafting(out) as draft:
+            _WRITERS[out.suffix.lower()](counted(), draft)
     return sum(sizes)
 
 
-def print_csv(pieces: Pieces, file: IO[str]) -> None:
+def _print_csv(pieces: Pieces, file: IO[str]) -> None:
     for i, piece in enumerate(pieces):
         write_csv_rows(piece.as_frame(), file, header=i == 0)
 
 
 def _write_csv(pieces: Pieces, path: Path) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
-        print_csv(pieces, file)
+        _print_csv(pieces, file)
 
 
 def _write_parquet(pieces: Pieces, path: Path) -> None:

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 from google.protobuf import empty_pb2, unknown_fields
-from tensorflow.keras_model.framework.tensor_pb2 import TensorProto
+from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 import hparam
 from hparam import HparamError

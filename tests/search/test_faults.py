@@ -80,7 +80,7 @@ def test_after_a_signal_the_same_command_carries_on_as_if_unbroken(tmp_path, unb
         if ending != "SIGKILL":
             wait_for_line(search, "Saving the running trials")
             Path("waiting").unlink()
-            wait_for_line(search, "Carry on with: hparam search --study study --config study.toml")
+            wait_for_line(search, "Resume with: hparam search --study study --config study.toml")
             assert search.wait() == 130
     wait_until(lambda: is_gone(worker))
     before = evaluations()

@@ -40,7 +40,7 @@ def test_trials_is_the_total_across_interruptions_and_runs(tmp_path):
         workers = psutil.Process(search.pid).children()
         search.send_signal(signal.SIGINT)
         assert search.wait() == 130
-        assert "Carry on with: hparam search --study studies/data" in search.stderr.read()
+        assert "Resume with: hparam search --study studies/data" in search.stderr.read()
     assert not any(worker.is_running() for worker in workers)
     stopped = hparam.load_study().trials
     assert 20 <= len(stopped) < 30

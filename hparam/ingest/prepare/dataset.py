@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from hparam.base.errors import HparamError, listing
 from hparam.data.checks import check_source
@@ -29,30 +29,6 @@ class Sources:
     main: Sequence[Source]
     held_out: Mapping[str, Source] = field(default_factory=dict)
     """By split."""
-
-    @classmethod
-    def of(cls, main: Sequence[Source], **held_out: Source | None) -> Self:
-        return cls(main, {split: each for split, each in held_out.items() if each is not None})
-
-
-def write(
-    sources: Sources,
-    out: Path,
-    targets: Sequence[str],
-    settings: Settings,
-    *,
-    drop: list[str],
-    force: bool,
-    appends: bool,
-) -> dict[str, Any] | None:
-    """Write a new data set and return its description, or append to one and return None."""
-    if appends and force:
-        raise HparamError("--append adds to a data set, and --force replaces it. Give only one.")
-    if appends:
-        append(sources, out, settings)
-        return None
-    settings = settings.model_copy(update={"prepare": settings.prepare.dropping(drop)})
-    return prepare(sources, out, targets, settings, force=force)
 
 
 def prepare(

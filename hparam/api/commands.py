@@ -1,0 +1,256 @@
+"""What each command does, for the command line and for the public functions alike.
+
+Each imports what it needs when it runs, so that no command waits for another's libraries.
+"""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hparam.base.errors import HparamError
+from hparam.settings.overrides import Overrides as Overrides
+from hparam.settings.overrides import parse_assignments as parse_assignments
+from hparam.settings.space import LABEL as LABEL
+from hparam.study.folders import StudyFolder, TrainingFolder
+
+if TYPE_CHECKING:
+    from wsgiref.simple_server import WSGIServer
+
+    from hparam.inference.predictions import Predicted
+    from hparam.ingest.sources import Source
+    from hparam.review.study import Study
+    from hparam.search.status import Watcher
+    from hparam.study.records import OverfitResult
+
+Description = dict[str, Any]
+"""How a data set is understood, as `hparam inspect --json` prints it."""
+OnInterrupt = Callable[[Path], None]
+"""Called with the folder to resume from, if a run is interrupted once that exists."""
+
+
+def prepare(
+    sources: Sequence[Source],
+    held_out: dict[str, Source],
+    out: Path,
+    targets: list[str],
+    overrides: Overrides,
+    *,
+    drop: list[str],
+    force: bool,
+    append: bool,
+) -> Description | None:
+    """Write a data set and describe it. An append checks only its own rows, and returns None."""
+    from hparam.ingest.prepare import dataset
+
+    if append and force:
+        raise HparamError("--append adds to a data set, and --force replaces it. Give only one.")
+    given = dataset.Sources(sources, held_out)
+    settings = overrides.applied()
+    if append:
+        dataset.append(given, out, settings)
+        return None
+
+    settings = settings.model_copy(update={"prepare": settings.prepare.dropping(drop)})
+    return dataset.prepare(given, out, targets, settings, force=force)
+
+
+def inspect(data: Path, targets: list[str], overrides: Overrides) -> Description:
+    """Check every value of a data set, or of a table with `targets`, and describe it."""
+    from hparam.data.dataset import open_dataset
+    from hparam.data.description import describe
+    from hparam.data.locate import is_dataset
+
+    settings = overrides.applied()
+    if is_dataset(data) or not targets:
+        return describe(open_dataset(data, settings.head_weights))
+
+    from hparam.ingest.prepare import dataset
+
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch, "data.m")
+        description = dataset.prepare(dataset.Sources([data]), out, targets, settings, force=False)
+    return description | {"manifest": "its own rows"}
+
+
+def search(
+    study: Path | None,
+    data: Path | None,
+    targets: list[str],
+    overrides: Overrides,
+    *,
+    parent: Path | None,
+    cluster: Any,
+    storage: str | None,
+    watch: Watcher = lambda _: None,
+    on_interrupt: OnInterrupt = lambda _: None,
+) -> Study:
+    """Run or resume a search, and return its study."""
+    started = time.time()  # A time limit counts the imports too.
+    from hparam.search.opening import Request
+    from hparam.search.run import choose_folder, run_search
+
+    request = Request(data, targets, overrides, StudyFolder.find(parent) if parent else None)
+    folder = choose_folder(study, data, request.parent)
+    with _resumable(folder, on_interrupt):
+        run_search(folder, request, started=started, cluster=cluster, storage=storage, watch=watch)
+    return load_study(folder.path)
+
+
+def overfit(
+    data: Path | None, targets: list[str], overrides: Overrides, *, parent: Path | None = None
+) -> OverfitResult:
+    """Train the default model on one small batch. `parent` is a study with data and settings."""
+    from hparam.search.opening import Request
+    from hparam.search.overfit import check_overfitting
+
+    folder = StudyFolder.find(parent) if parent else None
+    return check_overfitting(Request(data, targets, overrides, folder))
+
+
+def study_to_overfit(study: Path | None, data: Path | None, parent: Path | None) -> Path | None:
+    """Return the study whose settings the same `search` would use, if there is one."""
+    from hparam.search.run import choose_folder
+
+    folder = choose_folder(study, data, StudyFolder.find(parent) if parent else None)
+    return folder.path if folder.exists() or not (data or parent) else parent
+
+
+def require_memorised(result: OverfitResult) -> None:
+    """Raise HparamError, with the likely cause, if the model could not memorise the batch."""
+    from hparam.search import overfit
+
+    overfit.require_memorised(result)
+
+
+def train(
+    study: Path | None,
+    data: Path | None,
+    targets: list[str],
+    overrides: Overrides,
+    *,
+    out: Path | None,
+    trial: int | None,
+    weights: Path | None,
+    on_interrupt: OnInterrupt = lambda _: None,
+) -> Path:
+    """Run or resume a long training, and return the folder of its generations."""
+    started = time.time()
+    from hparam.longrun.choice import Request
+    from hparam.longrun.supervisor import choose_out, run_training
+
+    request = Request(
+        study=study, trial=trial, data=data, targets=targets, weights=weights, overrides=overrides
+    )
+    folder = choose_out(out, request)
+    with _resumable(folder, on_interrupt):
+        run_training(folder, request, started=started)
+    return folder.out
+
+
+def load_study(study: Study | Path | None) -> Study:
+    """Read the study at a path, or else the only one under `studies/`."""
+    from hparam.review.study import Study
+
+    return study if isinstance(study, Study) else Study(StudyFolder.find(study))
+
+
+def trial_summary(study: Study, summary: dict[str, Any], number: int) -> dict[str, Any]:
+    """Return one trial's part of a study's summary."""
+    from hparam.review.study import trial_of
+
+    return dict(summary["trials"][study.trials.index(trial_of(study, number))])
+
+
+def example_input(study: Study) -> str:
+    """Name a file of the kind that the study's models predict for."""
+    from hparam.review.study import record_of
+
+    schema = record_of(study).data_schema
+    if schema.is_table:
+        return "ROWS.csv"
+    return "ROWS.npy" if len(schema.served_arrays) == 1 else "ROWS.npz"
+
+
+def dashboard(
+    study: Path | None, host: str, port: int, storage: str | None
+) -> tuple[Path, AbstractContextManager[WSGIServer]]:
+    """Return a study's folder, and a context in which its dashboard is listening."""
+    from hparam.review.dashboard import dashboard_server
+
+    folder = StudyFolder.find(study)
+    return folder.path, dashboard_server(folder, host, port, storage)
+
+
+def report(study: Study | Path | None, out: Path | None) -> Path:
+    """Write a study's report, by default into its folder."""
+    from hparam.review.report.page import write_report
+    from hparam.review.study import named_folder
+
+    loaded = load_study(study)
+    return write_report(loaded, out or named_folder(loaded).path / "report.html")
+
+
+def export(
+    study: Study | Path | None, out: Path | None, *, trial: int | None, ensemble: bool, format: str
+) -> Path:
+    """Publish a trial or the ensemble as the next version in `out`, and return that version."""
+    from hparam.export import formats
+    from hparam.export.publishing import publish
+    from hparam.review.models import ensemble_bundle, trial_bundle
+
+    if ensemble and trial is not None:
+        raise HparamError("An export is one --trial or the --ensemble. Ask for only one of them.")
+    kind, loaded = formats.named(format), load_study(study)
+
+    # TensorFlow Serving cannot load a version of another format, so each format has a folder.
+    name = loaded.path.resolve().name + ("" if format == "savedmodel" else f"-{format}")
+    bundle = ensemble_bundle(loaded) if ensemble else trial_bundle(loaded, trial)
+    return publish(bundle, kind, out or Path("exports", name))
+
+
+def predict(
+    model: Study | Path, sources: Sequence[Any], overrides: Overrides, id_name: str | None
+) -> Iterator[Predicted]:
+    """Return the predictions for some rows, in pieces."""
+    from hparam.inference.predictions import predict_pieces
+    from hparam.review.models import find_model
+
+    found, reading = find_model(model), overrides.applied().read
+    return predict_pieces(found.folder, found.statistics(), sources, reading, id_name)
+
+
+def write_predictions(pieces: Iterator[Predicted], out: Path | None) -> int:
+    """Write predictions to a file, or else print them as CSV. Return the number of rows."""
+    from hparam.inference import writers
+
+    return writers.write_predictions(pieces, out)
+
+
+def evaluate(
+    model: Study | Path, sources: Sequence[Source], split: str | None, overrides: Overrides
+) -> dict[str, Any]:
+    """Score a model on some rows, or with no `sources` on its study's own data."""
+    from hparam.inference.evaluation import evaluate_model
+    from hparam.review.models import find_model
+
+    found, reading = find_model(model), overrides.applied().read
+    given = sources or [found.own_data()]
+    return {
+        "model": str(found.folder),
+        **evaluate_model(found.folder, found.card(), given, split, reading),
+    }
+
+
+@contextmanager
+def _resumable(folder: StudyFolder | TrainingFolder, on_interrupt: OnInterrupt) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        if folder.exists():
+            on_interrupt(Path(str(folder)))
+        raise
