@@ -1,6 +1,6 @@
 """Draws test RMSE against time from what california.py printed.
 
-python benchmarks/plot.py california.jsonl docs/california.png
+python benchmarks/plot.py california.jsonl docs/images/california.png
 """
 
 import json

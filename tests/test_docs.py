@@ -27,13 +27,13 @@ def test_every_setting_is_documented():
         for name, value in Settings()
         for inner in (dict(value) if isinstance(value, Record) else [None])
     }
-    page = (ROOT / "docs/settings.md").read_text()
+    page = (ROOT / "docs/reference/settings.md").read_text()
     assert set(re.findall(r"^\| `([\w.]+)` \|", page, re.MULTILINE)) == keys
 
 
 def test_every_flag_is_documented(capsys):
     rows = re.findall(
-        r"^\| `hparam (\w+)(.*)", (ROOT / "docs/commands.md").read_text(), re.MULTILINE
+        r"^\| `hparam (\w+)(.*)", (ROOT / "docs/reference/commands.md").read_text(), re.MULTILINE
     )
     assert rows
     for command, row in rows:
@@ -44,12 +44,12 @@ def test_every_flag_is_documented(capsys):
 
 
 def test_the_example_space_is_valid():
-    Path("study.toml").write_text(example("docs/settings.md", "toml"))
+    Path("study.toml").write_text(example("docs/reference/settings.md", "toml"))
     assert Overrides.gather(Path("study.toml")).applied().space.depth == [3]
 
 
 def test_the_example_manifest_opens(cli):
-    Path("manifest.toml").write_text(example("docs/data.md", "toml"))
+    Path("manifest.toml").write_text(example("docs/reference/manifests.md", "toml"))
     np.zeros((1000, 9, 9, 4), np.uint8).tofile("board.bin")
     np.save("legal.npy", np.ones((1000, 81), bool))
     np.save("visits.npy", np.full((1000, 81), 1 / 81))
@@ -72,7 +72,7 @@ def test_the_demo_and_the_python_examples_run(tmp_path):
         printed += finished.stdout
     assert float(re.search(r"rings +r2 +(\S+)", printed)[1]) > 0.5
 
-    for page in ("README.md", "docs/serving.md", "docs/code.md"):
+    for page in ("README.md", "docs/guides/serving.md", "docs/guides/code.md"):
         finished = subprocess.run(
             [sys.executable, "-c", example(page, "python")], capture_output=True
         )
@@ -83,7 +83,9 @@ def test_the_demo_and_the_python_examples_run(tmp_path):
 @pytest.mark.slow
 def test_the_walkthrough_runs():
     shutil.copytree(ROOT / "data_prep", "data_prep")
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/walkthrough.md").read_text(), re.DOTALL)
+    blocks = re.findall(
+        r"```sh\n(.*?)```", (ROOT / "docs/guides/walkthrough.md").read_text(), re.DOTALL
+    )
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 
     finished = subprocess.run(
@@ -99,7 +101,7 @@ def test_the_walkthrough_runs():
 
 
 def test_every_link_leads_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")):
         prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
         for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
             linked = page.parent / target if target else page
