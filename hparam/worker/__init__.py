@@ -1,1 +1,4 @@
-"""What a worker process runs."""
+"""What a worker process runs: the tasks of a search here, and `hparam train` in long_run/.
+
+main.py receives the tasks. Every task that trains a model does so through session.py.
+"""

@@ -70,17 +70,18 @@ def _arrange_endings(pipe: CoordinatorPipe) -> None:
 
 
 def _run(task: Task, pipe: CoordinatorPipe) -> Record | None:
-    from hparam.worker import long_run, overfit, session, trial
+    from hparam.worker import context, overfit, trial
+    from hparam.worker.long_run.run import LongRun
 
     match task:
         case TrainTask():
             return trial.run_trial(task, pipe)
         case ScoreTask():
-            return session.run_scoring(task, pipe)
+            return context.run_scoring(task, pipe)
         case OverfitTask():
             return overfit.run_check(task, pipe)
         case LongTask():
-            long_run.LongRun(task, pipe).run()
+            LongRun(task, pipe).run()
             return None
 
 

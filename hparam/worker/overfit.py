@@ -12,8 +12,8 @@ from hparam.scoring.metrics import Scorer, Scores
 from hparam.settings.space import Params
 from hparam.study.protocol import OverfitTask
 from hparam.study.records import HeadFit, OverfitResult
+from hparam.worker.context import open_context
 from hparam.worker.pipe import CoordinatorPipe
-from hparam.worker.session import open_context
 
 _N_ROWS = 32
 _STEPS_PER_ROUND = 50

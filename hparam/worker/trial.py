@@ -22,8 +22,8 @@ from hparam.training.checkpoint import Checkpointer
 from hparam.training.feed import feed
 from hparam.training.loop import Hook, Limits, Loop, LoopState, Progress
 from hparam.worker import hooks
+from hparam.worker.context import Context, open_context
 from hparam.worker.pipe import CoordinatorPipe
-from hparam.worker.session import Context, open_context
 
 
 def run_trial(task: TrainTask, pipe: CoordinatorPipe) -> TrialRecord:

@@ -28,9 +28,9 @@ from hparam.training.learner import Learner
 from hparam.training.loop import Limits, Loop, LoopState, Progress
 from hparam.training.replicas import Replicas
 from hparam.worker import hooks
-from hparam.worker.checkpoint_store import CheckpointStore
-from hparam.worker.data_watcher import DataWatcher
-from hparam.worker.generations import series_of
+from hparam.worker.long_run.checkpoint_store import CheckpointStore
+from hparam.worker.long_run.data_watcher import DataWatcher
+from hparam.worker.long_run.generations import series_of
 from hparam.worker.pipe import CoordinatorPipe
 
 _LOOKING_SECONDS = 0.5

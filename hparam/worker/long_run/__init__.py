@@ -1,0 +1,1 @@
+"""What the worker of `hparam train` runs. Start with run.py."""
