@@ -24,8 +24,8 @@ from hparam.settings.overrides import Overrides
 from hparam.settings.settings import Settings
 from hparam.study.consistency import require_heads
 from hparam.study.data_changes import WatchedDataset, recoded, reopen
-from hparam.study.folders import StudyFolder, TrainingFolder, TrainingRecord
-from hparam.study.records import StudyRecord
+from hparam.study.folders import StudyFolder, TrainingFolder
+from hparam.study.records import StudyRecord, TrainingRecord
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,7 @@ from typing import ClassVar, Self, TypeVar
 
 from hparam.base.errors import HparamError, listing
 from hparam.base.messages import skipping_damage
-from hparam.base.records import FORMAT, Record
-from hparam.policy.schedule import SchedulePlan
+from hparam.base.records import Record
 from hparam.settings.space import Params
 from hparam.study.records import EnsembleRecord, Result, RunRecord
 
@@ -223,20 +222,6 @@ def _load_if_whole(kind: type[Stored], path: Path) -> Stored | None:
     with skipping_damage("It is left out, and the search rebuilds it when it next ends."):
         return kind.load(path) if path.exists() else None
     return None
-
-
-class TrainingRecord(RunRecord):
-    format: int = FORMAT
-    study_id: str | None = None
-    trial: int | None
-    params: Params
-    first_weights: str | None
-    """The SavedModel whose weights it starts from."""
-    plan: SchedulePlan
-    rows_per_export: int
-    """The default number of rows between exports."""
-    most_cached_rows: int
-    has_validation: bool
 
 
 @dataclass(frozen=True, slots=True)

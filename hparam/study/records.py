@@ -87,6 +87,20 @@ class StudyRecord(RunRecord):
     """About the data, as the study began."""
 
 
+class TrainingRecord(RunRecord):
+    format: int = FORMAT
+    study_id: str | None = None
+    trial: int | None
+    params: Params
+    first_weights: str | None
+    """The SavedModel whose weights it starts from."""
+    plan: SchedulePlan
+    rows_per_export: int
+    """The default number of rows between exports."""
+    most_cached_rows: int
+    has_validation: bool
+
+
 class Entry(Record):
     """All that is known of a trial until it ends."""
 

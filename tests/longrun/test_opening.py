@@ -11,8 +11,8 @@ import pytest
 import hparam
 from hparam import HparamError
 from hparam.schema.statistics import Statistics
-from hparam.study.folders import TrainingRecord
 from hparam.study.history import Journal, read_history
+from hparam.study.records import TrainingRecord
 from tests import builders, scripted
 
 SMALL = {"space.width": 8, "space.depth": 1, "space.members": 1}

@@ -8,7 +8,8 @@ from hparam.base.errors import HparamError
 from hparam.data.dataset import Dataset, open_for_study
 from hparam.study import data_changes
 from hparam.study.data_changes import FollowState, SplitDigest, allowed_after
-from hparam.study.folders import TrainingFolder, TrainingRecord
+from hparam.study.folders import TrainingFolder
+from hparam.study.records import TrainingRecord
 from hparam.training.replicas import Replicas
 from hparam.worker.pipe import CoordinatorPipe
 

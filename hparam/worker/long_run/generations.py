@@ -17,9 +17,9 @@ from hparam.export.card import CARD, Bundle, Card, Generation, Member
 from hparam.export.keeping import save_trial_model
 from hparam.export.publishing import publish, versions_in
 from hparam.export.served import ServedModel
-from hparam.study.folders import TrainingFolder, TrainingRecord, TrialFolder
+from hparam.study.folders import TrainingFolder, TrialFolder
 from hparam.study.history import write_history
-from hparam.study.records import Result
+from hparam.study.records import Result, TrainingRecord
 from hparam.study.sample import choose_rows
 from hparam.training.learner import Learner
 from hparam.training.loop import LoopState

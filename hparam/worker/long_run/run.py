@@ -19,9 +19,9 @@ from hparam.export import savedmodel
 from hparam.models.network import Blueprint, Tensors
 from hparam.policy.schedule import ScheduleState, Stop
 from hparam.schema.statistics import Statistics
-from hparam.study.folders import TrainingRecord
 from hparam.study.history import Journal, Row
 from hparam.study.protocol import LongTask
+from hparam.study.records import TrainingRecord
 from hparam.training.checkpoint import Checkpointer
 from hparam.training.feed import feed
 from hparam.training.learner import Learner
