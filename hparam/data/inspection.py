@@ -14,10 +14,9 @@ from hparam.data.profiles import InputSummary, TargetSummary
 from hparam.data.split import Split
 from hparam.data.warnings import RepeatFinder, find_warnings, rare_classes
 from hparam.schema.layout import BodyChoice, choose_layouts
-from hparam.schema.schema import Head, Rows, Schema, n_rows_in
+from hparam.schema.schema import Rows, Schema, n_rows_in
 from hparam.schema.statistics import Statistics
-from hparam.scoring.metrics import Scorer, Scores
-from hparam.scoring.tallies import Floats, ratio
+from hparam.scoring.metrics import Scores, score_constant
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -51,7 +50,7 @@ def inspect_dataset(
         heads={name: summary.statistics() for name, summary in targets.items()},
     )
     constant_scores = {
-        name: _score_constant(schema, each.blocks(), statistics)
+        name: score_constant(schema, statistics, each.blocks())
         for name, each in passes.items()
         if name != "training"
     }
@@ -101,24 +100,3 @@ class _Pass:
                 f"{split.files[schema.heads[unused[0]].array]}: every target of the head "
                 f"{unused[0]!r} is masked, missing or of weight 0. Check its values and its mask."
             )
-
-
-def _score_constant(schema: Schema, blocks: Iterator[Rows], statistics: Statistics) -> Scores:
-    scorer = Scorer(schema, statistics)
-    heads = schema.heads
-    constants = {name: statistics.heads[name].constant_prediction(heads[name]) for name in heads}
-    for rows in blocks:
-        scorer.add(
-            rows, {name: _for_each_row(constants[name], heads[name], rows) for name in heads}
-        )
-    return scorer.scores()
-
-
-def _for_each_row(constant: Floats, head: Head, rows: Rows) -> Floats:
-    repeated = np.broadcast_to(constant, (len(rows[head.array]), *constant.shape))
-    if not (head.mask and head.mask.on_classes):
-        return repeated
-
-    # Even a constant guess knows the rules. The small addend covers classes that training lacks.
-    legal: Floats = (repeated + 1e-12) * (head.mask.select(rows) != 0)
-    return ratio(legal, legal.sum(axis=-1, keepdims=True))

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from hparam.schema.schema import Head, Rows, Schema
 from hparam.schema.statistics import HeadStatistics, Statistics
 from hparam.scoring.elements import Elements, select_elements
-from hparam.scoring.tallies import ColumnMoments, Floats, LossTally, RankingTally
+from hparam.scoring.tallies import ColumnMoments, Floats, LossTally, RankingTally, ratio
 
 HIGHER_IS_BETTER = frozenset({"r2", "accuracy", "auc", "average_precision"})
 
@@ -65,6 +66,29 @@ class Scorer:
 
     def scores(self) -> Scores:
         return {name: scorer.score() for name, scorer in self._heads.items()}
+
+
+def score_constant(schema: Schema, statistics: Statistics, blocks: Iterable[Rows]) -> Scores:
+    """Score the baseline: the best prediction that ignores the inputs, given what is legal."""
+    scorer = Scorer(schema, statistics)
+    for rows in blocks:
+        predictions = {
+            name: _constant_predictions(head, statistics.heads[name], rows)
+            for name, head in schema.heads.items()
+        }
+        scorer.add(rows, predictions)
+    return scorer.scores()
+
+
+def _constant_predictions(head: Head, statistics: HeadStatistics, rows: Rows) -> Floats:
+    constant = head.untransformed(np.reshape(statistics.mean, head.output_shape))
+    repeated = np.broadcast_to(constant, (len(rows[head.array]), *constant.shape))
+    if not (head.mask and head.mask.on_classes):
+        return repeated
+
+    # The small addend covers rows whose only legal classes never occur in training.
+    legal: Floats = (repeated + 1e-12) * (head.mask.select(rows) != 0)
+    return ratio(legal, legal.sum(axis=-1, keepdims=True))
 
 
 class _HeadScorer:
