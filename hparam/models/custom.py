@@ -114,7 +114,8 @@ def _require_raw_outputs(model: keras.Model) -> None:
     if isinstance(model, keras.Sequential):
         last_layers = model.layers[-1:]
     else:
-        last_layers = [x._keras_history.operation for x in getattr(model, "outputs", None) or []]
+        operations = getattr(model, "operations", [])  # A subclassed model has no graph to read.
+        last_layers = [each for each in operations if each.name in model.output_names]
 
     for layer in last_layers:
         name = getattr(getattr(layer, "activation", None), "__name__", type(layer).__name__).lower()

@@ -81,17 +81,23 @@ class Network:
         return [variable.value for variable in self.keras_model.trainable_variables]
 
     @property
+    def layers(self) -> list[keras.Layer]:
+        """Every layer, including those within the user's own layers and models."""
+        return [layer for layer, _ in _layers_with_own_weights(self.keras_model)]
+
+    @property
     def named_weights(self) -> dict[str, tf.Variable]:
-        """`Dense_2_0` is the third Dense layer's first weight, in any process and any trial."""
-        named, counts = {}, Counter[str]()
-        for layer in self.keras_model._flatten_layers():
-            kind, own = (
-                type(layer).__name__,
-                layer._trainable_variables + layer._non_trainable_variables,
-            )
-            for i, variable in enumerate(x for x in own if "float" in x.dtype):
-                named[f"{kind}_{counts[kind]}_{i}"] = variable.value
-            counts[kind] += 1
+        """The float weights by their stored names, which are the same in any process and trial.
+
+        `Dense_2_0` is the first weight of the third Dense layer in `layers`.
+        """
+        named = {}
+        n_seen = Counter[str]()
+        for layer, weights in _layers_with_own_weights(self.keras_model):
+            class_name = type(layer).__name__
+            for i, variable in enumerate(x for x in weights if "float" in x.dtype):
+                named[f"{class_name}_{n_seen[class_name]}_{i}"] = variable.value
+            n_seen[class_name] += 1
         return named
 
     @property
@@ -138,6 +144,18 @@ def count_parameters(blueprint: Blueprint) -> int:
         weights = Network(blueprint).keras_model.trainable_variables
     keras.backend.clear_session(free_memory=False)  # Or the next model would initialise them.
     return sum(math.prod(each.shape) for each in weights)
+
+
+def _layers_with_own_weights(model: keras.Model) -> list[tuple[keras.Layer, list[keras.Variable]]]:
+    """Return each layer at any depth, with the weights that it holds itself.
+
+    This is the only use of Keras's private parts. Keras has no public way to list the layers
+    within a plain layer, or to tell their weights from its own. Both orders decide stored names.
+    """
+    return [
+        (layer, layer._trainable_variables + layer._non_trainable_variables)
+        for layer in model._flatten_layers()
+    ]
 
 
 def _encoded(name: str, rows: Tensors, blueprint: Blueprint) -> Parts:

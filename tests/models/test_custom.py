@@ -14,6 +14,14 @@ def sequential(*last):
     return lambda params, data: keras.Sequential([layers.Dense(params["width"], "relu"), *last])
 
 
+def ending_in(last):
+    def build(params, data):
+        x = keras.Input(data.inputs["x"])
+        return keras.Model(x, {"y": last(layers.Dense(1)(x))})
+
+    return build
+
+
 def by_name(params, data):
     inputs = {name: keras.Input(shape, name=name) for name, shape in data.inputs.items()}
     flat = layers.Concatenate()([layers.Flatten()(x) for x in inputs.values()])
@@ -59,6 +67,40 @@ def test_batch_statistics_are_those_of_the_averaged_weights_and_dropout_is_off(t
     assert alone[0] == pytest.approx(together[0], rel=1e-6)
     scores = served.score(session.validation, session.schema, session.statistics)
     assert scores["y"].metrics["rmse"] == pytest.approx(progress.best.value, rel=1e-5)
+
+
+def test_weights_within_the_users_layers_and_models_keep_their_stored_names(tmp_path):
+    """These names rest on private parts of Keras. If they change, stored models no longer load."""
+
+    class Block(keras.Layer):
+        def __init__(self):
+            super().__init__()
+            self.offset = self.add_weight((8,), "zeros", trainable=False)
+            self.gain = self.add_weight((1,), "ones")
+            self.steps = [layers.Dense(7, use_bias=False), layers.Dense(8, use_bias=False)]
+
+        def call(self, x):
+            return self.steps[1](self.steps[0](x)) * self.gain + self.offset
+
+    def build(params, data):
+        x = keras.Input(data.inputs["x"])
+        inner = keras.Sequential([layers.Dense(2), layers.Dense(3, use_bias=False), Block()])
+        return keras.Model(x, layers.Dense(1, use_bias=False)(inner(x)))
+
+    session = builders.Session(builders.regression(tmp_path), code={"model": build})
+    network = session.learner.averaged
+
+    assert {name: tuple(x.shape) for name, x in network.named_weights.items()} == {
+        "Dense_0_0": (8, 1),
+        "Block_0_0": (1,),
+        "Block_0_1": (8,),
+        "Dense_1_0": (7, 8),
+        "Dense_2_0": (3, 7),
+        "Dense_3_0": (2, 3),
+        "Dense_4_0": (6, 2),
+        "Dense_4_1": (2,),
+    }
+    assert sum(isinstance(layer, layers.Dense) for layer in network.layers) == 5
 
 
 def test_a_layers_own_penalty_is_trained_on(tmp_path):
@@ -107,8 +149,13 @@ def test_augmentation_changes_training_rows_only_and_is_seeded(tmp_path):
     ("code", "message"),
     [
         ({"model": lambda params, data: None}, "returned None. Have it return a keras.Model"),
-        ({"model": sequential(layers.Dense(3))}, r"shape \[3\] for 'y', which needs \[1\]"),
+        (
+            {"model": sequential(layers.Dense(3, name="last"))},
+            r"shape \[3\] for 'y', which needs \[1\]",
+        ),
         ({"model": sequential(layers.Dense(1, "sigmoid"))}, "ends in a sigmoid"),
+        ({"model": ending_in(keras.ops.sigmoid)}, "ends in a sigmoid"),
+        ({"model": ending_in(layers.Dense(1, "sigmoid"))}, "ends in a sigmoid"),
         ({"losses": {"y": lambda y, p: tf.reduce_mean(y - p)}}, "Leave the averaging to hparam"),
         ({"augment": lambda batch, seed: batch["x"]}, "must return a dict of x, y"),
         ({"augment": lambda batch, seed: batch | {"y": batch["y"][1:]}}, "keep every shape"),
