@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,23 @@ import tensorflow as tf
 from hparam.base import tensorflow_setup
 from hparam.export.signature import SIGNATURE, Signature
 from hparam.models.network import Network, Tensors
-from hparam.schema.schema import date_parts
+from hparam.schema.schema import Rows, date_parts
+from hparam.study.folders import TrialFolder
+from hparam.study.sample import save_rows
+
+
+def save_trial_model(network: Network, probe_predictions: Rows, folder: TrialFolder) -> None:
+    """Save a trained network with all that exporting it later will need.
+
+    Every export is checked against `probe_predictions`, the network's outputs for the probe rows.
+    """
+    save(network, folder.model)
+    save_rows(probe_predictions, folder.probe)
+
+    if network.is_users_own:
+        # Only the Keras format needs this file, and it explains why if it cannot be loaded.
+        with suppress(TypeError, ValueError, NotImplementedError), tensorflow_setup.silenced():
+            network.keras_model.save(folder.keras_model)
 
 
 def save(network: Network, folder: Path) -> None:
