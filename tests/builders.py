@@ -23,16 +23,15 @@ from hparam.export import savedmodel
 from hparam.export.card import Bundle, Card, Member
 from hparam.export.keeping import save_trial_model
 from hparam.export.served import ServedModel
-from hparam.models.network import Blueprint
 from hparam.policy.schedule import SchedulePlan
-from hparam.scoring.objective import Objective
-from hparam.settings.settings import OptimizerSettings, ScheduleSettings, Settings
+from hparam.settings.functions import Functions
+from hparam.settings.settings import Settings
 from hparam.settings.space import Params
 from hparam.study.folders import TrialFolder
+from hparam.study.records import Problem
 from hparam.study.sample import choose_rows
-from hparam.training.feed import feed
-from hparam.training.learner import Learner
-from hparam.training.loop import Loop
+from hparam.training.loop import Splits
+from hparam.worker.session import Session as WorkerSession
 
 ROOT = Path(__file__).parent.parent
 HPARAM = [sys.executable, "-m", "hparam"]
@@ -143,46 +142,51 @@ def houses(n_rows=600):
     )
 
 
-class Session:
-    """What a trial needs, built in this process."""
+class Session(WorkerSession):
+    """A worker's session on the data set at `path`, in this process, and its parts at hand."""
 
-    def __init__(self, path, schedule=None, optimizer=None, body="auto", code=None, **params):
-        dataset, code = open_dataset(path), code or {}
-        self.schema, self.statistics = dataset.schema, inspect_dataset(dataset, body).statistics
-        self.training, self.validation = dataset.splits["training"], dataset.splits["validation"]
+    def __init__(
+        self, path, schedule=None, optimizer=None, body="auto", code=None, objective=None, **params
+    ):
+        dataset = open_dataset(path)
+        self.schema = dataset.schema
+        self.statistics = inspect_dataset(dataset, body).statistics
+        self.splits = Splits.of(dataset, fits_in_memory=True)
+        self.training, self.validation = self.splits.training, self.splits.validation
         self.params = Params(**{"depth": 2, "width": 32, "dropout": 0.0, **params})
-        self.plan = SchedulePlan.fit(
-            ScheduleSettings(**schedule or {}), self.training.n_rows, self.validation.n_rows
-        )
-        self.learner = Learner(
-            Blueprint(self.schema, self.statistics, self.params, code.get("model")),
-            OptimizerSettings(**optimizer or {}),
-            seed=0,
-            losses=code.get("losses"),
-        )
-        self.learner.measure_on(self.training)
-        self.feed_from = lambda start: feed(
-            self.training,
-            self.schema,
-            self.plan,
-            seed=0,
-            fits_in_memory=True,
-            augment=code.get("augment"),
-            start=start,
-        )
-        self.blocks = self.feed_from(0)
 
-    def train(self, objective=None, state=None, **options):
-        loop = Loop(
-            learner=self.learner,
-            validation=self.validation,
-            plan=self.plan,
-            objective=Objective.choose(self.schema.heads, objective),
-            **options,
+        functions = UnpickledFunctions()
+        settings = Settings(
+            schedule=schedule or {},
+            optimizer=optimizer or {},
+            code=functions.named(code or {}),
+            objective=objective,
         )
-        state = state or loop.begin(self.params.learning_rate)
-        stop = loop.run(state, self.feed_from(state.rows_seen))
+        problem = Problem(settings=settings, data_schema=self.schema)
+        plan = SchedulePlan.fit(settings.schedule, self.training.n_rows, self.validation.n_rows)
+        super().__init__(
+            problem, self.statistics, self.params, plan=plan, functions=functions, seed=0
+        )
+        self.blocks = self.feed(self.splits, start=0)
+
+    def train(self, state=None, splits=None, **options):
+        loop, splits = self.loop(**options), splits or self.splits
+        state = state or loop.begin(splits, self.params.learning_rate)
+        stop = loop.run(state, splits)
         return state.progress, stop
+
+
+class UnpickledFunctions(Functions):
+    """Hands a session the test's own functions, so that the test can see what they record."""
+
+    def named(self, given):
+        if isinstance(given, dict):
+            return {key: self.named(each) for key, each in given.items()}
+        self.sources[repr(given)] = given
+        return repr(given)
+
+    def load(self, name):
+        return self.sources[name]
 
 
 def exported(session, folder):

@@ -62,7 +62,7 @@ class SchedulePlan(Record):
     first_rung_rows: int
     """Where the pruner first compares trials."""
     pause_at: int = 0
-    """A row at which one more evaluation is due."""
+    """Never read. Stored plans have this key, and would not load without the field."""
 
     @classmethod
     def fit(
@@ -117,14 +117,17 @@ class SchedulePlan(Record):
         even = {name: n_replicas * math.ceil(size / n_replicas) for name, size in sizes.items()}
         return self.model_copy(update=even)
 
-    def next_evaluation(self, rows_seen: int) -> int:
-        """Return when the next one is due: at each interval, and at the rungs before the first."""
+    def next_evaluation(self, rows_seen: int, pause_at: int = 0) -> int:
+        """Return the count of rows at which the next evaluation is due.
+
+        One is due after each interval, at each rung within the first interval, and at `pause_at`.
+        """
         rung = self.first_rung_rows
         while rung <= rows_seen:
             rung *= RUNG_FACTOR
         regular = self.rows_per_evaluation * (rows_seen // self.rows_per_evaluation + 1)
         due = rung if rung < self.rows_per_evaluation else regular
-        return self.pause_at if rows_seen < self.pause_at < due else due
+        return pause_at if rows_seen < pause_at < due else due
 
     @property
     def warmup_rows(self) -> int:
@@ -173,14 +176,21 @@ class ScheduleState:
 
 
 def advance(
-    state: ScheduleState, seen: Observation, plan: SchedulePlan, objective: Objective
+    state: ScheduleState,
+    seen: Observation,
+    plan: SchedulePlan,
+    objective: Objective,
+    may_stop: bool = True,
 ) -> ScheduleState:
-    """Return the schedule for the rows after an evaluation."""
+    """Return the schedule for the rows after an evaluation.
+
+    On a plateau the batch grows, or else the rate is cut, or else the run stops if it `may_stop`.
+    """
     passes_ended = seen.rows_seen // plan.rows_per_epoch - state.rows_seen // plan.rows_per_epoch
     state = _observe(state, seen, plan, objective)
     can_grow = state.batch_size < plan.max_batch_size
 
-    if seen.rows_seen >= plan.max_rows:
+    if may_stop and seen.rows_seen >= plan.max_rows:
         return replace(state, stop=Stop.MAX_EPOCHS)
     if plan.settings.growth == "epoch" and can_grow and passes_ended:
         return _grow(state, plan, doublings=passes_ended)
@@ -191,9 +201,14 @@ def advance(
         return _grow(state, plan, doublings=1)
     if state.n_cuts < plan.settings.max_cuts and state.gained_since_cut:
         return _cut(state, plan)
-    if seen.rows_seen < plan.warmup_rows:
+    if not may_stop or seen.rows_seen < plan.warmup_rows:
         return state
     return replace(state, stop=Stop.CONVERGED)
+
+
+def forget_scores(state: ScheduleState) -> ScheduleState:
+    """Return the schedule for new data, which may bring gains again and has other scores."""
+    return replace(_reset_patience(state), best=None)
 
 
 def _observe(
@@ -221,19 +236,19 @@ def _is_plateau(state: ScheduleState, seen: Observation, plan: SchedulePlan) -> 
 
 def _grow(state: ScheduleState, plan: SchedulePlan, doublings: int) -> ScheduleState:
     batch_size = min(state.batch_size << doublings, plan.max_batch_size)
-    return replace(_wait_afresh(state), batch_size=batch_size)
+    return replace(_reset_patience(state), batch_size=batch_size)
 
 
 def _cut(state: ScheduleState, plan: SchedulePlan) -> ScheduleState:
     return replace(
-        _wait_afresh(state),
+        _reset_patience(state),
         learning_rate=state.learning_rate * plan.settings.cut_factor,
         n_cuts=state.n_cuts + 1,
         gained_since_cut=False,
     )
 
 
-def _wait_afresh(state: ScheduleState) -> ScheduleState:
+def _reset_patience(state: ScheduleState) -> ScheduleState:
     return replace(state, stale_evaluations=0, recent_losses=())
 
 

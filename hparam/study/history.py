@@ -53,7 +53,7 @@ def read_history(path: Path) -> list[Row]:
     return rows
 
 
-class Journal:
+class HistoryFile:
     """The whole history of a long training, in a file that grows by a row for each evaluation."""
 
     def __init__(self, path: Path) -> None:

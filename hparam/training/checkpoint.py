@@ -1,4 +1,4 @@
-"""Saves a run between two blocks, so that it can go on as if it had never stopped."""
+"""Saves a run between two blocks, so that it can resume as if it had never stopped."""
 
 import time
 from dataclasses import dataclass
@@ -10,56 +10,62 @@ from hparam.study.data_changes import FollowState
 from hparam.training.learner import Learner, LearnerState
 from hparam.training.loop import LoopState
 
-_MOST_SHARE_OF_TIME = 0.025
+_MAX_SHARE_OF_TIME = 0.025
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class _Checkpoint:
+class Checkpoint:
+    """What a checkpoint file holds. The names of these fields, and of theirs, are stored."""
+
     format: Literal[1] = 1
     seed: int
     """Tells one configuration's checkpoint from another's."""
     learner: LearnerState
     loop: LoopState
     intake: FollowState | None
+    """Which data a long run has taken in. None for a trial."""
 
 
 class Checkpointer:
-    def __init__(self, learner: Learner, seed: int, interval: float) -> None:
+    """Saves and restores one learner with its loop's state, and knows when a save is due."""
+
+    def __init__(self, learner: Learner, seed: int, interval_seconds: float) -> None:
         self._learner = learner
         self._seed = seed
-        self._interval = interval
-        self._due = time.monotonic() + interval
+        self._interval_seconds = interval_seconds
+        self._due = time.monotonic() + interval_seconds
         self._saved_rows = 0
-        self._last_seconds = 0.0
-        self.intake: FollowState | None = None
-        """Saved and restored too, for a run whose data changes."""
+        self._last_save_seconds = 0.0
 
-    def restore(self, path: Path) -> LoopState:
-        """Raises ValueError, and leaves the learner as it is, if the file cannot be used."""
-        checkpoint = archive.load(_Checkpoint, path)
+    def restore(self, path: Path) -> Checkpoint:
+        """Load a checkpoint into the learner, and return it.
+
+        Raises ValueError, and leaves the learner as it is, if the file cannot be used.
+        """
+        checkpoint = archive.load(Checkpoint, path)
         if checkpoint.seed != self._seed:
-            raise ValueError("it is of other parameters")
+            raise ValueError("it was saved for other parameters")
         self._learner.restore(checkpoint.learner)
-        self._saved_rows, self.intake = checkpoint.loop.rows_seen, checkpoint.intake
-        return checkpoint.loop
+        self._saved_rows = checkpoint.loop.rows_seen
+        return checkpoint
 
-    def lags(self, state: LoopState) -> bool:
-        """A state that has diverged is not worth going back to."""
+    def is_worth_saving(self, state: LoopState) -> bool:
+        """Return whether `state` is ahead of the last checkpoint, and has not diverged."""
         return state.rows_seen > self._saved_rows and not state.interval.has_diverged
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
 
-    def save(self, state: LoopState, path: Path) -> None:
-        """If saving is slow twice running, and so not by accident, the next one is put off."""
+    def save(self, state: LoopState, path: Path, follow_state: FollowState | None = None) -> None:
+        """Write a checkpoint, and set when the next one is due."""
         started = time.monotonic()
         learner = self._learner.snapshot()
-        archive.save(
-            _Checkpoint(seed=self._seed, learner=learner, loop=state, intake=self.intake), path
-        )
+        checkpoint = Checkpoint(seed=self._seed, learner=learner, loop=state, intake=follow_state)
+        archive.save(checkpoint, path)
         self._saved_rows = state.rows_seen
 
+        # Slow saves are spaced out. One slow save may be an accident, so it takes two in a row.
         now = time.monotonic()
-        seconds = now - started
-        usual_seconds, self._last_seconds = min(seconds, self._last_seconds), seconds
-        self._due = now + max(self._interval, usual_seconds / _MOST_SHARE_OF_TIME)
+        usual_seconds = min(now - started, self._last_save_seconds)
+        self._last_save_seconds = now - started
+        self._due = now + max(self._interval_seconds, usual_seconds / _MAX_SHARE_OF_TIME)

@@ -28,11 +28,13 @@ def feed(
     augment: Function | None = None,
     start: int = 0,
     origin: int = 0,
+    pause_at: int = 0,
     replicas: Replicas | None = None,
 ) -> Iterator[Tensors]:
-    """Yield blocks from row `start` on. They end where an evaluation is due, whatever the batch.
+    """Return shuffled blocks of rows, without end, for a run that has trained on `start` rows.
 
-    `origin` is how many rows had been trained when `split` took over from other data.
+    A block ends wherever an evaluation is due, as one also is at `pause_at`, whatever the batch
+    size. `origin` is how many rows had been trained when `split` replaced other data.
     """
     replicas = replicas or Replicas()
     is_shared = replicas.n_replicas > 1
@@ -49,7 +51,7 @@ def feed(
         split,
         seed=seed + origin,
         block_rows=block_rows,
-        next_pause=lambda n_rows: plan.next_evaluation(origin + n_rows) - origin,
+        next_pause=lambda n_rows: plan.next_evaluation(origin + n_rows, pause_at) - origin,
         buffer_bytes=None if fits_in_memory else BUFFER_BYTES,
         start=start - origin,
         take=share if is_shared else Split.take,

@@ -72,7 +72,7 @@ class Learner:
         )
         self._steps: dict[bool, Step] = {}
         self._rows_by_batch_size: Counter[int] = Counter()
-        self._state = BatchNormRefresher(working, self.averaged)
+        self._batch_norm = BatchNormRefresher(working, self.averaged)
         self._predict = tf.function(self.averaged.predict, autograph=False).get_concrete_function(
             block_spec(blueprint.schema, blueprint.schema.served_arrays)
         )
@@ -106,13 +106,9 @@ class Learner:
             )
         return self._steps[xla]
 
-    def measure_on(self, training: Split) -> None:
-        """Name the rows from which `settle` takes batch statistics, if the model has any."""
-        self._state.measure_on(training)
-
-    def settle(self) -> None:
-        """Make `averaged` ready to predict, after training."""
-        self._state.refresh()
+    def prepare_to_predict(self, training: Split) -> None:
+        """Make `averaged` ready to predict. Any batch statistics are measured on `training`."""
+        self._batch_norm.refresh(training)
 
     def score(
         self,
@@ -144,12 +140,12 @@ class Learner:
             variable.assign(self.averaged.named_weights[name])
 
     @contextmanager
-    def showing_raw_weights(self) -> Iterator[None]:
+    def using_raw_weights(self, training: Split) -> Iterator[None]:
         """Within, `averaged` has the working weights instead."""
         keras_model = self.averaged.keras_model
         before = [variable.numpy() for variable in keras_model.variables]
         keras_model.set_weights(self._working.keras_model.get_weights())
-        self.settle()
+        self.prepare_to_predict(training)
         try:
             yield
         finally:
@@ -204,7 +200,8 @@ class BatchNormRefresher:
         )
         self._pairs = [(ours, theirs) for ours, theirs in both if "float" in ours.dtype]
         self._averaged = averaged
-        self._rows: Rows | None = None
+        self._sampled_split: Split | None = None
+        self._sample: Rows = {}
 
         normalizers = [
             layer
@@ -215,19 +212,17 @@ class BatchNormRefresher:
             layer.momentum = 0.0  # One pass in training mode then replaces its statistics.
         self._has_normalizers = bool(normalizers)
 
-    def measure_on(self, training: Split) -> None:
-        if self._has_normalizers:
-            n_rows = min(int(np.clip(training.block_rows, *_MEASURED_ROWS)), training.n_rows)
-            self._rows = training.take(
-                np.random.default_rng(0).choice(training.n_rows, n_rows, False)
-            )
+    def refresh(self, training: Split) -> None:
+        """Copy the working model's state, then measure batch statistics on rows of `training`."""
+        for working, averaged in self._pairs:
+            averaged.assign(working.numpy())
+        if not self._has_normalizers:
+            return
 
-    def refresh(self) -> None:
-        """Copy the working model's state. Batch statistics are measured afresh instead, since
-        those of the working weights do not hold for their average.
-        """
-        for ours, theirs in self._pairs:
-            theirs.assign(ours.numpy())
-        if self._rows:
-            rows = {name: tf.constant(values) for name, values in self._rows.items()}
-            self._averaged.logits(self._averaged.encode(rows), training=True)
+        if training is not self._sampled_split:
+            n_rows = min(int(np.clip(training.block_rows, *_MEASURED_ROWS)), training.n_rows)
+            picks = np.random.default_rng(0).choice(training.n_rows, n_rows, replace=False)
+            self._sample = training.take(picks)
+            self._sampled_split = training
+        rows = {name: tf.constant(values) for name, values in self._sample.items()}
+        self._averaged.logits(self._averaged.encode(rows), training=True)

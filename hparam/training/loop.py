@@ -1,4 +1,7 @@
-"""The outer loop: evaluate, let the schedule and the hooks decide, train, and go round again."""
+"""The outer loop: train, evaluate, let the schedule and the hooks decide, and repeat.
+
+The loop's inputs and its state come first. To follow a trial, start at `Loop.run`.
+"""
 
 import math
 import time
@@ -9,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from hparam.data.dataset import Dataset
 from hparam.data.split import Split
 from hparam.models.network import Tensors
 from hparam.policy.schedule import Observation, SchedulePlan, ScheduleState, Stop, advance
@@ -20,27 +24,71 @@ from hparam.study.history import Evaluation
 from hparam.training.learner import Learner
 from hparam.training.step import BlockReport
 
-# A validation loss this many times the untrained model's is not coming back.
-_DIVERGENCE = 1e4
+# A run has diverged once its validation loss is this many times the untrained model's.
+_DIVERGENCE_FACTOR = 1e4
 
-# A run that is cut off at its full rate ends far from its best, so the rate falls towards a limit.
+# A run that is cut off at its full rate ends far from its best. So the rate falls during this
+# last share of the time or the rows that it is allowed.
 _COOLING_SHARE = 0.3
+
+
+@dataclass(frozen=True, kw_only=True, slots=True, eq=False)
+class Splits:
+    """The rows that a loop trains on, and those that it evaluates on."""
+
+    training: Split
+    validation: Split
+    watched: Mapping[str, Split] = field(default_factory=dict)
+    """Further splits, which are scored at each evaluation but decide nothing."""
+    fits_in_memory: bool
+    """If false, the training rows are shuffled through a buffer, which gives another order."""
+    origin: int = 0
+    """How many rows had been trained when this training split replaced an earlier one."""
+
+    @classmethod
+    def of(cls, dataset: Dataset, *, fits_in_memory: bool, origin: int = 0) -> Self:
+        """Take a data set's own splits. Without a validation split, use some training rows."""
+        return cls(
+            training=dataset.splits["training"],
+            validation=dataset.splits.get("validation") or dataset.validation_sample(),
+            watched=dataset.watched_splits,
+            fits_in_memory=fits_in_memory,
+            origin=origin,
+        )
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Limits:
+    """What ends a run. The rows and the deadline also end it between two evaluations."""
+
+    max_rows: float = math.inf
+    deadline: float = math.inf
+    """A `time.time()`."""
+    closing_evaluations: float = 0.0
+    """How much time must be left before the deadline, counted in evaluations."""
+    schedule_may_stop: bool = True
+    """Whether converging, or reaching `schedule.max_epochs`, ends the run."""
+
+
+# Checkpoints store the next three classes by the names of their fields. Do not rename those.
 
 
 @dataclass(kw_only=True, slots=True)
 class Interval:
+    """The training since the last evaluation."""
+
     batch_size: int
     learning_rate: float
-    """That of the latest step."""
+    """The rate of the latest step."""
     weights_per_row: Floats
     tallies: dict[str, LossTally]
     block_losses: list[Floats] = field(default_factory=list)
-    """For each block, (steps, heads)."""
+    """The loss of each step: one array of (steps, heads) for each block."""
     n_rows: int = 0
     n_steps: int = 0
     norm_sum: float = 0.0
     is_over: bool = False
-    """Whether only its evaluation is left to do."""
+    """Whether its rows are all trained, and only its evaluation is left."""
 
     @classmethod
     def begin(cls, statistics: Statistics, schedule: ScheduleState) -> Self:
@@ -84,28 +132,15 @@ class Interval:
 
 @dataclass(frozen=True, slots=True)
 class Progress:
+    """The evaluations so far, starting with the untrained model's, and the best of them."""
+
     history: tuple[Evaluation, ...]
     best: Evaluation
 
 
-Hook = Callable[[Progress, ScheduleState], ScheduleState]
-"""Called after each evaluation. It may return the schedule stopped, or with another rate."""
-
-
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Limits:
-    """What ends a run between two evaluations."""
-
-    max_rows: float = math.inf
-    deadline: float = math.inf
-    """A `time.time()`."""
-    closing_evaluations: float = 0.0
-    """How many evaluations' worth of time must be left at the end, before the deadline."""
-
-
 @dataclass(kw_only=True, slots=True)
 class LoopState:
-    """With the learner's own state, all that it takes to carry on from between two blocks."""
+    """All that a run needs to resume between two blocks, apart from the learner's own state."""
 
     progress: Progress
     best_weights: list[NDArray[Any]]
@@ -118,56 +153,78 @@ class LoopState:
         return self.progress.history[-1].rows_seen + self.interval.n_rows
 
 
+Feed = Callable[[Splits, int, int], Iterator[Tensors]]
+"""Returns the blocks of training rows, given the splits, the rows seen so far, and `pause_at`."""
+
+Hook = Callable[[Progress, ScheduleState], ScheduleState]
+"""Called after each evaluation. It returns the schedule, perhaps stopped or with another rate."""
+
+Heartbeat = Callable[[LoopState | None], None]
+"""Called before each block is trained or scored, with a state that can be saved (None at first)."""
+
+
 @dataclass(kw_only=True, slots=True)
 class Loop:
+    """Trains a learner. Its methods take a `LoopState`, and update it in place."""
+
     learner: Learner
-    validation: Split
+    feed: Feed
     plan: SchedulePlan
     objective: Objective
-    watched: Mapping[str, Split] = field(default_factory=dict)
-    hooks: Sequence[Hook] = ()
-    limits: Limits = field(default_factory=Limits)
-    heartbeat: Callable[[LoopState | None], None] = lambda _: None
-    """Called before each block, trained or scored, with a state that is then fit to be saved."""
-
-    rate_factor: float = 1.0
-    """Scales the schedule's rate, without the schedule's knowing."""
+    hooks: Sequence[Hook]
+    limits: Limits
+    heartbeat: Heartbeat
 
     _started: float = field(init=False)
-    _evaluation_seconds: float = 0.0
+    _evaluation_seconds: float = field(init=False, default=0.0)
+    _blocks: Iterator[Tensors] = field(init=False)
+    _blocks_are_for: tuple[Splits, int] | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
         self._started = self._now()
 
-    def begin(self, learning_rate: float, untrained_scores: Scores | None = None) -> LoopState:
+    def begin(
+        self, splits: Splits, learning_rate: float, untrained_scores: Scores | None = None
+    ) -> LoopState:
+        """Return the state of a new run. Score the untrained model, unless its scores are given."""
         schedule = ScheduleState(batch_size=self.plan.batch_size, learning_rate=learning_rate)
         interval = Interval.begin(self.learner.averaged.statistics, schedule)
-        untrained = self._evaluate(interval, None, untrained_scores)
+        untrained = self._evaluate(splits, interval, None, untrained_scores)
         state = LoopState(
             progress=Progress((untrained,), untrained),
             best_weights=self.learner.averaged.keras_model.get_weights(),
             schedule=schedule,
             interval=interval,
         )
-        self._consult_hooks(state)
+        self._begin_interval(state)
         return state
 
-    def run(self, state: LoopState, blocks: Iterator[Tensors]) -> Stop:
-        """Train until something says stop, and leave `learner.averaged` at its best evaluation."""
+    def run(self, state: LoopState, splits: Splits) -> Stop:
+        """Train until the run stops, then give `learner.averaged` its best evaluation's weights."""
         while not state.schedule.stop:
-            self.advance(state, blocks)
+            self.advance(state, splits)
         self.learner.averaged.keras_model.set_weights(state.best_weights)
         return state.schedule.stop
 
-    def advance(self, state: LoopState, blocks: Iterator[Tensors]) -> None:
-        """Train until an evaluation is due, evaluate, and decide how to go on."""
+    def advance(
+        self, state: LoopState, splits: Splits, *, pause_at: int = 0, rate_factor: float = 1.0
+    ) -> None:
+        """Train until the next evaluation, evaluate, and decide on the batch, the rate or a stop.
+
+        `pause_at` is a count of rows at which an extra evaluation is due. `rate_factor` scales
+        the learning rate for this call, and leaves the schedule's own rate as it is.
+        """
+        if self._blocks_are_for != (splits, pause_at):  # An open feed is kept, as it reads ahead.
+            self._blocks = self.feed(splits, state.rows_seen, pause_at)
+            self._blocks_are_for = splits, pause_at
+
         history, interval = state.progress.history, state.interval
         loss_weights = self.objective.loss_weights(history[-1].scores)
         while not interval.is_over:
             self.heartbeat(state)
-            self._train_block(state, blocks, loss_weights)
+            self._train_block(state, splits, loss_weights, pause_at, rate_factor)
 
-        latest = self._evaluate(interval, state)
+        latest = self._evaluate(splits, interval, state)
         state.seconds = latest.seconds
         state.progress = replace(state.progress, history=(*history, latest))
         if self.objective.improves(latest.value, state.progress.best.value):
@@ -180,46 +237,57 @@ class Loop:
             state.schedule = replace(state.schedule, stop=limit)
         else:
             seen = Observation(latest.rows_seen, latest.value, interval.step_losses, loss_weights)
-            state.schedule = advance(state.schedule, seen, self.plan, self.objective)
-        self._consult_hooks(state)
-
-    def _consult_hooks(self, state: LoopState) -> None:
-        for hook in self.hooks:
-            state.schedule = hook(state.progress, state.schedule)
-        state.interval = Interval.begin(self.learner.averaged.statistics, state.schedule)
+            may_stop = self.limits.schedule_may_stop
+            state.schedule = advance(state.schedule, seen, self.plan, self.objective, may_stop)
+        self._begin_interval(state)
 
     def _train_block(
-        self, state: LoopState, blocks: Iterator[Tensors], loss_weights: list[float]
+        self,
+        state: LoopState,
+        splits: Splits,
+        loss_weights: list[float],
+        pause_at: int,
+        rate_factor: float,
     ) -> None:
-        started, interval = time.perf_counter(), state.interval
-        due = self.plan.next_evaluation(state.rows_seen)
+        """Train on the feed's next block, and end the interval if it is time to evaluate."""
+        started = time.perf_counter()
+        due = self.plan.next_evaluation(state.rows_seen, pause_at)
         share_left = min(self._shares_left(state.rows_seen).values())
         cooling = min(max(share_left / _COOLING_SHARE, 0.01), 1)
 
-        interval.learning_rate = rate = state.schedule.learning_rate * cooling * self.rate_factor
-        for report in self.learner.train(next(blocks), interval.batch_size, rate, loss_weights):
+        interval = state.interval
+        interval.learning_rate = rate = state.schedule.learning_rate * cooling * rate_factor
+        block = next(self._blocks)
+        for report in self.learner.train(block, interval.batch_size, rate, loss_weights):
             interval.add(report)
         if state.rows_seen >= due or interval.has_diverged or self._limit_reached(state.rows_seen):
-            self.learner.settle()
+            self.learner.prepare_to_predict(splits.training)
             interval.is_over = True
         state.seconds += time.perf_counter() - started
 
     def _evaluate(
-        self, interval: Interval, state: LoopState | None, scores: Scores | None = None
+        self,
+        splits: Splits,
+        interval: Interval,
+        state: LoopState | None,
+        known_scores: Scores | None = None,
     ) -> Evaluation:
+        """Score the averaged model on the validation split and on the watched ones."""
+
         def score(split: Split) -> Scores:
             return self.learner.score(split, heartbeat=lambda: self.heartbeat(state))
 
         started = time.perf_counter()
-        scores = scores or score(self.validation)
-        watched = {name: self.objective.value(score(x)) for name, x in self.watched.items()}
+        scores = known_scores or score(splits.validation)
+        watched = {name: self.objective.value(score(x)) for name, x in splits.watched.items()}
         self._evaluation_seconds = time.perf_counter() - started
 
-        rows_seen, seconds = (state.rows_seen, state.seconds) if state else (0, 0.0)
+        rows_seen = state.rows_seen if state else 0
+        earlier_seconds = state.seconds if state else 0.0
         return Evaluation(
             rows_seen=rows_seen,
             epoch=rows_seen / self.plan.rows_per_epoch,
-            seconds=seconds + self._evaluation_seconds,
+            seconds=earlier_seconds + self._evaluation_seconds,
             batch_size=interval.batch_size,
             learning_rate=interval.learning_rate,
             gradient_norm=interval.gradient_norm,
@@ -229,8 +297,20 @@ class Loop:
             watched=watched,
         )
 
+    def _begin_interval(self, state: LoopState) -> None:
+        """Let the hooks change the schedule, then start the next interval under it."""
+        for hook in self.hooks:
+            state.schedule = hook(state.progress, state.schedule)
+        state.interval = Interval.begin(self.learner.averaged.statistics, state.schedule)
+
+    def _limit_reached(self, rows_seen: int) -> Stop | None:
+        for stop, share_left in self._shares_left(rows_seen).items():
+            if share_left <= 0:
+                return stop
+        return None
+
     def _shares_left(self, rows_seen: int) -> dict[Stop, float]:
-        """By limit, how much is unspent: from 1 at the start to 0 or less."""
+        """Return how much of each limit is left: 1 at the start, and 0 or less at the limit."""
         end = self.limits.deadline - self.limits.closing_evaluations * self._evaluation_seconds
         return {
             Stop.TIME: 1 - (self._now() - self._started) / max(end - self._started, 1e-9),
@@ -238,16 +318,14 @@ class Loop:
         }
 
     def _now(self) -> float:
-        return (
-            self.learner.replicas.from_chief(time.time) if self.limits.deadline < math.inf else 0.0
-        )
-
-    def _limit_reached(self, rows_seen: int) -> Stop | None:
-        return next((stop for stop, x in self._shares_left(rows_seen).items() if x <= 0), None)
+        """Return the chief's time. Without a deadline, no clock is read."""
+        if self.limits.deadline == math.inf:
+            return 0.0
+        return self.learner.replicas.from_chief(time.time)
 
 
 def _has_diverged(latest: Evaluation, untrained: Evaluation) -> bool:
     return not math.isfinite(latest.value) or not all(
-        score.loss <= _DIVERGENCE * max(untrained.scores[name].loss, 1.0)
+        score.loss <= _DIVERGENCE_FACTOR * max(untrained.scores[name].loss, 1.0)
         for name, score in latest.scores.items()
     )

@@ -33,7 +33,7 @@ class Replicas:
         )
 
     @classmethod
-    def assemble(cls) -> Self:
+    def connect(cls) -> Self:
         """Take every visible device, and wait for the other processes of TF_CONFIG."""
         rank, n_processes = own_rank()
         if n_processes > 1:
@@ -100,7 +100,7 @@ class Replicas:
         decided: Any = self.gather(decide() if self.is_chief else None)[0]
         return decided  # type: ignore[no-any-return]
 
-    def disband(self) -> None:
+    def finish(self) -> None:
         """A process that exits takes with it whatever the others have not yet fetched."""
         if self.n_processes > 1:
             self.gather(None)

@@ -1,4 +1,4 @@
-"""What a worker opens once for a study, and every one of its tasks then shares."""
+"""What a worker opens once for a study and shares among its tasks, and the task of scoring."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import numpy as np
 from hparam.data.dataset import Dataset
 from hparam.data.split import Split
 from hparam.export.served import ServedModel
-from hparam.models.network import Blueprint, Network
+from hparam.models.network import Network, count_parameters
 from hparam.schema.statistics import Statistics
 from hparam.scoring.metrics import Scores
 from hparam.settings.functions import Functions
@@ -21,18 +21,20 @@ from hparam.study.protocol import ScoreTask
 from hparam.study.records import Result, StudyRecord
 from hparam.study.sample import SAMPLE, Predictions, Sample, save_predictions
 from hparam.training.cost import Cost
-from hparam.training.learner import Learner
 from hparam.worker.pipe import CoordinatorPipe
+from hparam.worker.session import Session, blueprint_of
 
 
 @dataclass
-class Context:
+class StudyContext:
+    """A study with its data set open, and what its trials would each work out again."""
+
     folder: StudyFolder
     record: StudyRecord
     statistics: Statistics
     watch: WatchedDataset
     untrained_scores: Scores | None = None
-    """Every built-in model starts as the same constant prediction, so one of them is scored."""
+    """Every built-in model starts as the same constant prediction, so only the first is scored."""
     _default_cost: Cost | None = None
 
     @property
@@ -47,30 +49,38 @@ class Context:
     def sample(self) -> Sample:
         return Sample.load(self.folder.sample, self.record.data_schema)
 
-    def learner(
-        self, params: Params, functions: Functions, *, seed: int, training: Split | None = None
-    ) -> Learner:
-        settings = self.record.settings
-        learner = Learner(
-            self.blueprint(params, functions),
-            settings.optimizer,
-            seed=seed,
-            losses={head: functions.load(name) for head, name in settings.code.losses.items()},
+    @property
+    def default_params(self) -> Params:
+        return Params.at(self.record.search_space.initial_trials[0])
+
+    def new_session(self, params: Params, functions: Functions, seed: int) -> Session:
+        record = self.record
+        return Session(
+            record, self.statistics, params, plan=record.plan, functions=functions, seed=seed
         )
-        learner.measure_on(training or self.dataset.splits["training"])
-        return learner
+
+    def size_if_too_large(self, params: Params, functions: Functions) -> int | None:
+        """Return the model's number of parameters if it is over `max_parameters`, or else None."""
+        limit = self.record.settings.max_parameters
+        if limit is None:
+            return None
+        blueprint = blueprint_of(self.record, self.statistics, params, functions)
+        n_parameters = count_parameters(blueprint)
+        return n_parameters if n_parameters > limit else None
 
     def default_cost(self, functions: Functions) -> Cost:
+        """Return what the default model costs to run. The other trials are measured against it."""
         if self._default_cost is None:
-            first = Params.at(self.record.search_space.initial_trials[0])
-            self._default_cost = Cost.of(Network(self.blueprint(first, functions)))
+            blueprint = blueprint_of(self.record, self.statistics, self.default_params, functions)
+            self._default_cost = Cost.of(Network(blueprint))
         return self._default_cost
 
-    def keep_predictions(
+    def save_predictions(
         self, served: ServedModel, path: Path, heartbeat: Callable[[], None]
     ) -> Predictions:
-        """Save a model's predictions for the study's sample, unless the data has changed."""
-        schema, blocks = self.record.data_schema, []
+        """Save a model's predictions for the study's sample. Refuse if the data has changed."""
+        schema = self.record.data_schema
+        blocks = []
         for _, outputs in served.predict(self.sample_rows, schema):
             heartbeat()
             blocks.append(outputs)
@@ -80,24 +90,23 @@ class Context:
         save_predictions(predictions, path)
         return predictions
 
-    def blueprint(self, params: Params, functions: Functions) -> Blueprint:
-        build = functions.optional(self.record.settings.code.model)
-        return Blueprint(self.record.data_schema, self.statistics, params, build)
-
 
 @lru_cache(maxsize=1)
-def open_context(folder: StudyFolder) -> Context:
+def open_context(folder: StudyFolder) -> StudyContext:
+    """Open a study and its data, or return the context that is already open."""
     record = StudyRecord.load(folder.record)
-    return Context(folder, record, Statistics.load(folder.statistics), reopen(folder, record))
+    return StudyContext(folder, record, Statistics.load(folder.statistics), reopen(folder, record))
 
 
 def run_scoring(task: ScoreTask, pipe: CoordinatorPipe) -> Result:
+    """Score exported models on a split. For the study's sample, also save the predictions."""
     context = open_context(task.study)
-    served, record = ServedModel(task.models), context.record
+    record = context.record
+    served = ServedModel(task.models)
     if task.split == SAMPLE:
         (model,) = task.models
         path = TrialFolder(model.parent).predictions
-        predictions = context.keep_predictions(served, path, pipe.heartbeat)
+        predictions = context.save_predictions(served, path, pipe.heartbeat)
         scores = context.sample.score(predictions, context.statistics)
     else:
         split = context.dataset.splits[task.split]

@@ -1,7 +1,7 @@
-"""The hooks that a trial's loop calls after each evaluation."""
+"""The hooks that the loop calls after each evaluation."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
@@ -11,17 +11,16 @@ import tensorflow as tf
 from hparam.base import atomic
 from hparam.base.errors import HparamError
 from hparam.policy.schedule import ScheduleState, Stop
-from hparam.settings.functions import Function
+from hparam.settings.functions import CodeSettings, Function, Functions
 from hparam.settings.space import Params
 from hparam.study.history import Row, flatten
-from hparam.study.protocol import Evaluated, Verdict
+from hparam.study.protocol import Evaluated
 from hparam.training.loop import Hook, Progress
+from hparam.worker.pipe import CoordinatorPipe
 
-Ask = Callable[[Evaluated], Verdict]
 
-
-def reporting_to(ask: Ask) -> Hook:
-    """Tell the coordinator, and stop if it prunes."""
+def pruning_hook(pipe: CoordinatorPipe) -> Hook:
+    """Return a hook that reports each evaluation to the coordinator, and stops if it prunes."""
 
     def report(progress: Progress, schedule: ScheduleState) -> ScheduleState:
         evaluated = Evaluated(
@@ -30,18 +29,22 @@ def reporting_to(ask: Ask) -> Hook:
             batch_size=schedule.batch_size,
             learning_rate=schedule.learning_rate,
         )
-        if ask(evaluated).prune and not schedule.stop:
+        if pipe.ask(evaluated).prune and not schedule.stop:
             return replace(schedule, stop=Stop.PRUNED)
         return schedule
 
     return report
 
 
-def writing_scalars(folder: Path, earlier: Sequence[Row] = ()) -> Hook:
-    """Keep a TensorBoard run of the history, by rows seen. A resumed trial writes its anew."""
+def tensorboard_hook(folder: Path, earlier: Sequence[Row] = ()) -> Hook:
+    """Return a hook that writes the history for TensorBoard, with rows seen as the step.
+
+    The folder is emptied first, so a resumed run writes its whole history again.
+    """
     atomic.remove(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    writer, n_written = tf.summary.create_file_writer(str(folder)), 0
+    writer = tf.summary.create_file_writer(str(folder))
+    n_written = 0
     history = list(earlier)
 
     def write(progress: Progress, schedule: ScheduleState) -> ScheduleState:
@@ -64,8 +67,15 @@ def writing_scalars(folder: Path, earlier: Sequence[Row] = ()) -> Hook:
     return write
 
 
-def calling(function: Function, params: Params, earlier: Sequence[Row] = ()) -> Hook:
-    """Show the user's function plain values, and apply the changes that it asks for."""
+def user_hooks(
+    code: CodeSettings, functions: Functions, params: Params, earlier: Sequence[Row] = ()
+) -> list[Hook]:
+    """Return a hook for each function of `code.hooks`. `earlier` is a resumed run's history."""
+    return [_user_hook(functions.load(name), params, earlier) for name in code.hooks]
+
+
+def _user_hook(function: Function, params: Params, earlier: Sequence[Row]) -> Hook:
+    """Return a hook that calls the user's function with plain values, and applies its changes."""
     history = [dict(row) for row in earlier]
 
     def call(progress: Progress, schedule: ScheduleState) -> ScheduleState:
@@ -89,6 +99,6 @@ def calling(function: Function, params: Params, earlier: Sequence[Row] = ()) -> 
 
 
 def _extend(history: list[Row], progress: Progress) -> None:
-    """Add the evaluations that are new. A long training's `progress` has only the recent ones."""
+    """Add the evaluations that are new. A long run's `progress` has only the recent ones."""
     last = history[-1]["rows_seen"] if history else -1
     history += [flatten(each) for each in progress.history if each.rows_seen > last]

@@ -75,7 +75,7 @@ def _run(task: Task, pipe: CoordinatorPipe) -> Record | None:
 
     match task:
         case TrainTask():
-            return trial.run_trial(task, pipe)
+            return trial.TrialRun(task, pipe).run()
         case ScoreTask():
             return context.run_scoring(task, pipe)
         case OverfitTask():

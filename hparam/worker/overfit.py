@@ -31,7 +31,7 @@ def run_check(task: OverfitTask, pipe: CoordinatorPipe) -> OverfitResult:
     params = Params.at(
         record.search_space.initial_trials[0] | {"dropout": 0.0, "weight_decay": 0.0}
     )
-    learner = context.learner(params, task.functions, seed=record.settings.seed, training=batch)
+    learner = context.new_session(params, task.functions, record.settings.seed).learner
     block = {name: tf.constant(values) for name, values in rows.items()}
     constant = _constant_scores(rows, record.data_schema, context.statistics)
 
@@ -42,7 +42,7 @@ def run_check(task: OverfitTask, pipe: CoordinatorPipe) -> OverfitResult:
         for _ in range(_STEPS_PER_ROUND):
             pipe.heartbeat()
             learner.step()(block, n_rows, rate, weights)
-        learner.settle()
+        learner.prepare_to_predict(batch)
 
         scores = learner.score(batch)
         lowest = {name: min(lowest[name], scores[name].loss) for name in lowest}

@@ -1,4 +1,4 @@
-"""Trains one trial, and fills its attempt's folder with the best model and its records."""
+"""Runs one trial: builds its model, trains it, and saves its best weights as a SavedModel."""
 
 import math
 import sys
@@ -9,191 +9,180 @@ import numpy as np
 from hparam.base import atomic
 from hparam.export.keeping import save_trial_model
 from hparam.export.served import ServedModel
-from hparam.models.network import count_parameters
 from hparam.policy.schedule import Stop
-from hparam.settings.functions import Functions
-from hparam.settings.space import Params
 from hparam.study.folders import TrialFolder
 from hparam.study.history import write_history
 from hparam.study.protocol import Saved, TrainTask
 from hparam.study.records import Result, TrialRecord
 from hparam.study.sample import load_rows
-from hparam.training.checkpoint import Checkpointer
-from hparam.training.feed import feed
-from hparam.training.loop import Hook, Limits, Loop, LoopState, Progress
+from hparam.training.loop import Hook, Limits, LoopState, Progress, Splits
 from hparam.worker import hooks
-from hparam.worker.context import Context, open_context
+from hparam.worker.context import open_context
 from hparam.worker.pipe import CoordinatorPipe
+from hparam.worker.session import Session
 
 
-def run_trial(task: TrainTask, pipe: CoordinatorPipe) -> TrialRecord:
-    context, started = open_context(task.study), time.time()
-    settings = context.record.settings
+class TrialRun:
+    """One attempt at a trial. `run` lists the steps, and the methods follow in that order."""
 
-    # Neither size nor latency depends on the weights, so a model over a limit is never trained.
-    if n_parameters := _size_if_too_large(context, task.params, task.functions):
-        return _refuse(task, Stop.TOO_LARGE, started, n_parameters, None)
-    trial, latency_ms = _Trial(task, pipe), None
-    n_parameters = trial.learner.averaged.n_parameters
-    if settings.max_latency_ms:
-        with atomic.scratch_beside(task.attempt.result.path) as scratch:
-            latency_ms = trial.latency_ms(trial.export(TrialFolder(scratch)))
-        if latency_ms > settings.max_latency_ms:
-            return _refuse(task, Stop.TOO_SLOW, started, n_parameters, latency_ms)
+    def __init__(self, task: TrainTask, pipe: CoordinatorPipe) -> None:
+        self._task = task
+        self._pipe = pipe
+        self._context = open_context(task.study)
+        self._record = self._context.record
+        self._settings = self._record.settings
+        self._started = time.time()
 
-    own = [hooks.calling(task.functions.load(name), task.params) for name in settings.code.hooks]
-    board = task.study.tensorboard / task.study.trial(task.number, task.params).path.name
-    watchers = [hooks.writing_scalars(board)] if settings.tensorboard else []
-    progress, stop = trial.train([*own, *watchers, hooks.reporting_to(pipe.ask)])
+    def run(self) -> TrialRecord:
+        """Train the trial, and write its result into the attempt's folder."""
+        task, context, settings = self._task, self._context, self._settings
 
-    with atomic.drafting(task.attempt.result.path) as draft:
-        folder = TrialFolder(draft)
-        served = trial.export(folder)
-        context.keep_predictions(served, folder.predictions, pipe.heartbeat)
-        write_history(progress.history, folder.history)
+        # Neither size nor latency depends on the weights, so a model over a limit is never trained.
+        if n_parameters := context.size_if_too_large(task.params, task.functions):
+            return self._refuse(Stop.TOO_LARGE, n_parameters, latency_ms=None)
+
+        has_cost_limit = self._has_cost_limit()
+        session = context.new_session(task.params, task.functions, task.seed)
+        building_seconds = time.time() - self._started
+
+        latency_ms = None
+        if settings.max_latency_ms:
+            with atomic.scratch_beside(task.attempt.result.path) as scratch:
+                latency_ms = self._measure_latency_ms(self._export(session, TrialFolder(scratch)))
+            if latency_ms > settings.max_latency_ms:
+                n_parameters = session.learner.averaged.n_parameters
+                return self._refuse(Stop.TOO_SLOW, n_parameters, latency_ms)
+
+        splits = Splits.of(context.dataset, fits_in_memory=self._record.fits_in_memory)
+        limits = self._limits(session, has_cost_limit, building_seconds)
+        progress, stop = self._train(session, splits, limits)
+        return self._save_result(session, progress, stop, latency_ms)
+
+    def _refuse(self, stop: Stop, n_parameters: int, latency_ms: float | None) -> TrialRecord:
+        """Record a trial that is over a serving limit. It has no model and no score."""
         record = TrialRecord(
-            number=task.number,
-            params=task.params,
-            seed=task.seed,
+            number=self._task.number,
+            params=self._task.params,
+            seed=self._task.seed,
             stop=stop,
-            validation=Result.of(progress.best.scores, trial.record.objective),
-            best_epoch=progress.best.epoch,
-            epochs=progress.history[-1].epoch,
-            seconds=progress.history[-1].seconds,
+            validation=Result(value=None, metrics={}),
+            best_epoch=0,
+            epochs=0,
+            seconds=0,
             n_parameters=n_parameters,
-            latency_ms=latency_ms or trial.latency_ms(served),
-            started=trial.started,
+            latency_ms=latency_ms,
+            started=self._started,
             ended=time.time(),
         )
-        record.save(folder.record)
-    return record
+        with atomic.drafting(self._task.attempt.result.path) as draft:
+            record.save(TrialFolder(draft).record)
+        return record
 
+    def _has_cost_limit(self) -> bool:
+        """Return whether a model that costs more than the default one gets fewer rows."""
+        context, settings = self._context, self._settings
+        if not settings.prune or settings.sampler == "grid":
+            return False
+        # A default model that is too large to be built gives no cost to compare with.
+        return not context.size_if_too_large(context.default_params, self._task.functions)
 
-def _size_if_too_large(context: Context, params: Params, functions: Functions) -> int | None:
-    limit = context.record.settings.max_parameters
-    if limit is None:
-        return None
-    n_parameters = count_parameters(context.blueprint(params, functions))
-    return n_parameters if n_parameters > limit else None
+    def _limits(self, session: Session, has_cost_limit: bool, building_seconds: float) -> Limits:
+        """Work out how many rows and how much time the trial may take."""
+        context, plan = self._context, self._record.plan
+        deadline = self._task.deadline or math.inf
+        max_rows = math.inf
 
-
-def _refuse(
-    task: TrainTask, stop: Stop, started: float, n_parameters: int, latency_ms: float | None
-) -> TrialRecord:
-    """Record a trial that is over a serving limit. It has no model and no score."""
-    record = TrialRecord(
-        number=task.number,
-        params=task.params,
-        seed=task.seed,
-        stop=stop,
-        validation=Result(value=None, metrics={}),
-        best_epoch=0,
-        epochs=0,
-        seconds=0,
-        n_parameters=n_parameters,
-        latency_ms=latency_ms,
-        started=started,
-        ended=time.time(),
-    )
-    with atomic.drafting(task.attempt.result.path) as draft:
-        record.save(TrialFolder(draft).record)
-    return record
-
-
-class _Trial:
-    def __init__(self, task: TrainTask, pipe: CoordinatorPipe) -> None:
-        context, self.started = open_context(task.study), time.time()
-        self._task, self._pipe, self._context, self.record = task, pipe, context, context.record
-        # A default model that is too large to be built is no yardstick for the others' cost.
-        default = Params.at(self.record.search_space.initial_trials[0])
-        self._has_yardstick = not _size_if_too_large(context, default, task.functions)
-        self.learner = context.learner(task.params, task.functions, seed=task.seed)
-        interval = self.record.settings.checkpoint_interval
-        self._checkpointer = Checkpointer(self.learner, task.seed, interval)
-        self._building_seconds = time.time() - self.started
-
-    def train(self, all_hooks: list[Hook]) -> tuple[Progress, Stop]:
-        record, context, splits = self.record, self._context, self._context.dataset.splits
-        loop = Loop(
-            learner=self.learner,
-            validation=splits["validation"],
-            plan=record.plan,
-            objective=record.objective,
-            watched=context.dataset.watched_splits,
-            hooks=all_hooks,
-            limits=self._limits(),
-            heartbeat=self._between_blocks,
-        )
-        rate = self._task.params.learning_rate
-        state = self._restore() or loop.begin(rate, context.untrained_scores)
-        self.started -= state.seconds
-        if not record.settings.code.model:
-            context.untrained_scores = state.progress.history[0].scores
-
-        blocks = feed(
-            splits["training"],
-            record.data_schema,
-            record.plan,
-            seed=self._task.seed,
-            fits_in_memory=record.fits_in_memory,
-            augment=self._task.functions.optional(record.settings.code.augment),
-            start=state.rows_seen,
-        )
-        stop = loop.run(state, blocks)
-        return state.progress, stop
-
-    def _restore(self) -> LoopState | None:
-        if self._task.checkpoint is None:
-            return None
-        try:
-            return self._checkpointer.restore(self._task.checkpoint)
-        except ValueError as error:
-            print(
-                f"{self._task.checkpoint} is of no use, and is left out: {error}", file=sys.stderr
-            )
-            return None
-
-    def _between_blocks(self, state: LoopState | None) -> None:
-        pipe, checkpointer = self._pipe, self._checkpointer
-        pipe.heartbeat()
-        pipe.has_work_to_save = state is not None
-        must_leave = pipe.is_asked_to_leave
-        if state and checkpointer.lags(state) and (must_leave or checkpointer.is_due()):
-            self._context.watch.check()
-            checkpointer.save(state, self._task.attempt.checkpoint)
-            pipe.send(Saved(state.rows_seen))
-        if must_leave:
-            pipe.leave()
-
-    def export(self, folder: TrialFolder) -> ServedModel:
-        save_trial_model(self.learner, load_rows(self._task.study.probe), folder)
-        return ServedModel(folder.model)
-
-    def latency_ms(self, served: ServedModel) -> float:
-        split, n_rows = self._context.sample_rows, self.record.settings.latency_batch_size
-        rows = split.take(np.arange(n_rows) % split.n_rows)
-        return round(served.latency_ms(rows, self.record.data_schema), 3)
-
-    def _limits(self) -> Limits:
-        settings, plan, splits = (
-            self.record.settings,
-            self.record.plan,
-            self._context.dataset.splits,
-        )
-        deadline, max_rows = self._task.deadline or math.inf, math.inf
-
-        if settings.prune and settings.sampler != "grid" and self._has_yardstick:
-            costs = self.learner.cost, self._context.default_cost(self._task.functions)
-            own, default = (cost.per_row(plan.batch_size) for cost in costs)
-            max_rows = plan.rows_allowed(own / default)
-            if own > 2 * default and settings.time:
-                deadline = min(deadline, time.time() + settings.time / 2)
+        if has_cost_limit:
+            cost = session.learner.cost.per_row(plan.batch_size)
+            default_cost = context.default_cost(self._task.functions).per_row(plan.batch_size)
+            max_rows = plan.rows_allowed(cost / default_cost)
+            if cost > 2 * default_cost and self._settings.time:
+                deadline = min(deadline, time.time() + self._settings.time / 2)
 
         # After its last step, a trial is evaluated, exported, run on the sample, and maybe tested.
+        splits = context.dataset.splits
         n_tested = splits["test"].n_rows if "test" in splits else 0
-        n_predicted = self._context.sample_rows.n_rows + n_tested
+        n_predicted = context.sample_rows.n_rows + n_tested
         return Limits(
             max_rows=max_rows,
-            deadline=deadline - 2 * self._building_seconds,
+            deadline=deadline - 2 * building_seconds,
             closing_evaluations=1 + n_predicted / splits["validation"].n_rows,
         )
+
+    def _train(self, session: Session, splits: Splits, limits: Limits) -> tuple[Progress, Stop]:
+        """Train on `splits`, and leave the learner with the weights of its best evaluation."""
+        task, context = self._task, self._context
+
+        def save_checkpoint(state: LoopState) -> None:
+            context.watch.check()
+            session.checkpointer.save(state, task.attempt.checkpoint)
+            self._pipe.send(Saved(state.rows_seen))
+
+        heartbeat = session.heartbeat(self._pipe, save_checkpoint)
+        loop = session.loop(hooks=self._hooks(), limits=limits, heartbeat=heartbeat)
+        state = self._restore(session)
+        if state is None:
+            state = loop.begin(splits, task.params.learning_rate, context.untrained_scores)
+        self._started -= state.seconds  # The record shows a resumed trial as one unbroken span.
+        if not self._settings.code.model:
+            context.untrained_scores = state.progress.history[0].scores
+
+        stop = loop.run(state, splits)
+        return state.progress, stop
+
+    def _hooks(self) -> list[Hook]:
+        """Return what runs after each evaluation: the user's hooks, TensorBoard, the pruner."""
+        task = self._task
+        chosen = hooks.user_hooks(self._settings.code, task.functions, task.params)
+        if self._settings.tensorboard:
+            name = task.study.trial(task.number, task.params).path.name
+            chosen.append(hooks.tensorboard_hook(task.study.tensorboard / name))
+        return [*chosen, hooks.pruning_hook(self._pipe)]
+
+    def _restore(self, session: Session) -> LoopState | None:
+        """Load the checkpoint of an earlier attempt, if there is one that can be used."""
+        path = self._task.checkpoint
+        if path is None:
+            return None
+        try:
+            return session.checkpointer.restore(path).loop
+        except ValueError as error:
+            print(f"{path} cannot be used: {error}. The trial starts over.", file=sys.stderr)
+            return None
+
+    def _save_result(
+        self, session: Session, progress: Progress, stop: Stop, latency_ms: float | None
+    ) -> TrialRecord:
+        """Write the model, its predictions, its history and its record. All appear at once."""
+        task = self._task
+        with atomic.drafting(task.attempt.result.path) as draft:
+            folder = TrialFolder(draft)
+            served = self._export(session, folder)
+            self._context.save_predictions(served, folder.predictions, self._pipe.heartbeat)
+            write_history(progress.history, folder.history)
+            record = TrialRecord(
+                number=task.number,
+                params=task.params,
+                seed=task.seed,
+                stop=stop,
+                validation=Result.of(progress.best.scores, self._record.objective),
+                best_epoch=progress.best.epoch,
+                epochs=progress.history[-1].epoch,
+                seconds=progress.history[-1].seconds,
+                n_parameters=session.learner.averaged.n_parameters,
+                latency_ms=latency_ms or self._measure_latency_ms(served),
+                started=self._started,
+                ended=time.time(),
+            )
+            record.save(folder.record)
+        return record
+
+    def _export(self, session: Session, folder: TrialFolder) -> ServedModel:
+        """Save the learner's model as a SavedModel, and load it back."""
+        save_trial_model(session.learner, load_rows(self._task.study.probe), folder)
+        return ServedModel(folder.model)
+
+    def _measure_latency_ms(self, served: ServedModel) -> float:
+        sample = self._context.sample_rows
+        rows = sample.take(np.arange(self._settings.latency_batch_size) % sample.n_rows)
+        return round(served.latency_ms(rows, self._record.data_schema), 3)

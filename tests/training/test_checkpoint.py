@@ -34,7 +34,7 @@ def jitter(batch, seed):
     ],
     ids=["dropout-and-slope", "own-code", "mixer-and-muon", "sparse"],
 )
-def test_a_run_goes_on_from_between_any_two_blocks_as_if_unbroken(data, options):
+def test_a_run_resumes_between_any_two_blocks_as_if_unbroken(data, options):
     path, options = data(Path("data.m")), {"schedule": SCHEDULE} | options
     first, saved = builders.Session(path, **options), []
 
@@ -52,7 +52,7 @@ def test_a_run_goes_on_from_between_any_two_blocks_as_if_unbroken(data, options)
     second = builders.Session(path, **options)
     assert len(saved) > 9
     for checkpoint in saved:
-        state = Checkpointer(second.learner, 0, 1).restore(checkpoint)
+        state = Checkpointer(second.learner, 0, 1).restore(checkpoint).loop
         assert outcome(second, *second.train(state=state)) == unbroken
 
 
@@ -79,7 +79,11 @@ def test_rebuilding_the_feed_and_changing_the_batch_leave_nothing_behind(tmp_pat
 
     def held_after(n_rebuilds):
         for i in range(n_rebuilds):
-            list(session.learner.train(next(session.feed_from(300 * i)), 8 + i, 1e-3, [1.0]))
+            list(
+                session.learner.train(
+                    next(session.feed(session.splits, 300 * i)), 8 + i, 1e-3, [1.0]
+                )
+            )
         mappings = process.memory_maps(grouped=False)
         return np.array([len(mappings), process.num_fds(), process.num_threads()])
 

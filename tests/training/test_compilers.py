@@ -76,7 +76,7 @@ def test_a_run_resumed_before_or_after_its_switch_to_xla_is_as_if_unbroken(
     assert steps_taken == [False, False, True, False, True, False]
 
     for rows_seen, n_steps in [(900, 2), (300, 5)]:
-        state = Checkpointer(second.learner, 0, 1).restore(Path(f"{rows_seen}.npz"))
+        state = Checkpointer(second.learner, 0, 1).restore(Path(f"{rows_seen}.npz")).loop
         second.train(state=state)
         assert steps_taken[-n_steps:] == steps_taken[6 - n_steps : 6]
         np.testing.assert_array_equal(weights_of(second), weights_of(first))

@@ -87,8 +87,8 @@ def test_the_slope_detector_grows_cuts_and_stops(tmp_path):
 
 
 def test_a_maximised_objective_keeps_its_highest_evaluation(tmp_path):
-    session = builders.Session(builders.regression(tmp_path), {"max_epochs": 5})
-    progress, _ = session.train(objective="r2")
+    session = builders.Session(builders.regression(tmp_path), {"max_epochs": 5}, objective="r2")
+    progress, _ = session.train()
     assert progress.best.value == max(each.value for each in progress.history) > 0.2
 
 
@@ -134,11 +134,34 @@ def test_the_rate_falls_towards_a_limit(tmp_path):
     assert rates == pytest.approx([0.03] * 9 + [0.02, 0.01])
 
 
+def test_one_advance_can_pause_early_and_scale_the_rate_without_changing_the_schedule(tmp_path):
+    session = builders.Session(builders.regression(tmp_path), learning_rate=0.02)
+    own_loop = session.loop()
+    state = own_loop.begin(session.splits, 0.02)
+
+    own_loop.advance(state, session.splits, pause_at=100, rate_factor=0.5)
+    own_loop.advance(state, session.splits)
+
+    evaluations = [(each.rows_seen, each.learning_rate) for each in state.progress.history[1:]]
+    assert evaluations == [(100, 0.01), (300, 0.02)]
+
+
+def test_a_schedule_that_may_not_stop_trains_past_convergence_and_max_epochs(tmp_path):
+    schedule = {"max_epochs": 8, "patience": 1, "growth": "none"}
+    session = builders.Session(builders.regression(tmp_path), schedule, learning_rate=1e-9)
+
+    progress, stop = session.train(limits=loop.Limits(max_rows=3000, schedule_may_stop=False))
+
+    assert (stop, progress.history[-1].epoch) == (Stop.COST, 10)
+    assert session.train()[1] == Stop.CONVERGED
+
+
 def test_a_watched_split_is_scored_at_each_evaluation_but_steers_nothing(tmp_path):
     def values(**options):
         session = builders.Session(builders.regression(tmp_path), {"max_epochs": 3})
         watched = {name: getattr(session, split) for name, split in options.items()}
-        return [flatten(each) for each in session.train(watched=watched)[0].history]
+        progress, _ = session.train(splits=replace(session.splits, watched=watched))
+        return [flatten(each) for each in progress.history]
 
     history = values(again="validation", seen="training")
     assert [row["value"] for row in history] == [row["value"] for row in values()]

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +24,8 @@ def sorted_rows(folder, n_rows, n_columns):
 
 def test_sorted_rows_are_learnt_through_a_small_buffer_and_a_resume_changes_nothing(monkeypatch):
     session = builders.Session(sorted_rows(Path("data.m"), 8500, 4), {"max_epochs": 2})
-    parts, read, take = (session.training, session.schema, session.plan), [], Split.take
-    session.feed_from = lambda start: feed.feed(*parts, seed=0, fits_in_memory=False, start=start)
+    session.splits = replace(session.splits, fits_in_memory=False)
+    read, take = [], Split.take
     monkeypatch.setattr(feed, "BUFFER_BYTES", 36 * 1000)
     monkeypatch.setattr(Split, "take", lambda x, rows: read.append(len(rows)) or take(x, rows))
     checkpointer, path = Checkpointer(session.learner, 0, 1), Path("checkpoint.npz")
@@ -37,7 +38,7 @@ def test_sorted_rows_are_learnt_through_a_small_buffer_and_a_resume_changes_noth
         return [repr(flatten(each) | {"seconds": 0}) for each in progress.history]
 
     unbroken, _ = session.train(heartbeat=save)
-    resumed, _ = session.train(state=checkpointer.restore(path))
+    resumed, _ = session.train(state=checkpointer.restore(path).loop)
 
     assert max(read) == 1000
     assert unbroken.best.scores["y"].metrics["r2"] > 0.98

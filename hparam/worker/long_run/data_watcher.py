@@ -27,7 +27,7 @@ class DataWatcher:
         self._watch = None if record.settings.train.follow else data_changes.reopen(folder, record)
         self.dataset: Dataset | None = None
         """In the model's own coding."""
-        self.intake = FollowState(path=str(self._path), marks={})
+        self.state = FollowState(path=str(self._path), marks={})
         self._refused: tuple[dict[str, SplitDigest], HparamError] | None = None
         self._last_warning = ""
 
@@ -41,11 +41,11 @@ class DataWatcher:
 
         Data that does not suit is refused, and that from before stays in use.
         """
-        for path in dict.fromkeys([self._path.resolve(), Path(self.intake.path)]):
+        for path in dict.fromkeys([self._path.resolve(), Path(self.state.path)]):
             found, is_refused = self._look(path, rows_seen)
             seen = self._replicas.gather((found and found[1], is_refused))
             if found and all(each == seen[0] for each in seen):
-                self.dataset, self.intake = found
+                self.dataset, self.state = found
                 return True
             if not any(refused for _, refused in seen):
                 return False  # It is absent or incomplete, or it changed as the team looked.
@@ -63,8 +63,8 @@ class DataWatcher:
             self._warn(error, "Waiting for it.")
             return None, False
 
-        if self.dataset and marks == self.intake.marks:
-            return (self.dataset, self.intake), False
+        if self.dataset and marks == self.state.marks:
+            return (self.dataset, self.state), False
         try:
             if self._refused and self._refused[0] == marks:
                 raise self._refused[1].with_traceback(None)
@@ -77,7 +77,7 @@ class DataWatcher:
     def _taken_in(
         self, raw: Dataset, marks: dict[str, SplitDigest], path: Path, rows_seen: int
     ) -> tuple[Dataset, FollowState]:
-        record, before = self._record, self.intake
+        record, before = self._record, self.state
         if record.has_validation and "validation" not in raw.splits:
             raise HparamError(f"{path} has no validation split, as the data before had. Add one.")
         dataset = data_changes.recoded(raw, record.data_schema, path)

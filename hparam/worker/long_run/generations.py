@@ -47,7 +47,8 @@ class Generations:
         """Score the model, and publish it if it is good enough and `check` raises nothing."""
         self.offered_rows, learner = state.rows_seen, self.learner
         named = {n: x for n, x in dataset.splits.items() if n not in ("training", "test")}
-        with learner.showing_raw_weights() if self.weights == "raw" else nullcontext():
+        training = dataset.splits["training"]
+        with learner.using_raw_weights(training) if self.weights == "raw" else nullcontext():
             scores = {
                 name: Result.of(
                     learner.score(split, heartbeat=self.pipe.heartbeat), self.record.objective

@@ -1,14 +1,13 @@
-"""Trains one configuration for long, with a trial's loop, checkpoints and export.
+"""Runs `hparam train`: trains one configuration for a long time, and publishes it as it goes.
 
-Between two evaluations it takes in new data, publishes what is due, and waits if it has to.
+It uses the same session as a trial, but takes the loop one evaluation at a time. Between two
+evaluations it publishes what is due, takes in new data, and waits for data if it has to.
 """
 
 import logging
 import math
 import time
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 from hparam.base.durations import duration
@@ -16,168 +15,113 @@ from hparam.base.errors import HparamError, listing
 from hparam.base.messages import figure
 from hparam.data.dataset import Dataset
 from hparam.export import savedmodel
-from hparam.models.network import Blueprint, Tensors
-from hparam.policy.schedule import ScheduleState, Stop
+from hparam.policy.schedule import Stop, forget_scores
 from hparam.schema.statistics import Statistics
-from hparam.study.history import Journal, Row
 from hparam.study.protocol import LongTask
 from hparam.study.records import TrainingRecord
-from hparam.training.checkpoint import Checkpointer
-from hparam.training.feed import feed
-from hparam.training.learner import Learner
-from hparam.training.loop import Limits, Loop, LoopState, Progress
+from hparam.training.loop import Hook, Limits, Loop, LoopState, Splits
 from hparam.training.replicas import Replicas
 from hparam.worker import hooks
 from hparam.worker.long_run.checkpoint_store import CheckpointStore
 from hparam.worker.long_run.data_watcher import DataWatcher
 from hparam.worker.long_run.generations import series_of
 from hparam.worker.pipe import CoordinatorPipe
+from hparam.worker.session import Session
 
-_LOOKING_SECONDS = 0.5
-_SAYING_SECONDS = 10
-_CLEAR_LOSS = 0.02
+_POLL_SECONDS = 0.5
+_PROGRESS_SECONDS = 10
+_WORSENING_TO_WARN_OF = 0.02
 
 
 class LongRun:
+    """One process's part in a long run. With several, all take the same steps in the same order."""
+
     def __init__(self, task: LongTask, pipe: CoordinatorPipe) -> None:
-        self._task, self._pipe, self._folder = task, pipe, task.folder
-        self._replicas = replicas = Replicas.assemble()
+        self._task = task
+        self._pipe = pipe
+        self._replicas = replicas = Replicas.connect()
         self._record = record = replicas.from_chief(lambda: TrainingRecord.load(task.folder.record))
         self._settings = settings = record.settings
 
-        self._plan = record.plan.for_replicas(replicas.n_replicas)
-        if self._settings.sets_training_length:
-            endless = self._plan.settings.model_copy(update={"max_epochs": 1e18})
-            self._plan = self._plan.model_copy(update={"settings": endless})
-        self._max_rows = math.ceil((settings.train.epochs or 1e18) * self._plan.rows_per_epoch)
+        epochs = settings.train.epochs
+        self._limits = Limits(
+            max_rows=math.ceil(epochs * record.plan.rows_per_epoch) if epochs else math.inf,
+            deadline=replicas.from_chief(lambda: task.deadline or math.inf),
+            schedule_may_stop=not settings.sets_training_length,
+        )
         self._rows_per_export = settings.train.rows_per_export or record.rows_per_export
 
         self._watcher = DataWatcher(task.folder, record, replicas, pipe)
-        self._learner = self._new_learner()
-        self._checkpointer = Checkpointer(
-            self._learner, settings.seed, settings.checkpoint_interval
+        self._session = session = Session(
+            record,
+            Statistics.load(task.folder.statistics),
+            record.params,
+            plan=record.plan,
+            functions=task.functions,
+            seed=settings.seed,
+            replicas=replicas,
         )
         self._checkpoints = CheckpointStore(
-            task.folder,
-            self._checkpointer,
-            settings.train,
-            replicas,
-            pipe,
-            Journal(task.folder.history),
+            task.folder, session.checkpointer, settings.train, replicas, pipe
         )
-        self._series = series_of(task.folder, record, self._learner, pipe)
-        self._feed: tuple[object, Iterator[Tensors]] | None = None
-        self._last_said = -math.inf
+        self._series = series_of(task.folder, record, session.learner, pipe)
+        self._last_progress = -math.inf
 
     def run(self) -> None:
+        """Train from the newest checkpoint, or from the start, until the run is over."""
         state = self._restore()
         dataset = self._wait_for_data(state)
-        self._learner.measure_on(dataset.splits["training"])
-        loop = self._loop(dataset, self._rewind_history(state) if state else [])
-        state = state or self._begin(loop)
+        splits = self._splits_of(dataset)
+        heartbeat = self._session.heartbeat(self._pipe, self._save)
+        loop = self._session.loop(
+            hooks=self._hooks(state), limits=self._limits, heartbeat=heartbeat
+        )
+        state = state or self._begin(loop, splits)
 
         while not self._is_over(state):
             self._publish_if_due(state, dataset)
-            if self._settings.train.follow:
-                before, dataset = dataset, self._wait_for_data(state)
-                if dataset is not before:
-                    self._switch(loop, state, dataset)
+            newest = self._wait_for_data(state) if self._settings.train.follow else dataset
+            if newest is not dataset:
+                dataset = newest
+                splits = self._splits_of(dataset)
+                state.schedule = forget_scores(state.schedule)
             if not self._is_over(state):
-                loop.advance(state, self._next_stretch(loop, state, dataset))
-                self._checkpoints.note_evaluation(state)
-                self._say_progress(state)
+                self._advance(loop, state, splits)
 
         if state.schedule.stop == Stop.DIVERGED:
-            self._checkpoints.forget_after(state.progress.history[-2].rows_seen)
+            self._checkpoints.remove_after(state.progress.history[-2].rows_seen)
             raise HparamError(
                 f"Training diverged after {state.rows_seen:,} rows. Run it again with a lower "
-                "train.rate_multiplier, to carry on from a checkpoint before that."
+                "train.rate_multiplier, and it resumes from a checkpoint before that."
             )
         self._publish_if_due(state, dataset)
         self._save(state)
         self._warn_if_past_best(state)
-        self._replicas.disband()
-
-    def _new_learner(self) -> Learner:
-        record, code, functions = self._record, self._settings.code, self._task.functions
-        statistics, build = Statistics.load(self._folder.statistics), functions.optional(code.model)
-        return Learner(
-            Blueprint(record.data_schema, statistics, record.params, build),
-            self._settings.optimizer,
-            seed=self._settings.seed,
-            losses={head: functions.load(name) for head, name in code.losses.items()},
-            replicas=self._replicas,
-        )
+        self._replicas.finish()
 
     def _restore(self) -> LoopState | None:
-        if (restored := self._checkpoints.restore()) is None:
+        """Load the newest usable checkpoint, if there is one."""
+        checkpoint = self._checkpoints.restore()
+        if checkpoint is None:
             return None
-        state, intake = restored
-        self._pipe.say(f"Carrying on from {state.rows_seen:,} rows trained.")
-        self._watcher.intake = intake or self._watcher.intake
+        state = checkpoint.loop
+        self._pipe.say(f"Resuming from {state.rows_seen:,} rows trained.")
+        self._watcher.state = checkpoint.intake or self._watcher.state
         if self._settings.sets_training_length:
+            # The limit that ended the last run may have been raised since.
             state.schedule = replace(state.schedule, stop=None)
         return state
 
-    def _rewind_history(self, state: LoopState) -> list[Row]:
-        """Return the history so far. Other processes than the chief need it only for hooks."""
-        rows = self._checkpoints.rewind_history(state) if self._replicas.is_chief else []
-        return self._replicas.from_chief(lambda: rows) if self._settings.code.hooks else rows
-
-    def _begin(self, loop: Loop) -> LoopState:
-        if source := self._record.first_weights:
-            unmatched = savedmodel.load_weights(self._learner.averaged, Path(source))
-            self._learner.start_from_average()
-            n_loaded = len(self._learner.averaged.named_weights) - len(unmatched)
-            fresh = f" These have no match, and start fresh: {listing(unmatched, 40)}."
-            self._pipe.say(
-                f"Took {n_loaded} weight arrays from {source}.{fresh if unmatched else ''}"
-            )
-
-        state = loop.begin(self._record.params.learning_rate)
-        self._checkpoints.note_evaluation(state)
-        self._save(state)
-        return state
-
-    def _loop(self, dataset: Dataset, earlier: list[Row]) -> Loop:
-        def go_on(_: Progress, schedule: ScheduleState) -> ScheduleState:
-            is_early = self._settings.sets_training_length and schedule.stop == Stop.CONVERGED
-            return replace(schedule, stop=None) if is_early else schedule
-
-        functions, params = self._task.functions, self._record.params
-        own = [
-            hooks.calling(functions.load(name), params, earlier)
-            for name in self._settings.code.hooks
-        ]
-        if self._settings.tensorboard and self._replicas.is_chief:
-            own.append(hooks.writing_scalars(self._folder.path / "tensorboard", earlier))
-        return Loop(
-            learner=self._learner,
-            validation=dataset.splits.get("validation") or dataset.validation_sample(),
-            watched=dataset.watched_splits,
-            plan=self._plan,
-            objective=self._record.objective,
-            hooks=[go_on, *own],
-            limits=Limits(max_rows=self._max_rows, deadline=self._deadline),
-            heartbeat=self._between_blocks,
-        )
-
-    @cached_property
-    def _deadline(self) -> float:
-        return self._replicas.from_chief(lambda: self._task.deadline or math.inf)
-
-    def _is_over(self, state: LoopState) -> bool:
-        is_long_enough = state.rows_seen >= self._max_rows and state.interval.n_rows == 0
-        return bool(state.schedule.stop) or is_long_enough
-
     def _wait_for_data(self, state: LoopState | None) -> Dataset:
-        """Return once there is data, and credit to train on it. Or once the time is up."""
-        watcher, rows_seen, has_waited = self._watcher, state.rows_seen if state else 0, False
+        """Return the data once it is there with credit to train on it, or once the time is up."""
+        watcher = self._watcher
+        rows_seen = state.rows_seen if state else 0
         # A resumed run must first be able to evaluate and to publish, which take no credit.
         needs_credit = watcher.dataset is not None and not (state and state.interval.is_over)
+        has_waited = False
         while True:
             is_there = watcher.refresh(rows_seen)
-            is_spent = needs_credit and rows_seen >= watcher.intake.allowed_rows
+            is_spent = needs_credit and rows_seen >= watcher.state.allowed_rows
             if is_there and watcher.dataset and not is_spent:
                 return watcher.dataset
 
@@ -186,81 +130,96 @@ class LongRun:
                 if is_there:
                     self._pipe.say(f"Waiting for new rows, with {rows_seen:,} trained.")
             has_waited = True
+
             self._pipe.heartbeat()
-            self._leave_if_asked(None)
-            if self._replicas.from_chief(time.time) > self._deadline:
+            if self._session.is_asked_to_leave(self._pipe):
+                self._session.leave(self._pipe)
+            if self._replicas.from_chief(time.time) > self._limits.deadline:
                 if not (state and watcher.dataset):
-                    raise HparamError(f"The time is up, and {self._record.data} never came.")
+                    raise HparamError(
+                        f"The time is up, and there is still no usable data at {self._record.data}."
+                        " Check the path, or give more --time."
+                    )
                 state.schedule = replace(state.schedule, stop=Stop.TIME)
                 return watcher.dataset
-            time.sleep(_LOOKING_SECONDS)
+            time.sleep(_POLL_SECONDS)
 
-    def _switch(self, loop: Loop, state: LoopState, now: Dataset) -> None:
-        loop.validation = now.splits.get("validation") or now.validation_sample()
-        loop.watched = now.watched_splits
-        self._learner.measure_on(now.splits["training"])
-        # New rows may bring gains again, and a new validation split has other scores.
-        state.schedule = replace(state.schedule, best=None, stale_evaluations=0, recent_losses=())
+    def _splits_of(self, dataset: Dataset) -> Splits:
+        fits_in_memory = dataset.splits["training"].n_rows <= self._record.most_cached_rows
+        return Splits.of(dataset, fits_in_memory=fits_in_memory, origin=self._watcher.state.origin)
 
-    def _next_stretch(self, loop: Loop, state: LoopState, dataset: Dataset) -> Iterator[Tensors]:
-        """Set the loop's rate and its next pause, and return the blocks that lead there."""
-        train, intake, rows_seen = self._settings.train, self._watcher.intake, state.rows_seen
-        export = self._rows_per_export * (rows_seen // self._rows_per_export + 1)
-        cooldown = export - round(train.cooldown_share * self._rows_per_export)
-        credit_end = intake.allowed_rows if train.follow else 0
-        pause_at = min(x for x in (export, cooldown, credit_end, self._max_rows) if x > rows_seen)
+    def _hooks(self, restored: LoopState | None) -> list[Hook]:
+        """Return what runs after each evaluation. The hooks start with the history so far."""
+        settings, replicas = self._settings, self._replicas
+        history = []
+        if restored and replicas.is_chief:
+            history = self._checkpoints.rewind_history(restored)
+        if restored and settings.code.hooks:  # They run in every process.
+            history = replicas.gather(history)[0]
 
-        cooling = train.cooldown_factor if rows_seen >= cooldown else 1
-        loop.rate_factor = train.rate_multiplier * cooling
-        loop.plan = self._plan.model_copy(update={"pause_at": pause_at})
-        if self._feed is None or self._feed[0] != (pause_at, intake):
-            training = dataset.splits["training"]
-            blocks = feed(
-                training,
-                dataset.schema,
-                loop.plan,
-                seed=self._settings.seed,
-                fits_in_memory=training.n_rows <= self._record.most_cached_rows,
-                augment=self._task.functions.optional(self._settings.code.augment),
-                start=rows_seen,
-                origin=intake.origin,
-                replicas=self._replicas,
-            )
-            self._feed = (pause_at, intake), blocks
-        return self._feed[1]
+        chosen = hooks.user_hooks(settings.code, self._task.functions, self._record.params, history)
+        if settings.tensorboard and replicas.is_chief:
+            chosen.append(hooks.tensorboard_hook(self._task.folder.path / "tensorboard", history))
+        return chosen
+
+    def _begin(self, loop: Loop, splits: Splits) -> LoopState:
+        """Load the weights of `--from`, if any. Then make the first evaluation and checkpoint."""
+        if source := self._record.first_weights:
+            learner = self._session.learner
+            unmatched = savedmodel.load_weights(learner.averaged, Path(source))
+            learner.start_from_average()
+            n_loaded = len(learner.averaged.named_weights) - len(unmatched)
+            message = f"Took {n_loaded} weight arrays from {source}."
+            if unmatched:
+                message += f" These have no match, and start fresh: {listing(unmatched, 40)}."
+            self._pipe.say(message)
+
+        state = loop.begin(splits, self._record.params.learning_rate)
+        self._checkpoints.record_evaluation(state)
+        self._save(state)
+        return state
+
+    def _is_over(self, state: LoopState) -> bool:
+        is_long_enough = state.rows_seen >= self._limits.max_rows and state.interval.n_rows == 0
+        return bool(state.schedule.stop) or is_long_enough
 
     def _publish_if_due(self, state: LoopState, dataset: Dataset) -> None:
-        """The checkpoint comes first, so that no generation is ever ahead of it."""
-        step = 1 if self._is_over(state) else self._rows_per_export
-        for series in self._series if state.interval.n_rows == 0 else ():
-            if state.rows_seen // step > series.offered_rows // step:
-                self._save(state)
+        """Offer a generation after every `rows_per_export` rows, and at the end of the run."""
+        if state.interval.n_rows:  # The run was resumed between two evaluations.
+            return
+        period = 1 if self._is_over(state) else self._rows_per_export
+        for series in self._series:
+            if state.rows_seen // period > series.offered_rows // period:
+                self._save(state)  # First, so that no generation is ahead of the checkpoints.
                 series.offer(state, dataset, self._watcher.check)
 
-    def _between_blocks(self, state: LoopState | None) -> None:
-        self._pipe.heartbeat()
-        self._pipe.has_work_to_save = state is not None
-        if state and self._checkpointer.lags(state) and self._checkpointer.is_due():
-            self._save(state)
-        # The processes of a team score different numbers of blocks, so they cannot confer then.
-        if state and not (state.interval.is_over and self._replicas.n_processes > 1):
-            self._leave_if_asked(state)
+    def _advance(self, loop: Loop, state: LoopState, splits: Splits) -> None:
+        """Train up to the next evaluation, and record it."""
+        train, rows_seen = self._settings.train, state.rows_seen
+        export_at = self._rows_per_export * (rows_seen // self._rows_per_export + 1)
+        cooldown_at = export_at - round(train.cooldown_share * self._rows_per_export)
+        credit_ends_at = self._watcher.state.allowed_rows if train.follow else 0
+        pauses = (export_at, cooldown_at, credit_ends_at, self._limits.max_rows)
+        cooling = train.cooldown_factor if rows_seen >= cooldown_at else 1
 
-    def _leave_if_asked(self, unsaved: LoopState | None) -> None:
-        if any(self._replicas.gather(self._pipe.is_asked_to_leave)):
-            if unsaved and self._checkpointer.lags(unsaved):
-                self._save(unsaved)
-            self._replicas.disband()
-            self._pipe.leave()
+        loop.advance(
+            state,
+            splits,
+            pause_at=int(min(row for row in pauses if row > rows_seen)),
+            rate_factor=train.rate_multiplier * cooling,
+        )
+        self._checkpoints.record_evaluation(state)
+        self._say_progress(state)
 
     def _save(self, state: LoopState) -> None:
         self._watcher.check()
-        self._checkpoints.save(state, self._watcher.intake)
+        self._checkpoints.save(state, self._watcher.state)
 
     def _say_progress(self, state: LoopState) -> None:
-        if time.monotonic() - self._last_said < _SAYING_SECONDS:
+        if time.monotonic() - self._last_progress < _PROGRESS_SECONDS:
             return
-        self._last_said, latest = time.monotonic(), state.progress.history[-1]
+        self._last_progress = time.monotonic()
+        latest = state.progress.history[-1]
         split = "validation" if self._record.has_validation else "training"
         self._pipe.say(
             f"Epoch {figure(latest.epoch, 4)} after {duration(latest.seconds)}: {split} "
@@ -269,11 +228,15 @@ class LongRun:
         )
 
     def _warn_if_past_best(self, state: LoopState) -> None:
-        train, best, latest = self._settings.train, state.progress.best, state.progress.history[-1]
-        is_comparable = self._record.has_validation and not (train.follow or train.only_if_better)
-        if is_comparable and self._record.objective.improves(best.value, latest.value, _CLEAR_LOSS):
+        """Warn if the last generation scores clearly worse than an earlier evaluation did."""
+        train = self._settings.train
+        if train.follow or train.only_if_better or not self._record.has_validation:
+            return
+        best, latest = state.progress.best, state.progress.history[-1]
+        if self._record.objective.improves(best.value, latest.value, _WORSENING_TO_WARN_OF):
             self._pipe.say(
                 f"Validation was best at epoch {figure(best.epoch, 4)}, with {figure(best.value)}, "
-                f"and ended at {figure(latest.value)}. Train less, or set train.only_if_better.",
+                f"and ended at {figure(latest.value)}. Give fewer --epochs, or add "
+                "--set train.only_if_better=true.",
                 logging.WARNING,
             )
