@@ -21,7 +21,7 @@ from hparam.data.dataset import open_dataset
 from hparam.data.inspection import inspect_dataset
 from hparam.export import savedmodel
 from hparam.export.card import Bundle, Card, Member
-from hparam.export.keeping import save_trial_model
+from hparam.export.savedmodel import save_trial_model
 from hparam.export.served import ServedModel
 from hparam.policy.schedule import SchedulePlan
 from hparam.settings.functions import Functions
@@ -197,7 +197,7 @@ def exported(session, folder):
 def bundled(session, folder, settings=None):
     """Keep a session's model as a trial would, and return what an export of it is made from."""
     rows = choose_rows(session.schema, next(session.validation.blocks()))
-    save_trial_model(session.learner, rows, TrialFolder(folder))
+    save_trial_model(session.learner.averaged, session.learner.predict(rows), TrialFolder(folder))
     card = Card(
         origin="test",
         members=[Member(trial=0, weight=1.0, params=session.params, n_parameters=1)],

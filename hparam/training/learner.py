@@ -205,7 +205,7 @@ class BatchNormRefresher:
 
         normalizers = [
             layer
-            for layer in averaged.keras_model._flatten_layers()
+            for layer in averaged.layers
             if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
         ]
         for layer in normalizers:

@@ -7,8 +7,7 @@ import tensorflow as tf
 
 from hparam.data.split import Split
 from hparam.schema.schema import Rows, Schema, n_rows_in
-from hparam.schema.statistics import Statistics
-from hparam.scoring.metrics import Scorer, Scores
+from hparam.scoring.metrics import score_constant
 from hparam.settings.space import Params
 from hparam.study.protocol import OverfitTask
 from hparam.study.records import HeadFit, OverfitResult
@@ -33,7 +32,7 @@ def run_check(task: OverfitTask, pipe: CoordinatorPipe) -> OverfitResult:
     )
     learner = context.new_session(params, task.functions, record.settings.seed).learner
     block = {name: tf.constant(values) for name, values in rows.items()}
-    constant = _constant_scores(rows, record.data_schema, context.statistics)
+    constant = score_constant(record.data_schema, context.statistics, [rows])
 
     weights = np.nan_to_num(record.objective.loss_weights(constant), nan=1 / len(constant)).tolist()
     lowest = dict.fromkeys(constant, math.inf)
@@ -61,13 +60,6 @@ def run_check(task: OverfitTask, pipe: CoordinatorPipe) -> OverfitResult:
         if outcome.is_memorised:
             break
     return outcome
-
-
-def _constant_scores(rows: Rows, schema: Schema, statistics: Statistics) -> Scores:
-    guesses = {n: statistics.heads[n].constant_prediction(head) for n, head in schema.heads.items()}
-    scorer = Scorer(schema, statistics)
-    scorer.add(rows, {name: np.stack([guess] * n_rows_in(rows)) for name, guess in guesses.items()})
-    return scorer.scores()
 
 
 def _count_contradictions(rows: Rows, schema: Schema) -> int:

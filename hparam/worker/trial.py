@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 from hparam.base import atomic
-from hparam.export.keeping import save_trial_model
+from hparam.export.savedmodel import save_trial_model
 from hparam.export.served import ServedModel
 from hparam.policy.schedule import Stop
 from hparam.study.folders import TrialFolder
@@ -179,7 +179,8 @@ class TrialRun:
 
     def _export(self, session: Session, folder: TrialFolder) -> ServedModel:
         """Save the learner's model as a SavedModel, and load it back."""
-        save_trial_model(session.learner, load_rows(self._task.study.probe), folder)
+        probe_outputs = session.learner.predict(load_rows(self._task.study.probe))
+        save_trial_model(session.learner.averaged, probe_outputs, folder)
         return ServedModel(folder.model)
 
     def _measure_latency_ms(self, served: ServedModel) -> float:

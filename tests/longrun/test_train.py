@@ -17,7 +17,7 @@ from hparam import HparamError
 from hparam.export.served import ServedModel
 from hparam.settings.settings import TrainSettings
 from hparam.study.data_changes import allowed_after
-from hparam.study.folders import surplus
+from hparam.worker.long_run.checkpoint_store import surplus
 from tests import builders
 from tests.builders import started, wait_for_line
 

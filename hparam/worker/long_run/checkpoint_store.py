@@ -6,7 +6,7 @@ from dataclasses import replace
 from hparam.base.errors import HparamError
 from hparam.settings.settings import TrainSettings
 from hparam.study.data_changes import FollowState
-from hparam.study.folders import TrainingFolder, set_aside, surplus
+from hparam.study.folders import TrainingFolder, set_aside
 from hparam.study.history import HistoryFile, Row, flatten
 from hparam.study.protocol import Saved
 from hparam.training.checkpoint import Checkpoint, Checkpointer
@@ -97,3 +97,14 @@ class CheckpointStore:
     def _remove(self, checkpoints: list[int]) -> None:
         for rows_seen in checkpoints:
             self._folder.checkpoint(rows_seen).unlink()
+
+
+def surplus(checkpoints: list[int], n_recent: int, n_long_term: int) -> list[int]:
+    """Return the checkpoints to remove, so that the older ones left are spread over the run."""
+    older = checkpoints[:-n_recent]
+    removed = []
+    while len(older) > n_long_term:
+        around = [0, *older, checkpoints[-n_recent]]
+        most_crowded = min(range(len(older)), key=lambda i: around[i + 2] - around[i])
+        removed.append(older.pop(most_crowded))
+    return removed

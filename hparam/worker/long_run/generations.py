@@ -14,8 +14,8 @@ from hparam.base.messages import figure
 from hparam.data.dataset import Dataset
 from hparam.export import formats
 from hparam.export.card import CARD, Bundle, Card, Generation, Member
-from hparam.export.keeping import save_trial_model
 from hparam.export.publishing import publish, versions_in
+from hparam.export.savedmodel import save_trial_model
 from hparam.export.served import ServedModel
 from hparam.study.folders import TrainingFolder, TrialFolder
 from hparam.study.history import write_history
@@ -116,7 +116,7 @@ class Generations:
         rows = choose_rows(record.data_schema, next(training.blocks()))
         with atomic.scratch_beside(self.folder.path / "generation") as scratch:
             kept = TrialFolder(scratch)
-            save_trial_model(self.learner, rows, kept)
+            save_trial_model(network, self.learner.predict(rows), kept)
             write_history(state.progress.history, kept.history)
             self.pipe.heartbeat()
             kind = formats.named(record.settings.train.format)
