@@ -13,8 +13,6 @@ from hparam.schema.schema import Rows, Schema, n_rows_in
 from hparam.scoring.elements import Elements, select_elements
 
 _FLOAT32_MAX = np.finfo(np.float32).max
-_ROUNDING = 1e-4
-SUM_TOLERANCE = 0.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,31 +62,11 @@ class Checker:
             self._require_numbers(name, values)
 
     def check_target(self, name: str, elements: Elements) -> None:
-        head, targets = elements.head, elements.targets
-
-        def refuse(values: NDArray[Any], is_bad: NDArray[Any], rule: str) -> None:
+        head = elements.head
+        self._require_numbers(head.array, elements.targets, elements)
+        checks = head.rules.check_targets(head, elements.targets, elements.legal)
+        for values, is_bad, rule in checks:
             self._refuse(head.array, values, is_bad, f"The head {name!r} {rule}.", elements)
-
-        self._require_numbers(head.array, targets, elements)
-        if head.transform == "log":
-            refuse(targets, targets <= 0, 'takes the log, which needs values above 0. Try "asinh"')
-
-        if head.kind in ("probability", "distribution"):
-            is_outside = (targets < -_ROUNDING) | (targets > 1 + _ROUNDING)
-            refuse(targets, is_outside, "needs probabilities from 0 to 1. Rescale them")
-
-        if head.kind == "distribution":
-            sums = targets.sum(axis=-1)
-            rule = "needs each distribution to add up to 1 over its legal classes, not to that"
-            refuse(sums, np.abs(sums - 1) > SUM_TOLERANCE, f"{rule}. Normalise it, or mask it")
-
-        if head.kind in ("binary", "classes"):
-            is_label = (targets >= 0) & (targets < head.n_classes) & (targets % 1 == 0)
-            rule = f"needs whole labels from 0 to {head.n_classes - 1}"
-            refuse(targets, ~is_label, f"{rule}. Renumber them, or correct its kind or classes")
-            if elements.legal is not None:
-                is_legal = elements.legal[np.arange(len(targets)), targets.astype(np.intp)]
-                refuse(targets, ~is_legal, "has a mask that makes that class illegal. Correct one")
 
     def _require_numbers(
         self, array: str, values: NDArray[Any], elements: Elements | None = None

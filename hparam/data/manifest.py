@@ -12,7 +12,8 @@ from pydantic import Field, field_validator, model_validator
 from hparam.base import atomic
 from hparam.base.errors import HparamError, suggestion
 from hparam.base.records import FORMAT, Record, Shape
-from hparam.schema.schema import Dialect, HeadKind, Reading, Sparse, Transform
+from hparam.schema.kinds import KINDS, HeadKind
+from hparam.schema.schema import Dialect, Reading, Sparse, Transform
 
 MANIFEST = "manifest.toml"
 MAIN_SPLITS = ("training", "validation")
@@ -79,11 +80,12 @@ class HeadEntry(Record):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.transform and self.kind != "regression":
+        rules = KINDS[self.kind]
+        if self.transform and not rules.has_units:
             raise ValueError("only a regression head takes a transform. Remove it.")
-        if self.classes and self.kind in ("regression", "probability"):
+        if self.classes and not rules.has_classes:
             raise ValueError(f"a {self.kind} head has no classes. Remove them, or change its kind.")
-        if self.kind == "classes" and not self.classes:
+        if rules.has_labels and not (self.classes or rules.fixed_n_classes):
             raise ValueError('say what the classes are: classes = 10, or classes = ["a", "b"].')
         return self
 

@@ -105,21 +105,21 @@ class TargetSummary:
         self.low = targets.min(initial=self.low)
         self.high = targets.max(initial=self.high)
 
-        if head.kind == "distribution":
+        if head.rules.has_soft_targets:
             np.add.at(self._class_weights, elements.columns, weights[:, None] * targets)
-        elif head.kind == "classes":
+        elif head.rules.has_class_axis:
             np.add.at(self._class_weights, (elements.columns, targets.astype(np.intp)), weights)
         else:
             self._moments.add(elements.columns, head.transformed(targets), weights)
 
     def statistics(self) -> HeadStatistics:
         spread = np.ones(self._head.n_elements)
-        if self._head.has_class_axis:
+        if self._head.rules.has_class_axis:
             weight = self._class_weights.sum(axis=-1)
             mean = ratio(self._class_weights, weight[:, None])
         else:
             weight, mean = self._moments.weight, self._moments.mean.copy()
-        if self._head.kind == "regression":
+        if self._head.rules.has_units:
             spread = self._spread()
 
         mean[weight == 0] = np.average(mean, axis=0, weights=weight)  # Always masked in training.

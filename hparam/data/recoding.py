@@ -84,8 +84,8 @@ def _target(own: Schema, name: str, wanted: Head) -> Reader:
     if head is None:
         raise LookupError(f"it has no head {name!r}")
 
-    are_labels = {head.kind, wanted.kind} <= {"binary", "classes"}
-    are_numbers = {head.kind, wanted.kind} <= {"regression", "probability"}
+    are_labels = head.rules.has_labels and wanted.rules.has_labels
+    are_numbers = not (head.rules.has_classes or wanted.rules.has_classes)
     if head.shape != wanted.shape or not (are_labels or are_numbers or head.kind == wanted.kind):
         raise LookupError(f"its head {name!r} is {head.kind} of shape {list(head.shape)}")
     if head.classes == wanted.classes:

@@ -8,6 +8,7 @@ from hparam.base.errors import HparamError, listing
 from hparam.data.locate import Located
 from hparam.data.manifest import HeadEntry, require_modest_rows
 from hparam.data.split import Split
+from hparam.schema.kinds import KINDS
 from hparam.schema.schema import DATE_PARTS, Array, Head, Mask, Schema
 
 
@@ -86,8 +87,9 @@ def _resolve_head(entry: HeadEntry, target: str, arrays: dict[str, Array], place
     shape = arrays[target].shape
     classes = entry.classes if isinstance(entry.classes, list) else None
 
-    n_classes = 2 if entry.kind == "binary" else None
-    if entry.kind == "distribution":
+    rules = KINDS[entry.kind]
+    n_classes = rules.fixed_n_classes
+    if rules.has_soft_targets:
         if not shape or shape[-1] < 2:
             raise HparamError(
                 f"{place}: a distribution needs a last axis of two or more classes, but rows of "
@@ -135,7 +137,7 @@ def _resolve_mask(text: str, head: Head, arrays: dict[str, Array], place: str) -
         raise HparamError(f"{place}.mask is {text!r}, which leaves rows out. {cure}")
 
     shape = selected[1:]
-    if head.has_class_axis and shape == head.output_shape:
+    if head.rules.has_class_axis and shape == head.output_shape:
         return mask.model_copy(update={"on_classes": True})
     if shape != head.shape[: len(shape)]:
         raise HparamError(

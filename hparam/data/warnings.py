@@ -114,7 +114,7 @@ def _imprecise_input(
 
 def _imprecise_target(name: str, elements: Elements, values: NDArray[Any]) -> Iterator[str]:
     head = elements.head
-    if head.kind == "regression":
+    if head.rules.has_units:
         counted = np.full((elements.n_rows, head.n_elements), np.nan, np.longdouble)
         counted.put(elements.positions, values.take(elements.positions))
         yield from _imprecise(name, None if head.shape else [name], *_scales(counted))
@@ -178,14 +178,14 @@ class _Column:
 def _single_targets(elements: Elements, most: int) -> Iterator[_Target]:
     """Yield evenly spaced elements of a target. A distribution stands for its likeliest class."""
     head, rows, columns = elements.head, elements.rows, elements.columns
-    values = elements.targets.argmax(axis=-1) if head.kind == "distribution" else elements.targets
-    values = values.astype(np.intp) if head.classes else values
+    has_classes = head.rules.has_classes
+    values = head.rules.labels(elements.targets) if has_classes else elements.targets
 
     n_chosen = min(head.n_elements, max(most, 1), _MOST_ELEMENTS)
     for column in np.linspace(0, head.n_elements - 1, n_chosen, dtype=np.intp):
         own = np.flatnonzero(columns == column)
         if len(own) >= _LEAST_ROWS:
-            yield _Target(rows[own], values[own], has_classes=bool(head.classes))
+            yield _Target(rows[own], values[own], has_classes)
 
 
 def _flat_columns(schema: Schema, rows: Rows) -> Iterator[tuple[str, _Column]]:

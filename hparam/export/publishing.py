@@ -83,7 +83,7 @@ def _compare(bundle: Bundle, folder: Path) -> None:
             if found[name].shape != expected[rows].shape:
                 raise ValueError(f"reloaded, it gives {name!r} the shape {found[name].shape}")
 
-            unit = np.abs(expected).max() if head.kind == "regression" else 1
+            unit = np.abs(expected).max() if head.rules.has_units else 1
             if not (miss := np.abs(found[name] - expected[rows]).max()) <= _TOLERANCE * unit:
                 raise ValueError(f"reloaded, its {name!r} is {miss:.2g} off the trained model's")
 

@@ -1,15 +1,17 @@
 """Writes a SavedModel that takes raw values by name and needs only TensorFlow."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from keras import ops
 
 from hparam.base import tensorflow_setup
-from hparam.export.signature import SIGNATURE, Signature
+from hparam.export.signature import SIGNATURE, InputTensor, Signature
+from hparam.models.encoders import Tensor
 from hparam.models.network import Network, Tensors
 from hparam.schema.schema import Rows, date_parts
 from hparam.study.folders import TrialFolder
@@ -42,26 +44,40 @@ def save(network: Network, folder: Path) -> None:
         if tensor.categories
     }
 
-    def serve(inputs: Tensors) -> Tensors:
-        rows = {}
-        columns: dict[str, list[tf.Tensor]] = defaultdict(list)
-        for tensor in signature.inputs:
-            values = inputs[tensor.name]
-            if tensor.categories:
-                codes = module.vocabularies[tensor.name].lookup(values)
-                values = tf.reshape(codes, [-1])  # Converters cannot tell the shape of a lookup.
-            if tensor.column is None:
-                rows[tensor.array] = values
-            elif tensor.reading == "date":
-                columns[tensor.array] += [tf.cast(part, tf.float32) for part in date_parts(values)]
-            else:
-                columns[tensor.array].append(values)
-        rows |= {array: tf.stack(values, axis=1) for array, values in columns.items()}
+    def look_up(tensor: InputTensor, names: tf.Tensor) -> tf.Tensor:
+        codes = module.vocabularies[tensor.name].lookup(names)
+        return tf.reshape(codes, [-1])  # Converters cannot tell the shape of a lookup.
 
-        outputs = network.predict(rows)
+    def serve(inputs: Tensors) -> Tensors:
+        outputs = network.predict(rows_from_inputs(inputs, signature, look_up))
         return {tensor.name: outputs[tensor.head] for tensor in signature.outputs}
 
     _write(module, serve, signature, folder)
+
+
+def rows_from_inputs(
+    inputs: Mapping[str, Tensor],
+    signature: Signature,
+    look_up: Callable[[InputTensor, Tensor], Tensor],
+) -> dict[str, Tensor]:
+    """Turn an export's named inputs into the arrays that its network was trained on.
+
+    `look_up` turns the names of one input's categories into their codes.
+    """
+    rows = {}
+    columns: dict[str, list[Tensor]] = defaultdict(list)
+    for tensor in signature.inputs:
+        values = inputs[tensor.name]
+        if tensor.categories:
+            values = look_up(tensor, values)
+
+        if tensor.column is None:
+            rows[tensor.array] = values
+        elif tensor.reading == "date":
+            columns[tensor.array] += [ops.cast(part, "float32") for part in date_parts(values)]
+        else:
+            columns[tensor.array].append(values)
+    return rows | {array: ops.stack(values, axis=1) for array, values in columns.items()}
 
 
 def save_ensemble(models: Sequence[tuple[Path, float]], folder: Path) -> None:

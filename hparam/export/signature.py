@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Literal, Self, TypeVar
 
 from hparam.base.records import FORMAT, Record
-from hparam.schema.schema import Dialect, HeadKind, Reading, Schema
+from hparam.schema.kinds import HeadKind
+from hparam.schema.schema import Dialect, Reading, Schema
 
 SIGNATURE = "signature.json"
 

@@ -8,10 +8,9 @@ import tensorflow as tf
 
 from hparam.models import conv, mixer
 from hparam.models.dropout import dropped
-from hparam.models.embeddings import Symbols, category_features, number_features
+from hparam.models.embeddings import EmbeddingSum, Symbols, category_features, number_features
 from hparam.models.heads import ItemHead, RowHead
 from hparam.models.mlp import residual_mlp
-from hparam.models.sparse import EmbeddingSum
 from hparam.schema.layout import Layout
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import Statistics

@@ -11,6 +11,8 @@ from hparam.schema.statistics import InputStatistics, Knots
 from hparam.settings import space
 
 _CATEGORY_FEATURES = 8
+_SPARSE_FEATURES = 16
+_MOST_SPARSE_WEIGHTS = 2**23  # Every trial's export holds the table, so a huge one gets narrower.
 _FEATURES_PER_COLUMN = (2, 8)
 _FEATURES_PER_INPUT = 256
 _RISE_GAIN = 2.0  # Adam moves every weight about equally far, so this is how fast curves bend.
@@ -62,6 +64,22 @@ class Embedding(keras.layers.Embedding):  # type: ignore[misc]
             return features
         is_unseen = tf.equal(codes, self._unseen_codes)[:, :, None]
         return tf.where(is_unseen, tf.stop_gradient(features), features)
+
+
+class EmbeddingSum(keras.Layer):  # type: ignore[misc]
+    """Embeddings start at 0, so an id that no training row has counts for nothing."""
+
+    def __init__(self, n_ids: int) -> None:
+        super().__init__()
+        size = min(max(_MOST_SPARSE_WEIGHTS // n_ids, 4), _SPARSE_FEATURES)
+        self.table = self.add_weight((n_ids, size), "zeros")
+
+    def compute_output_shape(self, _: object) -> tuple[int | None, int]:
+        return (None, self.table.shape[1])
+
+    def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
+        ids, values = inputs
+        return tf.reduce_sum(tf.gather(self.table.value, ids) * tf.expand_dims(values, 2), axis=1)
 
 
 class Piecewise(keras.Layer):  # type: ignore[misc]

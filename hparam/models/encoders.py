@@ -1,92 +1,122 @@
-"""The fixed first stage of a model: from a raw input array to tensors that a net can learn from."""
+"""The fixed first stage of a model: from raw input arrays to tensors that a net can learn from.
+
+It is written in `keras.ops`, so that training and every export format share one definition.
+"""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
+from keras import ops
+from numpy.typing import NDArray
 
-from hparam.schema.statistics import InputStatistics, Knots
-from hparam.scoring.tallies import Floats
+from hparam.schema.schema import Schema
+from hparam.schema.statistics import InputStatistics, Knots, Statistics
 
 _SOFT_LIMIT = 3.0
 _SOFT_LIMIT_OF_SIGNALS = 20.0  # In a sequence or an image, a spike is often what matters.
-HARD_LIMIT = 1e6
+_HARD_LIMIT = 1e6
 
-Parts = dict[str, tf.Tensor]
-"""What one input is encoded as: `values` and perhaps `missing`, `bins` and `fractions`."""
-
-
-@dataclass(frozen=True, slots=True)
-class NumberEncoder:
-    statistics: InputStatistics
-    flags_missing: bool
-    finds_bins: bool
-
-    def __call__(self, raw: tf.Tensor) -> Parts:
-        """`values` and `missing` keep the shape of `raw`. NaN counts as the channel's centre."""
-        statistics, shape = self.statistics, self.statistics.layout.channel_shape
-        center = tf.constant(statistics.center, tf.float32, shape)
-        values = tf.cast(raw, tf.float32)
-        is_missing = tf.math.is_nan(values)
-        values = tf.where(is_missing, center, values)
-
-        scaled = (values - center) * tf.constant(inverse(statistics.spread), tf.float32, shape)
-        parts = {"values": _softly_clipped(scaled, soft_limit(statistics))}
-        if self.flags_missing:
-            parts["missing"] = tf.cast(is_missing, tf.float32)
-        if self.finds_bins and statistics.knots:
-            parts |= _locate(tf.reshape(values, [-1, math.prod(shape)]), statistics.knots)
-        return parts
+Tensor = Any
+"""A TensorFlow tensor, or one of Keras's symbolic tensors."""
+Parts = dict[str, Tensor]
+"""What one input is encoded as: `values`, and perhaps `ids`, `missing`, `bins` and `fractions`."""
 
 
-def encode_categories(codes: tf.Tensor) -> Parts:
-    return {"values": tf.cast(codes, tf.int32)}
+def encode_inputs(
+    schema: Schema, statistics: Statistics, rows: Mapping[str, Tensor], *, finds_bins: bool
+) -> dict[str, Parts]:
+    """Encode each input of the schema. Only a piecewise embedding needs `finds_bins`."""
+    encoded = {}
+    for name in schema.inputs:
+        array = schema.arrays[name]
+        if array.categories:
+            encoded[name] = {"values": ops.cast(rows[name], "int32")}
+        elif array.sparse:
+            values = rows[array.sparse.values]
+            encoded[name] = _encode_sparse(rows[name], values, array.sparse.n_ids)
+        else:
+            encoded[name] = encode_numbers(
+                rows[name],
+                statistics.inputs[name],
+                flags_missing=array.missing,
+                finds_bins=finds_bins,
+            )
+    return encoded
+
+
+def _encode_sparse(ids: Tensor, values: Tensor, n_ids: int) -> Parts:
+    """Compress large values, and zero the entries whose id training had no room for."""
+    ids, values = ops.cast(ids, "int64"), ops.cast(values, "float32")
+    is_usable = (ids >= 0) & (ids < n_ids) & ~ops.isnan(values)
+    return {
+        "ids": ops.cast(ops.where(is_usable, ids, ops.zeros_like(ids)), "int32"),
+        "values": ops.where(is_usable, ops.sign(values) * ops.log(1 + ops.abs(values)), 0.0),
+    }
+
+
+def encode_numbers(
+    raw: Tensor, statistics: InputStatistics, *, flags_missing: bool, finds_bins: bool
+) -> Parts:
+    """Centre and scale each channel. NaN counts as the channel's centre.
+
+    `values` and `missing` keep the shape of `raw`.
+    """
+    shape = statistics.layout.channel_shape
+    center = np.asarray(statistics.center, np.float32).reshape(shape)
+    values = ops.cast(raw, "float32")
+    is_missing = ops.isnan(values)
+    values = ops.where(is_missing, center, values)
+
+    scaled = (values - center) * _inverse(statistics.spread).reshape(shape)
+    is_signal = statistics.layout.body in ("conv1d", "conv2d")
+    parts = {"values": _clip_softly(scaled, _SOFT_LIMIT_OF_SIGNALS if is_signal else _SOFT_LIMIT)}
+    if flags_missing:
+        parts["missing"] = ops.cast(is_missing, "float32")
+    if finds_bins and statistics.knots:
+        parts |= _find_bins(ops.reshape(values, [-1, math.prod(shape)]), statistics.knots)
+    return parts
+
+
+def _clip_softly(scaled: Tensor, limit: float) -> Tensor:
+    """Squeeze values to within ±`limit`, so that outliers keep their order but lose leverage."""
+    scaled = ops.clip(scaled, -_HARD_LIMIT, _HARD_LIMIT)  # This keeps the square finite.
+    return scaled * ops.rsqrt(1 + ops.square(scaled) * limit**-2)
 
 
 def n_slots(knots: list[Knots]) -> int:
-    """How many bin numbers each column takes up: a power of two, for the sake of the search."""
+    """Return how many bin numbers each column takes up. The search needs a power of two."""
     return 1 << (max(len(column.values) for column in knots) - 1).bit_length()
 
 
-def knot_tables(knots: list[Knots]) -> tuple[Floats, Floats]:
-    """Return (columns, slots) twice: where each bin starts, and the inverse of its width."""
+def _find_bins(values: Tensor, knots: list[Knots]) -> Parts:
+    """Return each continuous value's bin, numbered across columns, and how far through it it is."""
     size = n_slots(knots)
     table = np.array([np.pad(each.values, (0, size - len(each.values)), "edge") for each in knots])
-    widths = np.diff(table, append=table[:, -1:])
-    return table, np.reshape(inverse(widths.ravel().tolist()), table.shape)
+    starts = table.astype(np.float32).ravel()
+    inverse_widths = _inverse(np.diff(table, append=table[:, -1:]).ravel().tolist())
+    values = _gather(values, np.array([each.column for each in knots], np.int32), axis=1)
+
+    # A coarse search and then a fine one, written out because some runtimes have no search.
+    bins = ops.zeros_like(values, "int32") + np.arange(0, table.size, size, dtype=np.int32)
+    coarse_stride = 1 << (size.bit_length() // 2)
+    for stride, span in ((coarse_stride, size), (1, coarse_stride)):
+        marks = _gather(starts.reshape(-1, span)[:, stride::stride], bins // span)
+        bins += stride * ops.sum(ops.cast(values[:, :, None] >= marks, "int32"), axis=2)
+
+    fractions = (values - _gather(starts, bins)) * _gather(inverse_widths, bins)
+    return {"bins": bins, "fractions": ops.clip(fractions, 0.0, 1.0)}
 
 
-def soft_limit(statistics: InputStatistics) -> float:
-    is_signal = statistics.layout.body in ("conv1d", "conv2d")
-    return _SOFT_LIMIT_OF_SIGNALS if is_signal else _SOFT_LIMIT
+def _gather(table: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+    """Do what `ops.take` does. On real tensors, skip its extra work for negative indices."""
+    is_symbolic = any(map(keras.backend.is_keras_tensor, (table, indices)))
+    return ops.take(table, indices, axis) if is_symbolic else tf.gather(table, indices, axis=axis)
 
 
-def _softly_clipped(scaled: tf.Tensor, limit: float) -> tf.Tensor:
-    """Outliers keep their order but lose their leverage. The hard limit keeps squares finite."""
-    scaled = tf.clip_by_value(scaled, -HARD_LIMIT, HARD_LIMIT)
-    return scaled * tf.math.rsqrt(1 + tf.square(scaled) * limit**-2)
-
-
-def _locate(values: tf.Tensor, knots: list[Knots]) -> Parts:
-    """Return each continuous value's bin, numbered across columns, and how far through it it is."""
-    size, (table, inverse_widths) = n_slots(knots), knot_tables(knots)
-    lows, slopes = (tf.constant(each.ravel(), tf.float32) for each in (table, inverse_widths))
-    values = tf.gather(values, [each.column for each in knots], axis=1)
-
-    # A search in two strides, spelt out because not every serving runtime has one.
-    bins = tf.zeros_like(values, tf.int32) + np.arange(0, table.size, size, dtype=np.int32)
-    short = 1 << size.bit_length() // 2
-    for stride, span in ((short, size), (1, short)):
-        marks = tf.gather(
-            table.reshape(-1, span)[:, stride::stride].astype(np.float32), bins // span
-        )
-        bins += stride * tf.reduce_sum(tf.cast(values[:, :, None] >= marks, tf.int32), axis=2)
-
-    fractions = (values - tf.gather(lows, bins)) * tf.gather(slopes, bins)
-    return {"bins": bins, "fractions": tf.clip_by_value(fractions, 0.0, 1.0)}
-
-
-def inverse(spans: list[float]) -> list[float]:
-    """A span too small to divide by gets 0, which silences its feature."""
-    return [1 / span if span > 1e-37 else 0.0 for span in spans]
+def _inverse(spans: list[float]) -> NDArray[np.float32]:
+    """Return 1 / span. A span too small to divide by gets 0, which silences its feature."""
+    return np.array([1 / span if span > 1e-37 else 0.0 for span in spans], np.float32)

@@ -1,17 +1,19 @@
 """A head's last layer, and the way from its logits to the user's units."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import keras
 import numpy as np
 import tensorflow as tf
+from keras import ops
 
-from hparam.schema.schema import Head, Mask
-from hparam.schema.statistics import HeadStatistics
+from hparam.models.encoders import Tensor
+from hparam.schema.schema import Head, Mask, Schema
+from hparam.schema.statistics import HeadStatistics, Statistics
 
 # Finite, unlike -inf, so that a row with no legal class gives no NaN.
-ILLEGAL_LOGIT = -1e9
+_ILLEGAL_LOGIT = -1e9
 _LEAST_PRIOR = 1e-4
 
 
@@ -21,10 +23,7 @@ class HeadLayer(keras.Layer):  # type: ignore[misc]
     def __init__(self, head: Head, statistics: HeadStatistics) -> None:
         super().__init__()
         prior = np.clip(statistics.mean, _LEAST_PRIOR, 1 - _LEAST_PRIOR)
-        if head.kind == "regression":
-            logits = np.zeros_like(prior)
-        else:
-            logits = np.log(prior if head.has_class_axis else prior / (1 - prior))
+        logits = head.rules.prior_logits(prior)
 
         self._n_outputs = len(logits)
         constant = keras.initializers.Constant(logits.astype(np.float32))
@@ -67,47 +66,50 @@ class ItemHead(HeadLayer):
         return tf.nn.bias_add(logits, self._bias.value)
 
 
-def flat_mask(head: Head, mask: Mask, rows: Mapping[str, tf.Tensor]) -> tf.Tensor:
+def decode_heads(
+    schema: Schema, statistics: Statistics, logits: Sequence[Tensor], rows: Mapping[str, Tensor]
+) -> dict[str, Tensor]:
+    """Turn each head's flat logits into (rows, *output_shape), in the user's units.
+
+    An output is 0 wherever a mask among `rows` rules it out.
+    """
+    return {
+        name: _decode(head, statistics.heads[name], own_logits, rows)
+        for (name, head), own_logits in zip(schema.heads.items(), logits, strict=True)
+    }
+
+
+def _decode(
+    head: Head, statistics: HeadStatistics, logits: Tensor, rows: Mapping[str, Tensor]
+) -> Tensor:
+    keep = legal = None
+    if head.mask and head.mask.array in rows:
+        keep = flat_mask(head, head.mask, rows)
+        if head.mask.on_classes:
+            legal = keep
+        elif head.rules.has_class_axis:
+            keep = keep[:, :, None]
+
+    outputs = head.rules.decode(ops, head, statistics, shaped_logits(head, logits, legal))
+    if keep is not None:
+        outputs = ops.where(keep, outputs, 0.0)
+    return ops.reshape(outputs, [-1, *head.output_shape])
+
+
+def flat_mask(head: Head, mask: Mask, rows: Mapping[str, Tensor]) -> Tensor:
     """Return bool (rows, elements), or (rows, elements, classes) for a mask on the classes."""
-    keep = tf.cast(mask.select(rows), tf.bool)
+    keep = ops.cast(mask.select(rows), "bool")
     if mask.on_classes:
-        return tf.reshape(keep, [-1, head.n_elements, head.n_classes])
+        return ops.reshape(keep, [-1, head.n_elements, head.n_classes])
 
     n_masked = math.prod(keep.shape[1:])
-    keep = tf.reshape(keep, [-1, n_masked])
-    return keep if n_masked == head.n_elements else tf.repeat(keep, head.n_elements // n_masked, 1)
+    keep = ops.reshape(keep, [-1, n_masked])
+    return keep if n_masked == head.n_elements else ops.repeat(keep, head.n_elements // n_masked, 1)
 
 
-def class_logits(head: Head, logits: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
-    """Return (rows, elements, classes), ready for a softmax."""
-    logits = tf.reshape(logits, [-1, head.n_elements, head.n_classes])
-    return logits if legal is None else tf.where(legal, logits, ILLEGAL_LOGIT)
-
-
-def decode(
-    head: Head, statistics: HeadStatistics, logits: tf.Tensor, rows: Mapping[str, tf.Tensor]
-) -> tf.Tensor:
-    """Return (rows, *output_shape) in the user's units: 0 wherever a mask among `rows` says so."""
-    mask = head.mask if head.mask and head.mask.array in rows else None
-    keep = flat_mask(head, mask, rows) if mask else None
-    on_classes = mask is not None and mask.on_classes
-
-    if head.has_class_axis:
-        outputs = tf.nn.softmax(class_logits(head, logits, keep if on_classes else None))
-        keep = keep if keep is None or on_classes else keep[:, :, None]
-    elif head.kind == "regression":
-        outputs = logits * tf.constant(statistics.spread, tf.float32) + tf.constant(
-            statistics.mean, tf.float32
-        )
-        outputs = {None: tf.identity, "log": tf.exp, "asinh": _sinh}[head.transform](outputs)
-    else:
-        outputs = tf.sigmoid(logits)
-
-    if keep is not None:
-        outputs = tf.where(keep, outputs, 0.0)
-    return tf.reshape(outputs, [-1, *head.output_shape])
-
-
-def _sinh(x: tf.Tensor) -> tf.Tensor:
-    """LiteRT has none of its own. Unlike a difference of exponentials, this is exact near 0."""
-    return tf.tanh(x) * (tf.exp(x) + tf.exp(-x)) / 2
+def shaped_logits(head: Head, logits: Tensor, legal: Tensor | None) -> Tensor:
+    """Give flat logits the head's class axis, if it has one, and rule out the illegal classes."""
+    if not head.rules.has_class_axis:
+        return logits
+    logits = ops.reshape(logits, [-1, head.n_elements, head.n_classes])
+    return logits if legal is None else ops.where(legal, logits, _ILLEGAL_LOGIT)

@@ -9,11 +9,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from hparam.models import heads
 from hparam.models.built_in import built_in_model
 from hparam.models.custom import custom_model
-from hparam.models.encoders import NumberEncoder, Parts, encode_categories
-from hparam.models.sparse import EmbeddingSum, encode_sparse
+from hparam.models.embeddings import EmbeddingSum
+from hparam.models.encoders import Parts, encode_inputs
+from hparam.models.heads import decode_heads
 from hparam.schema.schema import COUNTS, Schema
 from hparam.schema.statistics import Statistics
 from hparam.settings.functions import Function
@@ -129,13 +129,11 @@ class Network:
         """Map raw arrays to each head's output in the user's units."""
         served = {name: rows[name] for name in self.schema.served_arrays}
         all_logits = self.logits(self.encode(served), training=False)
-        return {
-            name: heads.decode(head, self.statistics.heads[name], logits, served)
-            for (name, head), logits in zip(self.schema.heads.items(), all_logits, strict=True)
-        }
+        return decode_heads(self.schema, self.statistics, all_logits, served)
 
     def _encode(self, rows: Tensors) -> dict[str, Parts]:
-        return {name: _encoded(name, rows, self._blueprint) for name in self.schema.inputs}
+        finds_bins = self._blueprint.params.embedding == "piecewise" and not self.is_users_own
+        return encode_inputs(self.schema, self.statistics, rows, finds_bins=finds_bins)
 
 
 def count_parameters(blueprint: Blueprint) -> int:
@@ -156,13 +154,3 @@ def _layers_with_own_weights(model: keras.Model) -> list[tuple[keras.Layer, list
         (layer, layer._trainable_variables + layer._non_trainable_variables)
         for layer in model._flatten_layers()
     ]
-
-
-def _encoded(name: str, rows: Tensors, blueprint: Blueprint) -> Parts:
-    array = blueprint.schema.arrays[name]
-    if array.categories:
-        return encode_categories(rows[name])
-    if array.sparse:
-        return encode_sparse(rows[name], rows[array.sparse.values], array.sparse.n_ids)
-    finds_bins = blueprint.params.embedding == "piecewise" and not blueprint.build
-    return NumberEncoder(blueprint.statistics.inputs[name], array.missing, finds_bins)(rows[name])

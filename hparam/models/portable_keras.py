@@ -12,15 +12,13 @@ import numpy as np
 from keras import KerasTensor, layers, ops
 from numpy.typing import NDArray
 
-from hparam.models import encoders, heads
+from hparam.models import heads
 from hparam.models.dropout import ByteDropout
-from hparam.models.embeddings import Periodic, Piecewise, Symbols
+from hparam.models.embeddings import EmbeddingSum, Periodic, Piecewise, Symbols
+from hparam.models.encoders import encode_inputs
 from hparam.models.mixer import ItemBias, ItemDense, ItemMix
 from hparam.models.mlp import Members
 from hparam.models.network import Blueprint
-from hparam.models.sparse import EmbeddingSum
-from hparam.schema.schema import Head
-from hparam.schema.statistics import HeadStatistics, InputStatistics
 
 
 def portable_outputs(
@@ -29,84 +27,14 @@ def portable_outputs(
     """Do for symbolic rows what `Network.predict` does for real ones."""
     schema, statistics = blueprint.schema, blueprint.statistics
     finds_bins = is_built_in and blueprint.params.embedding == "piecewise"
-    encoded = {}
-    for name in schema.inputs:
-        array = schema.arrays[name]
-        if array.categories:
-            encoded[name] = {"values": ops.cast(rows[name], "int32")}
-        elif array.sparse:
-            encoded[name] = _sparse(rows[name], rows[array.sparse.values], array.sparse.n_ids)
-        else:
-            encoded[name] = _numbers(rows[name], statistics.inputs[name], array.missing, finds_bins)
+    encoded = encode_inputs(schema, statistics, rows, finds_bins=finds_bins)
 
     if is_built_in:
         keras_model = keras.models.clone_model(
             keras_model, clone_function=lambda x: x, call_function=_respelt
         )
     logits = keras.tree.flatten(keras_model(keras.tree.flatten(encoded)))
-    return {
-        name: _decoded(head, statistics.heads[name], own, rows)
-        for (name, head), own in zip(schema.heads.items(), logits, strict=True)
-    }
-
-
-def _floats(values: Any) -> NDArray[np.float32]:
-    return np.asarray(values, np.float32)
-
-
-def _sparse(ids: KerasTensor, values: KerasTensor, n_ids: int) -> Symbols:
-    counts = ops.logical_and(ids >= 0, ids < n_ids) & ~ops.isnan(values)
-    return {
-        "ids": ops.cast(ops.where(counts, ids, 0), "int32"),
-        "values": ops.where(counts, ops.sign(values) * ops.log1p(ops.abs(values)), 0.0),
-    }
-
-
-def _numbers(
-    raw: KerasTensor, statistics: InputStatistics, flags_missing: bool, finds_bins: bool
-) -> Symbols:
-    shape, is_missing = statistics.layout.channel_shape, ops.isnan(raw)
-    center = _floats(statistics.center).reshape(shape)
-    values = ops.where(is_missing, center, raw)
-
-    scaled = (values - center) * _floats(encoders.inverse(statistics.spread)).reshape(shape)
-    scaled = ops.clip(scaled, -encoders.HARD_LIMIT, encoders.HARD_LIMIT)
-    softening = ops.rsqrt(1.0 + ops.square(scaled) * encoders.soft_limit(statistics) ** -2)
-    parts = {"values": scaled * softening}
-    if flags_missing:
-        parts["missing"] = ops.cast(is_missing, "float32")
-    if not (finds_bins and statistics.knots):
-        return parts
-
-    table, slopes = encoders.knot_tables(statistics.knots)
-    flat = ops.reshape(values, [-1, math.prod(shape)])
-    flat = ops.take(flat, np.array([each.column for each in statistics.knots]), axis=1)
-    is_past = ops.expand_dims(flat, 2) >= _floats(table[:, 1:])
-    starts = np.arange(0, table.size, table.shape[1], dtype=np.int32)
-    bins = ops.sum(ops.cast(is_past, "int32"), axis=2) + starts
-    fractions = (flat - ops.take(_floats(table), bins)) * ops.take(_floats(slopes), bins)
-    return parts | {"bins": bins, "fractions": ops.clip(fractions, 0.0, 1.0)}
-
-
-def _decoded(head: Head, statistics: HeadStatistics, logits: KerasTensor, rows: Symbols) -> Any:
-    mask = head.mask if head.mask and head.mask.array in rows else None
-    if head.has_class_axis:
-        logits = ops.reshape(logits, [-1, *head.output_shape])
-        if mask and mask.on_classes:
-            logits = ops.where(ops.not_equal(mask.select(rows), 0), logits, heads.ILLEGAL_LOGIT)
-        outputs = ops.softmax(logits)
-    elif head.kind == "regression":
-        outputs = logits * _floats(statistics.spread) + _floats(statistics.mean)
-        outputs = {"log": ops.exp, "asinh": ops.sinh}.get(str(head.transform), lambda x: x)(outputs)
-    else:
-        outputs = ops.sigmoid(logits)
-
-    outputs = ops.reshape(outputs, [-1, *head.output_shape])
-    if mask is None:
-        return outputs
-    keep = ops.not_equal(mask.select(rows), 0)
-    spread = [-1, *keep.shape[1:]] + [1] * (len(outputs.shape) - len(keep.shape))
-    return ops.where(ops.reshape(keep, spread), outputs, 0.0)
+    return heads.decode_heads(schema, statistics, logits, rows)
 
 
 def _respelt(layer: keras.Operation, *arguments: Any, **options: Any) -> KerasTensor:

@@ -11,11 +11,11 @@ from pydantic import Field
 
 from hparam.base.errors import HparamError, suggestion
 from hparam.base.records import Record, Shape
+from hparam.schema.kinds import KINDS, HeadKind, Kind
 
 MAX_IDS = 2**24
 DURATION = "duration"
 
-HeadKind = Literal["regression", "probability", "binary", "classes", "distribution"]
 Reading = Literal["number", "boolean", "date"]
 """What a column of a table holds, if it is stored as numbers."""
 DateNumbers = Literal["serial", "yyyymmdd", "yyyymmddhhmmss", "s", "ms", "us", "ns"]
@@ -131,8 +131,9 @@ class Head(Record):
         return math.prod(self.shape)
 
     @property
-    def has_class_axis(self) -> bool:
-        return self.kind in ("classes", "distribution")
+    def rules(self) -> Kind:
+        """The object that knows this kind's targets, loss, decoding and metrics."""
+        return KINDS[self.kind]
 
     @property
     def n_classes(self) -> int:
@@ -140,7 +141,7 @@ class Head(Record):
 
     @property
     def output_shape(self) -> tuple[int, ...]:
-        return (*self.shape, self.n_classes) if self.has_class_axis else self.shape
+        return (*self.shape, self.n_classes) if self.rules.has_class_axis else self.shape
 
     def transformed(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         match self.transform:

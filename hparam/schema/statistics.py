@@ -58,5 +58,5 @@ class Statistics(Record):
         """Return each class's share of the training targets, if the head has classes."""
         if not head.classes:
             return None
-        shares = np.reshape(self.heads[name].mean, [head.n_elements, -1]).mean(axis=0).tolist()
-        return list(shares) if head.has_class_axis else [1 - shares[0], shares[0]]
+        shares = np.reshape(self.heads[name].mean, [head.n_elements, -1]).mean(axis=0)
+        return [float(share) for share in head.rules.class_probabilities(shares).ravel()]

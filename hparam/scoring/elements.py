@@ -33,9 +33,9 @@ class Elements:
 
     def class_counts(self) -> NDArray[np.float64]:
         """Count the examples of each class, if any. A distribution is shared among its classes."""
-        if self.head.kind == "distribution":
+        if self.head.rules.has_soft_targets:
             return np.asarray(self.targets.sum(axis=0))
-        labels = self.targets if self.head.classes else np.empty(0)
+        labels = self.targets if self.head.rules.has_labels else np.empty(0)
         return np.bincount(labels.astype(np.intp), minlength=self.head.n_classes).astype(np.float64)
 
     def pick(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
@@ -46,7 +46,7 @@ class Elements:
 
 def select_elements(schema: Schema, head: Head, rows: Rows) -> Elements:
     n_rows = len(rows[head.array])
-    class_axis = (head.n_classes,) if head.kind == "distribution" else ()
+    class_axis = (head.n_classes,) if head.rules.has_soft_targets else ()
     targets = rows[head.array].reshape(-1, *class_axis)
 
     counts = np.ones((n_rows, *head.shape), dtype=bool)

@@ -14,9 +14,6 @@ from hparam.scoring.tallies import ColumnMoments, Floats, LossTally, RankingTall
 
 HIGHER_IS_BETTER = frozenset({"r2", "accuracy", "auc", "average_precision"})
 
-# A float32 probability cannot get nearer to 1 than this, so no log is taken of less.
-_LEAST_PROBABILITY = 1e-7
-
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class HeadScore:
@@ -28,15 +25,6 @@ class HeadScore:
 
 
 Scores = dict[str, HeadScore]
-
-
-def metric_names(head: Head) -> list[str]:
-    """Name the metrics that a head reports. The first is its error."""
-    if head.kind in ("regression", "probability"):
-        return [*([f"{head.transform}_rmse"] if head.transform else []), "rmse", "mae", "r2"]
-    if head.kind == "distribution":
-        return ["kl", "log_loss", "accuracy"]
-    return ["log_loss", "accuracy", *(["auc", "average_precision"] if head.n_classes == 2 else [])]
 
 
 class Scorer:
@@ -94,6 +82,7 @@ def _constant_predictions(head: Head, statistics: HeadStatistics, rows: Rows) ->
 class _HeadScorer:
     def __init__(self, head: Head, statistics: HeadStatistics) -> None:
         self._head = head
+        self._metric_names = head.rules.metric_names(head)
         self._spread = np.array(statistics.spread)
         self._loss = LossTally()
         self._sums: dict[str, float] = defaultdict(float)
@@ -101,14 +90,14 @@ class _HeadScorer:
         self._ranking = RankingTally()
 
     def add(self, elements: Elements, predicted: Floats) -> None:
-        if self._head.kind == "distribution":
-            terms = _distribution_terms(elements.targets, predicted)
-        elif self._head.classes:
-            terms = self._label_terms(elements, predicted)
-        else:
-            terms = self._number_terms(elements, predicted)
+        head, targets, weights = self._head, elements.targets, elements.weights
+        rows, columns = elements.rows, elements.columns
+        terms = head.rules.metric_terms(head, targets, predicted, self._spread[columns])
 
-        weights, rows = elements.weights, elements.rows
+        if "r2" in self._metric_names:
+            self._targets.add(columns, targets, weights)
+        if "auc" in self._metric_names:
+            self._ranking.add(head.rules.class_probabilities(predicted)[:, 1], targets, weights)
         self._loss.add(
             np.bincount(rows, weights * terms["loss"], elements.n_rows).astype(np.float64),
             np.bincount(rows, weights, elements.n_rows).astype(np.float64),
@@ -124,29 +113,6 @@ class _HeadScorer:
         for name, total in other._sums.items():
             self._sums[name] += total
 
-    def _number_terms(self, elements: Elements, predicted: Floats) -> dict[str, Floats]:
-        head, targets, columns = self._head, elements.targets, elements.columns
-        self._targets.add(columns, targets, elements.weights)
-
-        miss = head.transformed(predicted) - head.transformed(targets)
-        return {
-            "loss": (miss / self._spread[columns]) ** 2,
-            "transformed_mse": miss**2,
-            "mse": (predicted - targets) ** 2,
-            "mae": np.abs(predicted - targets),
-        }
-
-    def _label_terms(self, elements: Elements, predicted: Floats) -> dict[str, Floats]:
-        if self._head.kind == "binary":
-            predicted = np.stack([1 - predicted, predicted], axis=-1)
-        if self._head.n_classes == 2:
-            self._ranking.add(predicted[:, 1], elements.targets, elements.weights)
-
-        labels = elements.targets.astype(np.intp)
-        loss = -_log(predicted[np.arange(len(labels)), labels])
-        is_right = predicted.argmax(axis=-1) == labels
-        return {"loss": loss, "log_loss": loss, "accuracy": is_right.astype(np.float64)}
-
     def score(self) -> HeadScore:
         weight = self._sums["weight"] or math.nan
         found = {name: total / weight for name, total in self._sums.items()}
@@ -154,23 +120,11 @@ class _HeadScorer:
             found["rmse"] = math.sqrt(found["mse"])
             found[f"{self._head.transform}_rmse"] = math.sqrt(found["transformed_mse"])
             found["r2"] = 1 - self._sums["mse"] / (float(self._targets.squares.sum()) or math.nan)
-        if "auc" in metric_names(self._head):
+        if "auc" in self._metric_names:
             found |= self._ranking.metrics()
 
         return HeadScore(
             loss=self._loss.mean,
             loss_error=self._loss.standard_error,
-            metrics={name: found[name] for name in metric_names(self._head)},
+            metrics={name: found[name] for name in self._metric_names},
         )
-
-
-def _distribution_terms(targets: Floats, predicted: Floats) -> dict[str, Floats]:
-    targets = targets / np.einsum("mk->m", targets)[:, None]
-    log_loss = -np.einsum("mk,mk->m", targets, _log(predicted))
-    kl = log_loss + np.einsum("mk,mk->m", targets, _log(targets))
-    is_right = predicted.argmax(axis=-1) == targets.argmax(axis=-1)
-    return {"loss": kl, "kl": kl, "log_loss": log_loss, "accuracy": is_right.astype(np.float64)}
-
-
-def _log(probabilities: Floats) -> Floats:
-    return np.log(np.maximum(probabilities, _LEAST_PROBABILITY))

@@ -6,7 +6,7 @@ from typing import Self
 
 from hparam.base.errors import HparamError, suggestion
 from hparam.schema.schema import Head
-from hparam.scoring.metrics import HIGHER_IS_BETTER, Scores, metric_names
+from hparam.scoring.metrics import HIGHER_IS_BETTER, Scores
 
 # Keeps logs and quotients finite when a head is predicted perfectly.
 _LEAST_ERROR = 1e-12
@@ -21,7 +21,11 @@ class Objective:
     @classmethod
     def choose(cls, heads: dict[str, Head], wanted: str | None) -> Self:
         """`wanted` is `HEAD.METRIC`, or a metric that only one head reports, or None."""
-        pairs = [(name, metric) for name, head in heads.items() for metric in metric_names(head)]
+        pairs = [
+            (name, metric)
+            for name, head in heads.items()
+            for metric in head.rules.metric_names(head)
+        ]
         if wanted is None:
             return cls(heads, pairs[0] if len(heads) == 1 else None)
 
@@ -50,7 +54,7 @@ class Objective:
 
         total = 0.0
         for name, head in self.heads.items():
-            error = scores[name].metrics[metric_names(head)[0]]
+            error = scores[name].metrics[head.rules.metric_names(head)[0]]
             total += head.weight * math.log(max(error, _LEAST_ERROR) / head.scale)
         return total
 
@@ -71,8 +75,8 @@ class Objective:
         The derivative of ln(loss) is 1 / loss, and half that where the error is the loss's square
         root. The weights add up to 1, so that the clipping norm keeps its meaning.
         """
-        slopes = [
-            head.weight * (1.0 if head.classes else 0.5) / max(scores[name].loss, _LEAST_ERROR)
+        gradients = [
+            head.weight * head.rules.error_power / max(scores[name].loss, _LEAST_ERROR)
             for name, head in self.heads.items()
         ]
-        return [slope / sum(slopes) for slope in slopes]
+        return [gradient / sum(gradients) for gradient in gradients]

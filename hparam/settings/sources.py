@@ -8,7 +8,8 @@ from typing import Annotated, Literal, Protocol, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from hparam.base.records import Fraction, Record, Seed, Shape
-from hparam.schema.schema import Dialect, HeadKind, RawDtype, Reading
+from hparam.schema.kinds import HeadKind
+from hparam.schema.schema import Dialect, RawDtype, Reading
 
 InputKind = Literal[Reading, "category"]
 ColumnKind = Literal[InputKind, HeadKind]

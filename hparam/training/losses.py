@@ -5,7 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from hparam.base.errors import HparamError
-from hparam.models.heads import class_logits, flat_mask
+from hparam.models.heads import flat_mask, shaped_logits
 from hparam.models.network import Tensors
 from hparam.schema.schema import COUNTS, Head, Schema
 from hparam.schema.statistics import HeadStatistics
@@ -24,7 +24,7 @@ class Targets(NamedTuple):
 
 
 def make_targets(schema: Schema, head: Head, statistics: HeadStatistics, rows: Tensors) -> Targets:
-    is_soft = head.kind == "distribution"
+    is_soft = head.rules.has_soft_targets
     shape = [-1, head.n_elements, *([head.n_classes] if is_soft else [])]
     values = tf.reshape(tf.cast(rows[head.array], tf.float32), shape)
     weights = tf.ones(tf.shape(values)[:2])
@@ -41,28 +41,23 @@ def make_targets(schema: Schema, head: Head, statistics: HeadStatistics, rows: T
     elif head.mask:
         weights = tf.where(flat_mask(head, head.mask, rows), weights, 0.0)
 
-    totals = tf.reduce_sum(values, axis=-1) if is_soft else values
     if schema.arrays[head.array].missing:
+        totals = tf.reduce_sum(values, axis=-1) if is_soft else values
         weights = tf.where(tf.math.is_nan(totals), 0.0, weights)
 
-    if is_soft:
-        values /= totals[:, :, None]
-    elif head.kind == "regression":
-        values = {None: tf.identity, "log": tf.math.log, "asinh": tf.asinh}[head.transform](values)
-        values = (values - tf.constant(statistics.mean, tf.float32)) / tf.constant(
-            statistics.spread, tf.float32
-        )
-
+    values = head.rules.encode_targets(tf, head, statistics, values)
     counts = weights > 0
     return Targets(tf.where(counts[:, :, None] if is_soft else counts, values, 0.0), weights, legal)
 
 
 def custom_losses(loss: Function, head: Head, logits: tf.Tensor, targets: Targets) -> tf.Tensor:
     """Return (rows, elements) from the user's function, which sees the head's own shapes."""
-    if head.has_class_axis:
-        logits = class_logits(head, logits, targets.legal)
-    values = tf.cast(targets.values, tf.int32) if head.kind == "classes" else targets.values
-    target_shape = head.output_shape if head.kind == "distribution" else head.shape
+    rules = head.rules
+    logits = shaped_logits(head, logits, targets.legal)
+    values = targets.values
+    if rules.has_labels and rules.has_class_axis:  # Such labels index the logits.
+        values = tf.cast(values, tf.int32)
+    target_shape = head.output_shape if rules.has_soft_targets else head.shape
 
     losses = loss(
         tf.reshape(values, [-1, *target_shape]), tf.reshape(logits, [-1, *head.output_shape])
@@ -77,18 +72,4 @@ def custom_losses(loss: Function, head: Head, logits: tf.Tensor, targets: Target
 
 def element_losses(head: Head, logits: tf.Tensor, targets: Targets) -> tf.Tensor:
     """Return (rows, elements), before any weighting."""
-    values = targets.values
-    match head.kind:
-        case "regression":
-            return tf.square(logits - values)
-        case "probability":
-            return tf.square(tf.sigmoid(logits) - values)
-        case "binary":
-            return tf.nn.softplus(logits) - logits * values
-        case "classes":
-            return tf.nn.sparse_softmax_cross_entropy_with_logits(
-                tf.cast(values, tf.int32), class_logits(head, logits, targets.legal)
-            )
-        case "distribution":
-            log_predicted = tf.nn.log_softmax(class_logits(head, logits, targets.legal))
-            return tf.reduce_sum(tf.math.xlogy(values, values) - values * log_predicted, axis=-1)
+    return head.rules.loss(tf, shaped_logits(head, logits, targets.legal), targets.values)

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from hparam.models.activations import ACTIVATIONS
 from hparam.models.dropout import ByteDropout
-from hparam.models.encoders import NumberEncoder
+from hparam.models.encoders import encode_numbers
 from hparam.schema.layout import Layout
 from hparam.schema.statistics import InputStatistics, Knots
 from hparam.settings.space import Activation
@@ -51,7 +51,7 @@ def test_numbers_are_scaled_flagged_and_placed_in_their_bins():
     )
     raw = tf.constant([[15, 7], [np.nan, 99], [-3e38, 7], [3e38, 7]])
 
-    parts = NumberEncoder(statistics, flags_missing=True, finds_bins=True)(raw)
+    parts = encode_numbers(raw, statistics, flags_missing=True, finds_bins=True)
 
     np.testing.assert_allclose(parts["values"], [[0.9487, 0], [0, 0], [-3, 0], [3, 0]], atol=1e-4)
     assert parts["missing"].numpy().tolist() == [[0, 0], [1, 0], [0, 0], [0, 0]]

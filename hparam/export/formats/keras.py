@@ -8,17 +8,16 @@ os.environ["KERAS_BACKEND"] = "tensorflow"
 
 import keras
 import tensorflow as tf
-from keras import ops
 
 from hparam.base import tensorflow_setup
 from hparam.export import savedmodel
 from hparam.export.card import Bundle, Card, Member
 from hparam.export.formats import FORMATS, Run
-from hparam.export.signature import Signature
+from hparam.export.signature import InputTensor, Signature
 from hparam.models.embeddings import Symbols
 from hparam.models.network import Blueprint, Network
 from hparam.models.portable_keras import portable_outputs
-from hparam.schema.schema import Rows, date_parts
+from hparam.schema.schema import Rows
 from hparam.study.folders import TrialFolder
 
 _FILE = FORMATS["keras"].file
@@ -29,7 +28,7 @@ def write(bundle: Bundle, folder: Path) -> None:
     inputs = {
         t.name: keras.Input(t.shape[1:], dtype=t.dtype, name=t.name) for t in signature.inputs
     }
-    rows = _stored(inputs, signature)
+    rows = savedmodel.rows_from_inputs(inputs, signature, _look_up)
 
     terms = defaultdict(list)
     for member, source in zip(card.members, bundle.folders, strict=True):
@@ -39,33 +38,21 @@ def write(bundle: Bundle, folder: Path) -> None:
     keras.Model(inputs, outputs).save(folder / _FILE)
 
 
-def _stored(inputs: Symbols, signature: Signature) -> Symbols:
-    rows: Symbols = {}
-    columns: dict[str, list[keras.KerasTensor]] = defaultdict(list)
-    for tensor in signature.inputs:
-        values = inputs[tensor.name]
-        if tensor.categories:
-            values = keras.layers.StringLookup(vocabulary=tensor.categories)(values)
-        if tensor.column is None:
-            rows[tensor.array] = values
-        elif tensor.reading == "date":
-            columns[tensor.array] += [ops.cast(part, "float32") for part in date_parts(values)]
-        else:
-            columns[tensor.array].append(values)
-    return rows | {array: ops.stack(values, axis=1) for array, values in columns.items()}
+def _look_up(tensor: InputTensor, names: keras.KerasTensor) -> keras.KerasTensor:
+    return keras.layers.StringLookup(vocabulary=tensor.categories)(names)
 
 
 def _member_outputs(card: Card, member: Member, source: TrialFolder, rows: Symbols) -> Symbols:
     blueprint = Blueprint(card.data_schema, card.statistics, member.params)
     if card.settings.code.model:
-        return portable_outputs(blueprint, _own_core(source), rows, is_built_in=False)
+        return portable_outputs(blueprint, _users_model(source), rows, is_built_in=False)
 
     network = Network(blueprint)
     savedmodel.load_weights(network, source.model)
     return portable_outputs(blueprint, network.keras_model, rows, is_built_in=True)
 
 
-def _own_core(source: TrialFolder) -> keras.Model:
+def _users_model(source: TrialFolder) -> keras.Model:
     try:
         return keras.saving.load_model(source.keras_model, compile=False, safe_mode=True)
     except (ValueError, TypeError) as error:

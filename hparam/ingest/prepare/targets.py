@@ -10,8 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError, listing, setting, suggestion
-from hparam.data.checks import SUM_TOLERANCE
 from hparam.data.manifest import MAX_CLASSES
+from hparam.schema.kinds import SUM_TOLERANCE
 from hparam.settings.sources import ColumnKind, PrepareSettings
 
 log = logging.getLogger(__name__)

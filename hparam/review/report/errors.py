@@ -28,15 +28,15 @@ def pictures_of(elements: Elements, predicted: Floats) -> Iterator[tuple[str, st
         )
         return
 
-    chances = np.stack([1 - predicted, predicted], axis=1) if head.kind == "binary" else predicted
-    truths = targets.argmax(axis=1) if head.kind == "distribution" else targets.astype(np.intp)
+    chances = head.rules.class_probabilities(predicted)
+    truths = head.rules.labels(targets)
     guesses = chances.argmax(axis=1)
     yield "confusion matrix", _confusion(truths, guesses, head.classes)
 
     # Of two classes, the second one's probability says it all.
     watched = np.ones_like(guesses) if head.n_classes == 2 else guesses
     rows = np.arange(len(watched))
-    outcomes = targets[rows, watched] if head.kind == "distribution" else truths == watched
+    outcomes = targets[rows, watched] if head.rules.has_soft_targets else truths == watched
     subject = label(head.classes[1], 20) if head.n_classes == 2 else "the likeliest class"
     yield "calibration", _calibration(chances[rows, watched], outcomes, subject)
 

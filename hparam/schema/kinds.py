@@ -1,0 +1,250 @@
+"""The kinds of head. Each is one class that knows its targets, loss, decoding and metrics.
+
+To add a kind, write its class here, and add the class's name in lower case to `HeadKind`.
+
+Processes that do not train must not import TensorFlow. So a method that builds part of a graph is
+handed its library: `tf`, or `keras.ops` if it must also work on Keras's symbolic tensors. The
+other methods use numpy, on the m elements of a target that count.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from hparam.schema.schema import Head
+    from hparam.schema.statistics import HeadStatistics
+
+HeadKind = Literal["regression", "probability", "binary", "classes", "distribution"]
+
+SUM_TOLERANCE = 0.01
+"""How far from 1 the sum of a distribution may be."""
+_ROUNDING = 1e-4
+# A float32 probability cannot get nearer to 1 than this, so no log is taken of less.
+_LEAST_PROBABILITY = 1e-7
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Checks = Iterator[tuple[Floats, Flags, str]]
+"""For each rule: the values that it tests, which of them break it, and the rule with its cure."""
+
+
+class Kind(ABC):
+    """All that differs between kinds of head. `Head.rules` is the one for a given head."""
+
+    has_units = False
+    """Whether targets have the user's units, so are standardised and may take a transform."""
+    has_classes = False
+    has_labels = False
+    """Whether a target is the number of one class."""
+    has_soft_targets = False
+    """Whether a target has a last axis, with a probability for each class."""
+    has_class_axis = False
+    """Whether the output has such an axis. Only then can a mask say which classes are legal."""
+    fixed_n_classes: int | None = None
+    error_power = 1.0
+    """The head's error is its loss to this power, up to a factor."""
+
+    @abstractmethod
+    def check_targets(self, head: "Head", targets: Floats, legal: Flags | None) -> Checks:
+        """Yield the rules for finite targets. Each may assume that the ones before it hold."""
+
+    def prior_logits(self, means: Floats) -> Floats:
+        """Return the logits that predict these mean targets, which lie strictly within (0, 1)."""
+        return np.log(means if self.has_class_axis else means / (1 - means))
+
+    def encode_targets(self, tf: Any, head: "Head", statistics: "HeadStatistics", raw: Any) -> Any:
+        """Turn float32 targets into what `loss` takes."""
+        return raw
+
+    @abstractmethod
+    def loss(self, tf: Any, logits: Any, targets: Any) -> Any:
+        """Return (rows, elements), from logits of that shape and any class axis."""
+
+    def decode(self, ops: Any, head: "Head", statistics: "HeadStatistics", logits: Any) -> Any:
+        """Turn logits, shaped as for `loss`, into predictions in the user's units."""
+        return ops.softmax(logits) if self.has_class_axis else ops.sigmoid(logits)
+
+    @abstractmethod
+    def metric_names(self, head: "Head") -> list[str]:
+        """Name the metrics that the head reports. The first is its error."""
+
+    @abstractmethod
+    def metric_terms(
+        self, head: "Head", targets: Floats, predicted: Floats, spreads: Floats
+    ) -> dict[str, Floats]:
+        """Return each element's `loss`, and its other terms of which the scorer takes means."""
+
+    def class_probabilities(self, predicted: Floats) -> Floats:
+        """Give the predictions of a head with classes a last axis, with one entry for each."""
+        return predicted
+
+    def labels(self, targets: Floats) -> NDArray[np.intp]:
+        """Return each target's class, or its likeliest one, for a head with classes."""
+        return targets.argmax(axis=-1) if self.has_soft_targets else targets.astype(np.intp)
+
+
+class _Numbers(Kind):
+    """A kind that is scored by how far its predictions are from the targets."""
+
+    error_power = 0.5
+
+    def metric_names(self, head: "Head") -> list[str]:
+        names = ["rmse", "mae", "r2"]
+        return [f"{head.transform}_rmse", *names] if head.transform else names
+
+    def metric_terms(
+        self, head: "Head", targets: Floats, predicted: Floats, spreads: Floats
+    ) -> dict[str, Floats]:
+        residuals = head.transformed(predicted) - head.transformed(targets)
+        return {
+            "loss": (residuals / spreads) ** 2,
+            "transformed_mse": residuals**2,
+            "mse": (predicted - targets) ** 2,
+            "mae": np.abs(predicted - targets),
+        }
+
+
+class Regression(_Numbers):
+    """Any number. It is learnt by squared error, after it is transformed and standardised."""
+
+    has_units = True
+
+    def check_targets(self, head: "Head", targets: Floats, legal: Flags | None) -> Checks:
+        if head.transform == "log":
+            yield targets, targets <= 0, 'takes the log, which needs values above 0. Try "asinh"'
+
+    def prior_logits(self, means: Floats) -> Floats:
+        return np.zeros_like(means)
+
+    def encode_targets(self, tf: Any, head: "Head", statistics: "HeadStatistics", raw: Any) -> Any:
+        values = {None: tf.identity, "log": tf.math.log, "asinh": tf.asinh}[head.transform](raw)
+        return (values - _float32(statistics.mean)) / _float32(statistics.spread)
+
+    def loss(self, tf: Any, logits: Any, targets: Any) -> Any:
+        return tf.square(logits - targets)
+
+    def decode(self, ops: Any, head: "Head", statistics: "HeadStatistics", logits: Any) -> Any:
+        x = logits * _float32(statistics.spread) + _float32(statistics.mean)
+        match head.transform:
+            case "log":
+                return ops.exp(x)
+            case "asinh":
+                # LiteRT has no sinh. Unlike a difference of exponentials, this is exact near 0.
+                return ops.tanh(x) * (ops.exp(x) + ops.exp(-x)) / 2
+            case None:
+                return x
+
+
+class Probability(_Numbers):
+    """A number from 0 to 1. It is learnt by squared error, through a sigmoid."""
+
+    def check_targets(self, head: "Head", targets: Floats, legal: Flags | None) -> Checks:
+        return _check_probabilities(targets)
+
+    def loss(self, tf: Any, logits: Any, targets: Any) -> Any:
+        return tf.square(tf.sigmoid(logits) - targets)
+
+
+class _Labels(Kind):
+    """A kind whose target is one class. It is learnt by cross-entropy."""
+
+    has_classes = True
+    has_labels = True
+
+    def check_targets(self, head: "Head", targets: Floats, legal: Flags | None) -> Checks:
+        is_label = (targets >= 0) & (targets < head.n_classes) & (targets % 1 == 0)
+        rule = f"needs whole labels from 0 to {head.n_classes - 1}"
+        yield targets, ~is_label, f"{rule}. Renumber them, or correct its kind or classes"
+
+        if legal is not None:
+            is_legal = legal[np.arange(len(targets)), self.labels(targets)]
+            rule = "has a mask that makes that class illegal"
+            yield targets, ~is_legal, f"{rule}. Correct the label or the mask"
+
+    def metric_names(self, head: "Head") -> list[str]:
+        names = ["log_loss", "accuracy"]
+        return [*names, "auc", "average_precision"] if head.n_classes == 2 else names
+
+    def metric_terms(
+        self, head: "Head", targets: Floats, predicted: Floats, spreads: Floats
+    ) -> dict[str, Floats]:
+        probabilities = self.class_probabilities(predicted)
+        labels = self.labels(targets)
+        loss = -_log(probabilities[np.arange(len(labels)), labels])
+        is_right = probabilities.argmax(axis=-1) == labels
+        return {"loss": loss, "log_loss": loss, "accuracy": is_right.astype(np.float64)}
+
+
+class Binary(_Labels):
+    """One of two classes. The output is the probability of the second."""
+
+    fixed_n_classes = 2
+
+    def loss(self, tf: Any, logits: Any, targets: Any) -> Any:
+        return tf.nn.softplus(logits) - logits * targets
+
+    def class_probabilities(self, predicted: Floats) -> Floats:
+        return np.stack([1 - predicted, predicted], axis=-1)
+
+
+class Classes(_Labels):
+    """One of several classes. The output is the probability of each."""
+
+    has_class_axis = True
+
+    def loss(self, tf: Any, logits: Any, targets: Any) -> Any:
+        return tf.nn.sparse_softmax_cross_entropy_with_logits(tf.cast(targets, tf.int32), logits)
+
+
+class Distribution(Kind):
+    """A probability for each of several classes. It is learnt by KL divergence."""
+
+    has_classes = True
+    has_soft_targets = True
+    has_class_axis = True
+
+    def check_targets(self, head: "Head", targets: Floats, legal: Flags | None) -> Checks:
+        yield from _check_probabilities(targets)
+        sums = targets.sum(axis=-1)
+        rule = "needs each distribution to add up to 1 over its legal classes, not to that"
+        yield sums, np.abs(sums - 1) > SUM_TOLERANCE, f"{rule}. Normalise it, or mask it"
+
+    def encode_targets(self, tf: Any, head: "Head", statistics: "HeadStatistics", raw: Any) -> Any:
+        return raw / tf.reduce_sum(raw, axis=-1)[:, :, None]
+
+    def loss(self, tf: Any, logits: Any, targets: Any) -> Any:
+        log_predicted = tf.nn.log_softmax(logits)
+        return tf.reduce_sum(tf.math.xlogy(targets, targets) - targets * log_predicted, axis=-1)
+
+    def metric_names(self, head: "Head") -> list[str]:
+        return ["kl", "log_loss", "accuracy"]
+
+    def metric_terms(
+        self, head: "Head", targets: Floats, predicted: Floats, spreads: Floats
+    ) -> dict[str, Floats]:
+        targets = targets / np.einsum("mk->m", targets)[:, None]
+        log_loss = -np.einsum("mk,mk->m", targets, _log(predicted))
+        kl = log_loss + np.einsum("mk,mk->m", targets, _log(targets))
+        is_right = predicted.argmax(axis=-1) == self.labels(targets)
+        return {"loss": kl, "kl": kl, "log_loss": log_loss, "accuracy": is_right.astype(np.float64)}
+
+
+KINDS: dict[str, Kind] = {name: globals()[name.title()]() for name in get_args(HeadKind)}
+"""Each kind by its stored name: "binary" is the class `Binary` above."""
+
+
+def _check_probabilities(targets: Floats) -> Checks:
+    is_outside = (targets < -_ROUNDING) | (targets > 1 + _ROUNDING)
+    yield targets, is_outside, "needs probabilities from 0 to 1. Rescale them"
+
+
+def _log(probabilities: Floats) -> Floats:
+    return np.log(np.maximum(probabilities, _LEAST_PROBABILITY))
+
+
+def _float32(values: list[float]) -> NDArray[np.float32]:
+    return np.asarray(values, np.float32)
