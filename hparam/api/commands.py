@@ -16,7 +16,7 @@ from hparam.base.errors import HparamError
 from hparam.settings.overrides import Overrides as Overrides
 from hparam.settings.overrides import parse_assignments as parse_assignments
 from hparam.settings.space import LABEL as LABEL
-from hparam.study.folders import StudyFolder, TrainingFolder
+from hparam.study.folders import RunFolder
 
 if TYPE_CHECKING:
     from wsgiref.simple_server import WSGIServer
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from hparam.review.study import Study
     from hparam.search.status import Watcher
     from hparam.study.records import OverfitResult
+    from hparam.study.stored import StoredStudy
 
 Description = dict[str, Any]
 """How a data set is understood, as `hparam inspect --json` prints it."""
@@ -91,32 +92,34 @@ def search(
 ) -> Study:
     """Run or resume a search, and return its study."""
     started = time.time()  # A time limit counts the imports too.
-    from hparam.search.opening import Request
+    from hparam.review.study import Study
     from hparam.search.run import choose_folder, run_search
+    from hparam.study.opening import Request
 
-    request = Request(data, targets, overrides, StudyFolder.find(parent) if parent else None)
-    folder = choose_folder(study, data, request.parent)
+    request = Request(data, targets, overrides, parent)
+    folder = choose_folder(study, data, parent)
     with _resumable(folder, on_interrupt):
-        run_search(folder, request, started=started, cluster=cluster, storage=storage, watch=watch)
-    return load_study(folder.path)
+        stored = run_search(
+            folder, request, started=started, cluster=cluster, storage=storage, watch=watch
+        )
+    return Study(stored)
 
 
 def overfit(
     data: Path | None, targets: list[str], overrides: Overrides, *, parent: Path | None = None
 ) -> OverfitResult:
     """Train the default model on one small batch. `parent` is a study with data and settings."""
-    from hparam.search.opening import Request
     from hparam.search.overfit import check_overfitting
+    from hparam.study.opening import Request
 
-    folder = StudyFolder.find(parent) if parent else None
-    return check_overfitting(Request(data, targets, overrides, folder))
+    return check_overfitting(Request(data, targets, overrides, parent))
 
 
 def study_to_overfit(study: Path | None, data: Path | None, parent: Path | None) -> Path | None:
     """Return the study whose settings the same `search` would use, if there is one."""
     from hparam.search.run import choose_folder
 
-    folder = choose_folder(study, data, StudyFolder.find(parent) if parent else None)
+    folder = choose_folder(study, data, parent)
     return folder.path if folder.exists() or not (data or parent) else parent
 
 
@@ -140,12 +143,10 @@ def train(
 ) -> Path:
     """Run or resume a long training, and return the folder of its generations."""
     started = time.time()
-    from hparam.longrun.choice import Request
+    from hparam.longrun.choice import TrainRequest
     from hparam.longrun.supervisor import choose_out, run_training
 
-    request = Request(
-        study=study, trial=trial, data=data, targets=targets, weights=weights, overrides=overrides
-    )
+    request = TrainRequest(data, targets, overrides, study, trial=trial, weights=weights)
     folder = choose_out(out, request)
     with _resumable(folder, on_interrupt):
         run_training(folder, request, started=started)
@@ -156,21 +157,17 @@ def load_study(study: Study | Path | None) -> Study:
     """Read the study at a path, or else the only one under `studies/`."""
     from hparam.review.study import Study
 
-    return study if isinstance(study, Study) else Study(StudyFolder.find(study))
+    return Study(_stored(study))
 
 
 def trial_summary(study: Study, summary: dict[str, Any], number: int) -> dict[str, Any]:
     """Return one trial's part of a study's summary."""
-    from hparam.review.study import trial_of
-
-    return dict(summary["trials"][study.trials.index(trial_of(study, number))])
+    return dict(summary["trials"][study.trials.index(_stored(study).trial(number))])
 
 
 def example_input(study: Study) -> str:
     """Name a file of the kind that the study's models predict for."""
-    from hparam.review.study import record_of
-
-    schema = record_of(study).data_schema
+    schema = _stored(study).record.data_schema
     if schema.is_table:
         return "ROWS.csv"
     return "ROWS.npy" if len(schema.served_arrays) == 1 else "ROWS.npz"
@@ -182,17 +179,16 @@ def dashboard(
     """Return a study's folder, and a context in which its dashboard is listening."""
     from hparam.review.dashboard import dashboard_server
 
-    folder = StudyFolder.find(study)
-    return folder.path, dashboard_server(folder, host, port, storage)
+    stored = _stored(study)
+    return stored.folder.path, dashboard_server(stored, host, port, storage)
 
 
 def report(study: Study | Path | None, out: Path | None) -> Path:
     """Write a study's report, by default into its folder."""
     from hparam.review.report.page import write_report
-    from hparam.review.study import named_folder
 
-    loaded = load_study(study)
-    return write_report(loaded, out or named_folder(loaded).path / "report.html")
+    stored = _stored(study)
+    return write_report(stored, out or stored.folder.path / "report.html")
 
 
 def export(
@@ -200,16 +196,17 @@ def export(
 ) -> Path:
     """Publish a trial or the ensemble as the next version in `out`, and return that version."""
     from hparam.export import formats
+    from hparam.export.bundles import ensemble_bundle, trial_bundle
     from hparam.export.publishing import publish
-    from hparam.review.models import ensemble_bundle, trial_bundle
 
     if ensemble and trial is not None:
         raise HparamError("An export is one --trial or the --ensemble. Ask for only one of them.")
-    kind, loaded = formats.named(format), load_study(study)
+    kind = formats.named(format)
+    stored = _stored(study)
 
     # TensorFlow Serving cannot load a version of another format, so each format has a folder.
-    name = loaded.path.resolve().name + ("" if format == "savedmodel" else f"-{format}")
-    bundle = ensemble_bundle(loaded) if ensemble else trial_bundle(loaded, trial)
+    name = stored.name + ("" if format == "savedmodel" else f"-{format}")
+    bundle = ensemble_bundle(stored) if ensemble else trial_bundle(stored, trial)
     return publish(bundle, kind, out or Path("exports", name))
 
 
@@ -217,10 +214,13 @@ def predict(
     model: Study | Path, sources: Sequence[Any], overrides: Overrides, id_name: str | None
 ) -> Iterator[Predicted]:
     """Return the predictions for some rows, in pieces."""
+    from hparam.export.bundles import find_model
     from hparam.inference.predictions import predict_pieces
-    from hparam.review.models import find_model
 
-    found, reading = find_model(model), overrides.applied().read
+    found, reading = (
+        find_model(model if isinstance(model, Path) else _stored(model)),
+        overrides.applied().read,
+    )
     return predict_pieces(found.folder, found.statistics(), sources, reading, id_name)
 
 
@@ -235,10 +235,13 @@ def evaluate(
     model: Study | Path, sources: Sequence[Source], split: str | None, overrides: Overrides
 ) -> dict[str, Any]:
     """Score a model on some rows, or with no `sources` on its study's own data."""
+    from hparam.export.bundles import find_model
     from hparam.inference.evaluation import evaluate_model
-    from hparam.review.models import find_model
 
-    found, reading = find_model(model), overrides.applied().read
+    found, reading = (
+        find_model(model if isinstance(model, Path) else _stored(model)),
+        overrides.applied().read,
+    )
     given = sources or [found.own_data()]
     return {
         "model": str(found.folder),
@@ -246,11 +249,17 @@ def evaluate(
     }
 
 
+def _stored(study: Study | Path | None) -> StoredStudy:
+    from hparam.review.study import stored_study
+
+    return stored_study(study)
+
+
 @contextmanager
-def _resumable(folder: StudyFolder | TrainingFolder, on_interrupt: OnInterrupt) -> Iterator[None]:
+def _resumable(folder: RunFolder, on_interrupt: OnInterrupt) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
         if folder.exists():
-            on_interrupt(Path(str(folder)))
+            on_interrupt(folder.out)
         raise

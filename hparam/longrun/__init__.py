@@ -1,1 +1,1 @@
-"""`hparam train`, outside its worker: what to train, and keeping that going."""
+"""`hparam train` outside its worker: chooses the model, opens the run, and supervises it."""

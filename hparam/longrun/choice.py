@@ -1,4 +1,4 @@
-"""Which model a long training is of, and whose weights it starts from."""
+"""Chooses the model of a long training, and the weights that it starts from."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -6,80 +6,77 @@ from pathlib import Path
 
 from hparam.base.errors import HparamError, listing
 from hparam.export import formats
+from hparam.export.bundles import FoundModel, find_model
 from hparam.export.card import Card
 from hparam.policy.search_space import SearchSpace
-from hparam.review.models import FoundModel, find_model
-from hparam.review.study import Study, record_of, trial_of
 from hparam.schema.statistics import Statistics
-from hparam.search.opening import digest_of
-from hparam.settings.overrides import Overrides
 from hparam.settings.settings import Settings, TrainSettings
 from hparam.settings.space import Params, Point
-from hparam.study.consistency import require_functions
 from hparam.study.folders import STUDIES, StudyFolder
-from hparam.study.records import StudyRecord
+from hparam.study.opening import Request, digest_of, require_functions
+from hparam.study.stored import StoredStudy
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Request:
-    """What the user asked for this time. A training that exists supplies the rest."""
+class TrainRequest(Request):
+    """What the user asked of `hparam train`. `parent` is the study that was named."""
 
-    study: Path | None
     trial: int | None
-    data: Path | None
-    targets: list[str]
     weights: Path | None
-    overrides: Overrides
 
-    def find_study(self) -> Study | None:
-        """Return the study that is named, or owns the weights, or is of the data that is named."""
-        if self.study:
-            return Study(StudyFolder.find(self.study))
+    def find_study(self) -> StoredStudy | None:
+        """Return the study that is named, or that owns the weights, or that used the same data."""
+        if self.parent:
+            return StoredStudy.find(self.parent)
         has_own_model = self.weights or "space" in self.overrides.values
         if self.data and has_own_model and self.trial is None:
             return None
         if self.weights and (owner := find_model(self.weights).study):
             return owner
         if self.data is None:
-            return Study(StudyFolder.find(None))
+            return StoredStudy.find(None)
 
         found = _studies_of(self.data, self.targets)
         if len(found) > 1:
-            raise HparamError(f"{self.data} has several studies. Name one of: {listing(found)}.")
+            folders = listing(study.folder for study in found)
+            raise HparamError(f"{self.data} has several studies. Name one of: {folders}.")
         if not found and self.trial is not None:
             raise HparamError(
-                f"No study under {STUDIES}/ is of {self.data}. Name the one that has that trial."
+                f"No study under {STUDIES}/ used {self.data}. Name the study that has that trial."
             )
-        return Study(found[0]) if found else None
+        return found[0] if found else None
 
 
-def _studies_of(data: Path, targets: list[str]) -> list[StudyFolder]:
-    """A table is known by what it holds, and a data set by its place."""
-    studies, found = StudyFolder.all(), []
-    digest = digest_of(data) if studies and data.is_file() else None
-    for study in studies:
+def _studies_of(data: Path, targets: list[str]) -> list[StoredStudy]:
+    """Return the studies of some data. A table is known by its content, a data set by its path."""
+    folders = StudyFolder.all()
+    digest = digest_of(data) if folders and data.is_file() else None
+    found = []
+    for folder in folders:
         with suppress(HparamError):  # A study that cannot be read is no candidate.
-            record = StudyRecord.load(study.record)
-            is_its_table = digest and digest == record.table_digest
-            is_its_data = is_its_table or study.dataset_path(record).resolve() == data.resolve()
-            if is_its_data and targets in ([], record.targets):
+            study = StoredStudy.open(folder)
+            is_its_table = digest and digest == study.record.table_digest
+            is_its_data = is_its_table or study.dataset_path.resolve() == data.resolve()
+            if is_its_data and targets in ([], study.record.targets):
                 found.append(study)
     return found
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Choice:
-    study: Study | None
+    """The model to train, and where it comes from."""
+
+    study: StoredStudy | None
     trial: int | None
     point: Point
     """The parameters of that trial, if there is one."""
     settings: Settings
     weights: Path | None
     card: Card | None
-    """That of the weights."""
+    """The card of the model whose weights it starts from."""
 
     def params(self, statistics: Statistics, n_rows: int) -> Params:
-        """A value that the settings fix overrides the trial's."""
+        """Return the parameters: fixed by the settings, or else the trial's, or else default."""
         fixed = {}
         for name, dimension in self.settings.space.given().items():
             if isinstance(dimension, list) and len(dimension) == 1:
@@ -93,26 +90,27 @@ class Choice:
         return Params.at(default | self.point | fixed)
 
 
-def choose(request: Request) -> Choice:
-    study, source = request.find_study(), find_model(request.weights) if request.weights else None
+def choose(request: TrainRequest) -> Choice:
+    """Take the model and its settings from a named study or trial, or else from the weights."""
+    study = request.find_study()
+    source = find_model(request.weights) if request.weights else None
     card = _card_with_weights(source) if source else None
 
-    number, point, inherited = None, {}, Settings()
-    if card and request.study is None and request.trial is None:
-        number, point, inherited = (
-            card.members[0].trial,
-            card.members[0].params.point,
-            card.settings,
-        )
+    number: int | None = None
+    point: Point = {}
+    inherited = Settings()
+    if card and request.parent is None and request.trial is None:
+        number, point = card.members[0].trial, card.members[0].params.point
+        inherited = card.settings
     elif study:
-        trial = trial_of(study, request.trial)
-        number, point, inherited = trial.number, trial.params, record_of(study).settings
+        trial = study.trial(request.trial)
+        number, point = trial.number, trial.params
+        inherited = study.record.settings
 
     no_limits = {"time": None, "trials": None, "train": TrainSettings()}
     settings = request.overrides.applied(inherited.model_copy(update=no_limits))
-    require_functions(
-        settings, request.overrides, study.path if study else request.weights or Path()
-    )
+    owner = study.folder if study else request.weights or Path()
+    require_functions(settings, request.overrides, owner)
     weights = source.folder.absolute() if source else None
     return Choice(
         study=study, trial=number, point=point, settings=settings, weights=weights, card=card
@@ -120,10 +118,11 @@ def choose(request: Request) -> Choice:
 
 
 def _card_with_weights(source: FoundModel) -> Card:
+    """Return a model's card. Refuse a model whose weights cannot be loaded for training."""
     card = source.card()
     if len(card.members) > 1 or not (source.folder / formats.named("savedmodel").file).exists():
         raise HparamError(
-            f"{source.folder} is an ensemble, or is no SavedModel, so its weights cannot be taken. "
-            "Give --from a trial, or one trial's SavedModel."
+            f"{source.folder} is an ensemble, or is not a SavedModel, so training cannot start "
+            "from its weights. Give --from a trial, or one trial's SavedModel."
         )
     return card

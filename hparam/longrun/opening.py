@@ -1,4 +1,4 @@
-"""Creates a long training's record, or checks that an existing one can go on."""
+"""Creates a long training, or checks that one can be resumed."""
 
 import logging
 import math
@@ -12,20 +12,19 @@ from hparam.data.locate import is_dataset
 from hparam.export import formats
 from hparam.export.card import CARD, Card
 from hparam.export.publishing import versions_in
-from hparam.longrun.choice import Request, choose
+from hparam.longrun.choice import TrainRequest, choose
 from hparam.policy.schedule import SchedulePlan
 from hparam.pools.resources import Resources
-from hparam.review.study import Study, record_of
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import Statistics
 from hparam.scoring.objective import Objective
-from hparam.search import opening
 from hparam.settings.overrides import Overrides
 from hparam.settings.settings import Settings
-from hparam.study.consistency import require_heads
+from hparam.study import opening
 from hparam.study.data_changes import WatchedDataset, recoded, reopen
 from hparam.study.folders import StudyFolder, TrainingFolder
-from hparam.study.records import StudyRecord, TrainingRecord
+from hparam.study.records import TrainingRecord
+from hparam.study.stored import StoredStudy
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +32,11 @@ _N_GENERATIONS = 10
 _ROWS_PER_GENERATION = 5_000_000
 
 Opened = tuple[TrainingRecord, WatchedDataset | None]
-"""Data that is followed may change, so it is not watched."""
+"""The record and the data. With `--follow` the data may change, so it is not watched."""
 
 
-def create_training(folder: TrainingFolder, request: Request) -> Opened:
+def create_training(folder: TrainingFolder, request: TrainRequest) -> Opened:
+    """Choose the model, check the data, and write the training's record into `folder`."""
     if versions_in(folder.out):
         raise HparamError(f"{folder.out} holds exports of something else. Give another --out.")
 
@@ -44,67 +44,62 @@ def create_training(folder: TrainingFolder, request: Request) -> Opened:
     settings = choice.settings
     origin = _obtain_data(folder, request, choice.study, settings)
     dataset = _open_when_there(origin.dataset, settings)
-    watch = None if settings.train.follow else WatchedDataset(dataset, origin.dataset)
-    schema, statistics = _coding(dataset, origin.data, settings, choice.card)
-    require_heads(settings, schema)
+    data = None if settings.train.follow else WatchedDataset(dataset, origin.dataset)
+    schema, statistics = _schema_and_statistics(dataset, origin.data, settings, choice.card)
+    opening.require_heads(settings, schema)
     Objective.choose(schema.heads, settings.objective)
 
-    training, has_validation = dataset.splits["training"], "validation" in dataset.splits
+    training = dataset.splits["training"]
     plan = _plan(dataset, settings, statistics, request.overrides)
     record = TrainingRecord(
         data=str(origin.data.absolute()),
         targets=origin.targets,
         table_digest=origin.table_digest,
-        fingerprint=watch.fingerprint if watch else {},
-        study_id=record_of(choice.study).id if choice.study else None,
+        fingerprint=data.fingerprint if data else {},
+        study_id=choice.study.record.id if choice.study else None,
         trial=choice.trial,
         params=choice.params(statistics, training.n_rows),
         first_weights=str(choice.weights) if choice.weights else None,
         settings=settings,
         plan=plan,
-        rows_per_export=_default_interval(plan, settings),
+        rows_per_export=_default_rows_per_export(plan, settings),
         most_cached_rows=Resources.detect().most_cached_rows(training.row_bytes),
-        has_validation=has_validation,
+        has_validation="validation" in dataset.splits,
         data_schema=schema,
     )
-    _require_possible(record)
+    _check_export_settings(record)
     statistics.save(folder.statistics)
     record.save(folder.record)
-    return record, watch
+    return record, data
 
 
-def resume_training(folder: TrainingFolder, request: Request) -> Opened:
+def resume_training(folder: TrainingFolder, request: TrainRequest) -> Opened:
+    """Refuse another model, other settings or other data. Appended rows are accepted."""
     stored = _with_its_table(folder, TrainingRecord.load(folder.record), request)
-    record = opening.as_requested(folder, stored, _for_data(request))
+    record = opening.resumed_record(folder, stored, request)
     _require_same_model(folder, record, request)
-    _require_possible(record)
+    _check_export_settings(record)
 
-    watch = None
+    data = None
     if not record.settings.train.follow:
         if record.fingerprint:
-            reopen(folder, record)
+            reopen(folder, record)  # Refuses data that lacks the earlier rows.
         path = folder.dataset_path(record)
-        watch = WatchedDataset(
-            open_for_study(path, record.settings), path
-        )  # With any rows appended since.
-        recoded(watch.dataset, record.data_schema, path)
+        data = WatchedDataset(open_for_study(path, record.settings), path)
+        recoded(data.dataset, record.data_schema, path)  # Refuses rows that do not fit the model.
 
     _rebuild_damaged_statistics(folder)
-    record = record.model_copy(update={"fingerprint": watch.fingerprint if watch else {}})
+    record = record.model_copy(update={"fingerprint": data.fingerprint if data else {}})
     record.save(folder.record)
-    return record, watch
+    return record, data
 
 
 def _with_its_table(
-    folder: TrainingFolder, stored: TrainingRecord, request: Request
+    folder: TrainingFolder, stored: TrainingRecord, request: TrainRequest
 ) -> TrainingRecord:
-    """Return the record with `targets` if, and only if, it goes on with its own prepared table."""
-    is_table_named = request.data is not None and request.data.is_file()
-    if (
-        request.data
-        and not is_table_named
-        and request.overrides.applied(stored.settings).train.follow
-    ):
+    """Return the record, with `targets` only if the training resumes on its own prepared table."""
+    is_dataset_named = request.data is not None and not request.data.is_file()
+    if is_dataset_named and request.overrides.applied(stored.settings).train.follow:
         return stored.model_copy(update={"targets": [], "table_digest": None})
 
     # A record of format 1 names the prepared table as its data, and not the table itself.
@@ -113,14 +108,19 @@ def _with_its_table(
         stored = stored.model_copy(update={"targets": list(stored.data_schema.heads)})
     if request.data and stored.targets and not stored.table_digest:
         log.warning(
-            f"{folder} goes on with its own copy of its table, and cannot tell whether that is "
+            f"{folder} resumes with its own copy of its table, and cannot tell whether that is "
             f"{request.data}. If it is not, stop, and start another training with --out."
         )
     return stored
 
 
-def _require_same_model(folder: TrainingFolder, record: TrainingRecord, request: Request) -> None:
-    """A study or an export may have newer models by now, so only the place is compared."""
+def _require_same_model(
+    folder: TrainingFolder, record: TrainingRecord, request: TrainRequest
+) -> None:
+    """Refuse another trial, study or source of weights than the training began with.
+
+    A study or an export may have newer models by now, so the weights are compared only by path.
+    """
 
     def refusal(source: object, argument: str) -> HparamError:
         return HparamError(
@@ -132,14 +132,14 @@ def _require_same_model(folder: TrainingFolder, record: TrainingRecord, request:
     first_weights = Path(record.first_weights).resolve() if record.first_weights else Path()
     if request.weights and not first_weights.is_relative_to(request.weights.resolve()):
         raise refusal(request.weights, "--from")
-    if request.study and StudyFolder(request.study).exists():
-        named = StudyRecord.load(StudyFolder(request.study).record)
+    if request.parent and StudyFolder(request.parent).exists():
+        named = StoredStudy.find(request.parent).record
         if record.trial is None or record.study_id not in (None, named.id):
-            raise refusal(request.study, "the study")
+            raise refusal(request.parent, "the study")
 
 
 def _rebuild_damaged_statistics(folder: TrainingFolder) -> None:
-    """Scaling must stay as it was at first, so only a generation's copy can replace it."""
+    """Restore damaged statistics from a generation. New ones would change the inputs' scaling."""
     try:
         Statistics.load(folder.statistics)
     except HparamError:
@@ -151,18 +151,14 @@ def _rebuild_damaged_statistics(folder: TrainingFolder) -> None:
         raise
 
 
-def _for_data(request: Request, study: Study | None = None) -> opening.Request:
-    parent = StudyFolder(study.path) if study else None
-    return opening.Request(request.data, request.targets, request.overrides, parent)
-
-
 def _obtain_data(
-    folder: TrainingFolder, request: Request, study: Study | None, settings: Settings
+    folder: TrainingFolder, request: TrainRequest, study: StoredStudy | None, settings: Settings
 ) -> opening.Origin:
+    """Obtain the data as a search does. With `--follow`, use a data set where it is."""
     if not settings.train.follow:
-        return opening.obtain_data(folder, _for_data(request, study), settings)
+        return opening.obtain_data(folder, request, settings, study)
 
-    data = request.data or (study and StudyFolder(study.path).dataset_path(record_of(study)))
+    data = request.data or (study and study.dataset_path)
     assert data
     if request.targets or (data.is_file() and not is_dataset(data)):
         raise HparamError(
@@ -173,53 +169,54 @@ def _obtain_data(
 
 
 def _open_when_there(data: Path, settings: Settings) -> Dataset:
-    said, end = "", time.monotonic() + (settings.time or math.inf)
+    """Open a data set. With `--follow`, wait until it can be opened or the time is up."""
+    last_warning = ""
+    end = time.monotonic() + (settings.time or math.inf)
     while True:
         try:
             return open_for_study(data.resolve() if data.is_symlink() else data, settings)
         except HparamError as error:
             if not settings.train.follow or time.monotonic() > end:
                 raise
-            if str(error) != said:
-                said = str(error)
+            if str(error) != last_warning:
+                last_warning = str(error)
                 log.warning(f"{error} Waiting for it.")
         time.sleep(0.5)
 
 
-def _coding(
+def _schema_and_statistics(
     dataset: Dataset, data: Path, settings: Settings, card: Card | None
 ) -> tuple[Schema, Statistics]:
-    """Weights keep their meaning only with the scaling and the codes of their training."""
+    """Return the card's if the data fits it, since weights need their own scaling and codes."""
     if card:
-        try:
+        with suppress(HparamError):
             if card.data_schema.heads.keys() == dataset.schema.heads.keys():
                 schema = card.data_schema.reweighted(settings.head_weights)
                 recoded(dataset, schema, data)
-                return _allowing_gaps(schema), card.statistics
-        except HparamError:
-            pass
+                return _allowing_missing_targets(schema), card.statistics
         log.warning(
             f"{data} is unlike the data that the weights learnt from, so it is scaled anew."
         )
 
-    found = opening.inspect_and_warn(dataset, settings)
-    return _allowing_gaps(dataset.schema), found.statistics
+    inspection = opening.inspect_and_warn(dataset, settings)
+    return _allowing_missing_targets(dataset.schema), inspection.statistics
 
 
-def _allowing_gaps(schema: Schema) -> Schema:
-    """Later rows may lack a target, though the first had them all."""
+def _allowing_missing_targets(schema: Schema) -> Schema:
+    """Return the schema with missing targets allowed, since rows added later may have some."""
     targets = {head.array for head in schema.heads.values()} - set(schema.inputs)
-    gapped = {name: schema.arrays[name].model_copy(update={"missing": True}) for name in targets}
-    return schema.model_copy(update={"arrays": schema.arrays | gapped})
+    changed = {name: schema.arrays[name].model_copy(update={"missing": True}) for name in targets}
+    return schema.model_copy(update={"arrays": schema.arrays | changed})
 
 
 def _plan(
     dataset: Dataset, settings: Settings, statistics: Statistics, given: Overrides
 ) -> SchedulePlan:
+    """Return the schedule, with the defaults that differ from those of a trial."""
     changes: dict[str, object] = {}
     if "validation" not in dataset.splits and not given.gives("schedule", "detector"):
         changes["detector"] = "slope"
-    # A run of a set length lowers its rate towards its end, and an endless one never should.
+    # No cuts on plateaus: a run of a set length decays its rate, and an endless one keeps it.
     if settings.sets_training_length and not given.gives("schedule", "max_cuts"):
         changes["max_cuts"] = 0
 
@@ -228,10 +225,11 @@ def _plan(
     plan = SchedulePlan.fit(
         settings.schedule.model_copy(update=changes), *sizes, has_grid=statistics.has_grid
     )
-    return plan.model_copy(update={"first_rung_rows": plan.rows_per_evaluation})  # None is pruned.
+    # Nothing is pruned, so the first rung needs no warm-up before it.
+    return plan.model_copy(update={"first_rung_rows": plan.rows_per_evaluation})
 
 
-def _default_interval(plan: SchedulePlan, settings: Settings) -> int:
+def _default_rows_per_export(plan: SchedulePlan, settings: Settings) -> int:
     if settings.train.follow:
         return plan.rows_per_evaluation
     epochs = settings.train.epochs
@@ -239,7 +237,7 @@ def _default_interval(plan: SchedulePlan, settings: Settings) -> int:
     return plan.rows_per_evaluation * math.ceil(n_rows / plan.rows_per_evaluation)
 
 
-def _require_possible(record: TrainingRecord) -> None:
+def _check_export_settings(record: TrainingRecord) -> None:
     formats.named(record.settings.train.format).require_packages(to_write=True)
     if record.settings.train.only_if_better and not record.has_validation:
         raise HparamError(

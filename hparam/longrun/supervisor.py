@@ -1,4 +1,4 @@
-"""Keeps a long training's worker going: passes on what it says, and replaces it if it dies."""
+"""Runs a long training in a worker, logs what the worker says, and replaces it if it dies."""
 
 import logging
 import tempfile
@@ -6,16 +6,15 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from hparam.base import atomic, interruption, messages
+from hparam.base import interruption
 from hparam.base.errors import HparamError
-from hparam.longrun.choice import Request
+from hparam.longrun.choice import TrainRequest
 from hparam.longrun.opening import create_training, resume_training
 from hparam.pools import devices
 from hparam.pools.local import LEFT, LocalPool
+from hparam.pools.pool import SAVING_SECONDS, Retries
 from hparam.pools.resources import Resources
-from hparam.search.coordinator import MOST_DEATHS, SAVING_SECONDS
 from hparam.settings.settings import Settings
-from hparam.study.claim import claimed
 from hparam.study.data_changes import WatchedDataset
 from hparam.study.folders import TrainingFolder
 from hparam.study.protocol import (
@@ -32,30 +31,27 @@ from hparam.study.protocol import (
 log = logging.getLogger(__name__)
 
 
-def choose_out(out: Path | None, request: Request) -> TrainingFolder:
+def choose_out(out: Path | None, request: TrainRequest) -> TrainingFolder:
+    """Return the folder that `--out` names, or else its default."""
     if out is not None:
         return TrainingFolder(out)
     study = request.find_study()
-    name = study.path.resolve().name if study else (request.data or Path()).absolute().stem
+    name = study.name if study else (request.data or Path()).absolute().stem
     return TrainingFolder(Path("exports", f"{name}-trained"))
 
 
-def run_training(folder: TrainingFolder, request: Request, *, started: float) -> None:
-    """`started` is the `time.time()` from which a time limit counts."""
+def run_training(folder: TrainingFolder, request: TrainRequest, *, started: float) -> None:
+    """Create or resume the training in `folder`. A time limit counts from `started`."""
     rank, _ = own_rank()
     functions = request.overrides.functions
-    if rank > 0:  # The chief's worker passes on its record, and this process writes nothing there.
+    if rank > 0:  # The chief's worker sends it the record. It writes nothing to the folder.
         log.info(f"Joining the training of {folder.out}, as process {rank}.")
         with tempfile.NamedTemporaryFile(suffix=".log") as own_log:
             task = LongTask(folder=folder.absolute(), functions=functions, deadline=None)
             _supervise(task, request.overrides.applied(), Path(own_log.name))
         return
 
-    with (
-        atomic.writing_to(folder.out),
-        claimed(folder, "training", "--out"),
-        messages.to_file(folder.log),
-    ):
+    with folder.locked():
         if folder.exists():
             verb = "Resuming"
             record, data = resume_training(folder, request)
@@ -73,9 +69,11 @@ def run_training(folder: TrainingFolder, request: Request, *, started: float) ->
 def _supervise(
     task: LongTask, settings: Settings, log_file: Path, data: WatchedDataset | None = None
 ) -> None:
+    """Have a worker run the task to its end, in `hparam.worker.long_run`."""
     placement = devices.for_one_model(settings, Resources.detect().n_cores)
-    n_deaths, most_rows_saved, end = 0, 0, None
-    most_deaths = MOST_DEATHS if own_rank()[1] == 1 else 1  # A team cannot take a newcomer in.
+    _, n_processes = own_rank()
+    retries = Retries() if n_processes == 1 else Retries(limit=0)  # A new replica cannot join.
+    end = None
     with (
         closing(LocalPool([placement], log_file, settings.hang_timeout)) as pool,
         interruption.deferred() as stop,
@@ -93,13 +91,13 @@ def _supervise(
             match event:
                 case LogLine(level, text):
                     log.log(level, text)
-                case Saved(rows_seen) if rows_seen > most_rows_saved:
-                    n_deaths, most_rows_saved = 0, rows_seen
+                case Saved():
+                    retries.note_checkpoint(event)
                 case Finished():
                     return
                 case Died(reason) if reason == LEFT or stop.is_requested:
-                    raise KeyboardInterrupt  # Perhaps another process of its team was stopped.
-                case Died(reason) if (n_deaths := n_deaths + 1) < most_deaths:
+                    raise KeyboardInterrupt  # Perhaps another replica's process was stopped.
+                case Died(reason) if retries.allow_after(event):
                     log.warning(f"Training gets another worker, since {reason}.")
                     pool.submit(task)
                 case Failed(reason, is_fatal=True):
@@ -107,5 +105,5 @@ def _supervise(
                 case Died(reason) | Failed(reason):
                     raise HparamError(
                         f"Training stopped: {reason}. See {task.folder.log}, fix the cause, and "
-                        "run the same command again to carry on from the last checkpoint."
+                        "run the same command again to resume from the last checkpoint."
                     )

@@ -18,7 +18,7 @@ from distributed import Client, Future, KilledWorker, Queue
 from hparam.base.errors import HparamError, listing
 from hparam.base.lock import LockOwner
 from hparam.pools import relay
-from hparam.pools.local import POLL_SECONDS
+from hparam.pools.pool import POLL_SECONDS
 from hparam.settings.settings import Settings
 from hparam.study.folders import StudyFolder
 from hparam.study.protocol import Died, Ending, Event, Message, Task

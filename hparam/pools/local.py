@@ -11,15 +11,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Protocol, TypeVar, cast
+from typing import IO, cast
 
 import psutil
 
 from hparam.base.durations import duration
-from hparam.base.errors import HparamError
-from hparam.base.records import Record
+from hparam.pools.pool import POLL_SECONDS
 from hparam.study import protocol
-from hparam.study.protocol import Died, Ending, Event, Finished, Heartbeat, Message, Placement, Task
+from hparam.study.protocol import Died, Ending, Event, Heartbeat, Message, Placement, Task
 
 LEFT = "its worker was told to stop"
 
@@ -27,11 +26,6 @@ _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 _MOST_GROWTH = 1.15
 _MOST_UNMEASURED_TASKS = 20
 _TRACEBACK_SECONDS = 0.2
-
-
-Wanted = TypeVar("Wanted", bound=Record)
-
-POLL_SECONDS = 0.2
 _STARTING_SECONDS = 60  # For importing TensorFlow, on top of the timeout.
 
 
@@ -122,23 +116,6 @@ class _Job:
     silent_seconds: float
 
 
-class Pool(Protocol):
-    """Where tasks run. Each ends with exactly one `Ending`."""
-
-    @property
-    def size(self) -> int:
-        """How many tasks can run at once, just now."""
-
-    def submit(self, task: Task) -> None: ...
-
-    def send(self, task: Task, message: Message) -> None: ...
-
-    def poll(self) -> tuple[Task, Event] | None:
-        """Wait a moment for news of a submitted task."""
-
-    def close(self) -> None: ...
-
-
 class LocalPool:
     """A worker for each placement, started when a task first needs it."""
 
@@ -202,15 +179,3 @@ class LocalPool:
             if job.silent_seconds > self._hang_timeout:
                 job.silent_seconds = 0
                 worker.give_up(f"it hung for {duration(self._hang_timeout)} (hang_timeout)")
-
-
-def run_alone(pool: Pool, task: Task, wanted: type[Wanted]) -> Wanted:
-    """Run one task on an idle pool. Raises HparamError with the reason if it fails."""
-    pool.submit(task)
-    while True:
-        match pool.poll():
-            case _, Finished(result):
-                assert isinstance(result, wanted)
-                return result
-            case _, event if isinstance(event, Ending):
-                raise HparamError(event.reason)

@@ -1,1 +1,1 @@
-"""Reading a study: its leaderboard and its dashboard."""
+"""Shows a study to people: its summary, its advice, its report and its dashboard."""

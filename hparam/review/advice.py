@@ -1,4 +1,4 @@
-"""What a study's own figures suggest doing next. Each piece of advice states its evidence."""
+"""Advice on what to do next, from a study's results. Each piece of advice states its evidence."""
 
 import math
 import shlex
@@ -10,59 +10,61 @@ from hparam.base.durations import duration
 from hparam.base.errors import listing
 from hparam.base.messages import figure, skipping_damage
 from hparam.policy.schedule import Stop
-from hparam.review.importance import LEAST_TRIALS, TOP_SHARE, importances, scored
-from hparam.review.noise import Comparison, noise_between
+from hparam.review.evidence import LEAST_TRIALS, TOP_SHARE, importances, noise_between
 from hparam.settings.dimensions import Dimension, Range, describe
 from hparam.settings.space import DEFAULT_SPACE, typed
-from hparam.study.folders import StudyFolder
-from hparam.study.records import StudyRecord, TrialRecord
-from hparam.study.trials import Trial, folder_of
+from hparam.study.records import TrialRecord
+from hparam.study.stored import StoredStudy
+from hparam.study.trials import Trial
 
 _N_LEADERS = 3
 _N_RIVALS = 4
 _LATE_SHARE = 0.9
 _LEAST_IMPORTANCE = 0.15
-
-
 _EDGE_SHARE = 0.1
 _MOST_FACTOR = 4
 
 
 @dataclass(frozen=True, slots=True)
 class Advice:
+    """A finding, and perhaps a command that acts on it."""
+
     kind: str
     text: str
     command: str | None = None
 
 
-def gather(folder: StudyFolder, record: StudyRecord, trials: list[Trial]) -> list[Advice]:
-    trials = scored(record, trials)
-    complete = [trial for trial in trials if trial.state == "complete"]
+def gather(study: StoredStudy) -> list[Advice]:
+    """Return all the advice that applies to a study."""
+    complete = study.complete
     if not complete:
         return []
 
-    edges = _edges(folder, record, complete) if len(trials) >= LEAST_TRIALS else ()
     advice = [
-        *_what_mattered(record, trials),
-        *edges,
-        *_still_improving(folder, record, complete[0]),
+        *_what_mattered(study),
+        *_edges(study, complete[:_N_LEADERS]),
+        *_still_improving(study, complete[0]),
     ]
     with skipping_damage():
-        advice += _within_noise(folder, record, complete)
+        advice += _within_noise(study, complete[0], complete[1 : 1 + _N_RIVALS])
     return advice
 
 
-def against_constant(folder: StudyFolder, record: StudyRecord, best: Trial) -> list[str]:
+def against_constant(study: StoredStudy) -> list[str]:
     """Return a warning if the best trial has not been shown to beat a constant prediction."""
-    objective, tested = record.objective, folder_of(best).read_test_result()
-    values = {"validation": best.value, "test": tested.value if tested else None}
+    record, objective, best = study.record, study.objective, study.best
+    if best is None:
+        return []
+
+    test_result = study.test_result(best)
+    values = {"validation": best.value, "test": test_result.value if test_result else None}
     for split, value in values.items():
         constant = record.constant[split].value if split in record.constant else None
         if value is None or constant is None:
             continue
 
         is_better = objective.improves(value, constant, record.plan.min_gain)
-        is_noise = split == "validation" and abs(value - constant) <= _noise(folder, record, best)
+        is_noise = split == "validation" and abs(value - constant) <= _constant_noise(study, best)
         if is_noise or not is_better:
             return [
                 f"The best trial is no better than a constant prediction: its {split} "
@@ -73,25 +75,30 @@ def against_constant(folder: StudyFolder, record: StudyRecord, best: Trial) -> l
     return []
 
 
-def _noise(folder: StudyFolder, record: StudyRecord, trial: Trial) -> float:
-    """Return how far from the constant's score chance could put a trial's, or NaN if unknown."""
-    if folder_of(trial).predictions.exists():
+def _constant_noise(study: StoredStudy, trial: Trial) -> float:
+    """Return how far chance could put a trial's value from the constant's, or NaN if unknown."""
+    if study.files(trial).predictions.exists():
         with skipping_damage():
-            comparison = Comparison(folder, record)
-            return noise_between(comparison.by_group(trial), comparison.constant_by_group())
+            return noise_between(study, trial, None)
     return math.nan
 
 
-def follow_up(folder: StudyFolder, record: StudyRecord, *words: str) -> str:
+def follow_up(study: StoredStudy, *words: str) -> str:
     """Return the command for a study that starts from this one."""
-    code = ["--config", "YOUR_STUDY.toml"] if record.settings.code.names else []
-    return shlex.join(["hparam", "search", "--from", str(folder.path), *code, *words])
+    code = ["--config", "YOUR_STUDY.toml"] if study.record.settings.code.names else []
+    return shlex.join(["hparam", "search", "--from", str(study.folder), *code, *words])
 
 
-def _what_mattered(record: StudyRecord, trials: list[Trial]) -> Iterator[Advice]:
-    top, shares = trials[: math.ceil(TOP_SHARE * len(trials))], importances(record, trials)
+# Each kind of advice. A function yields its advice if it applies.
+
+
+def _what_mattered(study: StoredStudy) -> Iterator[Advice]:
+    """Name the parameters that set the best trials apart."""
+    trials = study.scored
+    top = trials[: math.ceil(TOP_SHARE * len(trials))]
+    shares = importances(study)
     facts = [
-        f"{name} ({_spread([t.params[name] for t in top])}; importance {share:.0%})"
+        f"{name} ({_describe_values([x.params[name] for x in top])}; importance {share:.0%})"
         for name, share in list(shares.items())[:2]
         if share >= _LEAST_IMPORTANCE and len(shares) > 1
     ]
@@ -100,78 +107,83 @@ def _what_mattered(record: StudyRecord, trials: list[Trial]) -> Iterator[Advice]
         yield Advice("importance", text)
 
 
-def _spread(values: list[Any]) -> str:
+def _describe_values(values: list[Any]) -> str:
     if any(isinstance(value, str | bool) for value in values):
         return " or ".join(dict.fromkeys(map(str, values)))
-    return " to ".join(dict.fromkeys(f"{float(f'{x:.3g}'):g}" for x in (min(values), max(values))))
+    ends = [float(f"{end:.3g}") for end in (min(values), max(values))]
+    return " to ".join(dict.fromkeys(f"{end:g}" for end in ends))
 
 
-def _edges(folder: StudyFolder, record: StudyRecord, complete: list[Trial]) -> Iterator[Advice]:
-    """One leader at an end may be chance, so all of them must be."""
-    leaders, facts, words = complete[:_N_LEADERS], [], []
-    for name, dimension in record.search_space.dimensions.items() if len(leaders) > 1 else ():
-        for is_high in (False, True):
-            are_there = all(is_at_edge(dimension, t.params[name], is_high) for t in leaders)
-            if are_there and (wider := widened_text(name, dimension, is_high)):
-                end, table = (
-                    "top" if is_high else "bottom",
-                    "" if name in DEFAULT_SPACE else "custom.",
-                )
-                facts.append(f"the {end} of {name} ({describe(dimension)})")
-                words += ["--set", f"space.{table}{name}={wider}"]
-    if facts:
-        text = f"The best {len(leaders)} trials all sit at {' and '.join(facts)}. To look further:"
-        yield Advice("edge", text, follow_up(folder, record, *words))
-
-
-def _still_improving(folder: StudyFolder, record: StudyRecord, best: Trial) -> Iterator[Advice]:
-    ended, settings = TrialRecord.load(folder_of(best).record), record.settings
-    if ended.best_epoch < _LATE_SHARE * ended.epochs:
+def _edges(study: StoredStudy, leaders: list[Trial]) -> Iterator[Advice]:
+    """Suggest a wider space where all the leaders are at one end of it. One alone may be chance."""
+    if len(study.scored) < LEAST_TRIALS or len(leaders) < 2:
         return
 
-    if ended.stop == Stop.TIME:
-        cap, words = "its time ran out", ["--time", duration(3 * (settings.time or ended.seconds))]
-    elif ended.stop in (Stop.MAX_EPOCHS, Stop.COST):
-        cap = "it reached its cap"
+    facts, words = [], []
+    for name, dimension in study.record.search_space.dimensions.items():
+        key = f"space.{name}" if name in DEFAULT_SPACE else f"space.custom.{name}"
+        for end, is_high in (("bottom", False), ("top", True)):
+            are_there = all(_is_at_edge(dimension, x.params[name], is_high) for x in leaders)
+            if are_there and (wider := widened_text(name, dimension, is_high)):
+                facts.append(f"the {end} of {name} ({describe(dimension)})")
+                words += ["--set", f"{key}={wider}"]
+    if facts:
+        text = f"The best {len(leaders)} trials are all at {' and '.join(facts)}."
+        yield Advice("edge", f"{text} To search a wider range:", follow_up(study, *words))
+
+
+def _still_improving(study: StoredStudy, best: Trial) -> Iterator[Advice]:
+    """Suggest longer training if a limit stopped the best trial while it was improving."""
+    record = TrialRecord.load(study.files(best).record)
+    if record.best_epoch < _LATE_SHARE * record.epochs:
+        return
+
+    settings = study.record.settings
+    if record.stop == Stop.TIME:
+        cause = "its time ran out"
+        words = ["--time", duration(3 * (settings.time or record.seconds))]
+    elif record.stop in (Stop.MAX_EPOCHS, Stop.COST):
+        cause = "it reached its limit"
         words = ["--set", f"schedule.max_epochs={3 * settings.schedule.max_epochs:g}"]
     else:
         return
-    text = f"The best trial was still improving when {cap}, at epoch {ended.epochs:.3g}."
-    yield Advice("cap", f"{text} To train longer:", follow_up(folder, record, *words))
+    text = f"The best trial was still improving when {cause}, at epoch {record.epochs:.3g}."
+    yield Advice("cap", f"{text} To train longer:", follow_up(study, *words))
 
 
-def _within_noise(
-    folder: StudyFolder, record: StudyRecord, complete: list[Trial]
-) -> Iterator[Advice]:
-    best, *rivals = complete[: 1 + _N_RIVALS]
-    if not (rivals and all(folder_of(each).predictions.exists() for each in (best, *rivals))):
+def _within_noise(study: StoredStudy, best: Trial, rivals: list[Trial]) -> Iterator[Advice]:
+    """Name the trials that may be as good as the best, and suggest the smallest of them."""
+    if not all(study.files(trial).predictions.exists() for trial in (best, *rivals)):
         return
 
-    comparison = Comparison(folder, record)
-    own = comparison.by_group(best)
     tied = [
         rival
         for rival in rivals
-        if abs((rival.value or 0) - (best.value or 0))
-        <= noise_between(own, comparison.by_group(rival))
+        if abs((rival.value or 0) - (best.value or 0)) <= noise_between(study, best, rival)
     ]
     if not tied:
         return
 
     text = (
-        f"{comparison.n_rows:,} validation rows cannot tell trial {best.number} from "
-        f"{listing(trial.number for trial in tied)}: the gaps are within noise."
+        f"{study.sample.n_rows:,} validation rows cannot tell trial {best.number} from "
+        f"{listing(trial.number for trial in tied)}: the differences are within noise."
     )
     smallest = min([best, *tied], key=lambda trial: trial.n_parameters or 0)
     if smallest is best:
         yield Advice("noise", text)
     else:
         text += f" Trial {smallest.number} is the smallest, with {smallest.n_parameters:,} weights:"
-        export = shlex.join(["hparam", "export", str(folder.path), "--trial", str(smallest.number)])
-        yield Advice("noise", text, export)
+        yield Advice("noise", text, export_command(study, smallest))
 
 
-def is_at_edge(dimension: Dimension, value: Any, is_high: bool) -> bool:
+def export_command(study: StoredStudy, trial: Trial) -> str:
+    return shlex.join(["hparam", "export", str(study.folder), "--trial", str(trial.number)])
+
+
+# The edges of the search space, and how to move them outwards.
+
+
+def _is_at_edge(dimension: Dimension, value: Any, is_high: bool) -> bool:
     numbers = _numbers(dimension)
     if len(numbers) < 2:
         return False
@@ -184,7 +196,7 @@ def is_at_edge(dimension: Dimension, value: Any, is_high: bool) -> bool:
 
 
 def widened_text(name: str, dimension: Dimension, is_high: bool) -> str | None:
-    """Return the dimension as TOML, about half as long again, or None if it cannot go further."""
+    """Return the dimension as TOML, extended by about half, or None if it cannot go further."""
     numbers = _numbers(dimension)
     end, other = (numbers[-1], numbers[0]) if is_high else (numbers[0], numbers[-1])
     further = _beyond(dimension, end, other)
@@ -204,6 +216,7 @@ def widened_text(name: str, dimension: Dimension, is_high: bool) -> str | None:
 
 
 def _beyond(dimension: Dimension, end: float, other: float) -> float:
+    """Return a new value for `end`, further away from `other`."""
     half = (end - other) / 2
     if isinstance(dimension, Range) and dimension.step:
         whole_steps = math.ceil(abs(half) / dimension.step) * dimension.step

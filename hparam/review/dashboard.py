@@ -14,9 +14,9 @@ from optuna.artifacts.exceptions import ArtifactNotFound
 
 from hparam.base.errors import HparamError
 from hparam.review.report import charts
-from hparam.search.storage import Database, open_storage
-from hparam.study.folders import StudyFolder, TrialFolder, by_number
-from hparam.study.records import StudyRecord
+from hparam.study.database import Database, open_storage
+from hparam.study.folders import TrialFolder, by_number
+from hparam.study.stored import StoredStudy
 from hparam.study.trials import history_of
 
 log = logging.getLogger(__name__)
@@ -28,28 +28,27 @@ class _Server(ThreadingMixIn, WSGIServer):
 
 class _QuietHandler(WSGIRequestHandler):
     def log_message(self, *_: object) -> None:
-        """The page polls, so a line for each request would bury everything else."""
+        """Log nothing. The page polls, so a line per request would hide everything else."""
 
 
 class _Artifacts(FileSystemArtifactStore):
-    """Draws a trial's training when it is asked for, so that the search never waits for that."""
+    """Stores attached files, and draws a trial's chart on request so that no search waits."""
 
-    def __init__(self, folder: StudyFolder, record: StudyRecord) -> None:
-        super().__init__(folder.artifacts)
-        self._folder, self._record = folder, record
+    def __init__(self, study: StoredStudy) -> None:
+        super().__init__(study.folder.artifacts)
+        self._study = study
 
     def open_reader(self, artifact_id: str) -> BinaryIO:
         study_id, _, number = artifact_id.partition("-")
-        saved = {str(n): TrialFolder(path) for n, path in by_number(self._folder.trials).items()}
-        if study_id != self._record.id or number not in saved:  # Someone has attached it.
+        saved = {str(n): path for n, path in by_number(self._study.folder.trials).items()}
+        if study_id != self._study.record.id or number not in saved:  # Someone has attached it.
             return super().open_reader(artifact_id)
-        history = history_of(saved[number])
-        return io.BytesIO(
-            charts.training(history, self._record.objective).encode() if history else b""
-        )
+        history = history_of(TrialFolder(saved[number]))
+        svg = charts.training(history, self._study.objective) if history else ""
+        return io.BytesIO(svg.encode())
 
     def write(self, artifact_id: str, content_body: BinaryIO) -> None:
-        self._folder.artifacts.mkdir(exist_ok=True)
+        self._study.folder.artifacts.mkdir(exist_ok=True)
         super().write(artifact_id, content_body)
 
     def remove(self, artifact_id: str) -> None:
@@ -59,12 +58,11 @@ class _Artifacts(FileSystemArtifactStore):
 
 @contextmanager
 def dashboard_server(
-    folder: StudyFolder, host: str, port: int, storage_url: str | None
+    study: StoredStudy, host: str, port: int, storage_url: str | None
 ) -> Iterator[WSGIServer]:
     """Yield a server that is listening. Port 0 takes any free one."""
-    record = StudyRecord.load(folder.record)
-    with open_storage(Database.of(folder, record, storage_url)) as storage:
-        app = optuna_dashboard.wsgi(storage, _Artifacts(folder, record))
+    with open_storage(Database.of(study, storage_url)) as storage:
+        app = optuna_dashboard.wsgi(storage, _Artifacts(study))
         try:
             server = make_server(host, port, app, _Server, _QuietHandler)
         except (OSError, OverflowError) as error:

@@ -1,35 +1,33 @@
-"""A study as it stands on disk: its trials, its best model and their scores."""
+"""The public `Study`, which is a view of a `StoredStudy`, and the summary of a study."""
 
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hparam.base.errors import HparamError
 from hparam.base.lock import LockOwner
 from hparam.review import advice
-from hparam.review.importance import importances
-from hparam.study.folders import StudyFolder
+from hparam.review.evidence import importances
 from hparam.study.history import read_history
-from hparam.study.records import StudyRecord
-from hparam.study.trials import STATES, Trial, best_of, folder_of, ranked, read_trials
+from hparam.study.stored import StoredStudy
+from hparam.study.trials import STATES, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 class Study:
-    """A snapshot. Load the study again to see trials that have ended since."""
+    """A snapshot of a study. Load it again to see the trials that have ended since."""
 
     path: Path
-    """Absolute, as are the paths of its trials' models."""
+    """The study's folder. It is absolute, as are the paths of its trials' models."""
     trials: list[Trial]
-    """In the order of their numbers."""
+    """Every trial, in the order of their numbers."""
 
-    def __init__(self, folder: StudyFolder) -> None:
-        self.path, self._given = folder.path.absolute(), folder
-        self._record = StudyRecord.load(folder.record)
-        self.trials = read_trials(folder.absolute())
+    def __init__(self, stored: StoredStudy) -> None:
+        self._stored = stored
+        self.path = stored.path
+        self.trials = stored.trials
 
     def __repr__(self) -> str:
         return f"<Study {self.path}: {len(self.trials)} trials>"
@@ -37,94 +35,72 @@ class Study:
     @property
     def best(self) -> Trial | None:
         """The complete trial with the best validation objective, if any is complete."""
-        return best_of(self.trials, self._record.objective)
+        return self._stored.best
 
     def leaderboard(self) -> "pd.DataFrame":
         """Return one row per trial, best first, with a column per parameter and per metric."""
         import pandas as pd
 
-        return pd.DataFrame(
-            _flat(self._plain(trial)) for trial in ranked(self.trials, self._record.objective)
-        )
+        return pd.DataFrame(_flat(_as_json(self._stored, trial)) for trial in self._stored.ranked)
 
     def history(self, trial: int) -> "pd.DataFrame":
         """Return one row per evaluation of a trial, starting with the untrained model."""
         import pandas as pd
 
-        return pd.DataFrame(read_history(folder_of(trained_trial(self, trial)).history))
+        files = self._stored.files(self._stored.trained_trial(trial))
+        return pd.DataFrame(read_history(files.history))
 
     def importances(self) -> "pd.DataFrame":
-        """Return each parameter's share in setting the best trials apart. It takes 10 trials."""
+        """Return how much each parameter matters, as shares of 1. This needs 10 scored trials."""
         import pandas as pd
 
-        shares = importances(self._record, self.trials)
+        shares = importances(self._stored)
         return pd.DataFrame(shares.items(), columns=["parameter", "importance"])
 
     def summary(self) -> dict[str, Any]:
         """Return what `hparam show --json` prints. `trials` is ordered by number."""
-        states = Counter(trial.state for trial in self.trials)
-        folder, best, objective = named_folder(self), self.best, self._record.objective
-        tested, ensemble = best and folder_of(best).read_test_result(), folder.read_ensemble()
-        doubts = advice.against_constant(folder, self._record, best) if best else []
-        epochs = sum(trial.epochs or 0 for trial in self.trials)
-        return {
-            "study": str(folder.path),
-            "objective": objective.name,
-            "direction": "maximize" if objective.maximize else "minimize",
-            "counts": {state: states[state] for state in STATES},
-            "is_live": LockOwner.of(self.path) is not None,
-            "best": best and self._plain(best),
-            "test": tested and tested.model_dump(),
-            "ensemble": ensemble and ensemble.model_dump(),
-            "rows_trained": round(epochs * self._record.plan.rows_per_epoch),
-            "constant": {split: each.model_dump() for split, each in self._record.constant.items()},
-            "warnings": [*self._record.warnings, *doubts],
-            "advice": [asdict(each) for each in advice.gather(folder, self._record, self.trials)],
-            "ranking": [trial.number for trial in ranked(self.trials, objective)],
-            "trials": [self._plain(trial) for trial in self.trials],
-        }
-
-    def _plain(self, trial: Trial) -> dict[str, Any]:
-        model = trial.model and named_folder(self).path / trial.model.relative_to(self.path)
-        return asdict(trial) | {"model": model and str(model)}
+        return summarise(self._stored)
 
 
-def trial_of(study: Study, number: int | None) -> Trial:
-    """Return the numbered trial, or the best one."""
-    if number is None:
-        if study.best is None:
-            raise HparamError(f"{study.path} has no complete trial yet. Run its search further.")
-        return study.best
-
-    for trial in study.trials:
-        if trial.number == number:
-            return trial
-    raise HparamError(f"{study.path} has no trial {number}. See its trials with hparam show.")
+def stored_study(study: Study | Path | None) -> StoredStudy:
+    """Return what a `Study` is a view of, or open the study at a path, or the only one."""
+    return study._stored if isinstance(study, Study) else StoredStudy.find(study)
 
 
-def trained_trial(study: Study, number: int | None) -> Trial:
-    trial = trial_of(study, number)
-    if trial.model is None:
-        cause = (
-            f"it is over {trial.reason}" if trial.n_parameters else f"its state is {trial.state}"
-        )
-        raise HparamError(
-            f"Trial {number} of {study.path} has no model: {cause}. Choose a trial with a score."
-        )
-    return trial
+def summarise(study: StoredStudy) -> dict[str, Any]:
+    """Return all that `hparam show` and the report say about a study, as JSON values."""
+    record, best = study.record, study.best
+    states = Counter(trial.state for trial in study.trials)
+    test_result = study.test_result(best) if best else None
+    ensemble = study.ensemble()
+    epochs = sum(trial.epochs or 0 for trial in study.trials)
+    return {
+        "study": str(study.folder),
+        "objective": study.objective.name,
+        "direction": "maximize" if study.objective.maximize else "minimize",
+        "counts": {state: states[state] for state in STATES},
+        "is_live": LockOwner.of(study.path) is not None,
+        "best": best and _as_json(study, best),
+        "test": test_result and test_result.model_dump(),
+        "ensemble": ensemble and ensemble.model_dump(),
+        "rows_trained": round(epochs * record.plan.rows_per_epoch),
+        "constant": {split: result.model_dump() for split, result in record.constant.items()},
+        "warnings": [*record.warnings, *advice.against_constant(study)],
+        "advice": [asdict(each) for each in advice.gather(study)],
+        "ranking": [trial.number for trial in study.ranked],
+        "trials": [_as_json(study, trial) for trial in study.trials],
+    }
 
 
-def record_of(study: Study) -> StudyRecord:
-    return study._record
+def _as_json(study: StoredStudy, trial: Trial) -> dict[str, Any]:
+    """Return a trial's fields, with its model's path under the folder as the user named it."""
+    model = trial.model and study.folder.path / trial.model.relative_to(study.path)
+    return asdict(trial) | {"model": model and str(model)}
 
 
-def named_folder(study: Study) -> StudyFolder:
-    """Return the folder as the user named it, for showing, while that name still leads there."""
-    return study._given if study._given.absolute().path == study.path else StudyFolder(study.path)
-
-
-def _flat(plain: dict[str, Any]) -> dict[str, Any]:
-    params, metrics = plain.pop("params"), plain.pop("metrics")
-    first = {key: plain.pop(key) for key in ("number", "state", "value")}
+def _flat(trial: dict[str, Any]) -> dict[str, Any]:
+    """Return a trial's JSON as one row of the leaderboard."""
+    params, metrics = trial.pop("params"), trial.pop("metrics")
+    first = {key: trial.pop(key) for key in ("number", "state", "value")}
     figures = {f"{head}.{name}": x for head, named in metrics.items() for name, x in named.items()}
-    return {**first, **params, **figures, **plain}
+    return {**first, **params, **figures, **trial}

@@ -11,13 +11,15 @@ from hparam.study.records import Entry, TrialRecord
 
 
 class Attempts:
+    """The attempts at one trial. It gets a new one with each worker that trains it."""
+
     def __init__(self, study: StudyFolder, number: int) -> None:
         self._study = study
         self._entry = study.entry(number)
         self._path = self._entry.parent
 
     def add(self, entry: Entry) -> AttemptFolder:
-        """No number is used twice, so a worker that was given up for dead can spoil nothing."""
+        """Make the next attempt's folder. None is reused, since a lost worker may still write."""
         entry.save(self._entry)
         path = self._path / str(max(by_number(self._path), default=0) + 1)
         path.mkdir()
@@ -27,12 +29,13 @@ class Attempts:
         return next((x.checkpoint for x in self._newest_first() if x.checkpoint.is_file()), None)
 
     def keep_only(self, attempt: AttemptFolder) -> None:
+        """Remove the other attempts, once this one has a checkpoint of its own."""
         for other in self._newest_first():
             if other != attempt:
                 shutil.rmtree(other.path, ignore_errors=True)
 
     def promote(self) -> None:
-        """Make a finished attempt's result, if there is one, the trial's folder."""
+        """Move a finished attempt's result, if there is one, to the study's `trials` folder."""
         for result in (each.result for each in self._newest_first()):
             with suppress(HparamError):  # Without a readable record, the attempt is unfinished.
                 record = TrialRecord.load(result.record)
@@ -45,4 +48,5 @@ class Attempts:
         shutil.rmtree(self._path, ignore_errors=True)
 
     def _newest_first(self) -> list[AttemptFolder]:
-        return [AttemptFolder(path) for _, path in sorted(by_number(self._path).items())[::-1]]
+        paths = by_number(self._path)
+        return [AttemptFolder(paths[number]) for number in sorted(paths, reverse=True)]

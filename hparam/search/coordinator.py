@@ -1,4 +1,8 @@
-"""Hands trials to workers, answers their reports, and alone records what comes of them."""
+"""Hands trials to workers, answers their reports, and records how each trial ends.
+
+A trial goes through `_start`, then `_handle` for each event that its worker sends, then `_finish`
+or `_fail`. Only the coordinator writes to the database and to the study's `trials` folder.
+"""
 
 import itertools
 import logging
@@ -11,13 +15,13 @@ from dataclasses import dataclass, field, replace
 from hparam.base import atomic, interruption
 from hparam.base.durations import duration
 from hparam.base.errors import HparamError
-from hparam.pools.local import Pool
+from hparam.pools.pool import SAVING_SECONDS, Pool, Retries
 from hparam.search.attempts import Attempts
 from hparam.search.optuna_study import OptunaStudy
 from hparam.search.status import Pace, Running, Status, Watcher
 from hparam.settings.functions import Functions
 from hparam.study.data_changes import WatchedDataset
-from hparam.study.folders import StudyFolder, TrialFolder
+from hparam.study.folders import TrialFolder
 from hparam.study.protocol import (
     Died,
     Evaluated,
@@ -29,30 +33,32 @@ from hparam.study.protocol import (
     TrainTask,
     Verdict,
 )
-from hparam.study.records import FailureRecord, StudyRecord, TrialRecord
+from hparam.study.records import FailureRecord, TrialRecord
+from hparam.study.stored import StoredStudy
 from hparam.study.trials import Trial
 
 log = logging.getLogger(__name__)
 
-MOST_DEATHS = 2
-"""Of one trial's workers, with no checkpoint between them."""
-_MOST_LIKE_FAILURES, _MOST_FAILURES = 3, 10
-"""In a row."""
-SAVING_SECONDS = 15
+# The search stops after this many failures in a row: with the same cause, or with any.
+_MOST_SAME_FAILURES = 3
+_MOST_FAILURES = 10
 
 
 @dataclass(slots=True)
 class _Job:
+    """A trial that a worker is training."""
+
     task: TrainTask
-    shown: Running
-    n_deaths: int
+    progress: Running
+    retries: Retries
     started: float = field(default_factory=time.time)
 
 
 @dataclass(kw_only=True, slots=True)
 class Coordinator:
-    folder: StudyFolder
-    record: StudyRecord
+    """Keeps every worker of a pool busy with the trials of one study."""
+
+    study: StoredStudy
     data: WatchedDataset
     optuna_study: OptunaStudy
     pool: Pool
@@ -66,68 +72,64 @@ class Coordinator:
     _stop: interruption.Interruption = field(default_factory=interruption.Interruption)
 
     def run(self) -> None:
-        """Return once the study has all its trials, or the time is up."""
+        """Run trials until the study has them all, the time is up, or the user interrupts."""
         numbers = self._numbers_to_run()
         with interruption.deferred() as self._stop:
             while not self._stop.is_requested:
-                if len(self._jobs) < self.pool.size and (number := next(numbers, None)) is not None:
-                    self._begin(number)
+                number = next(numbers, None) if len(self._jobs) < self.pool.size else None
+                if number is not None:
+                    self._start(number, Retries())
                 elif self._jobs:
-                    self._attend()
+                    self._wait_for_event()
                 else:
                     break
-            self._save_and_stop()
+            self._save_running_trials()
         with suppress(OSError):
-            self.folder.attempts.rmdir()
+            self.study.folder.attempts.rmdir()
 
     def _numbers_to_run(self) -> Iterator[int]:
-        """Yield the trials that an earlier run left unfinished, then new ones."""
-        trials, n_trials = self.optuna_study.trials, self.record.settings.n_trials
+        """Yield the numbers of the trials that an earlier run left unfinished, then new ones."""
+        trials = self.optuna_study.trials
         yield from [number for number, trial in trials.items() if trial.state == "running"]
-        for number in range(len(trials), n_trials) if n_trials else itertools.count(len(trials)):
-            if trials and self._is_too_late():
+
+        n_trials = self.study.record.settings.n_trials
+        for number in itertools.count(len(trials)):
+            if (n_trials and number >= n_trials) or (trials and self._is_too_late()):
                 return
             yield number
 
     def _is_too_late(self) -> bool:
-        """Whether too little time is left to build and export a model, let alone to train it."""
+        """Return whether too little time is left even to build and export a model."""
         end = time.time() + self._pace.overhead_seconds
         return self.deadline is not None and end >= self.deadline
 
-    def _save_and_stop(self) -> None:
-        if self._jobs:
-            log.info("Saving the running trials. Interrupt again to stop at once.")
-        for job in self._jobs.values():
-            self.pool.send(job.task, SaveAndExit())
-        end = time.monotonic() + SAVING_SECONDS
-        while self._jobs and time.monotonic() < end:
-            self._attend()
-
-    def _begin(self, number: int, n_deaths: int = 0) -> None:
-        entry, study = self.optuna_study.begin(number), self.folder.absolute()
-        params, attempts = entry.params, Attempts(study, number)
+    def _start(self, number: int, retries: Retries) -> None:
+        """Submit an attempt at a trial. A worker runs it in `hparam.worker.trial.run_trial`."""
+        entry = self.optuna_study.begin(number)
+        folder = self.study.folder.absolute()
+        attempts = Attempts(folder, number)
         task = TrainTask(
-            study=study,
+            study=folder,
             number=number,
             attempt=attempts.add(entry),
-            params=params,
+            params=entry.params,
             seed=self.optuna_study.seed(number),
             functions=self.functions,
             checkpoint=attempts.latest_checkpoint(),
             deadline=self.deadline,
         )
         if task.checkpoint:
-            log.info(f"Trial {number} {params.label} carries on from its checkpoint.")
-        log.debug(f"Trial {number} starts in {task.attempt.path}: {params}")
-        self._jobs[number] = _Job(task, Running(number, params.label, 0, None), n_deaths)
+            log.info(f"Trial {number} {task.params.label} resumes from its checkpoint.")
+        log.debug(f"Trial {number} starts in {task.attempt.path}: {task.params}")
+        self._jobs[number] = _Job(task, Running(number, task.params.label, 0, None), retries)
         self.pool.submit(task)
 
-    def _attend(self) -> None:
+    def _wait_for_event(self) -> None:
         self.watch(self._status())
-        news = self.pool.poll()
-        self.data.check()  # After the news came, and before anything is made of it.
-        if news:
-            task, event = news
+        received = self.pool.poll()
+        self.data.check()  # An event that may stem from changed data must not be acted on.
+        if received:
+            task, event = received
             assert isinstance(task, TrainTask)
             self._handle(self._jobs[task.number], event)
 
@@ -137,78 +139,93 @@ class Coordinator:
             case Evaluated():
                 prune = self.optuna_study.report(task.number, event.rows_seen, event.best)
                 self.pool.send(task, Verdict(prune))
-                epoch = event.rows_seen / self.record.plan.rows_per_epoch
-                job.shown = replace(job.shown, epoch=epoch, latest=event)
+                epoch = event.rows_seen / self.study.record.plan.rows_per_epoch
+                job.progress = replace(job.progress, epoch=epoch, latest=event)
             case Saved():
-                job.n_deaths = 0
+                job.retries.note_checkpoint(event)
                 Attempts(task.study, task.number).keep_only(task.attempt)
             case Finished(TrialRecord() as record):
                 self._finish(job, record)
             case Died() if self._stop.is_requested:
                 del self._jobs[task.number]
-            case Died() if event.is_lost or job.n_deaths + 1 < MOST_DEATHS:
+            case Died() if job.retries.allow_after(event):
                 log.warning(f"Trial {task.number} gets another worker, since {event.reason}.")
-                self._begin(task.number, job.n_deaths + (not event.is_lost))
-            case Failed(is_fatal=True):  # The trial stays open, for the run that follows the cure.
+                self._start(task.number, job.retries)
+            case Failed(is_fatal=True):  # The trial stays open, to be resumed after the fix.
                 raise HparamError(event.reason)
             case Died() | Failed():
                 self._fail(job, event.reason)
 
     def _finish(self, job: _Job, record: TrialRecord) -> None:
-        Attempts(self.folder, record.number).promote()
+        """Move the worker's result, with its SavedModel, to `trials`. Then tell Optuna."""
+        Attempts(self.study.folder, record.number).promote()
         if not job.task.checkpoint:
-            # The first trials have none to be pruned against, so they say little about the rest.
-            is_typical = record.number >= self.pool.size or not self.record.settings.prune
+            # The first trials have no others to be pruned against, so they take unusually long.
+            is_typical = record.number >= self.pool.size or not self.study.record.settings.prune
             self._pace.add(time.time() - job.started, record.seconds, is_typical=is_typical)
         self._failures_in_a_row.clear()
-        self._end(job, self.optuna_study.end(record))
+        self._end(job, record)
 
     def _fail(self, job: _Job, reason: str) -> None:
+        """Record a failed trial, and stop the search if too many have failed in a row."""
+        folder = self.study.folder
         failure = FailureRecord(number=job.task.number, params=job.task.params, reason=reason)
-        with atomic.drafting(self.folder.trial(failure.number, failure.params).path) as draft:
+        with atomic.drafting(folder.trial(failure.number, failure.params).path) as draft:
             failure.save(TrialFolder(draft).failure)
-        self._end(job, self.optuna_study.end(failure))
+        self._end(job, failure)
 
         failures = self._failures_in_a_row
-        failures.append(re.sub(r"\d+", "", reason))  # Sizes and names differ from trial to trial.
-        are_alike = failures[-_MOST_LIKE_FAILURES:] == failures[-1:] * _MOST_LIKE_FAILURES
-        if are_alike or len(failures) == _MOST_FAILURES:
+        cause = re.sub(r"\d+", "", reason)  # Sizes and names differ from trial to trial.
+        failures.append(cause)
+        is_repeating = failures[-_MOST_SAME_FAILURES:].count(cause) == _MOST_SAME_FAILURES
+        if is_repeating or len(failures) == _MOST_FAILURES:
             raise HparamError(
                 f"{len(failures)} trials in a row failed, the last with this cause: {reason}. "
-                f"See {self.folder.log}, fix it, and run the search again."
+                f"See {folder.log}, fix it, and run the search again."
             )
 
-    def _end(self, job: _Job, trial: Trial) -> None:
+    def _end(self, job: _Job, record: TrialRecord | FailureRecord) -> None:
+        trial = self.optuna_study.end(record)
         del self._jobs[trial.number]
-        Attempts(self.folder, trial.number).remove()
+        Attempts(self.study.folder, trial.number).remove()
+        _log_ending(trial, job.progress.label, self._status())
 
-        status = self._status()
-        count = f"{status.n_done}/{status.n_trials}" if status.n_trials else str(status.n_done)
-        line = f"[{count}] Trial {trial.number} {job.shown.label}"
-        if trial.state == "failed":
-            log.warning(f"{line} failed: {trial.reason}")
-            return
-
-        outcome = "over" if trial.value is None else f"{trial.value:.5g},"
-        line += f": {outcome} {trial.reason}"
-        if status.best:
-            line += f". Best {status.best.value:.5g}"
-        if status.seconds_left:
-            line += f", {duration(status.seconds_left)} left"
-        log.info(line)
+    def _save_running_trials(self) -> None:
+        if self._jobs:
+            log.info("Saving the running trials. Interrupt again to stop at once.")
+        for job in self._jobs.values():
+            self.pool.send(job.task, SaveAndExit())
+        end = time.monotonic() + SAVING_SECONDS
+        while self._jobs and time.monotonic() < end:
+            self._wait_for_event()
 
     def _status(self) -> Status:
-        optuna_study, n_trials = self.optuna_study, self.record.settings.n_trials
+        n_done = self.optuna_study.n_done
+        n_trials = self.study.record.settings.n_trials
         ends = [self.deadline] if self.deadline else []
         if n_trials and (seconds := self._pace.seconds_per_trial):
-            ends.append(
-                time.time() + seconds * (n_trials - optuna_study.n_done) / max(self.pool.size, 1)
-            )
+            ends.append(time.time() + seconds * (n_trials - n_done) / max(self.pool.size, 1))
         return Status(
-            objective=self.record.objective.name,
-            n_done=optuna_study.n_done,
-            n_trials=n_trials and max(n_trials, len(optuna_study.trials)),
-            best=optuna_study.best,
-            running=[job.shown for job in self._jobs.values()],
+            objective=self.study.objective.name,
+            n_done=n_done,
+            n_trials=n_trials and max(n_trials, len(self.optuna_study.trials)),
+            best=self.optuna_study.best,
+            running=[job.progress for job in self._jobs.values()],
             expected_end=min(ends, default=None),
         )
+
+
+def _log_ending(trial: Trial, label: str, status: Status) -> None:
+    count = f"{status.n_done}/{status.n_trials}" if status.n_trials else str(status.n_done)
+    line = f"[{count}] Trial {trial.number} {label}"
+    if trial.state == "failed":
+        log.warning(f"{line} failed: {trial.reason}")
+        return
+
+    outcome = "over" if trial.value is None else f"{trial.value:.5g},"
+    line += f": {outcome} {trial.reason}"
+    if status.best:
+        line += f". Best {status.best.value:.5g}"
+    if status.seconds_left:
+        line += f", {duration(status.seconds_left)} left"
+    log.info(line)

@@ -6,19 +6,22 @@ from pathlib import Path
 
 from hparam.base.errors import HparamError, listing
 from hparam.pools import devices
-from hparam.pools.local import LocalPool, run_alone
+from hparam.pools.local import LocalPool
+from hparam.pools.pool import run_alone
 from hparam.pools.resources import Resources
-from hparam.search.opening import Request, create_study
+from hparam.search.opening import create_study
 from hparam.study.folders import StudyFolder
+from hparam.study.opening import Request
 from hparam.study.protocol import OverfitTask
 from hparam.study.records import OverfitResult
 
 
 def check_overfitting(request: Request) -> OverfitResult:
+    """Train the default model on one small batch, in a study that is then thrown away."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = StudyFolder(Path(scratch))
-        record, _ = create_study(folder, request, Resources.detect())
-        settings = record.settings
+        study, _ = create_study(folder, request, Resources.detect())
+        settings = study.record.settings
         task = OverfitTask(study=folder, functions=request.overrides.functions)
         placements = devices.for_trials(settings, 1)[:1]
         with closing(LocalPool(placements, folder.log, settings.hang_timeout)) as pool:
@@ -28,24 +31,26 @@ def check_overfitting(request: Request) -> OverfitResult:
                 raise HparamError(f"The default model cannot be trained: {error}") from None
 
 
-def require_memorised(outcome: OverfitResult) -> None:
-    missed = {name: head for name, head in outcome.heads.items() if not head.is_memorised}
+def require_memorised(result: OverfitResult) -> None:
+    """Raise HparamError, with the likely cause, unless every head was memorised."""
+    missed = {name: head for name, head in result.heads.items() if not head.is_memorised}
     if not missed:
         return
 
     if any(head.loss is None for head in missed.values()):
         cure = "Its loss is not a number. Check your model and losses, or lower the learning rate."
-    elif outcome.n_contradictions:
+    elif result.n_contradictions:
         cure = (
-            f"{outcome.n_contradictions} of them have the same inputs as another but different "
+            f"{result.n_contradictions} of them have the same inputs as another but different "
             "targets, which no model can fit. Check that the inputs are the ones you meant."
         )
     else:
         cure = (
-            "The rows are distinct, so the fault lies with the model. Check that it reads every "
-            "input and has trainable weights, and that the space's width and rate are not too low."
+            "The rows are distinct, so the cause is in the model. Check that it reads every "
+            "input and has trainable weights, and that space.width and "
+            "space.learning_rate are not too low."
         )
     raise HparamError(
-        f"The default model cannot memorise {listing(missed)} for {outcome.n_rows} training rows "
-        f"in {outcome.n_steps:,} steps. {cure}"
+        f"The default model cannot memorise {listing(missed)} for {result.n_rows} training rows "
+        f"in {result.n_steps:,} steps. {cure}"
     )

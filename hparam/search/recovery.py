@@ -1,25 +1,54 @@
-"""Brings the database and the trials' folders to agree, whichever of them was written last.
+"""Opens Optuna's database for a search, and makes it agree with the trials' folders.
 
-The folders are the truth: the database can be rebuilt from them.
+A kill can leave either ahead of the other. The folders are the truth: they rebuild the database.
 """
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import optuna
+from optuna.storages import RDBStorage
+from optuna.trial import TrialState
 
 from hparam.base import atomic
 from hparam.base.errors import HparamError, listing
+from hparam.base.messages import code_span
 from hparam.scoring.objective import Objective
 from hparam.search.attempts import Attempts
 from hparam.search.optuna_study import OptunaStudy
-from hparam.search.storage import Database, create_study_in, holds_study, reopen_trials
+from hparam.study.database import Database, choose_journal, open_storage
 from hparam.study.folders import StudyFolder, TrialFolder, by_number, set_aside
 from hparam.study.records import StudyRecord, TrialRecord
+from hparam.study.stored import StoredStudy
 from hparam.study.trials import history_of, read_ending
 
 log = logging.getLogger(__name__)
 
 
-def repair_database(database: Database, folder: StudyFolder, record: StudyRecord) -> None:
-    """Deal with a database that is new, gone or ahead of the folders, before it is opened."""
+@contextmanager
+def recovered_optuna_study(study: StoredStudy, database: Database) -> Iterator[OptunaStudy]:
+    """Yield the study in Optuna's database, which is created or repaired first if need be."""
+    folder = study.folder
+    _repair_folders(folder)
+    if not database.holds_study():
+        if by_number(folder.trials):
+            log.warning(f"{database.shown} lacks the study, so it is rebuilt from the trials.")
+        _create_in(database, study.record)
+    if database.file:  # It may have been made on another kind of disk.
+        choose_journal(database.file)
+
+    with open_storage(database) as storage:
+        study_id = _reopen_lost_trials(storage, database.study_id(storage), folder)
+        study.save_record(study.record.model_copy(update={"server": database.server}))
+        optuna_study = OptunaStudy(storage, study_id, study)
+        _catch_up(optuna_study, study)
+        yield optuna_study
+
+
+def _repair_folders(folder: StudyFolder) -> None:
+    """Move finished attempts to `trials`, and set aside the trials whose records are damaged."""
     for number in by_number(folder.attempts):
         Attempts(folder, number).promote()
     for path in by_number(folder.trials).values():
@@ -28,24 +57,85 @@ def repair_database(database: Database, folder: StudyFolder, record: StudyRecord
         except HparamError as error:
             log.warning(f"{error} Its folder is now {set_aside(path)}.")
 
+
+def _create_in(database: Database, record: StudyRecord) -> None:
+    """Add an empty study to a server's database, or write a new file that holds one."""
+    if database.file is None:
+        _create_described(database, database.study_name, record)
+        return
+
+    with atomic.drafting(database.file) as draft:
+        draft.touch()
+        choose_journal(draft)
+        _create_described(Database.at(draft), database.file.resolve().parent.name, record)
+        for suffix in ("-wal", "-shm", "-journal"):  # An old one would be applied to this file.
+            Path(f"{database.file}{suffix}").unlink(missing_ok=True)
+
+
+def _create_described(database: Database, name: str | None, record: StudyRecord) -> None:
+    """Create the study, with a note that explains it to those who open the dashboard."""
+    import optuna_dashboard  # Slow, and only a new study needs it.
+
+    objective, constant = record.objective, record.constant["validation"].value
+    goal = "higher" if objective.maximize else "lower"
+    paragraphs = [
+        f"## The validation {code_span(objective.name)}, where {goal} is better",
+        f"A constant prediction scores {constant:.5g}. The heads are:",
+        "\n".join(f"- {code_span(key)}: {head.kind}" for key, head in objective.heads.items()),
+        "A step is a training row, and a trial reports its best value so far. Its `model` is in "
+        "the study's folder. Publish one with `hparam export --trial N`.",
+    ]
+    with open_storage(database) as storage:
+        direction = "maximize" if objective.maximize else "minimize"
+        study = optuna.create_study(storage=storage, study_name=name, direction=direction)
+        study.set_metric_names([objective.name])
+        study.set_user_attr("training_rows", record.plan.rows_per_epoch)
+        study.set_user_attr("value_of_a_constant", constant)
+        optuna_dashboard.save_note(study, "\n\n".join(paragraphs))
+
+
+def _reopen_lost_trials(storage: RDBStorage, study_id: int, folder: StudyFolder) -> int:
+    """Mark finished trials whose folders are gone as running. Return the study's new id.
+
+    Optuna never changes a finished trial, so the study is replaced by a corrected copy. If a kill
+    cuts that short, the next run adds the rest from the folders.
+    """
     saved = by_number(folder.trials)
-    if not holds_study(database):
-        if saved:
-            log.warning(f"{database.shown} lacks the study, and gets it from the trials' folders.")
-        create_study_in(database, record)
-    elif lost := reopen_trials(database, unless=saved):
-        log.warning(f"These trials' folders are gone, so they are trained again: {listing(lost)}.")
+    trials = storage.get_all_trials(study_id, deepcopy=False)
+    lost = [trial for trial in trials if trial.state.is_finished() and trial.number not in saved]
+    if not lost:
+        return study_id
+
+    numbers = listing(trial.number for trial in lost)
+    log.warning(f"These trials' folders are gone, so they are trained again: {numbers}.")
+    for trial in lost:
+        trial.state = TrialState.RUNNING
+        trial.values = trial.datetime_complete = None
+        trial.user_attrs = {}
+
+    name = storage.get_study_name_from_id(study_id)
+    old = next(each for each in storage.get_all_studies() if each.study_name == name)
+    storage.delete_study(study_id)
+    new_id = storage.create_new_study(old.directions, name)
+    for key, value in old.user_attrs.items():
+        storage.set_study_user_attr(new_id, key, value)
+    for key, value in old.system_attrs.items():
+        storage.set_study_system_attr(new_id, key, value)
+    for trial in trials:
+        storage.create_new_trial(new_id, trial)
+    return new_id
 
 
-def catch_up(optuna_study: OptunaStudy, folder: StudyFolder, objective: Objective) -> None:
-    """Record what the folders hold and the database lacks."""
+def _catch_up(optuna_study: OptunaStudy, study: StoredStudy) -> None:
+    """Add to the database what only the folders hold, and remove what a kill left lying about."""
+    folder = study.folder
     saved = by_number(folder.trials)
     for number in range(max(saved, default=-1) + 1):
         known = optuna_study.trials.get(number)
         if number in saved and (known is None or known.state == "running"):
-            _enter(TrialFolder(saved[number]), optuna_study, objective)
+            _replay(TrialFolder(saved[number]), optuna_study, study.objective)
         elif known is None:
-            optuna_study.begin(number)  # It was in training when later ones ended.
+            optuna_study.begin(number)  # It was still training when later trials ended.
 
     for number, path in by_number(folder.attempts).items():
         if number in optuna_study.trials and optuna_study.trials[number].state != "running":
@@ -54,12 +144,14 @@ def catch_up(optuna_study: OptunaStudy, folder: StudyFolder, objective: Objectiv
         atomic.remove(draft)
 
 
-def _enter(saved: TrialFolder, optuna_study: OptunaStudy, objective: Objective) -> None:
+def _replay(saved: TrialFolder, optuna_study: OptunaStudy, objective: Objective) -> None:
+    """Tell Optuna of a saved trial, report by report, as if it were being trained."""
     record = read_ending(saved)
     optuna_study.begin(record.number, record.params)
-
-    best, was_trained = None, isinstance(record, TrialRecord) and not record.stop.is_over_limit
-    for row in history_of(saved) if was_trained else []:
-        best = row["value"] if best is None or objective.improves(row["value"], best) else best
-        optuna_study.report(record.number, int(row["rows_seen"]), best)
+    if isinstance(record, TrialRecord) and not record.stop.is_over_limit:
+        best = None
+        for row in history_of(saved):
+            if best is None or objective.improves(row["value"], best):
+                best = row["value"]
+            optuna_study.report(record.number, int(row["rows_seen"]), best)
     optuna_study.end(record)

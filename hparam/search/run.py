@@ -1,4 +1,4 @@
-"""One run of a search, from claiming the study folder to scoring what it found."""
+"""One run of a search, from locking the study's folder to scoring what it found."""
 
 import logging
 import math
@@ -6,36 +6,25 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from hparam.base import atomic, messages
 from hparam.base.errors import require_extra
 from hparam.pools import devices
-from hparam.pools.local import LocalPool, Pool
+from hparam.pools.local import LocalPool
+from hparam.pools.pool import Pool
 from hparam.pools.resources import Resources
 from hparam.search.closing import conclude
 from hparam.search.coordinator import Coordinator
-from hparam.search.opening import Request, create_study, resume_study
-from hparam.search.optuna_study import OptunaStudy
-from hparam.search.recovery import catch_up, repair_database
+from hparam.search.opening import create_study, resume_study
+from hparam.search.recovery import recovered_optuna_study
 from hparam.search.status import Watcher
-from hparam.search.storage import LOCAL, Database, open_study, server_url
-from hparam.settings.settings import Settings
-from hparam.study.claim import claimed
+from hparam.study.database import LOCAL, Database, server_url
 from hparam.study.folders import STUDIES, StudyFolder
+from hparam.study.opening import Request
+from hparam.study.stored import StoredStudy
 
 log = logging.getLogger(__name__)
 
 # Kept back from a time limit, for choosing the ensemble and printing the results.
 _CLOSING_SECONDS = 1.0
-
-
-def choose_folder(study: Path | None, data: Path | None, parent: StudyFolder | None) -> StudyFolder:
-    if study is not None:
-        return StudyFolder(study)
-    if parent is not None:
-        return StudyFolder(parent.path.parent / f"{parent.path.resolve().name}-next")
-    if data is not None:
-        return StudyFolder(STUDIES / data.absolute().stem)
-    return StudyFolder.find(None)
 
 
 def run_search(
@@ -46,44 +35,36 @@ def run_search(
     cluster: Any = None,
     storage: str | None = None,
     watch: Watcher = lambda _: None,
-) -> None:
-    """`started` is the `time.time()` from which a time limit counts.
+) -> StoredStudy:
+    """Create or resume the study in `folder`, run its trials, and return it.
 
-    `cluster` is a Dask scheduler's address or a client, and `storage` a database's URL.
+    `started` is the `time.time()` from which a time limit counts. `cluster` is a Dask scheduler's
+    address or a client, and `storage` is a database's URL.
     """
     resources = Resources.detect()
-    _check_early(cluster, storage)
-    with (
-        atomic.writing_to(folder.path),
-        claimed(folder, "search", "--study"),
-        messages.to_file(folder.log),
-    ):
+    _check_services(cluster, storage)
+    with folder.locked():
+        # 1. Open the study, and check its data and settings.
         if folder.exists():
             verb = "Resuming"
-            record, data = resume_study(folder, request)
+            study, data = resume_study(folder, request)
         else:
             verb = "Starting"
-            record, data = create_study(folder, request, resources)
+            study, data = create_study(folder, request, resources)
+        time_limit = study.record.settings.time
+        deadline = time_limit and started + time_limit - _CLOSING_SECONDS
 
-        database = Database.of(folder, record, storage)
-        repair_database(database, folder, record)
-        if database.server != record.server:
-            record = record.model_copy(update={"server": database.server})
-            record.save(folder.record)
-
-        settings, objective = record.settings, record.objective
-        deadline = settings.time and started + settings.time - _CLOSING_SECONDS
+        # 2. Open Optuna's database, and the pool of workers.
         with (
-            open_study(database) as study,
-            closing(_pool(folder, settings, resources, cluster)) as pool,
+            recovered_optuna_study(study, Database.of(study, storage)) as optuna_study,
+            closing(_open_pool(study, resources, cluster)) as pool,
         ):
-            optuna_study = OptunaStudy(study, folder, record)
-            catch_up(optuna_study, folder, objective)
-            goal = f"{'highest' if objective.maximize else 'lowest'} {objective.name}"
-            log.info(f"{verb} {folder.path}, {pool.size} at a time, for the {goal}.")
+            goal = f"{'highest' if study.objective.maximize else 'lowest'} {study.objective.name}"
+            log.info(f"{verb} {folder}, {pool.size} at a time, for the {goal}.")
+
+            # 3. Train the trials.
             Coordinator(
-                folder=folder,
-                record=record,
+                study=study,
                 data=data,
                 optuna_study=optuna_study,
                 pool=pool,
@@ -91,25 +72,42 @@ def run_search(
                 deadline=deadline,
                 watch=watch,
             ).run()
-            conclude(folder, record, list(optuna_study.trials.values()), pool, deadline or math.inf)
+
+            # 4. Read the trials from their folders, choose an ensemble, and test it and the best.
+            finished = StoredStudy(folder, study.record)
+            conclude(finished, pool, deadline or math.inf)
             data.check()
+            return finished
 
 
-def _check_early(cluster: Any, storage: str | None) -> None:
-    """These faults need not wait for the data to be read."""
+def choose_folder(study: Path | None, data: Path | None, parent: Path | None) -> StudyFolder:
+    """Return the folder that `--study` names, or else its default."""
+    parent_folder = StudyFolder.find(parent) if parent else None
+    if study is not None:
+        return StudyFolder(study)
+    if parent_folder is not None:
+        return StudyFolder(parent_folder.path.parent / f"{parent_folder.path.resolve().name}-next")
+    if data is not None:
+        return StudyFolder(STUDIES / data.absolute().stem)
+    return StudyFolder.find(None)
+
+
+def _check_services(cluster: Any, storage: str | None) -> None:
+    """Refuse a wrong `--storage` or a missing package before any time is spent on the data."""
     if storage and storage != LOCAL:
         server_url(storage)
     if cluster is not None:
         require_extra("dask", ["distributed"], "--cluster")
 
 
-def _pool(folder: StudyFolder, settings: Settings, resources: Resources, cluster: Any) -> Pool:
+def _open_pool(study: StoredStudy, resources: Resources, cluster: Any) -> Pool:
+    settings = study.record.settings
     if cluster is not None:
         from hparam.pools.dask import DaskPool
 
-        return DaskPool(cluster, folder, settings)
+        return DaskPool(cluster, study.folder, settings)
 
     placements = devices.for_trials(settings, resources.n_workers)
     if gpus := {gpu for placement in placements for gpu in placement.gpus}:
-        log.info(f"Trials train on {len(gpus)} GPU{'s' * (len(gpus) > 1)}.")
-    return LocalPool(placements, folder.log, settings.hang_timeout)
+        log.info(f"Trials train on {len(gpus)} {'GPU' if len(gpus) == 1 else 'GPUs'}.")
+    return LocalPool(placements, study.folder.log, settings.hang_timeout)

@@ -7,7 +7,6 @@ from typing import Any
 
 import optuna
 from optuna.distributions import (
-    BaseDistribution,
     CategoricalDistribution,
     FloatDistribution,
     IntDistribution,
@@ -16,8 +15,9 @@ from optuna.samplers import BaseSampler, PartialFixedSampler, RandomSampler, TPE
 
 from hparam.policy.schedule import Stop
 from hparam.policy.search_space import SearchSpace
-from hparam.settings.dimensions import Dimension, Range, nearest, nudged
+from hparam.settings.dimensions import Dimension, nearest, nudged
 from hparam.settings.space import Params, Point
+from hparam.study.database import distribution_of
 from hparam.study.records import StudyRecord
 from hparam.study.trials import Trial
 
@@ -26,8 +26,9 @@ _EXPLORING_SPREAD = 0.25
 
 
 def sampler_for(record: StudyRecord, number: int, trials: Collection[Trial]) -> BaseSampler:
-    """Optuna stores no random state, so each trial gets a sampler seeded by its own number."""
-    search_space, seed = record.search_space, derive_seed(record.settings.seed, number)
+    """Return a sampler for one trial, seeded by its number since Optuna stores no random state."""
+    search_space = record.search_space
+    seed = derive_seed(record.settings.seed, number)
     if number < len(search_space.initial_trials):
         point = search_space.initial_trials[number]
     elif smaller := _smaller_point(search_space, number, trials):
@@ -35,7 +36,7 @@ def sampler_for(record: StudyRecord, number: int, trials: Collection[Trial]) -> 
     elif record.settings.sampler == "random":
         return RandomSampler(seed)
     elif number < _EXPLORING_TRIALS:
-        # TPE needs trials to learn from, and those near a good one are more use than random ones.
+        # TPE needs trials to learn from, and those near a good one teach more than random ones.
         random = Random(seed)
         centre = random.choice(search_space.initial_trials)
         point = {
@@ -50,15 +51,13 @@ def sampler_for(record: StudyRecord, number: int, trials: Collection[Trial]) -> 
 def _smaller_point(
     search_space: SearchSpace, number: int, trials: Collection[Trial]
 ) -> Point | None:
-    """While every model so far has broken a serving limit, shrink the default further each time."""
+    """Return an ever smaller model, while all models so far have broken a serving limit."""
     reasons = {trial.reason for trial in trials if trial.n_parameters is not None}
     if not reasons or not reasons <= {Stop.TOO_LARGE, Stop.TOO_SLOW}:
         return None
 
-    first, n_halvings = (
-        Params.at(search_space.initial_trials[0]),
-        number - len(search_space.initial_trials) + 1,
-    )
+    first = Params.at(search_space.initial_trials[0])
+    n_halvings = number - len(search_space.initial_trials) + 1
     wanted = first.point | {
         "members": 1,
         "width": first.width >> n_halvings,
@@ -70,7 +69,7 @@ def _smaller_point(
 
 
 def suggest(trial: optuna.Trial, search_space: SearchSpace) -> Params:
-    """A trial that already has its parameters gets the same ones again."""
+    """Return a trial's parameters. One that already has them gets the same ones again."""
     return Params.at(
         {name: _suggest(trial, name, d) for name, d in search_space.dimensions.items()}
     )
@@ -89,15 +88,6 @@ def _suggest(trial: optuna.Trial, name: str, dimension: Dimension) -> Any:
             return trial.suggest_categorical(name, choices)
 
 
-def distribution_of(dimension: Dimension) -> BaseDistribution:
-    match dimension:
-        case Range(low=low, high=high, log=log, step=step, is_whole=True):
-            return IntDistribution(int(low), int(high), log, int(step or 1))
-        case Range(low=low, high=high, log=log, step=step):
-            return FloatDistribution(low, high, log, step)
-        case _:
-            return CategoricalDistribution(dimension)
-
-
 def derive_seed(*ingredients: object) -> int:
+    """Return a 31-bit seed that depends only on the ingredients."""
     return int.from_bytes(hashlib.sha256(repr(ingredients).encode()).digest()[:4]) >> 1

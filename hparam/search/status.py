@@ -10,6 +10,8 @@ from hparam.study.trials import Trial
 
 @dataclass(frozen=True, slots=True)
 class Running:
+    """How far a running trial has come."""
+
     number: int
     label: str
     epoch: float
@@ -19,13 +21,15 @@ class Running:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Status:
+    """How far the search has come."""
+
     objective: str
     n_done: int
     n_trials: int | None
     best: Trial | None
     running: list[Running]
     expected_end: float | None
-    """A `time.time()`, once there is anything to go on."""
+    """A `time.time()`, or None while it cannot be estimated."""
 
     @property
     def seconds_left(self) -> float | None:
@@ -36,11 +40,11 @@ Watcher = Callable[[Status], None]
 
 
 class Pace:
-    """How long this run's trials take."""
+    """Measures how long this run's trials take."""
 
     def __init__(self) -> None:
         self.overhead_seconds = 0.0
-        """The least that any has spent on building and exporting its model."""
+        """The least time that any trial has spent on building and exporting its model."""
         self._training_seconds = 0.0
         self._n_typical = 0
 

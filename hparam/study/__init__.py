@@ -1,1 +1,1 @@
-"""What a study and a long training keep on disk, and what their workers are told."""
+"""What a search and a long training keep on disk, and the messages of their workers."""

@@ -17,13 +17,11 @@ from hparam.data.recoding import recoder
 from hparam.data.split import Split
 from hparam.schema.schema import Rows, Schema, n_rows_in
 from hparam.settings.settings import TrainSettings
-from hparam.study.folders import StudyFolder, TrainingFolder
+from hparam.study.folders import RunFolder
 from hparam.study.records import RunRecord
 
 _MARKED_ROWS = 64
 _INCIDENTAL: Any = {"arrays": {"__all__": {"file_name", "missing"}}, "dialect": True}
-
-RunFolder = StudyFolder | TrainingFolder
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,91 +1,161 @@
-"""Where each file of a study or of a long training lives."""
+"""Where each file of a study or of a long training is kept. The names are a stored format."""
 
 import secrets
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
+from hparam.base import atomic, messages
 from hparam.base.errors import HparamError, listing
-from hparam.base.messages import skipping_damage
-from hparam.base.records import Record
+from hparam.base.lock import OWNER_FILE, locked
 from hparam.settings.space import Params
-from hparam.study.records import EnsembleRecord, Result, RunRecord
+from hparam.study.records import RunRecord
 
 STUDIES = Path("studies")
-Stored = TypeVar("Stored", bound=Record)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
+class _Entry:
+    """A class attribute that gives the path of one file or subfolder of each instance."""
+
+    name: str
+
+    def __get__(self, folder: Any, _: type) -> Path:
+        return Path(folder.path, self.name)
+
+
+@dataclass(frozen=True)
 class TrialFolder:
+    """The files of one trial that has ended."""
+
     path: Path
 
-    @property
-    def record(self) -> Path:
-        return self.path / "trial.json"
-
-    @property
-    def failure(self) -> Path:
-        """All that a failed trial's folder holds."""
-        return self.path / "failure.json"
-
-    @property
-    def history(self) -> Path:
-        return self.path / "history.csv"
-
-    @property
-    def model(self) -> Path:
-        return self.path / "model"
-
-    @property
-    def predictions(self) -> Path:
-        """For the study's sample of validation rows."""
-        return self.path / "predictions.npz"
-
-    @property
-    def probe(self) -> Path:
-        """What the trained model gave for the study's probe rows. Every export must agree."""
-        return self.path / "probe.npz"
-
-    @property
-    def keras_model(self) -> Path:
-        """The user's own Keras model, if the trial trained one."""
-        return self.path / "core.keras"
-
-    @property
-    def test_result(self) -> Path:
-        return self.path / "test.json"
-
-    def read_test_result(self) -> Result | None:
-        return _load_if_whole(Result, self.test_result)
+    record = _Entry("trial.json")
+    failure = _Entry("failure.json")  # The only file of a failed trial.
+    history = _Entry("history.csv")
+    model = _Entry("model")
+    keras_model = _Entry("core.keras")  # The user's own Keras model, if the trial trained one.
+    predictions = _Entry("predictions.npz")  # For the study's sample of validation rows.
+    probe = _Entry("probe.npz")  # Its outputs for the study's probe rows. Exports must match them.
+    test_result = _Entry("test.json")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class AttemptFolder:
-    """Where one worker's go at a trial writes, and no other's."""
+    """The files of one worker's attempt at a trial. No other worker writes here."""
 
     path: Path
 
-    @property
-    def checkpoint(self) -> Path:
-        return self.path / "checkpoint.npz"
+    checkpoint = _Entry("checkpoint.npz")
 
     @property
     def result(self) -> TrialFolder:
-        """Appears whole, for the coordinator to move among the trials."""
+        """The finished trial. It appears all at once, and the coordinator moves it to `trials`."""
         return TrialFolder(self.path / "result")
 
 
-@dataclass(frozen=True, slots=True)
-class StudyFolder:
-    path: Path
+@dataclass(frozen=True)
+class RunFolder:
+    """What the folders of the two kinds of run, a search and a long training, have in common."""
 
-    START_ANOTHER: ClassVar = "or start another study with --study"
+    out: Path
+    """The folder that the user names."""
+
+    ACTIVITY: ClassVar[str]
+    FLAG: ClassVar[str]
+    START_ANOTHER: ClassVar[str]
+    """These three are for messages."""
+
+    record: ClassVar[_Entry]
+    log: ClassVar[_Entry]
+    lock: ClassVar[_Entry]
+    statistics = _Entry("statistics.json")
+    prepared_table = _Entry("data.m")
 
     def __str__(self) -> str:
-        return str(self.path)
+        return str(self.out)
+
+    @property
+    def path(self) -> Path:
+        """The folder that holds the record."""
+        return self.out
+
+    def absolute(self) -> Self:
+        """Return the folder for a worker, whose current directory may be another."""
+        return type(self)(self.out.absolute())
+
+    def exists(self) -> bool:
+        """Return whether the run has been created. Its record is written last."""
+        return self.record.is_file()
+
+    def dataset_path(self, record: RunRecord) -> Path:
+        """Return the run's data set, which is in this folder if it was prepared from a table."""
+        return self.prepared_table if record.targets else Path(record.data)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder's lock, and log to its file. If no run is created, leave no files."""
+        with atomic.writing_to(self.out):
+            self._require_own_folder()
+            with atomic.folder_if_used(self.path), locked(self.lock, self.ACTIVITY, self.FLAG):
+                try:
+                    with messages.to_file(self.log):
+                        yield
+                finally:
+                    if not self.exists():
+                        for path in self._written_before_record():
+                            atomic.remove(path)
+
+    def _require_own_folder(self) -> None:
+        """Refuse a folder that holds other files, or a link that would lead a write out of it."""
+        if not (self.exists() or self._is_unused()):
+            raise HparamError(
+                f"{self.path} holds other files, and no {self.record.name}. "
+                f"Give {self.FLAG} a new folder."
+            )
+        for path in self._written_in_place():
+            if path.is_symlink():
+                raise HparamError(
+                    f"{path} is a link, and a {self.ACTIVITY} writes only inside its own folder. "
+                    "Replace the link with what it points to."
+                )
+
+    def _is_unused(self) -> bool:
+        """Return whether the folder is absent, empty, or left by a run killed while starting."""
+        if not self.path.is_dir():
+            return not self.path.exists()
+        found = {path for path in self.path.iterdir() if path.suffix != ".draft"}
+        own = {*self._written_before_record(), self.path / OWNER_FILE}
+        return not found or (self.lock in found and found <= own)
+
+    def _written_before_record(self) -> list[Path]:
+        return [self.prepared_table, self.statistics, self.log, self.lock]
+
+    def _written_in_place(self) -> list[Path]:
+        """Return the paths that are written to or removed from, rather than replaced."""
+        return [self.log, self.lock]
+
+
+class StudyFolder(RunFolder):
+    """The folder of a search. `StoredStudy` reads what is in it."""
+
+    ACTIVITY = "search"
+    FLAG = "--study"
+    START_ANOTHER = "or start another study with --study"
+
+    record = _Entry("study.json")
+    log = _Entry("search.log")
+    lock = _Entry("search.lock")
+    database = _Entry("study.db")
+    sample = _Entry("sample.npz")  # The targets of a fixed sample of validation rows.
+    probe = _Entry("probe.npz")  # The inputs of a few validation rows.
+    ensemble = _Entry("ensemble.json")
+    trials = _Entry("trials")
+    attempts = _Entry("attempts")  # A folder per unfinished trial, with a subfolder per attempt.
+    tensorboard = _Entry("tensorboard")
+    artifacts = _Entry("artifacts")  # Files that people attach in the dashboard.
 
     @classmethod
     def all(cls) -> list[Self]:
@@ -94,13 +164,13 @@ class StudyFolder:
 
     @classmethod
     def find(cls, path: Path | None) -> Self:
-        """Return the study at `path`, or else the only one under `studies/`. Creates nothing."""
+        """Return the study at `path`, or with no `path` the only one under `studies/`."""
         if path is not None and cls(path).exists():
             return cls(path)
 
-        found = [str(other.path) for other in cls.all()]
+        found = cls.all()
         if path is None and len(found) == 1:
-            return cls(Path(found[0]))
+            return found[0]
 
         cure = (
             f"Name one of: {listing(found)}." if found else "Start one with hparam search --data."
@@ -111,185 +181,69 @@ class StudyFolder:
         how_many = "are several studies" if found else "is no study"
         raise HparamError(f"There {how_many} under {STUDIES}/. {cure}")
 
-    def absolute(self) -> Self:
-        """For a worker, which may be elsewhere."""
-        return type(self)(self.path.absolute())
-
-    def exists(self) -> bool:
-        """Creating a study writes its record last."""
-        return self.record.is_file()
-
-    @property
-    def record(self) -> Path:
-        return self.path / "study.json"
-
-    @property
-    def statistics(self) -> Path:
-        return self.path / "statistics.json"
-
-    @property
-    def sample(self) -> Path:
-        """The targets of a fixed sample of validation rows."""
-        return self.path / "sample.npz"
-
-    @property
-    def probe(self) -> Path:
-        """The inputs of a few validation rows."""
-        return self.path / "probe.npz"
-
-    @property
-    def ensemble(self) -> Path:
-        return self.path / "ensemble.json"
-
-    @property
-    def database(self) -> Path:
-        return self.path / "study.db"
-
-    @property
-    def log(self) -> Path:
-        return self.path / "search.log"
-
-    @property
-    def lock(self) -> Path:
-        return self.path / "search.lock"
-
-    @property
-    def prepared_table(self) -> Path:
-        return self.path / "data.m"
-
-    @property
-    def attempts(self) -> Path:
-        """Holds a folder for each unfinished trial, and in that one for each attempt at it."""
-        return self.path / "attempts"
-
-    @property
-    def trials(self) -> Path:
-        return self.path / "trials"
-
-    @property
-    def tensorboard(self) -> Path:
-        return self.path / "tensorboard"
-
-    @property
-    def artifacts(self) -> Path:
-        """Files that people attach in the dashboard."""
-        return self.path / "artifacts"
-
-    def read_ensemble(self) -> EnsembleRecord | None:
-        return _load_if_whole(EnsembleRecord, self.ensemble)
-
-    @contextmanager
-    def rebuildable(self) -> Iterator[None]:
-        """Offer a search as the cure for a damaged file that it can rebuild."""
-        try:
-            yield
-        except HparamError as error:
-            command = shlex.join(["hparam", "search", "--study", str(self.path)])
-            raise HparamError(f"{error} Or rebuild it with {command}.") from None
-
-    def first_files(self) -> list[Path]:
-        return [self.prepared_table, self.statistics, self.sample, self.probe, self.log, self.lock]
-
-    def written_in_place(self) -> Iterator[Path]:
-        yield from (self.log, self.lock, *self.path.glob(f"{self.database.name}*"))
-        yield from (self.attempts, *self.attempts.rglob("*"))
-        yield from (self.trials, *self.trials.glob("*"), self.tensorboard)
-
-    def entry(self, number: int) -> Path:
-        return self.attempts / f"{number:04}" / "entry.json"
-
     def trial(self, number: int, params: Params) -> TrialFolder:
         return TrialFolder(self.trials / f"{number:04}-{params.label}")
 
-    def dataset_path(self, record: RunRecord) -> Path:
-        return self.prepared_table if record.targets else Path(record.data)
+    def entry(self, number: int) -> Path:
+        """Return the file that holds the parameters of an unfinished trial."""
+        return self.attempts / f"{number:04}" / "entry.json"
+
+    def _written_before_record(self) -> list[Path]:
+        return [self.sample, self.probe, *super()._written_before_record()]
+
+    def _written_in_place(self) -> list[Path]:
+        databases = self.path.glob(f"{self.database.name}*")
+        folders = [self.attempts, *self.attempts.rglob("*"), self.trials, *self.trials.glob("*")]
+        return [*super()._written_in_place(), *databases, *folders, self.tensorboard]
 
 
-def by_number(parent: Path) -> dict[int, Path]:
-    """Return the folders whose names start with a number, such as those of trials."""
-    numbered = {path.name.partition("-")[0]: path for path in parent.glob("*/")}
-    return {int(number): path for number, path in numbered.items() if number.isdecimal()}
+class TrainingFolder(RunFolder):
+    """The folder of a long training. `out` holds the numbered generations.
 
+    All else is in subfolders, which TensorFlow Serving ignores because their names are no numbers.
+    """
 
-def set_aside(damaged: Path) -> Path:
-    """Rename a file or a folder that is to be made anew, so that what is left of it is kept."""
-    kept = damaged.with_name(f"damaged-{secrets.token_hex(2)}-{damaged.name}")
-    return damaged.rename(kept)
+    ACTIVITY = "training"
+    FLAG = "--out"
+    START_ANOTHER = "or start another training with --out"
 
-
-def _load_if_whole(kind: type[Stored], path: Path) -> Stored | None:
-    """Load a record that each run of a search writes as it ends, unless it is absent or damaged."""
-    with skipping_damage("It is left out, and the search rebuilds it when it next ends."):
-        return kind.load(path) if path.exists() else None
-    return None
-
-
-@dataclass(frozen=True, slots=True)
-class TrainingFolder:
-    out: Path
-    """Holds the generations. TensorFlow Serving ignores whatever is not named by a number."""
-
-    START_ANOTHER: ClassVar = "or start another training with --out"
-
-    def __str__(self) -> str:
-        return str(self.out)
-
-    def absolute(self) -> Self:
-        """For a worker, in which the user's code may change the current folder."""
-        return type(self)(self.out.absolute())
-
-    def exists(self) -> bool:
-        return self.record.is_file()
-
-    @property
-    def raw(self) -> Path:
-        """Holds the generations of raw weights, if those of averaged ones are published too."""
-        return self.out / "raw"
+    record = _Entry("training.json")
+    log = _Entry("train.log")
+    lock = _Entry("train.lock")
+    history = _Entry("history.csv")
+    _checkpoints = _Entry("checkpoints")
 
     @property
     def path(self) -> Path:
         return self.out / "training"
 
     @property
-    def record(self) -> Path:
-        return self.path / "training.json"
-
-    @property
-    def statistics(self) -> Path:
-        return self.path / "statistics.json"
-
-    @property
-    def history(self) -> Path:
-        return self.path / "history.csv"
-
-    @property
-    def prepared_table(self) -> Path:
-        return self.path / "data.m"
-
-    @property
-    def log(self) -> Path:
-        return self.path / "train.log"
-
-    @property
-    def lock(self) -> Path:
-        return self.path / "train.lock"
-
-    def dataset_path(self, record: RunRecord) -> Path:
-        return self.prepared_table if record.targets else Path(record.data)
-
-    def first_files(self) -> list[Path]:
-        return [self.prepared_table, self.statistics, self.log, self.lock]
-
-    def written_in_place(self) -> list[Path]:
-        return [self.path, self.raw, self.log, self.lock, self.checkpoint(0).parent]
+    def raw(self) -> Path:
+        """The generations of raw weights, if they are published besides the averaged ones."""
+        return self.out / "raw"
 
     def checkpoint(self, rows_seen: int) -> Path:
-        return self.path / "checkpoints" / f"{rows_seen:015}.npz"
+        return self._checkpoints / f"{rows_seen:015}.npz"
 
     def checkpoints(self) -> list[int]:
-        """Return the rows that each has seen, from the oldest on."""
-        paths = self.checkpoint(0).parent.glob("*.npz")
+        """Return the `rows_seen` of each checkpoint, oldest first."""
+        paths = self._checkpoints.glob("*.npz")
         return sorted(int(path.stem) for path in paths if path.stem.isdecimal())
+
+    def _written_in_place(self) -> list[Path]:
+        return [self.path, self.raw, *super()._written_in_place(), self._checkpoints]
+
+
+def by_number(parent: Path) -> dict[int, Path]:
+    """Return the subfolders whose names start with a number, such as those of trials."""
+    numbered = {path.name.partition("-")[0]: path for path in parent.glob("*/")}
+    return {int(number): path for number, path in numbered.items() if number.isdecimal()}
+
+
+def set_aside(damaged: Path) -> Path:
+    """Rename a damaged file or folder, so that it is kept when a new one is written."""
+    kept = damaged.with_name(f"damaged-{secrets.token_hex(2)}-{damaged.name}")
+    return damaged.rename(kept)
 
 
 def surplus(checkpoints: list[int], n_recent: int, n_long_term: int) -> list[int]:

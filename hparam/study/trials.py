@@ -1,17 +1,15 @@
-"""Trials as people see them, read from their folders."""
+"""The public `Trial`: how it is read from a trial's folder, and how trials are ranked."""
 
 import math
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from hparam.base.errors import HparamError
 from hparam.base.messages import skipping_damage
 from hparam.policy.schedule import Stop
 from hparam.scoring.objective import Objective
-from hparam.study.folders import StudyFolder, TrialFolder, by_number
+from hparam.study.folders import StudyFolder, TrialFolder
 from hparam.study.history import Row, read_history
 from hparam.study.records import Entry, FailureRecord, Metrics, TrialRecord
 
@@ -21,7 +19,7 @@ STATES: tuple[State, ...] = get_args(State)
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Trial:
-    """One trial of a study. What it lacks while running, failed or over a limit is None."""
+    """One trial of a study. Results are None if it is running, failed or over a serving limit."""
 
     number: int
     state: State
@@ -29,44 +27,27 @@ class Trial:
     """The objective at its best evaluation on the validation split."""
     params: dict[str, Any]
     metrics: Metrics = field(default_factory=dict)
-    """At that evaluation: by head, then by metric."""
+    """The metrics at that evaluation: by head, then by metric."""
     model: Path | None = None
-    """That checkpoint, as a SavedModel."""
+    """The model at that evaluation, as a SavedModel."""
     reason: str | None = None
     """Why it ended."""
     epochs: float | None = None
     seconds: float | None = None
     n_parameters: int | None = None
     latency_ms: float | None = None
-    """Of one request to its SavedModel, on one thread."""
-
-
-def read_trials(folder: StudyFolder) -> list[Trial]:
-    """Return them by number. A search may be running meanwhile."""
-    trials = {}
-    for number in by_number(folder.attempts):
-        with suppress(HparamError):  # It has just ended, and is among those below.
-            trials[number] = as_trial(Entry.load(folder.entry(number)), folder)
-    for number, path in by_number(folder.trials).items():
-        with skipping_damage(f"Trial {number} is left out, until the search trains it again."):
-            trials[number] = as_trial(read_ending(TrialFolder(path)), folder)
-    return [trials[number] for number in sorted(trials)]
-
-
-def read_ending(saved: TrialFolder) -> TrialRecord | FailureRecord:
-    if saved.failure.is_file():
-        return FailureRecord.load(saved.failure)
-    return TrialRecord.load(saved.record)
+    """The time of one request to its SavedModel, on one thread."""
 
 
 def as_trial(record: Entry, folder: StudyFolder) -> Trial:
+    """Return the `Trial` for the record of a running, failed or finished trial."""
     number, params = record.number, record.params.point
     if isinstance(record, FailureRecord):
         return Trial(number=number, state="failed", params=params, reason=record.reason)
     if not isinstance(record, TrialRecord):
         return Trial(number=number, state="running", params=params)
 
-    # TPE learns from pruned trials but ignores failed ones, and no pruned trial is ever best.
+    # A disqualified trial counts as pruned: TPE then learns from it, and it is never the best.
     is_pruned = record.stop == Stop.PRUNED or record.stop.disqualifies
     trial = Trial(
         number=number,
@@ -80,34 +61,36 @@ def as_trial(record: Entry, folder: StudyFolder) -> Trial:
     )
     if record.stop.is_over_limit:
         return trial
-    scores, model = record.validation, folder.trial(number, record.params).model
+    model = folder.trial(number, record.params).model
+    scores = record.validation
     return replace(trial, value=scores.value, metrics=scores.metrics, model=model)
 
 
-def folder_of(trial: Trial) -> TrialFolder:
-    """The trial must have a model."""
-    assert trial.model
-    return TrialFolder(trial.model.parent)
+def read_ending(folder: TrialFolder) -> TrialRecord | FailureRecord:
+    """Return the record of how a trial ended."""
+    if folder.failure.is_file():
+        return FailureRecord.load(folder.failure)
+    return TrialRecord.load(folder.record)
 
 
-def history_of(saved: TrialFolder) -> list[Row]:
-    """Return a trained trial's evaluations, or none if their file is damaged."""
+def history_of(folder: TrialFolder) -> list[Row]:
+    """Return a trained trial's evaluations. If their file is damaged, warn and return none."""
     with skipping_damage("That trial's history is left out."):
-        return read_history(saved.history)
+        return read_history(folder.history)
     return []
 
 
 def ranked(trials: Iterable[Trial], objective: Objective) -> list[Trial]:
-    """Complete trials come first, then pruned ones, each from best to worst, then the rest."""
+    """Sort trials: complete ones, then pruned ones, each from best to worst, then the rest."""
     sign = -1 if objective.maximize else 1
 
-    def place(trial: Trial) -> tuple[int, float, int]:
+    def rank(trial: Trial) -> tuple[int, float, int]:
         loss = math.inf if trial.value is None else sign * trial.value
         return STATES.index(trial.state), loss, trial.number
 
-    return sorted(trials, key=place)
+    return sorted(trials, key=rank)
 
 
 def best_of(trials: Iterable[Trial], objective: Objective) -> Trial | None:
-    """Only a complete trial can be best. The earliest wins a tie."""
+    """Return the best complete trial, if there is one. The earliest wins a tie."""
     return next((trial for trial in ranked(trials, objective) if trial.state == "complete"), None)

@@ -1,4 +1,4 @@
-"""Which model and data a long training takes, and what it refuses to carry on with."""
+"""Which model and data a long training takes, and what it refuses to resume with."""
 
 import shutil
 from pathlib import Path

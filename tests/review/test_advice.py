@@ -8,14 +8,11 @@ import pytest
 
 import hparam
 from hparam.review.advice import widened_text
-from hparam.review.importance import scored
-from hparam.review.study import record_of
 from hparam.settings.dimensions import Range
 from hparam.settings.overrides import parse_assignments
-from hparam.study.folders import StudyFolder
 from hparam.study.records import Result, StudyRecord, TrialRecord
-from hparam.study.sample import Sample, save_predictions
-from hparam.study.trials import folder_of
+from hparam.study.sample import save_predictions
+from hparam.study.stored import StoredStudy
 from tests import builders, scripted
 
 
@@ -76,14 +73,14 @@ def test_a_winner_that_was_still_improving_at_its_cap_is_pointed_out(best_epoch,
 
 def test_only_trials_that_the_rows_cannot_tell_from_the_best_are_within_noise():
     study = scripted.search(sampler="grid", prune=False, space={"width": [10, 11, 30]})
-    folder, random = StudyFolder(study.path), np.random.default_rng(0)
-    (elements,) = Sample.load(folder.sample, StudyRecord.load(folder.record).data_schema).elements
+    random = np.random.default_rng(0)
+    (elements,) = StoredStudy.find(study.path).sample.elements
     for trial in study.trials:
         predicted = elements.targets + random.normal(0, trial.value, len(elements.targets))
         save_predictions([predicted], trial.model.with_name("predictions.npz"))
 
     assert (
-        "cannot tell trial 0 from 1: the gaps are within noise."
+        "cannot tell trial 0 from 1: the differences are within noise."
         in advice_of(study)["noise"]["text"]
     )
 
@@ -103,7 +100,7 @@ def test_a_trial_over_a_limit_shows_no_score_and_is_in_no_plot(cli, limit):
 
     study = hparam.load_study("study")
     assert (study.trials[1].value, study.trials[1].metrics) == (None, {})
-    assert scored(StudyRecord.load(study.path / "study.json"), study.trials) == [study.best]
+    assert StoredStudy.find(study.path).scored == [study.best]
     assert re.search(r" 1 +- +too .* 256,000,000", cli("show", "study").out)
     assert "256,000,000" in cli("show", "study", "--trial", 1).out
     assert f"it is over {limit}" in cli("export", "study", "--trial", 1).err
@@ -121,8 +118,8 @@ def test_a_trial_over_a_limit_shows_no_score_and_is_in_no_plot(cli, limit):
 def test_a_winner_that_is_no_better_than_a_constant_is_pointed_out(cli, validation, test, said):
     splits = {"training": [0, 200], "validation": [200, 300], "test": [300, 400]}
     data = builders.regression(Path("d.m"), splits={n: {"range": x} for n, x in splits.items()})
-    study = scripted.search(data=data, trials=1)
-    record, saved = record_of(study), folder_of(study.best)
+    study = StoredStudy.find(scripted.search(data=data, trials=1).path)
+    record, saved = study.record, study.files(study.best)
 
     def share_of_constant(split, share):
         return Result(value=share * record.constant[split].value, metrics=study.best.metrics)
@@ -131,7 +128,7 @@ def test_a_winner_that_is_no_better_than_a_constant_is_pointed_out(cli, validati
     update = {"validation": share_of_constant("validation", validation)}
     ended.model_copy(update=update).save(saved.record)
     share_of_constant("test", test).save(saved.test_result)
-    (elements,) = Sample.load(study.path / "sample.npz", record.data_schema).elements
+    (elements,) = study.sample.elements
     errors = np.random.default_rng(0).normal(0, update["validation"].value, len(elements.targets))
     save_predictions([elements.targets + errors], saved.predictions)
 

@@ -8,10 +8,9 @@ import pytest
 
 import hparam
 from hparam import HparamError
-from hparam.review.study import record_of
 from hparam.study.data_changes import reopen
-from hparam.study.folders import StudyFolder
 from hparam.study.protocol import Died
+from hparam.study.stored import StoredStudy
 from tests import builders
 from tests.scripted import ScriptedPool, search
 
@@ -76,7 +75,8 @@ def test_a_search_and_its_new_workers_keep_to_their_rows_when_more_are_appended(
     study = search(data=data, trials=3, prune=False, pool=pool)
 
     assert [trial.state for trial in study.trials] == ["complete"] * 3
-    in_worker = reopen(StudyFolder(study.path), record_of(study)).dataset
+    stored = StoredStudy.find(study.path)
+    in_worker = reopen(stored.folder, stored.record).dataset
     assert in_worker.splits["training"].n_rows == 300
     with pytest.raises(HparamError, match="the number of training rows"):
         search(data=data, trials=4)

@@ -93,9 +93,9 @@ def test_a_run_of_failures_stops_the_search_with_their_cause(reason, n_trials):
     assert len(hparam.load_study("study").trials) == n_trials
 
 
-def test_a_fault_that_the_user_must_mend_stops_the_search_and_costs_no_trial():
-    with pytest.raises(HparamError, match="mend me"):
-        search(pool=ScriptedPool(lambda _: [Failed("mend me", is_fatal=True)]), trials=1)
+def test_an_error_that_the_user_must_fix_stops_the_search_and_costs_no_trial():
+    with pytest.raises(HparamError, match="fix me"):
+        search(pool=ScriptedPool(lambda _: [Failed("fix me", is_fatal=True)]), trials=1)
     assert [trial.state for trial in search().trials] == ["complete"]
 
 

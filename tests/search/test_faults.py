@@ -252,7 +252,7 @@ def test_overfit_tells_a_sound_model_from_a_blind_one_and_from_contradictory_row
 
         return keras.Sequential([keras.layers.Rescaling(0.0), keras.layers.Dense(1)])
 
-    with pytest.raises(HparamError, match=r"cannot memorise y .* the fault lies with the model"):
+    with pytest.raises(HparamError, match=r"cannot memorise y .* the cause is in the model"):
         hparam.overfit("data.m", model=blind)
 
     np.save("data.m/x.npy", np.load("data.m/x.npy")[np.arange(400) % 2])

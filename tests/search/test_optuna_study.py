@@ -10,7 +10,7 @@ import sqlalchemy
 
 import hparam
 from hparam.policy.schedule import SchedulePlan
-from hparam.search.storage import server_url
+from hparam.study.database import server_url
 from hparam.study.records import StudyRecord
 from tests import builders, scripted
 
@@ -40,7 +40,7 @@ def search(storage, n_trials):
 
 
 @pytest.mark.parametrize("storage", ["local", pytest.param("server", marks=pytest.mark.slow)])
-def test_pruning_goes_on_past_the_last_step_and_after_a_resume(storage):
+def test_pruning_continues_past_the_last_step_and_after_a_resume(storage):
     if storage == "server" and not (storage := os.environ.get("HPARAM_TEST_POSTGRES")):
         pytest.skip("There is no PostgreSQL server: HPARAM_TEST_POSTGRES is not set.")
 

@@ -1,6 +1,5 @@
 """Gathers a study's figures and pictures into one HTML file."""
 
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,15 +11,14 @@ from hparam.base import atomic
 from hparam.base.durations import duration
 from hparam.base.errors import HparamError
 from hparam.base.messages import figure, printable, skipping_damage
-from hparam.review.advice import follow_up
-from hparam.review.importance import importances, scored
+from hparam.review.advice import export_command, follow_up
+from hparam.review.evidence import importances
 from hparam.review.report import charts, errors
-from hparam.review.study import Study, named_folder, record_of
+from hparam.review.study import summarise
 from hparam.settings.space import LABEL
-from hparam.study.folders import StudyFolder
-from hparam.study.records import StudyRecord, TrialRecord
-from hparam.study.sample import Sample, load_predictions
-from hparam.study.trials import Trial, folder_of, history_of, ranked
+from hparam.study.records import TrialRecord
+from hparam.study.stored import StoredStudy
+from hparam.study.trials import Trial, history_of
 
 _MOST_CURVES = 100
 _MOST_HEADS = 12
@@ -32,24 +30,24 @@ class _Picture:
     svg: str
 
 
-def write_report(study: Study, out: Path) -> Path:
+def write_report(study: StoredStudy, out: Path) -> Path:
+    """Write the report to `out`, and return that path."""
     if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
         raise HparamError(f"--out is {out}, but a report is one file. End its name in .html.")
 
-    folder, record, best = named_folder(study), record_of(study), study.best
-    trials = scored(record, study.trials)
-    ends = _seconds_searched(trials)
+    record, best = study.record, study.best
+    ends = _seconds_searched(study)
     settings = record.settings.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
     page = _template().render(
-        name=study.path.resolve().name,
-        summary=study.summary(),
-        trials=ranked(study.trials, record.objective),
+        name=study.name,
+        summary=summarise(study),
+        trials=study.ranked,
         best=best,
         custom=list(record.settings.space.custom),
         searched=duration(max(ends.values(), default=0)),
-        search_pictures=_search_pictures(record, trials, ends) if trials else [],
-        error_pictures=_error_pictures(folder, record, best) if best else [],
-        commands=_commands(folder, record, best) if best else {},
+        search_pictures=_search_pictures(study, ends) if ends else [],
+        error_pictures=_error_pictures(study, best) if best else [],
+        commands=_commands(study, best) if best else {},
         settings=tomli_w.dumps(settings).splitlines(),
         fingerprint=record.fingerprint,
     )
@@ -72,10 +70,11 @@ def _template() -> jinja2.Template:
     return environment.get_template("page.html")
 
 
-def _seconds_searched(trials: list[Trial]) -> dict[int, float]:
-    """Return when each trial ended, on a clock that runs only while some trial does."""
-    records = [TrialRecord.load(folder_of(trial).record) for trial in trials]
-    ends, idle, busy_until = {}, 0.0, 0.0
+def _seconds_searched(study: StoredStudy) -> dict[int, float]:
+    """Return when each scored trial ended, on a clock that runs only while some trial does."""
+    records = [TrialRecord.load(study.files(trial).record) for trial in study.scored]
+    ends = {}
+    idle = busy_until = 0.0
     for record in sorted(records, key=lambda record: record.started):
         idle += max(record.started - busy_until, 0)
         busy_until = max(busy_until, record.ended)
@@ -83,11 +82,10 @@ def _seconds_searched(trials: list[Trial]) -> dict[int, float]:
     return ends
 
 
-def _search_pictures(
-    record: StudyRecord, trials: list[Trial], ends: dict[int, float]
-) -> list[_Picture]:
-    objective, shares = record.objective, importances(record, trials)
-    runs = [(trial, history_of(folder_of(trial))) for trial in trials[:_MOST_CURVES]]
+def _search_pictures(study: StoredStudy, ends: dict[int, float]) -> list[_Picture]:
+    objective, trials = study.objective, study.scored
+    shares = importances(study)
+    runs = [(trial, history_of(study.files(trial))) for trial in trials[:_MOST_CURVES]]
     leader, its_history = runs[0]
     pictures = {
         "Best score against time": charts.progress(trials, ends, objective),
@@ -102,11 +100,10 @@ def _search_pictures(
     return [_Picture(title, svg) for title, svg in pictures.items() if svg]
 
 
-def _error_pictures(folder: StudyFolder, record: StudyRecord, best: Trial) -> list[_Picture]:
-    with skipping_damage(), folder.rebuildable():
-        sample = Sample.load(folder.sample, record.data_schema)
-        predictions = load_predictions(folder_of(best).predictions)
-        heads = zip(record.data_schema.heads, sample.elements, predictions, strict=True)
+def _error_pictures(study: StoredStudy, best: Trial) -> list[_Picture]:
+    with skipping_damage():
+        names = study.record.data_schema.heads
+        heads = zip(names, study.sample.elements, study.predictions(best), strict=True)
         return [
             _Picture(f"{name}: {title}", svg)
             for name, elements, predicted in list(heads)[:_MOST_HEADS]
@@ -115,13 +112,14 @@ def _error_pictures(folder: StudyFolder, record: StudyRecord, best: Trial) -> li
     return []
 
 
-def _commands(folder: StudyFolder, record: StudyRecord, best: Trial) -> dict[str, list[str]]:
-    export = shlex.join(["hparam", "export", str(folder.path), "--trial", str(best.number)])
-    if record.settings.sampler == "grid":
-        as_far_as_it = ["--trials", str(best.number + 1), "--set", "prune=false"]
+def _commands(study: StoredStudy, best: Trial) -> dict[str, list[str]]:
+    """Return commands for serving and reproducing the best trial, by their headings."""
+    export = export_command(study, best)
+    if study.record.settings.sampler == "grid":
+        until_best = ["--trials", str(best.number + 1), "--set", "prune=false"]
     else:  # The default model comes first, and then the old study's best.
-        as_far_as_it = ["--trials", "2" if best.number else "1"]
-    again = follow_up(folder, record, "--study", "again", *as_far_as_it)
+        until_best = ["--trials", "2" if best.number else "1"]
+    again = follow_up(study, "--study", "again", *until_best)
     return {
         "Publish it": [f"{export} --out served", f"{export} --format onnx"],
         "Predict with it": ["hparam predict served NEW_ROWS --out predictions.csv"],

@@ -1,0 +1,86 @@
+"""The statistics behind the advice: which parameters matter, and which differences are noise."""
+
+import math
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from hparam.scoring.tallies import Floats
+from hparam.study.sample import Predictions
+from hparam.study.stored import StoredStudy
+from hparam.study.trials import Trial
+
+LEAST_TRIALS = 10
+TOP_SHARE = 0.2
+"""The share of the trials that count as the best."""
+
+_N_GROUPS = 20
+_LEAST_GROUPS = 8
+_T_VALUE = 2.1  # Student's, for 95% on both sides.
+
+
+def importances(study: StoredStudy) -> dict[str, float]:
+    """Return how much each parameter sets the best trials apart, by Optuna's PED-ANOVA.
+
+    The shares add up to 1, the largest first. With too few trials there are none. Only ranks are
+    used, since a pruned trial's value is from early in its training.
+    """
+    trials, dimensions = study.scored, study.record.search_space.dimensions
+    varied = [name for name in dimensions if len({trial.params[name] for trial in trials}) > 1]
+    if len(trials) < LEAST_TRIALS or not varied:
+        return {}
+
+    import optuna
+
+    from hparam.study.database import distribution_of, quiet_optuna
+
+    space = {name: distribution_of(dimensions[name]) for name in varied}
+    with quiet_optuna(), warnings.catch_warnings(action="ignore"):
+        ranks = optuna.create_study()
+        for rank, trial in enumerate(trials):
+            params = {name: trial.params[name] for name in varied}
+            ranks.add_trial(optuna.create_trial(params=params, distributions=space, value=rank))
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=TOP_SHARE)
+        return optuna.importance.get_param_importances(ranks, evaluator=evaluator)
+
+
+def noise_between(study: StoredStudy, trial: Trial, other: Trial | None) -> float:
+    """Return how far apart the choice of validation rows alone could put two trials' values.
+
+    With no `other`, the trial is compared with a constant prediction. The result is NaN if too few
+    groups of rows have a value.
+    """
+    baseline = study.predictions(other) if other else _constant_predictions(study)
+    own = _values_by_group(study, study.predictions(trial))
+    differences = own - _values_by_group(study, baseline)
+    differences = differences[np.isfinite(differences)]
+    if len(differences) < _LEAST_GROUPS:
+        return math.nan
+    return float(_T_VALUE * differences.std(ddof=1) / math.sqrt(len(differences)))
+
+
+def _constant_predictions(study: StoredStudy) -> Predictions:
+    outputs = {}
+    for name, head in study.sample.schema.heads.items():
+        constant = study.statistics.heads[name].constant_prediction(head)
+        outputs[name] = np.broadcast_to(constant, (study.sample.n_rows, *head.output_shape))
+    return study.sample.pick(outputs)
+
+
+def _values_by_group(study: StoredStudy, predictions: Predictions) -> Floats:
+    """Return the objective on groups of neighbouring rows. That keeps related rows together."""
+    sample = study.sample
+    ends = np.linspace(0, sample.n_rows, _N_GROUPS + 1).round()
+    bounds = [np.searchsorted(elements.rows, ends) for elements in sample.elements]
+    values = []
+    for group in range(_N_GROUPS):
+        spans = [slice(*each[group : group + 2]) for each in bounds]
+        elements = [
+            replace(x, positions=x.positions[s], targets=x.targets[s], weights=x.weights[s])
+            for x, s in zip(sample.elements, spans, strict=True)
+        ]
+        own = [each[span] for each, span in zip(predictions, spans, strict=True)]
+        scores = replace(sample, elements=elements).score(own, study.statistics)
+        values.append(study.objective.value(scores))
+    return np.array(values)

@@ -1,0 +1,171 @@
+"""What a search and a long training both do before they train.
+
+A new run obtains its data. A resumed run refuses data or settings other than those it began with.
+"""
+
+import hashlib
+import logging
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from hparam.base.errors import HparamError, listing, suggestion
+from hparam.data.dataset import Dataset
+from hparam.data.inspection import Inspection, inspect_dataset
+from hparam.schema.schema import Schema
+from hparam.settings.overrides import Overrides
+from hparam.settings.settings import Settings
+from hparam.study.folders import RunFolder
+from hparam.study.records import RunRecord
+from hparam.study.stored import StoredStudy
+
+log = logging.getLogger(__name__)
+
+AnyRunRecord = TypeVar("AnyRunRecord", bound=RunRecord)
+
+_MAY_CHANGE = {
+    *("trials", "time", "train"),
+    *("workers", "devices", "gpu"),
+    *("checkpoint_interval", "hang_timeout", "tensorboard"),
+}
+"""The settings that may differ when a run is resumed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What the user asked for this time. A run that exists supplies the rest."""
+
+    data: Path | None
+    targets: list[str]
+    overrides: Overrides
+    parent: Path | None = None
+    """An earlier study, from which a new run inherits what is not given."""
+
+
+class Origin(NamedTuple):
+    """Where the data of a new run comes from."""
+
+    data: Path
+    targets: list[str]
+    table_digest: str | None
+    dataset: Path
+    """The same as `data`, unless that is a table: then the data set prepared from it."""
+
+
+# Starting a run.
+
+
+def obtain_data(
+    folder: RunFolder, request: Request, settings: Settings, parent: StoredStudy | None
+) -> Origin:
+    """Find the data that is named or inherited, and prepare it into the folder if it is a table."""
+    data = request.data or (Path(parent.record.data) if parent else None)
+    if data is None:
+        raise HparamError(f"There is no study at {folder} yet. Start it with --data.")
+
+    targets = request.targets
+    if not targets and parent and (request.data is None or data.is_file()):
+        targets = parent.record.targets
+    if not targets:
+        return Origin(data, [], None, data)
+
+    if parent and request.data is None and _is_prepared_alike(parent.record, targets, settings):
+        # Copy the parent's data set, since the table itself may be gone.
+        shutil.copytree(parent.folder.prepared_table, folder.prepared_table, dirs_exist_ok=True)
+        return Origin(data, targets, parent.record.table_digest, folder.prepared_table)
+
+    _prepare_table(data, targets, settings, folder.prepared_table)
+    return Origin(data, targets, digest_of(data), folder.prepared_table)
+
+
+def _is_prepared_alike(record: RunRecord, targets: list[str], settings: Settings) -> bool:
+    before = record.targets, record.settings.read, record.settings.prepare
+    return before == (targets, settings.read, settings.prepare)
+
+
+def _prepare_table(table: Path, targets: list[str], settings: Settings, out: Path) -> None:
+    from hparam.ingest.prepare.dataset import Sources, prepare  # Only a table waits for pandas.
+
+    if table.is_dir():
+        raise HparamError(
+            f"{table} is a folder. Omit --target if it is a data set, which names its own targets. "
+            "Otherwise run hparam prepare on it first."
+        )
+    prepare(Sources([table]), out, targets, settings, force=True)
+
+
+def digest_of(table: Path) -> str:
+    """Return a hash of a table's file, by which it is recognised later."""
+    try:
+        with table.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise HparamError(f"Cannot read {table}: {error.strerror}. Check the path.") from None
+
+
+def inspect_and_warn(dataset: Dataset, settings: Settings) -> Inspection:
+    """Check and summarise the data, and log its warnings."""
+    inspection = inspect_dataset(dataset, settings.body)
+    for warning in inspection.warnings:
+        log.warning(warning)
+    return inspection
+
+
+def require_functions(settings: Settings, overrides: Overrides, owner: Path | RunFolder) -> None:
+    """Refuse to run stored settings that name user functions, unless the user names them again."""
+    if absent := [name for name in settings.code.names if name not in overrides.functions.sources]:
+        raise HparamError(
+            f"{owner} trains with {listing(absent)}, and hparam never runs code by itself. "
+            "Name the functions again, as before: with --config, with --set, or in Python."
+        )
+
+
+def require_heads(settings: Settings, schema: Schema) -> None:
+    """Refuse a user's loss for a head that the data does not have."""
+    if unknown := settings.code.losses.keys() - schema.heads.keys():
+        head = min(unknown)
+        cure = suggestion(head, schema.heads)
+        raise HparamError(f"code.losses names {head!r}, which is not a head of the data. {cure}")
+
+
+# Resuming a run.
+
+
+def resumed_record(folder: RunFolder, stored: AnyRunRecord, request: Request) -> AnyRunRecord:
+    """Return the record to resume with. Refuse other settings, other targets or another table."""
+    settings = request.overrides.applied(stored.settings)
+    before, now = (each.model_dump(exclude=_MAY_CHANGE) for each in (stored.settings, settings))
+    if changes := list(_describe_changes(before, now)):
+        raise HparamError(
+            f"{folder} was started with other settings: {listing(changes)}. Its results would not "
+            f"be comparable. Leave the change out, {folder.START_ANOTHER}."
+        )
+    require_functions(settings, request.overrides, folder)
+    if request.targets and request.targets != stored.targets:
+        raise HparamError(
+            f"{folder} was started for {listing(stored.data_schema.heads)}, not for --target "
+            f"{listing(request.targets)}. Leave that out, {folder.START_ANOTHER}."
+        )
+
+    # A run has its own copy of a table, so the table itself is compared only if it is named.
+    data = request.data or Path(stored.data)
+    is_comparable = request.data and stored.table_digest
+    if is_comparable and (data.is_dir() or digest_of(data) != stored.table_digest):
+        raise HparamError(
+            f"{data} is not the table that {folder} was started on. Leave out --data to resume "
+            f"with the stored copy of that table, {folder.START_ANOTHER}."
+        )
+    return stored.model_copy(update={"settings": settings, "data": str(data.absolute())})
+
+
+def _describe_changes(
+    before: Mapping[str, Any], now: Mapping[str, Any], prefix: str = ""
+) -> Iterator[str]:
+    for key in dict.fromkeys([*before, *now]):
+        old, new = before.get(key), now.get(key)
+        if isinstance(old, dict) and isinstance(new, dict):
+            yield from _describe_changes(old, new, f"{prefix}{key}.")
+        elif old != new:
+            yield f"{prefix}{key} was {'unset' if old is None else repr(old)} and is now {new!r}"

@@ -1,0 +1,174 @@
+"""`StoredStudy`, through which every part of hparam reads a study."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Self, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hparam.base.errors import HparamError
+from hparam.base.messages import skipping_damage
+from hparam.base.records import Record
+from hparam.schema.schema import Rows
+from hparam.schema.statistics import Statistics
+from hparam.study.folders import StudyFolder, TrialFolder, by_number
+from hparam.study.records import EnsembleRecord, Entry, Result, StudyRecord
+from hparam.study.sample import Predictions, Sample, load_predictions, load_rows
+from hparam.study.trials import Trial, as_trial, best_of, ranked, read_ending
+
+AnyRecord = TypeVar("AnyRecord", bound=Record)
+
+
+class StoredStudy:
+    """A study on disk, which a search may be writing to meanwhile.
+
+    `trials` is read on first use and then kept. Open the study again to see later ones.
+    """
+
+    def __init__(self, folder: StudyFolder, record: StudyRecord) -> None:
+        self.path = folder.path.absolute()
+        self.record = record
+        self.objective = record.objective
+        self._named_folder = folder
+
+    @classmethod
+    def open(cls, folder: StudyFolder) -> Self:
+        return cls(folder, StudyRecord.load(folder.record))
+
+    @classmethod
+    def find(cls, path: Path | None) -> Self:
+        """Open the study at `path`, or with no `path` the only one under `studies/`."""
+        return cls.open(StudyFolder.find(path))
+
+    def save_record(self, record: StudyRecord) -> None:
+        """Replace the record, if it differs. Only the holder of the folder's lock may."""
+        if record != self.record:
+            record.save(self.folder.record)
+            self.record = record
+
+    @property
+    def folder(self) -> StudyFolder:
+        """The folder as the user named it, or `path` once the current directory has changed."""
+        is_same = self._named_folder.path.absolute() == self.path
+        return self._named_folder if is_same else StudyFolder(self.path)
+
+    @property
+    def name(self) -> str:
+        return self.path.resolve().name
+
+    @property
+    def dataset_path(self) -> Path:
+        return self.folder.dataset_path(self.record)
+
+    # The trials.
+
+    @cached_property
+    def trials(self) -> list[Trial]:
+        """Every trial, in the order of their numbers. The paths of their models are absolute."""
+        folder = self.folder.absolute()
+        trials = {}
+        for number in by_number(folder.attempts):
+            with suppress(HparamError):  # It has just ended, so the next loop finds it.
+                trials[number] = as_trial(Entry.load(folder.entry(number)), folder)
+        for number, path in by_number(folder.trials).items():
+            with skipping_damage(f"Trial {number} is left out, until the search trains it again."):
+                trials[number] = as_trial(read_ending(TrialFolder(path)), folder)
+        return [trials[number] for number in sorted(trials)]
+
+    @property
+    def ranked(self) -> list[Trial]:
+        """Complete trials, then pruned ones, each from best to worst, then the rest."""
+        return ranked(self.trials, self.objective)
+
+    @property
+    def scored(self) -> list[Trial]:
+        """The trials that have a value, ranked. A pruned one's value is from early in training."""
+        return [trial for trial in self.ranked if trial.value is not None]
+
+    @property
+    def complete(self) -> list[Trial]:
+        """The complete trials, from best to worst."""
+        return [trial for trial in self.ranked if trial.state == "complete"]
+
+    @property
+    def best(self) -> Trial | None:
+        return best_of(self.trials, self.objective)
+
+    def trial(self, number: int | None) -> Trial:
+        """Return the trial with that number, or with None the best. Refuse if there is none."""
+        if number is None:
+            if self.best is None:
+                raise HparamError(f"{self.folder} has no complete trial yet. Resume its search.")
+            return self.best
+
+        for trial in self.trials:
+            if trial.number == number:
+                return trial
+        raise HparamError(f"{self.folder} has no trial {number}. See its trials with hparam show.")
+
+    def trained_trial(self, number: int | None) -> Trial:
+        """Return the same as `trial`, but refuse a trial that has no model."""
+        trial = self.trial(number)
+        if trial.model is None:
+            is_over_limit = bool(trial.n_parameters)
+            cause = f"it is over {trial.reason}" if is_over_limit else f"its state is {trial.state}"
+            raise HparamError(
+                f"Trial {number} of {self.folder} has no model: {cause}. "
+                "Choose a trial with a score."
+            )
+        return trial
+
+    def files(self, trial: Trial) -> TrialFolder:
+        """Return the folder of a trial that has a model."""
+        assert trial.model
+        return TrialFolder(trial.model.parent)
+
+    # Files that a search can rebuild. If one is damaged, the error says so.
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        with self._rebuildable():
+            return Statistics.load(self.folder.statistics)
+
+    @cached_property
+    def sample(self) -> Sample:
+        """The targets of the validation rows on which trials are compared and combined."""
+        with self._rebuildable():
+            return Sample.load(self.folder.sample, self.record.data_schema)
+
+    @cached_property
+    def probe(self) -> Rows:
+        """The inputs of the few validation rows on which exports are checked."""
+        with self._rebuildable():
+            return load_rows(self.folder.probe)
+
+    def predictions(self, trial: Trial, dtype: DTypeLike = np.float64) -> Predictions:
+        """Return a trial's predictions for `sample`."""
+        with self._rebuildable():
+            return load_predictions(self.files(trial).predictions, dtype)
+
+    @contextmanager
+    def _rebuildable(self) -> Iterator[None]:
+        try:
+            yield
+        except HparamError as error:
+            command = shlex.join(["hparam", "search", "--study", str(self.folder)])
+            raise HparamError(f"{error} Or rebuild it with {command}.") from None
+
+    # Files that a search writes as it ends. Each is None if it is absent or damaged.
+
+    def test_result(self, trial: Trial) -> Result | None:
+        return _load_optional(Result, self.files(trial).test_result)
+
+    def ensemble(self) -> EnsembleRecord | None:
+        return _load_optional(EnsembleRecord, self.folder.ensemble)
+
+
+def _load_optional(kind: type[AnyRecord], path: Path) -> AnyRecord | None:
+    with skipping_damage("It is left out, and the search rebuilds it when it next ends."):
+        return kind.load(path) if path.exists() else None
+    return None
