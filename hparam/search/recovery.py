@@ -10,6 +10,7 @@ from pathlib import Path
 
 import optuna
 from optuna.storages import RDBStorage
+from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from hparam.base import atomic
@@ -86,7 +87,7 @@ def _create_described(database: Database, name: str | None, record: StudyRecord)
         "the study's folder. Publish one with `hparam export --trial N`.",
     ]
     with open_storage(database) as storage:
-        direction = "maximize" if objective.maximize else "minimize"
+        direction = StudyDirection.MAXIMIZE if objective.maximize else StudyDirection.MINIMIZE
         study = optuna.create_study(storage=storage, study_name=name, direction=direction)
         study.set_metric_names([objective.name])
         study.set_user_attr("training_rows", record.plan.rows_per_epoch)
