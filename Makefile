@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 LOWEST ?= .venv-lowest
 
-.PHONY: demo test test-slow test-lowest lint format setup
+.PHONY: demo test test-slow test-lowest lint format docs setup
 
 demo: $(INSTALLED)  ## Search on the abalone table, then export the winner.
 	$(BIN)/hparam search --data data_prep/abalone.csv --target rings --config studies/abalone.toml
@@ -34,6 +34,9 @@ lint: $(INSTALLED)
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
+
+docs: $(INSTALLED)  ## Write the settings reference from the settings' docstrings.
+	$(BIN)/python docs/write_settings.py
 
 setup: $(INSTALLED)
 

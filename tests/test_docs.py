@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from docs import write_settings
 from hparam.base.records import Record
 from hparam.cli.main import main
 from hparam.settings.overrides import Overrides
@@ -29,6 +30,10 @@ def test_every_setting_is_documented():
     }
     page = (ROOT / "docs/reference/settings.md").read_text()
     assert set(re.findall(r"^\| `([\w.]+)` \|", page, re.MULTILINE)) == keys
+
+
+def test_the_settings_reference_is_up_to_date():
+    assert write_settings.PAGE.read_text() == write_settings.updated_page(), "Run: make docs"
 
 
 def test_every_flag_is_documented(capsys):

@@ -13,7 +13,7 @@ Choice = int | float | str | bool
 
 
 class Range(Record):
-    """The numbers from `low` to `high`, both included. Whole ones, if it is written in those."""
+    """The numbers from `low` to `high`, both included. Integers, if both ends are."""
 
     low: int | float
     high: int | float
@@ -88,7 +88,7 @@ def widened(dimension: Dimension, value: Choice) -> Dimension:
 
 
 def nudged(dimension: Dimension, value: Choice, spread: float, random: Random) -> Choice:
-    """Draw a neighbour: about `spread` of a range away, or any choice with twice that chance."""
+    """Draw a value about `spread` of a range away. Redraw a choice with twice that chance."""
     if isinstance(dimension, Range):
         return dimension.moved(float(value), random.gauss(0, spread))
     return random.choice(dimension) if random.random() < 2 * spread else value

@@ -1,6 +1,7 @@
-"""The user's own functions: named in a study's settings, but only ever run when handed in anew.
+"""Finds and loads the user's own functions.
 
-A study stores names, never code, so opening someone else's runs nothing.
+A study stores names, never code, and a function runs only if the user gives it again. So opening
+someone else's study runs nothing.
 """
 
 import importlib
@@ -22,16 +23,14 @@ Function = Callable[..., Any]
 
 
 class CodeSettings(Record):
-    """Each function is written `FILE.py:NAME` or `MODULE:NAME`."""
-
     model: str | None = None
-    """(params, data) -> a Keras model"""
+    """`(params, data)` returns a Keras model. Default: built in."""
     augment: str | None = None
-    """(batch, seed) -> batch"""
+    """`(batch, seed)` returns a changed training batch."""
     hooks: list[str] = Field(default_factory=list)
-    """(params, history) -> None, or changes to the schedule"""
+    """A list. `(params, history)` returns None, or stops the trial or changes its rate."""
     losses: dict[str, str] = Field(default_factory=dict)
-    """By head: (target, output) -> the loss of each element"""
+    """A table by head. `(target, output)` returns each element's loss. Default: built in."""
 
     @property
     def names(self) -> list[str]:
@@ -45,12 +44,12 @@ class Functions:
     sources: dict[str, Path | bytes] = field(default_factory=dict)
     """The folder that a name is looked up from, or the function itself, pickled."""
 
-    def named(self, given: Any, folder: Path) -> Any:
-        """Take note of every function in a setting, and return the setting with only names."""
+    def register(self, given: Any, folder: Path) -> Any:
+        """Record every function in a setting, and return the setting with only names."""
         if isinstance(given, Mapping):
-            return {key: self.named(each, folder) for key, each in given.items()}
+            return {key: self.register(each, folder) for key, each in given.items()}
         if isinstance(given, list | tuple):
-            return [self.named(each, folder) for each in given]
+            return [self.register(each, folder) for each in given]
         if callable(given):
             return self._pickle(given)
         if isinstance(given, str):

@@ -29,11 +29,11 @@ class Overrides:
 
     @classmethod
     def gather(cls, config: Path | None, *layers: Mapping[str, Any]) -> Self:
-        """Lay settings over a study file. Their keys may be dotted, and None means not given."""
+        """Override a study file with layers of settings. Keys may be dotted. None is unset."""
         functions = Functions()
 
         def with_names(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-            code = {"code": functions.named(values["code"], folder)} if "code" in values else {}
+            code = {"code": functions.register(values["code"], folder)} if "code" in values else {}
             return values | code
 
         values = from_file = with_names(read_document(config), config.parent) if config else {}
@@ -50,8 +50,8 @@ class Overrides:
         return isinstance(self.values.get(table), dict) and key in self.values[table]
 
     def applied(self, stored: Settings | None = None) -> Settings:
-        """Return the stored settings, or else the defaults, with these laid over them."""
-        # Workers and devices suit a machine, not a study. Either limit, given anew, replaces both.
+        """Return the stored settings, or else the defaults, overridden by these."""
+        # Workers and devices suit one machine, so they last for one run. A new limit replaces both.
         forgotten = {"workers", "devices", "gpu"}
         if self.values.keys() & {"trials", "time"}:
             forgotten |= {"trials", "time"}
@@ -79,7 +79,7 @@ def _parse_value(text: str) -> Any:
     except RecursionError:
         raise HparamError("A value of --set is nested too deeply to be read. Flatten it.") from None
     except ValueError:
-        if text.startswith("[") and text.endswith("]"):  # The shell has eaten the quotes.
+        if text.startswith("[") and text.endswith("]"):  # The shell has removed the quotes.
             return [_parse_value(item.strip()) for item in text[1:-1].split(",")]
         return text
 

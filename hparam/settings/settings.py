@@ -1,4 +1,7 @@
-"""Everything that a study file can set."""
+"""Everything that a study file can set.
+
+A setting's docstring is its entry in docs/reference/settings.md, which `make docs` writes.
+"""
 
 import math
 import re
@@ -20,44 +23,48 @@ _MOST_GRID_POINTS = 10**6
 _MOST_LOGICAL_DEVICES = 256
 
 
-def _computable(number: float) -> float:
-    """Bring a number that is as good as infinite, or as 0, within reach of int64 and float32."""
+def _clamp(number: float) -> float:
+    """Limit a huge or tiny number, so that int64 and float32 can hold it."""
     return min(max(number, 1e-30), type(number)(2**62)) if number else number
 
 
 class _Table(Record):
     @field_validator("*")
     @classmethod
-    def _keep_computable(cls, value: Any, info: ValidationInfo) -> Any:
+    def _clamp_sizes(cls, value: Any, info: ValidationInfo) -> Any:
         is_size = type(value) in (int, float) and info.field_name != "seed"
-        return _computable(value) if is_size else value
+        return _clamp(value) if is_size else value
 
 
 class ScheduleSettings(_Table):
     batch_size: Count | None = None
-    """The first batch size. By default it follows the size of the data."""
+    """The first batch size. Default: a power of two from 16 to 256, for 100 to 200 steps per
+    evaluation; at most 64 with expensive rows."""
     max_batch_size: Count | None = None
-    """Where growth ends. By default it follows the size of the data."""
+    """The batch grows up to this size. Default: 32 to 4,096, for 12 to 24 steps per evaluation;
+    less for very wide rows, and at most 512 with expensive rows."""
     growth: Literal["plateau", "epoch", "none"] = "plateau"
-    """When the batch doubles."""
+    """When the batch size doubles."""
     detector: Literal["patience", "slope"] = "patience"
-    """Whether plateaus are read from the validation objective or from the training losses."""
+    """Whether plateaus are found in the validation objective, or in the training loss's slope."""
     patience: Count | None = None
-    """Evaluations without a gain that make a plateau. By default, more for smaller data."""
+    """Evaluations without a gain that make a plateau. Default: 2 to 12, for about 200 steps."""
     min_gain: Fraction | None = None
-    """The smallest gain that counts, as a fraction of the error. By default, more for dear rows."""
+    """The smallest gain that counts, as a share of the remaining error: of each head's, or of 1
+    minus a score such as `r2` or `auc`. Default: 0.001, or 0.01 with expensive rows."""
     slope_window: Count = 5
-    """How many evaluations' worth of steps the slope test must find flat."""
+    """The slope test looks at the steps of this many evaluations."""
     cut_factor: float = Field(default=0.3, gt=0, lt=1)
-    """What a cut multiplies the learning rate by."""
+    """A cut multiplies the learning rate by this."""
     max_cuts: int = Field(default=3, ge=0)
     """The plateau after this many cuts ends the trial."""
     warmup_epochs: float = Field(default=0, ge=0)
-    """Passes before a plateau or the pruner may stop a trial."""
+    """Epochs before a plateau or the pruner may stop a trial."""
     max_epochs: float = Field(default=200, gt=0)
-    """Passes after which a trial ends, at its next evaluation."""
+    """Epochs after which a trial ends, at its next evaluation."""
     rows_per_evaluation: Count | None = None
-    """Training rows between evaluations. By default one pass, or less of a huge set."""
+    """Training rows between evaluations. Default: one epoch, but at most a million rows or four
+    times the validation split, whichever is more."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -68,83 +75,103 @@ class ScheduleSettings(_Table):
 
 class OptimizerSettings(_Table):
     method: Literal["auto", "adamw", "muon"] = "auto"
-    """How weight matrices step. `auto` is Muon with a built-in token mixer, and otherwise AdamW."""
+    """Muon updates weight matrices of at least 16 by 16, and leaves the rest to AdamW. `auto` is
+    Muon with the built-in mixer, and otherwise AdamW."""
     clip_norm: float = Field(default=1.0, gt=0)
-    """Gradients whose joint norm is larger are scaled down to it."""
+    """Gradients are scaled down so that their global norm is at most this."""
     average_decay: Fraction = 0.99
     """Per-step decay of the weight average that is evaluated and exported. 0 switches it off."""
     compiler: Literal["auto", "graph", "xla"] = "auto"
-    """`auto` has XLA compile the step once that is estimated to pay."""
+    """`auto` switches to XLA once a trial has kept one batch size for long enough to repay the
+    compilation. It never does for convolutions and wide layers, where XLA is slower."""
 
 
 class GpuSettings(_Table):
     trials_per_device: Count = Field(default=1, le=1024)
+    """Trials that share a GPU, up to 1,024."""
     memory_fraction: float | None = Field(default=None, gt=0, le=1)
-    """Of a GPU's memory, for each trial. By default a trial takes what it needs as it goes."""
+    """The share of a GPU's memory that each trial takes. Default: as needed."""
 
 
 class TrainSettings(_Table):
-    """For `hparam train` alone."""
-
     epochs: float | None = Field(default=None, gt=0)
-    """The length in all, in passes over as many rows as the data had at first."""
+    """The total length, in epochs of the data's size at the start. Default: until it converges."""
     rate_multiplier: float = Field(default=1.0, gt=0)
+    """Multiplies the learning rate."""
     follow: bool = False
+    """Whether to take in new data between evaluations."""
     rows_per_new_row: float = Field(default=8.0, gt=0)
-    """When following, each new row earns this much credit, and each row trained spends 1."""
+    """When following, each new row earns this much credit, and each row trained on spends 1."""
     max_credit: Count | None = None
-    """By default, what all the present rows would earn."""
+    """The most credit that can be saved up. Default: what all the present rows would earn."""
     rows_per_export: Count | None = None
+    """Training rows between generations. Default: a tenth of `epochs`; when following, one
+    evaluation's; with no `epochs`, about 5 million."""
     format: Literal["savedmodel", "keras", "onnx", "litert"] = "savedmodel"
+    """The format of each generation."""
     weights: Literal["averaged", "raw", "both"] = "averaged"
+    """Which weights are published."""
     cooldown_share: Fraction = 0.0
-    """The last share of the rows before each export, which is trained at a lower rate."""
+    """The last share of the rows before each generation, which is trained at a lower rate."""
     cooldown_factor: float = Field(default=0.1, gt=0, le=1)
+    """The cooldown multiplies the learning rate by this."""
     only_if_better: bool = False
     """Whether a generation must beat the last one that was published, on validation."""
     keep_recent: Count = 3
+    """How many of the latest checkpoints to keep."""
     keep_long_term: int = Field(default=5, ge=0)
-    """Checkpoints besides the recent ones, spread over the whole run."""
+    """How many older checkpoints to keep, spread over the whole run."""
     keep_generations: Count | None = None
+    """How many of the latest generations to keep. Default: all."""
 
 
 class Settings(_Table):
     trials: Count | None = None
-    """Trials in the whole study: 50 by default, or no limit when only `time` is set."""
+    """Trials in the whole study: complete, pruned and failed. Default: 50, or no limit if only
+    `time` is set."""
     time: Seconds | None = None
-    """How long one run of the search may take."""
+    """The limit for one run: seconds, or text like `"1h30m"`. Running trials lower their rate as
+    it nears, and end with their best model so far."""
     workers: Count | None = Field(default=None, le=100_000)
-    """Trials that train at once. By default one per core, as far as memory allows."""
+    """Trials at a time, up to 100,000. Default: one per core, within a container's limits, with
+    1 GiB for each."""
     devices: str = "auto"
-    """`auto`, `cpu`, GPUs by number, or `cpu:N` for N logical devices."""
+    """`"auto"` is every GPU, or else the CPU. Or `"cpu"`, GPUs by number (`"0,1"`), or `"cpu:N"`
+    for up to 256 logical devices."""
     seed: Seed = 0
+    """With one worker and no limit on time or latency, a seed gives the same study, unless the
+    data is too large for the free memory, which then decides the order of the rows."""
     sampler: Literal["tpe", "random", "grid"] = "tpe"
+    """A grid has up to a million points."""
     prune: bool = True
-    """Whether trials that lag behind the others are stopped early."""
+    """Whether to stop trials that lag behind the others, or that cost too much."""
     objective: str | None = None
-    """A metric to optimise in place of the error: `auc`, or `HEAD.auc` among several heads."""
-    head_weights: dict[str, Annotated[float, Field(ge=0), AfterValidator(_computable)]] = Field(
+    """Any metric: `"auc"`, or `"HEAD.auc"` where several heads report it. Default: the error."""
+    head_weights: dict[str, Annotated[float, Field(ge=0), AfterValidator(_clamp)]] = Field(
         default_factory=dict
     )
-    """Overrides the weights in the manifest. 0 switches a head off."""
+    """A table of weights by head. 0 switches a head off. Default: the manifest's."""
     validate_on_larger: bool = False
-    """Whether training and validation swap their rows if training has more."""
+    """Whether to swap the training and validation splits if training is the larger."""
     body: BodyChoice | dict[str, BodyChoice] = "auto"
-    """One body, or a body by input. By default, the shape of an input's rows decides."""
+    """The body for the inputs with most axes, or a table of bodies by input. With `auto`, the
+    shape of an input's rows decides."""
     enqueue: list[Point] = Field(default_factory=list)
-    """Trials to run straight after the default one, which supplies what they leave out."""
+    """Trials to run right after trial 0, like `[{ depth = 4, width = 64 }]`. Parameters that they
+    leave out are trial 0's."""
     max_parameters: Count | None = None
-    """No model with more trainable weights is trained."""
+    """A search trains no model with more trainable weights."""
     max_latency_ms: float | None = Field(default=None, gt=0)
-    """No model whose SavedModel takes longer, on one thread, is trained."""
+    """A search trains no model whose SavedModel takes longer for one request, on one thread."""
     latency_batch_size: Count = Field(default=1, le=100_000)
-    """The rows in the request whose latency is measured."""
+    """The rows in that request, up to 100,000."""
     checkpoint_interval: Seconds = 20.0
-    """The training between two checkpoints, which is what a kill can cost."""
+    """Seconds of training between two checkpoints, which is the most that a kill can cost."""
     hang_timeout: Seconds = 600.0
-    """A worker that shows no progress for this long is taken to hang, and is ended."""
+    """A worker that shows no progress for this many seconds is ended. Raise it if one block of
+    rows, or one call of your code, takes longer."""
     tensorboard: bool = False
-    """Whether each trial's evaluations are written as TensorBoard scalars too."""
+    """Whether to write each trial's evaluations as TensorBoard scalars too."""
     code: CodeSettings = CodeSettings()
     space: SpaceSettings = SpaceSettings()
     schedule: ScheduleSettings = ScheduleSettings()
@@ -157,9 +184,8 @@ class Settings(_Table):
     @field_validator("devices", mode="before")
     @classmethod
     def _read_devices(cls, given: object) -> str:
-        text = ",".join(map(str, given if isinstance(given, list | tuple) else [given])).replace(
-            " ", ""
-        )
+        devices = given if isinstance(given, list | tuple) else [given]
+        text = ",".join(map(str, devices)).replace(" ", "")
         if not re.fullmatch(r"auto|cpu(:[1-9]\d*)?|\d+(,\d+)*", text):
             raise ValueError(f"{given!r} names no devices. Give auto, cpu, or GPUs like 0,1.")
         if float(text.partition(":")[2] or 1) > _MOST_LOGICAL_DEVICES:
@@ -172,7 +198,7 @@ class Settings(_Table):
         for body in given.values() if isinstance(given, dict) else [given]:
             if body not in get_args(BodyChoice):
                 raise ValueError(
-                    f"{body!r} is no body. {suggestion(str(body), get_args(BodyChoice))}"
+                    f"{body!r} is not a body. {suggestion(str(body), get_args(BodyChoice))}"
                 )
         return given
 
@@ -196,7 +222,7 @@ class Settings(_Table):
         given = self.space.given()
         if name not in DEFAULT_SPACE | given:
             cure = suggestion(name, DEFAULT_SPACE | given)
-            raise ValueError(f"enqueue sets {name!r}, which is no parameter. {cure}")
+            raise ValueError(f"enqueue sets {name!r}, which is not a parameter. {cure}")
         if name in given and nearest(given[name], value) != value:
             raise ValueError(
                 f"enqueue sets {name} to {value!r}, but the space has {describe(given[name])}. "
@@ -212,7 +238,7 @@ class Settings(_Table):
         ]
 
     def excesses(self, n_parameters: int, latency_ms: float) -> dict[str, float]:
-        """By serving limit, the share by which a model is over it: 0 or less if it is within."""
+        """Return the share by which a model is over each serving limit: 0 or less if within it."""
         return {
             "max_parameters": n_parameters / (self.max_parameters or math.inf) - 1,
             "max_latency_ms": latency_ms / (self.max_latency_ms or math.inf) - 1,
@@ -220,7 +246,7 @@ class Settings(_Table):
 
     @property
     def sets_training_length(self) -> bool:
-        """Whether something other than its schedule is to end a long training."""
+        """Whether the user, and not the schedule, decides when a long training ends."""
         return bool(self.train.epochs or self.time or self.train.follow)
 
     def _count_grid_points(self) -> int:

@@ -17,7 +17,7 @@ ColumnKind = Literal[InputKind, HeadKind]
 _MISSING_WORDS = ["?", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "nat", "null", "\\n"]
 
 Name = Annotated[str, BeforeValidator(lambda x: str(x) if isinstance(x, Integral) else x)]
-"""Of a column or an array. pandas numbers the columns that have no names."""
+"""The name of a column or an array. pandas numbers the columns that have no names."""
 
 
 class Trained(Protocol):
@@ -32,27 +32,31 @@ class Trained(Protocol):
 
 
 class ReadSettings(Record):
-    """How files are read. Whatever is None is worked out from each file."""
-
     encoding: str | None = None
+    """Such as `"cp1250"`. Default: detected."""
     separator: str | None = None
-    """One character, or `tab`, or `spaces` for runs of them."""
+    """One character, `"tab"`, or `"spaces"` for runs of them. Default: detected."""
     skip_rows: int | None = Field(default=None, ge=0, lt=200)
-    """Rows above the table, such as titles."""
+    """Rows above the table, such as titles. Default: detected."""
     header: bool | None = None
+    """Whether the table starts with its column names. Default: detected."""
     names: list[str] | None = None
-    """For the columns of a file that has no header."""
+    """The columns of a file without a header. Default: `column_1`, `column_2` and so on."""
     sheet: str | None = None
+    """The sheet of a workbook. Default: the first."""
     decimal: Literal["point", "comma"] | None = None
+    """The decimal mark. The other mark then groups digits. Default: detected."""
     date_order: Literal["dmy", "mdy"] | None = None
+    """Whether the day or the month comes first. Default: detected."""
     missing: list[str] | None = None
-    """What marks a missing value, in place of the usual words. An empty cell always does."""
+    """What marks a missing value, such as `["-", -999, "inf"]`. An empty cell always does.
+    Default: `?`, `NA`, `null` and the like."""
     shapes: dict[str, Shape] = Field(default_factory=dict)
-    """By feature of a TFRecord file, the shape of one row."""
+    """The shape of one row, by TFRecord feature. Default: flat."""
     dtypes: dict[str, RawDtype] = Field(default_factory=dict)
-    """By feature of a TFRecord file, the dtype of the raw array that its bytes hold."""
+    """The dtype of the raw bytes, by TFRecord feature."""
     sparse: dict[str, str] = Field(default_factory=dict)
-    """For each array of feature ids, the array of their values."""
+    """For each array of feature ids, the array of their values: `{ ids = "values" }`."""
 
     @field_validator("names", "missing", "sheet", mode="before")
     @classmethod
@@ -76,7 +80,9 @@ class ReadSettings(Record):
             "text".encode(given or "utf-8")  # Some codecs, such as hex, are not for text.
             return given and codecs.lookup(given).name
         except (LookupError, ValueError):
-            raise ValueError(f"{given!r} is no encoding. Give one like utf-8 or cp1250.") from None
+            raise ValueError(
+                f"{given!r} is not an encoding. Give one like utf-8 or cp1250."
+            ) from None
 
     @property
     def gaps(self) -> list[str]:
@@ -85,7 +91,7 @@ class ReadSettings(Record):
         return ["", *(word.strip().lower() for word in words)]
 
     def as_trained(self, trained: Trained) -> Self:
-        """Add what training was told and no file can show. Whatever is set here comes first."""
+        """Add training's settings that cannot be detected from a file. Those set here win."""
         remembered = {
             "missing": trained.missing_words if self.missing is None else self.missing,
             "shapes": trained.dialect.shapes | self.shapes,
@@ -97,29 +103,30 @@ class ReadSettings(Record):
 
 class PrepareSettings(Record):
     drop: list[Name] = Field(default_factory=list)
-    """Columns or arrays to leave out."""
+    """A list of columns or arrays to leave out."""
     kinds: dict[Name, ColumnKind] = Field(default_factory=dict)
-    """Overrides what a column, or a target array, is taken for."""
+    """By name: `number`, `category`, `boolean` or `date` for an input column, or a kind of head
+    for a target. Default: inferred."""
     positive: dict[Name, str | int] = Field(default_factory=dict)
-    """By binary target, the class whose probability is predicted."""
+    """The class whose probability is predicted, by binary target. Default: the later label."""
     masks: dict[str, str] = Field(default_factory=dict)
-    """By target array, its mask as a manifest writes it."""
+    """The mask of each target array, as a manifest writes it."""
     row_weights: str | None = None
-    """The array that weighs the rows."""
+    """The array that holds a weight for each row."""
     copy_arrays: bool = False
     """Whether to copy `.npy` files that could be used in place."""
     split: Literal["auto", "random", "order", "file"] = "auto"
-    """`auto` keeps three or more shards of arrays whole, and is otherwise random."""
+    """`auto` splits three or more shards of arrays by file, and anything else at random."""
     group: Name | None = None
     """Rows that share this column's value go to the same split."""
     time: Name | None = None
     """The rows that are latest by this column are held out."""
     validation_fraction: Fraction = 0.15
-    """The share of rows held out for validation, unless a file is given for it."""
+    """The share of rows for validation, unless a file is given. Only `hparam train` allows 0."""
     test_fraction: Fraction = 0.15
-    """The share of rows held out for the test, unless a file is given for either split."""
+    """The share of rows for the test, unless a file is given for validation or for the test."""
     seed: Seed = 0
-    """Decides the split. It is not the search's seed, so that studies stay comparable."""
+    """Decides the split. It is separate from the search's seed, so that studies stay comparable."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

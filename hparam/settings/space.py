@@ -28,7 +28,7 @@ DEFAULT_SPACE: dict[str, Dimension] = {
     "embedding": ["none", "piecewise", "periodic"],
     "members": Range(low=1, high=MOST_MEMBERS, log=True),
 }
-"""Before it is scaled to the data."""
+"""The space that is searched unless the settings give another, before it is scaled to the data."""
 
 
 class Params(Record):
@@ -62,23 +62,26 @@ class SpaceSettings(Record):
     """Each parameter is a range, a list of choices or one fixed value. None follows the data."""
 
     depth: Dimension | None = None
-    """Hidden layers of an MLP, or residual blocks of another body."""
+    """Hidden layers of an MLP, blocks of a mixer, or convolutions; up to 1,000. Default: 1 to 5."""
     width: Dimension | None = None
-    """Units in each hidden layer, features of each item, or channels of the first convolution."""
+    """Units per layer, features per item (rounded up to a multiple of 4), or channels of the first
+    convolution; up to 100,000. Default: ¼ to 2 times the default model's, log."""
     activation: Dimension | None = None
-    """`swish5` is x * sigmoid(5 x)."""
+    """Also `selu`, `mish` and `tanh`. `swish5` is x · sigmoid(5x), and `gelu` is the tanh form.
+    Default: `relu`, `elu`, `gelu`, `silu`, `leaky_relu`, `swish5`."""
     learning_rate: Dimension | None = None
-    """The rate before any cut."""
+    """The rate before any cut. Default: 0.0005 to 0.02, log."""
     weight_decay: Dimension | None = None
-    """Each step shrinks the weights by the fraction learning_rate * weight_decay."""
+    """Each step shrinks the weights by the learning rate times this. Default: 0.001 to 1, log."""
     dropout: Dimension | None = None
-    """The fraction of hidden units dropped in training."""
+    """The share of hidden units dropped, rounded to 256ths. Default: 0 to 0.4, step 0.05."""
     embedding: Dimension | None = None
-    """What is learnt for each continuous column of a flat input."""
+    """How continuous columns are encoded. Default: `none`, `piecewise`, `periodic`."""
     members: Dimension | None = None
-    """How many differently scaled copies of a row pass through the MLP, to be averaged."""
+    """How many differently scaled copies of a row pass through the MLP, to be averaged; up to
+    1,024. Default: 1 to 8, log."""
     custom: dict[str, Dimension] = Field(default_factory=dict)
-    """Parameters that only the user's own functions read."""
+    """A table of further parameters, which only your own functions read."""
 
     @field_validator(*DEFAULT_SPACE, mode="before")
     @classmethod
@@ -93,7 +96,8 @@ class SpaceSettings(Record):
     def _read_custom(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        for name in given.keys() & DEFAULT_SPACE.keys():
+        if built_in := given.keys() & DEFAULT_SPACE.keys():
+            name = min(built_in)
             raise ValueError(f"{name!r} is built in. Set it as space.{name}.")
         return {name: _read_custom_dimension(name, each) for name, each in given.items()}
 
@@ -154,7 +158,7 @@ def _listed(choices: list[Choice]) -> list[Choice]:
 
 
 def _read_range(name: str, given: dict[str, Any]) -> Range:
-    """A missing end is the default range's. So is `log`, wherever a log range is possible."""
+    """Read a range. The default range supplies a missing end, and `log` where that is possible."""
     default = DEFAULT_SPACE[name]
     if not isinstance(default, Range):
         raise ValueError("this cannot be a range. Give one value or a list.")

@@ -38,7 +38,7 @@ def settings(*assignments, config=None, stored=None):
         ("space.width={low=8,high=30,step=8}", "do not end on high"),
         ("space.weight_decay={low=0,log=true}", "a log range needs low above 0"),
         ("schedule={batch_size=64,max_batch_size=32}", "batch_size is above max_batch_size"),
-        ("body=cnn", "body: 'cnn' is no body"),
+        ("body=cnn", "body: 'cnn' is not a body"),
         ("enqueue=[{widht=3}]", "enqueue sets 'widht'.*Did you mean 'width'"),
         ("enqueue=[{depth=0}]", "enqueue: 0 is not allowed"),
         ("space.custom.kernel=[3,5]", "nothing reads space.custom"),
