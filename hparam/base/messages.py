@@ -1,4 +1,4 @@
-"""Where progress and warnings go. Modules log them under `hparam`; callers pick the outlet."""
+"""Formats text for people, and sends what modules log under `hparam` to stderr or a file."""
 
 import logging
 import re
@@ -6,9 +6,11 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from time import monotonic
 from typing import TypeVar
 
-from tqdm import tqdm
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from hparam.base.errors import HparamError
 
@@ -16,7 +18,6 @@ _logger = logging.getLogger("hparam")
 _logger.setLevel(logging.DEBUG)
 _logger.propagate = False
 _IS_DAMAGE = "is_damage"
-
 
 Piece = TypeVar("Piece")
 
@@ -28,19 +29,19 @@ def figure(value: float | None, digits: int = 5) -> str:
 
 
 def printable(text: str) -> str:
-    """Names come from the user's files, and must not steer a terminal."""
+    """Escape control characters, so that text from the user's files cannot control a terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def code_span(text: str) -> str:
-    """Code is the only Markdown in which nothing is a link, a formula or a tag."""
+    """Quote text as Markdown code, in which nothing is a link, a formula or a tag."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     padding = " " if "`" in text else ""
     return f"{fence}{padding}{printable(text)}{padding}{fence}"
 
 
 class _StandardError(logging.Handler):
-    """Looks the stream up for each line, since a live display or a notebook may replace it."""
+    """Prints to the current `sys.stderr`, which a live display or a notebook may replace."""
 
     def __init__(self, level: int, reword: Callable[[str], str]) -> None:
         super().__init__(level)
@@ -54,12 +55,12 @@ class _StandardError(logging.Handler):
         if hasattr(record, _IS_DAMAGE):
             self._damage_named.add(text)
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        with suppress(OSError):  # Work outlives whoever was reading its progress.
+        with suppress(OSError):  # The work goes on, even if nothing reads its progress.
             print(prefix + text, file=sys.stderr, flush=True)
 
 
 class _File(logging.FileHandler):
-    """A log that cannot be written is no reason to stop, nor to print a traceback for each line."""
+    """A log file whose failed writes are ignored, rather than printed as a traceback each."""
 
     def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
         if not isinstance(sys.exception(), OSError):
@@ -112,9 +113,23 @@ def _attached(handler: logging.Handler) -> Iterator[None]:
 def tracked(
     pieces: Iterable[Piece], task: str, n_rows_in: Callable[[Piece], int], n_rows: int | None = None
 ) -> Iterator[Piece]:
-    with tqdm(
-        desc=task, total=n_rows, unit=" rows", unit_scale=True, delay=1, leave=False, disable=None
-    ) as bar:
+    """Yield the pieces. On a terminal, show a progress bar once they have taken a second."""
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TextColumn("{task.completed:,} rows"),
+        TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+    counter = bar.add_task(printable(task), total=n_rows)
+    show_at = monotonic() + 1
+    try:
         for piece in pieces:
             yield piece
-            bar.update(n_rows_in(piece))
+            bar.advance(counter, n_rows_in(piece))
+            if bar.console.is_interactive and monotonic() > show_at:
+                bar.start()
+    finally:
+        bar.live.stop()
