@@ -217,10 +217,8 @@ def predict(
     from hparam.export.bundles import find_model
     from hparam.inference.predictions import predict_pieces
 
-    found, reading = (
-        find_model(model if isinstance(model, Path) else _stored(model)),
-        overrides.applied().read,
-    )
+    found = find_model(model if isinstance(model, Path) else _stored(model))
+    reading = overrides.applied().read
     return predict_pieces(found.folder, found.statistics(), sources, reading, id_name)
 
 
@@ -238,15 +236,11 @@ def evaluate(
     from hparam.export.bundles import find_model
     from hparam.inference.evaluation import evaluate_model
 
-    found, reading = (
-        find_model(model if isinstance(model, Path) else _stored(model)),
-        overrides.applied().read,
-    )
+    found = find_model(model if isinstance(model, Path) else _stored(model))
+    reading = overrides.applied().read
     given = sources or [found.own_data()]
-    return {
-        "model": str(found.folder),
-        **evaluate_model(found.folder, found.card(), given, split, reading),
-    }
+    scores = evaluate_model(found.folder, found.card(), given, split, reading)
+    return {"model": str(found.folder), **scores}
 
 
 def _stored(study: Study | Path | None) -> StoredStudy:

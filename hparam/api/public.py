@@ -148,7 +148,7 @@ def train(
     losses: Mapping[str, Function] | None = None,
     quiet: bool = False,
 ) -> Path:
-    """Train one model for long: a study's best, a trial's, or the one that the settings fix.
+    """Train one model for a long time: a study's best, a trial's, or the one that the settings fix.
 
     Returns `out`, which holds the numbered generations. A training that is there is resumed.
     The weights start at random, unless `from_model` supplies them.

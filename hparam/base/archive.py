@@ -36,7 +36,7 @@ def save(value: Any, path: Path) -> None:
 
 
 def load(kind: type[Stored], path: Path) -> Stored:
-    """Raises ValueError if the file is damaged, or holds something else."""
+    """Read what `save` wrote. Raise ValueError if the file is damaged, or holds something else."""
     arrays = load_arrays(path)
     try:
         outline = json.loads(
@@ -59,7 +59,7 @@ def save_arrays(arrays: dict[str, Any], path: Path) -> None:
 
 
 def load_arrays(path: Path) -> dict[str, NDArray[Any]]:
-    """Raises ValueError if the file is missing or damaged."""
+    """Read an `.npz` file. Raise ValueError if it is missing or damaged."""
     try:
         with path.open("rb") as file, np.load(file) as arrays:
             return dict(arrays)
@@ -71,7 +71,7 @@ def load_arrays(path: Path) -> dict[str, NDArray[Any]]:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Name the file if what it holds turns out to be unusable."""
+    """Turn a failure to use a file's contents into a HparamError that names the file."""
     try:
         yield
     except (ValueError, KeyError) as error:

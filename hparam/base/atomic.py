@@ -15,26 +15,22 @@ import psutil
 
 from hparam.base.errors import HparamError, causes
 
-_CAUSES = {
-    os.strerror(code): os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-}
-_CAUSES |= dict.fromkeys(["disk is full", " requested and "], "the disk is full")  # SQLite, numpy
-
-
+_NO_ROOM = {text: text for text in map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))}
+_NO_ROOM |= dict.fromkeys(["disk is full", " requested and "], "the disk is full")  # SQLite, numpy
 _HERE, _EXCHANGE = -100, 2  # Linux's AT_FDCWD and RENAME_EXCHANGE.
 _HOST = f"{zlib.crc32(socket.gethostname().encode()):08x}"
 
 
 @contextmanager
 def writing_to(folder: Path) -> Iterator[None]:
+    """Turn a full disk, however a library reports it, into a HparamError."""
     try:
         yield
     except HparamError:
         raise
     except Exception as error:
-        found = [
-            cause for x in causes(error) for words, cause in _CAUSES.items() if words in str(x)
-        ]
+        text = " ".join(map(str, causes(error)))
+        found = [cause for words, cause in _NO_ROOM.items() if words in text]
         if not found:
             raise
         raise HparamError(
@@ -59,7 +55,7 @@ def scratch_beside(target: Path) -> Iterator[Path]:
 
 @contextmanager
 def folder_if_used(path: Path) -> Iterator[None]:
-    """Make a folder, and afterwards remove whatever was made for it if that has stayed empty."""
+    """Make a folder and its parents. Afterwards, remove the new ones that are still empty."""
     created = [each for each in (path, *path.parents) if not each.exists()]
     path.mkdir(parents=True, exist_ok=True)
     try:
@@ -71,7 +67,7 @@ def folder_if_used(path: Path) -> Iterator[None]:
 
 
 def _remove_abandoned_drafts(folder: Path) -> None:
-    """A draft's name tells whose it is, so one that a killed process left can be told apart."""
+    """Remove the drafts of killed processes. A draft's name has its host and its process id."""
     for draft in folder.glob(f".*.{_HOST}-*-*.draft"):
         with suppress(OSError, ValueError):
             if not psutil.pid_exists(int(draft.name.split("-")[-2])):
@@ -95,13 +91,13 @@ def drafting(target: Path) -> Iterator[Path]:
 
 
 def commit(draft: Path, target: Path) -> None:
-    """Flush a file or a folder to the disk, then rename it. A full folder is never replaced."""
+    """Flush a file or a folder to the disk, then rename it. It never replaces a full folder."""
     _flush(draft, *draft.rglob("*"))
     rename(draft, target)
 
 
 def rename(source: Path, target: Path) -> None:
-    """Return only once the new name would survive a power cut."""
+    """Rename, and flush the folder so that the new name survives a power cut."""
     source.replace(target)
     _flush(target.parent)
 

@@ -20,7 +20,7 @@ def write_csv_rows(frame: "pd.DataFrame", file: IO[str], *, header: bool = True)
 
 
 def _as_text(cell: Any) -> Any:
-    """Spell out control characters, and put an apostrophe before what a spreadsheet would run."""
+    """Escape control characters, and put an apostrophe before what a spreadsheet would run."""
     if not isinstance(cell, str):
         return cell
     is_formula = _FORMULA.match(cell) and not _SIGNED_NUMBER.fullmatch(cell)

@@ -1,4 +1,4 @@
-"""Turns the first Ctrl-C or SIGTERM into a request to stop, and the second into stopping."""
+"""Turns the first Ctrl-C or SIGTERM into a request to stop. The second stops at once."""
 
 import signal
 import threading
@@ -14,7 +14,7 @@ class Interruption:
 
 @contextmanager
 def deferred() -> Iterator[Interruption]:
-    """Raises KeyboardInterrupt on the way out, if a stop was requested meanwhile."""
+    """Record a request to stop, and raise KeyboardInterrupt for it only when the block ends."""
     interruption = Interruption()
 
     def request(*_: object) -> None:
@@ -22,13 +22,13 @@ def deferred() -> Iterator[Interruption]:
             raise KeyboardInterrupt
         interruption.is_requested = True
 
-    is_main = threading.current_thread() is threading.main_thread()  # No other gets signals.
-    heeded = [
+    is_main = threading.current_thread() is threading.main_thread()  # Only it gets signals.
+    handled = [
         number
         for number in (signal.SIGINT, signal.SIGTERM)
         if is_main and signal.getsignal(number) not in (signal.SIG_IGN, None)
     ]
-    before = {number: signal.signal(number, request) for number in heeded}
+    before = {number: signal.signal(number, request) for number in handled}
     try:
         yield interruption
     finally:

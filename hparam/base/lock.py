@@ -1,4 +1,4 @@
-"""Who is working on a folder that only one process may write to."""
+"""The lock that lets only one process write to a folder, and says which one."""
 
 import getpass
 import os
@@ -34,7 +34,7 @@ class LockOwner(Record):
 
     @classmethod
     def of(cls, folder: Path) -> Self | None:
-        """One on another host is taken to be alive."""
+        """Return the folder's owner, if it is alive. One on another host is assumed to be."""
         with suppress(HparamError):
             owner = cls.load(folder / OWNER_FILE)
             if owner.host != socket.gethostname() or psutil.pid_exists(owner.process):
@@ -47,7 +47,7 @@ class LockOwner(Record):
 
 @contextmanager
 def locked(lock: Path, activity: str, flag: str) -> Iterator[None]:
-    """Have the lock's folder alone. The system lets go of the lock however the process ends."""
+    """Hold the lock, or refuse if it is taken. The system frees it however the process ends."""
     folder = lock.parent
     try:
         held = filelock.FileLock(lock).acquire(blocking=False)

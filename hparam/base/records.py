@@ -14,13 +14,12 @@ from hparam.base import atomic
 from hparam.base.errors import HparamError, listing
 
 FORMAT = 2
-"""Of everything that is stored. Each format so far only adds keys to the one before."""
+"""The version of everything that is stored. Each format so far only adds keys to the one before."""
 
 Count = Annotated[int, Field(ge=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0)]
 Shape = Annotated[tuple[Count, ...], Strict(False)]
-
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 

@@ -57,7 +57,7 @@ def on_cpu() -> Iterator[None]:
 
 @contextmanager
 def literal(folder: Path) -> Iterator[Path]:
-    """Yield a path to a folder in which TensorFlow sees no pattern: if need be, a link to it."""
+    """Yield the folder's path, or a link to it if TensorFlow would read that path as a glob."""
     folder = folder.absolute()
     if not _PATTERN_CHARACTERS.search(str(folder)):
         yield folder

@@ -12,7 +12,7 @@ def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     options.add_model(parser)
     add("--data", type=Path, help="a data set, a table or arrays (default: a study's own data)")
-    add("--split", metavar="NAME", help="of a data set (default: test, or else validation)")
+    add("--split", metavar="NAME", help="the split of a data set (default: test, or validation)")
     options.add_settings(parser)
     options.add_json(parser)
 

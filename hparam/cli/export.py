@@ -10,7 +10,10 @@ def configure(parser: ArgumentParser) -> None:
     options.add_study(parser)
     add = parser.add_argument
     add(
-        "--out", type=Path, metavar="DIR", help="holds the versions (default: exports/<study name>)"
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="the folder of numbered versions (default: exports/<study name>)",
     )
     add("--trial", type=int, metavar="N", help="publish this trial (default: the best)")
     add("--ensemble", action="store_true", help="publish the best weighted mean of trials")

@@ -1,4 +1,4 @@
-"""The live display of a search. Without a terminal, the logged lines are all there is."""
+"""The live display of a search. Without a terminal, only the logged lines appear."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def live_display() -> Iterator[Watcher]:
-    """The display starts with the first status, since until then progress bars have the screen."""
+    """Yield a function that shows a status. Until its first call, progress bars have the screen."""
     latest: Status | None = None
     live = Live(
         console=Console(stderr=True, highlight=False),

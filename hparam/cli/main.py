@@ -37,7 +37,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    printing.guard()
+    printing.guard_streams()
     tensorflow_setup.hide_gpus()
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -66,13 +66,16 @@ def _run(argv: Sequence[str] | None) -> None:
         with _without_scikit_learn(), messages.to_stderr():
             arguments.run(arguments)
     finally:
-        with suppress(printing.ReaderGoneError):  # That must not hide the command's own error.
+        with suppress(printing.ReaderGoneError):  # This must not hide the command's own error.
             sys.stdout.flush()
 
 
 @contextmanager
 def _without_scikit_learn() -> Iterator[None]:
-    """Where it is installed, Optuna takes two seconds to import it, for methods that go unused."""
+    """Hide scikit-learn from Optuna, which takes two seconds to import it for methods we never use.
+
+    Optuna has no switch for this. None in `sys.modules` is Python's way to block an import.
+    """
     modules: dict[str, Any] = sys.modules
     modules.setdefault("sklearn", None)
     try:

@@ -44,16 +44,15 @@ def add_model(parser: ArgumentParser) -> None:
 
 
 def add_format(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--format",
-        choices=["savedmodel", "keras", "onnx", "litert"],
-        help="(default: savedmodel)",
-    )
+    formats = ["savedmodel", "keras", "onnx", "litert"]
+    parser.add_argument("--format", choices=formats, help="what to publish (default: savedmodel)")
 
 
 def add_storage(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--storage", metavar="URL", help="a PostgreSQL database for Optuna (default: as before)"
+        "--storage",
+        metavar="URL",
+        help="a PostgreSQL database for Optuna (default: the study's own)",
     )
 
 
@@ -68,8 +67,8 @@ def add_target(parser: ArgumentParser) -> None:
         "--target",
         action="append",
         default=[],
-        metavar="COLUMN",
-        help="what to predict; repeatable",
+        metavar="NAME",
+        help="the column or array to predict; repeatable",
     )
 
 

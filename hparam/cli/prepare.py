@@ -18,16 +18,16 @@ def configure(parser: ArgumentParser) -> None:
         help="tables, or .npy, .npz or HDF5 files; also folders and patterns",
     )
     add("--out", type=Path, metavar="NAME.m", help="the folder to write (default: <source name>.m)")
-    add(
-        "--target",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="the column or array to predict; repeatable",
-    )
+    options.add_target(parser)
     add("--validation", type=Path, metavar="FILE", help="use these rows for validation")
     add("--test", type=Path, metavar="FILE", help="use these rows for the test")
-    add("--drop", action="append", default=[], metavar="COLUMN", help="leave out; repeatable")
+    add(
+        "--drop",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="a column to leave out; repeatable",
+    )
     add("--force", action="store_true", help="replace a data set that was prepared earlier")
     add("--append", action="store_true", help="add the sources to the training split of --out")
     options.add_settings(parser)
@@ -57,6 +57,6 @@ def run(arguments: Namespace) -> None:
 
 
 def _default_out(source: Path) -> str:
-    """`rows.csv.gz` gives `rows.m`, and a pattern `data.m`."""
+    """Name a data set after its source: `rows.m` for `rows.csv.gz`, and `data.m` for a pattern."""
     name = source.absolute().name.partition(".")[0]
     return f"{name if name and source.exists() else 'data'}.m"

@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 WIDTH = 80
-
-
 _STDOUT = 1
 
 
@@ -63,11 +61,11 @@ def print_csv(frame: "pd.DataFrame") -> None:
 
 
 class ReaderGoneError(Exception):
-    """Whatever read the standard output, such as `head`, has all that it wants."""
+    """The program that was reading the standard output, such as `head`, has closed it."""
 
 
-class _Outlet(io.FileIO):
-    """Discards all output once a write has failed. Only lost results are an error."""
+class _GuardedStream(io.FileIO):
+    """A stream that discards all output after a failed write. Only stdout reports the failure."""
 
     def write(self, data: Any) -> int:
         try:
@@ -84,8 +82,8 @@ class _Outlet(io.FileIO):
             ) from None
 
 
-def guard() -> None:
-    """Replace the process's own streams by ones that fail in those ways only."""
+def guard_streams() -> None:
+    """Replace stdout and stderr, so that a closed pipe or a full disk gives no traceback."""
     for descriptor, name in enumerate(("stdout", "stderr"), start=_STDOUT):
         stream = getattr(sys, name)
         if stream is not getattr(sys, f"__{name}__"):  # A caller is capturing it.
@@ -93,7 +91,7 @@ def guard() -> None:
         if stream is None:  # It was closed, and the next file to be opened would take its place.
             _discard(descriptor)
         guarded = io.TextIOWrapper(
-            io.BufferedWriter(_Outlet(descriptor, "w", closefd=False)),
+            io.BufferedWriter(_GuardedStream(descriptor, "w", closefd=False)),
             encoding=stream and stream.encoding,
             errors=stream.errors if stream else "ignore",
             line_buffering=bool(stream and (stream.line_buffering or stream.write_through)),

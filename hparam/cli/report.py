@@ -8,7 +8,9 @@ from hparam.cli import options
 
 def configure(parser: ArgumentParser) -> None:
     options.add_study(parser)
-    parser.add_argument("--out", type=Path, metavar="FILE", help="(default: STUDY/report.html)")
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="the page (default: STUDY/report.html)"
+    )
 
 
 def run(arguments: Namespace) -> None:

@@ -136,6 +136,6 @@ def next_steps(summary: Summary, input_hint: str, resume: str) -> str:
         "Explore": f"hparam dashboard {study}",
         "Publish": f"hparam export {study}" + (" [--ensemble]" if _has_ensemble(summary) else ""),
         "Predict": f"hparam predict {study} {input_hint}",
-        "Search on": f"{resume} --trials {2 * len(summary['trials'])}",
+        "Continue": f"{resume} --trials {2 * len(summary['trials'])}",
     }
     return "\n".join(f"{f'{purpose}:':<11}{printable(line)}" for purpose, line in steps.items())

@@ -23,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
         "--trials",
         type=int,
         metavar="N",
-        help="trials in all (default: 50, or any number with --time)",
+        help="trials in total (default: 50, or no limit with --time)",
     )
     add("--time", metavar="10m", help="a time limit for this run")
     add("--study", type=Path, metavar="DIR", help="the study folder (default: studies/<data name>)")
@@ -32,10 +32,10 @@ def configure(parser: ArgumentParser) -> None:
         type=Path,
         dest="parent",
         metavar="OLD_STUDY",
-        help="start from its data, settings and best trials (the study is then OLD_STUDY-next)",
+        help="start a new study, OLD_STUDY-next, from this one's data, settings and best trials",
     )
     add("--workers", type=int, metavar="N", help="trials at a time (default: one per core)")
-    add("--seed", type=int, metavar="N", help="decides the trials and their training (default: 0)")
+    add("--seed", type=int, metavar="N", help="seeds the trials and their training (default: 0)")
     options.add_devices(parser)
     add("--cluster", metavar="ADDRESS", help="run the trials on this Dask scheduler's workers")
     options.add_storage(parser)

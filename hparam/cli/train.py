@@ -1,4 +1,4 @@
-"""Train one configuration for long, and publish it as it goes."""
+"""Train one model for a long time, and publish versions of it as it improves."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -13,7 +13,7 @@ def configure(parser: ArgumentParser) -> None:
         "--out",
         type=Path,
         metavar="DIR",
-        help="holds the generations (default: exports/<name>-trained)",
+        help="the folder of numbered generations (default: exports/<name>-trained)",
     )
     add("--data", type=Path, help="a data set, or a table with --target (default: the study's)")
     options.add_target(parser)
@@ -23,9 +23,9 @@ def configure(parser: ArgumentParser) -> None:
         type=Path,
         dest="weights",
         metavar="MODEL",
-        help="start from the weights of a study, a trial or an export",
+        help="start from the weights of a study, a trial or an export (default: random)",
     )
-    add("--epochs", type=float, metavar="N", help="passes in all (default: until it converges)")
+    add("--epochs", type=float, metavar="N", help="epochs in total (default: until it converges)")
     add("--time", metavar="10m", help="a time limit for this run")
     add("--follow", action="store_true", default=None, help="keep taking in new data")
     options.add_format(parser)
