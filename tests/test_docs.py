@@ -105,6 +105,16 @@ def test_the_walkthrough_runs():
     assert Path("exports/walk-long/10/saved_model.pb").is_file()
 
 
+def test_the_development_page_names_every_folder_and_only_files_that_exist():
+    page = (ROOT / "docs/development.md").read_text()
+    folders = {path.parent.name for path in ROOT.glob("hparam/*/__init__.py")}
+    assert set(re.findall(r"^\| `(\w+)/` \|", page, re.MULTILINE)) == folders
+
+    modules = [str(path) for path in ROOT.glob("hparam/**/*.py")]
+    for name in re.findall(r"[\w/]+\.py\b", page):
+        assert any(module.endswith(f"/{name}") for module in modules), name
+
+
 def test_every_link_leads_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")):
         prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
