@@ -15,6 +15,7 @@ from playwright.sync_api import sync_playwright
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import hparam
+from hparam.review.study import stored_study
 from tests import builders
 
 NUMBER = "=1+1 <img src=/nowhere onerror=alert(1)> $x^$"
@@ -172,7 +173,9 @@ def test_the_dashboard_shows_every_state_and_draws_each_trials_training(varied, 
                     "() => document.querySelector('img[src*=artifacts]')?.naturalWidth"
                 )
 
-        picture = page.request.get(f"{address}artifacts/1/1/{varied.study._record.id}-0").text()
+        picture = page.request.get(
+            f"{address}artifacts/1/1/{stored_study(varied.study).record.id}-0"
+        ).text()
         assert ("batch grows to" in picture, "rate is cut to" in picture) == (True, True)
         details = builders.strict_json(page.request.get(f"{address}api/studies/1").text())
         assert details["objective_names"] == ["objective"]

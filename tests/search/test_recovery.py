@@ -8,6 +8,7 @@ import pytest
 import sqlalchemy
 
 from hparam import HparamError
+from hparam.search.attempts import Attempts
 from hparam.study.protocol import Failed
 from tests.scripted import ScriptedPool, outcomes, search
 
@@ -89,7 +90,7 @@ def test_a_result_that_was_never_moved_among_the_trials_is_not_trained_again(mon
         raise Killed
 
     with monkeypatch.context() as patch:
-        patch.setattr("hparam.search.attempts.Attempts.promote", kill)
+        patch.setattr(Attempts, "promote", kill)
         with pytest.raises(Killed):
             search(trials=1)
 
