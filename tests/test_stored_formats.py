@@ -45,7 +45,7 @@ def test_models_predict_as_they_did_and_a_study_exports_anew():
 
 
 @pytest.mark.usefixtures("stored")
-def test_a_study_and_a_training_carry_on():
+def test_a_study_and_a_training_resume():
     before = hparam.load_study("study").trials
 
     assert hparam.search("data.m", study="study", trials=3).trials[:2] == before
@@ -55,6 +55,28 @@ def test_a_study_and_a_training_carry_on():
 
     hparam.train(out="trained", data="data.m", epochs=3)
     assert pd.read_csv("trained/2/history.csv")[:3].equals(pd.read_csv("trained/1/history.csv"))
+
+
+def test_a_search_that_a_release_left_killed_resumes_from_its_checkpoint():
+    """Release 241291a wrote `formats/killed-1`, in a search of one trial on `formats/1/data.m`.
+
+    It had `write_sample.SPACE`, 12 epochs at most, and a `checkpoint_interval` of 0.001. The search
+    and its worker got SIGKILL once the checkpoint held two evaluations. Then the log was removed,
+    the path, user and host were replaced, and the database was vacuumed into 512-byte pages.
+    """
+    shutil.copytree(builders.ROOT / "tests/formats/killed-1/study", "study")
+    shutil.copytree(builders.ROOT / "tests/formats/1/data.m", "data.m")
+    assert [trial.state for trial in hparam.load_study("study").trials] == ["running"]
+
+    study = hparam.search("data.m", study="study")
+
+    assert [trial.state for trial in study.trials] == ["complete"]
+    history = study.history(0)
+    assert list(history["epoch"]) == list(range(13))
+    # These times are in the checkpoint. A trial that started over would have measured its own.
+    assert list(history["seconds"][:2]) == [0.285, 1.646]
+    # The release reaches this value when it is not killed.
+    assert study.best.value == pytest.approx(134.93808, rel=1e-4)
 
 
 @pytest.mark.usefixtures("stored")
