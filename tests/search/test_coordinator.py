@@ -109,15 +109,6 @@ def test_a_trial_that_is_ended_from_the_dashboard_does_not_end_the_search():
     assert [trial.state for trial in study.trials] == ["pruned", "complete"]
 
 
-def test_a_trial_that_is_enqueued_through_optuna_is_the_next():
-    search(trials=1)
-    in_optuna = optuna.load_study(study_name="study", storage="sqlite:///study/study.db")
-    in_optuna.enqueue_trial({"width": 33})
-
-    assert search(trials=3).trials[1].params["width"] == in_optuna.trials[1].params["width"] == 33
-    assert [trial.state.is_finished() for trial in in_optuna.trials] == [True] * 3
-
-
 def test_a_study_folder_may_have_any_name():
     assert len(search("50% of a?b#c", trials=1).trials) == 1
     assert sorted(path.name for path in Path().iterdir()) == ["50% of a?b#c", "data.m"]

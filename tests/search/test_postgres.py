@@ -60,7 +60,9 @@ def test_a_search_and_the_dashboard_use_the_server_and_never_show_its_password(
     assert not Path("study/study.db").exists()
 
     record, study = StudyRecord.load(Path("study/study.json")), hparam.load_study("study")
-    storage = in_clear(url.set(drivername="postgresql+psycopg"))
+    storage = optuna.storages.RDBStorage(in_clear(url.set(drivername="postgresql+psycopg")))
+    study_id = storage.get_study_id_from_name(record.server.study_name)
+    trial_id = storage.get_trial_id_from_study_id_trial_number(study_id, 0)
     on_server = optuna.load_study(study_name=record.server.study_name, storage=storage)
     assert [trial.value for trial in on_server.trials] == [trial.value for trial in study.trials]
 
@@ -68,10 +70,9 @@ def test_a_search_and_the_dashboard_use_the_server_and_never_show_its_password(
         line = server.stdout.readline()
         address = next(word for word in line.split() if word.startswith("http"))
         fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
-        ids = on_server._study_id, on_server.trials[0]._trial_id
-        with fetch(f"{address}api/studies/{ids[0]}") as page:
+        with fetch(f"{address}api/studies/{study_id}") as page:
             assert len(builders.strict_json(page.read())["trials"]) == 3
-        with fetch(f"{address}artifacts/{ids[0]}/{ids[1]}/{record.id}-0") as picture:
+        with fetch(f"{address}artifacts/{study_id}/{trial_id}/{record.id}-0") as picture:
             assert picture.read().startswith(b"<svg")
 
     hparam.report("study")
