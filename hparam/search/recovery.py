@@ -33,17 +33,19 @@ def recovered_optuna_study(study: StoredStudy, database: Database) -> Iterator[O
     """Yield the study in Optuna's database, which is created or repaired first if need be."""
     folder = study.folder
     _repair_folders(folder)
-    if not database.holds_study():
+    name = database.find_study()
+    if name is None:
         if by_number(folder.trials):
             log.warning(f"{database.shown} lacks the study, so it is rebuilt from the trials.")
-        _create_in(database, study.record)
+        name = database.study_name or study.name
+        _create_in(database, name, study.record)
     if database.file:  # It may have been made on another kind of disk.
         choose_journal(database.file)
 
     with open_storage(database) as storage:
-        study_id = _reopen_lost_trials(storage, database.study_id(storage), folder)
+        _reopen_lost_trials(storage, name, folder)
         study.save_record(study.record.model_copy(update={"server": database.server}))
-        optuna_study = OptunaStudy(storage, study_id, study)
+        optuna_study = OptunaStudy(storage, storage.get_study_id_from_name(name), study)
         _catch_up(optuna_study, study)
         yield optuna_study
 
@@ -59,21 +61,21 @@ def _repair_folders(folder: StudyFolder) -> None:
             log.warning(f"{error} Its folder is now {set_aside(path)}.")
 
 
-def _create_in(database: Database, record: StudyRecord) -> None:
+def _create_in(database: Database, name: str, record: StudyRecord) -> None:
     """Add an empty study to a server's database, or write a new file that holds one."""
     if database.file is None:
-        _create_described(database, database.study_name, record)
+        _create_described(database, name, record)
         return
 
     with atomic.drafting(database.file) as draft:
         draft.touch()
         choose_journal(draft)
-        _create_described(Database.at(draft), database.file.resolve().parent.name, record)
+        _create_described(Database.at(draft), name, record)
         for suffix in ("-wal", "-shm", "-journal"):  # An old one would be applied to this file.
             Path(f"{database.file}{suffix}").unlink(missing_ok=True)
 
 
-def _create_described(database: Database, name: str | None, record: StudyRecord) -> None:
+def _create_described(database: Database, name: str, record: StudyRecord) -> None:
     """Create the study, with a note that explains it to those who open the dashboard."""
     import optuna_dashboard  # Slow, and only a new study needs it.
 
@@ -95,17 +97,18 @@ def _create_described(database: Database, name: str | None, record: StudyRecord)
         optuna_dashboard.save_note(study, "\n\n".join(paragraphs))
 
 
-def _reopen_lost_trials(storage: RDBStorage, study_id: int, folder: StudyFolder) -> int:
-    """Mark finished trials whose folders are gone as running. Return the study's new id.
+def _reopen_lost_trials(storage: RDBStorage, name: str, folder: StudyFolder) -> None:
+    """Mark finished trials whose folders are gone as running.
 
     Optuna never changes a finished trial, so the study is replaced by a corrected copy. If a kill
     cuts that short, the next run adds the rest from the folders.
     """
     saved = by_number(folder.trials)
+    study_id = storage.get_study_id_from_name(name)
     trials = storage.get_all_trials(study_id, deepcopy=False)
     lost = [trial for trial in trials if trial.state.is_finished() and trial.number not in saved]
     if not lost:
-        return study_id
+        return
 
     numbers = listing(trial.number for trial in lost)
     log.warning(f"These trials' folders are gone, so they are trained again: {numbers}.")
@@ -114,7 +117,6 @@ def _reopen_lost_trials(storage: RDBStorage, study_id: int, folder: StudyFolder)
         trial.values = trial.datetime_complete = None
         trial.user_attrs = {}
 
-    name = storage.get_study_name_from_id(study_id)
     old = next(each for each in storage.get_all_studies() if each.study_name == name)
     storage.delete_study(study_id)
     new_id = storage.create_new_study(old.directions, name)
@@ -124,7 +126,6 @@ def _reopen_lost_trials(storage: RDBStorage, study_id: int, folder: StudyFolder)
         storage.set_study_system_attr(new_id, key, value)
     for trial in trials:
         storage.create_new_trial(new_id, trial)
-    return new_id
 
 
 def _catch_up(optuna_study: OptunaStudy, study: StoredStudy) -> None:

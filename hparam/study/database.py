@@ -37,7 +37,6 @@ _NETWORK_FILE_SYSTEMS = (
     *("nfs", "cifs", "smb", "afp", "afs", "9p", "virtiofs", "vboxsf", "fuse."),
     *("lustre", "gpfs", "beegfs", "ceph", "gfs2", "ocfs2", "panfs", "wekafs"),
 )
-_REBUILD = "Move it away, and run the search again to rebuild it from the trials' folders."
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,18 +82,13 @@ class Database:
     def server(self) -> Server | None:
         return Server(url=self.shown, study_name=self.study_name) if self.study_name else None
 
-    def holds_study(self) -> bool:
-        if self.file:
-            return self.file.exists() and self.file.stat().st_size > 0
+    def find_study(self) -> str | None:
+        """Return the study's name in this database, or None if the study is not there."""
+        if self.file and not (self.file.exists() and self.file.stat().st_size):
+            return None
         with open_storage(self) as storage:
-            return self.study_name in optuna.get_all_study_names(storage)
-
-    def study_id(self, storage: RDBStorage) -> int:
-        """Return the study's id in this database's open `storage`."""
-        names = [self.study_name] if self.study_name else optuna.get_all_study_names(storage)
-        if not names:
-            raise HparamError(f"{self.shown} holds no study. {_REBUILD}")
-        return storage.get_study_id_from_name(names[0])
+            names = optuna.get_all_study_names(storage)
+        return next((name for name in names if self.file or name == self.study_name), None)
 
 
 def server_url(text: str) -> sqlalchemy.URL:
@@ -179,7 +173,7 @@ def _errors_explained(database: Database) -> Iterator[None]:
         elif isinstance(cause, sqlite3.OperationalError):
             cure = "Check that its disk has room and that nothing else writes to it."
         else:
-            cure = _REBUILD
+            cure = "Move it away, and run the search again to rebuild it from the trials' folders."
         first_line = str(cause).partition("\n")[0]
         raise HparamError(f"Cannot use {database.shown}: {first_line}. {cure}") from None
 

@@ -3,6 +3,7 @@
 import itertools
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import sqlalchemy
@@ -83,6 +84,18 @@ def test_a_complete_trial_whose_folder_is_gone_is_trained_again_under_its_number
     assert outcomes(search(pool=pool)) == outcomes(before)
     assert pool.attempts == [(1, 1)]
     assert "trained again: 1." in capsys.readouterr().err
+
+
+def test_a_search_that_is_killed_while_it_reopens_a_trial_resumes():
+    before = search(trials=3, prune=False)
+    shutil.rmtree(before.trials[1].model.parent)
+    killing = mock.patch("optuna.storages.RDBStorage.create_new_study", side_effect=Killed)
+    with killing, pytest.raises(Killed):
+        search()
+
+    pool = ScriptedPool()
+    assert [trial.state for trial in search(pool=pool).trials] == ["complete"] * 3
+    assert pool.attempts == [(1, 1)]
 
 
 def test_a_result_that_was_never_moved_among_the_trials_is_not_trained_again(monkeypatch):
