@@ -244,13 +244,3 @@ def set_aside(damaged: Path) -> Path:
     """Rename a damaged file or folder, so that it is kept when a new one is written."""
     kept = damaged.with_name(f"damaged-{secrets.token_hex(2)}-{damaged.name}")
     return damaged.rename(kept)
-
-
-def surplus(checkpoints: list[int], n_recent: int, n_long_term: int) -> list[int]:
-    """Return those to remove, so that the older ones that stay are spread over the whole run."""
-    older, removed = checkpoints[:-n_recent], []
-    while len(older) > n_long_term:
-        around = [0, *older, checkpoints[-n_recent]]
-        most_crowded = min(range(len(older)), key=lambda i: around[i + 2] - around[i])
-        removed.append(older.pop(most_crowded))
-    return removed
