@@ -16,7 +16,7 @@ from hparam.api import commands
 from hparam.base import messages
 from hparam.base.errors import HparamError as HparamError
 from hparam.review.study import Study as Study
-from hparam.study.trials import Trial as Trial
+from hparam.study.stored import Trial as Trial
 
 Location = str | PathLike[str]
 Source = Location | pd.DataFrame | Mapping[str, NDArray[Any]]

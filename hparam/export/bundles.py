@@ -12,8 +12,7 @@ from hparam.settings.space import Params
 from hparam.study.ensemble import choose_ensemble, weighted_trials
 from hparam.study.folders import StudyFolder, TrialFolder
 from hparam.study.records import Result, TrialRecord
-from hparam.study.stored import StoredStudy
-from hparam.study.trials import Trial
+from hparam.study.stored import StoredStudy, Trial
 
 
 @dataclass(frozen=True, slots=True)

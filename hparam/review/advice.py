@@ -14,8 +14,7 @@ from hparam.review.evidence import LEAST_TRIALS, TOP_SHARE, importances, noise_b
 from hparam.settings.dimensions import Dimension, Range, describe
 from hparam.settings.space import DEFAULT_SPACE, typed
 from hparam.study.records import TrialRecord
-from hparam.study.stored import StoredStudy
-from hparam.study.trials import Trial
+from hparam.study.stored import StoredStudy, Trial
 
 _N_LEADERS = 3
 _N_RIVALS = 4

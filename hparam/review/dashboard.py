@@ -16,8 +16,7 @@ from hparam.base.errors import HparamError
 from hparam.review.report import charts
 from hparam.study.database import Database, open_storage
 from hparam.study.folders import TrialFolder, by_number
-from hparam.study.stored import StoredStudy
-from hparam.study.trials import history_of
+from hparam.study.stored import StoredStudy, history_of
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from hparam.scoring.tallies import Floats
 from hparam.study.sample import Predictions
-from hparam.study.stored import StoredStudy
-from hparam.study.trials import Trial
+from hparam.study.stored import StoredStudy, Trial
 
 LEAST_TRIALS = 10
 TOP_SHARE = 0.2

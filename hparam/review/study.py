@@ -9,8 +9,7 @@ from hparam.base.lock import LockOwner
 from hparam.review import advice
 from hparam.review.evidence import importances
 from hparam.study.history import read_history
-from hparam.study.stored import StoredStudy
-from hparam.study.trials import STATES, Trial
+from hparam.study.stored import STATES, StoredStudy, Trial
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,8 +10,7 @@ from hparam.study.ensemble import choose_ensemble, ensemble_candidates, weighted
 from hparam.study.protocol import ScoreTask
 from hparam.study.records import Result
 from hparam.study.sample import SAMPLE
-from hparam.study.stored import StoredStudy
-from hparam.study.trials import Trial
+from hparam.study.stored import StoredStudy, Trial
 
 log = logging.getLogger(__name__)
 

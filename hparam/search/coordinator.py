@@ -34,8 +34,7 @@ from hparam.study.protocol import (
     Verdict,
 )
 from hparam.study.records import FailureRecord, TrialRecord
-from hparam.study.stored import StoredStudy
-from hparam.study.trials import Trial
+from hparam.study.stored import StoredStudy, Trial
 
 log = logging.getLogger(__name__)
 

@@ -19,8 +19,7 @@ from hparam.policy.halving import Halving
 from hparam.search import sampling
 from hparam.settings.space import Params
 from hparam.study.records import Entry, FailureRecord, TrialRecord
-from hparam.study.stored import StoredStudy
-from hparam.study.trials import Trial, as_trial, best_of
+from hparam.study.stored import StoredStudy, Trial, as_trial, best_of
 
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 

@@ -22,8 +22,7 @@ from hparam.search.optuna_study import OptunaStudy
 from hparam.study.database import Database, choose_journal, open_storage
 from hparam.study.folders import StudyFolder, TrialFolder, by_number, set_aside
 from hparam.study.records import StudyRecord, TrialRecord
-from hparam.study.stored import StoredStudy
-from hparam.study.trials import history_of, read_ending
+from hparam.study.stored import StoredStudy, history_of, read_ending
 
 log = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from hparam.settings.dimensions import Dimension, nearest, nudged
 from hparam.settings.space import Params, Point
 from hparam.study.database import distribution_of
 from hparam.study.records import StudyRecord
-from hparam.study.trials import Trial
+from hparam.study.stored import Trial
 
 _EXPLORING_TRIALS = 10
 _EXPLORING_SPREAD = 0.25

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from hparam.study.protocol import Evaluated
-from hparam.study.trials import Trial
+from hparam.study.stored import Trial
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,8 +12,7 @@ from hparam.scoring.metrics import Scores
 from hparam.settings.settings import Settings
 from hparam.study.records import EnsembleRecord, Result
 from hparam.study.sample import Predictions
-from hparam.study.stored import StoredStudy
-from hparam.study.trials import Trial
+from hparam.study.stored import StoredStudy, Trial
 
 _N_CANDIDATES = 16
 _N_PICKS = 12

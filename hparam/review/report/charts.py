@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from hparam.review.report import drawing
 from hparam.review.report.drawing import BEST, COMPLETE, GROWTH, PRUNED, label, picture
 from hparam.scoring.objective import Objective
-from hparam.study.trials import Trial
+from hparam.study.stored import Trial
 
 History = list[dict[str, float]]
 

@@ -17,8 +17,7 @@ from hparam.review.report import charts, errors
 from hparam.review.study import summarise
 from hparam.settings.space import LABEL
 from hparam.study.records import TrialRecord
-from hparam.study.stored import StoredStudy
-from hparam.study.trials import Trial, history_of
+from hparam.study.stored import StoredStudy, Trial, history_of
 
 _MOST_CURVES = 100
 _MOST_HEADS = 12
