@@ -21,7 +21,7 @@ from hparam.pools.local import LocalPool
 from hparam.study.data_changes import reopen
 from hparam.study.folders import StudyFolder
 from hparam.study.protocol import Died, Ending, Event, Message, Placement, Task, TrainTask
-from hparam.study.records import StudyRecord
+from hparam.study.stored import StoredStudy
 
 _IDLE_SECONDS = 120
 _RETRY_SECONDS = 0.5
@@ -61,13 +61,15 @@ def offer_places(
     if not os.access(study.path, os.W_OK):
         raise HparamError(f"it may not write to {study.path}")
 
-    record, n_threads = StudyRecord.load(study.record), dask_worker.state.nthreads
+    stored = StoredStudy.open(study)
     try:
-        reopen(study, record)
+        reopen(study, stored.record)
     except (HparamError, OSError) as error:
-        raise HparamError(f"it cannot read {study.dataset_path(record)}") from error
+        raise HparamError(f"it cannot read {stored.dataset_path}") from error
+
+    n_threads = dask_worker.state.nthreads
     on_cpu = {f"{dask_worker.address}/{i}": Placement() for i in range(n_threads)}
-    return Offer(devices.shared_places(record.settings) or on_cpu, n_threads)
+    return Offer(devices.shared_places(stored.record.settings) or on_cpu, n_threads)
 
 
 def received(inbox: Queue, is_over: threading.Event) -> Iterator[Any]:

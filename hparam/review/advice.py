@@ -13,7 +13,6 @@ from hparam.policy.schedule import Stop
 from hparam.review.evidence import LEAST_TRIALS, TOP_SHARE, importances, noise_between
 from hparam.settings.dimensions import Dimension, Range, describe
 from hparam.settings.space import DEFAULT_SPACE, typed
-from hparam.study.records import TrialRecord
 from hparam.study.stored import StoredStudy, Trial
 
 _N_LEADERS = 3
@@ -133,7 +132,7 @@ def _edges(study: StoredStudy, leaders: list[Trial]) -> Iterator[Advice]:
 
 def _still_improving(study: StoredStudy, best: Trial) -> Iterator[Advice]:
     """Suggest longer training if a limit stopped the best trial while it was improving."""
-    record = TrialRecord.load(study.files(best).record)
+    record = study.trial_record(best)
     if record.best_epoch < _LATE_SHARE * record.epochs:
         return
 

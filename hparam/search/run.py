@@ -74,7 +74,7 @@ def run_search(
             ).run()
 
             # 4. Read the trials from their folders, choose an ensemble, and test it and the best.
-            finished = StoredStudy(folder, study.record)
+            finished = StoredStudy.open(folder)
             conclude(finished, pool, deadline or math.inf)
             data.check()
             return finished

@@ -163,6 +163,10 @@ class StoredStudy:
         assert trial.model
         return TrialFolder(trial.model.parent)
 
+    def trial_record(self, trial: Trial) -> TrialRecord:
+        """Return the whole record of a trial that has a model."""
+        return TrialRecord.load(self.files(trial).record)
+
     # Files that a search can rebuild. If one is damaged, the error says so.
 
     @cached_property

@@ -16,7 +16,6 @@ from hparam.review.evidence import importances
 from hparam.review.report import charts, errors
 from hparam.review.study import summarise
 from hparam.settings.space import LABEL
-from hparam.study.records import TrialRecord
 from hparam.study.stored import StoredStudy, Trial, history_of
 
 _MOST_CURVES = 100
@@ -71,7 +70,7 @@ def _template() -> jinja2.Template:
 
 def _seconds_searched(study: StoredStudy) -> dict[int, float]:
     """Return when each scored trial ended, on a clock that runs only while some trial does."""
-    records = [TrialRecord.load(study.files(trial).record) for trial in study.scored]
+    records = [study.trial_record(trial) for trial in study.scored]
     ends = {}
     idle = busy_until = 0.0
     for record in sorted(records, key=lambda record: record.started):
