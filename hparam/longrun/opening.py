@@ -68,8 +68,7 @@ def create_training(folder: TrainingFolder, request: TrainRequest) -> Opened:
         data_schema=schema,
     )
     _check_export_settings(record)
-    statistics.save(folder.statistics)
-    record.save(folder.record)
+    opening.save_new_run(folder, record, statistics, data)
     return record, data
 
 

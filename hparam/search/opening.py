@@ -63,10 +63,8 @@ def create_study(
         constant=_constant_results(inspection, objective),
         warnings=inspection.warnings,
     )
-    statistics.save(folder.statistics)
     _save_sample_and_probe(folder, dataset)
-    data.check()
-    record.save(folder.record)
+    opening.save_new_run(folder, record, statistics, data)
     return StoredStudy(folder, record), data
 
 

@@ -15,8 +15,10 @@ from hparam.base.errors import HparamError, listing, suggestion
 from hparam.data.dataset import Dataset
 from hparam.data.inspection import Inspection, inspect_dataset
 from hparam.schema.schema import Schema
+from hparam.schema.statistics import Statistics
 from hparam.settings.overrides import Overrides
 from hparam.settings.settings import Settings
+from hparam.study.data_changes import WatchedDataset
 from hparam.study.folders import RunFolder
 from hparam.study.records import RunRecord
 from hparam.study.stored import StoredStudy
@@ -111,6 +113,16 @@ def inspect_and_warn(dataset: Dataset, settings: Settings) -> Inspection:
     for warning in inspection.warnings:
         log.warning(warning)
     return inspection
+
+
+def save_new_run(
+    folder: RunFolder, record: RunRecord, statistics: Statistics, data: WatchedDataset | None
+) -> None:
+    """Write a new run's statistics, and last its record. Refuse if the data changed meanwhile."""
+    statistics.save(folder.statistics)
+    if data:
+        data.check()
+    record.save(folder.record)
 
 
 def require_functions(settings: Settings, overrides: Overrides, owner: Path | RunFolder) -> None:
