@@ -10,15 +10,14 @@ from matplotlib.axes import Axes
 from hparam.review.report import drawing
 from hparam.review.report.drawing import BEST, COMPLETE, GROWTH, PRUNED, label, picture
 from hparam.scoring.objective import Objective
+from hparam.study.history import Row
 from hparam.study.stored import Trial
-
-History = list[dict[str, float]]
 
 _MOST_LABELLED_MARKS = 12
 
 
 @picture
-def training(axes: Axes, history: History, objective: Objective) -> None:
+def training(axes: Axes, history: list[Row], objective: Objective) -> None:
     """Mark each growth and each cut where it was decided, which is an evaluation earlier."""
     trained = history[1:] or history
     epochs, values = (np.array([row[key] for row in trained]) for key in ("epoch", "value"))
@@ -37,8 +36,7 @@ def training(axes: Axes, history: History, objective: Objective) -> None:
     _mark(axes, cuts, "rate is cut to", "{:.2g}", BEST)
 
     drawing.focus(axes, values, maximize=objective.maximize, share=1 if len(values) < 15 else 0.93)
-    axes.set(xlabel="epoch", ylabel=f"validation {label(objective.name)}")
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderpad=0)
+    _label_axes(axes, "epoch", objective)
 
 
 def _mark(axes: Axes, marks: list[tuple[float, float]], title: str, form: str, colour: str) -> None:
@@ -73,8 +71,7 @@ def progress(
         steps = [*times, max(when.values())], [*bests, bests[-1]]
         axes.step(*steps, where="post", color=BEST, label="best so far")
     axes.set_xlim(left=0)
-    axes.set_xlabel(f"{unit} of searching")
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderpad=0)
+    _label_axes(axes, f"{unit} of searching", objective)
 
 
 @picture
@@ -87,9 +84,8 @@ def trade_off(
 
     front: list[Trial] = []
     for trial in trials:
-        if trial.state == "complete" and (
-            not front or costs[trial.number] < costs[front[-1].number]
-        ):
+        is_cheaper = not front or costs[trial.number] < costs[front[-1].number]
+        if trial.state == "complete" and is_cheaper:
             front.append(trial)
     points = [(costs[trial.number], trial.value or 0) for trial in front]
     if points:
@@ -100,8 +96,7 @@ def trade_off(
     if max(costs.values()) > 5 * min(costs.values()) > 0:
         axes.set_xscale("log")
         drawing.plain_log_ticks(axes.xaxis)
-    axes.set_xlabel(title)
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderpad=0)
+    _label_axes(axes, title, objective)
 
 
 def _scatter(
@@ -114,11 +109,10 @@ def _scatter(
     n_shown = max(sum(trial.state == "complete" for trial in trials), 0.85 * len(trials), 8)
     values = [trial.value or 0 for trial in trials]
     drawing.focus(axes, values, maximize=objective.maximize, share=min(n_shown / len(trials), 1))
-    axes.set_ylabel(f"validation {label(objective.name)}")
 
 
 @picture
-def curves(axes: Axes, runs: Sequence[tuple[Trial, History]], objective: Objective) -> None:
+def curves(axes: Axes, runs: Sequence[tuple[Trial, list[Row]]], objective: Objective) -> None:
     """`runs` are ranked."""
     values: list[float] = []
     for rank, (trial, history) in reversed(list(enumerate(runs))):
@@ -133,11 +127,15 @@ def curves(axes: Axes, runs: Sequence[tuple[Trial, History]], objective: Objecti
         axes.set_xscale("log")
         drawing.plain_log_ticks(axes.xaxis)
     drawing.focus(axes, values, maximize=objective.maximize, share=0.92)
-    axes.set(xlabel="epoch", ylabel=f"validation {label(objective.name)}")
-    lines = {line.get_label(): line for line in axes.lines}
-    axes.legend(
-        handles=lines.values(), loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderpad=0
-    )
+    _label_axes(axes, "epoch", objective)
+
+
+def _label_axes(axes: Axes, xlabel: str, objective: Objective) -> None:
+    """Name both axes, and put a legend above them that has each label once."""
+    axes.set(xlabel=xlabel, ylabel=f"validation {label(objective.name)}")
+    handles, labels = axes.get_legend_handles_labels()
+    lines = dict(zip(labels, handles, strict=True)).values()
+    axes.legend(handles=lines, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderpad=0)
 
 
 @picture

@@ -22,10 +22,8 @@ def pictures_of(elements: Elements, predicted: Floats) -> Iterator[tuple[str, st
     if len(targets) == 0:
         return
     if not head.classes:
-        yield (
-            "predicted against actual",
-            _against_actual(targets, predicted, head.transform == "log"),
-        )
+        is_log = head.transform == "log"
+        yield "predicted against actual", _against_actual(targets, predicted, is_log)
         return
 
     chances = head.rules.class_probabilities(predicted)
@@ -69,19 +67,14 @@ def _confusion(
 
     shares = ratio(counts, counts.sum(axis=1, keepdims=True))
     axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1.15, edgecolors="white", linewidth=0.5)
+    style = {"fontsize": 10 if len(names) < 7 else 7, "ha": "center", "va": "center"}
     for row, column in np.argwhere(counts):
-        style = {
-            "color": "white" if shares[row, column] > 0.6 else INK,
-            "ha": "center",
-            "va": "center",
-        }
-        size = 10 if len(names) < 7 else 7
-        axes.text(column + 0.5, row + 0.5, f"{counts[row, column]:,.0f}", style, fontsize=size)
+        colour = "white" if shares[row, column] > 0.6 else INK
+        axes.text(column + 0.5, row + 0.5, f"{counts[row, column]:,.0f}", style, color=colour)
 
-    middles, is_crowded = np.arange(len(names)) + 0.5, sum(map(len, names)) > 40
-    axes.set_xticks(
-        middles, names, rotation=35 * is_crowded, ha="right" if is_crowded else "center"
-    )
+    middles = np.arange(len(names)) + 0.5
+    rotation, alignment = (35, "right") if sum(map(len, names)) > 40 else (0, "center")
+    axes.set_xticks(middles, names, rotation=rotation, ha=alignment)
     axes.set_yticks(middles, names)
     axes.set(xlabel="predicted", ylabel="actual", ylim=(len(names), 0))
     axes.grid(visible=False)
@@ -91,12 +84,11 @@ def _confusion(
 def _calibration(axes: Axes, chances: Floats, outcomes: NDArray[np.generic], subject: str) -> None:
     bins = np.minimum((chances * _N_BINS).astype(np.intp), _N_BINS - 1)
     counts = np.bincount(bins)
-    said, seen = (
-        np.bincount(bins, x)[counts > 0] / counts[counts > 0]
-        for x in (chances, outcomes.astype(float))
-    )
+    used = counts > 0
+    said = np.bincount(bins, chances)[used] / counts[used]
+    seen = np.bincount(bins, outcomes.astype(float))[used] / counts[used]
 
     axes.plot([0, 1], [0, 1], color=INK, linewidth=0.8)
     axes.plot(said, seen, color=COMPLETE, linewidth=1)
-    axes.scatter(said, seen, 10 + 150 * counts[counts > 0] / counts.max(), COMPLETE)
+    axes.scatter(said, seen, 10 + 150 * counts[used] / counts.max(), COMPLETE)
     axes.set(xlabel=f"predicted probability of {subject}", ylabel="how often it was so")

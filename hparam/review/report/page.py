@@ -1,8 +1,6 @@
 """Gathers a study's figures and pictures into one HTML file."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import tomli_w
@@ -22,12 +20,6 @@ _MOST_CURVES = 100
 _MOST_HEADS = 12
 
 
-@dataclass(frozen=True, slots=True)
-class _Picture:
-    title: str
-    svg: str
-
-
 def write_report(study: StoredStudy, out: Path) -> Path:
     """Write the report to `out`, and return that path."""
     if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
@@ -43,8 +35,8 @@ def write_report(study: StoredStudy, out: Path) -> Path:
         best=best,
         custom=list(record.settings.space.custom),
         searched=duration(max(ends.values(), default=0)),
-        search_pictures=_search_pictures(study, ends) if ends else [],
-        error_pictures=_error_pictures(study, best) if best else [],
+        search_pictures=_search_pictures(study, ends) if ends else {},
+        error_pictures=_error_pictures(study, best) if best else {},
         commands=_commands(study, best) if best else {},
         settings=tomli_w.dumps(settings).splitlines(),
         fingerprint=record.fingerprint,
@@ -54,13 +46,10 @@ def write_report(study: StoredStudy, out: Path) -> Path:
 
 
 def _template() -> jinja2.Template:
-    def as_text(value: Any) -> Any:
-        return printable(value) if type(value) is str else value
-
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
-        finalize=as_text,
+        finalize=lambda value: printable(value) if type(value) is str else value,
         trim_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
@@ -80,7 +69,8 @@ def _seconds_searched(study: StoredStudy) -> dict[int, float]:
     return ends
 
 
-def _search_pictures(study: StoredStudy, ends: dict[int, float]) -> list[_Picture]:
+def _search_pictures(study: StoredStudy, ends: dict[int, float]) -> dict[str, str]:
+    """Return the charts of the search as SVG, by title."""
     objective, trials = study.objective, study.scored
     shares = importances(study)
     runs = [(trial, history_of(study.files(trial))) for trial in trials[:_MOST_CURVES]]
@@ -95,19 +85,20 @@ def _search_pictures(study: StoredStudy, ends: dict[int, float]) -> list[_Pictur
         "Score against size": charts.trade_off(trials, "n_parameters", "weights", objective),
         "Score against latency": charts.trade_off(trials, "latency_ms", "milliseconds", objective),
     }
-    return [_Picture(title, svg) for title, svg in pictures.items() if svg]
+    return {title: svg for title, svg in pictures.items() if svg}
 
 
-def _error_pictures(study: StoredStudy, best: Trial) -> list[_Picture]:
+def _error_pictures(study: StoredStudy, best: Trial) -> dict[str, str]:
+    """Return the charts of the best trial's errors as SVG, by title."""
     with skipping_damage():
         names = study.record.data_schema.heads
         heads = zip(names, study.sample.elements, study.predictions(best), strict=True)
-        return [
-            _Picture(f"{name}: {title}", svg)
+        return {
+            f"{name}: {title}": svg
             for name, elements, predicted in list(heads)[:_MOST_HEADS]
             for title, svg in errors.pictures_of(elements, predicted)
-        ]
-    return []
+        }
+    return {}
 
 
 def _commands(study: StoredStudy, best: Trial) -> dict[str, list[str]]:
