@@ -16,8 +16,8 @@ from hparam.base import atomic, interruption
 from hparam.base.durations import duration
 from hparam.base.errors import HparamError
 from hparam.pools.pool import SAVING_SECONDS, Pool, Retries
-from hparam.search.attempts import Attempts
 from hparam.search.optuna_study import OptunaStudy
+from hparam.search.recovery import Attempts
 from hparam.search.status import Pace, Running, Status, Watcher
 from hparam.settings.functions import Functions
 from hparam.study.data_changes import WatchedDataset
