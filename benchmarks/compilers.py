@@ -13,11 +13,7 @@ from pathlib import Path
 import numpy as np
 from commands import report
 
-from hparam.data.dataset import open_dataset
-from hparam.data.inspection import inspect_dataset
-from hparam.policy.search_space import first_params
 from hparam.settings.overrides import parse_assignments
-from hparam.settings.settings import OptimizerSettings
 from hparam.worker import runtime
 
 N_STEPS = 16
@@ -42,16 +38,11 @@ def main() -> None:
 
     runtime.start_for_training()
     import tensorflow as tf
+    from sessions import open_session
 
-    from hparam.models.network import Blueprint
-    from hparam.training.learner import Learner
-
-    dataset = open_dataset(arguments.data)
-    training, statistics = dataset.splits["training"], inspect_dataset(dataset).statistics
-    params = first_params(statistics, training.n_rows)
-    params = params.model_copy(update=parse_assignments(arguments.set))
-    blueprint = Blueprint(dataset.schema, statistics, params)
-    learner = Learner(blueprint, OptimizerSettings(), seed=0)
+    session, splits = open_session(arguments.data, parse_assignments(arguments.set))
+    learner = session.learner
+    training = splits.training
 
     for batch_size in arguments.batch_sizes:
         rows = training.take(np.arange(N_STEPS * batch_size) % training.n_rows)

@@ -15,10 +15,6 @@ import numpy as np
 from commands import report
 
 import hparam
-from hparam.data.dataset import open_dataset
-from hparam.data.inspection import inspect_dataset
-from hparam.policy.search_space import first_params
-from hparam.settings.settings import OptimizerSettings
 from hparam.worker import runtime
 
 N_ROWS, N_ENTRIES, BATCH_SIZE, N_STEPS = 100_000, 40, 256, 64
@@ -26,19 +22,16 @@ N_ROWS, N_ENTRIES, BATCH_SIZE, N_STEPS = 100_000, 40, 256, 64
 
 def step_timer(n_ids: int, out: Path):
     import tensorflow as tf
-
-    from hparam.models.network import Blueprint
-    from hparam.training.learner import Learner
+    from sessions import open_session
 
     random = np.random.default_rng(0)
     ids = random.integers(n_ids, size=(N_ROWS, N_ENTRIES))
     arrays = {"ids": ids, "values": random.random(ids.shape), "y": random.random(N_ROWS)}
     hparam.prepare(arrays, out=out, target="y", settings={"read.sparse.ids": "values"})
 
-    dataset = open_dataset(out)
-    training, found = dataset.splits["training"], inspect_dataset(dataset).statistics
-    blueprint = Blueprint(dataset.schema, found, first_params(found, training.n_rows))
-    step = Learner(blueprint, OptimizerSettings(), seed=0).step()
+    session, splits = open_session(out)
+    training = splits.training
+    step = session.learner.step()
 
     def milliseconds() -> float:
         rows = training.take(random.choice(training.n_rows, N_STEPS * BATCH_SIZE))

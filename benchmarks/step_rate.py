@@ -16,10 +16,7 @@ from pathlib import Path
 import numpy as np
 import threadpoolctl
 
-from hparam.data.dataset import open_dataset
-from hparam.data.inspection import inspect_dataset
-from hparam.policy.schedule import SchedulePlan, ScheduleState
-from hparam.settings.settings import OptimizerSettings, ScheduleSettings
+from hparam.policy.schedule import ScheduleState
 from hparam.settings.space import Params
 from hparam.worker import runtime
 
@@ -52,24 +49,21 @@ def numpy_gflops() -> float:
 
 def epoch_timer(folder: Path, params: Params):
     """Return a function that trains for one more pass, as a trial does, and gives its seconds."""
-    from hparam.models.network import Blueprint
-    from hparam.training.feed import feed
-    from hparam.training.learner import Learner
+    from sessions import open_session
+
     from hparam.training.loop import Interval
 
-    dataset = open_dataset(folder)
-    found = inspect_dataset(dataset).statistics
-    plan = SchedulePlan.fit(ScheduleSettings(batch_size=BATCH_SIZE), N_ROWS, 1000)
-    training = dataset.splits["training"]
-    learner = Learner(Blueprint(dataset.schema, found, params), OptimizerSettings(), seed=0)
-    blocks = feed(training, dataset.schema, plan, seed=0, fits_in_memory=True)
+    session, splits = open_session(folder, dict(params), {"batch_size": BATCH_SIZE})
+    learner = session.learner
+    blocks = session.feed(splits)
     kernels = [variable for variable in learner.averaged.variables if variable.shape.rank == 2]
     assert sum(kernel.shape.num_elements() for kernel in kernels) == N_WEIGHTS
 
     schedule = ScheduleState(batch_size=BATCH_SIZE, learning_rate=params.learning_rate)
 
     def time_epoch() -> float:
-        started, interval = time.perf_counter(), Interval.begin(found, schedule)
+        started = time.perf_counter()
+        interval = Interval.begin(learner.averaged.statistics, schedule)
         while interval.n_rows < N_ROWS:
             for report in learner.train(next(blocks), BATCH_SIZE, params.learning_rate, [1.0]):
                 interval.add(report)

@@ -30,7 +30,7 @@ from hparam.settings.space import Params
 from hparam.study.folders import TrialFolder
 from hparam.study.records import Problem
 from hparam.study.sample import choose_rows
-from hparam.training.loop import Splits
+from hparam.training.feed import Splits
 from hparam.worker.session import Session as WorkerSession
 
 ROOT = Path(__file__).parent.parent

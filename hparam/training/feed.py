@@ -1,14 +1,16 @@
 """Moves shuffled blocks from the memmaps to the step, one block ahead of it."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError, listing
+from hparam.data.dataset import Dataset
 from hparam.data.shuffle import BUFFER_BYTES, shuffled_blocks, take_share
 from hparam.data.split import Split
 from hparam.models.network import Tensors, block_spec
@@ -18,25 +20,47 @@ from hparam.settings.functions import Function
 from hparam.training.replicas import Replicas
 
 
+@dataclass(frozen=True, kw_only=True, slots=True, eq=False)
+class Splits:
+    """The rows that a loop trains on, and those that it evaluates on."""
+
+    training: Split
+    validation: Split
+    watched: Mapping[str, Split] = field(default_factory=dict)
+    """Further splits, which are scored at each evaluation but decide nothing."""
+    fits_in_memory: bool
+    """If false, the training rows are shuffled through a buffer, which gives another order."""
+    origin: int = 0
+    """How many rows had been trained when this training split replaced an earlier one."""
+
+    @classmethod
+    def of(cls, dataset: Dataset, *, fits_in_memory: bool, origin: int = 0) -> Self:
+        """Take a data set's own splits. Without a validation split, use some training rows."""
+        return cls(
+            training=dataset.splits["training"],
+            validation=dataset.splits.get("validation") or dataset.validation_sample(),
+            watched=dataset.watched_splits,
+            fits_in_memory=fits_in_memory,
+            origin=origin,
+        )
+
+
 def feed(
-    split: Split,
+    splits: Splits,
+    start: int = 0,
+    pause_at: int = 0,
+    *,
     schema: Schema,
     plan: SchedulePlan,
-    *,
     seed: int,
-    fits_in_memory: bool,
-    augment: Function | None = None,
-    start: int = 0,
-    origin: int = 0,
-    pause_at: int = 0,
-    replicas: Replicas | None = None,
+    augment: Function | None,
+    replicas: Replicas,
 ) -> Iterator[Tensors]:
-    """Return shuffled blocks of rows, without end, for a run that has trained on `start` rows.
+    """Return an endless stream of shuffled training blocks, from after the first `start` rows.
 
-    A block ends wherever an evaluation is due, as one also is at `pause_at`, whatever the batch
-    size. `origin` is how many rows had been trained when `split` replaced other data.
+    A block always ends where an evaluation is due, and at `pause_at`, whatever the batch size.
     """
-    replicas = replicas or Replicas()
+    split, origin = splits.training, splits.origin
     is_shared = replicas.n_replicas > 1
     share = partial(
         take_share,
@@ -52,7 +76,7 @@ def feed(
         seed=seed + origin,
         block_rows=block_rows,
         next_pause=lambda n_rows: plan.next_evaluation(origin + n_rows, pause_at) - origin,
-        buffer_bytes=None if fits_in_memory else BUFFER_BYTES,
+        buffer_bytes=None if splits.fits_in_memory else BUFFER_BYTES,
         start=start - origin,
         take=share if is_shared else Split.take,
     )

@@ -43,10 +43,10 @@ class Learner:
         settings: OptimizerSettings,
         *,
         seed: int,
-        losses: Mapping[str, Function] | None = None,
-        replicas: Replicas | None = None,
+        losses: Mapping[str, Function],
+        replicas: Replicas,
     ) -> None:
-        self.replicas = replicas = replicas or Replicas()
+        self.replicas = replicas
         # Keras numbers its layers, and TensorFlow orders some sums by those names.
         keras.backend.clear_session(free_memory=False)
         keras.utils.set_random_seed(seed % 2**32)  # It takes no more bits.
@@ -66,7 +66,7 @@ class Learner:
                 SparseAdagrad(table, twin, decay)
                 for table, twin in zip(working.tables, self.averaged.tables, strict=True)
             ]
-        self._losses = losses or {}
+        self._losses = losses
         self._compiler: str = (
             "graph" if self._tables or replicas.n_replicas > 1 else settings.compiler
         )

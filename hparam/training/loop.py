@@ -5,14 +5,13 @@ The loop's inputs and its state come first. To follow a trial, start at `Loop.ru
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.data.dataset import Dataset
 from hparam.data.split import Split
 from hparam.models.network import Tensors
 from hparam.policy.schedule import Observation, SchedulePlan, ScheduleState, Stop, advance
@@ -21,6 +20,7 @@ from hparam.scoring.metrics import Scores
 from hparam.scoring.objective import Objective
 from hparam.scoring.tallies import Floats, LossTally
 from hparam.study.history import Evaluation
+from hparam.training.feed import Splits
 from hparam.training.learner import Learner
 from hparam.training.step import BlockReport
 
@@ -30,31 +30,6 @@ _DIVERGENCE_FACTOR = 1e4
 # A run that is cut off at its full rate ends far from its best. So the rate falls during this
 # last share of the time or the rows that it is allowed.
 _COOLING_SHARE = 0.3
-
-
-@dataclass(frozen=True, kw_only=True, slots=True, eq=False)
-class Splits:
-    """The rows that a loop trains on, and those that it evaluates on."""
-
-    training: Split
-    validation: Split
-    watched: Mapping[str, Split] = field(default_factory=dict)
-    """Further splits, which are scored at each evaluation but decide nothing."""
-    fits_in_memory: bool
-    """If false, the training rows are shuffled through a buffer, which gives another order."""
-    origin: int = 0
-    """How many rows had been trained when this training split replaced an earlier one."""
-
-    @classmethod
-    def of(cls, dataset: Dataset, *, fits_in_memory: bool, origin: int = 0) -> Self:
-        """Take a data set's own splits. Without a validation split, use some training rows."""
-        return cls(
-            training=dataset.splits["training"],
-            validation=dataset.splits.get("validation") or dataset.validation_sample(),
-            watched=dataset.watched_splits,
-            fits_in_memory=fits_in_memory,
-            origin=origin,
-        )
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -171,9 +146,9 @@ class Loop:
     feed: Feed
     plan: SchedulePlan
     objective: Objective
-    hooks: Sequence[Hook]
-    limits: Limits
-    heartbeat: Heartbeat
+    hooks: Sequence[Hook] = ()
+    limits: Limits = field(default_factory=Limits)
+    heartbeat: Heartbeat = lambda _: None
 
     _started: float = field(init=False)
     _evaluation_seconds: float = field(init=False, default=0.0)

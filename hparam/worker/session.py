@@ -4,10 +4,11 @@ Trials, long runs and the overfit check all train through a `Session`. It opens 
 The caller hands its rows to the loop, as `Splits`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
-from hparam.models.network import Blueprint, Tensors
+from hparam.models.network import Blueprint
 from hparam.policy.schedule import SchedulePlan
 from hparam.schema.statistics import Statistics
 from hparam.settings.functions import Functions
@@ -16,7 +17,7 @@ from hparam.study.records import Problem
 from hparam.training.checkpoint import Checkpointer
 from hparam.training.feed import feed
 from hparam.training.learner import Learner
-from hparam.training.loop import Heartbeat, Hook, Limits, Loop, LoopState, Splits
+from hparam.training.loop import Heartbeat, Loop, LoopState
 from hparam.training.replicas import Replicas
 from hparam.worker.pipe import CoordinatorPipe
 
@@ -44,11 +45,8 @@ class Session:
         replicas: Replicas | None = None,
     ) -> None:
         settings = problem.settings
-        self._problem = problem
-        self._functions = functions
-        self._seed = seed
         self._replicas = replicas or Replicas()
-        self._plan = plan.for_replicas(self._replicas.n_replicas)
+        plan = plan.for_replicas(self._replicas.n_replicas)
 
         self.learner = Learner(
             blueprint_of(problem, statistics, params, functions),
@@ -58,39 +56,18 @@ class Session:
             replicas=self._replicas,
         )
         self.checkpointer = Checkpointer(self.learner, seed, settings.checkpoint_interval)
-
-    def loop(
-        self,
-        *,
-        hooks: Sequence[Hook] = (),
-        limits: Limits | None = None,
-        heartbeat: Heartbeat = lambda _: None,
-    ) -> Loop:
-        """Return a loop that trains this session's learner from this session's feed."""
-        return Loop(
-            learner=self.learner,
-            feed=self.feed,
-            plan=self._plan,
-            objective=self._problem.objective,
-            hooks=hooks,
-            limits=limits or Limits(),
-            heartbeat=heartbeat,
-        )
-
-    def feed(self, splits: Splits, start: int, pause_at: int = 0) -> Iterator[Tensors]:
-        """Return the shuffled blocks of training rows that follow the first `start` rows."""
-        return feed(
-            splits.training,
-            self._problem.data_schema,
-            self._plan,
-            seed=self._seed,
-            fits_in_memory=splits.fits_in_memory,
-            augment=self._functions.optional(self._problem.settings.code.augment),
-            start=start,
-            origin=splits.origin,
-            pause_at=pause_at,
+        self.feed = partial(
+            feed,
+            schema=problem.data_schema,
+            plan=plan,
+            seed=seed,
+            augment=functions.optional(settings.code.augment),
             replicas=self._replicas,
         )
+        self.loop = partial(
+            Loop, learner=self.learner, feed=self.feed, plan=plan, objective=problem.objective
+        )
+        """Returns a `Loop` for this learner and feed. Give it any hooks, limits and heartbeat."""
 
     def heartbeat(self, pipe: CoordinatorPipe, save: Callable[[LoopState], None]) -> Heartbeat:
         """Return what a worker's loop does between two blocks.

@@ -15,7 +15,8 @@ from hparam.study.history import write_history
 from hparam.study.protocol import Saved, TrainTask
 from hparam.study.records import Result, TrialRecord
 from hparam.study.sample import load_rows
-from hparam.training.loop import Hook, Limits, LoopState, Progress, Splits
+from hparam.training.feed import Splits
+from hparam.training.loop import Hook, Limits, LoopState, Progress
 from hparam.worker import hooks
 from hparam.worker.context import open_context
 from hparam.worker.pipe import CoordinatorPipe

@@ -19,7 +19,8 @@ from hparam.policy.schedule import Stop, forget_scores
 from hparam.schema.statistics import Statistics
 from hparam.study.protocol import LongTask
 from hparam.study.records import TrainingRecord
-from hparam.training.loop import Hook, Limits, Loop, LoopState, Splits
+from hparam.training.feed import Splits
+from hparam.training.loop import Hook, Limits, Loop, LoopState
 from hparam.training.replicas import Replicas
 from hparam.worker import hooks
 from hparam.worker.long_run.checkpoint_store import CheckpointStore
