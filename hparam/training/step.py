@@ -7,16 +7,18 @@ moments of a dead unit decay into that range, where arithmetic is many times slo
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from hparam.base.errors import HparamError
+from hparam.models.heads import flat_mask, shaped_logits
 from hparam.models.network import Network, Tensors, block_spec
-from hparam.schema.schema import COUNTS
+from hparam.schema.schema import COUNTS, Head, Schema
+from hparam.schema.statistics import HeadStatistics
 from hparam.scoring.tallies import Floats
 from hparam.settings.functions import Function
-from hparam.training.losses import Targets, custom_losses, element_losses, make_targets
 from hparam.training.optimizer import AveragingOptimizer, SparseAdagrad
 from hparam.training.replicas import Replicas
 
@@ -32,6 +34,17 @@ class BlockReport:
     """(rows, heads)"""
     n_steps: int
     gradient_norm_sum: float
+
+
+class Targets(NamedTuple):
+    """Finite throughout: whatever lay under a mask has been replaced."""
+
+    values: tf.Tensor
+    """(rows, elements), or (rows, elements, classes) for a distribution."""
+    weights: tf.Tensor
+    """(rows, elements), 0 where an element does not count."""
+    legal: tf.Tensor | None
+    """(rows, elements, classes), if the head has a mask on its classes."""
 
 
 class Step:
@@ -56,10 +69,7 @@ class Step:
         self._replicas = replicas
         schema = network.schema
         self._losses = [
-            partial(custom_losses, losses[name], head)
-            if name in losses
-            else partial(element_losses, head)
-            for name, head in schema.heads.items()
+            partial(_element_losses, head, losses.get(name)) for name, head in schema.heads.items()
         ]
         self._batch_step = self._train_batch
         if xla:
@@ -131,16 +141,13 @@ class Step:
 
     def _prepare(self, block: Tensors, turn: int) -> tuple[list[tf.Tensor], list[Targets]]:
         """Do for one device's rows whatever needs no weights."""
-        schema, statistics, devices = (
-            self._network.schema,
-            self._network.statistics,
-            self._replicas.devices,
-        )
+        schema, statistics = self._network.schema, self._network.statistics
+        devices = self._replicas.devices
         if len(devices) > 1:
             block = {name: values[turn :: len(devices)] for name, values in block.items()}
         with tf.device(devices[turn]):
             return self._network.encode(block), [
-                make_targets(schema, head, statistics.heads[name], block)
+                _make_targets(schema, head, statistics.heads[name], block)
                 for name, head in schema.heads.items()
             ]
 
@@ -186,6 +193,58 @@ class Step:
             by_member = tf.reshape(row_losses, [network.n_members, -1, len(targets)])
             row_losses = tf.reduce_mean(by_member, axis=0)
         return row_losses, self._optimizer.apply(gradients, learning_rate)
+
+
+def _make_targets(schema: Schema, head: Head, statistics: HeadStatistics, rows: Tensors) -> Targets:
+    is_soft = head.rules.has_soft_targets
+    shape = [-1, head.n_elements, *([head.n_classes] if is_soft else [])]
+    values = tf.reshape(tf.cast(rows[head.array], tf.float32), shape)
+    weights = tf.ones(tf.shape(values)[:2])
+    if schema.row_weights:
+        weights *= tf.reshape(tf.cast(rows[schema.row_weights], tf.float32), [-1, 1])
+    if COUNTS in rows:
+        weights *= rows[COUNTS][:, None]
+
+    legal = None
+    if head.mask and head.mask.on_classes:
+        legal = flat_mask(head, head.mask, rows)
+        weights = tf.where(tf.reduce_any(legal, axis=-1), weights, 0.0)
+        values = tf.where(legal, values, 0.0) if is_soft else values
+    elif head.mask:
+        weights = tf.where(flat_mask(head, head.mask, rows), weights, 0.0)
+
+    if schema.arrays[head.array].missing:
+        totals = tf.reduce_sum(values, axis=-1) if is_soft else values
+        weights = tf.where(tf.math.is_nan(totals), 0.0, weights)
+
+    values = head.rules.encode_targets(tf, head, statistics, values)
+    counts = weights > 0
+    return Targets(tf.where(counts[:, :, None] if is_soft else counts, values, 0.0), weights, legal)
+
+
+def _element_losses(
+    head: Head, user_loss: Function | None, logits: tf.Tensor, targets: Targets
+) -> tf.Tensor:
+    """Return the unweighted losses, (rows, elements). A user's loss sees the head's own shapes."""
+    rules = head.rules
+    logits = shaped_logits(head, logits, targets.legal)
+    if user_loss is None:
+        return rules.loss(tf, logits, targets.values)
+
+    values = targets.values
+    if rules.has_labels and rules.has_class_axis:  # Such labels index the logits.
+        values = tf.cast(values, tf.int32)
+    target_shape = head.output_shape if rules.has_soft_targets else head.shape
+
+    losses = user_loss(
+        tf.reshape(values, [-1, *target_shape]), tf.reshape(logits, [-1, *head.output_shape])
+    )
+    if not losses.shape.is_compatible_with([None, *head.shape]):
+        raise HparamError(
+            f"code.losses gave shape {losses.shape} for the target {head.array!r}, but one loss "
+            f"for each element is {(None, *head.shape)}. Leave the averaging to hparam."
+        )
+    return tf.reshape(losses, [-1, head.n_elements])
 
 
 def _in_turn(shares: Sequence[tf.Tensor]) -> tf.Tensor:
