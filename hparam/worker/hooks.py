@@ -11,32 +11,28 @@ import tensorflow as tf
 from hparam.base import atomic
 from hparam.base.errors import HparamError
 from hparam.policy.schedule import ScheduleState, Stop
-from hparam.settings.functions import CodeSettings, Function, Functions
+from hparam.settings.functions import Function, Functions
+from hparam.settings.settings import Settings
 from hparam.settings.space import Params
 from hparam.study.history import Row, flatten
-from hparam.study.protocol import Evaluated
 from hparam.training.loop import Hook, Progress
-from hparam.worker.pipe import CoordinatorPipe
 
 
-def pruning_hook(pipe: CoordinatorPipe) -> Hook:
-    """Return a hook that reports each evaluation to the coordinator, and stops if it prunes."""
-
-    def report(progress: Progress, schedule: ScheduleState) -> ScheduleState:
-        evaluated = Evaluated(
-            rows_seen=progress.history[-1].rows_seen,
-            best=progress.best.value,
-            batch_size=schedule.batch_size,
-            learning_rate=schedule.learning_rate,
-        )
-        if pipe.ask(evaluated).prune and not schedule.stop:
-            return replace(schedule, stop=Stop.PRUNED)
-        return schedule
-
-    return report
+def hooks_for(
+    settings: Settings,
+    functions: Functions,
+    params: Params,
+    tensorboard: Path | None,
+    earlier: Sequence[Row] = (),
+) -> list[Hook]:
+    """Return the hooks that the settings ask for. `earlier` is a resumed run's history."""
+    hooks = [_user_hook(functions.load(name), params, earlier) for name in settings.code.hooks]
+    if settings.tensorboard and tensorboard:
+        hooks.append(_tensorboard_hook(tensorboard, earlier))
+    return hooks
 
 
-def tensorboard_hook(folder: Path, earlier: Sequence[Row] = ()) -> Hook:
+def _tensorboard_hook(folder: Path, earlier: Sequence[Row]) -> Hook:
     """Return a hook that writes the history for TensorBoard, with rows seen as the step.
 
     The folder is emptied first, so a resumed run writes its whole history again.
@@ -65,13 +61,6 @@ def tensorboard_hook(folder: Path, earlier: Sequence[Row] = ()) -> Hook:
         return schedule
 
     return write
-
-
-def user_hooks(
-    code: CodeSettings, functions: Functions, params: Params, earlier: Sequence[Row] = ()
-) -> list[Hook]:
-    """Return a hook for each function of `code.hooks`. `earlier` is a resumed run's history."""
-    return [_user_hook(functions.load(name), params, earlier) for name in code.hooks]
 
 
 def _user_hook(function: Function, params: Params, earlier: Sequence[Row]) -> Hook:

@@ -3,22 +3,23 @@
 import math
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 
 from hparam.base import atomic
 from hparam.export.savedmodel import save_trial_model
 from hparam.export.served import ServedModel
-from hparam.policy.schedule import Stop
+from hparam.policy.schedule import ScheduleState, Stop
 from hparam.study.folders import TrialFolder
 from hparam.study.history import write_history
-from hparam.study.protocol import Saved, TrainTask
+from hparam.study.protocol import Evaluated, Saved, TrainTask
 from hparam.study.records import Result, TrialRecord
 from hparam.study.sample import load_rows
 from hparam.training.feed import Splits
-from hparam.training.loop import Hook, Limits, LoopState, Progress
-from hparam.worker import hooks
+from hparam.training.loop import Limits, LoopState, Progress
 from hparam.worker.context import open_context
+from hparam.worker.hooks import hooks_for
 from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import Session
 
@@ -119,8 +120,10 @@ class TrialRun:
             session.checkpointer.save(state, task.attempt.checkpoint)
             self._pipe.send(Saved(state.rows_seen))
 
+        tensorboard = task.study.tensorboard / task.study.trial(task.number, task.params).path.name
+        hooks = hooks_for(self._settings, task.functions, task.params, tensorboard)
         heartbeat = session.heartbeat(self._pipe, save_checkpoint)
-        loop = session.loop(hooks=self._hooks(), limits=limits, heartbeat=heartbeat)
+        loop = session.loop(hooks=[*hooks, self._report], limits=limits, heartbeat=heartbeat)
         state = self._restore(session)
         if state is None:
             state = loop.begin(splits, task.params.learning_rate, context.untrained_scores)
@@ -131,14 +134,17 @@ class TrialRun:
         stop = loop.run(state, splits)
         return state.progress, stop
 
-    def _hooks(self) -> list[Hook]:
-        """Return what runs after each evaluation: the user's hooks, TensorBoard, the pruner."""
-        task = self._task
-        chosen = hooks.user_hooks(self._settings.code, task.functions, task.params)
-        if self._settings.tensorboard:
-            name = task.study.trial(task.number, task.params).path.name
-            chosen.append(hooks.tensorboard_hook(task.study.tensorboard / name))
-        return [*chosen, hooks.pruning_hook(self._pipe)]
+    def _report(self, progress: Progress, schedule: ScheduleState) -> ScheduleState:
+        """Report an evaluation to the coordinator, and stop the trial if that prunes it."""
+        evaluated = Evaluated(
+            rows_seen=progress.history[-1].rows_seen,
+            best=progress.best.value,
+            batch_size=schedule.batch_size,
+            learning_rate=schedule.learning_rate,
+        )
+        if self._pipe.ask(evaluated).prune and not schedule.stop:
+            return replace(schedule, stop=Stop.PRUNED)
+        return schedule
 
     def _restore(self, session: Session) -> LoopState | None:
         """Load the checkpoint of an earlier attempt, if there is one that can be used."""

@@ -22,7 +22,7 @@ from hparam.study.records import TrainingRecord
 from hparam.training.feed import Splits
 from hparam.training.loop import Hook, Limits, Loop, LoopState
 from hparam.training.replicas import Replicas
-from hparam.worker import hooks
+from hparam.worker.hooks import hooks_for
 from hparam.worker.long_run.checkpoint_store import CheckpointStore
 from hparam.worker.long_run.data_watcher import DataWatcher
 from hparam.worker.long_run.generations import series_of
@@ -158,10 +158,8 @@ class LongRun:
         if restored and settings.code.hooks:  # They run in every process.
             history = replicas.gather(history)[0]
 
-        chosen = hooks.user_hooks(settings.code, self._task.functions, self._record.params, history)
-        if settings.tensorboard and replicas.is_chief:
-            chosen.append(hooks.tensorboard_hook(self._task.folder.path / "tensorboard", history))
-        return chosen
+        tensorboard = self._task.folder.path / "tensorboard" if replicas.is_chief else None
+        return hooks_for(settings, self._task.functions, self._record.params, tensorboard, history)
 
     def _begin(self, loop: Loop, splits: Splits) -> LoopState:
         """Load the weights of `--from`, if any. Then make the first evaluation and checkpoint."""
