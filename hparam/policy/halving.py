@@ -27,11 +27,8 @@ class Halving:
 
     def lags(self, number: int, rows_seen: int) -> bool:
         """Whether the trial falls short at a rung that it reached with that very evaluation."""
-        return any(
-            bisect.bisect_left(self._rungs[rung], value) >= self._n_places(rung)
-            for rung, (rows, value) in enumerate(self._arrivals[number])
-            if rows == rows_seen
-        )
-
-    def _n_places(self, rung: int) -> int:
-        return max(len(self._rungs[rung]) // RUNG_FACTOR, 1)
+        for rung, (rows, value) in enumerate(self._arrivals[number]):
+            n_places = max(len(self._rungs[rung]) // RUNG_FACTOR, 1)
+            if rows == rows_seen and bisect.bisect_left(self._rungs[rung], value) >= n_places:
+                return True
+        return False

@@ -22,7 +22,6 @@ _LEAST_BUDGET_ROWS = 750_000
 RUNG_FACTOR = 3
 """Each rung is this many times as far as the one before, and one trial in this many passes it."""
 
-
 _FALLING_Z = NormalDist().inv_cdf(0.51)
 _OUTLIER_QUANTILE = 0.9
 
@@ -200,7 +199,9 @@ def advance(
     if plan.settings.growth == "plateau" and can_grow:
         return _grow(state, plan, doublings=1)
     if state.n_cuts < plan.settings.max_cuts and state.gained_since_cut:
-        return _cut(state, plan)
+        rate = state.learning_rate * plan.settings.cut_factor
+        state = _reset_patience(state)
+        return replace(state, learning_rate=rate, n_cuts=state.n_cuts + 1, gained_since_cut=False)
     if not may_stop or seen.rows_seen < plan.warmup_rows:
         return state
     return replace(state, stop=Stop.CONVERGED)
@@ -237,15 +238,6 @@ def _is_plateau(state: ScheduleState, seen: Observation, plan: SchedulePlan) -> 
 def _grow(state: ScheduleState, plan: SchedulePlan, doublings: int) -> ScheduleState:
     batch_size = min(state.batch_size << doublings, plan.max_batch_size)
     return replace(_reset_patience(state), batch_size=batch_size)
-
-
-def _cut(state: ScheduleState, plan: SchedulePlan) -> ScheduleState:
-    return replace(
-        _reset_patience(state),
-        learning_rate=state.learning_rate * plan.settings.cut_factor,
-        n_cuts=state.n_cuts + 1,
-        gained_since_cut=False,
-    )
 
 
 def _reset_patience(state: ScheduleState) -> ScheduleState:

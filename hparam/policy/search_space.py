@@ -56,7 +56,8 @@ class SearchSpace(Record):
 
 
 def first_params(statistics: Statistics, n_rows: int) -> Params:
-    embedding = _embedding(statistics)
+    has_knots = any(each.knots for each in statistics.inputs.values())
+    embedding: Embedding = "piecewise" if has_knots else "none"
 
     # On a grid each weight is used once per position, so a narrow body costs as a wide MLP does.
     if statistics.has_mixer:
@@ -98,10 +99,6 @@ def space_around(
     if statistics.has_grid or not is_built_in or most_members == 1:
         space["members"] = [1]
     return space
-
-
-def _embedding(statistics: Statistics) -> Embedding:
-    return "piecewise" if any(each.knots for each in statistics.inputs.values()) else "none"
 
 
 def _most_units(statistics: Statistics) -> int:

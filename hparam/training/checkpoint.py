@@ -49,12 +49,10 @@ class Checkpointer:
         self._saved_rows = checkpoint.loop.rows_seen
         return checkpoint
 
-    def is_worth_saving(self, state: LoopState) -> bool:
-        """Return whether `state` is ahead of the last checkpoint, and has not diverged."""
-        return state.rows_seen > self._saved_rows and not state.interval.has_diverged
-
-    def is_due(self) -> bool:
-        return time.monotonic() >= self._due
+    def is_due(self, state: LoopState, *, is_exiting: bool) -> bool:
+        """Return whether to save `state` now. One that is not new, or has diverged, never is."""
+        is_useful = state.rows_seen > self._saved_rows and not state.interval.has_diverged
+        return is_useful and (is_exiting or time.monotonic() >= self._due)
 
     def save(self, state: LoopState, path: Path, follow_state: FollowState | None = None) -> None:
         """Write a checkpoint, and set when the next one is due."""

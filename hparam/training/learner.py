@@ -59,17 +59,16 @@ class Learner:
         if settings.method == "auto" and blueprint.statistics.has_mixer and not blueprint.build:
             settings = settings.model_copy(update={"method": "muon"})
         decay = blueprint.params.weight_decay
-        dense = [network.dense_variables for network in (working, self.averaged)]
+        averages = self.averaged.dense_variables
         with replicas.mirroring():
-            self.optimizer = AveragingOptimizer(dense[0], dense[1], decay, settings)
+            self.optimizer = AveragingOptimizer(working.dense_variables, averages, decay, settings)
             self._tables = [
                 SparseAdagrad(table, twin, decay)
                 for table, twin in zip(working.tables, self.averaged.tables, strict=True)
             ]
         self._losses = losses
-        self._compiler: str = (
-            "graph" if self._tables or replicas.n_replicas > 1 else settings.compiler
-        )
+        needs_graph = self._tables or replicas.n_replicas > 1
+        self._compiler: str = "graph" if needs_graph else settings.compiler
         self._steps: dict[bool, Step] = {}
         self._rows_by_batch_size: Counter[int] = Counter()
         self._batch_norm = BatchNormRefresher(working, self.averaged)
@@ -173,16 +172,9 @@ class Learner:
 
     def _variables(self) -> list[tf.Variable]:
         """A Keras model's variables include its batch statistics and its random state."""
-        optimizer = self.optimizer
-        return [
-            *(
-                x.value
-                for network in (self._working, self.averaged)
-                for x in network.keras_model.variables
-            ),
-            *(optimizer.n_steps, *optimizer.momenta, *optimizer.variances),
-            *(table.squares for table in self._tables),
-        ]
+        models = [*self._working.keras_model.variables, *self.averaged.keras_model.variables]
+        slots = [self.optimizer.n_steps, *self.optimizer.momenta, *self.optimizer.variances]
+        return [*(x.value for x in models), *slots, *(table.squares for table in self._tables)]
 
     def _is_worth_compiling(self, batch_size: int) -> bool:
         """A trial is taken to go on for about as long again, so most pruned ones never compile."""

@@ -92,18 +92,6 @@ class Interval:
     def has_diverged(self) -> bool:
         return not math.isfinite(self.norm_sum)
 
-    @property
-    def gradient_norm(self) -> float:
-        return self.norm_sum / self.n_steps if self.n_steps else math.nan
-
-    @property
-    def losses(self) -> dict[str, tuple[float, float]]:
-        return {name: (tally.mean, tally.standard_error) for name, tally in self.tallies.items()}
-
-    @property
-    def step_losses(self) -> Floats:
-        return np.concatenate(self.block_losses)
-
 
 @dataclass(frozen=True, slots=True)
 class Progress:
@@ -211,7 +199,8 @@ class Loop:
         elif limit := self._limit_reached(latest.rows_seen):
             state.schedule = replace(state.schedule, stop=limit)
         else:
-            seen = Observation(latest.rows_seen, latest.value, interval.step_losses, loss_weights)
+            step_losses = np.concatenate(interval.block_losses)
+            seen = Observation(latest.rows_seen, latest.value, step_losses, loss_weights)
             may_stop = self.limits.schedule_may_stop
             state.schedule = advance(state.schedule, seen, self.plan, self.objective, may_stop)
         self._begin_interval(state)
@@ -265,8 +254,8 @@ class Loop:
             seconds=earlier_seconds + self._evaluation_seconds,
             batch_size=interval.batch_size,
             learning_rate=interval.learning_rate,
-            gradient_norm=interval.gradient_norm,
-            training_losses=interval.losses,
+            gradient_norm=interval.norm_sum / interval.n_steps if interval.n_steps else math.nan,
+            training_losses={n: (x.mean, x.standard_error) for n, x in interval.tallies.items()},
             scores=scores,
             value=self.objective.value(scores),
             watched=watched,
@@ -279,10 +268,7 @@ class Loop:
         state.interval = Interval.begin(self.learner.averaged.statistics, state.schedule)
 
     def _limit_reached(self, rows_seen: int) -> Stop | None:
-        for stop, share_left in self._shares_left(rows_seen).items():
-            if share_left <= 0:
-                return stop
-        return None
+        return next((stop for stop, x in self._shares_left(rows_seen).items() if x <= 0), None)
 
     def _shares_left(self, rows_seen: int) -> dict[Stop, float]:
         """Return how much of each limit is left: 1 at the start, and 0 or less at the limit."""

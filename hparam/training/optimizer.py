@@ -8,14 +8,13 @@ _BETA_1 = 0.9
 _BETA_2 = 0.99
 _EPSILON = 1e-8
 
-
+# Muon's constants.
 _MOMENTUM = 0.95
 _LEAST_SIDE = 16
 _N_ITERATIONS = 5
 _POLYNOMIAL = (3.4445, -4.775, 2.0315)
 _ADAM_STEP = 0.2
 """The typical size of an Adam update at rate 1. Matching it lets one rate serve both methods."""
-
 
 _RATE_FACTOR = 10.0  # Adagrad's steps shrink, and most ids are seen only a few times.
 
@@ -47,8 +46,9 @@ class AveragingOptimizer:
         beta_1_power, beta_2_power = _BETA_1**step, _BETA_2**step
         slots = zip(gradients, self.variables, self.momenta, self.variances, strict=True)
         for gradient, variable, momentum, variance in slots:
-            if self._settings.method == "muon" and suits(variable):
-                update(variable, momentum, gradient * clipping, learning_rate)
+            is_large_matrix = variable.shape.rank > 1 and min(variable.shape[-2:]) >= _LEAST_SIDE
+            if self._settings.method == "muon" and is_large_matrix:
+                _apply_muon(variable, momentum, gradient * clipping, learning_rate)
                 continue
             tf.raw_ops.ResourceApplyAdam(
                 var=variable.handle,
@@ -81,12 +81,7 @@ class AveragingOptimizer:
             average.assign_add((variable - average) * pull, read_value=False)
 
 
-def suits(variable: tf.Variable) -> bool:
-    """Whether the last two axes hold matrices that are large enough to gain."""
-    return bool(variable.shape.rank > 1 and min(variable.shape[-2:]) >= _LEAST_SIDE)
-
-
-def update(
+def _apply_muon(
     variable: tf.Variable, momentum: tf.Variable, gradient: tf.Tensor, learning_rate: tf.Tensor
 ) -> None:
     ahead = gradient + _MOMENTUM * momentum.assign(gradient + _MOMENTUM * momentum)
@@ -121,9 +116,8 @@ class SparseAdagrad:
         slopes = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(ids))
         squares = tf.gather(self.squares, ids) + tf.square(slopes)
 
-        rows = tf.gather(self.table, ids) * (
-            1 - tf.minimum(learning_rate * self._weight_decay, 1.0)
-        )
+        decay = 1 - tf.minimum(learning_rate * self._weight_decay, 1.0)
+        rows = tf.gather(self.table, ids) * decay
         rows -= _RATE_FACTOR * learning_rate * slopes / (tf.sqrt(squares) + _EPSILON)
         for variable, values in ((self.squares, squares), (self.table, rows), (self._twin, rows)):
             tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=ids, updates=values)

@@ -1,21 +1,18 @@
 """What a worker opens once for a study and shares among its tasks, and the task of scoring."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
 
-from hparam.data.dataset import Dataset
-from hparam.data.split import Split
 from hparam.export.served import ServedModel
 from hparam.models.network import Network, count_parameters
 from hparam.schema.statistics import Statistics
 from hparam.scoring.metrics import Scores
 from hparam.settings.functions import Functions
 from hparam.settings.space import Params
-from hparam.study.data_changes import WatchedDataset, reopen
+from hparam.study.data_changes import reopen
 from hparam.study.folders import StudyFolder, TrialFolder
 from hparam.study.protocol import ScoreTask
 from hparam.study.records import Result, StudyRecord
@@ -25,33 +22,24 @@ from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import Session, blueprint_of
 
 
-@dataclass
 class StudyContext:
-    """A study with its data set open, and what its trials would each work out again."""
+    """A study with its data set open, and the values that all its trials share."""
 
-    folder: StudyFolder
-    record: StudyRecord
-    statistics: Statistics
-    watch: WatchedDataset
-    untrained_scores: Scores | None = None
-    """Every built-in model starts as the same constant prediction, so only the first is scored."""
-    _default_cost: Cost | None = None
-
-    @property
-    def dataset(self) -> Dataset:
-        return self.watch.dataset
-
-    @cached_property
-    def sample_rows(self) -> Split:
-        return self.dataset.validation_sample()
+    def __init__(self, folder: StudyFolder) -> None:
+        self._folder = folder
+        self.record = StudyRecord.load(folder.record)
+        self.statistics = Statistics.load(folder.statistics)
+        self.watch = reopen(folder, self.record)
+        self.dataset = self.watch.dataset
+        self.sample_rows = self.dataset.validation_sample()
+        self.default_params = Params.at(self.record.search_space.initial_trials[0])
+        self.untrained_scores: Scores | None = None
+        """Every built-in model starts as the same constant prediction, so only one is scored."""
+        self._default_cost: Cost | None = None
 
     @cached_property
     def sample(self) -> Sample:
-        return Sample.load(self.folder.sample, self.record.data_schema)
-
-    @property
-    def default_params(self) -> Params:
-        return Params.at(self.record.search_space.initial_trials[0])
+        return Sample.load(self._folder.sample, self.record.data_schema)
 
     def new_session(self, params: Params, functions: Functions, seed: int) -> Session:
         record = self.record
@@ -94,8 +82,7 @@ class StudyContext:
 @lru_cache(maxsize=1)
 def open_context(folder: StudyFolder) -> StudyContext:
     """Open a study and its data, or return the context that is already open."""
-    record = StudyRecord.load(folder.record)
-    return StudyContext(folder, record, Statistics.load(folder.statistics), reopen(folder, record))
+    return StudyContext(folder)
 
 
 def run_scoring(task: ScoreTask, pipe: CoordinatorPipe) -> Result:

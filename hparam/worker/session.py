@@ -85,8 +85,7 @@ class Session:
             can_agree = is_training or self._replicas.n_processes == 1
             must_leave = can_agree and self.is_asked_to_leave(pipe)
 
-            wants_checkpoint = must_leave or self.checkpointer.is_due()
-            if state and wants_checkpoint and self.checkpointer.is_worth_saving(state):
+            if state and self.checkpointer.is_due(state, is_exiting=must_leave):
                 save(state)
             if must_leave:
                 self.leave(pipe)

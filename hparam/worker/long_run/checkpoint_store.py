@@ -1,7 +1,7 @@
 """Keeps a long run's history, its recent checkpoints, and a few older ones."""
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from hparam.base.errors import HparamError
 from hparam.settings.settings import TrainSettings
@@ -17,36 +17,31 @@ from hparam.worker.pipe import CoordinatorPipe
 _RECENT_EVALUATIONS = 50
 
 
+@dataclass
 class CheckpointStore:
     """The checkpoints and the history on disk. Every process reads, and only the chief writes."""
 
-    def __init__(
-        self,
-        folder: TrainingFolder,
-        checkpointer: Checkpointer,
-        settings: TrainSettings,
-        replicas: Replicas,
-        pipe: CoordinatorPipe,
-    ) -> None:
-        self._folder = folder
-        self._checkpointer = checkpointer
-        self._settings = settings
-        self._replicas = replicas
-        self._pipe = pipe
-        self._history = HistoryFile(folder.history)
+    folder: TrainingFolder
+    checkpointer: Checkpointer
+    settings: TrainSettings
+    replicas: Replicas
+    pipe: CoordinatorPipe
+
+    def __post_init__(self) -> None:
+        self._history = HistoryFile(self.folder.history)
 
     def restore(self) -> Checkpoint | None:
         """Load the newest checkpoint that can be used. Return None if none was ever saved."""
-        saved = self._replicas.from_chief(self._folder.checkpoints)
+        saved = self.replicas.from_chief(self.folder.checkpoints)
         for rows_seen in reversed(saved):
-            path = self._folder.checkpoint(rows_seen)
+            path = self.folder.checkpoint(rows_seen)
             try:
-                return self._checkpointer.restore(path)
+                return self.checkpointer.restore(path)
             except ValueError as error:
                 fault = f"{path} cannot be used: {error}."
                 if rows_seen == saved[0]:
                     raise HparamError(f"{fault} Restore it, or give another --out.") from None
-                self._pipe.say(fault, logging.WARNING)
+                self.pipe.say(fault, logging.WARNING)
         return None
 
     def rewind_history(self, state: LoopState) -> list[Row]:
@@ -54,12 +49,12 @@ class CheckpointStore:
         try:
             rows = self._history.read()
         except HparamError as error:
-            self._pipe.say(
+            self.pipe.say(
                 f"{error} It is rebuilt from the evaluations in the checkpoint.", logging.WARNING
             )
             rows = []
-            if self._folder.history.exists():
-                set_aside(self._folder.history)
+            if self.folder.history.exists():
+                set_aside(self.folder.history)
 
         last = state.progress.history[-1].rows_seen
         by_rows = {row["rows_seen"]: row for row in (*rows, *map(flatten, state.progress.history))}
@@ -74,29 +69,29 @@ class CheckpointStore:
         copy of those, and so do not grow with the run.
         """
         untrained, *later = state.progress.history
-        if self._replicas.is_chief:
+        if self.replicas.is_chief:
             self._history.append(flatten(state.progress.history[-1]))
         recent = (untrained, *later[-_RECENT_EVALUATIONS:])
         state.progress = replace(state.progress, history=recent)
 
     def save(self, state: LoopState, follow_state: FollowState) -> None:
         """Write a checkpoint, and remove those that are no longer to be kept."""
-        if not self._replicas.is_chief:
+        if not self.replicas.is_chief:
             return
-        self._checkpointer.save(state, self._folder.checkpoint(state.rows_seen), follow_state)
+        self.checkpointer.save(state, self.folder.checkpoint(state.rows_seen), follow_state)
 
-        n_recent, n_long_term = self._settings.keep_recent, self._settings.keep_long_term
-        self._remove(surplus(self._folder.checkpoints(), n_recent, n_long_term))
-        self._pipe.send(Saved(state.rows_seen))
+        n_recent, n_long_term = self.settings.keep_recent, self.settings.keep_long_term
+        self._remove(surplus(self.folder.checkpoints(), n_recent, n_long_term))
+        self.pipe.send(Saved(state.rows_seen))
 
     def remove_after(self, rows_seen: int) -> None:
         """Remove the checkpoints that have seen more rows, but never the oldest one."""
-        if self._replicas.is_chief:
-            self._remove([each for each in self._folder.checkpoints()[1:] if each > rows_seen])
+        if self.replicas.is_chief:
+            self._remove([each for each in self.folder.checkpoints()[1:] if each > rows_seen])
 
     def _remove(self, checkpoints: list[int]) -> None:
         for rows_seen in checkpoints:
-            self._folder.checkpoint(rows_seen).unlink()
+            self.folder.checkpoint(rows_seen).unlink()
 
 
 def surplus(checkpoints: list[int], n_recent: int, n_long_term: int) -> list[int]:

@@ -25,10 +25,8 @@ from hparam.training.learner import Learner
 from hparam.training.loop import LoopState
 from hparam.worker.pipe import CoordinatorPipe
 
-Weights = Literal["averaged", "raw"]
 
-
-@dataclass(kw_only=True)
+@dataclass
 class Generations:
     """One numbered series. Every process of a team scores, and only the chief writes."""
 
@@ -36,10 +34,11 @@ class Generations:
     record: TrainingRecord
     learner: Learner
     pipe: CoordinatorPipe
-    weights: Weights
-    out: Path
+    weights: Literal["averaged", "raw"]
 
     def __post_init__(self) -> None:
+        is_second = self.weights == "raw" and self.record.settings.train.weights == "both"
+        self.out = self.folder.raw if is_second else self.folder.out
         self.offered_rows = self.learner.replicas.from_chief(self._published_rows)
         """The rows trained of the last generation that was published or turned down."""
 
@@ -63,16 +62,16 @@ class Generations:
                 self.pipe.say(f"Published {os.path.relpath(version)}: {facts}.")
                 self._remove_old()
 
-    def _newest(self) -> Path | None:
+    def _versions(self) -> list[Path]:
+        """Return the folders of the published generations, oldest first."""
         versions = versions_in(self.out) if self.out.is_dir() else {}
-        return versions[max(versions)] if versions else None
+        return [versions[number] for number in sorted(versions)]
 
     def _published_rows(self) -> int:
         """What is on disk decides, so that a kill neither skips a generation nor repeats one."""
-        versions = versions_in(self.out) if self.out.is_dir() else {}
-        for number in sorted(versions, reverse=True):
+        for version in reversed(self._versions()):
             try:
-                generation = Card.load(versions[number] / CARD).generation
+                generation = Card.load(version / CARD).generation
             except HparamError as error:
                 self.pipe.say(f"{error} That generation is left out.", logging.WARNING)
             else:
@@ -81,16 +80,18 @@ class Generations:
 
     def _is_good_enough(self, scores: dict[str, Result], dataset: Dataset) -> bool:
         """The last generation is scored anew, since the validation split may have changed."""
-        newest, objective = self._newest(), self.record.objective
-        if not (self.record.settings.train.only_if_better and newest):
+        versions = self._versions()
+        if not (self.record.settings.train.only_if_better and versions):
             return True
 
-        split, statistics = dataset.splits["validation"], self.learner.averaged.statistics
-        to_beat = objective.value(
-            ServedModel(newest).score(split, dataset.schema, statistics, self.pipe.heartbeat)
+        split = dataset.splits["validation"]
+        statistics = self.learner.averaged.statistics
+        last = ServedModel(versions[-1]).score(
+            split, dataset.schema, statistics, self.pipe.heartbeat
         )
+        to_beat = self.record.objective.value(last)
         value = scores["validation"].value
-        if value is not None and objective.improves(value, to_beat):
+        if value is not None and self.record.objective.improves(value, to_beat):
             return True
         self.pipe.say(f"Not published: {figure(value)} does not beat {figure(to_beat)}.")
         return False
@@ -124,17 +125,6 @@ class Generations:
 
     def _remove_old(self) -> None:
         if n_kept := self.record.settings.train.keep_generations:
-            for _, version in sorted(versions_in(self.out).items())[:-n_kept]:
+            for version in self._versions()[:-n_kept]:
                 with atomic.scratch_beside(self.out / "version") as hidden:  # It goes all at once.
                     version.rename(hidden)
-
-
-def series_of(
-    folder: TrainingFolder, record: TrainingRecord, learner: Learner, pipe: CoordinatorPipe
-) -> list[Generations]:
-    wanted = record.settings.train.weights
-    kinds: list[Weights] = ["averaged", "raw"] if wanted == "both" else [wanted]
-    return [
-        Generations(folder=folder, record=record, learner=learner, pipe=pipe, weights=kind, out=out)
-        for kind, out in zip(kinds, (folder.out, folder.raw), strict=False)
-    ]

@@ -25,7 +25,7 @@ from hparam.training.replicas import Replicas
 from hparam.worker.hooks import hooks_for
 from hparam.worker.long_run.checkpoint_store import CheckpointStore
 from hparam.worker.long_run.data_watcher import DataWatcher
-from hparam.worker.long_run.generations import series_of
+from hparam.worker.long_run.generations import Generations
 from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import Session
 
@@ -65,7 +65,11 @@ class LongRun:
         self._checkpoints = CheckpointStore(
             task.folder, session.checkpointer, settings.train, replicas, pipe
         )
-        self._series = series_of(task.folder, record, session.learner, pipe)
+        self._series = [
+            Generations(task.folder, record, session.learner, pipe, weights)
+            for weights in ("averaged", "raw")
+            if settings.train.weights in (weights, "both")
+        ]
         self._last_progress = -math.inf
 
     def run(self) -> None:
