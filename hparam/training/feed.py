@@ -81,10 +81,7 @@ def feed(
         take=share if is_shared else Split.take,
     )
     if augment:
-        own_seed = seed + replicas.rank
-        blocks = augmented(
-            blocks, augment, seed=own_seed, batch_size=plan.batch_size, rows_seen=start
-        )
+        blocks = _augmented(blocks, augment, seed + replicas.rank, plan.batch_size, start)
     return _prefetched(blocks, block_spec(schema, schema.used_arrays, is_padded=is_shared))
 
 
@@ -118,8 +115,8 @@ def _prefetched(blocks: Iterator[Rows], specs: dict[str, tf.TensorSpec]) -> Iter
         raise (faults[0] if faults else wrapped) from None
 
 
-def augmented(
-    blocks: Iterator[Rows], augment: Function, *, seed: int, batch_size: int, rows_seen: int = 0
+def _augmented(
+    blocks: Iterator[Rows], augment: Function, seed: int, batch_size: int, rows_seen: int
 ) -> Iterator[Rows]:
     """Each call gets a seed that depends only on `seed` and on how many rows came before."""
     for block in blocks:

@@ -109,18 +109,13 @@ class Learner:
         """Make `averaged` ready to predict. Any batch statistics are measured on `training`."""
         self._batch_norm.refresh(training)
 
-    def score(
-        self,
-        split: Split,
-        block_rows: int | None = None,
-        heartbeat: Callable[[], None] = lambda: None,
-    ) -> Scores:
+    def score(self, split: Split, heartbeat: Callable[[], None] = lambda: None) -> Scores:
         """Each process of a team scores its own stretch of the rows, and all get the total."""
-        replicas, scorer = self.replicas, Scorer(self.averaged.schema, self.averaged.statistics)
-        start, stop = (
-            split.n_rows * i // replicas.n_processes for i in (replicas.rank, replicas.rank + 1)
-        )
-        for rows in replace(split, file_rows=split.file_rows[start:stop]).blocks(block_rows):
+        replicas = self.replicas
+        scorer = Scorer(self.averaged.schema, self.averaged.statistics)
+        start = split.n_rows * replicas.rank // replicas.n_processes
+        stop = split.n_rows * (replicas.rank + 1) // replicas.n_processes
+        for rows in replace(split, file_rows=split.file_rows[start:stop]).blocks():
             heartbeat()
             scorer.add(rows, self.predict(rows))
 
@@ -185,12 +180,7 @@ class Learner:
 
 class BatchNormRefresher:
     def __init__(self, working: Network, averaged: Network) -> None:
-        both = zip(
-            working.keras_model.non_trainable_weights,
-            averaged.keras_model.non_trainable_weights,
-            strict=True,
-        )
-        self._pairs = [(ours, theirs) for ours, theirs in both if "float" in ours.dtype]
+        self._working = working
         self._averaged = averaged
         self._sampled_split: Split | None = None
         self._sample: Rows = {}
@@ -206,8 +196,10 @@ class BatchNormRefresher:
 
     def refresh(self, training: Split) -> None:
         """Copy the working model's state, then measure batch statistics on rows of `training`."""
-        for working, averaged in self._pairs:
-            averaged.assign(working.numpy())
+        states = (x.keras_model.non_trainable_weights for x in (self._working, self._averaged))
+        for working, averaged in zip(*states, strict=True):
+            if "float" in working.dtype:
+                averaged.assign(working.numpy())
         if not self._has_normalizers:
             return
 

@@ -182,10 +182,9 @@ class Loop:
             self._blocks_are_for = splits, pause_at
 
         history, interval = state.progress.history, state.interval
-        loss_weights = self.objective.loss_weights(history[-1].scores)
         while not interval.is_over:
             self.heartbeat(state)
-            self._train_block(state, splits, loss_weights, pause_at, rate_factor)
+            self._train_block(state, splits, pause_at, rate_factor)
 
         latest = self._evaluate(splits, interval, state)
         state.seconds = latest.seconds
@@ -200,19 +199,13 @@ class Loop:
             state.schedule = replace(state.schedule, stop=limit)
         else:
             step_losses = np.concatenate(interval.block_losses)
+            loss_weights = self.objective.loss_weights(history[-1].scores)
             seen = Observation(latest.rows_seen, latest.value, step_losses, loss_weights)
             may_stop = self.limits.schedule_may_stop
             state.schedule = advance(state.schedule, seen, self.plan, self.objective, may_stop)
         self._begin_interval(state)
 
-    def _train_block(
-        self,
-        state: LoopState,
-        splits: Splits,
-        loss_weights: list[float],
-        pause_at: int,
-        rate_factor: float,
-    ) -> None:
+    def _train_block(self, state: LoopState, splits: Splits, pause_at: int, factor: float) -> None:
         """Train on the feed's next block, and end the interval if it is time to evaluate."""
         started = time.perf_counter()
         due = self.plan.next_evaluation(state.rows_seen, pause_at)
@@ -220,7 +213,8 @@ class Loop:
         cooling = min(max(share_left / _COOLING_SHARE, 0.01), 1)
 
         interval = state.interval
-        interval.learning_rate = rate = state.schedule.learning_rate * cooling * rate_factor
+        interval.learning_rate = rate = state.schedule.learning_rate * cooling * factor
+        loss_weights = self.objective.loss_weights(state.progress.history[-1].scores)
         block = next(self._blocks)
         for report in self.learner.train(block, interval.batch_size, rate, loss_weights):
             interval.add(report)

@@ -9,7 +9,7 @@ import pickle
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import tensorflow as tf
@@ -97,8 +97,7 @@ class Replicas:
 
     def from_chief(self, decide: Callable[[], Value]) -> Value:
         """Whatever reads a clock or a disk is decided once, so that all go the same way."""
-        decided: Any = self.gather(decide() if self.is_chief else None)[0]
-        return decided  # type: ignore[no-any-return]
+        return cast(Value, self.gather(decide() if self.is_chief else None)[0])
 
     def finish(self) -> None:
         """A process that exits takes with it whatever the others have not yet fetched."""

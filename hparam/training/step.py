@@ -47,35 +47,27 @@ class Targets(NamedTuple):
     """(rows, elements, classes), if the head has a mask on its classes."""
 
 
+@dataclass(eq=False)
 class Step:
     """Traced once. The batch size, the rate and the loss weights are run-time values.
 
     With `xla`, each batch is one fused program, which is compiled anew for each size of batch.
     """
 
-    def __init__(
-        self,
-        network: Network,
-        optimizer: AveragingOptimizer,
-        tables: list[SparseAdagrad],
-        losses: Mapping[str, Function],
-        replicas: Replicas,
-        *,
-        xla: bool = False,
-    ) -> None:
-        self._network = network
-        self._optimizer = optimizer
-        self._tables = tables
-        self._replicas = replicas
-        schema = network.schema
-        self._losses = [
-            partial(_element_losses, head, losses.get(name)) for name, head in schema.heads.items()
-        ]
+    network: Network
+    optimizer: AveragingOptimizer
+    tables: list[SparseAdagrad]
+    user_losses: Mapping[str, Function]
+    replicas: Replicas
+    xla: bool
+
+    def __post_init__(self) -> None:
+        schema = self.network.schema
         self._batch_step = self._train_batch
-        if xla:
+        if self.xla:
             self._batch_step = tf.function(self._train_batch, autograph=False, jit_compile=True)
         self._compiled = tf.function(self._train_block, autograph=False).get_concrete_function(
-            block_spec(schema, schema.used_arrays, is_padded=replicas.n_replicas > 1),
+            block_spec(schema, schema.used_arrays, is_padded=self.replicas.n_replicas > 1),
             tf.TensorSpec([], tf.int32),
             tf.TensorSpec([], tf.float32),
             [tf.TensorSpec([], tf.float32) for _ in schema.heads],
@@ -86,18 +78,18 @@ class Step:
     ) -> BlockReport:
         # Dividing by a batch's expected weight, not its own, lets every element count the same
         # whichever batch it falls in, and a fully masked batch simply has no gradient.
-        heads = self._network.statistics.heads.values()
+        heads = self.network.statistics.heads.values()
         expected_weights = batch_size * np.array([head.weight_per_row for head in heads])
 
         losses, weights, n_steps, norm_sum = self._compiled(
             block,
-            tf.constant(batch_size // self._replicas.n_replicas, tf.int32),
+            tf.constant(batch_size // self.replicas.n_replicas, tf.int32),
             tf.constant(learning_rate, tf.float32),
             [tf.constant(factor, tf.float32) for factor in loss_weights / expected_weights],
         )
         by_row = [np.asarray(losses, np.float64), np.asarray(weights, np.float64)]
         if COUNTS in block:
-            shares = zip(*self._replicas.gather([*by_row, block[COUNTS].numpy()]), strict=True)
+            shares = zip(*self.replicas.gather([*by_row, block[COUNTS].numpy()]), strict=True)
             *padded, counts = (np.stack(each, axis=1) for each in shares)
             by_row = [each[counts > 0] for each in padded]
         return BlockReport(by_row[0], by_row[1], int(n_steps), float(norm_sum))
@@ -110,7 +102,7 @@ class Step:
         factors: list[tf.Tensor],
     ) -> tuple[tf.Tensor, ...]:
         """`batch_size` is one replica's."""
-        shares = [self._prepare(block, turn) for turn in range(len(self._replicas.devices))]
+        shares = [self._prepare(block, turn) for turn in range(len(self.replicas.devices))]
         n_heads = len(factors)
         n_steps = (tf.shape(shares[0][0][0])[0] + batch_size - 1) // batch_size
 
@@ -118,15 +110,14 @@ class Step:
             rows = slice(step * batch_size, (step + 1) * batch_size)
             batches = tf.nest.map_structure(lambda x: x if x is None else x[rows], shares)
             arguments = [(*batch, batch_size, learning_rate, factors) for batch in batches]
-            own_losses, norms = zip(
-                *self._replicas.on_each(self._batch_step, arguments), strict=True
-            )
+            results = self.replicas.on_each(self._batch_step, arguments)
+            own_losses, norms = zip(*results, strict=True)
             return step + 1, losses.write(step, _in_turn(own_losses)), norm_sum + norms[0]
 
         def one_round(step: tf.Tensor, *totals: Any) -> Any:
             end = tf.minimum(step + _STEPS_PER_ROUND, n_steps)
             state = _repeat(one_step, (step, *totals), until=end)
-            self._optimizer.settle(end - step, learning_rate)
+            self.optimizer.settle(end - step, learning_rate)
             return state
 
         no_losses = tf.TensorArray(
@@ -141,12 +132,12 @@ class Step:
 
     def _prepare(self, block: Tensors, turn: int) -> tuple[list[tf.Tensor], list[Targets]]:
         """Do for one device's rows whatever needs no weights."""
-        schema, statistics = self._network.schema, self._network.statistics
-        devices = self._replicas.devices
+        schema, statistics = self.network.schema, self.network.statistics
+        devices = self.replicas.devices
         if len(devices) > 1:
             block = {name: values[turn :: len(devices)] for name, values in block.items()}
         with tf.device(devices[turn]):
-            return self._network.encode(block), [
+            return self.network.encode(block), [
                 _make_targets(schema, head, statistics.heads[name], block)
                 for name, head in schema.heads.items()
             ]
@@ -159,7 +150,7 @@ class Step:
         learning_rate: tf.Tensor,
         factors: list[tf.Tensor],
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        network = self._network
+        network = self.network
         if network.n_members > 1:
             targets = tf.nest.map_structure(partial(_tiled, n_copies=network.n_members), targets)
             factors = [factor / network.n_members for factor in factors]
@@ -167,22 +158,23 @@ class Step:
         with tf.GradientTape() as tape:
             logits = network.logits(encoded, training=True)
             losses = [
-                loss(*each) for loss, *each in zip(self._losses, logits, targets, strict=True)
+                _element_losses(head, self.user_losses.get(name), logits[i], targets[i])
+                for i, (name, head) in enumerate(network.schema.heads.items())
             ]
-            penalties = [each / self._replicas.n_replicas for each in network.keras_model.losses]
+            penalties = [each / self.replicas.n_replicas for each in network.keras_model.losses]
 
         # These are the total's derivatives by the losses, so the total itself is never built.
         slopes = [head.weights * factor for head, factor in zip(targets, factors, strict=True)]
         gradients, by_table = tape.gradient(
             [*losses, *penalties],
-            (self._optimizer.variables, [each.table for each in self._tables]),
+            (self.optimizer.variables, [each.table for each in self.tables]),
             output_gradients=[*slopes, *map(tf.ones_like, penalties)],
             unconnected_gradients="zero",
         )
-        gradients = self._replicas.summed([tf.convert_to_tensor(each) for each in gradients])
-        for table, gradient in zip(self._tables, by_table, strict=True):
+        gradients = self.replicas.summed([tf.convert_to_tensor(each) for each in gradients])
+        for table, gradient in zip(self.tables, by_table, strict=True):
             n_rows = tf.shape(encoded[0])[0]
-            table.apply(self._replicas.pooled(gradient, n_rows, batch_size), learning_rate)
+            table.apply(self.replicas.pooled(gradient, n_rows, batch_size), learning_rate)
 
         per_head = [
             tf.reduce_sum(loss * head.weights, axis=1, keepdims=True)
@@ -192,7 +184,7 @@ class Step:
         if network.n_members > 1:
             by_member = tf.reshape(row_losses, [network.n_members, -1, len(targets)])
             row_losses = tf.reduce_mean(by_member, axis=0)
-        return row_losses, self._optimizer.apply(gradients, learning_rate)
+        return row_losses, self.optimizer.apply(gradients, learning_rate)
 
 
 def _make_targets(schema: Schema, head: Head, statistics: HeadStatistics, rows: Tensors) -> Targets:

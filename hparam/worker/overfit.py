@@ -8,7 +8,6 @@ import tensorflow as tf
 from hparam.data.split import Split
 from hparam.schema.schema import Rows, Schema, n_rows_in
 from hparam.scoring.metrics import score_constant
-from hparam.settings.space import Params
 from hparam.study.protocol import OverfitTask
 from hparam.study.records import HeadFit, OverfitResult
 from hparam.worker.context import open_context
@@ -26,10 +25,8 @@ def run_check(task: OverfitTask, pipe: CoordinatorPipe) -> OverfitResult:
     rows = training.take(np.random.default_rng(0).choice(training.n_rows, n_rows, replace=False))
     batch = Split(rows, training.files, range(n_rows))
 
-    # What keeps a model from overfitting is switched off.
-    params = Params.at(
-        record.search_space.initial_trials[0] | {"dropout": 0.0, "weight_decay": 0.0}
-    )
+    # Regularisation would keep the model from overfitting.
+    params = context.default_params.model_copy(update={"dropout": 0.0, "weight_decay": 0.0})
     learner = context.new_session(params, task.functions, record.settings.seed).learner
     block = {name: tf.constant(values) for name, values in rows.items()}
     constant = score_constant(record.data_schema, context.statistics, [rows])

@@ -6,7 +6,6 @@ The caller hands its rows to the loop, as `Splits`.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NoReturn
 
 from hparam.models.network import Blueprint
 from hparam.policy.schedule import SchedulePlan
@@ -88,15 +87,11 @@ class Session:
             if state and self.checkpointer.is_due(state, is_exiting=must_leave):
                 save(state)
             if must_leave:
-                self.leave(pipe)
+                self._replicas.finish()
+                pipe.leave()
 
         return between_blocks
 
     def is_asked_to_leave(self, pipe: CoordinatorPipe) -> bool:
         """Return whether any of the processes was asked to leave. All must call this together."""
         return any(self._replicas.gather(pipe.is_asked_to_leave))
-
-    def leave(self, pipe: CoordinatorPipe) -> NoReturn:
-        """Exit, together with the other processes."""
-        self._replicas.finish()
-        pipe.leave()

@@ -4,6 +4,7 @@ import math
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -34,6 +35,9 @@ class TrialRun:
         self._record = self._context.record
         self._settings = self._record.settings
         self._started = time.time()
+        self._new_record = partial(
+            TrialRecord, number=task.number, params=task.params, seed=task.seed
+        )
 
     def run(self) -> TrialRecord:
         """Train the trial, and write its result into the attempt's folder."""
@@ -62,10 +66,7 @@ class TrialRun:
 
     def _refuse(self, stop: Stop, n_parameters: int, latency_ms: float | None) -> TrialRecord:
         """Record a trial that is over a serving limit. It has no model and no score."""
-        record = TrialRecord(
-            number=self._task.number,
-            params=self._task.params,
-            seed=self._task.seed,
+        record = self._new_record(
             stop=stop,
             validation=Result(value=None, metrics={}),
             best_epoch=0,
@@ -161,16 +162,12 @@ class TrialRun:
         self, session: Session, progress: Progress, stop: Stop, latency_ms: float | None
     ) -> TrialRecord:
         """Write the model, its predictions, its history and its record. All appear at once."""
-        task = self._task
-        with atomic.drafting(task.attempt.result.path) as draft:
+        with atomic.drafting(self._task.attempt.result.path) as draft:
             folder = TrialFolder(draft)
             served = self._export(session, folder)
             self._context.save_predictions(served, folder.predictions, self._pipe.heartbeat)
             write_history(progress.history, folder.history)
-            record = TrialRecord(
-                number=task.number,
-                params=task.params,
-                seed=task.seed,
+            record = self._new_record(
                 stop=stop,
                 validation=Result.of(progress.best.scores, self._record.objective),
                 best_epoch=progress.best.epoch,

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from hparam.data.split import Split
 from hparam.scoring.metrics import Scorer
 from hparam.settings.settings import OptimizerSettings
 from hparam.training.optimizer import AveragingOptimizer
@@ -89,14 +90,15 @@ def test_a_missing_target_is_masked_and_a_missing_input_is_learnt_from(tmp_path)
 
 
 @pytest.mark.parametrize("block_rows", [7, 256, 4096])
-def test_1001_validation_rows_score_the_same_at_any_batch_size(tmp_path, block_rows):
+def test_1001_validation_rows_score_the_same_at_any_batch_size(tmp_path, monkeypatch, block_rows):
     session, arrays = trained_a_little(tmp_path, n_rows=1500, n_validation=1001)
     rows = {name: values[-1001:] for name, values in arrays.items()}
     predicted = predictions(session, rows)
     at_once = Scorer(session.schema, session.statistics)
     at_once.add(rows, predicted)
 
-    scores = session.learner.score(session.validation, block_rows)
+    monkeypatch.setattr(Split, "block_rows", block_rows)
+    scores = session.learner.score(session.validation)
 
     weights = rows["w"][:, None] * rows["x"][:, :, 0]
     rmse = np.sqrt(np.nansum(weights * (predicted["amount"] - rows["amount"]) ** 2) / weights.sum())

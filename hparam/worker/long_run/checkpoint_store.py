@@ -49,9 +49,8 @@ class CheckpointStore:
         try:
             rows = self._history.read()
         except HparamError as error:
-            self.pipe.say(
-                f"{error} It is rebuilt from the evaluations in the checkpoint.", logging.WARNING
-            )
+            message = f"{error} It is rebuilt from the evaluations in the checkpoint."
+            self.pipe.say(message, logging.WARNING)
             rows = []
             if self.folder.history.exists():
                 set_aside(self.folder.history)
@@ -80,18 +79,17 @@ class CheckpointStore:
             return
         self.checkpointer.save(state, self.folder.checkpoint(state.rows_seen), follow_state)
 
-        n_recent, n_long_term = self.settings.keep_recent, self.settings.keep_long_term
-        self._remove(surplus(self.folder.checkpoints(), n_recent, n_long_term))
+        saved = self.folder.checkpoints()
+        for rows_seen in surplus(saved, self.settings.keep_recent, self.settings.keep_long_term):
+            self.folder.checkpoint(rows_seen).unlink()
         self.pipe.send(Saved(state.rows_seen))
 
     def remove_after(self, rows_seen: int) -> None:
         """Remove the checkpoints that have seen more rows, but never the oldest one."""
         if self.replicas.is_chief:
-            self._remove([each for each in self.folder.checkpoints()[1:] if each > rows_seen])
-
-    def _remove(self, checkpoints: list[int]) -> None:
-        for rows_seen in checkpoints:
-            self.folder.checkpoint(rows_seen).unlink()
+            for saved_rows in self.folder.checkpoints()[1:]:
+                if saved_rows > rows_seen:
+                    self.folder.checkpoint(saved_rows).unlink()
 
 
 def surplus(checkpoints: list[int], n_recent: int, n_long_term: int) -> list[int]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from hparam.base.errors import HparamError
 from hparam.data.dataset import Dataset, open_for_study
 from hparam.study import data_changes
-from hparam.study.data_changes import FollowState, SplitDigest, allowed_after
+from hparam.study.data_changes import FollowState, SplitDigest, allowed_after, n_known_rows
 from hparam.study.folders import TrainingFolder
 from hparam.study.records import TrainingRecord
 from hparam.training.replicas import Replicas
@@ -81,9 +81,7 @@ class DataWatcher:
         if record.has_validation and "validation" not in raw.splits:
             raise HparamError(f"{path} has no validation split, as the data before had. Add one.")
         dataset = data_changes.recoded(raw, record.data_schema, path)
-        n_known = {
-            n: data_changes.n_known_rows(x, before.marks.get(n)) for n, x in raw.splits.items()
-        }
+        n_known = {name: n_known_rows(x, before.marks.get(name)) for name, x in raw.splits.items()}
         data_changes.check_new_rows(dataset, n_known, path, self._pipe.heartbeat)
 
         n_rows = marks["training"].n_rows

@@ -44,15 +44,14 @@ class Generations:
 
     def offer(self, state: LoopState, dataset: Dataset, check: Callable[[], None]) -> None:
         """Score the model, and publish it if it is good enough and `check` raises nothing."""
-        self.offered_rows, learner = state.rows_seen, self.learner
-        named = {n: x for n, x in dataset.splits.items() if n not in ("training", "test")}
+        self.offered_rows = state.rows_seen
+        learner = self.learner
         training = dataset.splits["training"]
         with learner.using_raw_weights(training) if self.weights == "raw" else nullcontext():
             scores = {
-                name: Result.of(
-                    learner.score(split, heartbeat=self.pipe.heartbeat), self.record.objective
-                )
-                for name, split in named.items()
+                name: Result.of(learner.score(split, self.pipe.heartbeat), self.record.objective)
+                for name, split in dataset.splits.items()
+                if name not in ("training", "test")
             }
             check()
             if learner.replicas.is_chief and self._is_good_enough(scores, dataset):
@@ -84,11 +83,10 @@ class Generations:
         if not (self.record.settings.train.only_if_better and versions):
             return True
 
+        served = ServedModel(versions[-1])
         split = dataset.splits["validation"]
         statistics = self.learner.averaged.statistics
-        last = ServedModel(versions[-1]).score(
-            split, dataset.schema, statistics, self.pipe.heartbeat
-        )
+        last = served.score(split, dataset.schema, statistics, self.pipe.heartbeat)
         to_beat = self.record.objective.value(last)
         value = scores["validation"].value
         if value is not None and self.record.objective.improves(value, to_beat):

@@ -78,9 +78,8 @@ class LongRun:
         dataset = self._wait_for_data(state)
         splits = self._splits_of(dataset)
         heartbeat = self._session.heartbeat(self._pipe, self._save)
-        loop = self._session.loop(
-            hooks=self._hooks(state), limits=self._limits, heartbeat=heartbeat
-        )
+        hooks = self._hooks(state)
+        loop = self._session.loop(hooks=hooks, limits=self._limits, heartbeat=heartbeat)
         state = state or self._begin(loop, splits)
 
         while not self._is_over(state):
@@ -138,7 +137,8 @@ class LongRun:
 
             self._pipe.heartbeat()
             if self._session.is_asked_to_leave(self._pipe):
-                self._session.leave(self._pipe)
+                self._replicas.finish()
+                self._pipe.leave()
             if self._replicas.from_chief(time.time) > self._limits.deadline:
                 if not (state and watcher.dataset):
                     raise HparamError(
