@@ -17,7 +17,7 @@ _MAX_BATCH_VALUES = 2**22
 _FIRST_RUNG_STEPS = 400
 _FIRST_RUNG_EVALUATIONS = 4
 _BUDGET_SHARE = 0.2
-_LEAST_BUDGET_ROWS = 750_000
+_MIN_BUDGET_ROWS = 750_000
 
 RUNG_FACTOR = 3
 """Each rung is this many times as far as the one before, and one trial in this many passes it."""
@@ -27,6 +27,8 @@ _OUTLIER_QUANTILE = 0.9
 
 
 class Stop(StrEnum):
+    """Why a run ended."""
+
     CONVERGED = "converged"
     MAX_EPOCHS = "max_epochs"
     TIME = "time"
@@ -49,7 +51,7 @@ class Stop(StrEnum):
 
 
 class SchedulePlan(Record):
-    """The schedule's settings, with those that follow the size of the data worked out."""
+    """The schedule's settings, and the values that are derived from the size of the data."""
 
     settings: ScheduleSettings
     rows_per_epoch: int
@@ -73,6 +75,7 @@ class SchedulePlan(Record):
         *,
         has_grid: bool = False,
     ) -> Self:
+        """Choose a value for each setting that the user left open."""
         # Scoring a row costs about a third of training on one, so evaluation stays under a tenth.
         interval = settings.rows_per_evaluation or min(n_training, max(10**6, 4 * n_validation))
         interval = min(interval, math.ceil(max(settings.max_epochs, 1) * n_training))
@@ -80,21 +83,22 @@ class SchedulePlan(Record):
 
         # About 100 steps between evaluations at first, and 12 at the end.
         largest = min(span / 12, _MAX_BATCH_VALUES / row_values)
-        # Rows with a grid keep the processor busy in small batches, which teach more per row.
+        # Rows with a grid fill the processor even in small batches, which learn more per row.
         batch = settings.batch_size or _power_of_two(
             min(span / 100, largest / 2), low=16, high=64 if has_grid else 256
         )
         cap = settings.max_batch_size or max(
             batch, _power_of_two(largest, low=32, high=512 if has_grid else 4096)
         )
-        batch, cap = min(batch, cap, span), min(cap, span)
+        cap = min(cap, span)
+        batch = min(batch, cap)
 
         # A plateau should last long enough for the weight average to catch up.
         patience = min(max(round(200 * batch / interval), 2), 12)
-        # A pass over rows with a grid costs tens of times as much, so it has to earn more.
+        # An epoch of rows with a grid costs tens of times as much, so it must gain more.
         min_gain = 0.01 if has_grid else 0.001
 
-        # Early enough to be cheap, but not so early that scoring costs more than the training.
+        # The first rung is early, but not so early that scoring costs more than training.
         first_rung = max(_FIRST_RUNG_STEPS * batch, n_validation // 3)
         if first_rung > interval * 3 // 4:
             first_rung = interval * min(round(first_rung / interval), _FIRST_RUNG_EVALUATIONS)
@@ -137,10 +141,10 @@ class SchedulePlan(Record):
         return math.ceil(self.settings.max_epochs * self.rows_per_epoch)
 
     def rows_allowed(self, relative_cost: float) -> float:
-        """Every model that is dearer than the default gets the same arithmetic, so fewer rows."""
+        """Return how many rows a model may train. Expensive models get equal compute budgets."""
         if relative_cost <= 1:
             return math.inf
-        budget = min(max(_BUDGET_SHARE * self.max_rows, _LEAST_BUDGET_ROWS), self.max_rows)
+        budget = min(max(_BUDGET_SHARE * self.max_rows, _MIN_BUDGET_ROWS), self.max_rows)
         return max(budget / relative_cost, self.warmup_rows)
 
 
@@ -162,6 +166,8 @@ class Observation:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class ScheduleState:
+    """The current batch size and rate, and the counts that detect a plateau."""
+
     batch_size: int
     learning_rate: float
     stop: Stop | None = None
@@ -185,14 +191,14 @@ def advance(
 
     On a plateau the batch grows, or else the rate is cut, or else the run stops if it `may_stop`.
     """
-    passes_ended = seen.rows_seen // plan.rows_per_epoch - state.rows_seen // plan.rows_per_epoch
+    epochs_ended = seen.rows_seen // plan.rows_per_epoch - state.rows_seen // plan.rows_per_epoch
     state = _observe(state, seen, plan, objective)
     can_grow = state.batch_size < plan.max_batch_size
 
     if may_stop and seen.rows_seen >= plan.max_rows:
         return replace(state, stop=Stop.MAX_EPOCHS)
-    if plan.settings.growth == "epoch" and can_grow and passes_ended:
-        return _grow(state, plan, doublings=passes_ended)
+    if plan.settings.growth == "epoch" and can_grow and epochs_ended:
+        return _grow(state, plan, doublings=epochs_ended)
     if not _is_plateau(state, seen, plan):
         return state
 
@@ -208,7 +214,7 @@ def advance(
 
 
 def forget_scores(state: ScheduleState) -> ScheduleState:
-    """Return the schedule for new data, which may bring gains again and has other scores."""
+    """Reset the best score and the patience. Scores on new data do not compare with old ones."""
     return replace(_reset_patience(state), best=None)
 
 
@@ -217,7 +223,7 @@ def _observe(
 ) -> ScheduleState:
     state = replace(state, rows_seen=seen.rows_seen)
     if plan.settings.detector == "slope":
-        # Twice the window, so that a window's worth is left once the spikes are dropped.
+        # Twice the window, so that a window's worth is left once the outliers are dropped.
         recent = (*state.recent_losses, seen.step_losses)[-2 * plan.settings.slope_window :]
         state = replace(state, recent_losses=recent)
 
@@ -230,7 +236,7 @@ def _is_plateau(state: ScheduleState, seen: Observation, plan: SchedulePlan) -> 
     if plan.settings.detector == "patience":
         return state.stale_evaluations >= plan.patience
 
-    # One set of weights for the whole window, or their refreshing would pass for a slope.
+    # The whole window uses the same loss weights. A change in them would look like a trend.
     losses = np.concatenate(state.recent_losses) @ np.array(seen.loss_weights)
     return is_flat(losses, window=plan.settings.slope_window * len(seen.step_losses))
 
@@ -245,11 +251,11 @@ def _reset_patience(state: ScheduleState) -> ScheduleState:
 
 
 def is_flat(losses: Floats, window: int) -> bool:
-    """Whether the newest `window` or more losses show no fall, with and without their spikes."""
+    """Return whether the last `window` or more losses do not fall, with and without outliers."""
     if len(losses) < window:
         return False
-    calm = losses[losses <= np.quantile(losses, _OUTLIER_QUANTILE)]
-    return min(steps_without_decrease(losses), steps_without_decrease(calm)) >= window
+    inliers = losses[losses <= np.quantile(losses, _OUTLIER_QUANTILE)]
+    return min(steps_without_decrease(losses), steps_without_decrease(inliers)) >= window
 
 
 def steps_without_decrease(losses: Floats) -> int:
@@ -257,10 +263,11 @@ def steps_without_decrease(losses: Floats) -> int:
     if len(losses) < 3:
         return 0
 
-    # Every fit at once, from running sums. x counts steps into the past, so a fall slopes up.
+    # Running sums give all fits at once. x counts backwards, so a fall has a positive slope.
     y = losses[::-1] - losses[-1]
     x = np.arange(len(y), dtype=np.float64)
-    j, sum_y = x[2:] + 1, y.cumsum()[2:]
+    j = x[2:] + 1
+    sum_y = y.cumsum()[2:]
     xx = (j**3 - j) / 12
     xy = (x * y).cumsum()[2:] - (j - 1) / 2 * sum_y
     yy = (y * y).cumsum()[2:] - sum_y**2 / j

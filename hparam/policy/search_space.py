@@ -1,4 +1,4 @@
-"""What one study will try: the user's space laid over defaults that suit the data."""
+"""Builds a study's search space: defaults that suit the data, overridden by the user's."""
 
 import itertools
 from collections.abc import Sequence
@@ -12,15 +12,17 @@ from hparam.settings.dimensions import Dimension, Range, every_value, nearest, w
 from hparam.settings.settings import Settings
 from hparam.settings.space import DEFAULT_SPACE, MOST_MEMBERS, Embedding, Params, Point
 
-# Beyond this many rows, a small net no longer overfits, and what guards against that only costs.
+# Beyond this many rows, a small network no longer overfits, so regularisation only wastes time.
 _PLENTY_OF_ROWS = 300_000
 
 # Each member has a head of its own, and training holds about ten copies of every weight.
-_MOST_HEAD_WEIGHTS = 2_000_000
-_NARROWEST_LIMIT = 64
+_MAX_HEAD_WEIGHTS = 2_000_000
+_MIN_UNITS = 64
 
 
 class SearchSpace(Record):
+    """The values that each parameter may take, and the trials to start with."""
+
     dimensions: dict[str, Dimension]
     initial_trials: list[Point] = Field(alias="openers")
     """The first trials, in order: the default, then those listed or inherited. Or a whole grid."""
@@ -33,7 +35,8 @@ class SearchSpace(Record):
         n_rows: int,
         inherited: Sequence[Point] = (),
     ) -> Self:
-        given, listed = settings.space.given(), [*settings.enqueue, *inherited]
+        given = settings.space.given()
+        listed = [*settings.enqueue, *inherited]
         first = first_params(statistics, n_rows)
         dimensions = space_around(first, statistics, is_built_in=not settings.code.model)
         for point in listed:
@@ -49,17 +52,17 @@ class SearchSpace(Record):
             grid = [placed(dict(zip(given, xs, strict=True))) for xs in itertools.product(*axes)]
             return cls(dimensions=dimensions, initial_trials=grid)
 
-        initial_trials = [placed({})]
-        for point in map(placed, listed):
-            initial_trials += [] if point in initial_trials else [point]
-        return cls(dimensions=dimensions, initial_trials=initial_trials)
+        points = [placed(point) for point in ({}, *listed)]
+        distinct = [point for i, point in enumerate(points) if point not in points[:i]]
+        return cls(dimensions=dimensions, initial_trials=distinct)
 
 
 def first_params(statistics: Statistics, n_rows: int) -> Params:
+    """Return the default model's parameters for data of this kind and size."""
     has_knots = any(each.knots for each in statistics.inputs.values())
     embedding: Embedding = "piecewise" if has_knots else "none"
 
-    # On a grid each weight is used once per position, so a narrow body costs as a wide MLP does.
+    # On a grid each weight is used once per position, so even a narrow body is expensive.
     if statistics.has_mixer:
         width = _width(2.2 * n_rows**0.25, low=16, high=64)
         return Params(width=width, learning_rate=6e-3, dropout=0.0, embedding=embedding)
@@ -67,46 +70,46 @@ def first_params(statistics: Statistics, n_rows: int) -> Params:
         width = _width(1.1 * n_rows**0.25, low=16, high=32)
         return Params(width=width, dropout=0.25, embedding=embedding)
 
-    most_units = _most_units(statistics)
+    max_units = _max_units(statistics)
     if n_rows > _PLENTY_OF_ROWS:
-        width = min(_width(9 * n_rows**0.25, low=192, high=384), most_units)
+        width = min(_width(9 * n_rows**0.25, low=192, high=384), max_units)
         return Params(width=width, dropout=0.0, embedding=embedding)
 
-    width = min(_width(9 * n_rows**0.25, low=48, high=192), most_units)
+    width = min(_width(9 * n_rows**0.25, low=48, high=192), max_units)
     return Params(
         depth=2,
         width=width,
         weight_decay=0.3,
         dropout=0.2,
         embedding=embedding,
-        members=min(4, most_units // width),
+        members=min(4, max_units // width),
     )
 
 
 def space_around(
     first: Params, statistics: Statistics, *, is_built_in: bool
 ) -> dict[str, Dimension]:
-    """Parameters that can make no difference to the model are fixed."""
-    most_units = _most_units(statistics)
-    widest = min(2 * first.width, most_units)
-    most_members = min(MOST_MEMBERS, max(most_units // widest, first.members))
+    """Return the default ranges around `first`. A parameter that has no effect gets one value."""
+    max_units = _max_units(statistics)
+    widest = min(2 * first.width, max_units)
+    max_members = min(MOST_MEMBERS, max(max_units // widest, first.members))
     space = DEFAULT_SPACE | {
         "width": Range(low=first.width // 4, high=widest, log=True),
-        "members": Range(low=1, high=most_members, log=True),
+        "members": Range(low=1, high=max_members, log=True),
     }
     if first.embedding == "none" or not is_built_in:
         space["embedding"] = ["none"]
-    if statistics.has_grid or not is_built_in or most_members == 1:
+    if statistics.has_grid or not is_built_in or max_members == 1:
         space["members"] = [1]
     return space
 
 
-def _most_units(statistics: Statistics) -> int:
-    """Limit width times members, so that heads with thousands of outputs fit in memory."""
+def _max_units(statistics: Statistics) -> int:
+    """Return the limit on width times members, which lets very large heads fit in memory."""
     n_outputs = sum(len(head.mean) for head in statistics.heads.values())
-    return max(_MOST_HEAD_WEIGHTS // max(n_outputs, 1) // 16 * 16, _NARROWEST_LIMIT)
+    return max(_MAX_HEAD_WEIGHTS // max(n_outputs, 1) // 16 * 16, _MIN_UNITS)
 
 
 def _width(wanted: float, *, low: int, high: int) -> int:
-    """Matrix products run fastest on multiples of 16."""
+    """Clip a width, and round it to a multiple of 16, for which matrix products are fastest."""
     return 16 * round(min(max(wanted, low), high) / 16)

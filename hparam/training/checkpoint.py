@@ -19,11 +19,11 @@ class Checkpoint:
 
     format: Literal[1] = 1
     seed: int
-    """Tells one configuration's checkpoint from another's."""
+    """The run's seed, which tells one configuration's checkpoint from another's."""
     learner: LearnerState
     loop: LoopState
     intake: FollowState | None
-    """Which data a long run has taken in. None for a trial."""
+    """Which data a long run has seen. None for a trial."""
 
 
 class Checkpointer:
@@ -50,7 +50,7 @@ class Checkpointer:
         return checkpoint
 
     def is_due(self, state: LoopState, *, is_exiting: bool) -> bool:
-        """Return whether to save `state` now. One that is not new, or has diverged, never is."""
+        """Return whether to save `state` now. It must be new, and must not have diverged."""
         is_useful = state.rows_seen > self._saved_rows and not state.interval.has_diverged
         return is_useful and (is_exiting or time.monotonic() >= self._due)
 

@@ -13,7 +13,7 @@ _PRODUCTS = {"MatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"}
 _CONVOLUTIONS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative"}
 _FREE = {"Const", "Identity", "Placeholder", "ReadVariableOp", "Reshape", "ExpandDims", "Squeeze"}
 
-# In the time of one multiply-add of a large matrix product. benchmarks/compilers.py checks them.
+# The unit is the time of one multiply-add in a large matrix product. See benchmarks/compilers.py.
 _PER_VALUE = 20
 _PER_OPERATION = 200_000
 _COMPILING_PER_OPERATION = 1.5e9
@@ -23,15 +23,14 @@ _LONG_PRODUCT = 100  # Terms in each sum.
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Cost:
-    """Of the forward pass. Training takes about three times as much."""
+    """The cost of a network's forward pass. Training costs about three times as much."""
 
     n_operations: int
-    multiply_adds: float
-    """Per row."""
-    values: float
-    """Per row: how many numbers the other operations write."""
+    multiply_adds_per_row: float
+    values_per_row: float
+    """How many numbers the operations write."""
     suits_xla: bool
-    """XLA's convolutions and long products are slower than TensorFlow's own."""
+    """False with convolutions or long products, which XLA runs more slowly than TensorFlow."""
 
     @classmethod
     def of(cls, network: Network) -> Self:
@@ -47,23 +46,23 @@ class Cost:
         are_long = multiply_adds > _LONG_PRODUCT * sum(_size(each.outputs[0]) for each in heavy)
         return cls(
             n_operations=len(operations),
-            multiply_adds=multiply_adds / _PROBE_ROWS,
-            values=sum(map(_size, written)) / _PROBE_ROWS,
+            multiply_adds_per_row=multiply_adds / _PROBE_ROWS,
+            values_per_row=sum(map(_size, written)) / _PROBE_ROWS,
             suits_xla=not (are_long or any(each.type in _CONVOLUTIONS for each in heavy)),
         )
 
     def per_row(self, batch_size: int) -> float:
-        return self.multiply_adds + self._overhead(batch_size)
+        return self.multiply_adds_per_row + self._overhead(batch_size)
 
     def rows_to_repay_xla(self, batch_size: int) -> float:
-        """XLA fuses what lies between the products, but must compile for each batch size."""
+        """Return after how many rows XLA's fused operations have repaid the time to compile."""
         if not self.suits_xla:
             return math.inf
         saving = 3 * _XLA_SAVING * self._overhead(batch_size)
         return _COMPILING_PER_OPERATION * self.n_operations / saving
 
     def _overhead(self, batch_size: int) -> float:
-        return _PER_VALUE * self.values + _PER_OPERATION * self.n_operations / batch_size
+        return _PER_VALUE * self.values_per_row + _PER_OPERATION * self.n_operations / batch_size
 
 
 def _size(tensor: tf.Tensor) -> int:

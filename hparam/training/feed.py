@@ -1,4 +1,4 @@
-"""Moves shuffled blocks from the memmaps to the step, one block ahead of it."""
+"""Feeds shuffled blocks of rows from the memmaps to the step, and reads one block ahead."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -69,7 +69,7 @@ def feed(
         n_replicas=replicas.n_replicas,
     )
 
-    # Whole batches of the largest size are whole batches of every size that doubles up to it.
+    # A multiple of the largest batch size is also a multiple of each size that doubles up to it.
     block_rows = plan.max_batch_size * max(split.block_rows // plan.max_batch_size, 1)
     blocks = shuffled_blocks(
         split,
@@ -86,13 +86,14 @@ def feed(
 
 
 def _prefetched(blocks: Iterator[Rows], specs: dict[str, tf.TensorSpec]) -> Iterator[Tensors]:
-    faults: list[Exception] = []
+    """Turn blocks into tensors on a background thread, through tf.data."""
+    errors: list[Exception] = []
 
     def next_arrays() -> list[NDArray[Any]]:
         try:
             block = next(blocks)
-        except Exception as fault:
-            faults.append(fault)
+        except Exception as error:
+            errors.append(error)
             raise
         return [block[name] for name in specs]
 
@@ -103,7 +104,7 @@ def _prefetched(blocks: Iterator[Rows], specs: dict[str, tf.TensorSpec]) -> Iter
             for (name, spec), tensor in zip(specs.items(), tensors, strict=True)
         }
 
-    # Not `from_generator`: it has glibc map every buffer over 128 kB afresh from then on, in the
+    # Do not use `from_generator`. After it, glibc calls mmap for every buffer over 128 kB in the
     # whole process, which more than halves the speed of the step.
     dataset = tf.data.Dataset.counter().map(tf.autograph.experimental.do_not_convert(next_block))
 
@@ -112,13 +113,13 @@ def _prefetched(blocks: Iterator[Rows], specs: dict[str, tf.TensorSpec]) -> Iter
     try:
         yield from dataset.prefetch(1).with_options(options)
     except tf.errors.OpError as wrapped:  # tf.data keeps only the text of what was raised.
-        raise (faults[0] if faults else wrapped) from None
+        raise (errors[0] if errors else wrapped) from None
 
 
 def _augmented(
     blocks: Iterator[Rows], augment: Function, seed: int, batch_size: int, rows_seen: int
 ) -> Iterator[Rows]:
-    """Each call gets a seed that depends only on `seed` and on how many rows came before."""
+    """Apply `augment` to each batch, with a seed that depends only on `seed` and its position."""
     for block in blocks:
         n_rows = n_rows_in(block)
         for start in range(0, n_rows, batch_size):

@@ -35,7 +35,7 @@ class LearnerState:
 
 
 class Learner:
-    """`train` changes the working weights. `averaged` is what is evaluated, kept and exported."""
+    """Holds two networks: the one that trains, and `averaged`, which is scored and exported."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class Learner:
         self.replicas = replicas
         # Keras numbers its layers, and TensorFlow orders some sums by those names.
         keras.backend.clear_session(free_memory=False)
-        keras.utils.set_random_seed(seed % 2**32)  # It takes no more bits.
+        keras.utils.set_random_seed(seed % 2**32)  # Keras accepts only 32 bits.
         with replicas.mirroring():
             self._working = working = Network(blueprint)
         self.averaged = Network(blueprint)
@@ -63,8 +63,8 @@ class Learner:
         with replicas.mirroring():
             self.optimizer = AveragingOptimizer(working.dense_variables, averages, decay, settings)
             self._tables = [
-                SparseAdagrad(table, twin, decay)
-                for table, twin in zip(working.tables, self.averaged.tables, strict=True)
+                SparseAdagrad(table, copy, decay)
+                for table, copy in zip(working.tables, self.averaged.tables, strict=True)
             ]
         self._losses = losses
         needs_graph = self._tables or replicas.n_replicas > 1
@@ -89,7 +89,7 @@ class Learner:
             rows = {name: values[:n_compiled] for name, values in block.items()}
             try:
                 yield self.step(xla=True)(rows, batch_size, learning_rate, loss_weights)
-            # XLA lacks an operation, or a part of CUDA. Any other fault recurs in the graph step.
+            # XLA may lack an operation or a part of CUDA. The graph step repeats any other error.
             except tf.errors.OpError:
                 if self._compiler == "xla":
                     raise
@@ -99,6 +99,7 @@ class Learner:
             yield self.step(xla=False)(rows, batch_size, learning_rate, loss_weights)
 
     def step(self, *, xla: bool = False) -> Step:
+        """Return the compiled step. It is traced when it is first asked for."""
         if xla not in self._steps:
             self._steps[xla] = Step(
                 self._working, self.optimizer, self._tables, self._losses, self.replicas, xla=xla
@@ -110,7 +111,7 @@ class Learner:
         self._batch_norm.refresh(training)
 
     def score(self, split: Split, heartbeat: Callable[[], None] = lambda: None) -> Scores:
-        """Each process of a team scores its own stretch of the rows, and all get the total."""
+        """Score `averaged` on a split. Each process scores a share, and all get the total."""
         replicas = self.replicas
         scorer = Scorer(self.averaged.schema, self.averaged.statistics)
         start = split.n_rows * replicas.rank // replicas.n_processes
@@ -129,13 +130,13 @@ class Learner:
         return {name: output.numpy() for name, output in self._predict(inputs).items()}
 
     def start_from_average(self) -> None:
-        """Make the working weights those that `averaged` has been given."""
+        """Copy the weights of `averaged` into the working network."""
         for name, variable in self._working.named_weights.items():
             variable.assign(self.averaged.named_weights[name])
 
     @contextmanager
     def using_raw_weights(self, training: Split) -> Iterator[None]:
-        """Within, `averaged` has the working weights instead."""
+        """Give `averaged` the working weights until the `with` block ends."""
         keras_model = self.averaged.keras_model
         before = [variable.numpy() for variable in keras_model.variables]
         keras_model.set_weights(self._working.keras_model.get_weights())
@@ -155,7 +156,7 @@ class Learner:
         )
 
     def restore(self, state: LearnerState) -> None:
-        """Raises ValueError, and changes nothing, if the state is of another model."""
+        """Load a snapshot. Raise ValueError, and change nothing, if it is of another model."""
         variables = self._variables()
         if [tuple(each.shape) for each in variables] != [each.shape for each in state.values]:
             raise ValueError("it holds the weights of another model")
@@ -166,19 +167,21 @@ class Learner:
         self._rows_by_batch_size = Counter(state.rows_by_batch_size)
 
     def _variables(self) -> list[tf.Variable]:
-        """A Keras model's variables include its batch statistics and its random state."""
+        """List all that training changes, random state included. Checkpoints store this order."""
         models = [*self._working.keras_model.variables, *self.averaged.keras_model.variables]
         slots = [self.optimizer.n_steps, *self.optimizer.momenta, *self.optimizer.variances]
         return [*(x.value for x in models), *slots, *(table.squares for table in self._tables)]
 
     def _is_worth_compiling(self, batch_size: int) -> bool:
-        """A trial is taken to go on for about as long again, so most pruned ones never compile."""
+        """Return whether to use XLA, assuming that the run lasts as long again as it has so far."""
         if self._compiler != "auto":
             return self._compiler == "xla"
         return self._rows_by_batch_size[batch_size] >= self.cost.rows_to_repay_xla(batch_size)
 
 
 class BatchNormRefresher:
+    """Measures batch statistics for the averaged weights, which never run in training."""
+
     def __init__(self, working: Network, averaged: Network) -> None:
         self._working = working
         self._averaged = averaged

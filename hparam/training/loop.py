@@ -29,7 +29,7 @@ _DIVERGENCE_FACTOR = 1e4
 
 # A run that is cut off at its full rate ends far from its best. So the rate falls during this
 # last share of the time or the rows that it is allowed.
-_COOLING_SHARE = 0.3
+_DECAY_SHARE = 0.3
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -38,7 +38,7 @@ class Limits:
 
     max_rows: float = math.inf
     deadline: float = math.inf
-    """A `time.time()`."""
+    """When the run must be over, as a `time.time()`."""
     closing_evaluations: float = 0.0
     """How much time must be left before the deadline, counted in evaluations."""
     schedule_may_stop: bool = True
@@ -82,7 +82,7 @@ class Interval:
 
         starts = np.arange(0, n_rows, self.batch_size)
         batch_rows = np.diff(starts, append=n_rows)[:, None]
-        with np.errstate(over="ignore", invalid="ignore"):  # Divergence is judged by the loop.
+        with np.errstate(over="ignore", invalid="ignore"):  # The loop detects divergence.
             sums = np.add.reduceat(report.row_losses, starts)
             self.block_losses.append(sums / (batch_rows * self.weights_per_row))
             for i, tally in enumerate(self.tallies.values()):
@@ -181,7 +181,8 @@ class Loop:
             self._blocks = self.feed(splits, state.rows_seen, pause_at)
             self._blocks_are_for = splits, pause_at
 
-        history, interval = state.progress.history, state.interval
+        history = state.progress.history
+        interval = state.interval
         while not interval.is_over:
             self.heartbeat(state)
             self._train_block(state, splits, pause_at, rate_factor)
@@ -210,10 +211,10 @@ class Loop:
         started = time.perf_counter()
         due = self.plan.next_evaluation(state.rows_seen, pause_at)
         share_left = min(self._shares_left(state.rows_seen).values())
-        cooling = min(max(share_left / _COOLING_SHARE, 0.01), 1)
+        decay = min(max(share_left / _DECAY_SHARE, 0.01), 1)
 
         interval = state.interval
-        interval.learning_rate = rate = state.schedule.learning_rate * cooling * factor
+        interval.learning_rate = rate = state.schedule.learning_rate * decay * factor
         loss_weights = self.objective.loss_weights(state.progress.history[-1].scores)
         block = next(self._blocks)
         for report in self.learner.train(block, interval.batch_size, rate, loss_weights):

@@ -1,4 +1,4 @@
-"""AdamW or Muon, with clipping and a weight average, in few kernels for each variable."""
+"""Optimizers: AdamW or Muon with clipping and weight averaging, and Adagrad for sparse tables."""
 
 import tensorflow as tf
 
@@ -10,13 +10,13 @@ _EPSILON = 1e-8
 
 # Muon's constants.
 _MOMENTUM = 0.95
-_LEAST_SIDE = 16
+_MIN_SIDE = 16  # Smaller matrices gain nothing, and use Adam.
 _N_ITERATIONS = 5
 _POLYNOMIAL = (3.4445, -4.775, 2.0315)
 _ADAM_STEP = 0.2
 """The typical size of an Adam update at rate 1. Matching it lets one rate serve both methods."""
 
-_RATE_FACTOR = 10.0  # Adagrad's steps shrink, and most ids are seen only a few times.
+_ADAGRAD_FACTOR = 10.0  # Adagrad's steps shrink, and most ids are seen only a few times.
 
 
 class AveragingOptimizer:
@@ -46,7 +46,7 @@ class AveragingOptimizer:
         beta_1_power, beta_2_power = _BETA_1**step, _BETA_2**step
         slots = zip(gradients, self.variables, self.momenta, self.variances, strict=True)
         for gradient, variable, momentum, variance in slots:
-            is_large_matrix = variable.shape.rank > 1 and min(variable.shape[-2:]) >= _LEAST_SIDE
+            is_large_matrix = variable.shape.rank > 1 and min(variable.shape[-2:]) >= _MIN_SIDE
             if self._settings.method == "muon" and is_large_matrix:
                 _apply_muon(variable, momentum, gradient * clipping, learning_rate)
                 continue
@@ -64,10 +64,10 @@ class AveragingOptimizer:
             )
         return norm
 
-    def settle(self, n_steps: tf.Tensor, learning_rate: tf.Tensor) -> None:
-        """Apply the weight decay and the averaging that the last `n_steps` steps are due.
+    def decay_and_average(self, n_steps: tf.Tensor, learning_rate: tf.Tensor) -> None:
+        """Apply the weight decay and the averaging of the last `n_steps` steps at once.
 
-        Both move the weights slowly, so a few steps' worth at once does as well for less.
+        Both change the weights slowly, so this is as good as doing it each step, and cheaper.
         """
         n_steps = tf.cast(n_steps, tf.float32)
         shrinking = (1 - tf.minimum(learning_rate * self._weight_decay, 1.0)) ** n_steps
@@ -84,9 +84,9 @@ class AveragingOptimizer:
 def _apply_muon(
     variable: tf.Variable, momentum: tf.Variable, gradient: tf.Tensor, learning_rate: tf.Tensor
 ) -> None:
-    ahead = gradient + _MOMENTUM * momentum.assign(gradient + _MOMENTUM * momentum)
+    nesterov = gradient + _MOMENTUM * momentum.assign(gradient + _MOMENTUM * momentum)
     step = learning_rate * _ADAM_STEP * max(variable.shape[-2:]) ** 0.5
-    variable.assign_sub(orthogonalized(ahead) * step, read_value=False)
+    variable.assign_sub(orthogonalized(nesterov) * step, read_value=False)
 
 
 def orthogonalized(x: tf.Tensor) -> tf.Tensor:
@@ -103,21 +103,21 @@ def orthogonalized(x: tf.Tensor) -> tf.Tensor:
 
 
 class SparseAdagrad:
-    """A row decays when it is used. `twin` gets each row as it is, rather than its average."""
+    """Adagrad that updates and decays only a table's used rows. `copy` gets them unaveraged."""
 
-    def __init__(self, table: tf.Variable, twin: tf.Variable, weight_decay: float) -> None:
+    def __init__(self, table: tf.Variable, copy: tf.Variable, weight_decay: float) -> None:
         self.table = table
         self.squares = tf.Variable(tf.zeros_like(table))
-        self._twin = twin
+        self._copy = copy
         self._weight_decay = weight_decay
 
     def apply(self, gradient: tf.IndexedSlices, learning_rate: tf.Tensor) -> None:
-        ids, places = tf.unique(gradient.indices)
-        slopes = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(ids))
-        squares = tf.gather(self.squares, ids) + tf.square(slopes)
+        ids, positions = tf.unique(gradient.indices)
+        summed = tf.math.unsorted_segment_sum(gradient.values, positions, tf.size(ids))
+        squares = tf.gather(self.squares, ids) + tf.square(summed)
 
         decay = 1 - tf.minimum(learning_rate * self._weight_decay, 1.0)
         rows = tf.gather(self.table, ids) * decay
-        rows -= _RATE_FACTOR * learning_rate * slopes / (tf.sqrt(squares) + _EPSILON)
-        for variable, values in ((self.squares, squares), (self.table, rows), (self._twin, rows)):
+        rows -= _ADAGRAD_FACTOR * learning_rate * summed / (tf.sqrt(squares) + _EPSILON)
+        for variable, values in ((self.squares, squares), (self.table, rows), (self._copy, rows)):
             tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=ids, updates=values)

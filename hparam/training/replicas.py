@@ -1,7 +1,7 @@
-"""The replicas that train one model together. For a lone one, all of this does nothing.
+"""Shares the training of one model among devices and processes. With one device, it does nothing.
 
-Rows are dealt out in turn, first among the processes and then among each one's devices. Every
-replica thus has an equal part of each batch, and the batches are those of a lone replica.
+Rows are dealt out in turn, first among the processes and then among each one's devices. So every
+replica has an equal part of each batch, and the batches are the same as on a single device.
 """
 
 import io
@@ -18,16 +18,18 @@ from hparam.study.protocol import own_rank
 
 Value = TypeVar("Value")
 
-_PARTING_SECONDS = 1.0
+_EXIT_DELAY_SECONDS = 1.0
 
 
 class Replicas:
+    """All the devices that train one model, as one process sees them. Rank 0 is the chief."""
+
     def __init__(self, strategy: Any = None, rank: int = 0, n_processes: int = 1) -> None:
         self._strategy = strategy
-        self.rank, self.n_processes = rank, n_processes
-        self.devices: list[str] = list(strategy.extended.worker_devices) if strategy else [""]
-        """Those of this process."""
-        self.n_replicas = n_processes * len(self.devices)
+        self.rank = rank
+        self.n_processes = n_processes
+        self.local_devices: list[str] = list(strategy.extended.worker_devices) if strategy else [""]
+        self.n_replicas = n_processes * len(self.local_devices)
         self._gather_bytes = tf.function(
             self._joined, input_signature=[tf.TensorSpec([None], tf.int32)], autograph=False
         )
@@ -47,29 +49,29 @@ class Replicas:
         return self.rank == 0
 
     def mirroring(self) -> AbstractContextManager[Any]:
-        """Each replica gets a copy of the variables that are made within."""
+        """Return a scope in which each new variable gets a copy on every replica."""
         return self._strategy.scope() if self._strategy else nullcontext()
 
     def on_each(self, step: Callable[..., Value], arguments: Sequence[Any]) -> list[Value]:
-        """In a graph, call `step` on each of this process's devices, with its own arguments."""
+        """Call `step` on each local device with that device's arguments. Use this in a graph."""
         if not self._strategy:
             return [step(*arguments[0])]
         own = self._strategy.experimental_distribute_values_from_function(
-            lambda context: arguments[context.replica_id_in_sync_group % len(self.devices)]
+            lambda context: arguments[context.replica_id_in_sync_group % len(self.local_devices)]
         )
         return list(self._strategy.experimental_local_results(self._strategy.run(step, own)))
 
     def summed(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
-        """Within `on_each`, add up over all replicas."""
+        """Sum the gradients over all replicas. Call this within `on_each`."""
         if not self._strategy:
             return gradients
         return list(tf.distribute.get_replica_context().all_reduce("sum", gradients))
 
     def pooled(self, gradient: tf.IndexedSlices, n_rows: tf.Tensor, batch_size: tf.Tensor) -> Any:
-        """Within `on_each`, join all replicas' slices, of which each row has as many.
+        """Join all replicas' sparse gradients. Call this within `on_each`.
 
-        Within a loop, what replicas exchange must keep its shape. So a short batch's slices are
-        padded, and each replica's are summed into a place of their own.
+        Every row must have the same number of slices. In a graph loop, exchanged tensors must keep
+        their shape, so a short batch is padded, and each replica writes to its own part of a sum.
         """
         if not self._strategy:
             return gradient
@@ -93,17 +95,17 @@ class Replicas:
             return [value]
         sent = np.frombuffer(pickle.dumps(value), np.uint8).astype(np.int32)
         received = io.BytesIO(self._gather_bytes(sent).numpy().astype(np.uint8).tobytes())
-        return [pickle.load(received) for _ in range(self.n_replicas)][:: len(self.devices)]
+        return [pickle.load(received) for _ in range(self.n_replicas)][:: len(self.local_devices)]
 
     def from_chief(self, decide: Callable[[], Value]) -> Value:
-        """Whatever reads a clock or a disk is decided once, so that all go the same way."""
+        """Call `decide` on the chief only, so that all processes agree on a clock or a disk."""
         return cast(Value, self.gather(decide() if self.is_chief else None)[0])
 
     def finish(self) -> None:
-        """A process that exits takes with it whatever the others have not yet fetched."""
+        """Wait for the other processes before exiting, so that they can fetch what this sent."""
         if self.n_processes > 1:
             self.gather(None)
-            time.sleep(_PARTING_SECONDS)
+            time.sleep(_EXIT_DELAY_SECONDS)
 
     def _joined(self, sent: tf.Tensor) -> tf.Tensor:
         copies = self._strategy.experimental_distribute_values_from_function(lambda _: sent)

@@ -28,6 +28,8 @@ _STEPS_PER_ROUND = 8
 
 @dataclass(frozen=True, slots=True)
 class BlockReport:
+    """The losses and gradient norms from training on one block."""
+
     row_losses: Floats
     """(rows, heads): the weighted sum of each row's element losses, before its batch's update."""
     row_weights: Floats
@@ -37,7 +39,7 @@ class BlockReport:
 
 
 class Targets(NamedTuple):
-    """Finite throughout: whatever lay under a mask has been replaced."""
+    """One head's targets, ready for its loss. All are finite: masked values are replaced by 0."""
 
     values: tf.Tensor
     """(rows, elements), or (rows, elements, classes) for a distribution."""
@@ -49,9 +51,9 @@ class Targets(NamedTuple):
 
 @dataclass(eq=False)
 class Step:
-    """Traced once. The batch size, the rate and the loss weights are run-time values.
+    """Trains on a block. It is traced once: batch size, rate and loss weights are run-time values.
 
-    With `xla`, each batch is one fused program, which is compiled anew for each size of batch.
+    With `xla`, each batch is one fused program, which is compiled again for each batch size.
     """
 
     network: Network
@@ -76,8 +78,8 @@ class Step:
     def __call__(
         self, block: Tensors, batch_size: int, learning_rate: float, loss_weights: list[float]
     ) -> BlockReport:
-        # Dividing by a batch's expected weight, not its own, lets every element count the same
-        # whichever batch it falls in, and a fully masked batch simply has no gradient.
+        # Losses are divided by a batch's expected weight, not its actual one. So an element counts
+        # the same in any batch, and a fully masked batch has no gradient.
         heads = self.network.statistics.heads.values()
         expected_weights = batch_size * np.array([head.weight_per_row for head in heads])
 
@@ -101,8 +103,8 @@ class Step:
         learning_rate: tf.Tensor,
         factors: list[tf.Tensor],
     ) -> tuple[tf.Tensor, ...]:
-        """`batch_size` is one replica's."""
-        shares = [self._prepare(block, turn) for turn in range(len(self.replicas.devices))]
+        """Build the graph that loops over a block's batches. `batch_size` is per replica."""
+        shares = [self._prepare(block, i) for i in range(len(self.replicas.local_devices))]
         n_heads = len(factors)
         n_steps = (tf.shape(shares[0][0][0])[0] + batch_size - 1) // batch_size
 
@@ -112,12 +114,12 @@ class Step:
             arguments = [(*batch, batch_size, learning_rate, factors) for batch in batches]
             results = self.replicas.on_each(self._batch_step, arguments)
             own_losses, norms = zip(*results, strict=True)
-            return step + 1, losses.write(step, _in_turn(own_losses)), norm_sum + norms[0]
+            return step + 1, losses.write(step, _interleaved(own_losses)), norm_sum + norms[0]
 
         def one_round(step: tf.Tensor, *totals: Any) -> Any:
             end = tf.minimum(step + _STEPS_PER_ROUND, n_steps)
             state = _repeat(one_step, (step, *totals), until=end)
-            self.optimizer.settle(end - step, learning_rate)
+            self.optimizer.decay_and_average(end - step, learning_rate)
             return state
 
         no_losses = tf.TensorArray(
@@ -128,15 +130,15 @@ class Step:
             tf.stack([tf.reduce_sum(head.weights, axis=1) for head in targets], axis=1)
             for _, targets in shares
         ]
-        return losses.concat(), _in_turn(weights), n_steps, norm_sum
+        return losses.concat(), _interleaved(weights), n_steps, norm_sum
 
-    def _prepare(self, block: Tensors, turn: int) -> tuple[list[tf.Tensor], list[Targets]]:
-        """Do for one device's rows whatever needs no weights."""
+    def _prepare(self, block: Tensors, index: int) -> tuple[list[tf.Tensor], list[Targets]]:
+        """Encode one device's share of a block, and prepare its targets. This needs no weights."""
         schema, statistics = self.network.schema, self.network.statistics
-        devices = self.replicas.devices
+        devices = self.replicas.local_devices
         if len(devices) > 1:
-            block = {name: values[turn :: len(devices)] for name, values in block.items()}
-        with tf.device(devices[turn]):
+            block = {name: values[index :: len(devices)] for name, values in block.items()}
+        with tf.device(devices[index]):
             return self.network.encode(block), [
                 _make_targets(schema, head, statistics.heads[name], block)
                 for name, head in schema.heads.items()
@@ -163,12 +165,12 @@ class Step:
             ]
             penalties = [each / self.replicas.n_replicas for each in network.keras_model.losses]
 
-        # These are the total's derivatives by the losses, so the total itself is never built.
-        slopes = [head.weights * factor for head, factor in zip(targets, factors, strict=True)]
+        # The gradient of the total loss with respect to each loss. The total is never computed.
+        upstream = [head.weights * factor for head, factor in zip(targets, factors, strict=True)]
         gradients, by_table = tape.gradient(
             [*losses, *penalties],
             (self.optimizer.variables, [each.table for each in self.tables]),
-            output_gradients=[*slopes, *map(tf.ones_like, penalties)],
+            output_gradients=[*upstream, *map(tf.ones_like, penalties)],
             unconnected_gradients="zero",
         )
         gradients = self.replicas.summed([tf.convert_to_tensor(each) for each in gradients])
@@ -210,8 +212,8 @@ def _make_targets(schema: Schema, head: Head, statistics: HeadStatistics, rows: 
         weights = tf.where(tf.math.is_nan(totals), 0.0, weights)
 
     values = head.rules.encode_targets(tf, head, statistics, values)
-    counts = weights > 0
-    return Targets(tf.where(counts[:, :, None] if is_soft else counts, values, 0.0), weights, legal)
+    used = weights > 0
+    return Targets(tf.where(used[:, :, None] if is_soft else used, values, 0.0), weights, legal)
 
 
 def _element_losses(
@@ -239,7 +241,7 @@ def _element_losses(
     return tf.reshape(losses, [-1, head.n_elements])
 
 
-def _in_turn(shares: Sequence[tf.Tensor]) -> tf.Tensor:
+def _interleaved(shares: Sequence[tf.Tensor]) -> tf.Tensor:
     """Put the devices' (rows, heads) back in the order in which the rows were dealt out."""
     if len(shares) == 1:
         return shares[0]

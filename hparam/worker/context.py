@@ -1,4 +1,4 @@
-"""What a worker opens once for a study and shares among its tasks, and the task of scoring."""
+"""Opens a study once for all of a worker's tasks, and scores exported models on its data."""
 
 from collections.abc import Callable
 from functools import cached_property, lru_cache

@@ -1,4 +1,4 @@
-"""The hooks that the loop calls after each evaluation."""
+"""The hooks that run after each evaluation: the user's functions, and TensorBoard."""
 
 import math
 from collections.abc import Sequence
@@ -48,11 +48,11 @@ def _tensorboard_hook(folder: Path, earlier: Sequence[Row]) -> Hook:
         _extend(history, progress)
         with writer.as_default():
             for row in history[n_written:]:
-                # Not tf.summary.scalar, for which TensorBoard itself would have to be installed.
+                # tf.summary.scalar would need TensorBoard itself to be installed.
                 summary = tf.compat.v1.Summary()
-                for name, figure in row.items():
-                    if name != "rows_seen" and not math.isnan(figure):
-                        summary.value.add(tag="/".join(name.rsplit(".", 1)), simple_value=figure)
+                for name, value in row.items():
+                    if name != "rows_seen" and not math.isnan(value):
+                        summary.value.add(tag="/".join(name.rsplit(".", 1)), simple_value=value)
                 tf.summary.experimental.write_raw_pb(
                     summary.SerializeToString(), int(row["rows_seen"])
                 )

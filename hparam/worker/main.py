@@ -1,4 +1,4 @@
-"""A worker process: takes tasks from its standard input until that closes."""
+"""The entry point of a worker process. It runs tasks from its standard input until that closes."""
 
 import ctypes
 import faulthandler
@@ -31,7 +31,7 @@ _libc = ctypes.CDLL(None)
 
 def main() -> None:
     pipe = CoordinatorPipe()
-    _arrange_endings(pipe)
+    _handle_signals(pipe)
     try:
         runtime.start_for_training(Placement.model_validate_json(sys.argv[1]))
     except HparamError as error:
@@ -39,7 +39,7 @@ def main() -> None:
         pipe.leave()
     import keras
 
-    gc.freeze()  # Spares each later collection a walk over all of TensorFlow's own objects.
+    gc.freeze()  # Later garbage collections then skip TensorFlow's many objects.
     while True:
         task = pipe.next_task()
         try:
@@ -55,17 +55,17 @@ def main() -> None:
         pipe.send(ending)
 
 
-def _arrange_endings(pipe: CoordinatorPipe) -> None:
+def _handle_signals(pipe: CoordinatorPipe) -> None:
     # A scheduler or a shutdown signals every process, not only the coordinator.
     signal.signal(signal.SIGTERM, lambda *_: pipe.ask_to_leave())
-    # The log is to show where a crash happened, or where a worker hung when its pool asked.
+    # Log a traceback after a crash, or when the pool asks a hung worker for one.
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
 
     if sys.platform == "linux":
-        # The link sees the coordinator go too, but not while native code holds the interpreter.
+        # Die with the coordinator. The pipe cannot notice that while native code holds the GIL.
         _libc.prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
-        with suppress(OSError):  # Short of memory, the system should end a trial, not the search.
+        with suppress(OSError):  # If memory runs out, Linux should kill a trial, not the search.
             Path("/proc/self/oom_score_adj").write_text("1000")
 
 
@@ -86,22 +86,22 @@ def _run(task: Task, pipe: CoordinatorPipe) -> Record | None:
 
 
 def _failure(error: Exception) -> Failed:
+    """Describe an error in one line, with its place in the user's code if it has one."""
     if isinstance(error, HparamError):
         return Failed(str(error), is_fatal=True)
 
-    # TensorFlow puts the traceback of a graph's making before what went wrong in running it.
+    # TensorFlow's messages start with a traceback of where the graph was built. Skip that.
     lines = [line.strip() for line in str(error).splitlines()]
-    gist = [line for line in lines if not line.startswith(_PREAMBLES)]
-    kind, text = type(error).__name__, " ".join(filter(None, gist))[:240]
+    text = " ".join(line for line in lines if line and not line.startswith(_PREAMBLES))[:240]
+    kind = type(error).__name__
     if isinstance(error, MemoryError) or kind == "ResourceExhaustedError":
         return Failed("it ran out of memory")
 
-    ours = (sys.prefix, sys.base_prefix, str(Path(__file__).parent.parent), "<")
-    frames = traceback.extract_tb(error.__traceback__)
-    places = [
-        f"{Path(f.filename).name}:{f.lineno}" for f in frames if not f.filename.startswith(ours)
-    ]
-    return Failed(f"{kind}: {text}" + "".join(f" (at {place})" for place in places[-1:]))
+    libraries = (sys.prefix, sys.base_prefix, str(Path(__file__).parent.parent), "<")
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if not frame.filename.startswith(libraries):
+            return Failed(f"{kind}: {text} (at {Path(frame.filename).name}:{frame.lineno})")
+    return Failed(f"{kind}: {text}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Trains the default model on one small batch, which any sound model can learn by heart."""
+"""Runs `--overfit`: trains the default model on one small batch, which it should memorise."""
 
 import math
 
@@ -20,7 +20,8 @@ _N_ROUNDS = 60
 
 def run_check(task: OverfitTask, pipe: CoordinatorPipe) -> OverfitResult:
     context = open_context(task.study)
-    record, training = context.record, context.dataset.splits["training"]
+    record = context.record
+    training = context.dataset.splits["training"]
     n_rows = min(_N_ROWS, training.n_rows)
     rows = training.take(np.random.default_rng(0).choice(training.n_rows, n_rows, replace=False))
     batch = Split(rows, training.files, range(n_rows))
@@ -51,7 +52,7 @@ def run_check(task: OverfitTask, pipe: CoordinatorPipe) -> OverfitResult:
                     loss=x if math.isfinite(x) else None, constant_loss=constant[name].loss
                 )
                 for name, x in lowest.items()
-                if math.isfinite(constant[name].loss)  # A mask may leave a head nothing here.
+                if math.isfinite(constant[name].loss)  # A head may be fully masked in these rows.
             },
         )
         if outcome.is_memorised:
@@ -60,6 +61,8 @@ def run_check(task: OverfitTask, pipe: CoordinatorPipe) -> OverfitResult:
 
 
 def _count_contradictions(rows: Rows, schema: Schema) -> int:
+    """Count the rows that have the same inputs as another row, but other targets."""
+
     def contents(names: list[str]) -> list[bytes]:
         return [b"".join(rows[n][i].tobytes() for n in names) for i in range(n_rows_in(rows))]
 

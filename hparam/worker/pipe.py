@@ -15,13 +15,16 @@ _HEARTBEAT_SECONDS = 0.5
 
 
 class CoordinatorPipe:
+    """Receives tasks and sends events, over the process's standard input and output."""
+
     def __init__(self) -> None:
         self.is_asked_to_leave = False
         self.has_work_to_save = False
         self._last_sent = 0.0
 
-        # The pipes are ours alone. Whatever is printed goes to the log, and there is no input.
-        self._outbox, inbox = os.fdopen(os.dup(1), "wb"), os.fdopen(os.dup(0), "rb")
+        # Keep the pipes private: other code prints to the log, and reads from /dev/null.
+        self._outbox = os.fdopen(os.dup(1), "wb")
+        inbox = os.fdopen(os.dup(0), "rb")
         os.dup2(2, 1)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         self._received: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -47,11 +50,12 @@ class CoordinatorPipe:
         self.send(LogLine(level, text))
 
     def heartbeat(self) -> None:
-        """Call this as often as you like, to show that the task does not hang."""
+        """Tell the coordinator that the task is not hung. It is cheap to call this often."""
         if time.monotonic() - self._last_sent > _HEARTBEAT_SECONDS:
             self.send(Heartbeat())
 
     def ask_to_leave(self) -> None:
+        """Exit now, unless there is work to save. In that case the loop saves it and exits."""
         self.is_asked_to_leave = True
         if not self.has_work_to_save:
             self.leave()
@@ -68,4 +72,4 @@ class CoordinatorPipe:
                 self.ask_to_leave()
             else:
                 self._received.put(message)
-        os._exit(0)  # The coordinator is gone, and nobody else can use what this worker makes.
+        os._exit(0)  # The coordinator is gone, so nobody can use this worker's results.

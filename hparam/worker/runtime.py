@@ -8,7 +8,7 @@ from hparam.study.protocol import Placement
 
 
 def start_for_training(placement: Placement | None = None) -> None:
-    """Claim this process for float32 training, by default on one thread of the CPU."""
+    """Set this process up for float32 training, by default on one thread of the CPU."""
     placement = placement or Placement()
     os.environ |= {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": ",".join(placement.gpus)}
     tensorflow_setup.import_silently()
@@ -16,7 +16,8 @@ def start_for_training(placement: Placement | None = None) -> None:
     import keras
     import tensorflow as tf
 
-    config, gpus = tf.config, tf.config.list_physical_devices("GPU")
+    config = tf.config
+    gpus = config.list_physical_devices("GPU")
     if len(gpus) < len(placement.gpus):
         raise HparamError(
             "TensorFlow cannot use the GPU. Check its driver, and in hparam's folder run "
@@ -32,7 +33,7 @@ def start_for_training(placement: Placement | None = None) -> None:
         parts = [config.LogicalDeviceConfiguration()] * placement.n_cpu_devices
         config.set_logical_device_configuration(config.list_physical_devices("CPU")[0], parts)
 
-    # With fewer digits on the GPU, a model would not agree with its export.
+    # With TF32's lower precision on the GPU, a model would not match its export.
     config.experimental.enable_tensor_float_32_execution(False)
     config.threading.set_intra_op_parallelism_threads(placement.n_threads)
     n_devices = max(len(gpus), placement.n_cpu_devices)

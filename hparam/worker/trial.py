@@ -91,7 +91,8 @@ class TrialRun:
 
     def _limits(self, session: Session, has_cost_limit: bool, building_seconds: float) -> Limits:
         """Work out how many rows and how much time the trial may take."""
-        context, plan = self._context, self._record.plan
+        context = self._context
+        plan = self._record.plan
         deadline = self._task.deadline or math.inf
         max_rows = math.inf
 

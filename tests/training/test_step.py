@@ -80,9 +80,9 @@ def test_a_fully_masked_batch_has_zero_loss_and_finite_gradients(tmp_path):
 
 
 def test_a_missing_target_is_masked_and_a_missing_input_is_learnt_from(tmp_path):
-    is_gap = np.arange(400) % 3 == 0
-    x = np.where(is_gap, np.nan, np.random.default_rng(0).normal(size=400))
-    y = np.where(np.arange(400) % 5 == 0, np.nan, is_gap * 10.0)
+    is_missing = np.arange(400) % 3 == 0
+    x = np.where(is_missing, np.nan, np.random.default_rng(0).normal(size=400))
+    y = np.where(np.arange(400) % 5 == 0, np.nan, is_missing * 10.0)
     builders.write_dataset(tmp_path, {"x": x, "y": y}, {"y": {"kind": "regression"}}, missing="xy")
 
     progress, _ = builders.Session(tmp_path, {"max_epochs": 15}).train()
@@ -128,7 +128,7 @@ def test_weights_decay_but_biases_do_not_and_the_average_follows():
     optimizer = AveragingOptimizer(variables, averages, 0.5, OptimizerSettings(average_decay=0.9))
     optimizer.n_steps.assign(1000)
 
-    optimizer.settle(tf.constant(3), tf.constant(0.1))
+    optimizer.decay_and_average(tf.constant(3), tf.constant(0.1))
 
     assert [v.numpy().item() for v in variables] == pytest.approx([0.95**3, 1])
     assert averages[1].numpy().item() == pytest.approx(1 - 0.9**3)

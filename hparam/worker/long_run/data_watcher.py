@@ -1,4 +1,4 @@
-"""The data of a long training, as it is now."""
+"""Opens a long run's data and, with `--follow`, checks and loads the rows that are added."""
 
 import logging
 from dataclasses import replace
@@ -15,6 +15,8 @@ from hparam.worker.pipe import CoordinatorPipe
 
 
 class DataWatcher:
+    """Holds the newest usable data set, and the credit for training on it."""
+
     def __init__(
         self,
         folder: TrainingFolder,
@@ -22,11 +24,13 @@ class DataWatcher:
         replicas: Replicas,
         pipe: CoordinatorPipe,
     ) -> None:
-        self._record, self._replicas, self._pipe = record, replicas, pipe
+        self._record = record
+        self._replicas = replicas
+        self._pipe = pipe
         self._path = folder.dataset_path(record)
         self._watch = None if record.settings.train.follow else data_changes.reopen(folder, record)
         self.dataset: Dataset | None = None
-        """In the model's own coding."""
+        """The data, with its categories mapped to the model's."""
         self.state = FollowState(path=str(self._path), marks={})
         self._refused: tuple[dict[str, SplitDigest], HparamError] | None = None
         self._last_warning = ""
@@ -37,46 +41,47 @@ class DataWatcher:
             self._watch.check()
 
     def refresh(self, rows_seen: int) -> bool:
-        """Take in whatever is new, and return whether there is data to train on.
+        """Load any new rows, and return whether there is data to train on.
 
-        Data that does not suit is refused, and that from before stays in use.
+        Incompatible data is refused, and the previous data stays in use.
         """
         for path in dict.fromkeys([self._path.resolve(), Path(self.state.path)]):
-            found, is_refused = self._look(path, rows_seen)
+            found, is_refused = self._open(path, rows_seen)
             seen = self._replicas.gather((found and found[1], is_refused))
             if found and all(each == seen[0] for each in seen):
                 self.dataset, self.state = found
                 return True
             if not any(refused for _, refused in seen):
-                return False  # It is absent or incomplete, or it changed as the team looked.
+                return False  # It is absent or incomplete, or the processes saw different data.
             if self.dataset:
                 return True
         return False
 
-    def _look(self, path: Path, rows_seen: int) -> tuple[tuple[Dataset, FollowState] | None, bool]:
-        """Return the data, or else whether it was refused."""
+    def _open(self, path: Path, rows_seen: int) -> tuple[tuple[Dataset, FollowState] | None, bool]:
+        """Return the data with its state (None if unusable), and whether it was refused."""
         try:
-            watch, settings = self._watch, self._record.settings
-            dataset = watch.dataset if watch else open_for_study(path, settings)
-            marks = data_changes.digests_of(dataset)
+            settings = self._record.settings
+            dataset = self._watch.dataset if self._watch else open_for_study(path, settings)
+            digests = data_changes.digests_of(dataset)
         except (HparamError, OSError) as error:
             self._warn(error, "Waiting for it.")
             return None, False
 
-        if self.dataset and marks == self.state.marks:
+        if self.dataset and digests == self.state.marks:
             return (self.dataset, self.state), False
         try:
-            if self._refused and self._refused[0] == marks:
+            if self._refused and self._refused[0] == digests:
                 raise self._refused[1].with_traceback(None)
-            return self._taken_in(dataset, marks, path, rows_seen), False
+            return self._accept(dataset, digests, path, rows_seen), False
         except HparamError as error:
-            self._refused = marks, error
+            self._refused = digests, error
             self._warn(error, "Until then, none of it is trained on.")
             return None, True
 
-    def _taken_in(
-        self, raw: Dataset, marks: dict[str, SplitDigest], path: Path, rows_seen: int
+    def _accept(
+        self, raw: Dataset, digests: dict[str, SplitDigest], path: Path, rows_seen: int
     ) -> tuple[Dataset, FollowState]:
+        """Check the new rows and add their credit. Raise HparamError if they are incompatible."""
         record, before = self._record, self.state
         if record.has_validation and "validation" not in raw.splits:
             raise HparamError(f"{path} has no validation split, as the data before had. Add one.")
@@ -84,10 +89,11 @@ class DataWatcher:
         n_known = {name: n_known_rows(x, before.marks.get(name)) for name, x in raw.splits.items()}
         data_changes.check_new_rows(dataset, n_known, path, self._pipe.heartbeat)
 
-        n_rows = marks["training"].n_rows
-        intake, n_new = replace(before, path=str(path), marks=marks), n_rows - n_known["training"]
+        n_rows = digests["training"].n_rows
+        n_new = n_rows - n_known["training"]
+        state = replace(before, path=str(path), marks=digests)
         if n_new == 0:
-            return dataset, intake
+            return dataset, state
 
         if before.marks:
             self._pipe.say(f"{n_new:,} new rows in {record.data}, which has {n_rows:,}.")
@@ -98,7 +104,7 @@ class DataWatcher:
             n_rows=n_rows,
             settings=record.settings.train,
         )
-        return dataset, replace(intake, origin=rows_seen, allowed_rows=allowed_rows)
+        return dataset, replace(state, origin=rows_seen, allowed_rows=allowed_rows)
 
     def _warn(self, error: Exception, consequence: str) -> None:
         if not self._record.settings.train.follow:

@@ -1,4 +1,4 @@
-"""Publishes a long training's model, as the next numbered generation."""
+"""Publishes a long run's model as numbered exports, which are called generations."""
 
 import logging
 import os
@@ -28,7 +28,7 @@ from hparam.worker.pipe import CoordinatorPipe
 
 @dataclass
 class Generations:
-    """One numbered series. Every process of a team scores, and only the chief writes."""
+    """One numbered series of exports. Every process scores, and only the chief writes."""
 
     folder: TrainingFolder
     record: TrainingRecord
@@ -40,7 +40,7 @@ class Generations:
         is_second = self.weights == "raw" and self.record.settings.train.weights == "both"
         self.out = self.folder.raw if is_second else self.folder.out
         self.offered_rows = self.learner.replicas.from_chief(self._published_rows)
-        """The rows trained of the last generation that was published or turned down."""
+        """How many rows had been trained when a generation was last published or rejected."""
 
     def offer(self, state: LoopState, dataset: Dataset, check: Callable[[], None]) -> None:
         """Score the model, and publish it if it is good enough and `check` raises nothing."""
@@ -56,8 +56,8 @@ class Generations:
             check()
             if learner.replicas.is_chief and self._is_good_enough(scores, dataset):
                 version = self._publish(state, dataset, scores)
-                said = [f"{name} {figure(result.value)}" for name, result in scores.items()]
-                facts = ", ".join([f"{state.rows_seen:,} rows trained", *said])
+                values = [f"{name} {figure(result.value)}" for name, result in scores.items()]
+                facts = ", ".join([f"{state.rows_seen:,} rows trained", *values])
                 self.pipe.say(f"Published {os.path.relpath(version)}: {facts}.")
                 self._remove_old()
 
@@ -67,7 +67,7 @@ class Generations:
         return [versions[number] for number in sorted(versions)]
 
     def _published_rows(self) -> int:
-        """What is on disk decides, so that a kill neither skips a generation nor repeats one."""
+        """Read the last generation's rows from disk, so that a kill cannot skip or repeat one."""
         for version in reversed(self._versions()):
             try:
                 generation = Card.load(version / CARD).generation
@@ -78,7 +78,7 @@ class Generations:
         return 0
 
     def _is_good_enough(self, scores: dict[str, Result], dataset: Dataset) -> bool:
-        """The last generation is scored anew, since the validation split may have changed."""
+        """Apply `only_if_better`. The last generation is scored again, as the data may be new."""
         versions = self._versions()
         if not (self.record.settings.train.only_if_better and versions):
             return True
@@ -95,7 +95,9 @@ class Generations:
         return False
 
     def _publish(self, state: LoopState, dataset: Dataset, scores: dict[str, Result]) -> Path:
-        record, network, training = self.record, self.learner.averaged, dataset.splits["training"]
+        record = self.record
+        network = self.learner.averaged
+        training = dataset.splits["training"]
         member = Member(
             trial=record.trial, weight=1.0, params=record.params, n_parameters=network.n_parameters
         )
@@ -124,5 +126,5 @@ class Generations:
     def _remove_old(self) -> None:
         if n_kept := self.record.settings.train.keep_generations:
             for version in self._versions()[:-n_kept]:
-                with atomic.scratch_beside(self.out / "version") as hidden:  # It goes all at once.
+                with atomic.scratch_beside(self.out / "version") as hidden:  # Removal is atomic.
                     version.rename(hidden)

@@ -1,7 +1,7 @@
 """Runs `hparam train`: trains one configuration for a long time, and publishes it as it goes.
 
 It uses the same session as a trial, but takes the loop one evaluation at a time. Between two
-evaluations it publishes what is due, takes in new data, and waits for data if it has to.
+evaluations it publishes what is due, loads new data, and waits for data if it has to.
 """
 
 import logging
@@ -31,7 +31,7 @@ from hparam.worker.session import Session
 
 _POLL_SECONDS = 0.5
 _PROGRESS_SECONDS = 10
-_WORSENING_TO_WARN_OF = 0.02
+_NOTABLE_WORSENING = 0.02
 
 
 class LongRun:
@@ -117,21 +117,21 @@ class LongRun:
         return state
 
     def _wait_for_data(self, state: LoopState | None) -> Dataset:
-        """Return the data once it is there with credit to train on it, or once the time is up."""
+        """Wait until there is data and credit to train on it, or the time is up. Return the data."""
         watcher = self._watcher
         rows_seen = state.rows_seen if state else 0
         # A resumed run must first be able to evaluate and to publish, which take no credit.
         needs_credit = watcher.dataset is not None and not (state and state.interval.is_over)
         has_waited = False
         while True:
-            is_there = watcher.refresh(rows_seen)
-            is_spent = needs_credit and rows_seen >= watcher.state.allowed_rows
-            if is_there and watcher.dataset and not is_spent:
+            has_data = watcher.refresh(rows_seen)
+            lacks_credit = needs_credit and rows_seen >= watcher.state.allowed_rows
+            if has_data and watcher.dataset and not lacks_credit:
                 return watcher.dataset
 
             if state and not has_waited:
                 self._save(state)
-                if is_there:
+                if has_data:
                     self._pipe.say(f"Waiting for new rows, with {rows_seen:,} trained.")
             has_waited = True
 
@@ -203,13 +203,13 @@ class LongRun:
         cooldown_at = export_at - round(train.cooldown_share * self._rows_per_export)
         credit_ends_at = self._watcher.state.allowed_rows if train.follow else 0
         pauses = (export_at, cooldown_at, credit_ends_at, self._limits.max_rows)
-        cooling = train.cooldown_factor if rows_seen >= cooldown_at else 1
+        cooldown = train.cooldown_factor if rows_seen >= cooldown_at else 1
 
         loop.advance(
             state,
             splits,
             pause_at=int(min(row for row in pauses if row > rows_seen)),
-            rate_factor=train.rate_multiplier * cooling,
+            rate_factor=train.rate_multiplier * cooldown,
         )
         self._checkpoints.record_evaluation(state)
         self._say_progress(state)
@@ -236,7 +236,7 @@ class LongRun:
         if train.follow or train.only_if_better or not self._record.has_validation:
             return
         best, latest = state.progress.best, state.progress.history[-1]
-        if self._record.objective.improves(best.value, latest.value, _WORSENING_TO_WARN_OF):
+        if self._record.objective.improves(best.value, latest.value, _NOTABLE_WORSENING):
             self._pipe.say(
                 f"Validation was best at epoch {figure(best.epoch, 4)}, with {figure(best.value)}, "
                 f"and ended at {figure(latest.value)}. Give fewer --epochs, or add "
