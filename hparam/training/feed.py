@@ -1,6 +1,6 @@
 """Feeds shuffled blocks of rows from the memmaps to the step, and reads one block ahead."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
@@ -53,7 +53,7 @@ def feed(
     schema: Schema,
     plan: SchedulePlan,
     seed: int,
-    augment: Function | None,
+    load_augment: Callable[[], Function | None],
     replicas: Replicas,
 ) -> Iterator[Tensors]:
     """Return an endless stream of shuffled training blocks, from after the first `start` rows.
@@ -80,7 +80,7 @@ def feed(
         start=start - origin,
         take=share if is_shared else Split.take,
     )
-    if augment:
+    if augment := load_augment():
         blocks = _augmented(blocks, augment, seed + replicas.rank, plan.batch_size, start)
     return _prefetched(blocks, block_spec(schema, schema.used_arrays, is_padded=is_shared))
 

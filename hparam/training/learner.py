@@ -22,7 +22,7 @@ from hparam.training.optimizer import AveragingOptimizer, SparseAdagrad
 from hparam.training.replicas import Replicas
 from hparam.training.step import BlockReport, Step
 
-_MEASURED_ROWS = (256, 2048)
+_SAMPLE_ROWS = (256, 2048)  # The fewest and the most rows that batch statistics are measured on.
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -71,7 +71,8 @@ class Learner:
         self._compiler: str = "graph" if needs_graph else settings.compiler
         self._steps: dict[bool, Step] = {}
         self._rows_by_batch_size: Counter[int] = Counter()
-        self._batch_norm = BatchNormRefresher(working, self.averaged)
+        self._has_batch_norm = _zero_batch_norm_momentum(self.averaged)
+        self._batch_norm_rows: tuple[Split, Rows] | None = None
         self._predict = tf.function(self.averaged.predict, autograph=False).get_concrete_function(
             block_spec(blueprint.schema, blueprint.schema.served_arrays)
         )
@@ -107,8 +108,20 @@ class Learner:
         return self._steps[xla]
 
     def prepare_to_predict(self, training: Split) -> None:
-        """Make `averaged` ready to predict. Any batch statistics are measured on `training`."""
-        self._batch_norm.refresh(training)
+        """Give `averaged` the working model's state, and batch statistics from `training`."""
+        states = (x.keras_model.non_trainable_weights for x in (self._working, self.averaged))
+        for working, averaged in zip(*states, strict=True):
+            if "float" in working.dtype:
+                averaged.assign(working.numpy())
+        if not self._has_batch_norm:
+            return
+
+        if not self._batch_norm_rows or self._batch_norm_rows[0] is not training:
+            n_rows = min(int(np.clip(training.block_rows, *_SAMPLE_ROWS)), training.n_rows)
+            picks = np.random.default_rng(0).choice(training.n_rows, n_rows, replace=False)
+            self._batch_norm_rows = training, training.take(picks)
+        rows = {name: tf.constant(values) for name, values in self._batch_norm_rows[1].items()}
+        self.averaged.logits(self.averaged.encode(rows), training=True)
 
     def score(self, split: Split, heartbeat: Callable[[], None] = lambda: None) -> Scores:
         """Score `averaged` on a split. Each process scores a share, and all get the total."""
@@ -179,37 +192,10 @@ class Learner:
         return self._rows_by_batch_size[batch_size] >= self.cost.rows_to_repay_xla(batch_size)
 
 
-class BatchNormRefresher:
-    """Measures batch statistics for the averaged weights, which never run in training."""
-
-    def __init__(self, working: Network, averaged: Network) -> None:
-        self._working = working
-        self._averaged = averaged
-        self._sampled_split: Split | None = None
-        self._sample: Rows = {}
-
-        normalizers = [
-            layer
-            for layer in averaged.layers
-            if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
-        ]
-        for layer in normalizers:
-            layer.momentum = 0.0  # One pass in training mode then replaces its statistics.
-        self._has_normalizers = bool(normalizers)
-
-    def refresh(self, training: Split) -> None:
-        """Copy the working model's state, then measure batch statistics on rows of `training`."""
-        states = (x.keras_model.non_trainable_weights for x in (self._working, self._averaged))
-        for working, averaged in zip(*states, strict=True):
-            if "float" in working.dtype:
-                averaged.assign(working.numpy())
-        if not self._has_normalizers:
-            return
-
-        if training is not self._sampled_split:
-            n_rows = min(int(np.clip(training.block_rows, *_MEASURED_ROWS)), training.n_rows)
-            picks = np.random.default_rng(0).choice(training.n_rows, n_rows, replace=False)
-            self._sample = training.take(picks)
-            self._sampled_split = training
-        rows = {name: tf.constant(values) for name, values in self._sample.items()}
-        self._averaged.logits(self._averaged.encode(rows), training=True)
+def _zero_batch_norm_momentum(network: Network) -> bool:
+    """Make one pass in training mode replace the batch statistics. Return whether there are any."""
+    found = [x for x in network.layers if isinstance(x, keras.layers.BatchNormalization)]
+    trainable = [layer for layer in found if layer.trainable]
+    for layer in trainable:
+        layer.momentum = 0.0
+    return bool(trainable)

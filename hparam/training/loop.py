@@ -189,9 +189,9 @@ class Loop:
 
         latest = self._evaluate(splits, interval, state)
         state.seconds = latest.seconds
-        state.progress = replace(state.progress, history=(*history, latest))
-        if self.objective.improves(latest.value, state.progress.best.value):
-            state.progress = replace(state.progress, best=latest)
+        is_best = self.objective.improves(latest.value, state.progress.best.value)
+        state.progress = Progress((*history, latest), latest if is_best else state.progress.best)
+        if is_best:
             state.best_weights = self.learner.averaged.keras_model.get_weights()
 
         if interval.has_diverged or _has_diverged(latest, history[0]):

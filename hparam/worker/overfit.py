@@ -43,17 +43,16 @@ def run_check(task: OverfitTask, pipe: CoordinatorPipe) -> OverfitResult:
 
         scores = learner.score(batch)
         lowest = {name: min(lowest[name], scores[name].loss) for name in lowest}
+        heads = {
+            name: HeadFit(loss=x if math.isfinite(x) else None, constant_loss=constant[name].loss)
+            for name, x in lowest.items()
+            if math.isfinite(constant[name].loss)  # A head may be fully masked in these rows.
+        }
         outcome = OverfitResult(
             n_rows=n_rows,
             n_steps=n_rounds * _STEPS_PER_ROUND,
             n_contradictions=_count_contradictions(rows, record.data_schema),
-            heads={
-                name: HeadFit(
-                    loss=x if math.isfinite(x) else None, constant_loss=constant[name].loss
-                )
-                for name, x in lowest.items()
-                if math.isfinite(constant[name].loss)  # A head may be fully masked in these rows.
-            },
+            heads=heads,
         )
         if outcome.is_memorised:
             break

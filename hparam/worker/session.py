@@ -16,7 +16,7 @@ from hparam.study.records import Problem
 from hparam.training.checkpoint import Checkpointer
 from hparam.training.feed import feed
 from hparam.training.learner import Learner
-from hparam.training.loop import Heartbeat, Loop, LoopState
+from hparam.training.loop import Loop, LoopState
 from hparam.training.replicas import Replicas
 from hparam.worker.pipe import CoordinatorPipe
 
@@ -60,7 +60,7 @@ class Session:
             schema=problem.data_schema,
             plan=plan,
             seed=seed,
-            augment=functions.optional(settings.code.augment),
+            load_augment=partial(functions.optional, settings.code.augment),
             replicas=self._replicas,
         )
         self.loop = partial(
@@ -68,29 +68,23 @@ class Session:
         )
         """Returns a `Loop` for this learner and feed. Give it any hooks, limits and heartbeat."""
 
-    def heartbeat(self, pipe: CoordinatorPipe, save: Callable[[LoopState], None]) -> Heartbeat:
-        """Return what a worker's loop does between two blocks.
+    def between_blocks(
+        self, pipe: CoordinatorPipe, save: Callable[[LoopState], None], state: LoopState | None
+    ) -> None:
+        """Send a heartbeat, and `save` if a checkpoint is due. If asked to leave, save and exit."""
+        pipe.heartbeat()
+        pipe.has_work_to_save = state is not None
 
-        It sends a heartbeat, and calls `save` when a checkpoint is due. If the worker was asked
-        to leave, it saves and exits.
-        """
+        # Processes score different numbers of blocks, so they can only agree while they train.
+        is_training = state is not None and not state.interval.is_over
+        can_agree = is_training or self._replicas.n_processes == 1
+        must_leave = can_agree and self.is_asked_to_leave(pipe)
 
-        def between_blocks(state: LoopState | None) -> None:
-            pipe.heartbeat()
-            pipe.has_work_to_save = state is not None
-
-            # Processes score different numbers of blocks, so they can only agree while they train.
-            is_training = state is not None and not state.interval.is_over
-            can_agree = is_training or self._replicas.n_processes == 1
-            must_leave = can_agree and self.is_asked_to_leave(pipe)
-
-            if state and self.checkpointer.is_due(state, is_exiting=must_leave):
-                save(state)
-            if must_leave:
-                self._replicas.finish()
-                pipe.leave()
-
-        return between_blocks
+        if state and self.checkpointer.is_due(state, is_exiting=must_leave):
+            save(state)
+        if must_leave:
+            self._replicas.finish()
+            pipe.leave()
 
     def is_asked_to_leave(self, pipe: CoordinatorPipe) -> bool:
         """Return whether any of the processes was asked to leave. All must call this together."""

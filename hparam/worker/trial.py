@@ -35,9 +35,7 @@ class TrialRun:
         self._record = self._context.record
         self._settings = self._record.settings
         self._started = time.time()
-        self._new_record = partial(
-            TrialRecord, number=task.number, params=task.params, seed=task.seed
-        )
+        self._result = partial(TrialRecord, number=task.number, params=task.params, seed=task.seed)
 
     def run(self) -> TrialRecord:
         """Train the trial, and write its result into the attempt's folder."""
@@ -66,7 +64,7 @@ class TrialRun:
 
     def _refuse(self, stop: Stop, n_parameters: int, latency_ms: float | None) -> TrialRecord:
         """Record a trial that is over a serving limit. It has no model and no score."""
-        record = self._new_record(
+        record = self._result(
             stop=stop,
             validation=Result(value=None, metrics={}),
             best_epoch=0,
@@ -124,7 +122,7 @@ class TrialRun:
 
         tensorboard = task.study.tensorboard / task.study.trial(task.number, task.params).path.name
         hooks = hooks_for(self._settings, task.functions, task.params, tensorboard)
-        heartbeat = session.heartbeat(self._pipe, save_checkpoint)
+        heartbeat = partial(session.between_blocks, self._pipe, save_checkpoint)
         loop = session.loop(hooks=[*hooks, self._report], limits=limits, heartbeat=heartbeat)
         state = self._restore(session)
         if state is None:
@@ -168,7 +166,7 @@ class TrialRun:
             served = self._export(session, folder)
             self._context.save_predictions(served, folder.predictions, self._pipe.heartbeat)
             write_history(progress.history, folder.history)
-            record = self._new_record(
+            record = self._result(
                 stop=stop,
                 validation=Result.of(progress.best.scores, self._record.objective),
                 best_epoch=progress.best.epoch,

@@ -1,7 +1,7 @@
 """Opens a long run's data and, with `--follow`, checks and loads the rows that are added."""
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hparam.base.errors import HparamError
@@ -14,21 +14,19 @@ from hparam.training.replicas import Replicas
 from hparam.worker.pipe import CoordinatorPipe
 
 
+@dataclass
 class DataWatcher:
     """Holds the newest usable data set, and the credit for training on it."""
 
-    def __init__(
-        self,
-        folder: TrainingFolder,
-        record: TrainingRecord,
-        replicas: Replicas,
-        pipe: CoordinatorPipe,
-    ) -> None:
-        self._record = record
-        self._replicas = replicas
-        self._pipe = pipe
-        self._path = folder.dataset_path(record)
-        self._watch = None if record.settings.train.follow else data_changes.reopen(folder, record)
+    folder: TrainingFolder
+    record: TrainingRecord
+    replicas: Replicas
+    pipe: CoordinatorPipe
+
+    def __post_init__(self) -> None:
+        is_followed = self.record.settings.train.follow
+        self._path = self.folder.dataset_path(self.record)
+        self._watch = None if is_followed else data_changes.reopen(self.folder, self.record)
         self.dataset: Dataset | None = None
         """The data, with its categories mapped to the model's."""
         self.state = FollowState(path=str(self._path), marks={})
@@ -47,7 +45,7 @@ class DataWatcher:
         """
         for path in dict.fromkeys([self._path.resolve(), Path(self.state.path)]):
             found, is_refused = self._open(path, rows_seen)
-            seen = self._replicas.gather((found and found[1], is_refused))
+            seen = self.replicas.gather((found and found[1], is_refused))
             if found and all(each == seen[0] for each in seen):
                 self.dataset, self.state = found
                 return True
@@ -60,7 +58,7 @@ class DataWatcher:
     def _open(self, path: Path, rows_seen: int) -> tuple[tuple[Dataset, FollowState] | None, bool]:
         """Return the data with its state (None if unusable), and whether it was refused."""
         try:
-            settings = self._record.settings
+            settings = self.record.settings
             dataset = self._watch.dataset if self._watch else open_for_study(path, settings)
             digests = data_changes.digests_of(dataset)
         except (HparamError, OSError) as error:
@@ -82,12 +80,12 @@ class DataWatcher:
         self, raw: Dataset, digests: dict[str, SplitDigest], path: Path, rows_seen: int
     ) -> tuple[Dataset, FollowState]:
         """Check the new rows and add their credit. Raise HparamError if they are incompatible."""
-        record, before = self._record, self.state
+        record, before = self.record, self.state
         if record.has_validation and "validation" not in raw.splits:
             raise HparamError(f"{path} has no validation split, as the data before had. Add one.")
         dataset = data_changes.recoded(raw, record.data_schema, path)
         n_known = {name: n_known_rows(x, before.marks.get(name)) for name, x in raw.splits.items()}
-        data_changes.check_new_rows(dataset, n_known, path, self._pipe.heartbeat)
+        data_changes.check_new_rows(dataset, n_known, path, self.pipe.heartbeat)
 
         n_rows = digests["training"].n_rows
         n_new = n_rows - n_known["training"]
@@ -96,7 +94,7 @@ class DataWatcher:
             return dataset, state
 
         if before.marks:
-            self._pipe.say(f"{n_new:,} new rows in {record.data}, which has {n_rows:,}.")
+            self.pipe.say(f"{n_new:,} new rows in {record.data}, which has {n_rows:,}.")
         allowed_rows = allowed_after(
             before.allowed_rows,
             rows_seen=rows_seen,
@@ -107,8 +105,8 @@ class DataWatcher:
         return dataset, replace(state, origin=rows_seen, allowed_rows=allowed_rows)
 
     def _warn(self, error: Exception, consequence: str) -> None:
-        if not self._record.settings.train.follow:
+        if not self.record.settings.train.follow:
             raise HparamError(str(error))
         if str(error) != self._last_warning:
             self._last_warning = str(error)
-            self._pipe.say(f"{error} {consequence}", logging.WARNING)
+            self.pipe.say(f"{error} {consequence}", logging.WARNING)

@@ -8,6 +8,7 @@ import logging
 import math
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from hparam.base.durations import duration
@@ -77,7 +78,7 @@ class LongRun:
         state = self._restore()
         dataset = self._wait_for_data(state)
         splits = self._splits_of(dataset)
-        heartbeat = self._session.heartbeat(self._pipe, self._save)
+        heartbeat = partial(self._session.between_blocks, self._pipe, self._save)
         hooks = self._hooks(state)
         loop = self._session.loop(hooks=hooks, limits=self._limits, heartbeat=heartbeat)
         state = state or self._begin(loop, splits)
@@ -117,7 +118,7 @@ class LongRun:
         return state
 
     def _wait_for_data(self, state: LoopState | None) -> Dataset:
-        """Wait until there is data and credit to train on it, or the time is up. Return the data."""
+        """Return the data when there is credit to train on it, or when the time is up."""
         watcher = self._watcher
         rows_seen = state.rows_seen if state else 0
         # A resumed run must first be able to evaluate and to publish, which take no credit.
