@@ -9,11 +9,11 @@ from commands import report, toy_data
 
 from hparam.settings.settings import Settings
 from hparam.settings.space import Params
-from hparam.worker import runtime
+from hparam.worker.main import start_for_training
 
 
 def main() -> None:
-    runtime.start_for_training()
+    start_for_training()
     from sessions import open_session
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -14,7 +14,7 @@ import numpy as np
 from commands import report
 
 from hparam.settings.overrides import parse_assignments
-from hparam.worker import runtime
+from hparam.worker.main import start_for_training
 
 N_STEPS = 16
 
@@ -36,7 +36,7 @@ def main() -> None:
     parser.add_argument("--batch-sizes", type=int, nargs="*", default=[128, 512])
     arguments = parser.parse_args()
 
-    runtime.start_for_training()
+    start_for_training()
     import tensorflow as tf
     from sessions import open_session
 

@@ -1,4 +1,4 @@
-"""Builds a worker's training session in this process. Call `runtime.start_for_training` first."""
+"""Builds a worker's training session in this process. Call `start_for_training` first."""
 
 from pathlib import Path
 

@@ -15,7 +15,7 @@ import numpy as np
 from commands import report
 
 import hparam
-from hparam.worker import runtime
+from hparam.worker.main import start_for_training
 
 N_ROWS, N_ENTRIES, BATCH_SIZE, N_STEPS = 100_000, 40, 256, 64
 
@@ -44,7 +44,7 @@ def step_timer(n_ids: int, out: Path):
 
 
 def main() -> None:
-    runtime.start_for_training()
+    start_for_training()
     with tempfile.TemporaryDirectory() as name:
         timers = [step_timer(n_ids, Path(name, str(n_ids))) for n_ids in (10**4, 10**6)]
         rounds = [[timer() for timer in timers] for _ in range(15)]

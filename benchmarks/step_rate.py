@@ -18,7 +18,7 @@ import threadpoolctl
 
 from hparam.policy.schedule import ScheduleState
 from hparam.settings.space import Params
-from hparam.worker import runtime
+from hparam.worker.main import start_for_training
 
 N_ROWS, N_FEATURES, BATCH_SIZE = 2**19, 54, 256
 N_WEIGHTS = 54 * 192 + 192 * 192 + 192 * 192 + 192
@@ -86,7 +86,7 @@ def main() -> None:
     threadpoolctl.threadpool_limits(1)
     write_data(arguments.folder)
     kernel = threadpoolctl.threadpool_info()[0].get("architecture")
-    runtime.start_for_training()
+    start_for_training()
     params = Params(
         depth=3,
         width=192,
