@@ -1,22 +1,22 @@
 """Opens a study once for all of a worker's tasks, and scores exported models on its data."""
 
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from hparam.export.served import ServedModel
 from hparam.models.network import Network, count_parameters
-from hparam.schema.statistics import Statistics
 from hparam.scoring.metrics import Scores
 from hparam.settings.functions import Functions
 from hparam.settings.space import Params
 from hparam.study.data_changes import reopen
 from hparam.study.folders import StudyFolder, TrialFolder
 from hparam.study.protocol import ScoreTask
-from hparam.study.records import Result, StudyRecord
-from hparam.study.sample import SAMPLE, Predictions, Sample, save_predictions
+from hparam.study.records import Result
+from hparam.study.sample import SAMPLE, Predictions, save_predictions
+from hparam.study.stored import StoredStudy
 from hparam.training.cost import Cost
 from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import Session, blueprint_of
@@ -26,9 +26,9 @@ class StudyContext:
     """A study with its data set open, and the values that all its trials share."""
 
     def __init__(self, folder: StudyFolder) -> None:
-        self._folder = folder
-        self.record = StudyRecord.load(folder.record)
-        self.statistics = Statistics.load(folder.statistics)
+        self.study = StoredStudy.open(folder)
+        self.record = self.study.record
+        self.statistics = self.study.statistics
         self.watch = reopen(folder, self.record)
         self.dataset = self.watch.dataset
         self.sample_rows = self.dataset.validation_sample()
@@ -36,10 +36,6 @@ class StudyContext:
         self.untrained_scores: Scores | None = None
         """Every built-in model starts as the same constant prediction, so only one is scored."""
         self._default_cost: Cost | None = None
-
-    @cached_property
-    def sample(self) -> Sample:
-        return Sample.load(self._folder.sample, self.record.data_schema)
 
     def new_session(self, params: Params, functions: Functions, seed: int) -> Session:
         record = self.record
@@ -73,7 +69,7 @@ class StudyContext:
             heartbeat()
             blocks.append(outputs)
         joined = {name: np.concatenate([each[name] for each in blocks]) for name in schema.heads}
-        predictions = self.sample.pick(joined)
+        predictions = self.study.sample.pick(joined)
         self.watch.check()
         save_predictions(predictions, path)
         return predictions
@@ -94,7 +90,7 @@ def run_scoring(task: ScoreTask, pipe: CoordinatorPipe) -> Result:
         (model,) = task.models
         path = TrialFolder(model.parent).predictions
         predictions = context.save_predictions(served, path, pipe.heartbeat)
-        scores = context.sample.score(predictions, context.statistics)
+        scores = context.study.sample.score(predictions, context.statistics)
     else:
         split = context.dataset.splits[task.split]
         scores = served.score(split, record.data_schema, context.statistics, pipe.heartbeat)

@@ -16,7 +16,6 @@ from hparam.study.folders import TrialFolder
 from hparam.study.history import write_history
 from hparam.study.protocol import Evaluated, Saved, TrainTask
 from hparam.study.records import Result, TrialRecord
-from hparam.study.sample import load_rows
 from hparam.training.feed import Splits
 from hparam.training.loop import Limits, LoopState, Progress
 from hparam.worker.context import open_context
@@ -35,7 +34,7 @@ class TrialRun:
         self._record = self._context.record
         self._settings = self._record.settings
         self._started = time.time()
-        self._result = partial(TrialRecord, number=task.number, params=task.params, seed=task.seed)
+        self._record_of = partial(TrialRecord, number=task.number, params=task.params)
 
     def run(self) -> TrialRecord:
         """Train the trial, and write its result into the attempt's folder."""
@@ -58,13 +57,14 @@ class TrialRun:
                 return self._refuse(Stop.TOO_SLOW, n_parameters, latency_ms)
 
         splits = Splits.of(context.dataset, fits_in_memory=self._record.fits_in_memory)
-        limits = self._limits(session, has_cost_limit, building_seconds)
+        limits = self._limits(session, splits, has_cost_limit, building_seconds)
         progress, stop = self._train(session, splits, limits)
         return self._save_result(session, progress, stop, latency_ms)
 
     def _refuse(self, stop: Stop, n_parameters: int, latency_ms: float | None) -> TrialRecord:
         """Record a trial that is over a serving limit. It has no model and no score."""
-        record = self._result(
+        record = self._record_of(
+            seed=self._task.seed,
             stop=stop,
             validation=Result(value=None, metrics={}),
             best_epoch=0,
@@ -87,7 +87,9 @@ class TrialRun:
         # A default model that is too large to be built gives no cost to compare with.
         return not context.size_if_too_large(context.default_params, self._task.functions)
 
-    def _limits(self, session: Session, has_cost_limit: bool, building_seconds: float) -> Limits:
+    def _limits(
+        self, session: Session, splits: Splits, has_cost_limit: bool, building_seconds: float
+    ) -> Limits:
         """Work out how many rows and how much time the trial may take."""
         context = self._context
         plan = self._record.plan
@@ -102,13 +104,13 @@ class TrialRun:
                 deadline = min(deadline, time.time() + self._settings.time / 2)
 
         # After its last step, a trial is evaluated, exported, run on the sample, and maybe tested.
-        splits = context.dataset.splits
-        n_tested = splits["test"].n_rows if "test" in splits else 0
+        test = context.dataset.splits.get("test")
+        n_tested = test.n_rows if test else 0
         n_predicted = context.sample_rows.n_rows + n_tested
         return Limits(
             max_rows=max_rows,
             deadline=deadline - 2 * building_seconds,
-            closing_evaluations=1 + n_predicted / splits["validation"].n_rows,
+            closing_evaluations=1 + n_predicted / splits.validation.n_rows,
         )
 
     def _train(self, session: Session, splits: Splits, limits: Limits) -> tuple[Progress, Stop]:
@@ -166,7 +168,8 @@ class TrialRun:
             served = self._export(session, folder)
             self._context.save_predictions(served, folder.predictions, self._pipe.heartbeat)
             write_history(progress.history, folder.history)
-            record = self._result(
+            record = self._record_of(
+                seed=self._task.seed,
                 stop=stop,
                 validation=Result.of(progress.best.scores, self._record.objective),
                 best_epoch=progress.best.epoch,
@@ -182,7 +185,7 @@ class TrialRun:
 
     def _export(self, session: Session, folder: TrialFolder) -> ServedModel:
         """Save the learner's model as a SavedModel, and load it back."""
-        probe_outputs = session.learner.predict(load_rows(self._task.study.probe))
+        probe_outputs = session.learner.predict(self._context.study.probe)
         save_trial_model(session.learner.averaged, probe_outputs, folder)
         return ServedModel(folder.model)
 
