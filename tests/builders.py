@@ -71,7 +71,7 @@ def regression(folder, n_rows=400, noise=0.1, **options):
 
 
 def every_head(folder, n_rows=600, under_masks=np.nan, **options):
-    """Two inputs, weighted rows, and a learnable head of each kind. Returns the arrays too."""
+    """Write two inputs, row weights and a head of each kind. Return the folder and the arrays."""
     random = np.random.default_rng(1)
     x = random.normal(size=(n_rows, 4, 3)).astype(np.float32)
     x[:, :, 0] = counts = random.random((n_rows, 4)) < 0.7
@@ -113,7 +113,7 @@ def sparse_rows(folder):
 
 
 def hearts(root, n_rows=60):
-    """Random files in the paired layout, named and shaped as the Hearts preset expects."""
+    """Write random files in the paired layout, with the Hearts preset's names and shapes."""
     random = np.random.default_rng(2)
     for split in ("training", "validation"):
         folder = root / split / "xx.m"
@@ -130,7 +130,7 @@ def hearts(root, n_rows=60):
 
 
 def houses(n_rows=600):
-    """A table with awkward names, a category, gaps, and a number and a label to predict."""
+    """Return a table with awkward names, a category, missing values, and two kinds of target."""
     random = np.random.default_rng(3)
     area = random.uniform(30, 200, n_rows).round(1)
     town = random.choice(["Århus", "Bern", "Cork"], n_rows)
@@ -143,7 +143,7 @@ def houses(n_rows=600):
 
 
 class Session(WorkerSession):
-    """A worker's session on the data set at `path`, in this process, and its parts at hand."""
+    """A worker's session on the data set at `path`, with its parts as attributes."""
 
     def __init__(
         self, path, schedule=None, optimizer=None, body="auto", code=None, objective=None, **params
@@ -195,7 +195,7 @@ def exported(session, folder):
 
 
 def bundled(session, folder, settings=None):
-    """Keep a session's model as a trial would, and return what an export of it is made from."""
+    """Save a session's model as a trial would, and return the bundle for exporting it."""
     rows = choose_rows(session.schema, next(session.validation.blocks()))
     save_trial_model(session.learner.averaged, session.learner.predict(rows), TrialFolder(folder))
     card = Card(
@@ -219,8 +219,8 @@ def run(*arguments, cwd):
 @contextmanager
 def started(*arguments, through=(), **variables):
     """Start the real command, and make sure that it has ended afterwards."""
-    # A shell that runs the tests in the background has them, and so this process, ignore Ctrl-C.
-    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    # Tests that a shell runs in the background ignore Ctrl-C, and the command would inherit that.
+    enable_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     pipes = {
         "stdout": subprocess.PIPE,
         "stderr": subprocess.PIPE,
@@ -228,7 +228,7 @@ def started(*arguments, through=(), **variables):
         "env": os.environ | variables,
     }
     with subprocess.Popen(
-        [*through, *HPARAM, *map(str, arguments)], preexec_fn=heed, **pipes
+        [*through, *HPARAM, *map(str, arguments)], preexec_fn=enable_ctrl_c, **pipes
     ) as process:
         try:
             yield process
@@ -273,7 +273,7 @@ def is_listening(port):
 
 
 def outcomes(study):
-    """All that a study found, apart from times."""
+    """Return all of a study's results, apart from times."""
     return [
         (
             t.params,

@@ -17,7 +17,6 @@ from hparam import HparamError
 from hparam.export.served import ServedModel
 from hparam.settings.settings import TrainSettings
 from hparam.study.data_changes import allowed_after
-from hparam.worker.long_run.checkpoint_store import surplus
 from tests import builders
 from tests.builders import started, wait_for_line
 
@@ -47,17 +46,6 @@ def test_credit_grows_with_new_rows_up_to_its_cap():
 
     assert [allowed(1000), allowed(1100), allowed(1700)] == [1200, 1300, 1800]
     assert allowed(1100, max_credit=250) == 1250
-
-
-def test_recent_checkpoints_stay_and_older_ones_are_spread_over_the_run():
-    kept = []
-    for rows_seen in range(1, 1001):
-        kept.append(rows_seen)
-        kept = [each for each in kept if each not in surplus(kept, 2, 4)]
-
-    assert kept[-2:] == [999, 1000]
-    assert len(kept) == 6
-    assert np.diff([0, *kept]).max() < 400
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,9 @@ from hparam.policy.halving import Halving
 def test_verdicts_are_optunas_and_can_be_asked_for_twice(direction):
     pruner = optuna.pruners.SuccessiveHalvingPruner(2, 3)
     study = optuna.create_study(direction=direction, pruner=pruner)
-    halving, random, verdicts = (
-        Halving(2, maximize=direction == "maximize"),
-        np.random.default_rng(0),
-        [],
-    )
+    halving = Halving(2, maximize=direction == "maximize")
+    random = np.random.default_rng(0)
+    verdicts = []
 
     for number in range(60):
         trial = study.ask()

@@ -50,12 +50,12 @@ def follow(values, step_losses=None, objective=None, **settings):
             id="grows-to-the-cap-then-cuts",
         ),
         pytest.param([3] * 3, {"growth": "none"}, [(8, 8), (8, 8), (8, 4)], id="no-growth"),
-        pytest.param([3, 2, 1], {"growth": "epoch"}, [(16, 8), (32, 8), (32, 8)], id="each-pass"),
+        pytest.param([3, 2, 1], {"growth": "epoch"}, [(16, 8), (32, 8), (32, 8)], id="each-epoch"),
         pytest.param(
             [4, 3, 2, 1],
             {"growth": "epoch", "rows_per_evaluation": 500},
             [(8, 8), (16, 8), (16, 8), (32, 8)],
-            id="each-pass-not-each-evaluation",
+            id="each-epoch-not-each-evaluation",
         ),
     ],
 )
@@ -132,14 +132,14 @@ def test_wide_rows_get_smaller_batches():
     ("n_rows", "relative_cost", "epochs"),
     [(10**6, 1, math.inf), (10**6, 2, 20), (10**6, 8, 5), (15_000, 2, 25), (100, 4, 50)],
 )
-def test_a_dearer_model_is_allowed_fewer_rows(n_rows, relative_cost, epochs):
+def test_a_more_expensive_model_is_allowed_fewer_rows(n_rows, relative_cost, epochs):
     assert (
         SchedulePlan.fit(ScheduleSettings(), n_rows, 100).rows_allowed(relative_cost) / n_rows
         == epochs
     )
 
 
-def test_the_first_rung_of_large_data_is_a_fraction_of_a_pass():
+def test_the_first_rung_of_large_data_is_a_fraction_of_an_epoch():
     plan = SchedulePlan.fit(ScheduleSettings(), 10**7, 10**5)
     first = plan.next_evaluation(0)
 

@@ -1,9 +1,7 @@
-import os
 from pathlib import Path
 
 import keras
 import numpy as np
-import psutil
 import pytest
 
 from hparam.study.history import flatten
@@ -34,7 +32,7 @@ def jitter(batch, seed):
     ],
     ids=["dropout-and-slope", "own-code", "mixer-and-muon", "sparse"],
 )
-def test_a_run_resumes_between_any_two_blocks_as_if_unbroken(data, options):
+def test_a_run_resumes_between_any_two_blocks_as_if_uninterrupted(data, options):
     path, options = data(Path("data.m")), {"schedule": SCHEDULE} | options
     first, saved = builders.Session(path, **options), []
 
@@ -48,12 +46,12 @@ def test_a_run_resumes_between_any_two_blocks_as_if_unbroken(data, options):
         weights = [each.tobytes() for each in session.learner.averaged.keras_model.get_weights()]
         return history, progress.best.rows_seen, stop, weights
 
-    unbroken = outcome(first, *first.train(heartbeat=save))
+    uninterrupted = outcome(first, *first.train(heartbeat=save))
     second = builders.Session(path, **options)
     assert len(saved) > 9
     for checkpoint in saved:
         state = Checkpointer(second.learner, 0, 1).restore(checkpoint).loop
-        assert outcome(second, *second.train(state=state)) == unbroken
+        assert outcome(second, *second.train(state=state)) == uninterrupted
 
 
 def test_a_damaged_or_foreign_checkpoint_is_refused(tmp_path):
@@ -72,20 +70,3 @@ def test_a_damaged_or_foreign_checkpoint_is_refused(tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match="it is damaged"):
             checkpointer.restore(path)
-
-
-def test_rebuilding_the_feed_and_changing_the_batch_leave_nothing_behind(tmp_path):
-    session, process = builders.Session(builders.regression(tmp_path)), psutil.Process(os.getpid())
-
-    def held_after(n_rebuilds):
-        for i in range(n_rebuilds):
-            list(
-                session.learner.train(
-                    next(session.feed(session.splits, 300 * i)), 8 + i, 1e-3, [1.0]
-                )
-            )
-        mappings = process.memory_maps(grouped=False)
-        return np.array([len(mappings), process.num_fds(), process.num_threads()])
-
-    before = held_after(10)
-    assert (held_after(200) - before <= [20, 0, 1]).all()

@@ -23,14 +23,14 @@ def weights_of(session):
 
 @pytest.fixture
 def steps_taken(monkeypatch):
-    """Whether each call of a step was compiled by XLA."""
+    """Record whether each call of a step used XLA."""
     taken, call = [], Step.__call__
 
-    def noting(step, *arguments):
+    def recording(step, *arguments):
         taken.append(step._batch_step != step._train_batch)
         return call(step, *arguments)
 
-    monkeypatch.setattr(Step, "__call__", noting)
+    monkeypatch.setattr(Step, "__call__", recording)
     return taken
 
 
@@ -61,7 +61,7 @@ def test_the_xla_step_trains_as_the_graph_step_does(data, options, steps_taken):
     np.testing.assert_allclose(found["xla"][1], found["graph"][1], atol=2e-3)
 
 
-def test_a_run_resumed_before_or_after_its_switch_to_xla_is_as_if_unbroken(
+def test_a_run_resumed_before_or_after_its_switch_to_xla_equals_an_uninterrupted_one(
     monkeypatch, steps_taken
 ):
     monkeypatch.setattr(Cost, "rows_to_repay_xla", lambda *_: 600)
@@ -96,3 +96,9 @@ def test_the_graph_step_takes_over_when_xla_fails(monkeypatch, fault):
 
     assert (len(tries), progress.history[-1].rows_seen) == (1, 1200)
     assert int(session.learner.optimizer.n_steps) == 4 * math.ceil(300 / 32)
+
+
+@pytest.mark.parametrize(("width", "may_compile"), [(32, True), (256, False)])
+def test_only_short_products_are_left_to_xla(tmp_path, width, may_compile):
+    cost = builders.Session(builders.regression(tmp_path), depth=3, width=width).learner.cost
+    assert np.isfinite(cost.rows_to_repay_xla(256)) == may_compile

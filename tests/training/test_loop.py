@@ -156,7 +156,7 @@ def test_a_schedule_that_may_not_stop_trains_past_convergence_and_max_epochs(tmp
     assert session.train()[1] == Stop.CONVERGED
 
 
-def test_a_watched_split_is_scored_at_each_evaluation_but_steers_nothing(tmp_path):
+def test_a_watched_split_is_scored_at_each_evaluation_but_decides_nothing(tmp_path):
     def values(**options):
         session = builders.Session(builders.regression(tmp_path), {"max_epochs": 3})
         watched = {name: getattr(session, split) for name, split in options.items()}

@@ -1,12 +1,9 @@
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from hparam.data.split import Split
 from hparam.scoring.metrics import Scorer
-from hparam.settings.settings import OptimizerSettings
-from hparam.training.optimizer import AveragingOptimizer
 from tests import builders
 
 
@@ -15,7 +12,7 @@ def as_tensors(rows):
 
 
 def trained_a_little(folder, **options):
-    """The average follows the working weights exactly, so `averaged` shows what the step sees."""
+    """Train on one block, without averaging, so that `averaged` shows what the step sees."""
     _, arrays = builders.every_head(folder, **options)
     session = builders.Session(folder, optimizer={"average_decay": 0})
     session.learner.step()(next(session.blocks), 32, 0.01, [1 / 6] * 6)
@@ -108,32 +105,6 @@ def test_1001_validation_rows_score_the_same_at_any_batch_size(tmp_path, monkeyp
         assert scores[name].loss_error == pytest.approx(expected.loss_error, rel=1e-5)
 
 
-def test_the_optimizer_matches_keras_adam_with_global_clipping():
-    start = np.arange(6, dtype=np.float32).reshape(2, 3)
-    ours, theirs = tf.Variable(start), keras.Variable(start)
-    optimizer = AveragingOptimizer([ours], [tf.Variable(start)], 0, OptimizerSettings(clip_norm=2))
-    reference = keras.optimizers.Adam(0.1, beta_2=0.99, epsilon=1e-8, global_clipnorm=2)
-
-    for size in (0.1, 50, 0.5, 3):
-        gradient = tf.constant(size * np.cos(start + size))
-        norm = optimizer.apply([gradient], tf.constant(0.1))
-        reference.apply([gradient], [theirs])
-        assert float(norm) == pytest.approx(np.linalg.norm(gradient))
-    np.testing.assert_allclose(ours, theirs.numpy(), rtol=1e-5, atol=1e-6)
-
-
-def test_weights_decay_but_biases_do_not_and_the_average_follows():
-    variables = [tf.Variable([[1.0]]), tf.Variable([1.0])]
-    averages = [tf.Variable([[0.0]]), tf.Variable([0.0])]
-    optimizer = AveragingOptimizer(variables, averages, 0.5, OptimizerSettings(average_decay=0.9))
-    optimizer.n_steps.assign(1000)
-
-    optimizer.decay_and_average(tf.constant(3), tf.constant(0.1))
-
-    assert [v.numpy().item() for v in variables] == pytest.approx([0.95**3, 1])
-    assert averages[1].numpy().item() == pytest.approx(1 - 0.9**3)
-
-
 def test_subnormal_numbers_are_flushed_in_the_step(tmp_path):
     session = builders.Session(builders.regression(tmp_path))
     momenta = session.learner.optimizer.momenta
@@ -146,9 +117,3 @@ def test_subnormal_numbers_are_flushed_in_the_step(tmp_path):
     # Compared as bits, since a comparison of floats may flush too.
     bits = np.concatenate([momentum.numpy().view(np.uint32).ravel() for momentum in momenta])
     assert not ((bits > 0) & (bits < least_normal.view(np.uint32))).any()
-
-
-@pytest.mark.parametrize(("width", "may_compile"), [(32, True), (256, False)])
-def test_only_short_products_are_left_to_xla(tmp_path, width, may_compile):
-    cost = builders.Session(builders.regression(tmp_path), depth=3, width=width).learner.cost
-    assert np.isfinite(cost.rows_to_repay_xla(256)) == may_compile

@@ -1,7 +1,9 @@
+import os
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import hparam
@@ -37,12 +39,12 @@ def test_sorted_rows_are_learnt_through_a_small_buffer_and_a_resume_changes_noth
     def figures(progress):
         return [repr(flatten(each) | {"seconds": 0}) for each in progress.history]
 
-    unbroken, _ = session.train(heartbeat=save)
+    uninterrupted, _ = session.train(heartbeat=save)
     resumed, _ = session.train(state=checkpointer.restore(path).loop)
 
     assert max(read) == 1000
-    assert unbroken.best.scores["y"].metrics["r2"] > 0.98
-    assert figures(resumed) == figures(unbroken)
+    assert uninterrupted.best.scores["y"].metrics["r2"] > 0.98
+    assert figures(resumed) == figures(uninterrupted)
 
 
 @pytest.mark.slow
@@ -55,3 +57,18 @@ def test_a_search_trains_on_data_that_exceeds_its_memory(monkeypatch):
 
     assert not StudyRecord.load(Path("study/study.json")).fits_in_memory
     assert study.best.metrics["y"]["r2"] > 0.95
+
+
+def test_rebuilding_the_feed_and_changing_the_batch_leak_no_maps_files_or_threads(tmp_path):
+    session = builders.Session(builders.regression(tmp_path))
+    process = psutil.Process(os.getpid())
+
+    def held_after(n_rebuilds):
+        for i in range(n_rebuilds):
+            block = next(session.feed(session.splits, 300 * i))
+            list(session.learner.train(block, 8 + i, 1e-3, [1.0]))
+        mappings = process.memory_maps(grouped=False)
+        return np.array([len(mappings), process.num_fds(), process.num_threads()])
+
+    before = held_after(10)
+    assert (held_after(200) - before <= [20, 0, 1]).all()
