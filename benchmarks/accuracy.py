@@ -1,4 +1,4 @@
-"""Test accuracy of default searches on Adult or Fashion-MNIST.
+"""Measures the test accuracy of default searches on Adult or Fashion-MNIST.
 
     python benchmarks/accuracy.py adult DATA_DIR
     python benchmarks/accuracy.py fashion_mnist DATA_DIR --seeds 0 --time 10m

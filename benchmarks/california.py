@@ -1,4 +1,4 @@
-"""Test RMSE against wall time on California housing: default searches, peers, and ablations.
+"""Measures test RMSE against time on California housing, for hparam, its peers and ablations.
 
     python benchmarks/california.py DATA_DIR > california.jsonl
 
@@ -38,8 +38,8 @@ def curve(run: Run, test: pd.DataFrame) -> list[tuple[float, float]]:
     for seconds, trial in sorted(zip(ends, study.trials, strict=True), key=lambda pair: pair[0]):
         if trial.state == "complete" and trial.value < best:
             best = trial.value
-            misses = hparam.predict(trial.model, test)["MedHouseVal"] - test["MedHouseVal"]
-            points.append((round(seconds, 1), float(np.sqrt(np.mean(misses**2)))))
+            errors = hparam.predict(trial.model, test)["MedHouseVal"] - test["MedHouseVal"]
+            points.append((round(seconds, 1), float(np.sqrt(np.mean(errors**2)))))
     return [*points, (run.seconds, points[-1][1])]
 
 
@@ -52,7 +52,8 @@ def main() -> None:
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as name:
-        scratch, test = Path(name), pd.read_csv(arguments.folder / "test.csv")
+        scratch = Path(name)
+        test = pd.read_csv(arguments.folder / "test.csv")
         data = prepare("california", arguments.folder, scratch / "data.m")
 
         seconds = []
@@ -68,7 +69,7 @@ def main() -> None:
             report(tool=peer, seconds=run.seconds, test=points[-1][1], curve=points)
 
         for default in arguments.without:
-            # Unpruned trials are few to the minute, so they get the time that the defaults took.
+            # Unpruned trials are slow, so they get only the time that the default searches took.
             limit = (
                 ["--time", statistics.median(seconds)] if default == "pruning" and seconds else []
             )

@@ -1,4 +1,4 @@
-"""What one checkpoint costs, as a share of the default interval between two."""
+"""Measures the time to save a checkpoint, also as a share of the default checkpoint interval."""
 
 import statistics
 import tempfile

@@ -1,4 +1,4 @@
-"""The same grid of trials on two local workers, and on two Dask worker processes on loopback.
+"""Times one grid of trials on two local workers, and on two Dask workers on this machine.
 
 On Dask, one worker is killed a third of the way through, and another is started at once.
 """
@@ -61,11 +61,11 @@ def main() -> None:
         same += ["--set", "schedule.max_epochs=15", "--study"]
         local = search(*same, Path(scratch, "local"), "--workers", 2).seconds
         steady = on_dask([*same, Path(scratch, "steady")], None)
-        upset = on_dask([*same, Path(scratch, "upset")], local / 3)
+        with_kill = on_dask([*same, Path(scratch, "with_kill")], local / 3)
     report(
         local_seconds=local,
         dask_ratio=round(steady / local, 2),
-        dask_with_a_kill_ratio=round(upset / local, 2),
+        dask_with_a_kill_ratio=round(with_kill / local, 2),
     )
 
 

@@ -38,7 +38,7 @@ def python(*arguments: object, cwd: Path | None = None) -> Run:
 
 
 def watched(command: list, sample: Callable[[list[psutil.Process]], None]) -> float:
-    """Run a command, show `sample` its processes ten times a second, and return its seconds."""
+    """Run a command, call `sample` on its processes ten times a second, and return its time."""
     started = time.time()
     with tempfile.TemporaryFile("w+") as log:
         process = psutil.Popen(list(map(str, command)), stdout=log, stderr=log)
@@ -53,7 +53,7 @@ def watched(command: list, sample: Callable[[list[psutil.Process]], None]) -> fl
 
 
 def anonymous_mb(processes: list[psutil.Process]) -> int:
-    """Memory that no file backs, and that the system therefore cannot take back."""
+    """Return the memory that no file backs, which the system cannot reclaim."""
     return sum(m.rss - m.shared for m in (each.memory_info() for each in processes)) // 10**6
 
 

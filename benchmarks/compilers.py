@@ -2,8 +2,8 @@
 
     python benchmarks/compilers.py DATA.m --set depth=3 --batch-sizes 128 1024
 
-Trains a data set's default model both ways, on one thread. Prints each one's time per row, and the
-rows after which compiling has paid for itself: as measured, and as hparam estimates.
+Trains a data set's default model both ways, on one thread. Prints each one's time per row, and
+the measured and estimated number of rows after which compiling has paid for itself.
 """
 
 import argparse

@@ -1,6 +1,6 @@
-"""The trials and reports a second that the real coordinator sustains, if workers take no time.
+"""Measures how many trials and reports per second the coordinator handles.
 
-The workers are simulated in the coordinator's own process. Their writing is not counted.
+The workers are simulated in the coordinator's own process. Their time is not counted.
 """
 
 import argparse
@@ -24,14 +24,14 @@ N_EVALUATIONS = 40
 
 
 class SimulatedPool:
-    """A trial's curve falls towards a floor that depends on its rate and its width."""
+    """Simulates workers. A trial's loss falls towards a floor set by its rate and width."""
 
     def __init__(self, size: int) -> None:
         self.size = size
         self.own_seconds = 0.0
         self.n_reports = 0
         self.ends: list[float] = []
-        """On a clock that stops while a worker writes."""
+        """When each trial ended, without the time that the simulated workers took."""
         self._ready: deque[tuple[TrainTask, Iterator[Event]]] = deque()
         self._pruned: set[int] = set()
 
@@ -43,7 +43,8 @@ class SimulatedPool:
             self._pruned.add(task.number)
 
     def poll(self) -> tuple[TrainTask, Event]:
-        started, (task, events) = time.perf_counter(), self._ready.popleft()
+        started = time.perf_counter()
+        task, events = self._ready.popleft()
         event = next(events)
         self.own_seconds += time.perf_counter() - started
         if isinstance(event, Evaluated):
@@ -57,7 +58,8 @@ class SimulatedPool:
         pass
 
     def _train(self, task: TrainTask) -> Iterator[Event]:
-        n_rows, params = StudyRecord.load(task.study.record).plan.rows_per_evaluation, task.params
+        n_rows = StudyRecord.load(task.study.record).plan.rows_per_evaluation
+        params = task.params
         floor = abs(math.log(params.learning_rate / 0.004)) + 10 / params.width
         for n in range(N_EVALUATIONS):
             value = floor + 1 / (n + 1)
@@ -105,7 +107,8 @@ def main() -> None:
         mock.patch("hparam.search.run.conclude"),
         mock.patch.object(OptunaStudy, "report", timed_report),
     ):
-        data, started = toy_data(Path(scratch, "toy.m"), 20_000), time.perf_counter()
+        data = toy_data(Path(scratch, "toy.m"), 20_000)
+        started = time.perf_counter()
         settings = {"trials": options.trials, "sampler": options.sampler}
         study = hparam.search(
             data,

@@ -1,8 +1,8 @@
 """Kills the coordinator or a worker of running searches, resumes them, and checks what is left.
 
-An aimed kill watches the study from outside. It suspends the writer, confirms that the write is
-still under way, and only then kills. Searches alternate between one worker and two, and those with
-one must equal an unbroken search.
+To kill during a write, it watches the study's folder, suspends the writer, and confirms that the
+write is still in progress. Searches alternate between one worker and two. Those with one worker
+must give the same results as an uninterrupted search.
 """
 
 import argparse
@@ -67,7 +67,7 @@ class Search:
         return self.process.poll() is None
 
     def writer(self, moment: str) -> psutil.Process | None:
-        """Return the process that is in the midst of this kind of write, if one is."""
+        """Return the process that is in the middle of this kind of write, if one is."""
         if moment == "database":
             with suppress(FileNotFoundError), (self.study / "study.db-shm").open("rb+") as file:
                 try:
@@ -100,14 +100,14 @@ class Search:
         return by_rate
 
 
-def strike(search: Search, victim: str, moment: str, chance: random.Random) -> bool:
-    """Return whether the kill landed before the search ended."""
-    time.sleep(chance.uniform(0, 10 if moment == "random" else 3))
+def kill_at(search: Search, victim: str, moment: str, rng: random.Random) -> bool:
+    """Kill the victim at that moment. Return False if the search ended first."""
+    time.sleep(rng.uniform(0, 10 if moment == "random" else 3))
     while search.is_running:
         with suppress(psutil.Error):
             workers = search.process.children()
             if moment == "random":
-                writer = chance.choice(workers or [None]) if victim == "worker" else search.process
+                writer = rng.choice(workers or [None]) if victim == "worker" else search.process
             else:
                 writer = search.writer(moment)
             if writer and _kill_if_caught(search, writer, victim, moment):
@@ -141,7 +141,7 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 def await_progress(search: Search) -> None:
-    """Two deaths with no progress between them fail a trial, by design."""
+    """Wait for new checkpoints, since a trial fails if it dies twice without progress."""
     for attempt in list(search.study.glob("attempts/*")):
         began = time.time()
         while search.is_running and attempt.exists():
@@ -181,7 +181,7 @@ def problems_of(search: Search, data: Path, n_trials: int, saved: list[tuple]) -
 
 
 def seconds_retrained(search: Search) -> list[float]:
-    """For each change of worker, how long the old one had spent on what the new one did again."""
+    """Return the seconds of training that were repeated after each change of worker."""
     spans = []
     for seen in search.evaluations().values():
         attempts = [list(group) for _, group in itertools.groupby(seen, key=lambda x: x[0])]
@@ -204,22 +204,23 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
-    chance = random.Random(options.seed)
+    rng = random.Random(options.seed)
     faults = list(itertools.islice(itertools.cycle(FAULTS), options.kills))
-    chance.shuffle(faults)
-    kills, problems, retrained, n_searches = Counter(), [], [], 0
+    rng.shuffle(faults)
+    kills = Counter()
+    problems, retrained = [], []
+    n_searches = 0
     with tempfile.TemporaryDirectory() as scratch:
         data = toy_data(Path(scratch, "toy.m"), 4000)
-        unbroken = Search(Path(scratch, "unbroken"), data, options.trials, 1)
-        problems += problems_of(unbroken, data, options.trials, [])
+        reference = Search(Path(scratch, "reference"), data, options.trials, 1)
+        problems += problems_of(reference, data, options.trials, [])
 
         while faults:
-            n_workers, n_searches = 1 + n_searches % 2, n_searches + 1
-            search, saved = (
-                Search(Path(scratch, str(n_searches)), data, options.trials, n_workers),
-                [],
-            )
-            while faults and strike(search, *faults[-1], chance):
+            n_workers = 1 + n_searches % 2
+            n_searches += 1
+            search = Search(Path(scratch, str(n_searches)), data, options.trials, n_workers)
+            saved = []
+            while faults and kill_at(search, *faults[-1], rng):
                 victim, moment = faults.pop()
                 kills[f"{victim}, {moment}"] += 1
                 saved += [(time.time(), *each) for each in search.checkpoints()]
@@ -233,9 +234,9 @@ def main() -> None:
             if (
                 n_workers == 1
                 and not problems
-                and findings(search.study) != findings(unbroken.study)
+                and findings(search.study) != findings(reference.study)
             ):
-                problems.append(f"Search {n_searches} differs from the unbroken one.")
+                problems.append(f"Search {n_searches} differs from the reference one.")
             report(n_searches=n_searches, kills_left=len(faults), problems=problems)
 
     report(

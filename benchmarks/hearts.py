@@ -1,9 +1,9 @@
-"""The validation objective that a default search reaches on Hearts, beside a constant's.
+"""Compares the validation objective of a default search on Hearts with that of a constant.
 
     python benchmarks/hearts.py DATA_DIR
 
 DATA_DIR holds training/xx.m and validation/xx.m. Exports are scored here by TensorFlow and numpy
-alone, so the figures owe nothing to hparam's own metrics.
+alone, so the figures do not depend on hparam's own metrics.
 """
 
 import argparse
@@ -49,7 +49,7 @@ def score(model: str, positions: np.ndarray, legal: np.ndarray, targets: dict, s
 
 
 def export_ensemble_of_first_half(study: Path) -> str:
-    """Give the second half of the study's validation sample no say in the selection."""
+    """Export an ensemble that is chosen on only the first half of the validation sample."""
     sample = dict(np.load(study / "sample.npz"))
     for head in range(len(OUTPUTS)):
         sample[f"weights_{head}"] *= sample[f"positions_{head}"] // 52 < sample["n_rows"] // 2
@@ -76,7 +76,7 @@ def main() -> None:
         best = run.document["best"]["model"]
         report(tool="hparam", objective=score(best, *validation, start=0), **outcome(run, "rmse"))
 
-        # The rows of a game lie together, so a gap keeps every game to one side.
+        # A game's rows are adjacent, so skipping 500 rows keeps each game in one half.
         later = len(validation[0]) // 2 + 500
         ensemble = export_ensemble_of_first_half(Path(study))
         report(

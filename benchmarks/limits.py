@@ -1,4 +1,4 @@
-"""Time and memory of commands whose inputs are huge or extreme, each under a cap on memory.
+"""Measures the time and memory of commands on huge or extreme inputs, under a memory cap.
 
     python benchmarks/limits.py SCRATCH_DIR [CASE ...] [--against CHECKOUT]
 
@@ -104,14 +104,14 @@ def save_rows(path: Path, n_rows: int, n_classes: int | None = None) -> Path:
 
 
 def endless(name: str, start: bytes, target: str, folder: Path, checkouts: list[Checkout]) -> None:
-    """The last line unpacks to 4 GiB."""
+    """Prepare a file whose last line decompresses to 4 GiB."""
     (folder / name).write_bytes(gzip.compress(start) + gzip.compress(b"x" * 2**26) * 64)
     for checkout in checkouts:
         checkout.hparam("prepare", folder / name, "--target", target)
 
 
 def huge_cell(folder: Path, checkouts: list[Checkout]) -> None:
-    """One cell of a spreadsheet holds 320 MiB."""
+    """Prepare a spreadsheet in which one cell holds 320 MiB."""
     book, small, path = openpyxl.Workbook(), io.BytesIO(), folder / "huge.xlsx"
     for row in [("a", "y"), ("MARK", 0), *(("b", i / 7) for i in range(50))]:
         book.active.append(row)
@@ -152,7 +152,7 @@ def many_classes(folder: Path, checkouts: list[Checkout]) -> None:
 
 
 def too_wide(folder: Path, checkouts: list[Checkout]) -> None:
-    """The only model in the space is far over max_parameters."""
+    """Search a space whose only model is far over max_parameters."""
     rows = save_rows(folder / "rows.npz", 1_000)
     wide = settings("space.width=16000", "space.depth=3", "max_parameters=100000")
     for checkout in checkouts:

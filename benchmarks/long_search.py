@@ -1,4 +1,4 @@
-"""Memory and overhead through a long search of varied, briefly trained models, on one worker.
+"""Measures memory and overhead during a long search of short trials, on one worker.
 
 A trial's overhead is the time since the one before it ended, less its own training.
 """

@@ -1,4 +1,4 @@
-"""A search on a memmap four times the size of its memory, beside the same search with it cached.
+"""Compares a search on a memmap four times the size of its memory with one on cached data.
 
     python benchmarks/out_of_core.py SCRATCH_DIR --cgroup CGROUP_DIR
 

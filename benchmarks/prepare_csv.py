@@ -1,8 +1,8 @@
-"""Time and memory of `hparam prepare` on a large CSV file, beside streaming it with pyarrow.
+"""Measures `hparam prepare` on a large CSV file, and compares it with streaming by pyarrow.
 
     python benchmarks/prepare_csv.py SCRATCH_DIR
 
-The table has 16 columns of decimals, one of them with gaps, 2 of whole numbers, 2 of categories and
+The table has 16 columns of decimals (one with missing values), 2 of integers, 2 of categories and
 a label. Both tools are timed as whole processes, with the file in the page cache.
 """
 

@@ -1,4 +1,4 @@
-"""The time of a training step on sparse rows, with ten thousand and with a million ids.
+"""Times a training step on sparse rows, with ten thousand and with a million ids.
 
     python benchmarks/sparse_step.py
 

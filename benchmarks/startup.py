@@ -1,4 +1,4 @@
-"""How long `hparam --help` and `hparam show STUDY` take, beside importing Optuna and pandas."""
+"""Times `hparam --help` and `hparam show STUDY`, relative to importing Optuna and pandas."""
 
 import argparse
 import statistics

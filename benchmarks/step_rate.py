@@ -1,8 +1,8 @@
-"""How near the production feed and step come to one core's matrix-product rate.
+"""Measures how near the feed and the step come to one core's matrix-product rate.
 
     python benchmarks/step_rate.py SCRATCH_DIR
 
-Writes random rows to SCRATCH_DIR and trains a 54-192-192-192-1 net on that memmap at batch 256.
+Writes random rows to SCRATCH_DIR and trains a 54-192-192-192-1 network on that memmap at batch 256.
 The peer is numpy's 2048 x 2048 float32 product. The two take turns on the same core. Linux only.
 """
 
@@ -48,7 +48,7 @@ def numpy_gflops() -> float:
 
 
 def epoch_timer(folder: Path, params: Params):
-    """Return a function that trains for one more pass, as a trial does, and gives its seconds."""
+    """Return a function that trains for one more epoch, as a trial does, and gives its seconds."""
     from sessions import open_session
 
     from hparam.training.loop import Interval

@@ -1,4 +1,4 @@
-"""CatBoost with its defaults, with the arguments and the output of keras_fit.py."""
+"""Trains CatBoost with its defaults. It has the arguments and the output of keras_fit.py."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""KerasTuner's Hyperband over the space of keras_fit.py, with the same arguments and output."""
+"""Runs KerasTuner's Hyperband on the space of keras_fit.py, with the same arguments and output."""
 
 import argparse
 import json
@@ -31,7 +31,7 @@ def main() -> None:
         )
 
     class Recorder(keras.callbacks.Callback):
-        """The tuner keeps a checkpoint of each best epoch, so each counts as a model in hand."""
+        """Records the test RMSE of each new best epoch, since the tuner saves its weights."""
 
         def on_epoch_end(self, _: int, logs: dict[str, float]) -> None:
             nonlocal best_loss

@@ -1,4 +1,4 @@
-"""The search that people write by hand: Optuna around Keras `fit`, for one regression target.
+"""Runs a typical hand-written search: Optuna around Keras `fit`, for one regression target.
 
     python benchmarks/peers/keras_fit.py DATA_DIR --trials 50 --out OUT_DIR
 
