@@ -34,7 +34,6 @@ class TrialRun:
         self._record = self._context.record
         self._settings = self._record.settings
         self._started = time.time()
-        self._record_of = partial(TrialRecord, number=task.number, params=task.params)
 
     def run(self) -> TrialRecord:
         """Train the trial, and write its result into the attempt's folder."""
@@ -63,7 +62,9 @@ class TrialRun:
 
     def _refuse(self, stop: Stop, n_parameters: int, latency_ms: float | None) -> TrialRecord:
         """Record a trial that is over a serving limit. It has no model and no score."""
-        record = self._record_of(
+        record = TrialRecord(
+            number=self._task.number,
+            params=self._task.params,
             seed=self._task.seed,
             stop=stop,
             validation=Result(value=None, metrics={}),
@@ -168,7 +169,9 @@ class TrialRun:
             served = self._export(session, folder)
             self._context.save_predictions(served, folder.predictions, self._pipe.heartbeat)
             write_history(progress.history, folder.history)
-            record = self._record_of(
+            record = TrialRecord(
+                number=self._task.number,
+                params=self._task.params,
                 seed=self._task.seed,
                 stop=stop,
                 validation=Result.of(progress.best.scores, self._record.objective),
