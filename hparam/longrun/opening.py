@@ -38,12 +38,12 @@ Opened = tuple[TrainingRecord, WatchedDataset | None]
 def create_training(folder: TrainingFolder, request: TrainRequest) -> Opened:
     """Choose the model, check the data, and write the training's record into `folder`."""
     if versions_in(folder.out):
-        raise HparamError(f"{folder.out} holds exports of something else. Give another --out.")
+        raise HparamError(f"{folder.out} already holds other exports. Give another --out.")
 
     choice = choose(request)
     settings = choice.settings
     origin = _obtain_data(folder, request, choice.study, settings)
-    dataset = _open_when_there(origin.dataset, settings)
+    dataset = _open_when_ready(origin.dataset, settings)
     data = None if settings.train.follow else WatchedDataset(dataset, origin.dataset)
     schema, statistics = _schema_and_statistics(dataset, origin.data, settings, choice.card)
     opening.require_heads(settings, schema)
@@ -96,7 +96,7 @@ def resume_training(folder: TrainingFolder, request: TrainRequest) -> Opened:
 def _with_its_table(
     folder: TrainingFolder, stored: TrainingRecord, request: TrainRequest
 ) -> TrainingRecord:
-    """Return the record, with `targets` only if the training resumes on its own prepared table."""
+    """Return the record, keeping `targets` only if the training uses its own prepared table."""
     is_dataset_named = request.data is not None and not request.data.is_file()
     if is_dataset_named and request.overrides.applied(stored.settings).train.follow:
         return stored.model_copy(update={"targets": [], "table_digest": None})
@@ -167,7 +167,7 @@ def _obtain_data(
     return opening.Origin(data, [], None, data)
 
 
-def _open_when_there(data: Path, settings: Settings) -> Dataset:
+def _open_when_ready(data: Path, settings: Settings) -> Dataset:
     """Open a data set. With `--follow`, wait until it can be opened or the time is up."""
     last_warning = ""
     end = time.monotonic() + (settings.time or math.inf)
@@ -186,7 +186,10 @@ def _open_when_there(data: Path, settings: Settings) -> Dataset:
 def _schema_and_statistics(
     dataset: Dataset, data: Path, settings: Settings, card: Card | None
 ) -> tuple[Schema, Statistics]:
-    """Return the card's if the data fits it, since weights need their own scaling and codes."""
+    """Return the schema and statistics: the card's if the data fits it, or else the data's own.
+
+    Trained weights only work with the scaling and category codes that they were trained with.
+    """
     if card:
         with suppress(HparamError):
             if card.data_schema.heads.keys() == dataset.schema.heads.keys():
@@ -194,7 +197,7 @@ def _schema_and_statistics(
                 recoded(dataset, schema, data)
                 return _allowing_missing_targets(schema), card.statistics
         log.warning(
-            f"{data} is unlike the data that the weights learnt from, so it is scaled anew."
+            f"{data} is unlike the data that the weights were trained on, so it is rescaled."
         )
 
     inspection = opening.inspect_and_warn(dataset, settings)
@@ -215,7 +218,7 @@ def _plan(
     changes: dict[str, object] = {}
     if "validation" not in dataset.splits and not given.gives("schedule", "detector"):
         changes["detector"] = "slope"
-    # No cuts on plateaus: a run of a set length decays its rate, and an endless one keeps it.
+    # No cuts on plateaus: a run of set length decays its learning rate instead.
     if settings.sets_training_length and not given.gives("schedule", "max_cuts"):
         changes["max_cuts"] = 0
 
@@ -224,7 +227,7 @@ def _plan(
     plan = SchedulePlan.fit(
         settings.schedule.model_copy(update=changes), *sizes, has_grid=statistics.has_grid
     )
-    # Nothing is pruned, so the first rung needs no warm-up before it.
+    # Nothing is pruned, so no warm-up is needed before the first rung.
     return plan.model_copy(update={"first_rung_rows": plan.rows_per_evaluation})
 
 

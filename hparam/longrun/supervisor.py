@@ -11,7 +11,7 @@ from hparam.base.errors import HparamError
 from hparam.longrun.choice import TrainRequest
 from hparam.longrun.opening import create_training, resume_training
 from hparam.pools import devices
-from hparam.pools.local import LEFT, LocalPool
+from hparam.pools.local import TOLD_TO_STOP, LocalPool
 from hparam.pools.pool import SAVING_SECONDS, Retries
 from hparam.pools.resources import Resources
 from hparam.settings.settings import Settings
@@ -44,7 +44,7 @@ def run_training(folder: TrainingFolder, request: TrainRequest, *, started: floa
     """Create or resume the training in `folder`. A time limit counts from `started`."""
     rank, _ = own_rank()
     functions = request.overrides.functions
-    if rank > 0:  # The chief's worker sends it the record. It writes nothing to the folder.
+    if rank > 0:  # This process gets the record from the chief, and never writes to the folder.
         log.info(f"Joining the training of {folder.out}, as process {rank}.")
         with tempfile.NamedTemporaryFile(suffix=".log") as own_log:
             task = LongTask(folder=folder.absolute(), functions=functions, deadline=None)
@@ -95,7 +95,7 @@ def _supervise(
                     retries.note_checkpoint(event)
                 case Finished():
                     return
-                case Died(reason) if reason == LEFT or stop.is_requested:
+                case Died(reason) if reason == TOLD_TO_STOP or stop.is_requested:
                     raise KeyboardInterrupt  # Perhaps another replica's process was stopped.
                 case Died(reason) if retries.allow_after(event):
                     log.warning(f"Training gets another worker, since {reason}.")

@@ -25,7 +25,7 @@ from hparam.study.protocol import Died, Ending, Event, Message, Task
 
 log = logging.getLogger(__name__)
 
-_ROLL_CALL_SECONDS = 1.0
+_REFRESH_SECONDS = 1.0
 _DELIVERY_SECONDS = 30.0
 _CURE = "Give every worker the same hparam, and the study and its data at the same paths."
 
@@ -42,26 +42,27 @@ class _Job:
 
 
 class DaskPool:
-    """Each task is bound to one worker, so that only the coordinator ever moves a trial."""
+    """A pool on a Dask cluster. Each task is bound to one worker, so Dask never moves a trial."""
 
     def __init__(self, cluster: str | Client, study: StudyFolder, settings: Settings) -> None:
         self._owns_client = isinstance(cluster, str)
         self._client = _connect(cluster) if isinstance(cluster, str) else cluster
-        self._study, self._settings = study.absolute(), settings
+        self._study = study.absolute()
+        self._settings = settings
         self._name = f"hparam-{secrets.token_hex(8)}"
         self._numbers = itertools.count()
         self._jobs: dict[str, _Job] = {}
         self._offers: dict[str, relay.Offer] = {}
-        """By address. A worker that is unfit offers nothing."""
+        """Each worker's offer, by its address. It is empty if the worker cannot run trials."""
         self._slots: list[Slot] = []
         self._is_closed = threading.Event()
-        self._news: queue.SimpleQueue[tuple[str, Event]] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[tuple[str, Event]] = queue.SimpleQueue()
 
         self._events = Queue(self._name, self._client)
         threading.Thread(target=self._listen, daemon=True).start()
-        if faults := self._call_roll():
+        if problems := self._refresh_workers():
             self.close()
-            raise HparamError(f"Not every Dask worker can take part. {listing(faults)}. {_CURE}")
+            raise HparamError(f"Not every Dask worker can take part. {listing(problems)}. {_CURE}")
         if not self._offers:
             log.info("Waiting for a Dask worker to join.")
 
@@ -77,7 +78,7 @@ class DaskPool:
     def send(self, task: Task, message: Message) -> None:
         name, job = next((name, job) for name, job in self._jobs.items() if job.task is task)
         if not job.messages:
-            self._news.put((name, Died("it never began", is_lost=True)))
+            self._inbox.put((name, Died("it never began", is_lost=True)))
             return
         try:
             job.messages.put(pickle.dumps(message))
@@ -85,16 +86,16 @@ class DaskPool:
             job.future.cancel()
 
     def poll(self) -> tuple[Task, Event] | None:
-        if time.monotonic() > self._next_roll_call:
-            for fault in self._call_roll():
-                log.warning(f"A Dask worker is left out. {fault}. {_CURE}")
+        if time.monotonic() > self._next_refresh:
+            for problem in self._refresh_workers():
+                log.warning(f"A Dask worker is left out. {problem}. {_CURE}")
         self._dispatch()
         try:
-            name, event = self._news.get(timeout=POLL_SECONDS)
+            name, event = self._inbox.get(timeout=POLL_SECONDS)
         except queue.Empty:
             return None
 
-        job = self._jobs.get(name)  # One that was given up for lost is no longer heard.
+        job = self._jobs.get(name)  # Late events of a task that was reported lost are ignored.
         if job and isinstance(event, Ending):
             del self._jobs[name]
         return (job.task, event) if job else None
@@ -109,12 +110,12 @@ class DaskPool:
             self._client.close()
 
     def _listen(self) -> None:
-        for news in relay.received(self._events, self._is_closed):
-            self._news.put(news)
+        for named_event in relay.received(self._events, self._is_closed):
+            self._inbox.put(named_event)
 
-    def _call_roll(self) -> list[str]:
-        """Note who has left and who has joined. Returns what is wrong with the newcomers."""
-        self._next_roll_call = time.monotonic() + _ROLL_CALL_SECONDS
+    def _refresh_workers(self) -> list[str]:
+        """Note which workers have left or joined. Return the problems of those that joined."""
+        self._next_refresh = time.monotonic() + _REFRESH_SECONDS
         try:
             present = self._client.nthreads().keys()
         except Exception as error:
@@ -125,13 +126,14 @@ class DaskPool:
         self._offers = {address: own for address, own in self._offers.items() if address in present}
         for name, job in self._jobs.items():
             if job.slot and job.slot[0] not in present:
-                self._news.put((name, Died(f"the Dask worker {job.slot[0]} left", is_lost=True)))
-        newcomers = sorted(present - self._offers.keys())
-        faults = self._admit(newcomers) if newcomers else []
-        self._slots = _dealt(self._offers, self._slots)
-        return faults
+                self._inbox.put((name, Died(f"the Dask worker {job.slot[0]} left", is_lost=True)))
+        joined = sorted(present - self._offers.keys())
+        problems = self._admit(joined) if joined else []
+        self._slots = _assign_slots(self._offers, self._slots)
+        return problems
 
     def _admit(self, addresses: list[str]) -> list[str]:
+        """Ask new workers for their places. Return the problems of those that have none."""
         arguments = self._study, LockOwner.of(self._study.path), version("hparam-search")
         offers = self._client.run(
             relay.offer_places, *arguments, workers=addresses, on_error="return"
@@ -140,29 +142,32 @@ class DaskPool:
             lambda dask_worker: str(dask_worker.name), workers=addresses, on_error="return"
         )
 
-        faults = []
+        problems = []
         for address, offer in offers.items():
             if isinstance(offer, OSError):
-                continue  # It has left again, or is asked again at the next roll call.
-            self._offers[address] = (
-                relay.Offer({}, 0) if isinstance(offer, BaseException) else offer
-            )
+                continue  # It has left again, or else is asked again at the next refresh.
             if isinstance(offer, BaseException):
+                self._offers[address] = relay.Offer({}, 0)
                 name = names[address] if isinstance(names[address], str) else address
-                faults.append(f"{name}{f' at {address}' * (name != address)}: {offer}".rstrip("."))
-        return faults
+                worker = name if name == address else f"{name} at {address}"
+                problems.append(f"{worker}: {offer}".rstrip("."))
+            else:
+                self._offers[address] = offer
+        return problems
 
     def _dispatch(self) -> None:
         waiting = [name for name, job in self._jobs.items() if job.slot is None]
         if not waiting:
             return
+
         taken = {job.slot for job in self._jobs.values()}
         free = [slot for slot in self._slots if slot not in taken]
         for name, slot in zip(waiting, free, strict=False):
             self._start(name, slot)
 
     def _start(self, name: str, slot: Slot) -> None:
-        job, (address, place) = self._jobs[name], slot
+        job = self._jobs[name]
+        address, place = slot
         remote = relay.RemoteTask(
             task=job.task,
             study=self._study,
@@ -172,39 +177,41 @@ class DaskPool:
             events=self._name,
             messages=name,
         )
-        job.slot, job.messages = slot, Queue(name, self._client)
+        job.slot = slot
+        job.messages = Queue(name, self._client)
         job.future = self._client.submit(relay.run_remote_task, remote, key=name, workers=[address])
         job.future.add_done_callback(self._note_end)
 
     def _note_end(self, future: "Future[None]") -> None:
+        """Report the end of a future as a death, in case its task has sent no ending."""
         if future.status == "cancelled":
-            self._news.put((str(future.key), Died("Dask cancelled it", is_lost=True)))
+            self._inbox.put((str(future.key), Died("Dask cancelled it", is_lost=True)))
         elif future.status == "error":
             error = future.exception()
             is_lost = isinstance(error, KilledWorker)
-            self._news.put((str(future.key), Died(f"Dask reports {error!r}", is_lost=is_lost)))
-        else:  # Heard only if the task's own ending was lost with a connection.
+            self._inbox.put((str(future.key), Died(f"Dask reports {error!r}", is_lost=is_lost)))
+        else:  # This only counts if the task's own ending was lost on the way.
             lost = str(future.key), Died("Dask lost its last message", is_lost=True)
-            timer = threading.Timer(_DELIVERY_SECONDS, self._news.put, [lost])
+            timer = threading.Timer(_DELIVERY_SECONDS, self._inbox.put, [lost])
             timer.daemon = True
             timer.start()
 
 
-def _dealt(offers: dict[str, relay.Offer], before: list[Slot]) -> list[Slot]:
-    """Give each place to one worker, which keeps it while it stays. Workers take turns."""
-    holders = {place: address for address, place in before if address in offers}
-    n_held = Counter(holders.values())
+def _assign_slots(offers: dict[str, relay.Offer], before: list[Slot]) -> list[Slot]:
+    """Give each place to one worker, in turns. A worker keeps its places until it leaves."""
+    owners = {place: address for address, place in before if address in offers}
+    n_owned = Counter(owners.values())
     fewest_first = sorted(offers.items(), key=lambda item: len(item[1].places))
     for turn in range(max((offer.n_threads for offer in offers.values()), default=0)):
         for address, offer in fewest_first:
-            free = next((place for place in offer.places if place not in holders), None)
-            if free and n_held[address] <= turn < offer.n_threads:
-                holders[free] = address
-    return [(address, place) for place, address in holders.items()]
+            free = next((place for place in offer.places if place not in owners), None)
+            if free and n_owned[address] <= turn < offer.n_threads:
+                owners[free] = address
+    return [(address, place) for place, address in owners.items()]
 
 
 def _connect(address: str) -> Client:
-    """Dask's own configuration supplies the TLS certificates."""
+    """Connect to a scheduler. Dask's own configuration supplies the TLS certificates."""
     try:
         return Client(address, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:

@@ -1,4 +1,4 @@
-"""Finds this machine's GPUs without loading TensorFlow, and deals them out to workers."""
+"""Finds this machine's GPUs without loading TensorFlow, and assigns them to workers."""
 
 import ctypes.util
 import importlib.util
@@ -21,13 +21,13 @@ _INSTALL = how_to_install("gpu")
 
 class Gpu(NamedTuple):
     name: str
-    """As CUDA_VISIBLE_DEVICES takes it."""
+    """Its name for CUDA_VISIBLE_DEVICES."""
     uuid: str
     megabytes: int | None
 
 
 def for_trials(settings: Settings, n_cpu_workers: int) -> list[Placement]:
-    """Return a placement for each trial that may run at once. Neighbours get different GPUs."""
+    """Return a placement for each trial that may run at once. The GPUs are used in turn."""
     gpus = _chosen(settings.devices)
     if not gpus:
         return [Placement()] * (settings.workers or n_cpu_workers)
@@ -37,22 +37,25 @@ def for_trials(settings: Settings, n_cpu_workers: int) -> list[Placement]:
 
 
 def shared_places(settings: Settings) -> dict[str, Placement]:
-    """Return the places for trials on the GPUs, by names that all processes of a cluster share."""
-    gpus, copies = _chosen(settings.devices), range(settings.gpu.trials_per_device)
+    """Return the placements on this machine's GPUs, by names that are unique in a cluster."""
+    gpus = _chosen(settings.devices)
+    copies = range(settings.gpu.trials_per_device)
     return {f"{gpu.uuid}/{i}": _on([gpu], settings) for i in copies for gpu in gpus}
 
 
 def for_one_model(settings: Settings, n_cores: int) -> Placement:
+    """Return the placement of a long training, which uses all the chosen devices."""
     n_cpu_devices = int(settings.devices.partition(":")[2] or 1)
     placement = _on(_chosen(settings.devices), settings)
     return placement.model_copy(update={"n_cpu_devices": n_cpu_devices, "n_threads": n_cores})
 
 
 def _on(gpus: list[Gpu], settings: Settings) -> Placement:
-    least, fraction = min((x.megabytes or 0 for x in gpus), default=0), settings.gpu.memory_fraction
-    if gpus and fraction and not least:
+    smallest = min((gpu.megabytes or 0 for gpu in gpus), default=0)
+    fraction = settings.gpu.memory_fraction
+    if gpus and fraction and not smallest:
         raise HparamError("The GPU's memory is not known, so leave out gpu.memory_fraction.")
-    megabytes = math.ceil(least * fraction) if gpus and fraction else None
+    megabytes = math.ceil(smallest * fraction) if gpus and fraction else None
     return Placement(gpus=[gpu.name for gpu in gpus], gpu_megabytes=megabytes)
 
 
@@ -63,7 +66,7 @@ def _chosen(devices: str) -> list[Gpu]:
     gpus = _visible()
     if devices == "auto":
         if gpus and not _has_cuda():
-            log.warning(f"The GPU is left idle, for lack of CUDA's libraries. {_INSTALL}")
+            log.warning(f"The GPU is not used, because CUDA's libraries are missing. {_INSTALL}")
             return []
         return gpus
 
@@ -77,7 +80,7 @@ def _chosen(devices: str) -> list[Gpu]:
 
 
 def _visible() -> list[Gpu]:
-    """A scheduler's CUDA_VISIBLE_DEVICES is honoured, and GPUs are numbered within it."""
+    """Return the GPUs that CUDA_VISIBLE_DEVICES allows, in its order."""
     by_name = {}
     with suppress(OSError, subprocess.SubprocessError, ValueError):
         listed = subprocess.run(_QUERY, capture_output=True, text=True, check=True, timeout=30)

@@ -20,21 +20,21 @@ from hparam.pools.pool import POLL_SECONDS
 from hparam.study import protocol
 from hparam.study.protocol import Died, Ending, Event, Heartbeat, Message, Placement, Task
 
-LEFT = "its worker was told to stop"
+Report = tuple["WorkerProcess", Event]
+
+TOLD_TO_STOP = "its worker was told to stop"
 
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
-_MOST_GROWTH = 1.15
-_MOST_UNMEASURED_TASKS = 20
+_MAX_GROWTH = 1.15
+_MAX_UNMEASURED_TASKS = 20
 _TRACEBACK_SECONDS = 0.2
 _STARTING_SECONDS = 60  # For importing TensorFlow, on top of the timeout.
 
 
 class WorkerProcess:
-    """Its events, and finally its death, are handed to `report` from another thread."""
+    """One worker process. Another thread passes its events, and last its death, to `report`."""
 
-    def __init__(
-        self, report: Callable[["WorkerProcess", Event], None], log: Path, placement: Placement
-    ) -> None:
+    def __init__(self, report: Callable[[Report], None], log: Path, placement: Placement) -> None:
         self.placement = placement
         # A fresh interpreter, unlike multiprocessing, never runs the user's script a second time.
         with log.open("ab") as stderr:
@@ -50,7 +50,7 @@ class WorkerProcess:
         self._report = report
         self._first_bytes: int | None = None
         self._n_tasks = 0
-        self._given_up: str | None = None
+        self._kill_reason: str | None = None
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
 
@@ -59,9 +59,9 @@ class WorkerProcess:
             protocol.send(self._stdin, message)
 
     def has_grown(self) -> bool:
-        """Whether it holds much more memory than after its first task. Ask after each task.
+        """Return whether it uses much more memory than after its first task. Call after each task.
 
-        Mapped data is not its own. Only Linux counts that apart, so elsewhere tasks are counted.
+        Memory-mapped data does not count. Only Linux reports it apart. Elsewhere, count the tasks.
         """
         self._n_tasks += 1
         try:
@@ -69,15 +69,15 @@ class WorkerProcess:
         except psutil.Error:
             return False
         if not hasattr(memory, "shared"):
-            return self._n_tasks >= _MOST_UNMEASURED_TASKS
+            return self._n_tasks >= _MAX_UNMEASURED_TASKS
 
         held = memory.rss - memory.shared
         self._first_bytes = self._first_bytes or held
-        return bool(held > _MOST_GROWTH * self._first_bytes)
+        return bool(held > _MAX_GROWTH * self._first_bytes)
 
-    def give_up(self, reason: str) -> None:
-        """End a worker that hangs, once it has written to the log where."""
-        self._given_up = reason
+    def kill_hung(self, reason: str) -> None:
+        """Kill a worker that hangs, after it has written its traceback to the log."""
+        self._kill_reason = reason
         self._process.send_signal(signal.SIGUSR1)
         time.sleep(_TRACEBACK_SECONDS)
         self._kill()
@@ -90,16 +90,16 @@ class WorkerProcess:
 
     def _kill(self) -> None:
         if self._process.returncode is None:
-            with suppress(OSError):  # Its group has whatever the user's code has started, too.
+            with suppress(OSError):  # The group includes processes that the user's code started.
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     def _listen(self) -> None:
         with cast(IO[bytes], self._process.stdout) as stdout:
             while (event := protocol.receive(stdout)) is not None:
-                self._report(self, event)
+                self._report((self, event))
 
         status = self._process.wait()
-        self._report(self, Died(self._given_up or _cause_of_death(status)))
+        self._report((self, Died(self._kill_reason or _cause_of_death(status))))
 
 
 def _cause_of_death(status: int) -> str:
@@ -107,7 +107,7 @@ def _cause_of_death(status: int) -> str:
         return "its worker was killed, perhaps for lack of memory"
     if status < 0:
         return f"its worker crashed ({signal.strsignal(-status)})"
-    return f"its worker exited (status {status})" if status else LEFT
+    return f"its worker exited (status {status})" if status else TOLD_TO_STOP
 
 
 @dataclass(slots=True)
@@ -117,14 +117,14 @@ class _Job:
 
 
 class LocalPool:
-    """A worker for each placement, started when a task first needs it."""
+    """A pool with one worker process per placement. Each starts when a task first needs it."""
 
     def __init__(self, placements: Sequence[Placement], log: Path, hang_timeout: float) -> None:
         self.size = len(placements)
         self._vacant = list(placements)
         self._log = log
         self._hang_timeout = hang_timeout
-        self._events: queue.SimpleQueue[tuple[WorkerProcess, Event]] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[Report] = queue.SimpleQueue()
         self._idle: list[WorkerProcess] = []
         self._busy: dict[WorkerProcess, _Job] = {}
         self._last_poll = time.monotonic()
@@ -135,13 +135,11 @@ class LocalPool:
 
     def submit(self, task: Task) -> None:
         if self._idle:
-            worker, credit = self._idle.pop(), 0
+            worker = self._idle.pop()
+            self._busy[worker] = _Job(task, silent_seconds=0)
         else:
-            worker = WorkerProcess(
-                lambda *news: self._events.put(news), self._log, self._vacant.pop(0)
-            )
-            credit = _STARTING_SECONDS
-        self._busy[worker] = _Job(task, -credit)
+            worker = WorkerProcess(self._events.put, self._log, self._vacant.pop(0))
+            self._busy[worker] = _Job(task, silent_seconds=-_STARTING_SECONDS)
         worker.send(task)
 
     def send(self, task: Task, message: Message) -> None:
@@ -171,11 +169,12 @@ class LocalPool:
             self._vacant.append(worker.placement)
 
     def _end_hung_workers(self) -> None:
-        # While this process was itself suspended, its workers could not be heard.
+        # Time in which this process was suspended does not count as a worker's silence.
         now = time.monotonic()
-        listened, self._last_poll = min(now - self._last_poll, 2 * POLL_SECONDS), now
+        listened = min(now - self._last_poll, 2 * POLL_SECONDS)
+        self._last_poll = now
         for worker, job in self._busy.items():
             job.silent_seconds += listened
             if job.silent_seconds > self._hang_timeout:
                 job.silent_seconds = 0
-                worker.give_up(f"it hung for {duration(self._hang_timeout)} (hang_timeout)")
+                worker.kill_hung(f"it hung for {duration(self._hang_timeout)} (hang_timeout)")

@@ -1,4 +1,4 @@
-"""What every pool of workers does, and when a task whose worker died is tried again."""
+"""The interface of a pool of workers, and the rule for retrying a task whose worker died."""
 
 from dataclasses import dataclass
 from typing import Protocol, TypeVar

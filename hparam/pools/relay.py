@@ -1,6 +1,6 @@
-"""What runs on a Dask worker: it passes a task to a local worker process, and its events back.
+"""Runs on a Dask worker: passes a task to a local worker process, and passes its events back.
 
-A trial thus has the same process to itself as on one machine, and cannot harm the Dask worker.
+So a trial has a process of its own, as on one machine, and cannot crash the Dask worker.
 """
 
 import os
@@ -26,26 +26,31 @@ from hparam.study.stored import StoredStudy
 _IDLE_SECONDS = 120
 _RETRY_SECONDS = 0.5
 
-_kept: dict[str, tuple[LocalPool, threading.Timer]] = {}
-"""By slot, the process that waits for its next task."""
+_idle_pools: dict[str, tuple[LocalPool, threading.Timer]] = {}
+"""Each slot's idle pool, and the timer that closes it."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class RemoteTask:
+    """A task, with all that a Dask worker needs to run it."""
+
     task: Task
     study: StudyFolder
     hang_timeout: float
     placement: Placement
     slot: str
     events: str
+    """The name of the queue for all tasks' events."""
     messages: str
-    """The names of two queues. That of the messages is the task's own."""
+    """The name of the queue for messages to this task."""
 
 
 @dataclass(frozen=True, slots=True)
 class Offer:
+    """The places where one Dask worker can run trials."""
+
     places: dict[str, Placement]
-    """By name. Dask does not deal out GPUs, so the workers of one host may offer the same ones."""
+    """The places by name. Dask does not assign GPUs, so workers on one host may offer the same."""
     n_threads: int
     """How many of them the worker can use."""
 
@@ -53,7 +58,7 @@ class Offer:
 def offer_places(
     study: StudyFolder, owner: LockOwner, own_version: str, dask_worker: Worker
 ) -> Offer:
-    """Return where trials can run here, or raise why none can."""
+    """Return where trials can run on this worker. Raise HparamError if none can."""
     if version("hparam-search") != own_version:
         raise HparamError(f"it has hparam {version('hparam-search')}, not {own_version}")
     if not study.exists() or LockOwner.of(study.path) != owner:
@@ -73,11 +78,11 @@ def offer_places(
 
 
 def received(inbox: Queue, is_over: threading.Event) -> Iterator[Any]:
-    """Yield what comes, until an empty message. A fault may pass, so it ends nothing."""
+    """Yield a queue's messages until an empty one. After an error, wait and try again."""
     while not is_over.is_set():
         try:
             message = inbox.get()
-        except Exception:  # A scheduler that is gone for good is noticed elsewhere.
+        except Exception:  # `DaskPool` notices if the scheduler does not come back.
             is_over.wait(_RETRY_SECONDS)
             continue
         if not message:
@@ -86,31 +91,32 @@ def received(inbox: Queue, is_over: threading.Event) -> Iterator[Any]:
 
 
 def run_remote_task(remote: RemoteTask) -> None:
+    """Run a task in the slot's worker process, until it ends or Dask cancels it."""
     events, messages = Queue(remote.events), Queue(remote.messages)
 
-    def tell(event: Event) -> None:
+    def send_event(event: Event) -> None:
         events.put(pickle.dumps((remote.messages, event)))
 
     if not _is_first_run(remote.task):
-        tell(Died("its Dask worker was restarted", is_lost=True))
+        send_event(Died("its Dask worker was restarted", is_lost=True))
         return
 
-    pool = _take(remote.slot) or LocalPool(
-        [remote.placement], remote.study.log, remote.hang_timeout
-    )
+    pool = _take(remote.slot)
+    if pool is None:
+        pool = LocalPool([remote.placement], remote.study.log, remote.hang_timeout)
     pool.submit(remote.task)
     is_over = threading.Event()
     inbox = received(messages, is_over)
     threading.Thread(target=_pass_messages, args=(inbox, pool, remote.task), daemon=True).start()
     try:
         while not _is_cancelled():
-            if (news := pool.poll()) is None:
+            if (polled := pool.poll()) is None:
                 continue
-            if isinstance(event := news[1], Ending):
+            if isinstance(event := polled[1], Ending):
                 _keep(remote.slot, pool)
-                tell(event)
+                send_event(event)
                 return
-            tell(event)
+            send_event(event)
         pool.close()
     except BaseException:
         pool.close()
@@ -122,14 +128,14 @@ def run_remote_task(remote: RemoteTask) -> None:
 
 
 def release(prefix: str) -> None:
-    """End the waiting processes of the slots that start so."""
-    for slot in [slot for slot in _kept if slot.startswith(prefix)]:
+    """Stop the idle processes of the slots whose names start with `prefix`."""
+    for slot in [slot for slot in _idle_pools if slot.startswith(prefix)]:
         if pool := _take(slot):
             pool.close()
 
 
 def _is_first_run(task: Task) -> bool:
-    """Dask may run a task again, but an attempt must never have a second writer."""
+    """Return False if Dask is running this task again. An attempt must have only one writer."""
     try:
         if isinstance(task, TrainTask):
             (task.attempt.path / "begun").touch(exist_ok=False)
@@ -152,15 +158,15 @@ def _pass_messages(messages: Iterator[Message], pool: LocalPool, task: Task) -> 
 
 
 def _take(slot: str) -> LocalPool | None:
-    pool, timer = _kept.pop(slot, (None, None))
+    pool, timer = _idle_pools.pop(slot, (None, None))
     if timer:
         timer.cancel()
     return pool
 
 
 def _keep(slot: str, pool: LocalPool) -> None:
-    """A coordinator that is killed cannot release it, so it is kept only for a while."""
+    """Keep a pool for the slot's next task, but not for long: the coordinator may be killed."""
     timer = threading.Timer(_IDLE_SECONDS, release, [slot])
     timer.daemon = True
-    _kept[slot] = pool, timer
+    _idle_pools[slot] = pool, timer
     timer.start()

@@ -1,4 +1,4 @@
-"""The cores and the memory that this process really has, container limits included."""
+"""Finds the cores and the memory that this process can use, within any container's limits."""
 
 import math
 import os
@@ -10,7 +10,7 @@ from typing import Self
 import psutil
 
 WORKER_BYTES = 2**30
-"""TensorFlow, a model, a few blocks and a shuffle buffer."""
+"""The memory of one worker: TensorFlow, a model, a few blocks and a shuffle buffer."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +20,7 @@ class Resources:
 
     @classmethod
     def detect(cls, root: Path = Path("/")) -> Self:
-        """`root` is where `proc` and `sys` are found."""
+        """Measure this machine. `root` is the folder that holds `proc` and `sys`."""
         has_affinity = hasattr(os, "sched_getaffinity")
         cores = [len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1]
         for group in _control_groups(root, "cpu"):
@@ -36,11 +36,11 @@ class Resources:
 
     @property
     def n_workers(self) -> int:
-        """One per core, leaving a worker's share of the memory to the coordinator and the data."""
+        """The number of workers: one per core, if that leaves one worker's memory for the rest."""
         return max(min(self.n_cores, self.memory_bytes // WORKER_BYTES - 1), 1)
 
     def most_cached_rows(self, row_bytes: int) -> int:
-        """How many rows, with each worker's permutation of them, can stay in memory."""
+        """Return how many rows fit in memory, along with each worker's permutation of them."""
         spare = self.memory_bytes - self.n_workers * WORKER_BYTES
         return max(spare // 2, 2**26) // (row_bytes + 8 * self.n_workers)
 
@@ -56,7 +56,7 @@ def _control_groups(root: Path, controller: str) -> Iterator[Path]:
 
 
 def _numbers(path: Path) -> list[int]:
-    """No limit is written as `max` or `-1`, and yields no number."""
+    """Return the numbers in a file. `max` and `-1`, which mean no limit, are left out."""
     return [int(word) for word in _text(path).split() if word.isdecimal()]
 
 

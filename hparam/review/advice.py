@@ -10,7 +10,7 @@ from hparam.base.durations import duration
 from hparam.base.errors import listing
 from hparam.base.messages import figure, skipping_damage
 from hparam.policy.schedule import Stop
-from hparam.review.evidence import LEAST_TRIALS, TOP_SHARE, importances, noise_between
+from hparam.review.evidence import MIN_TRIALS, TOP_SHARE, importances, noise_between
 from hparam.settings.dimensions import Dimension, Range, describe
 from hparam.settings.space import DEFAULT_SPACE, typed
 from hparam.study.stored import StoredStudy, Trial
@@ -18,9 +18,9 @@ from hparam.study.stored import StoredStudy, Trial
 _N_LEADERS = 3
 _N_RIVALS = 4
 _LATE_SHARE = 0.9
-_LEAST_IMPORTANCE = 0.15
+_MIN_IMPORTANCE = 0.15
 _EDGE_SHARE = 0.1
-_MOST_FACTOR = 4
+_MAX_FACTOR = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,10 +50,12 @@ def gather(study: StoredStudy) -> list[Advice]:
 
 def against_constant(study: StoredStudy) -> list[str]:
     """Return a warning if the best trial has not been shown to beat a constant prediction."""
-    record, objective, best = study.record, study.objective, study.best
+    best = study.best
     if best is None:
         return []
 
+    record = study.record
+    objective = study.objective
     test_result = study.test_result(best)
     values = {"validation": best.value, "test": test_result.value if test_result else None}
     for split, value in values.items():
@@ -67,8 +69,8 @@ def against_constant(study: StoredStudy) -> list[str]:
             return [
                 f"The best trial is no better than a constant prediction: its {split} "
                 f"{objective.name} is {figure(value)} against {figure(constant)}"
-                f"{', which is within noise' if is_better else ''}. Check that the inputs say "
-                "something about the target, or add rows."
+                f"{', which is within noise' if is_better else ''}. Check that the inputs "
+                "can predict the target, or add rows."
             ]
     return []
 
@@ -98,7 +100,7 @@ def _what_mattered(study: StoredStudy) -> Iterator[Advice]:
     facts = [
         f"{name} ({_describe_values([x.params[name] for x in top])}; importance {share:.0%})"
         for name, share in list(shares.items())[:2]
-        if share >= _LEAST_IMPORTANCE and len(shares) > 1
+        if share >= _MIN_IMPORTANCE and len(shares) > 1
     ]
     if facts:
         text = f"The best {len(top)} trials differ from the rest most in {' and '.join(facts)}."
@@ -113,8 +115,8 @@ def _describe_values(values: list[Any]) -> str:
 
 
 def _edges(study: StoredStudy, leaders: list[Trial]) -> Iterator[Advice]:
-    """Suggest a wider space where all the leaders are at one end of it. One alone may be chance."""
-    if len(study.scored) < LEAST_TRIALS or len(leaders) < 2:
+    """Suggest a wider space where the best few trials are all at one end. One may be by chance."""
+    if len(study.scored) < MIN_TRIALS or len(leaders) < 2:
         return
 
     facts, words = [], []
@@ -223,7 +225,7 @@ def _beyond(dimension: Dimension, end: float, other: float) -> float:
     is_log = dimension.log if isinstance(dimension, Range) else min(end, other) > 0
     if not is_log:
         return float(f"{end + half:.6g}")
-    return float(f"{end * min(max(math.sqrt(end / other), 1 / _MOST_FACTOR), _MOST_FACTOR):.3g}")
+    return float(f"{end * min(max(math.sqrt(end / other), 1 / _MAX_FACTOR), _MAX_FACTOR):.3g}")
 
 
 def _numbers(dimension: Dimension) -> list[float]:

@@ -31,7 +31,7 @@ class _QuietHandler(WSGIRequestHandler):
 
 
 class _Artifacts(FileSystemArtifactStore):
-    """Stores attached files, and draws a trial's chart on request so that no search waits."""
+    """Stores attached files, and draws a trial's chart on request so the search need not."""
 
     def __init__(self, study: StoredStudy) -> None:
         super().__init__(study.folder.artifacts)
@@ -70,6 +70,6 @@ def dashboard_server(
             ) from None
 
         if host not in ("127.0.0.1", "localhost"):
-            log.warning(f"There is no login: whoever can reach {host} can delete this study.")
+            log.warning(f"There is no login: anyone who can reach {host} can delete this study.")
         with server:
             yield server

@@ -10,13 +10,13 @@ from hparam.scoring.tallies import Floats
 from hparam.study.sample import Predictions
 from hparam.study.stored import StoredStudy, Trial
 
-LEAST_TRIALS = 10
+MIN_TRIALS = 10
 TOP_SHARE = 0.2
 """The share of the trials that count as the best."""
 
 _N_GROUPS = 20
-_LEAST_GROUPS = 8
-_T_VALUE = 2.1  # Student's, for 95% on both sides.
+_MIN_GROUPS = 8
+_T_VALUE = 2.1  # Student's t, for a two-sided 95% interval.
 
 
 def importances(study: StoredStudy) -> dict[str, float]:
@@ -25,9 +25,10 @@ def importances(study: StoredStudy) -> dict[str, float]:
     The shares add up to 1, the largest first. With too few trials there are none. Only ranks are
     used, since a pruned trial's value is from early in its training.
     """
-    trials, dimensions = study.scored, study.record.search_space.dimensions
+    trials = study.scored
+    dimensions = study.record.search_space.dimensions
     varied = [name for name in dimensions if len({trial.params[name] for trial in trials}) > 1]
-    if len(trials) < LEAST_TRIALS or not varied:
+    if len(trials) < MIN_TRIALS or not varied:
         return {}
 
     import optuna
@@ -54,7 +55,7 @@ def noise_between(study: StoredStudy, trial: Trial, other: Trial | None) -> floa
     own = _values_by_group(study, study.predictions(trial))
     differences = own - _values_by_group(study, baseline)
     differences = differences[np.isfinite(differences)]
-    if len(differences) < _LEAST_GROUPS:
+    if len(differences) < _MIN_GROUPS:
         return math.nan
     return float(_T_VALUE * differences.std(ddof=1) / math.sqrt(len(differences)))
 

@@ -62,13 +62,14 @@ class Study:
 
 
 def stored_study(study: Study | Path | None) -> StoredStudy:
-    """Return what a `Study` is a view of, or open the study at a path, or the only one."""
+    """Return the `StoredStudy` of a `Study` or of a path. With None, open the only study."""
     return study._stored if isinstance(study, Study) else StoredStudy.find(study)
 
 
 def summarise(study: StoredStudy) -> dict[str, Any]:
     """Return all that `hparam show` and the report say about a study, as JSON values."""
-    record, best = study.record, study.best
+    record = study.record
+    best = study.best
     states = Counter(trial.state for trial in study.trials)
     test_result = study.test_result(best) if best else None
     ensemble = study.ensemble()

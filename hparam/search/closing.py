@@ -19,7 +19,7 @@ _GRACE = 0.03
 
 
 def conclude(study: StoredStudy, pool: Pool, deadline: float) -> None:
-    """Save the best trial's test result, and the ensemble. The test split chooses neither."""
+    """Save the best trial's test result, and the ensemble. Both are chosen on validation rows."""
     best = study.best
     if best is None:
         raise _no_complete_trial(study)
@@ -70,7 +70,8 @@ def _score(
 
 
 def _no_complete_trial(study: StoredStudy) -> HparamError:
-    folder, trials = study.folder, study.trials
+    folder = study.folder
+    trials = study.trials
     if any(trial.reason == Stop.DIVERGED for trial in trials):
         return HparamError(
             f"No trial of {folder} completed, because training diverged. "

@@ -39,8 +39,8 @@ from hparam.study.stored import StoredStudy, Trial
 log = logging.getLogger(__name__)
 
 # The search stops after this many failures in a row: with the same cause, or with any.
-_MOST_SAME_FAILURES = 3
-_MOST_FAILURES = 10
+_MAX_SAME_FAILURES = 3
+_MAX_FAILURES = 10
 
 
 @dataclass(slots=True)
@@ -126,7 +126,7 @@ class Coordinator:
     def _wait_for_event(self) -> None:
         self.watch(self._status())
         received = self.pool.poll()
-        self.data.check()  # An event that may stem from changed data must not be acted on.
+        self.data.check()  # Never act on an event that may come from changed data.
         if received:
             task, event = received
             assert isinstance(task, TrainTask)
@@ -176,8 +176,8 @@ class Coordinator:
         failures = self._failures_in_a_row
         cause = re.sub(r"\d+", "", reason)  # Sizes and names differ from trial to trial.
         failures.append(cause)
-        is_repeating = failures[-_MOST_SAME_FAILURES:].count(cause) == _MOST_SAME_FAILURES
-        if is_repeating or len(failures) == _MOST_FAILURES:
+        is_repeating = failures[-_MAX_SAME_FAILURES:].count(cause) == _MAX_SAME_FAILURES
+        if is_repeating or len(failures) == _MAX_FAILURES:
             raise HparamError(
                 f"{len(failures)} trials in a row failed, the last with this cause: {reason}. "
                 f"See {folder.log}, fix it, and run the search again."

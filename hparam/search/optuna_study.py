@@ -1,4 +1,4 @@
-"""Everything that the coordinator asks of Optuna and tells it. Any call can safely be repeated.
+"""Everything that the coordinator asks of Optuna and tells it. Any call is safe to repeat.
 
 Trials are sampled on a copy of the study in memory. On the database, Optuna would read every
 running trial again, three times, for each trial that it samples.
@@ -24,9 +24,9 @@ from hparam.study.stored import StoredStudy, Trial, as_trial, best_of
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 # A step is a 32-bit integer on PostgreSQL. A report after more rows is kept as an attribute.
-_LAST_STEP = 2**31 - 1
+_MAX_STEP = 2**31 - 1
 _LATE_REPORT = "best_after_rows:"
-_LONGEST_KEY = 512
+_MAX_KEY_LENGTH = 512
 
 # Keys of system attributes that Optuna and its dashboard do not document. A test covers each.
 _ENQUEUED_PARAMS = "fixed_params"
@@ -114,7 +114,7 @@ class OptunaStudy:
         return self._storage.get_trial_id_from_study_id_trial_number(self._study_id, number)
 
     def seed(self, number: int) -> int:
-        """Return a trial's seed. It depends on its parameters and how often they came before."""
+        """Return a trial's seed. It depends on its parameters and how often they were tried."""
         params = self.trials[number].params
         n_repeats = sum(t.params == params for t in self.trials.values() if t.number < number)
         return sampling.derive_seed(self._record.settings.seed, sorted(params.items()), n_repeats)
@@ -123,7 +123,7 @@ class OptunaStudy:
         """Record a trial's best value so far, and return whether to prune it."""
         last_reported = self._last_reported.get(number, -1)
         if rows_seen < last_reported:
-            return False  # It is catching up from a checkpoint, and was not pruned here before.
+            return False  # A resumed trial repeats this report, and was not pruned at it before.
         if rows_seen > last_reported:
             try:
                 self._store_report(self._running_ids[number], rows_seen, best)
@@ -134,7 +134,7 @@ class OptunaStudy:
         return self._may_prune(number) and self._halving.lags(number, rows_seen)
 
     def _store_report(self, trial_id: int, rows_seen: int, best: float) -> None:
-        if rows_seen <= _LAST_STEP:
+        if rows_seen <= _MAX_STEP:
             self._storage.set_trial_intermediate_value(trial_id, rows_seen, best)
         else:
             self._storage.set_trial_system_attr(trial_id, f"{_LATE_REPORT}{rows_seen}", best)
@@ -189,7 +189,7 @@ class OptunaStudy:
             "reason": trial.reason,
             "n_parameters": trial.n_parameters,
             "model": trial.model.relative_to(self._study.path).as_posix(),
-            **{key[-_LONGEST_KEY:]: float(f"{figure:.5g}") for key, figure in figures.items()},
+            **{key[-_MAX_KEY_LENGTH:]: float(f"{figure:.5g}") for key, figure in figures.items()},
         }
 
     def _dashboard_picture(self, trial: Trial) -> dict[str, Any]:
@@ -202,7 +202,7 @@ class OptunaStudy:
 
 
 def _with_late_reports(stored: FrozenTrial) -> FrozenTrial:
-    """Return the trial with the reports after `_LAST_STEP` among its intermediate values."""
+    """Return the trial with the reports after `_MAX_STEP` among its intermediate values."""
     trial = copy.copy(stored)
     trial.intermediate_values = stored.intermediate_values | {
         int(key.removeprefix(_LATE_REPORT)): best

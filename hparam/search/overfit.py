@@ -41,7 +41,7 @@ def require_memorised(result: OverfitResult) -> None:
         cure = "Its loss is not a number. Check your model and losses, or lower the learning rate."
     elif result.n_contradictions:
         cure = (
-            f"{result.n_contradictions} of them have the same inputs as another but different "
+            f"{result.n_contradictions} rows have the same inputs as another but different "
             "targets, which no model can fit. Check that the inputs are the ones you meant."
         )
     else:

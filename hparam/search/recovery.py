@@ -36,7 +36,7 @@ class Attempts:
         self._path = self._entry.parent
 
     def add(self, entry: Entry) -> AttemptFolder:
-        """Make the next attempt's folder. None is reused, since a lost worker may still write."""
+        """Make a new folder for the next attempt. A lost worker may still write to an old one."""
         entry.save(self._entry)
         path = self._path / str(max(by_number(self._path), default=0) + 1)
         path.mkdir()
@@ -71,7 +71,7 @@ class Attempts:
 
 @contextmanager
 def recovered_optuna_study(study: StoredStudy, database: Database) -> Iterator[OptunaStudy]:
-    """Yield the study in Optuna's database, which is created or repaired first if need be."""
+    """Yield the study in Optuna's database, which is created or repaired first if needed."""
     folder = study.folder
     _repair_folders(folder)
     name = database.find_study()
@@ -112,7 +112,7 @@ def _create_in(database: Database, name: str, record: StudyRecord) -> None:
         draft.touch()
         choose_journal(draft)
         _create_described(Database.at(draft), name, record)
-        for suffix in ("-wal", "-shm", "-journal"):  # An old one would be applied to this file.
+        for suffix in ("-wal", "-shm", "-journal"):  # SQLite would apply an old log to this file.
             Path(f"{database.file}{suffix}").unlink(missing_ok=True)
 
 
@@ -142,7 +142,7 @@ def _reopen_lost_trials(storage: RDBStorage, name: str, folder: StudyFolder) -> 
     """Mark finished trials whose folders are gone as running.
 
     Optuna never changes a finished trial, so the study is replaced by a corrected copy. If a kill
-    cuts that short, the next run adds the rest from the folders.
+    interrupts that, the next run adds the rest from the folders.
     """
     saved = by_number(folder.trials)
     study_id = storage.get_study_id_from_name(name)
@@ -170,7 +170,7 @@ def _reopen_lost_trials(storage: RDBStorage, name: str, folder: StudyFolder) -> 
 
 
 def _catch_up(optuna_study: OptunaStudy, study: StoredStudy) -> None:
-    """Add to the database what only the folders hold, and remove what a kill left lying about."""
+    """Add to the database what only the folders hold, and remove the files that a kill left."""
     folder = study.folder
     saved = by_number(folder.trials)
     for number in range(max(saved, default=-1) + 1):

@@ -23,7 +23,7 @@ from hparam.study.stored import StoredStudy
 
 log = logging.getLogger(__name__)
 
-# Kept back from a time limit, for choosing the ensemble and printing the results.
+# The part of a time limit that is reserved for choosing the ensemble and printing the results.
 _CLOSING_SECONDS = 1.0
 
 

@@ -51,7 +51,7 @@ def sampler_for(record: StudyRecord, number: int, trials: Collection[Trial]) -> 
 def _smaller_point(
     search_space: SearchSpace, number: int, trials: Collection[Trial]
 ) -> Point | None:
-    """Return an ever smaller model, while all models so far have broken a serving limit."""
+    """Return a smaller model than the last, if every model so far was over a serving limit."""
     reasons = {trial.reason for trial in trials if trial.n_parameters is not None}
     if not reasons or not reasons <= {Stop.TOO_LARGE, Stop.TOO_SLOW}:
         return None

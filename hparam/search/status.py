@@ -16,7 +16,7 @@ class Running:
     label: str
     epoch: float
     latest: Evaluated | None
-    """None until the untrained model has been evaluated."""
+    """Its latest evaluation, or None before the first."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -29,7 +29,7 @@ class Status:
     best: Trial | None
     running: list[Running]
     expected_end: float | None
-    """A `time.time()`, or None while it cannot be estimated."""
+    """The `time.time()` at which it should end, or None while it cannot be estimated."""
 
     @property
     def seconds_left(self) -> float | None:
@@ -44,7 +44,7 @@ class Pace:
 
     def __init__(self) -> None:
         self.overhead_seconds = 0.0
-        """The least time that any trial has spent on building and exporting its model."""
+        """The shortest time that any trial took for building and exporting its model."""
         self._training_seconds = 0.0
         self._n_typical = 0
 

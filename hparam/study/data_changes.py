@@ -1,4 +1,4 @@
-"""Data that may have changed since it was last seen: refused, or taken in for the same model."""
+"""Notices that a run's data has changed, and either refuses it or fits it to the same model."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -20,13 +20,13 @@ from hparam.settings.settings import TrainSettings
 from hparam.study.folders import RunFolder
 from hparam.study.records import RunRecord
 
-_MARKED_ROWS = 64
-_INCIDENTAL: Any = {"arrays": {"__all__": {"file_name", "missing"}}, "dialect": True}
+_N_HASHED_ROWS = 64
+_IGNORED_FIELDS: Any = {"arrays": {"__all__": {"file_name", "missing"}}, "dialect": True}
 
 
 @dataclass(frozen=True, slots=True)
 class SplitDigest:
-    """Tells whether a split is still the one that was seen, perhaps with rows appended."""
+    """A hash of some of a split's rows. It recognises the split after rows are appended."""
 
     n_rows: int
     digest: str
@@ -34,63 +34,64 @@ class SplitDigest:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class FollowState:
+    """What `hparam train --follow` knows of its data. Checkpoints store these fields."""
+
     path: str
-    """With every link followed."""
+    """The data set's path, with links resolved."""
     marks: dict[str, SplitDigest]
-    """By split."""
+    """The digest of each split."""
     origin: int = 0
-    """The rows that had been trained when the training split last changed."""
+    """The number of rows trained when the training split last changed."""
     allowed_rows: int = 0
-    """The rows trained at which the credit is spent."""
+    """The number of rows trained at which training waits for new data."""
 
 
 def allowed_after(
     allowed_rows: int, *, rows_seen: int, n_new: int, n_rows: int, settings: TrainSettings
 ) -> int:
-    """Return `allowed_rows` once `n_new` rows have come, to make `n_rows` in all."""
+    """Return the new `allowed_rows` after `n_new` rows were added, making `n_rows` in all."""
     credit = max(allowed_rows - rows_seen, 0) + settings.rows_per_new_row * n_new
     return rows_seen + round(min(credit, settings.max_credit or settings.rows_per_new_row * n_rows))
-
-
-class WatchedDataset:
-    """An open data set, with the means to tell whether its files have been changed since."""
-
-    def __init__(self, dataset: Dataset, path: Path) -> None:
-        self.dataset = dataset
-        self._stamps = {file: _stamp(file) for file in _mapped_bytes(dataset)}
-        # hparam appends to the raw files that it has prepared, which leaves their rows as they are.
-        is_prepared = locate(path).manifest.prepared
-        self._may_grow = {x for x in self._stamps if is_prepared and not has_npy_header(x)}
-        self.fingerprint = dataset.fingerprint()
-
-    def check(self) -> None:
-        """Raise HparamError if what has been read from the data so far may be of two versions."""
-        now = {file: _stamp(file) for file in self._stamps}
-        changed = [file for file, stamp in now.items() if stamp != self._stamps[file]]
-        if not changed:
-            return
-
-        culprits = [file for file in changed if not self._may_have_grown(file, now[file])]
-        if culprits or self.dataset.fingerprint() != self.fingerprint:
-            names = listing((file.resolve() for file in culprits or changed), limit=3)
-            raise HparamError(
-                f"{names} changed while in use, and nothing that "
-                "saw the change is kept. Put the data back as it was and run the same command "
-                "again, or start afresh on the new data."
-            )
-        self._stamps = now
-
-    def _may_have_grown(self, file: Path, now: "_Stamp | None") -> bool:
-        before, least_bytes = self._stamps[file], _mapped_bytes(self.dataset)[file]
-        if not (now and before and file in self._may_grow):
-            return False
-        return now.inode == before.inode and now.n_bytes >= least_bytes
 
 
 class _Stamp(NamedTuple):
     inode: int
     n_bytes: int
     modified: int
+
+
+class WatchedDataset:
+    """An open data set that can tell whether its files have changed since it was opened."""
+
+    def __init__(self, dataset: Dataset, path: Path) -> None:
+        self.dataset = dataset
+        self._stamps = {file: _stamp(file) for file in _mapped_bytes(dataset)}
+        # hparam appends to the raw files that it has prepared. That does not change earlier rows.
+        is_prepared = locate(path).manifest.prepared
+        self._may_grow = {x for x in self._stamps if is_prepared and not has_npy_header(x)}
+        self.fingerprint = dataset.fingerprint()
+
+    def check(self) -> None:
+        """Raise HparamError if the data has changed. Rows that hparam appended are no change."""
+        now = {file: _stamp(file) for file in self._stamps}
+        changed = [file for file, stamp in now.items() if stamp != self._stamps[file]]
+        if not changed:
+            return
+
+        altered = [file for file in changed if not self._may_have_grown(file, now[file])]
+        if altered or self.dataset.fingerprint() != self.fingerprint:
+            names = listing((file.resolve() for file in altered or changed), limit=3)
+            raise HparamError(
+                f"{names} changed while in use. No result from the changed data is kept. "
+                "Restore the data and run the same command again, or start over on the new data."
+            )
+        self._stamps = now
+
+    def _may_have_grown(self, file: Path, now: _Stamp | None) -> bool:
+        before = self._stamps[file]
+        if not (now and before and file in self._may_grow):
+            return False
+        return now.inode == before.inode and now.n_bytes >= _mapped_bytes(self.dataset)[file]
 
 
 def _stamp(file: Path) -> _Stamp | None:
@@ -102,7 +103,7 @@ def _stamp(file: Path) -> _Stamp | None:
 
 
 def _mapped_bytes(dataset: Dataset) -> dict[Path, int]:
-    """Return how much is mapped of each file that rows are read from or listed in."""
+    """Return the number of mapped bytes of each file that holds rows or row numbers."""
     sizes: dict[Path, int] = {}
     for split in dataset.splits.values():
         sizes |= {split.files[name].absolute(): x.nbytes for name, x in split.arrays.items()}
@@ -116,13 +117,14 @@ def _mapped_bytes(dataset: Dataset) -> dict[Path, int]:
 
 def reopen(folder: RunFolder, record: RunRecord, *, may_have_grown: bool = True) -> WatchedDataset:
     """Open the rows that a study or a training was started on, or refuse data that lacks them."""
-    path, before = folder.dataset_path(record), record.fingerprint
+    path = folder.dataset_path(record)
+    before = record.fingerprint
     whole = open_for_study(path, record.settings)
     watch = WatchedDataset(_first_rows(whole, before) if may_have_grown else whole, path)
 
     now = watch.fingerprint
     changed = [part for part in before | now if before.get(part) != now.get(part)]
-    # The manifest notes the first missing value of an array, which an appended row may have.
+    # Appending changes the manifest if a new row has an array's first missing value.
     is_appended = changed == ["its manifest"] and _sizes(whole) != _sizes(watch.dataset)
     if changed and not is_appended:
         raise HparamError(
@@ -133,7 +135,7 @@ def reopen(folder: RunFolder, record: RunRecord, *, may_have_grown: bool = True)
 
 
 def _first_rows(dataset: Dataset, fingerprint: Mapping[str, str]) -> Dataset:
-    """Leave out whatever has been appended since the fingerprint was taken."""
+    """Return the data set without the rows that were appended after the fingerprint was taken."""
     splits = {
         name: replace(split, file_rows=split.file_rows[: int(n_rows)])
         for name, split in dataset.splits.items()
@@ -147,25 +149,27 @@ def _sizes(dataset: Dataset) -> dict[str, int]:
 
 
 def digests_of(dataset: Dataset) -> dict[str, SplitDigest]:
-    return {name: _mark(split, split.n_rows) for name, split in dataset.splits.items()}
+    return {name: _digest(split, split.n_rows) for name, split in dataset.splits.items()}
 
 
 def n_known_rows(split: Split, earlier: SplitDigest | None) -> int:
-    """Return how many of its first rows were seen before: all that were, or else none."""
-    if earlier and earlier.n_rows <= split.n_rows and _mark(split, earlier.n_rows) == earlier:
+    """Return how many rows `earlier` covers, or 0 if the split no longer starts with them."""
+    if earlier and earlier.n_rows <= split.n_rows and _digest(split, earlier.n_rows) == earlier:
         return earlier.n_rows
     return 0
 
 
-def _mark(split: Split, n_rows: int) -> SplitDigest:
-    rows = split.take(np.linspace(0, n_rows - 1, _MARKED_ROWS, dtype=np.intp))
+def _digest(split: Split, n_rows: int) -> SplitDigest:
+    rows = split.take(np.linspace(0, n_rows - 1, _N_HASHED_ROWS, dtype=np.intp))
     digest = hashlib.sha256(b"".join(rows[name].tobytes() for name in sorted(rows)))
     return SplitDigest(n_rows, digest.hexdigest()[:16])
 
 
 def recoded(dataset: Dataset, schema: Schema, place: Path) -> Dataset:
-    """Return the data as a model of `schema` is trained on it, or refuse it."""
-    if dataset.schema.model_dump(exclude=_INCIDENTAL) == schema.model_dump(exclude=_INCIDENTAL):
+    """Return the data set converted to a model's `schema`. Refuse data that does not fit it."""
+    if dataset.schema.model_dump(exclude=_IGNORED_FIELDS) == schema.model_dump(
+        exclude=_IGNORED_FIELDS
+    ):
         return replace(dataset, schema=schema)
     convert = recoder(dataset.schema, schema, place)
 
@@ -179,7 +183,7 @@ def recoded(dataset: Dataset, schema: Schema, place: Path) -> Dataset:
             raise HparamError(
                 f"{place} does not suit the model: {name!r} has {values.dtype} rows of shape "
                 f"{list(values.shape[1:])}, not {np.dtype(array.dtype)} of {list(array.shape)}. "
-                "Write it as before."
+                "Write it with the model's type and shape."
             )
     splits = {name: replace(split, recode=recode) for name, split in dataset.splits.items()}
     return Dataset(dataset.source, schema, splits)
@@ -188,6 +192,7 @@ def recoded(dataset: Dataset, schema: Schema, place: Path) -> Dataset:
 def check_new_rows(
     dataset: Dataset, n_known: Mapping[str, int], place: Path, heartbeat: Callable[[], None]
 ) -> None:
+    """Raise HparamError for an invalid row after the first `n_known` of each split."""
     for name, split in dataset.splits.items():
         first_row = n_known[name]
         for rows in replace(split, file_rows=split.file_rows[first_row:]).blocks():

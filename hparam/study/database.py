@@ -44,9 +44,9 @@ class Database:
     """The address of an SQLite file, or of one study on a PostgreSQL server."""
 
     url: sqlalchemy.URL = field(repr=False)
-    """It may hold a password, so only `shown` is ever printed or stored."""
+    """The full address. It may hold a password, so only `shown` is printed or stored."""
     study_name: str | None = None
-    """None for a file, which holds one study."""
+    """The study's name on a server. None for a file, which holds one study."""
 
     @classmethod
     def at(cls, file: Path) -> Self:
@@ -114,10 +114,10 @@ def choose_journal(file: Path) -> None:
     """
     place = file.resolve()
     mounts = [x for x in psutil.disk_partitions(all=True) if place.is_relative_to(x.mountpoint)]
-    kinds = {len(mount.mountpoint): mount.fstype for mount in mounts}  # A later one hides another.
+    kinds = {len(mount.mountpoint): mount.fstype for mount in mounts}  # The last mount wins.
     is_remote = kinds and kinds[max(kinds)].startswith(_NETWORK_FILE_SYSTEMS)
 
-    # An open dashboard delays the change until the next run. Opening reports any other error.
+    # With a dashboard open, this fails until the next run. `open_storage` reports other errors.
     with suppress(sqlite3.Error), closing(sqlite3.connect(file)) as connection:
         connection.execute(f"PRAGMA journal_mode = {'DELETE' if is_remote else 'WAL'}")
 
@@ -152,7 +152,7 @@ def open_storage(database: Database) -> Iterator[RDBStorage]:
 
 def _connect(file: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(file, timeout=60, check_same_thread=False)
-    # A power cut may then lose the last writes, which the trials' folders hold too.
+    # This is faster. A power cut may lose the last writes, but the trials' folders restore them.
     connection.execute("PRAGMA synchronous = NORMAL")
     return connection
 

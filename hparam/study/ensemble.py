@@ -23,16 +23,16 @@ def choose_ensemble(study: StoredStudy) -> EnsembleRecord:
 
     If the stored ensemble has the same weights, its test result is kept.
     """
-    objective, settings = study.objective, study.record.settings
+    objective = study.objective
     candidates = {trial.number: trial for trial in ensemble_candidates(study)}
-    sample, statistics = study.sample, study.statistics
+    sample = study.sample
     predictions = _load_predictions(study, list(candidates.values()))
 
     def added(total: Predictions, number: int) -> Predictions:
         return [a + b for a, b in zip(total, predictions[number], strict=True)]
 
     def score(total: Predictions, n_picks: int) -> Scores:
-        return sample.score([each / n_picks for each in total], statistics)
+        return sample.score([each / n_picks for each in total], study.statistics)
 
     def loss(scores: Scores) -> float:
         value = objective.value(scores)
@@ -47,13 +47,13 @@ def choose_ensemble(study: StoredStudy) -> EnsembleRecord:
         options = {
             number: score(added(total, number), len(picks) + 1)
             for number in predictions
-            if _is_within_limits([candidates[n] for n in {*picks, number}], settings)
+            if _is_within_limits([candidates[n] for n in {*picks, number}], study.record.settings)
         }
         picks.append(min(options, key=lambda number: loss(options[number])))
         total = added(total, picks[-1])
         stages.append(options[picks[-1]])
 
-    # Rounding lets a trial mixed with itself seem to gain, so a tie goes to the earlier stage.
+    # Compare 9 digits, or rounding errors could make a trial mixed with itself look better.
     best = min(range(len(stages)), key=lambda i: float(f"{loss(stages[i]):.9g}"))
     counts = Counter(picks[: best + 1])
     weights = {str(number): n / (best + 1) for number, n in counts.most_common()}

@@ -58,15 +58,15 @@ class AttemptFolder:
 
 @dataclass(frozen=True)
 class RunFolder:
-    """What the folders of the two kinds of run, a search and a long training, have in common."""
+    """The base of `StudyFolder` and `TrainingFolder`. A run is a search or a long training."""
 
     out: Path
     """The folder that the user names."""
 
+    # Words for messages.
     ACTIVITY: ClassVar[str]
     FLAG: ClassVar[str]
     START_ANOTHER: ClassVar[str]
-    """These three are for messages."""
 
     record: ClassVar[_Entry]
     log: ClassVar[_Entry]
@@ -83,7 +83,7 @@ class RunFolder:
         return self.out
 
     def absolute(self) -> Self:
-        """Return the folder for a worker, whose current directory may be another."""
+        """Return the folder for a worker, whose current directory may differ."""
         return type(self)(self.out.absolute())
 
     def exists(self) -> bool:
@@ -134,7 +134,7 @@ class RunFolder:
         return [self.prepared_table, self.statistics, self.log, self.lock]
 
     def _written_in_place(self) -> list[Path]:
-        """Return the paths that are written to or removed from, rather than replaced."""
+        """Return the paths that are changed in place. A link there would be followed."""
         return [self.log, self.lock]
 
 
@@ -200,7 +200,7 @@ class StudyFolder(RunFolder):
 class TrainingFolder(RunFolder):
     """The folder of a long training. `out` holds the numbered generations.
 
-    All else is in subfolders, which TensorFlow Serving ignores because their names are no numbers.
+    The rest is in subfolders. TensorFlow Serving ignores them, as their names are not numbers.
     """
 
     ACTIVITY = "training"

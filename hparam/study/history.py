@@ -1,4 +1,4 @@
-"""A trial's evaluations, and the table that they are saved as."""
+"""A model's evaluations during training, and the CSV file that holds them."""
 
 import csv
 import math
@@ -17,7 +17,7 @@ Row = dict[str, float]
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Evaluation:
-    """One look at the validation split. Training figures cover the rows since the last look."""
+    """One evaluation on the validation split. Training figures are since the previous one."""
 
     rows_seen: int
     epoch: float
@@ -25,13 +25,13 @@ class Evaluation:
     batch_size: int
     learning_rate: float
     gradient_norm: float
-    """The mean over the steps, before clipping. NaN for the untrained model."""
+    """The steps' mean gradient norm, before clipping. NaN for the untrained model."""
     training_losses: dict[str, tuple[float, float]]
     """Per head, the loss and its standard error. NaN for the untrained model."""
     scores: Scores
     value: float
     watched: dict[str, float]
-    """The objective on each further validation set."""
+    """The objective on each extra validation set."""
 
 
 def write_history(history: Sequence[Evaluation], path: Path) -> None:
@@ -40,6 +40,7 @@ def write_history(history: Sequence[Evaluation], path: Path) -> None:
 
 
 def read_history(path: Path) -> list[Row]:
+    """Return the rows of a history file. Raise HparamError if it is missing or damaged."""
     try:
         with path.open(newline="", encoding="utf-8") as file:
             names, *lines = csv.reader(file)
@@ -61,7 +62,7 @@ class HistoryFile:
         self._columns: list[str] = []
 
     def read(self) -> list[Row]:
-        """Raises HparamError if the file is damaged, but for a last row that a kill cut short."""
+        """Return the rows, after removing a last one that a kill left incomplete."""
         if self._path.is_file():
             os.truncate(self._path, self._path.read_bytes().rfind(b"\n") + 1)
         return read_history(self._path)
@@ -72,7 +73,7 @@ class HistoryFile:
         self._columns = _columns_of(rows)
 
     def append(self, row: Row) -> None:
-        if row.keys() - self._columns:  # It is the first, or the data has another split now.
+        if row.keys() - self._columns:  # The first row, or the data has a new split.
             self.rewrite([*(self.read() if self._columns else ()), row])
             return
         with (

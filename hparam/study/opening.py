@@ -37,7 +37,7 @@ _MAY_CHANGE = {
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """What the user asked for this time. A run that exists supplies the rest."""
+    """What the user asked for this time. An existing run supplies the rest."""
 
     data: Path | None
     targets: list[str]
@@ -99,7 +99,7 @@ def _prepare_table(table: Path, targets: list[str], settings: Settings, out: Pat
 
 
 def digest_of(table: Path) -> str:
-    """Return a hash of a table's file, by which it is recognised later."""
+    """Return a hash of a table's file, to recognise it later."""
     try:
         with table.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()

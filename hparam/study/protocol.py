@@ -1,4 +1,4 @@
-"""What a coordinator and its workers say to each other: tasks in, events out, verdicts back."""
+"""The tasks and messages that a coordinator sends to workers, and the events that they return."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from hparam.study.folders import AttemptFolder, StudyFolder, TrainingFolder
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class TrainTask:
-    """Train one trial into a folder that no other attempt writes to."""
+    """Train one trial, in a folder that no other attempt writes to."""
 
     study: StudyFolder
     number: int
@@ -27,9 +27,9 @@ class TrainTask:
     seed: int
     functions: Functions = field(default_factory=Functions)
     checkpoint: Path | None = None
-    """An earlier attempt's, to carry on from."""
+    """An earlier attempt's checkpoint, to resume from."""
     deadline: float | None = None
-    """The `time.time()` by which the trial must be exported, and have had time to be tested."""
+    """The `time.time()` by which the trial must be exported and tested."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -51,7 +51,7 @@ class OverfitTask:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class LongTask:
-    """Carry a long training on, from its newest checkpoint."""
+    """Run a long training, from its newest checkpoint if it has one."""
 
     folder: TrainingFolder
     functions: Functions
@@ -80,7 +80,7 @@ class Saved:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Evaluated:
-    """The worker waits for a `Verdict` after sending this."""
+    """The model has been evaluated. The worker now waits for a `Verdict`."""
 
     rows_seen: int
     best: float
@@ -90,6 +90,8 @@ class Evaluated:
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """The answer to `Evaluated`."""
+
     prune: bool
 
 
@@ -100,6 +102,8 @@ class SaveAndExit:
 
 @dataclass(frozen=True, slots=True)
 class Finished:
+    """The task has succeeded."""
+
     result: Record | None
 
 
@@ -109,16 +113,16 @@ class Failed:
 
     reason: str
     is_fatal: bool = False
-    """Whether the user must mend it before any trial can run."""
+    """Whether the user must fix it before any trial can run."""
 
 
 @dataclass(frozen=True, slots=True)
 class Died:
-    """The worker is gone. Its executor says so in its place."""
+    """The worker is gone. Its pool sends this event for it."""
 
     reason: str
     is_lost: bool = False
-    """Whether its whole machine has left, which is no fault of the task."""
+    """Whether the machine or the connection was lost, which is not the task's fault."""
 
 
 Task = TrainTask | ScoreTask | OverfitTask | LongTask
@@ -133,7 +137,7 @@ def send(pipe: IO[bytes], message: Task | Message | Event) -> None:
 
 
 def receive(pipe: IO[bytes]) -> Any:
-    """Return the next message from our own process, or None once that has gone."""
+    """Return the next message, or None if the sender has exited. Only hparam writes to the pipe."""
     try:
         return pickle.load(pipe)
     except (EOFError, pickle.UnpicklingError):
@@ -141,16 +145,18 @@ def receive(pipe: IO[bytes]) -> Any:
 
 
 class Placement(Record):
+    """The devices and threads that one worker may use."""
+
     gpus: list[str] = Field(default_factory=list)
-    """As CUDA_VISIBLE_DEVICES takes them."""
+    """The GPUs' names for CUDA_VISIBLE_DEVICES."""
     gpu_megabytes: int | None = None
-    """None lets the memory in use grow."""
+    """The limit on GPU memory. With None, memory is taken as needed."""
     n_cpu_devices: int = 1
     n_threads: int = 1
 
 
 def own_rank() -> tuple[int, int]:
-    """Return its number and how many there are. The chief is number 0."""
+    """Return this process's rank in TF_CONFIG, and the number of processes. The chief is rank 0."""
     if not os.environ.get("TF_CONFIG", "").strip("{} "):
         return 0, 1
     try:

@@ -1,4 +1,4 @@
-"""The records that studies and long trainings store."""
+"""The records that studies and long trainings store. Their fields are a stored format."""
 
 import math
 import secrets
@@ -16,13 +16,15 @@ from hparam.settings.settings import Settings
 from hparam.settings.space import Params
 
 Metrics = dict[str, dict[str, float | None]]
-"""By head, then by metric. None where a metric is undefined."""
+"""Figures by head, then by metric. None where a metric is undefined."""
 
-
-MOST_SHARE_LEFT = 0.05
+# A head is memorised once its loss is at most this share of a constant prediction's.
+_MEMORISED_SHARE = 0.05
 
 
 class Problem(Record):
+    """The settings and the data's schema, which together decide the objective."""
+
     settings: Settings
     data_schema: Schema
 
@@ -54,7 +56,7 @@ class Server(Record):
     """Where Optuna's database is, if not in the study's folder."""
 
     url: str
-    """Without a password."""
+    """The address, without a password."""
     study_name: str
 
 
@@ -62,13 +64,13 @@ class RunRecord(Problem):
     """What the records of a study and of a long training both state about their data."""
 
     data: str
-    """What `--data` last named, as an absolute path with its links not followed."""
+    """What `--data` last named, as an absolute path. Links are not resolved."""
     targets: list[str] = Field(default_factory=list)
-    """The target columns, if that is a table, which is then prepared into the work's folder."""
+    """The target columns, if `data` is a table. It is then prepared into the run's folder."""
     table_digest: str | None = None
-    """Of that table's file."""
+    """The hash of that table's file."""
     fingerprint: dict[str, str] = Field(default_factory=dict)
-    """Of the data set. A training that follows its data has none."""
+    """The data set's fingerprint. It is empty with `--follow`."""
 
 
 class StudyRecord(RunRecord):
@@ -80,14 +82,16 @@ class StudyRecord(RunRecord):
     search_space: SearchSpace = Field(alias="agenda")
     plan: SchedulePlan
     fits_in_memory: bool
-    """Decided once, since it changes the order of the rows."""
+    """Whether the training rows fit in memory. It is stored because it decides their order."""
     constant: dict[str, Result]
-    """By split, what a prediction that ignores the inputs scores."""
+    """The result of a constant prediction on each split."""
     warnings: list[str] = Field(default_factory=list)
-    """About the data, as the study began."""
+    """The warnings about the data, from when the study was created."""
 
 
 class TrainingRecord(RunRecord):
+    """What a long training trains, and on which data."""
+
     format: int = FORMAT
     study_id: str | None = None
     trial: int | None
@@ -102,26 +106,28 @@ class TrainingRecord(RunRecord):
 
 
 class Entry(Record):
-    """All that is known of a trial until it ends."""
+    """A trial's number and parameters. That is all that is stored until it ends."""
 
     number: int
     params: Params
 
 
 class TrialRecord(Entry):
+    """How a trial ended, unless it failed."""
+
     seed: int
     stop: Annotated[Stop, Strict(False)]
     validation: Result
-    """The best evaluation, which is the exported model's."""
+    """The best evaluation. The exported model is from that moment."""
     best_epoch: float
     epochs: float
     seconds: float
     n_parameters: int
     latency_ms: float | None
-    """None if the model was too large to be built."""
+    """The time of one request. None if the model was too large to build."""
     started: float
     ended: float
-    """Each a `time.time()`. After an interruption, `started` is as if there had been none."""
+    """Both are a `time.time()`. For a resumed trial, `started` is shifted to skip the pause."""
 
 
 class FailureRecord(Entry):
@@ -132,10 +138,10 @@ class EnsembleRecord(Record):
     """A weighted mean of trials, and its scores."""
 
     weights: dict[str, float]
-    """By trial number. They add up to 1."""
+    """The weight of each trial, by its number. They add up to 1."""
     n_parameters: int
     n_rows: int
-    """How many validation rows chose it."""
+    """The number of validation rows on which it was chosen."""
     validation: Result
     best_alone: Result
     """The best trial on those same rows."""
@@ -143,21 +149,25 @@ class EnsembleRecord(Record):
 
 
 class HeadFit(Record):
+    """How well one head was memorised."""
+
     loss: float | None
-    """The lowest that was reached, or None if it was never finite."""
+    """The lowest loss reached, or None if it was never finite."""
     constant_loss: float
-    """That of a prediction that ignores the inputs, on the same rows."""
+    """The loss of a constant prediction on the same rows."""
 
     @property
     def is_memorised(self) -> bool:
-        return self.loss is not None and self.loss <= MOST_SHARE_LEFT * self.constant_loss + 1e-6
+        return self.loss is not None and self.loss <= _MEMORISED_SHARE * self.constant_loss + 1e-6
 
 
 class OverfitResult(Record):
+    """How well the default model memorised one small batch."""
+
     n_rows: int
     n_steps: int
     n_contradictions: int
-    """Rows that have the inputs of another, but not its targets."""
+    """The number of rows that have another row's inputs but different targets."""
     heads: dict[str, HeadFit]
 
     @property

@@ -1,6 +1,6 @@
-"""A fixed sample of validation rows, on which trials can be compared and mixed with the data gone.
+"""The validation rows that a study keeps, so that its trials can be used without the data.
 
-Only the elements that count are kept, of the targets and of each trial's predictions.
+The sample has targets, for comparing and combining trials. The probe has inputs, to check exports.
 """
 
 from dataclasses import dataclass
@@ -18,18 +18,19 @@ from hparam.scoring.metrics import Scorer, Scores
 from hparam.scoring.tallies import Floats
 
 SAMPLE = "sampled validation"
-"""Names the sample where a split is asked for. Scoring a trial on it saves its predictions."""
+"""The sample's name in a `ScoreTask`. Scoring a trial on it saves its predictions."""
 
 Predictions = list[Floats]
 """For each head in order, a prediction for each of the sample's elements."""
 
-
-_N_ROWS = 64
-_MOST_VALUES = 2**18
+_MAX_PROBE_ROWS = 64
+_MAX_PROBE_VALUES = 2**18
 
 
 @dataclass(frozen=True, slots=True)
 class Sample:
+    """The targets of a fixed sample of validation rows. Only the scored elements are kept."""
+
     schema: Schema
     elements: list[Elements]
 
@@ -67,7 +68,7 @@ class Sample:
         return self.elements[0].n_rows
 
     def pick(self, outputs: Rows) -> Predictions:
-        """`outputs` has each head's output for every row of the sample."""
+        """Return the predictions for the scored elements, from each head's output for every row."""
         by_head = zip(self.schema.heads, self.elements, strict=True)
         return [elements.pick(outputs[name]) for name, elements in by_head]
 
@@ -90,9 +91,9 @@ def load_predictions(path: Path, dtype: DTypeLike = np.float64) -> Predictions:
 
 
 def choose_rows(schema: Schema, rows: Rows) -> Rows:
-    """In a table, the last of them has only gaps and unseen categories."""
+    """Return a few rows for the probe. A table's last row gets only missing and unseen values."""
     row_values = sum(schema.arrays[name].size for name in schema.served_arrays)
-    n_rows = min(max(_MOST_VALUES // row_values, 2), _N_ROWS)
+    n_rows = min(max(_MAX_PROBE_VALUES // row_values, 2), _MAX_PROBE_ROWS)
     picks = np.linspace(0, n_rows_in(rows) - 1, n_rows, dtype=np.intp)
 
     chosen = {name: rows[name][picks] for name in schema.served_arrays}

@@ -81,7 +81,7 @@ class StoredStudy:
         return cls.open(StudyFolder.find(path))
 
     def save_record(self, record: StudyRecord) -> None:
-        """Replace the record, if it differs. Only the holder of the folder's lock may."""
+        """Replace the record, if it differs. The caller must hold the folder's lock."""
         if record != self.record:
             record.save(self.folder.record)
             self.record = record

@@ -36,7 +36,7 @@ def offer(gpus, n_threads=1):
 @pytest.fixture
 def pool_of(monkeypatch):
     monkeypatch.setattr(dask, "Queue", FlakyQueue)
-    monkeypatch.setattr(dask, "_ROLL_CALL_SECONDS", 0)
+    monkeypatch.setattr(dask, "_REFRESH_SECONDS", 0)
     monkeypatch.setattr(relay, "_RETRY_SECONDS", 0)
     pools = []
 

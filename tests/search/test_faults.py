@@ -258,7 +258,7 @@ def test_overfit_tells_a_sound_model_from_a_blind_one_and_from_contradictory_row
     np.save("data.m/x.npy", np.load("data.m/x.npy")[np.arange(400) % 2])
     refused = cli("search", "--data", "data.m", "--overfit", "--json")
     assert (refused.status, json.loads(refused.out)["memorised"]) == (2, False)
-    assert "32 of them have the same inputs as another" in refused.err
+    assert "32 rows have the same inputs as another" in refused.err
 
 
 def test_kills_at_every_kind_of_moment_lose_nothing():

@@ -1,1 +1,1 @@
-"""The report: one page, and the pictures on it."""
+"""Writes a study's report: one HTML page with charts."""

@@ -1,4 +1,4 @@
-"""Pictures of a search and of its trials."""
+"""Draws the charts of a search and of its trials."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -13,12 +13,12 @@ from hparam.scoring.objective import Objective
 from hparam.study.history import Row
 from hparam.study.stored import Trial
 
-_MOST_LABELLED_MARKS = 12
+_MAX_MARKS = 12
 
 
 @picture
 def training(axes: Axes, history: list[Row], objective: Objective) -> None:
-    """Mark each growth and each cut where it was decided, which is an evaluation earlier."""
+    """Draw one trial's curve, and mark the evaluations that changed its batch size or rate."""
     trained = history[1:] or history
     epochs, values = (np.array([row[key] for row in trained]) for key in ("epoch", "value"))
     axes.plot(epochs, values, color=COMPLETE, marker="." if len(epochs) < 30 else None)
@@ -40,7 +40,7 @@ def training(axes: Axes, history: list[Row], objective: Objective) -> None:
 
 
 def _mark(axes: Axes, marks: list[tuple[float, float]], title: str, form: str, colour: str) -> None:
-    for i, (epoch, figure) in enumerate(marks[:_MOST_LABELLED_MARKS]):
+    for i, (epoch, figure) in enumerate(marks[:_MAX_MARKS]):
         axes.axvline(epoch, color=colour, linewidth=0.8, linestyle="--", label=None if i else title)
         axes.text(
             epoch,
@@ -59,7 +59,7 @@ def _mark(axes: Axes, marks: list[tuple[float, float]], title: str, form: str, c
 def progress(
     axes: Axes, trials: Sequence[Trial], ends: Mapping[int, float], objective: Objective
 ) -> None:
-    """`ends` has the seconds of searching after which each trial ended."""
+    """Draw each trial's value against the seconds in `ends`, and the best value so far."""
     unit, seconds = ("minutes", 60) if max(ends.values()) > 300 else ("seconds", 1)
     when = {number: end / seconds for number, end in ends.items()}
     _scatter(axes, trials, when, objective)
@@ -78,7 +78,7 @@ def progress(
 def trade_off(
     axes: Axes, trials: Sequence[Trial], cost: str, title: str, objective: Objective
 ) -> None:
-    """`trials` are ranked. The front has the complete ones that nothing cheaper beats."""
+    """Draw ranked trials against a cost. A line joins those that no cheaper trial beats."""
     costs = {trial.number: getattr(trial, cost) for trial in trials}
     _scatter(axes, trials, costs, objective)
 
@@ -113,11 +113,12 @@ def _scatter(
 
 @picture
 def curves(axes: Axes, runs: Sequence[tuple[Trial, list[Row]]], objective: Objective) -> None:
-    """`runs` are ranked."""
+    """Draw the learning curves of ranked trials, with the best one on top."""
     values: list[float] = []
     for rank, (trial, history) in reversed(list(enumerate(runs))):
         epochs, own = ([row[key] for row in history[1:]] for key in ("epoch", "value"))
-        is_best, is_complete = rank == 0 and trial.state == "complete", trial.state == "complete"
+        is_complete = trial.state == "complete"
+        is_best = is_complete and rank == 0
         colour = BEST if is_best else COMPLETE if is_complete else PRUNED
         title = f"trial {trial.number}" if is_best else trial.state
         axes.plot(epochs, own, color=colour, linewidth=2 if is_best else 0.8, label=title)

@@ -1,4 +1,4 @@
-"""The look that all pictures share, and their way to SVG."""
+"""Gives all charts one style, and turns them into SVG."""
 
 import io
 import threading
@@ -18,7 +18,11 @@ from hparam.base.messages import printable
 
 Arguments = ParamSpec("Arguments")
 
-BEST, COMPLETE, PRUNED, GROWTH, INK = "#d9480f", "#1c6fb8", "#b4bcc6", "#2b8a3e", "#39424e"
+BEST = "#d9480f"
+COMPLETE = "#1c6fb8"
+PRUNED = "#b4bcc6"
+GROWTH = "#2b8a3e"
+INK = "#39424e"
 
 _STYLE: Any = {
     "axes.edgecolor": PRUNED,
@@ -38,7 +42,7 @@ _STYLE: Any = {
     "xtick.color": INK,
     "ytick.color": INK,
 }
-_ONE_AT_A_TIME = threading.Lock()  # matplotlib's style is global.
+_STYLE_LOCK = threading.Lock()  # matplotlib's style is global.
 
 
 def picture(draw: Callable[Concatenate[Axes, Arguments], None]) -> Callable[Arguments, str]:
@@ -46,22 +50,20 @@ def picture(draw: Callable[Concatenate[Axes, Arguments], None]) -> Callable[Argu
 
     @wraps(draw)
     def as_svg(*arguments: Arguments.args, **options: Arguments.kwargs) -> str:
-        # The reader's browser sets the text, so a glyph that our font lacks is no loss.
-        with (
-            _ONE_AT_A_TIME,
-            matplotlib.rc_context(_STYLE),
-            warnings.catch_warnings(action="ignore"),
-        ):
-            figure, text = Figure((5.2, 3.4), layout="constrained"), io.StringIO()
+        # The browser renders the text, so warnings about glyphs missing do not matter.
+        with _STYLE_LOCK, matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
+            figure = Figure((5.2, 3.4), layout="constrained")
             draw(figure.add_subplot(), *arguments, **options)
-            unsaid = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-            figure.savefig(text, format="svg", metadata=unsaid)
+            text = io.StringIO()
+            no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+            figure.savefig(text, format="svg", metadata=no_metadata)
         return "<svg" + text.getvalue().partition("<svg")[2]
 
     return as_svg
 
 
 def label(name: object, limit: int = 40) -> str:
+    """Return a name as printable text of at most `limit` characters."""
     text = printable(str(name))
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
@@ -75,7 +77,7 @@ def plain_log_ticks(axis: Axis) -> None:
 
 
 def focus(axes: Axes, values: Iterable[float], *, maximize: bool, share: float) -> None:
-    """Show the best `share` of the values, since the worst would flatten all the others."""
+    """Limit the y axis to the best `share` of the values, so that outliers do not squash them."""
     finite = [value for value in values if np.isfinite(value)]
     if finite:
         low, high = np.quantile(finite, [1 - share, 1] if maximize else [0, share])

@@ -1,4 +1,4 @@
-"""Pictures of where one model's predictions are right and wrong."""
+"""Draws the charts of where one model's predictions are right and wrong."""
 
 from collections.abc import Iterator
 
@@ -11,14 +11,15 @@ from hparam.review.report.drawing import COMPLETE, INK, label, picture
 from hparam.scoring.elements import Elements
 from hparam.scoring.tallies import Floats, ratio
 
-_MOST_POINTS = 1500
-_MOST_CLASSES = 12
+_MAX_POINTS = 1500
+_MAX_CLASSES = 12
 _N_BINS = 10
 
 
 def pictures_of(elements: Elements, predicted: Floats) -> Iterator[tuple[str, str]]:
     """Yield titles and pictures for one head."""
-    head, targets = elements.head, elements.targets
+    head = elements.head
+    targets = elements.targets
     if len(targets) == 0:
         return
     if not head.classes:
@@ -26,22 +27,22 @@ def pictures_of(elements: Elements, predicted: Floats) -> Iterator[tuple[str, st
         yield "predicted against actual", _against_actual(targets, predicted, is_log)
         return
 
-    chances = head.rules.class_probabilities(predicted)
-    truths = head.rules.labels(targets)
-    guesses = chances.argmax(axis=1)
-    yield "confusion matrix", _confusion(truths, guesses, head.classes)
+    probabilities = head.rules.class_probabilities(predicted)
+    labels = head.rules.labels(targets)
+    predictions = probabilities.argmax(axis=1)
+    yield "confusion matrix", _confusion(labels, predictions, head.classes)
 
-    # Of two classes, the second one's probability says it all.
-    watched = np.ones_like(guesses) if head.n_classes == 2 else guesses
-    rows = np.arange(len(watched))
-    outcomes = targets[rows, watched] if head.rules.has_soft_targets else truths == watched
-    subject = label(head.classes[1], 20) if head.n_classes == 2 else "the likeliest class"
-    yield "calibration", _calibration(chances[rows, watched], outcomes, subject)
+    # With two classes, show the second one's probability. With more, the predicted class's.
+    shown_class = np.ones_like(predictions) if head.n_classes == 2 else predictions
+    rows = np.arange(len(shown_class))
+    outcomes = targets[rows, shown_class] if head.rules.has_soft_targets else labels == shown_class
+    subject = label(head.classes[1], 20) if head.n_classes == 2 else "the predicted class"
+    yield "calibration", _calibration(probabilities[rows, shown_class], outcomes, subject)
 
 
 @picture
 def _against_actual(axes: Axes, actual: Floats, predicted: Floats, is_log: bool) -> None:
-    shown = np.linspace(0, len(actual) - 1, min(len(actual), _MOST_POINTS), dtype=np.intp)
+    shown = np.linspace(0, len(actual) - 1, min(len(actual), _MAX_POINTS), dtype=np.intp)
     alpha = 0.3 if len(shown) > 300 else 0.7
     axes.plot(actual[shown], predicted[shown], ".", color=COMPLETE, alpha=alpha, markeredgewidth=0)
     ends = [actual.min(), actual.max()]
@@ -55,15 +56,15 @@ def _against_actual(axes: Axes, actual: Floats, predicted: Floats, is_log: bool)
 
 @picture
 def _confusion(
-    axes: Axes, truths: NDArray[np.intp], guesses: NDArray[np.intp], classes: list[str]
+    axes: Axes, labels: NDArray[np.intp], predictions: NDArray[np.intp], classes: list[str]
 ) -> None:
-    """Of many classes, the rare ones are shown as one."""
-    kept = np.sort(np.argsort(-np.bincount(truths, minlength=len(classes)))[:_MOST_CLASSES])
+    """Draw a confusion matrix. If there are many classes, the rare ones are shown as one."""
+    kept = np.sort(np.argsort(-np.bincount(labels, minlength=len(classes)))[:_MAX_CLASSES])
     names = [label(classes[i], 16) for i in kept] + ["(others)"] * (len(classes) > len(kept))
     places = np.full(len(classes), len(kept))
     places[kept] = range(len(kept))
     counts = np.zeros((len(names), len(names)))
-    np.add.at(counts, (places[truths], places[guesses]), 1)
+    np.add.at(counts, (places[labels], places[predictions]), 1)
 
     shares = ratio(counts, counts.sum(axis=1, keepdims=True))
     axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1.15, edgecolors="white", linewidth=0.5)
@@ -81,14 +82,16 @@ def _confusion(
 
 
 @picture
-def _calibration(axes: Axes, chances: Floats, outcomes: NDArray[np.generic], subject: str) -> None:
-    bins = np.minimum((chances * _N_BINS).astype(np.intp), _N_BINS - 1)
+def _calibration(
+    axes: Axes, probabilities: Floats, outcomes: NDArray[np.generic], subject: str
+) -> None:
+    bins = np.minimum((probabilities * _N_BINS).astype(np.intp), _N_BINS - 1)
     counts = np.bincount(bins)
     used = counts > 0
-    said = np.bincount(bins, chances)[used] / counts[used]
-    seen = np.bincount(bins, outcomes.astype(float))[used] / counts[used]
+    mean_predicted = np.bincount(bins, probabilities)[used] / counts[used]
+    observed = np.bincount(bins, outcomes.astype(float))[used] / counts[used]
 
     axes.plot([0, 1], [0, 1], color=INK, linewidth=0.8)
-    axes.plot(said, seen, color=COMPLETE, linewidth=1)
-    axes.scatter(said, seen, 10 + 150 * counts[used] / counts.max(), COMPLETE)
-    axes.set(xlabel=f"predicted probability of {subject}", ylabel="how often it was so")
+    axes.plot(mean_predicted, observed, color=COMPLETE, linewidth=1)
+    axes.scatter(mean_predicted, observed, 10 + 150 * counts[used] / counts.max(), COMPLETE)
+    axes.set(xlabel=f"predicted probability of {subject}", ylabel="observed frequency")

@@ -16,8 +16,8 @@ from hparam.review.study import summarise
 from hparam.settings.space import LABEL
 from hparam.study.stored import StoredStudy, Trial, history_of
 
-_MOST_CURVES = 100
-_MOST_HEADS = 12
+_MAX_CURVES = 100
+_MAX_HEADS = 12
 
 
 def write_report(study: StoredStudy, out: Path) -> Path:
@@ -25,7 +25,8 @@ def write_report(study: StoredStudy, out: Path) -> Path:
     if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
         raise HparamError(f"--out is {out}, but a report is one file. End its name in .html.")
 
-    record, best = study.record, study.best
+    record = study.record
+    best = study.best
     ends = _seconds_searched(study)
     settings = record.settings.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
     page = _template().render(
@@ -58,7 +59,7 @@ def _template() -> jinja2.Template:
 
 
 def _seconds_searched(study: StoredStudy) -> dict[int, float]:
-    """Return when each scored trial ended, on a clock that runs only while some trial does."""
+    """Return when each scored trial ended, in seconds. Time with no trial running is left out."""
     records = [study.trial_record(trial) for trial in study.scored]
     ends = {}
     idle = busy_until = 0.0
@@ -71,9 +72,10 @@ def _seconds_searched(study: StoredStudy) -> dict[int, float]:
 
 def _search_pictures(study: StoredStudy, ends: dict[int, float]) -> dict[str, str]:
     """Return the charts of the search as SVG, by title."""
-    objective, trials = study.objective, study.scored
+    objective = study.objective
+    trials = study.scored
     shares = importances(study)
-    runs = [(trial, history_of(study.files(trial))) for trial in trials[:_MOST_CURVES]]
+    runs = [(trial, history_of(study.files(trial))) for trial in trials[:_MAX_CURVES]]
     leader, its_history = runs[0]
     pictures = {
         "Best score against time": charts.progress(trials, ends, objective),
@@ -81,7 +83,7 @@ def _search_pictures(study: StoredStudy, ends: dict[int, float]) -> dict[str, st
         f"How trial {leader.number} trained": (
             charts.training(its_history, objective) if its_history else ""
         ),
-        "What sets the best trials apart": charts.importances(shares) if shares else "",
+        "Parameter importance": charts.importances(shares) if shares else "",
         "Score against size": charts.trade_off(trials, "n_parameters", "weights", objective),
         "Score against latency": charts.trade_off(trials, "latency_ms", "milliseconds", objective),
     }
@@ -95,7 +97,7 @@ def _error_pictures(study: StoredStudy, best: Trial) -> dict[str, str]:
         heads = zip(names, study.sample.elements, study.predictions(best), strict=True)
         return {
             f"{name}: {title}": svg
-            for name, elements, predicted in list(heads)[:_MOST_HEADS]
+            for name, elements, predicted in list(heads)[:_MAX_HEADS]
             for title, svg in errors.pictures_of(elements, predicted)
         }
     return {}
