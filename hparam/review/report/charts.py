@@ -1,29 +1,113 @@
-"""Draws the charts of a search and of its trials."""
+"""Draws the charts of the report and of the dashboard, as SVG."""
 
+import io
 import itertools
-from collections.abc import Mapping, Sequence
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec
 
+import matplotlib
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
-from hparam.review.report import drawing
-from hparam.review.report.drawing import BEST, COMPLETE, GROWTH, PRUNED, label, picture
+from hparam.base.messages import printable
+from hparam.scoring.elements import Elements
 from hparam.scoring.objective import Objective
+from hparam.scoring.tallies import Floats, ratio
 from hparam.study.history import Row
 from hparam.study.stored import Trial
 
+Arguments = ParamSpec("Arguments")
+
+_BEST = "#d9480f"
+_COMPLETE = "#1c6fb8"
+_PRUNED = "#b4bcc6"
+_GROWTH = "#2b8a3e"
+_INK = "#39424e"
+
+_STYLE: Any = {
+    "axes.edgecolor": _PRUNED,
+    "axes.formatter.useoffset": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.labelcolor": _INK,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
+    "font.size": 9,
+    "grid.color": "#eef0f3",
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "text.color": _INK,
+    "text.parse_math": False,  # A name with dollar signs is not a formula.
+    "xtick.color": _INK,
+    "ytick.color": _INK,
+}
+_STYLE_LOCK = threading.Lock()  # matplotlib's style is global.
+
 _MAX_MARKS = 12
+_MAX_POINTS = 1500
+_MAX_CLASSES = 12
+_N_BINS = 10
 
 
-@picture
+def _chart(draw: Callable[Concatenate[Axes, Arguments], None]) -> Callable[Arguments, str]:
+    """Turn a function that draws on axes into one that returns an `<svg>` element."""
+
+    @wraps(draw)
+    def as_svg(*arguments: Arguments.args, **options: Arguments.kwargs) -> str:
+        # The browser renders the text, so warnings about glyphs missing do not matter.
+        with _STYLE_LOCK, matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
+            figure = Figure((5.2, 3.4), layout="constrained")
+            draw(figure.add_subplot(), *arguments, **options)
+            text = io.StringIO()
+            no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+            figure.savefig(text, format="svg", metadata=no_metadata)
+        return "<svg" + text.getvalue().partition("<svg")[2]
+
+    return as_svg
+
+
+def _label(name: object, limit: int = 40) -> str:
+    """Return a name as printable text of at most `limit` characters."""
+    text = printable(str(name))
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def _plain_log_ticks(axis: Axis) -> None:
+    low, high = axis.get_view_interval()
+    steps = (1,) if high / low > 300 else (1, 2, 5) if high / low > 5 else (1, 1.5, 2, 3, 4, 5, 7)
+    axis.set_major_locator(ticker.LogLocator(subs=steps))
+    axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def _focus(axes: Axes, values: Iterable[float], *, maximize: bool, share: float) -> None:
+    """Limit the y axis to the best `share` of the values, so that outliers do not squash them."""
+    finite = [value for value in values if np.isfinite(value)]
+    if finite:
+        low, high = np.quantile(finite, [1 - share, 1] if maximize else [0, share])
+        if high > low:
+            axes.set_ylim(low - 0.08 * (high - low), high + 0.08 * (high - low))
+
+
+# A search and its trials.
+
+
+@_chart
 def training(axes: Axes, history: list[Row], objective: Objective) -> None:
     """Draw one trial's curve, and mark the evaluations that changed its batch size or rate."""
     trained = history[1:] or history
     epochs, values = (np.array([row[key] for row in trained]) for key in ("epoch", "value"))
-    axes.plot(epochs, values, color=COMPLETE, marker="." if len(epochs) < 30 else None)
+    axes.plot(epochs, values, color=_COMPLETE, marker="." if len(epochs) < 30 else None)
     best = (max if objective.maximize else min)(history, key=lambda row: row["value"])
-    axes.plot(best["epoch"], best["value"], "o", color=BEST, label=f"best, {best['value']:.5g}")
+    axes.plot(best["epoch"], best["value"], "o", color=_BEST, label=f"best, {best['value']:.5g}")
 
     steps = list(itertools.pairwise(history))
     growths = [(a["epoch"], b["batch_size"]) for a, b in steps if b["batch_size"] > a["batch_size"]]
@@ -32,10 +116,10 @@ def training(axes: Axes, history: list[Row], objective: Objective) -> None:
         for a, b in steps
         if b["learning_rate"] < a["learning_rate"]
     ]
-    _mark(axes, growths, "batch grows to", "{:.0f}", GROWTH)
-    _mark(axes, cuts, "rate is cut to", "{:.2g}", BEST)
+    _mark(axes, growths, "batch grows to", "{:.0f}", _GROWTH)
+    _mark(axes, cuts, "rate is cut to", "{:.2g}", _BEST)
 
-    drawing.focus(axes, values, maximize=objective.maximize, share=1 if len(values) < 15 else 0.93)
+    _focus(axes, values, maximize=objective.maximize, share=1 if len(values) < 15 else 0.93)
     _label_axes(axes, "epoch", objective)
 
 
@@ -55,7 +139,7 @@ def _mark(axes: Axes, marks: list[tuple[float, float]], title: str, form: str, c
         )
 
 
-@picture
+@_chart
 def progress(
     axes: Axes, trials: Sequence[Trial], ends: Mapping[int, float], objective: Objective
 ) -> None:
@@ -69,12 +153,12 @@ def progress(
         times, values = zip(*complete, strict=True)
         bests = list(itertools.accumulate(values, max if objective.maximize else min))
         steps = [*times, max(when.values())], [*bests, bests[-1]]
-        axes.step(*steps, where="post", color=BEST, label="best so far")
+        axes.step(*steps, where="post", color=_BEST, label="best so far")
     axes.set_xlim(left=0)
     _label_axes(axes, f"{unit} of searching", objective)
 
 
-@picture
+@_chart
 def trade_off(
     axes: Axes, trials: Sequence[Trial], cost: str, title: str, objective: Objective
 ) -> None:
@@ -89,29 +173,29 @@ def trade_off(
             front.append(trial)
     points = [(costs[trial.number], trial.value or 0) for trial in front]
     if points:
-        axes.step(*zip(*points, strict=True), where="pre", color=BEST, label="trade-off front")
+        axes.step(*zip(*points, strict=True), where="pre", color=_BEST, label="trade-off front")
     for trial, point in zip(front, points, strict=True):
-        axes.annotate(str(trial.number), point, (4, 4), textcoords="offset points", color=BEST)
+        axes.annotate(str(trial.number), point, (4, 4), textcoords="offset points", color=_BEST)
 
     if max(costs.values()) > 5 * min(costs.values()) > 0:
         axes.set_xscale("log")
-        drawing.plain_log_ticks(axes.xaxis)
+        _plain_log_ticks(axes.xaxis)
     _label_axes(axes, title, objective)
 
 
 def _scatter(
     axes: Axes, trials: Sequence[Trial], xs: Mapping[int, float], objective: Objective
 ) -> None:
-    for state, colour in (("pruned", PRUNED), ("complete", COMPLETE)):
+    for state, colour in (("pruned", _PRUNED), ("complete", _COMPLETE)):
         if own := [(xs[trial.number], trial.value) for trial in trials if trial.state == state]:
             axes.plot(*zip(*own, strict=True), "o", markersize=4.5, color=colour, label=state)
 
     n_shown = max(sum(trial.state == "complete" for trial in trials), 0.85 * len(trials), 8)
     values = [trial.value or 0 for trial in trials]
-    drawing.focus(axes, values, maximize=objective.maximize, share=min(n_shown / len(trials), 1))
+    _focus(axes, values, maximize=objective.maximize, share=min(n_shown / len(trials), 1))
 
 
-@picture
+@_chart
 def curves(axes: Axes, runs: Sequence[tuple[Trial, list[Row]]], objective: Objective) -> None:
     """Draw the learning curves of ranked trials, with the best one on top."""
     values: list[float] = []
@@ -119,32 +203,116 @@ def curves(axes: Axes, runs: Sequence[tuple[Trial, list[Row]]], objective: Objec
         epochs, own = ([row[key] for row in history[1:]] for key in ("epoch", "value"))
         is_complete = trial.state == "complete"
         is_best = is_complete and rank == 0
-        colour = BEST if is_best else COMPLETE if is_complete else PRUNED
+        colour = _BEST if is_best else _COMPLETE if is_complete else _PRUNED
         title = f"trial {trial.number}" if is_best else trial.state
         axes.plot(epochs, own, color=colour, linewidth=2 if is_best else 0.8, label=title)
         values += own
 
     if values:
         axes.set_xscale("log")
-        drawing.plain_log_ticks(axes.xaxis)
-    drawing.focus(axes, values, maximize=objective.maximize, share=0.92)
+        _plain_log_ticks(axes.xaxis)
+    _focus(axes, values, maximize=objective.maximize, share=0.92)
     _label_axes(axes, "epoch", objective)
 
 
 def _label_axes(axes: Axes, xlabel: str, objective: Objective) -> None:
     """Name both axes, and put a legend above them that has each label once."""
-    axes.set(xlabel=xlabel, ylabel=f"validation {label(objective.name)}")
+    axes.set(xlabel=xlabel, ylabel=f"validation {_label(objective.name)}")
     handles, labels = axes.get_legend_handles_labels()
     lines = dict(zip(labels, handles, strict=True)).values()
     axes.legend(handles=lines, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderpad=0)
 
 
-@picture
+@_chart
 def importances(axes: Axes, shares: Mapping[str, float]) -> None:
     places = range(len(shares), 0, -1)
-    bars = axes.barh(places, list(shares.values()), 0.6, color=COMPLETE)
+    bars = axes.barh(places, list(shares.values()), 0.6, color=_COMPLETE)
     axes.bar_label(bars, fmt="{:.0%}", padding=3)
-    axes.set_yticks(places, [label(name, 20) for name in shares])
+    axes.set_yticks(places, [_label(name, 20) for name in shares])
     axes.xaxis.set_major_formatter(ticker.PercentFormatter(1, 0))
     axes.margins(x=0.1)
     axes.grid(axis="y", visible=False)
+
+
+# Where one model's predictions are right and wrong.
+
+
+def errors(elements: Elements, predicted: Floats) -> Iterator[tuple[str, str]]:
+    """Yield the title and the SVG of each chart of one head's errors."""
+    head = elements.head
+    targets = elements.targets
+    if len(targets) == 0:
+        return
+    if not head.classes:
+        is_log = head.transform == "log"
+        yield "predicted against actual", _against_actual(targets, predicted, is_log)
+        return
+
+    probabilities = head.rules.class_probabilities(predicted)
+    labels = head.rules.labels(targets)
+    predictions = probabilities.argmax(axis=1)
+    yield "confusion matrix", _confusion(labels, predictions, head.classes)
+
+    # With two classes, show the second one's probability. With more, the predicted class's.
+    shown_class = np.ones_like(predictions) if head.n_classes == 2 else predictions
+    rows = np.arange(len(shown_class))
+    outcomes = targets[rows, shown_class] if head.rules.has_soft_targets else labels == shown_class
+    subject = _label(head.classes[1], 20) if head.n_classes == 2 else "the predicted class"
+    yield "calibration", _calibration(probabilities[rows, shown_class], outcomes, subject)
+
+
+@_chart
+def _against_actual(axes: Axes, actual: Floats, predicted: Floats, is_log: bool) -> None:
+    shown = np.linspace(0, len(actual) - 1, min(len(actual), _MAX_POINTS), dtype=np.intp)
+    alpha = 0.3 if len(shown) > 300 else 0.7
+    axes.plot(actual[shown], predicted[shown], ".", color=_COMPLETE, alpha=alpha, markeredgewidth=0)
+    ends = [actual.min(), actual.max()]
+    axes.plot(ends, ends, color=_INK, linewidth=0.8)
+    axes.set(xlabel="actual", ylabel="predicted")
+    if is_log:
+        axes.loglog()
+        _plain_log_ticks(axes.xaxis)
+        _plain_log_ticks(axes.yaxis)
+
+
+@_chart
+def _confusion(
+    axes: Axes, labels: NDArray[np.intp], predictions: NDArray[np.intp], classes: list[str]
+) -> None:
+    """Draw a confusion matrix. If there are many classes, the rare ones are shown as one."""
+    kept = np.sort(np.argsort(-np.bincount(labels, minlength=len(classes)))[:_MAX_CLASSES])
+    names = [_label(classes[i], 16) for i in kept] + ["(others)"] * (len(classes) > len(kept))
+    places = np.full(len(classes), len(kept))
+    places[kept] = range(len(kept))
+    counts = np.zeros((len(names), len(names)))
+    np.add.at(counts, (places[labels], places[predictions]), 1)
+
+    shares = ratio(counts, counts.sum(axis=1, keepdims=True))
+    axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1.15, edgecolors="white", linewidth=0.5)
+    style = {"fontsize": 10 if len(names) < 7 else 7, "ha": "center", "va": "center"}
+    for row, column in np.argwhere(counts):
+        colour = "white" if shares[row, column] > 0.6 else _INK
+        axes.text(column + 0.5, row + 0.5, f"{counts[row, column]:,.0f}", style, color=colour)
+
+    middles = np.arange(len(names)) + 0.5
+    rotation, alignment = (35, "right") if sum(map(len, names)) > 40 else (0, "center")
+    axes.set_xticks(middles, names, rotation=rotation, ha=alignment)
+    axes.set_yticks(middles, names)
+    axes.set(xlabel="predicted", ylabel="actual", ylim=(len(names), 0))
+    axes.grid(visible=False)
+
+
+@_chart
+def _calibration(
+    axes: Axes, probabilities: Floats, outcomes: NDArray[np.generic], subject: str
+) -> None:
+    bins = np.minimum((probabilities * _N_BINS).astype(np.intp), _N_BINS - 1)
+    counts = np.bincount(bins)
+    used = counts > 0
+    mean_predicted = np.bincount(bins, probabilities)[used] / counts[used]
+    observed = np.bincount(bins, outcomes.astype(float))[used] / counts[used]
+
+    axes.plot([0, 1], [0, 1], color=_INK, linewidth=0.8)
+    axes.plot(mean_predicted, observed, color=_COMPLETE, linewidth=1)
+    axes.scatter(mean_predicted, observed, 10 + 150 * counts[used] / counts.max(), _COMPLETE)
+    axes.set(xlabel=f"predicted probability of {subject}", ylabel="observed frequency")

@@ -1,4 +1,4 @@
-"""Gathers a study's figures and pictures into one HTML file."""
+"""Gathers a study's figures and charts into one HTML file."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from hparam.base.errors import HparamError
 from hparam.base.messages import figure, printable, skipping_damage
 from hparam.review.advice import export_command, follow_up
 from hparam.review.evidence import importances
-from hparam.review.report import charts, errors
+from hparam.review.report import charts
 from hparam.review.study import summarise
 from hparam.settings.space import LABEL
 from hparam.study.stored import StoredStudy, Trial, history_of
@@ -36,8 +36,8 @@ def write_report(study: StoredStudy, out: Path) -> Path:
         best=best,
         custom=list(record.settings.space.custom),
         searched=duration(max(ends.values(), default=0)),
-        search_pictures=_search_pictures(study, ends) if ends else {},
-        error_pictures=_error_pictures(study, best) if best else {},
+        search_charts=_search_charts(study, ends) if ends else {},
+        error_charts=_error_charts(study, best) if best else {},
         commands=_commands(study, best) if best else {},
         settings=tomli_w.dumps(settings).splitlines(),
         fingerprint=record.fingerprint,
@@ -70,14 +70,14 @@ def _seconds_searched(study: StoredStudy) -> dict[int, float]:
     return ends
 
 
-def _search_pictures(study: StoredStudy, ends: dict[int, float]) -> dict[str, str]:
+def _search_charts(study: StoredStudy, ends: dict[int, float]) -> dict[str, str]:
     """Return the charts of the search as SVG, by title."""
     objective = study.objective
     trials = study.scored
     shares = importances(study)
     runs = [(trial, history_of(study.files(trial))) for trial in trials[:_MAX_CURVES]]
     leader, its_history = runs[0]
-    pictures = {
+    by_title = {
         "Best score against time": charts.progress(trials, ends, objective),
         "Learning curves": charts.curves(runs, objective),
         f"How trial {leader.number} trained": (
@@ -87,10 +87,10 @@ def _search_pictures(study: StoredStudy, ends: dict[int, float]) -> dict[str, st
         "Score against size": charts.trade_off(trials, "n_parameters", "weights", objective),
         "Score against latency": charts.trade_off(trials, "latency_ms", "milliseconds", objective),
     }
-    return {title: svg for title, svg in pictures.items() if svg}
+    return {title: svg for title, svg in by_title.items() if svg}
 
 
-def _error_pictures(study: StoredStudy, best: Trial) -> dict[str, str]:
+def _error_charts(study: StoredStudy, best: Trial) -> dict[str, str]:
     """Return the charts of the best trial's errors as SVG, by title."""
     with skipping_damage():
         names = study.record.data_schema.heads
@@ -98,7 +98,7 @@ def _error_pictures(study: StoredStudy, best: Trial) -> dict[str, str]:
         return {
             f"{name}: {title}": svg
             for name, elements, predicted in list(heads)[:_MAX_HEADS]
-            for title, svg in errors.pictures_of(elements, predicted)
+            for title, svg in charts.errors(elements, predicted)
         }
     return {}
 
