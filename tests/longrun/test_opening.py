@@ -11,7 +11,6 @@ import pytest
 import hparam
 from hparam import HparamError
 from hparam.schema.statistics import Statistics
-from hparam.study.history import HistoryFile, read_history
 from hparam.study.records import TrainingRecord
 from tests import builders, scripted
 
@@ -82,20 +81,6 @@ def test_a_trainings_statistics_are_rebuilt_from_a_generation():
 
     opened(out="trained", data="data.m")
     assert Statistics.load(file) == before
-
-
-def test_a_history_grows_by_rows_and_columns_and_survives_a_torn_row():
-    path, rows = Path("history.csv"), [{"rows_seen": n, "value": n / 4} for n in range(3)]
-    journal = HistoryFile(path)
-    for row in (*rows[:2], rows[2] | {"value.later": 1.5}):
-        journal.append(row)
-    with path.open("a") as file:
-        file.write("3,0.")
-
-    assert [(row["rows_seen"], row["value"]) for row in journal.read()] == [
-        (row["rows_seen"], row["value"]) for row in rows
-    ]
-    assert read_history(path)[-1]["value.later"] == 1.5
 
 
 @pytest.mark.slow

@@ -15,8 +15,6 @@ import pytest
 import hparam
 from hparam import HparamError
 from hparam.export.served import ServedModel
-from hparam.settings.settings import TrainSettings
-from hparam.study.data_changes import allowed_after
 from tests import builders
 from tests.builders import started, wait_for_line
 
@@ -37,15 +35,6 @@ def rows_trained(out):
 def arrays(n_rows, seed, width=4):
     x = np.random.default_rng(seed).normal(size=(n_rows, width)).astype(np.float32)
     return {"x": x, "y": x[:, 0] - x[:, 1] ** 2}
-
-
-def test_credit_grows_with_new_rows_up_to_its_cap():
-    def allowed(earlier, **settings):
-        settings = TrainSettings(rows_per_new_row=4.0, **settings)
-        return allowed_after(earlier, rows_seen=1000, n_new=50, n_rows=200, settings=settings)
-
-    assert [allowed(1000), allowed(1100), allowed(1700)] == [1200, 1300, 1800]
-    assert allowed(1100, max_credit=250) == 1250
 
 
 @pytest.mark.parametrize(
@@ -69,7 +58,7 @@ def test_a_training_that_cannot_be_done_is_refused(cli, arguments, message):
     assert "no validation split" in cli("search", "--data", "data.m").err
 
 
-def test_the_winner_trains_on_from_its_weights_and_publishes_both_kinds(searched, cli):
+def test_the_best_trial_trains_from_its_weights_and_publishes_both_kinds(searched, cli):
     study = hparam.load_study(searched.study)
     settings = {"rate_multiplier": 0.5, "weights": "both", "rows_per_export": 840}
     settings |= {"cooldown_share": 0.5, "keep_recent": 1, "keep_long_term": 1}
@@ -133,7 +122,7 @@ def test_only_better_generations_are_published_and_named_sets_are_scored(tmp_pat
 
 
 @pytest.mark.slow
-def test_a_training_that_is_interrupted_and_killed_ends_as_an_unbroken_one(tmp_path):
+def test_a_training_that_is_interrupted_and_killed_ends_as_an_uninterrupted_one(tmp_path):
     builders.regression(tmp_path / "data.m", n_rows=4000)
     command = [
         "train",
@@ -162,7 +151,7 @@ def test_a_training_that_is_interrupted_and_killed_ends_as_an_unbroken_one(tmp_p
 
 
 @pytest.mark.slow
-def test_following_takes_in_new_rows_waits_without_credit_and_loses_nothing_to_a_kill():
+def test_following_accepts_new_rows_waits_without_credit_and_loses_nothing_to_a_kill():
     command = ["train", "--data", "current.m", "--follow", "--out", "served", *SMALL]
     command += ["--set", "train.rows_per_new_row=2", "--set", "train.rows_per_export=1000"]
     done, seen, broken = threading.Event(), set(), []
@@ -224,7 +213,7 @@ def test_following_takes_in_new_rows_waits_without_credit_and_loses_nothing_to_a
 
 
 @pytest.mark.slow
-def test_a_training_that_diverges_publishes_nothing_of_it_and_goes_on_at_a_lower_rate(tmp_path):
+def test_a_training_that_diverges_publishes_nothing_of_it_and_continues_at_a_lower_rate(tmp_path):
     data = builders.regression(tmp_path / "data.m")
     settings = {"checkpoint_interval": 1e-6, "train.rate_multiplier": 1e4}
     with pytest.raises(HparamError, match=r"diverged.*lower train\.rate_multiplier"):

@@ -62,7 +62,7 @@ class Cluster(ExitStack):
         return process
 
 
-def test_a_search_ends_whole_though_a_worker_is_killed_and_another_joins(tmp_path):
+def test_a_search_finishes_though_a_worker_is_killed_and_another_joins(tmp_path):
     builders.regression(tmp_path / "data.m")
     Path("hold.py").write_text(HOLD)
     Path("hold").touch()

@@ -1,4 +1,4 @@
-"""Dealing out GPUs, with a stand-in for the driver's tool."""
+"""Assigning GPUs to workers, with a stand-in for nvidia-smi."""
 
 import os
 from pathlib import Path
@@ -66,7 +66,7 @@ def test_without_cuda_the_cpu_is_used_unless_a_gpu_was_asked_for(monkeypatch):
         dealt(devices="3")
 
 
-def test_a_gpu_that_tensorflow_cannot_use_is_not_silently_done_without():
+def test_a_gpu_that_tensorflow_cannot_use_is_not_silently_ignored():
     with pytest.raises(HparamError, match=r"TensorFlow cannot use the GPU.*devices='cpu'"):
         hparam.search(builders.regression(Path("data.m")), devices="0")
 

@@ -1,3 +1,5 @@
+"""The cores and the memory that a search may use."""
+
 import os
 
 import pytest

@@ -1,3 +1,5 @@
+"""The advice and the warnings in a study's summary."""
+
 import html
 import re
 import shlex
@@ -60,7 +62,7 @@ def test_a_dimension_is_widened_only_where_it_can_go_further(name, dimension, is
 
 
 @pytest.mark.parametrize(("best_epoch", "kinds"), [(15, ["cap"]), (9, [])])
-def test_a_winner_that_was_still_improving_at_its_cap_is_pointed_out(best_epoch, kinds):
+def test_a_best_trial_that_was_still_improving_at_its_cap_is_pointed_out(best_epoch, kinds):
     study = scripted.search(trials=1)
     path = study.best.model.with_name("trial.json")
     changes = {"stop": "max_epochs", "best_epoch": best_epoch}
@@ -115,7 +117,7 @@ def test_a_trial_over_a_limit_shows_no_score_and_is_in_no_plot(cli, limit):
         pytest.param(0.5, 1.1, "its test rmse is", id="worse-on-the-test-split"),
     ],
 )
-def test_a_winner_that_is_no_better_than_a_constant_is_pointed_out(cli, validation, test, said):
+def test_a_best_trial_that_is_no_better_than_a_constant_is_pointed_out(cli, validation, test, said):
     splits = {"training": [0, 200], "validation": [200, 300], "test": [300, 400]}
     data = builders.regression(Path("d.m"), splits={n: {"range": x} for n, x in splits.items()})
     study = StoredStudy.find(scripted.search(data=data, trials=1).path)

@@ -73,7 +73,7 @@ def test_a_search_rebuilds_what_it_can_without_training(study):
             np.testing.assert_allclose(values, saved[key], rtol=1e-5)
 
 
-def test_a_trial_whose_record_is_damaged_is_kept_aside_and_trained_again():
+def test_a_trial_whose_record_is_damaged_is_set_aside_and_trained_again():
     before = search(trials=3, prune=False)
     before.trials[1].model.with_name("trial.json").write_text("")
     before.trials[2].model.with_name("history.csv").write_text("")

@@ -68,7 +68,7 @@ def unbroken(tmp_path_factory):
 
 
 @pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM", "SIGTERM to all", "SIGKILL"])
-def test_after_a_signal_the_same_command_carries_on_as_if_unbroken(tmp_path, unbroken, ending):
+def test_after_a_signal_the_same_command_resumes_as_if_uninterrupted(tmp_path, unbroken, ending):
     command = write_study(tmp_path)
     Path("armed").touch()
     with started(*command) as search:
@@ -115,7 +115,7 @@ def test_a_second_ctrl_c_stops_at_once_though_a_worker_is_stuck(tmp_path):
     assert is_gone(worker)
 
 
-def test_each_kind_of_fault_costs_one_trial_and_gives_its_reason(tmp_path, cli):
+def test_each_kind_of_failure_costs_one_trial_and_gives_its_reason(tmp_path, cli):
     Path("faults.py").write_text(
         "import ctypes, os, time, numpy\n"
         "def strike(params, history):\n"

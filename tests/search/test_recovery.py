@@ -23,7 +23,7 @@ class Killed(BaseException):
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "random"])
-def test_a_search_that_is_cut_off_at_any_database_write_ends_as_an_unbroken_one(sampler):
+def test_a_search_that_is_killed_at_any_database_write_ends_as_an_uninterrupted_one(sampler):
     settings = {"trials": 13, "sampler": sampler}
     unbroken = outcomes(search("unbroken", **settings))
     gaps, n_kills = itertools.cycle([3, 17, 29, 7, 41, 13, 23]), 0
@@ -53,7 +53,7 @@ def test_a_search_that_is_cut_off_at_any_database_write_ends_as_an_unbroken_one(
 
 
 @pytest.mark.parametrize("database", ["gone", "older"])
-def test_a_database_that_lags_is_rebuilt_from_the_folders_without_training(database):
+def test_an_outdated_database_is_rebuilt_from_the_folders_without_training(database):
     search(trials=3, pool=failing(1))
     shutil.copy("study/study.db", "older.db")
     before = outcomes(search(trials=12))

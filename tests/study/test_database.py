@@ -1,3 +1,5 @@
+"""The SQLite file of a study."""
+
 import sqlite3
 from contextlib import closing
 from types import SimpleNamespace

@@ -83,7 +83,7 @@ def test_an_idle_worker_takes_over_the_gpu_of_one_that_leaves(pool_of):
     assert submitted(client) == ["Xa", "Yb", "Za"]
 
 
-def test_events_are_still_heard_after_a_queue_has_failed_once(pool_of):
+def test_events_still_arrive_after_a_queue_has_failed_once(pool_of):
     pool, client = pool_of({"X": offer("a")})
     pool.submit("task")
     pool._events.put(pickle.dumps((client.submit.call_args.kwargs["key"], Saved(7))))

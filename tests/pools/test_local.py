@@ -1,3 +1,5 @@
+"""A local worker process."""
+
 from pathlib import Path
 from types import SimpleNamespace
 

@@ -1,4 +1,4 @@
-"""Data that changes under a running search."""
+"""Data that changes or grows during a run."""
 
 import os
 from pathlib import Path
@@ -8,7 +8,8 @@ import pytest
 
 import hparam
 from hparam import HparamError
-from hparam.study.data_changes import reopen
+from hparam.settings.settings import TrainSettings
+from hparam.study.data_changes import allowed_after, reopen
 from hparam.study.protocol import Died
 from hparam.study.stored import StoredStudy
 from tests import builders
@@ -87,3 +88,12 @@ def test_a_prepared_file_that_is_changed_by_hand_stops_the_search(change):
     data = hparam.prepare(rows(300), validation=rows(99), out="data.m", target="y")
     with pytest.raises(HparamError, match=r"training/y\.bin changed while in use"):
         search(data=data, trials=3, pool=during_trial_1(lambda: change(data / "training/y.bin")))
+
+
+def test_credit_grows_with_new_rows_up_to_its_cap():
+    def allowed(earlier, **settings):
+        settings = TrainSettings(rows_per_new_row=4.0, **settings)
+        return allowed_after(earlier, rows_seen=1000, n_new=50, n_rows=200, settings=settings)
+
+    assert [allowed(1000), allowed(1100), allowed(1700)] == [1200, 1300, 1800]
+    assert allowed(1100, max_credit=250) == 1250
