@@ -18,8 +18,9 @@ from hparam.export.signature import InputTensor, Signature
 from hparam.ingest import sources
 from hparam.ingest.arrays.finding import format_of
 from hparam.ingest.arrays.part import Part
+from hparam.ingest.rows import ArrayRequest, TableRequest, read_rows
 from hparam.ingest.tables.cells import Cells
-from hparam.ingest.tables.table import Table
+from hparam.ingest.tables.table import Chunk
 from hparam.schema.schema import Rows, n_rows_in
 from hparam.settings.sources import ReadSettings
 
@@ -43,100 +44,119 @@ class Piece(NamedTuple):
 def read_inputs(
     given: Sequence[Source], signature: Signature, settings: ReadSettings, id_name: str | None
 ) -> Iterator[Piece]:
-    """Check what can be checked at once, and return the rows in pieces."""
-    tensors, ids = signature.inputs, [id_name] if id_name else []
-    settings = settings.as_trained(signature)
+    """Open and check the sources now, and return their rows in pieces."""
+    tensors, settings = signature.inputs, settings.as_trained(signature)
     is_tabular = all(tensor.column is not None for tensor in tensors)
-    tables = [each for each in given if isinstance(each, Path | pd.DataFrame)]
-    arrays = [each for each in given if not isinstance(each, pd.DataFrame)]
-    if len(tables if is_tabular else arrays) < len(given):
+    if any(
+        not isinstance(x, Path | pd.DataFrame) if is_tabular else isinstance(x, pd.DataFrame)
+        for x in given
+    ):
         wanted = "a table" if is_tabular else "numpy arrays"
         raise HparamError(f"This model reads {wanted}, with {listing(t.name for t in tensors)}.")
 
-    if not is_tabular:
-        parts = _open_parts(arrays, tensors, settings)
-        pieces = (x for part in parts for x in _array_inputs(part, tensors, id_name))
-        return itertools.chain(list(itertools.islice(pieces, 1)), pieces)
+    doubts = _Doubts()
+    request = (
+        _table_request(tensors, id_name, doubts) if is_tabular else _array_request(tensors, id_name)
+    )
+    pieces = read_rows(_with_names(given, tensors), request, settings, signature.dialect).blocks
+    first = [] if is_tabular else list(itertools.islice(pieces, 1))  # Reading checks the shapes.
 
-    columns = [str(tensor.column) for tensor in tensors]
-    opened = [
-        table.with_columns(columns, "an input of the model").with_columns(ids, "named by --id")
-        for table in sources.open_tables(
-            sources.expand(tables), settings, columns, signature.dialect
-        )
-    ]
-    return _table_inputs(opened, tensors, id_name)
+    def then_warn() -> Iterator[Piece]:
+        yield from itertools.chain(first, pieces)
+        doubts.warn()
+
+    return then_warn()
 
 
-def _table_inputs(
-    tables: list[Table], tensors: list[InputTensor], id_name: str | None
-) -> Iterator[Piece]:
-    """Every row gets a prediction. Doubtful ones get a warning too, once for each kind of doubt."""
-    n_doubtful: Counter[tuple[str, str]] = Counter()
-    first_places: dict[tuple[str, str], str] = {}
+class _Doubts:
+    """Counts suspicious cells, so that each column gets one warning for each reason."""
 
-    def doubt(cells: Cells, is_doubtful: NDArray[np.bool_], why: str) -> None:
+    def __init__(self) -> None:
+        self._n_rows: Counter[tuple[str, str]] = Counter()
+        self._first_places: dict[tuple[str, str], str] = {}
+
+    def add(self, cells: Cells, is_doubtful: NDArray[np.bool_], why: str) -> None:
         if is_doubtful.any():
-            n_doubtful[cells.column, why] += int(is_doubtful.sum())
-            first_places.setdefault((cells.column, why), cells.place(int(is_doubtful.argmax())))
+            self._n_rows[cells.column, why] += int(is_doubtful.sum())
+            self._first_places.setdefault(
+                (cells.column, why), cells.place(int(is_doubtful.argmax()))
+            )
 
-    def read(tensor: InputTensor, cells: Cells) -> NDArray[Any]:
-        if tensor.categories is None:
-            if pa.types.is_duration(cells.values.type) and not cells.spelling.format.unit:
-                why = f"a duration, which this model reads as a count of {cells.values.type.unit}"
-                doubt(cells, ~cells.is_missing, why)
-            return cells.read(tensor.reading).astype(tensor.dtype)
-        positions = cells.positions_in(tensor.categories)
-        is_unseen = (positions < 0) & ~cells.is_missing
-        doubt(cells, is_unseen, "a category that the model has not seen and treats as unknown")
-        spelt = np.array(tensor.categories, dtype=object)[positions]
-        return np.where(positions < 0, np.asarray(cells.text), spelt)
+    def warn(self) -> None:
+        for (column, why), place in self._first_places.items():
+            log.warning(f"{place}, {why}. Rows like that: {self._n_rows[column, why]:,}.")
 
-    names = [*(str(tensor.column) for tensor in tensors), *filter(None, [id_name])]
-    for chunk in (x for table in tables for x in table.chunks(names, keep_blank_rows=True)):
-        columns = [chunk[str(tensor.column)] for tensor in tensors]
+
+def _table_request(
+    tensors: list[InputTensor], id_name: str | None, doubts: _Doubts
+) -> TableRequest[Piece]:
+    """Request the input columns. Every row gets a prediction, even a blank one."""
+    names = [str(tensor.column) for tensor in tensors]
+
+    def encode(chunk: Chunk) -> Piece:
+        columns = [chunk[name] for name in names]
         is_blank = np.logical_and.reduce([cells.is_missing for cells in columns])
-        doubt(columns[0], is_blank, "where every input is empty")
-        inputs = {t.name: read(t, cells) for t, cells in zip(tensors, columns, strict=True)}
-        yield Piece(inputs, chunk[id_name].values if id_name else None)
+        doubts.add(columns[0], is_blank, "where every input is empty")
+        inputs = {t.name: _values(t, x, doubts) for t, x in zip(tensors, columns, strict=True)}
+        return Piece(inputs, chunk[id_name].values if id_name else None)
 
-    for (column, why), place in first_places.items():
-        log.warning(f"{place}, {why}. Rows like that: {n_doubtful[column, why]:,}.")
+    return TableRequest(
+        names,
+        "an input of the model",
+        encode,
+        id_columns=[id_name] if id_name else [],
+        keep_blank_rows=True,
+    )
 
 
-def _array_inputs(part: Part, tensors: list[InputTensor], id_name: str | None) -> Iterator[Piece]:
-    n_done, shapes = 0, {tensor.array: tensor.row_shape for tensor in tensors}
-    for rows in part.blocks(shapes | ({id_name: ()} if id_name else {})):
+def _values(tensor: InputTensor, cells: Cells, doubts: _Doubts) -> NDArray[Any]:
+    """Return a column's numbers, or its categories as they were written in training."""
+    if tensor.categories is None:
+        if pa.types.is_duration(cells.values.type) and not cells.spelling.format.unit:
+            why = f"a duration, which this model reads as a count of {cells.values.type.unit}"
+            doubts.add(cells, ~cells.is_missing, why)
+        return cells.read(tensor.reading).astype(tensor.dtype)
+
+    positions = cells.positions_in(tensor.categories)
+    is_unseen = (positions < 0) & ~cells.is_missing
+    doubts.add(cells, is_unseen, "a category that the model has not seen and treats as unknown")
+    known = np.array(tensor.categories, dtype=object)[positions]
+    return np.where(positions < 0, np.asarray(cells.text), known)
+
+
+def _array_request(tensors: list[InputTensor], id_name: str | None) -> ArrayRequest[Piece]:
+    def encode(rows: Rows, part: Part, first_row: int) -> Piece:
         with np.errstate(over="ignore"):
             inputs = {tensor.name: rows[tensor.array].astype(tensor.dtype) for tensor in tensors}
         for tensor in tensors:
             if len(infinite := np.argwhere(np.isinf(inputs[tensor.name]))):
                 raise HparamError(
-                    f"{part.place(tensor.array)}: row {n_done + infinite[0, 0]:,} (counting from "
-                    "0) has a value that is infinite in float32. Replace it, or make it NaN."
+                    f"{part.place(tensor.array)}: row {first_row + infinite[0, 0]:,} (counting "
+                    "from 0) has a value that is infinite in float32. Replace it, or make it NaN."
                 )
-        n_done += n_rows_in(rows)
-        yield Piece(inputs, pa.array(rows[id_name]) if id_name else None)
+        return Piece(inputs, pa.array(rows[id_name]) if id_name else None)
+
+    shapes = {tensor.array: tensor.row_shape for tensor in tensors}
+    return ArrayRequest(shapes | ({id_name: ()} if id_name else {}), encode)
 
 
-def _open_parts(
-    given: Sequence[Path | Rows | NDArray[Any]], tensors: list[InputTensor], settings: ReadSettings
-) -> list[Part]:
-    """Open arrays. A model's only input needs no name."""
-    paths = [each for each in given if isinstance(each, Path)]
-    if len(given) == len(paths) == 1 and (raw := _raw_namesakes(paths[0], tensors)):
+def _with_names(given: Sequence[Source], tensors: list[InputTensor]) -> Sequence[sources.Source]:
+    """Name the arrays that come without a name: raw files, and a model's only input."""
+    paths = [x for x in given if isinstance(x, Path) and tensors[0].column is None]
+    if len(given) == len(paths) == 1 and (raw := _raw_files(paths[0], tensors)):
         return [Part.of_arrays(str(paths[0]), raw)]
 
     files = [path for path in paths if path.is_file() and format_of(path) == "npy"]
     if len(tensors) == 1 and len(files) == len(given):
         return [Part.of_files({tensors[0].array: file}) for file in files]
+    return [
+        x if isinstance(x, Path | pd.DataFrame | Mapping | Part) else {tensors[0].array: x}
+        for x in given
+    ]
 
-    named = [x if isinstance(x, Path | Mapping) else {tensors[0].array: x} for x in given]
-    return sources.open_parts(sources.expand(named), settings)
 
-
-def _raw_namesakes(source: Path, tensors: list[InputTensor]) -> Rows:
-    """A raw file does not say what it holds, so only a namesake of the training file is trusted."""
+def _raw_files(source: Path, tensors: list[InputTensor]) -> Rows:
+    """Open files that have the names of training's files. A raw file has no header to check."""
     arrays = {}
     for tensor in tensors:
         if tensor.trained_on is None:

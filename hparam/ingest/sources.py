@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.dataset
 
 from hparam.base.errors import HparamError, listing
-from hparam.ingest.arrays.finding import find_parts, format_of
+from hparam.ingest.arrays.finding import format_of
 from hparam.ingest.arrays.part import Part
 from hparam.ingest.tables.table import Table, open_table
 from hparam.ingest.tables.text import opened
@@ -21,7 +21,7 @@ from hparam.settings.sources import ReadSettings
 
 log = logging.getLogger(__name__)
 
-Source = Path | pd.DataFrame | Rows
+Source = Path | pd.DataFrame | Rows | Part
 
 _NOTES = re.compile(r"[._].*|(readme|licen[cs]e)(\.\w+)?|.*\.md", re.IGNORECASE)
 
@@ -96,8 +96,9 @@ def open_tables(
     """Open tables. Without a `trained` dialect, the first one's settles what others leave open."""
     tables: list[Table] = []
     for source in sources:
-        if isinstance(source, Mapping) or holds_arrays(source):
-            raise HparamError(f"{_name(source)} holds arrays, where a table is needed. Give one.")
+        if isinstance(source, Mapping | Part) or holds_arrays(source):
+            place = source if isinstance(source, Path) else f"The {type(source).__name__}"
+            raise HparamError(f"{place} holds arrays, where a table is needed. Give one.")
         partition = _partition(source) if isinstance(source, Path) else {}
         tables.append(open_table(source, settings, expected, trained, partition))
         trained = trained or _dialect_for_siblings(tables[0])
@@ -117,14 +118,3 @@ def _partition(file: Path) -> dict[str, str | None]:
     with opened(file):
         keys = pyarrow.dataset.HivePartitioning(schema).parse("/".join([*folders, file.name]))
     return dict(pyarrow.dataset.get_partition_keys(keys))
-
-
-def open_parts(sources: Sequence[Source], settings: ReadSettings) -> list[Part]:
-    arrays = [source for source in sources if not isinstance(source, pd.DataFrame)]
-    if len(arrays) < len(sources):
-        raise HparamError("A DataFrame was given where arrays are needed. Give them by name.")
-    return find_parts(arrays, settings)
-
-
-def _name(source: Source) -> str:
-    return str(source) if isinstance(source, Path) else f"The {type(source).__name__}"

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from hparam.base import tensorflow_setup
 from hparam.base.errors import HparamError, listing
@@ -38,12 +39,16 @@ def format_of(path: Path) -> str | None:
     return _SUFFIXES.get(Path(re.sub(r"\.(gz|bz2|zst)$", "", path.name.lower())).suffix)
 
 
-def find_parts(sources: Sequence[Path | Rows], settings: ReadSettings) -> list[Part]:
-    """Each file is a part, but `.npy` files make one together, or one for each shard."""
+def open_parts(
+    sources: Sequence[Path | pd.DataFrame | Rows | Part], settings: ReadSettings
+) -> list[Part]:
+    """Open each source as a part. `.npy` files make one part together, or one for each shard."""
     parts, loose = [], []
     for source in sources:
+        if isinstance(source, pd.DataFrame):
+            raise HparamError("A DataFrame was given where arrays are needed. Give them by name.")
         if not isinstance(source, Path):
-            parts.append(_in_memory(source))
+            parts.append(source if isinstance(source, Part) else _in_memory(source))
             continue
 
         match format_of(source):

@@ -4,20 +4,17 @@ import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError, listing, setting, suggestion
 from hparam.data.locate import presets
-from hparam.data.manifest import ArrayEntry, Manifest, SplitEntry
+from hparam.data.manifest import Manifest, SplitEntry
 from hparam.ingest.arrays.part import Part, name_among
 from hparam.ingest.prepare.array_profile import ArrayProfile
 from hparam.ingest.prepare.splitting import SPLITS, Assignment, assign
-from hparam.ingest.prepare.targets import SIGNED_CLASSES, class_numbers
 from hparam.ingest.prepare.writer import DatasetWriter
-from hparam.schema.schema import Dialect, Rows
+from hparam.ingest.rows import array_request
 from hparam.settings.settings import Settings
 from hparam.settings.sources import PrepareSettings
 
@@ -62,60 +59,11 @@ def write_arrays(
             f"The arrays are copied, since {listing(dialect.labelled)} is not numbered from 0."
         )
 
-    writer.deal(stored_blocks(parts, manifest), splits)
+    request = array_request(manifest)
+    writer.deal(request.read(parts), splits)
     for split, each in held_out.items():
-        writer.fill(split, stored_blocks(each, manifest), each[0].source)
+        writer.fill(split, request.read(each), each[0].source)
     return manifest
-
-
-def stored_blocks(parts: Sequence[Part], manifest: Manifest) -> Iterator[Rows]:
-    """Yield the manifest's arrays as they are to be stored."""
-    pairs = {name: a.sparse.values for name, a in manifest.arrays.items() if a.sparse}
-    lists = {*pairs, *pairs.values()}
-    classes = {head.array or name: head.classes for name, head in manifest.heads.items()}
-    shapes = {name: None if name in lists else a.shape for name, a in manifest.arrays.items()}
-
-    for part in parts:
-        for rows in part.blocks(shapes):
-            yield {
-                name: _conformed(values, manifest.arrays[name], f"{part.place(name)}: {name!r}")
-                for name, values in with_class_numbers(
-                    rows, classes, manifest.dialect, part
-                ).items()
-            }
-
-
-def with_class_numbers(
-    rows: Rows, classes: Mapping[str, Any], dialect: Dialect, part: Part
-) -> Rows:
-    """Number the labels of the targets that have their own. `classes` are by array."""
-    return {**rows} | {
-        name: class_numbers(rows[name], labels, f"{part.place(name)}: {name!r}")
-        for name, labels in classes.items()
-        if name in dialect.labelled or labels == SIGNED_CLASSES  # Format 1 knew only those.
-    }
-
-
-def _conformed(values: NDArray[Any], entry: ArrayEntry, place: str) -> NDArray[Any]:
-    """Convert and pad. What that would change or lose is refused."""
-    shape = entry.shape or ()
-    if values.shape[1:] > shape or (entry.sparse and values.max() >= entry.sparse.n_ids):
-        raise HparamError(
-            f"{place} has longer lists or higher ids than the data set has room for. "
-            "Prepare all the rows afresh."
-        )
-    if values.shape[1:] < shape:
-        values = np.pad(values, [(0, 0), (0, shape[0] - values.shape[1])])
-
-    with np.errstate(invalid="ignore", over="ignore"):
-        stored = values.astype(entry.dtype, copy=False)
-    is_float = stored.dtype.kind == "f"
-    if (np.isinf(stored) != np.isinf(values) if is_float else stored != values).any():
-        raise HparamError(
-            f"{place} has values that the data set's {stored.dtype} cannot hold. "
-            "Convert them, or prepare all the rows afresh."
-        )
-    return stored
 
 
 def _unused_keys(part: Part, settings: PrepareSettings) -> Iterator[str]:

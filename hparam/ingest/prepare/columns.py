@@ -91,16 +91,7 @@ class TableLayout:
         return cls(inputs, {h.array: Column(name, h.kind, h.classes or []) for name, h in heads})
 
     @property
-    def column_names(self) -> list[str]:
-        return [column.name for column in self._columns()]
-
-    @property
-    def number_names(self) -> list[str]:
-        return [
-            column.name for column in self._columns() if column.kind in ("number", "regression")
-        ]
-
-    def _columns(self) -> list[Column]:
+    def columns(self) -> list[Column]:
         return [*(x for columns in self.inputs.values() for x in columns), *self.targets.values()]
 
     def encode(self, chunk: Chunk) -> dict[str, NDArray[Any]]:

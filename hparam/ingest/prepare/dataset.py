@@ -12,13 +12,15 @@ from hparam.data.dataset import Dataset, open_dataset
 from hparam.data.description import describe
 from hparam.data.inspection import check_split
 from hparam.data.manifest import MANIFEST, Manifest
+from hparam.ingest.arrays.finding import open_parts
 from hparam.ingest.arrays.part import Part
-from hparam.ingest.prepare.arrays import stored_blocks, write_arrays
+from hparam.ingest.prepare.arrays import write_arrays
 from hparam.ingest.prepare.columns import TableLayout
-from hparam.ingest.prepare.tables import encoded, write_tables
+from hparam.ingest.prepare.tables import write_tables
 from hparam.ingest.prepare.writer import appending, creating
-from hparam.ingest.sources import Source, expand, holds_arrays, open_parts, open_tables
-from hparam.schema.schema import Schema
+from hparam.ingest.rows import TableRequest, array_request, read_rows, table_request
+from hparam.ingest.sources import Source, expand, holds_arrays
+from hparam.schema.schema import Rows, Schema
 from hparam.settings.settings import Settings
 
 Found = TypeVar("Found")
@@ -63,17 +65,11 @@ def append(sources: Sources, out: Path, settings: Settings) -> None:
     with appending(out) as writer:
         manifest = Manifest.load(out / MANIFEST)
         schema = _with_every_array(out, manifest)
-        reading = settings.read.as_trained(schema)
+        request = _request_for_table(schema, out) if schema.is_table else array_request(manifest)
         for split, given in by_split.items():
-            found = expand(given)
-            if schema.is_table:
-                layout = _table_layout(schema, out)
-                tables = open_tables(found, reading, layout.column_names, schema.dialect)
-                writer.fill(split, encoded(tables, layout, f"which {out} has"), tables[0].source)
-            else:
-                own = open_parts(found, reading)
-                writer.fill(split, stored_blocks(own, manifest), own[0].source)
-                parts += own
+            rows = read_rows(given, request, settings.read.as_trained(schema), schema.dialect)
+            writer.fill(split, rows.blocks, rows.source)
+            parts += rows.parts
         writer.describe(manifest.model_copy(update={"splits": {}}))
 
         def check(added: Dataset) -> None:
@@ -90,14 +86,14 @@ def _with_every_array(out: Path, manifest: Manifest) -> Schema:
     return schema.model_copy(update={"inputs": list(dict.fromkeys([*schema.inputs, *columns]))})
 
 
-def _table_layout(schema: Schema, out: Path) -> TableLayout:
+def _request_for_table(schema: Schema, out: Path) -> TableRequest[Rows]:
     layout = TableLayout.of_schema(schema)
     if orphans := sorted(schema.arrays.keys() - {*layout.inputs, *layout.targets}):
         raise HparamError(
             f"{out / MANIFEST} names no column for {listing(orphans)}, so a table cannot extend "
             "that. Remove it from [arrays], or give it a head of weight 0."
         )
-    return layout
+    return table_request(layout, f"which {out} has")
 
 
 def _check_draft(
@@ -115,7 +111,7 @@ def _check_draft(
     if schema:
         for part in parts:
             places = {name: f"{part.place(name)}: {name!r}" for name in manifest.arrays}
-            check_source(stored_blocks([part], manifest), schema, places)
+            check_source(array_request(manifest).read([part]), schema, places)
     raise refusal
 
 

@@ -1,11 +1,9 @@
 """Turns tables into a data set in two streaming passes: one to understand them, one to write."""
 
 import logging
-import math
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,12 +17,12 @@ from hparam.ingest.prepare.column_profile import ColumnProfile
 from hparam.ingest.prepare.columns import Column, TableLayout
 from hparam.ingest.prepare.splitting import RowKeys, assign
 from hparam.ingest.prepare.writer import DatasetWriter
+from hparam.ingest.rows import read_rows, table_request
 from hparam.ingest.sources import Source, open_tables
 from hparam.ingest.tables import dates
 from hparam.ingest.tables.cells import Cells
-from hparam.ingest.tables.table import Chunk, Table
-from hparam.schema.schema import Dialect, Rows
-from hparam.scoring.tallies import Floats
+from hparam.ingest.tables.table import Chunk, Table, refusing_total
+from hparam.schema.schema import Dialect
 from hparam.settings.settings import Settings
 from hparam.settings.sources import PrepareSettings
 
@@ -32,10 +30,6 @@ log = logging.getLogger(__name__)
 
 
 _USE_ANYWAY = "To use a column all the same, set its prepare.kinds."
-
-
-_TELLING_VALUES = 8  # With fewer different values, a cell may equal the sum by chance.
-_ROWS_LOOKED_AT = 256  # Of each chunk, for different values.
 
 
 def write_tables(
@@ -55,25 +49,14 @@ def write_tables(
 
     tables, features = _aligned(tables, targets, settings)
     layout, dialect, keys = _understand(tables, features, targets, settings)
-    role = f"which {tables[0].source} has"
-    given = {
-        split: open_tables(each, reading, layout.column_names, dialect)
-        for split, each in held_out.items()
-    }
-    others = {split: encoded(each, layout, role) for split, each in given.items()}
+    request = table_request(layout, f"which {tables[0].source} has")
+    given = {split: read_rows(x, request, reading, dialect) for split, x in held_out.items()}
 
-    writer.deal(encoded(tables, layout, role), assign(keys, held_out, settings))
-    for split, blocks in others.items():
-        writer.fill(split, blocks, given[split][0].source)
+    writer.deal(request.read(tables), assign(keys, held_out, settings))
+    for split, rows in given.items():
+        writer.fill(split, rows.blocks, rows.source)
     remembered = {"missing_words": reading.missing, "dialect": dialect}
     return layout.manifest().model_copy(update=remembered)
-
-
-def encoded(tables: Sequence[Table], layout: TableLayout, role: str) -> Iterator[Rows]:
-    """Check the columns at once, and return the rows as they are to be stored."""
-    names, summed = layout.column_names, layout.number_names
-    tables = [table.with_columns(names, role) for table in tables]
-    return (layout.encode(x) for each in tables for x in chunks_without_total(each, names, summed))
 
 
 def _aligned(
@@ -131,7 +114,7 @@ def _understand(
     names = [*profiles, *filter(None, [settings.group, settings.time])]
     for table in tables:
         keys.rows_per_file.append(0)
-        chunks = chunks_without_total(table, names, profiles)
+        chunks = refusing_total(table.chunks(names), profiles)
         for chunk in tracked(chunks, f"Reading {table.source}", _n_rows):
             keys.add(chunk)
             for name, profile in profiles.items():
@@ -212,40 +195,3 @@ def _numbered(cells: Cells, codes: dict[str, int]) -> NDArray[np.int32]:
 
 def _n_rows(chunk: Chunk) -> int:
     return len(next(iter(chunk.values())).rows)
-
-
-@dataclass(slots=True)
-class _Column:
-    total: float = 0.0
-    last: float = math.nan
-    distinct: set[float] = field(default_factory=set)
-
-    def add(self, numbers: Floats) -> None:
-        with np.errstate(invalid="ignore", over="ignore"):
-            self.total += float(np.nansum(numbers))
-        self.last = float(numbers[-1])
-        if len(self.distinct) < _TELLING_VALUES:
-            self.distinct.update(filter(math.isfinite, numbers[-_ROWS_LOOKED_AT:].tolist()))
-
-    def ends_in_total(self) -> bool | None:
-        """None if this column cannot tell."""
-        if not math.isfinite(self.total + self.last) or len(self.distinct) < _TELLING_VALUES:
-            return None
-        return math.isclose(self.last, self.total - self.last, rel_tol=1e-4)
-
-
-def chunks_without_total(
-    table: Table, names: Collection[str], summed: Iterable[str]
-) -> Iterator[Chunk]:
-    """Yield the named columns, and then refuse the table if `summed` ones end in their total."""
-    columns = {name: _Column() for name in summed}
-    for chunk in table.chunks(names):
-        for name, column in columns.items():
-            column.add(chunk[name].parsed)
-        yield chunk
-
-    verdicts = [column.ends_in_total() for column in columns.values()]
-    if verdicts.count(True) > verdicts.count(False):
-        raise HparamError(
-            f"{table.source}: the last row is a total of the rows above it. Remove it."
-        )

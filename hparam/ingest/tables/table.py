@@ -1,8 +1,9 @@
 """One table, whatever its format: named columns, and passes over its rows in chunks."""
 
 import itertools
+import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -28,6 +29,8 @@ from hparam.settings.sources import ReadSettings
 
 MAX_COLUMNS = 20_000
 
+_MIN_DISTINCT = 8  # With fewer distinct values, a cell may equal the sum by chance.
+_SAMPLED_ROWS = 256  # Of each chunk, to count distinct values.
 _JSON = re.compile(r'\ufeff?((//|#|```).*\n){0,9}\s*(\[\s*)?\{\s*"')  # Its reader names a comment.
 
 Chunk = dict[str, Cells]
@@ -161,6 +164,30 @@ def open_table(
             )
         )
     return Table(place, columns, spellings, reader, partition)
+
+
+def refusing_total(chunks: Iterable[Chunk], summed: Collection[str]) -> Iterator[Chunk]:
+    """Yield a table's chunks, then refuse it if most `summed` columns end in their own total."""
+    totals = dict.fromkeys(summed, 0.0)
+    distinct: dict[str, set[float]] = defaultdict(set)
+    for chunk in chunks:
+        for name in summed:
+            numbers = chunk[name].parsed
+            with np.errstate(invalid="ignore", over="ignore"):
+                totals[name] += float(np.nansum(numbers))
+            if len(distinct[name]) < _MIN_DISTINCT:
+                distinct[name].update(filter(math.isfinite, numbers[-_SAMPLED_ROWS:].tolist()))
+        yield chunk
+
+    last = {n: float(chunk[n].parsed[-1]) for n in distinct if len(distinct[n]) >= _MIN_DISTINCT}
+    votes = {
+        name: math.isclose(value, totals[name] - value, rel_tol=1e-4)
+        for name, value in last.items()
+        if math.isfinite(totals[name] + value)
+    }
+    if sum(votes.values()) > len(votes) / 2:
+        source = next(iter(chunk.values())).source
+        raise HparamError(f"{source}: the last row is a total of the rows above it. Remove it.")
 
 
 def _open_file(
