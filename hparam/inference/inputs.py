@@ -16,9 +16,9 @@ from hparam.base.errors import HparamError, listing
 from hparam.data.memmaps import has_npy_header, open_array
 from hparam.export.signature import InputTensor, Signature
 from hparam.ingest import sources
-from hparam.ingest.arrays.finding import format_of
 from hparam.ingest.arrays.part import Part
 from hparam.ingest.rows import ArrayRequest, TableRequest, read_rows
+from hparam.ingest.sources import format_of
 from hparam.ingest.tables.cells import Cells
 from hparam.ingest.tables.table import Chunk
 from hparam.schema.schema import Rows, n_rows_in

@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError
 from hparam.data.manifest import ArrayEntry, Manifest
-from hparam.ingest.arrays.finding import open_parts
 from hparam.ingest.arrays.part import Part
 from hparam.ingest.prepare.columns import TableLayout
 from hparam.ingest.prepare.targets import SIGNED_CLASSES, class_numbers
-from hparam.ingest.sources import Source, expand, open_tables
+from hparam.ingest.sources import Source, expand, open_parts, open_tables
 from hparam.ingest.tables.table import Chunk, Table, refusing_total
 from hparam.schema.schema import Array, Dialect, Rows, Schema, n_rows_in
 from hparam.settings.sources import ReadSettings

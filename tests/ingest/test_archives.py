@@ -15,8 +15,7 @@ import hparam
 from hparam import HparamError
 from hparam.data.dataset import open_dataset
 from hparam.ingest.arrays import archives
-from hparam.ingest.arrays.lists import RowLengths
-from hparam.ingest.arrays.part import Part
+from hparam.ingest.arrays.part import Part, RowLengths
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(size=(40, 3)).astype(np.float32), RANDOM.normal(size=40)

@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hparam.base.errors import HparamError
-from hparam.ingest.arrays.lists import padded
-from hparam.ingest.arrays.part import Part
+from hparam.ingest.arrays.part import Part, padded
 from hparam.ingest.tables.text import MAX_ROW_BYTES, TextFile, row_too_long
 from hparam.schema.schema import Rows
 

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from hparam.base import tensorflow_setup
 from hparam.base.errors import HparamError, listing
-from hparam.ingest.arrays.lists import padded
-from hparam.ingest.arrays.part import Part
+from hparam.ingest.arrays.part import Part, padded
 from hparam.schema.schema import Rows
 from hparam.settings.sources import ReadSettings
 

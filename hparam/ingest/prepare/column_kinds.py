@@ -15,7 +15,7 @@ from hparam.data.manifest import MAX_CLASSES
 from hparam.ingest.prepare.column_profile import MAX_CATEGORIES, MAX_LABEL_LENGTH, ColumnProfile
 from hparam.ingest.prepare.columns import Column
 from hparam.ingest.prepare.targets import are_classes, with_positive_last
-from hparam.ingest.tables import dates
+from hparam.ingest.tables import parsing
 from hparam.ingest.tables.cells import fold_label
 from hparam.schema.schema import ColumnFormat
 from hparam.settings.sources import ColumnKind, InputKind, PrepareSettings
@@ -255,7 +255,7 @@ class ColumnKindRules:
         way, values = self.profile.spelling.format.date_numbers, [*self.profile.numbers.values()]
         if way is None or self.profile.spelling.format.unit:
             return
-        years = 1970 + dates.from_numbers(np.array(values), way) / _YEAR_SECONDS
+        years = 1970 + parsing.from_numbers(np.array(values), way) / _YEAR_SECONDS
         if ((years >= _RECENT_YEARS.start) & (years < _RECENT_YEARS.stop)).all():
             log.warning(
                 f"{self._place} is read as numbers, but they could be dates from "

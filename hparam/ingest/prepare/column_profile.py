@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hparam.data.manifest import MAX_CLASSES
-from hparam.ingest.tables import dates
+from hparam.ingest.tables import parsing
 from hparam.ingest.tables.cells import Cells, Flags
 from hparam.ingest.tables.value_formats import ValueFormat
 
@@ -79,7 +79,7 @@ class ColumnProfile:
         repeats = np.bincount(which)
         self.longest = max(self.longest, *map(len, spellings.text.to_pylist()))
         self.n_truths += int(repeats @ ~np.isnan(spellings.truths))
-        self.n_dates += int(repeats @ dates.look_like_dates(spellings.text))
+        self.n_dates += int(repeats @ parsing.look_like_dates(spellings.text))
         self.n_number_like += int(repeats @ spellings.matches(_NUMBER_LIKE))
 
     def _add_whole_numbers(self, cells: Cells, is_number: Flags) -> None:

@@ -12,14 +12,13 @@ from hparam.data.dataset import Dataset, open_dataset
 from hparam.data.description import describe
 from hparam.data.inspection import check_split
 from hparam.data.manifest import MANIFEST, Manifest
-from hparam.ingest.arrays.finding import open_parts
 from hparam.ingest.arrays.part import Part
 from hparam.ingest.prepare.arrays import write_arrays
 from hparam.ingest.prepare.columns import TableLayout
 from hparam.ingest.prepare.tables import write_tables
 from hparam.ingest.prepare.writer import appending, creating
 from hparam.ingest.rows import TableRequest, array_request, read_rows, table_request
-from hparam.ingest.sources import Source, expand, holds_arrays
+from hparam.ingest.sources import Source, expand, holds_arrays, open_parts
 from hparam.schema.schema import Rows, Schema
 from hparam.settings.settings import Settings
 

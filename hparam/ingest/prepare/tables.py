@@ -19,7 +19,7 @@ from hparam.ingest.prepare.splitting import RowKeys, assign
 from hparam.ingest.prepare.writer import DatasetWriter
 from hparam.ingest.rows import read_rows, table_request
 from hparam.ingest.sources import Source, open_tables
-from hparam.ingest.tables import dates
+from hparam.ingest.tables import parsing
 from hparam.ingest.tables.cells import Cells
 from hparam.ingest.tables.table import Chunk, Table, refusing_total
 from hparam.schema.schema import Dialect
@@ -171,7 +171,7 @@ class _KeyCollector:
         if time := self._settings.time:
             cells = chunk[time]
             cells.refuse(cells.is_missing, "A split by prepare.time needs each row's time.")
-            is_dated = dates.look_like_dates(cells.text[:1])[0]
+            is_dated = parsing.look_like_dates(cells.text[:1])[0]
             self._times.append(cells.read("date" if is_dated else "number"))
 
     def result(self, source: str, heads: list[Column]) -> RowKeys:

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError, setting
-from hparam.ingest.tables import dates, numbers
+from hparam.ingest.tables import parsing
 from hparam.ingest.tables.value_formats import ValueFormat
 from hparam.schema.schema import DURATION, Reading
 
@@ -91,9 +91,9 @@ class Cells:
         spellings, which = self.unique()
         if unit == DURATION:
             is_typed = pa.types.is_duration(kind)
-            return dates.parse_durations(spellings.values if is_typed else spellings.text)[which]
+            return parsing.parse_durations(spellings.values if is_typed else spellings.text)[which]
 
-        found = numbers.parse_numbers(
+        found = parsing.parse_numbers(
             spellings.bare, spelling.decimal if pa.types.is_string(kind) else "."
         )
         if spelling.doubts_points:
@@ -106,7 +106,7 @@ class Cells:
     def bare(self) -> pa.StringArray:
         """The text without the column's currency or percent sign."""
         unit = self.spelling.format.unit
-        return self.text if unit in (None, DURATION) else numbers.without_symbol(self.text, unit)
+        return self.text if unit in (None, DURATION) else parsing.without_symbol(self.text, unit)
 
     @property
     def wanted_number(self) -> str:
@@ -172,23 +172,23 @@ class Cells:
         return values
 
     def _dates(self) -> NDArray[np.float64]:
-        seconds = dates.parse_dates(self.text, self.spelling.date_order)
+        seconds = parsing.parse_dates(self.text, self.spelling.date_order)
         way = self.spelling.format.date_numbers
         if way and np.isnan(seconds).any():
-            seconds = np.where(np.isnan(seconds), dates.from_numbers(self.parsed, way), seconds)
+            seconds = np.where(np.isnan(seconds), parsing.from_numbers(self.parsed, way), seconds)
         return np.where(self.is_missing, np.nan, seconds)
 
     def refuse_doubtful(self, is_unread: Flags, reading: Reading) -> None:
         """Name the setting that would settle a cell which can be read in two ways."""
         if reading == "date" and not self.spelling.date_order:
             self.refuse(
-                is_unread & dates.need_order(self.text),
+                is_unread & parsing.need_order(self.text),
                 "The first rows do not show whether the day or the month comes first. "
                 "Add --set read.date_order=dmy, or mdy.",
             )
         if reading == "number" and not self.spelling.decimal and is_unread.any():
             self.refuse(
-                is_unread & numbers.fits(self.bare, ","),
+                is_unread & parsing.fits(self.bare, ","),
                 "The first rows do not show whether the decimal mark is a point or a comma. "
                 "Add --set read.decimal=point, or comma.",
             )

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hparam.ingest.tables import dates, numbers
+from hparam.ingest.tables import parsing
 from hparam.schema.schema import DURATION, ColumnFormat, Dialect
 from hparam.settings.sources import ReadSettings
 
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 Declared = Literal["text", "category"]
 
 _ROWS_READ = 5000
-_MARKS: dict[str | None, numbers.Mark] = {"point": ".", "comma": ","}
+_MARKS: dict[str | None, parsing.Mark] = {"point": ".", "comma": ","}
 _PLAIN = r"^-?\d*\.?\d+$"
 _GROUPED_AMOUNT = r"^-?[$£¥₹]\s?[1-9]\d{0,2},\d{3}$"
 
@@ -29,10 +29,10 @@ _GROUPED_AMOUNT = r"^-?[$£¥₹]\s?[1-9]\d{0,2},\d{3}$"
 class ValueFormat:
     """How one column is read."""
 
-    decimal: numbers.Mark | None
+    decimal: parsing.Mark | None
     """None until proven. `1,234` is then refused, and `1.234` too if `doubts_points`."""
     doubts_points: bool
-    date_order: dates.Order | None
+    date_order: parsing.Order | None
     missing: list[str]
     """In lower case."""
     format: ColumnFormat
@@ -54,29 +54,29 @@ class FirstRows:
         self._sample = self.text[:100]
         self.are_dates, self.unit = False, DURATION if pa.types.is_duration(kind) else None
         if not (self.unit or pc.all(pc.match_substring_regex(self._sample, _PLAIN)).as_py()):
-            self.are_dates = _most(dates.look_like_dates(self._sample))
-            are_durations = _most(dates.look_like_durations(self._sample))
-            self.unit = DURATION if are_durations else numbers.symbol_shown(self._sample)
+            self.are_dates = _most(parsing.look_like_dates(self._sample))
+            are_durations = _most(parsing.look_like_durations(self._sample))
+            self.unit = DURATION if are_durations else parsing.symbol_shown(self._sample)
 
-    def mark_shown(self) -> numbers.Mark | None:
+    def mark_shown(self) -> parsing.Mark | None:
         text = self.text[:_ROWS_READ]
         if not (self.is_text and len(text)) or self.unit == DURATION:
             return None
-        return numbers.mark_shown(numbers.without_symbol(text, self.unit) if self.unit else text)
+        return parsing.mark_shown(parsing.without_symbol(text, self.unit) if self.unit else text)
 
     def format(self, *, is_text: bool) -> ColumnFormat:
         if self.are_dates:
-            return ColumnFormat(has_zone=_most(dates.have_zones(self._sample)))
+            return ColumnFormat(has_zone=_most(parsing.have_zones(self._sample)))
         cells = pc.replace_substring(self._sample, ",", ".").to_pylist()  # Only their size counts.
         values = np.asarray(pd.to_numeric(cells, errors="coerce"), np.float64)
         return ColumnFormat(
-            unit=self.unit, date_numbers=dates.numbers_shown(values), is_text=is_text
+            unit=self.unit, date_numbers=parsing.numbers_shown(values), is_text=is_text
         )
 
 
 def choose_decimal(
     columns: Sequence[FirstRows], settings: ReadSettings, separator: str | None, trained: Dialect
-) -> numbers.Mark | None:
+) -> parsing.Mark | None:
     votes = Counter(column.mark_shown() for column in columns)
     if settings.decimal:
         return _MARKS[settings.decimal]
@@ -92,8 +92,8 @@ def choose_decimal(
 
 def choose_date_order(
     columns: Sequence[FirstRows], settings: ReadSettings, trained: Dialect
-) -> dates.Order | None:
-    orders = {order for c in columns if c.are_dates for order in dates.orders_shown(c.text)}
+) -> parsing.Order | None:
+    orders = {order for c in columns if c.are_dates for order in parsing.orders_shown(c.text)}
     shown = orders.pop() if len(orders) == 1 else None if orders else trained.date_order
     return settings.date_order or shown
 
