@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -18,6 +18,7 @@ from hparam.base import atomic
 from hparam.base.errors import HparamError, listing
 from hparam.data.memmaps import read_header
 from hparam.ingest.arrays.part import Part, in_blocks
+from hparam.ingest.tables.text import explaining_errors
 from hparam.schema.schema import Rows
 
 log = logging.getLogger(__name__)
@@ -40,21 +41,9 @@ class _Stream:
         return self.read(rows)
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    """Turn a library's errors into ours. On a damaged file, they may be of any type."""
-    try:
-        yield
-    except HparamError:
-        raise
-    except Exception as error:
-        cause = str(error) or type(error).__name__
-        raise HparamError(f"Cannot read {path}: {cause}. Copy it or save it again.") from None
-
-
 def open_npz(path: Path) -> Part:
     def read(names: list[str]) -> Iterator[Rows]:
-        with _reading(path), zipfile.ZipFile(path) as archive, ExitStack() as stack:
+        with explaining_errors(path), zipfile.ZipFile(path) as archive, ExitStack() as stack:
             arrays = {}
             for name in dict.fromkeys(names):
                 member = archive.getinfo(f"{name}.npy")
@@ -62,7 +51,7 @@ def open_npz(path: Path) -> Part:
                 arrays[name] = _npz_array(file, member.file_size, f"{path}: {name!r}")
             yield from in_blocks(arrays, str(path))
 
-    with _reading(path), zipfile.ZipFile(path) as archive:
+    with explaining_errors(path), zipfile.ZipFile(path) as archive:
         members = [name for name in archive.namelist() if name.endswith(".npy")]
     return Part(str(path), [name.removesuffix(".npy") for name in members], read)
 
@@ -98,11 +87,11 @@ def open_hdf5(path: Path) -> Part:
     import h5py  # Other formats need not wait for it.
 
     def read(names: list[str]) -> Iterator[Rows]:
-        with _reading(path), h5py.File(path, "r") as file:
+        with explaining_errors(path), h5py.File(path, "r") as file:
             arrays = {name: _hdf5_array(file, name, f"{path}: {name!r}") for name in names}
             yield from in_blocks(arrays, str(path))
 
-    with _reading(path), h5py.File(path, "r") as file:
+    with explaining_errors(path), h5py.File(path, "r") as file:
         names, aliases = _hdf5_names(file)
     if aliases:
         pairs = listing((f"{alias!r} is {name!r}" for alias, name in aliases.items()), limit=4)

@@ -56,26 +56,35 @@ class TextFile:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[pa.NativeFile]:
-    """Yield a file's bytes, decompressed. Any error of a library that reads them becomes ours."""
+def explaining_errors(path: Path) -> Iterator[None]:
+    """Turn a library's errors into ours. For a damaged file, they may be of any type."""
     try:
-        with ExitStack() as stack:
-            start = stack.enter_context(path.open("rb")).read(8)
-            codec = next((c for mark, c in _COMPRESSIONS.items() if re.match(mark, start)), None)
-            source = _unzipped(path, stack) if start.startswith(b"PK\x03\x04") else path
-            yield stack.enter_context(pa.input_stream(source, compression=codec))
+        yield
     except HparamError:
         raise
-    except Exception as error:  # Parsers raise errors of many types for a damaged file.
-        if "straddl" in str(error):
-            raise row_too_long(path) from error
-        if isinstance(error, UnicodeDecodeError) or "invalid UTF8" in str(error):
-            raise HparamError(
-                f"{path} is not all {getattr(error, 'encoding', 'utf-8')} text. Save it as UTF-8, "
-                "or name its encoding, like --set read.encoding=shift_jis."
-            ) from error
+    except Exception as error:
         cause = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
         raise HparamError(f"Cannot read {path}: {cause}. Copy or save it again.") from error
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[pa.NativeFile]:
+    """Yield a file's bytes, decompressed, and explain any error in reading them."""
+    with explaining_errors(path), ExitStack() as stack:
+        start = stack.enter_context(path.open("rb")).read(8)
+        codec = next((c for mark, c in _COMPRESSIONS.items() if re.match(mark, start)), None)
+        source = _unzipped(path, stack) if start.startswith(b"PK\x03\x04") else path
+        try:
+            yield stack.enter_context(pa.input_stream(source, compression=codec))
+        except (pa.ArrowException, UnicodeDecodeError) as error:
+            if "straddl" in str(error):  # Arrow's word for a row that is longer than a block.
+                raise row_too_long(path) from error
+            if isinstance(error, UnicodeDecodeError) or "invalid UTF8" in str(error):
+                raise HparamError(
+                    f"{path} is not all {getattr(error, 'encoding', 'utf-8')} text. Save it as "
+                    "UTF-8, or name its encoding, like --set read.encoding=shift_jis."
+                ) from error
+            raise
 
 
 def blocks(stream: IO[bytes], boundary: bytes, path: Path) -> Iterator[bytes]:
