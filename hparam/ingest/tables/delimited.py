@@ -5,17 +5,16 @@ import io
 import itertools
 import logging
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from typing import Self
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
+from pyarrow.csv import ConvertOptions, InvalidRow, ParseOptions, ReadOptions, open_csv
 
 from hparam.base.errors import HparamError
-from hparam.ingest.tables.heading import HEADING_ROWS, Heading, find_heading, fold, usual_width
+from hparam.ingest.tables.heading import HEADING_ROWS, find_heading, fold, usual_width
 from hparam.ingest.tables.text import MAX_ROW_BYTES, TextFile, row_too_long
+from hparam.ingest.tables.typed import Batch, Reader
 from hparam.schema.schema import Dialect
 from hparam.settings.sources import ReadSettings
 
@@ -26,90 +25,86 @@ _SEPARATORS = {"\t": 2.0, ";": 2.0, "|": 2.0, ",": 1.5, _SPACES: 0.8}
 """How much an even cut proves. Commas, and spaces above all, also occur inside cells."""
 
 
-@dataclass(frozen=True, slots=True)
-class Delimited:
-    file: TextFile
-    separator: str
-    heading: Heading
-    preamble: str
-    """All that comes before the first row of data."""
+def open_delimited(
+    file: TextFile, settings: ReadSettings, expected: Collection[str], trained: Dialect
+) -> Reader:
+    mark = "\ufeff" if file.head.startswith("\ufeff") else ""
+    head = io.StringIO(file.head.removeprefix(mark), newline="")
+    lines = list(itertools.islice(head, 5 * HEADING_ROWS))
+    candidates = [*_SEPARATORS, trained.separator or ","]
+    separator = settings.separator or max(candidates, key=lambda x: _fit(lines, x, expected))
 
-    @classmethod
-    def open(
-        cls, file: TextFile, settings: ReadSettings, expected: Collection[str], trained: Dialect
-    ) -> Self:
-        mark = "\ufeff" if file.head.startswith("\ufeff") else ""
-        head = io.StringIO(file.head.removeprefix(mark), newline="")
-        lines = list(itertools.islice(head, 5 * HEADING_ROWS))
-        candidates = [*_SEPARATORS, trained.separator or ","]
-        separator = settings.separator or max(candidates, key=lambda x: _fit(lines, x, expected))
+    rows, line_ends = _sample(lines, separator)
+    heading = find_heading(rows, settings, expected, trained, str(file.path))
+    if heading.n_rows > heading.has_header and any(rows[0]):
+        log.info(f"{file.path}: {separator.join(rows[0])[:40]!r} is skipped as a title.")
+    above_data = mark + "".join(lines[: line_ends[heading.n_rows]])
+    parse = _parse_spaced if separator == _SPACES else _parse
 
-        rows, line_ends = _sample(lines, separator)
-        heading = find_heading(rows, settings, expected, trained, str(file.path))
-        if any(title := next(iter(rows[: heading.n_rows - heading.has_header]), [])):
-            log.info(f"{file.path}: {separator.join(title)[:40]!r} is skipped as a title.")
-        return cls(file, separator, heading, mark + "".join(lines[: line_ends[heading.n_rows]]))
-
-    def read(self) -> Iterator[list[pa.Array]]:
-        with self.file.stream(self.preamble) as stream:
-            if self.file.head.removeprefix(self.preamble).strip():
-                yield from (self._read_spaced if self.separator == _SPACES else self._read)(stream)
+    def read() -> Iterator[Batch]:
+        with file.stream(above_data) as stream:
+            if file.head.removeprefix(above_data).strip():
+                yield from parse(stream, file, separator, len(heading.columns))
             elif stream.read(MAX_ROW_BYTES).strip():  # Both parsers refuse a file without rows.
-                raise row_too_long(self.file.path)
+                raise row_too_long(file.path)
 
-    def _read(self, stream: pa.NativeFile) -> Iterator[list[pa.Array]]:
-        names = [str(i) for i in range(len(self.heading.columns))]
-        ragged: list[pyarrow.csv.InvalidRow] = []
+    return Reader(
+        heading, read, dialect=Dialect(encoding=file.legacy_encoding, separator=separator)
+    )
 
-        def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
-            ragged[:] = [row]
-            return "error" if row.text.strip(f" \t{self.separator}") else "skip"
 
-        try:
-            with pyarrow.csv.open_csv(
-                stream,
-                pyarrow.csv.ReadOptions(
-                    use_threads=False, block_size=MAX_ROW_BYTES, column_names=names
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self.separator,
-                    newlines_in_values=True,
-                    ignore_empty_lines=len(names) != 1,  # In one column, that is an empty cell.
-                    invalid_row_handler=skip_if_blank,
-                ),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-            ) as reader:
-                for batch in reader:
-                    yield [self._unquoted(column) for column in batch.columns]
-        except pa.ArrowInvalid as error:
-            if not (ragged and "Expected" in str(error)):
-                raise
-            raise self._ragged(ragged[0].number, ragged[0].text) from None
+def _parse(stream: pa.NativeFile, file: TextFile, separator: str, width: int) -> Iterator[Batch]:
+    names = [str(i) for i in range(width)]
+    ragged: list[InvalidRow] = []
 
-    def _read_spaced(self, stream: pa.NativeFile) -> Iterator[list[pa.Array]]:
-        width = len(self.heading.columns)
-        # A spare column catches a row that is too long, which pandas might take for an index.
-        with pd.read_csv(
-            stream, sep=r"\s+", names=range(width + 1), dtype=str, na_filter=False, chunksize=2**15
-        ) as frames:
-            for frame in frames:
-                ragged = frame[(frame[width] != "") | (frame[width - 1] == "")]
-                if len(ragged):
-                    raise self._ragged(ragged.index[0] + 1, " ".join(ragged.iloc[0]).strip())
-                yield [pa.array(frame[i].tolist(), pa.string()) for i in range(width)]
+    def skip_if_blank(row: InvalidRow) -> str:
+        ragged[:] = [row]
+        return "error" if row.text.strip(f" \t{separator}") else "skip"
 
-    def _unquoted(self, text: pa.Array) -> pa.Array:
-        """Remove quotes that follow a space, which the parser takes for part of the cell."""
-        if f'{self.separator} "' in self.file.head[:10_000]:
-            return pc.replace_substring_regex(text, r'^ +"(.*)" *$', r"\1")
-        return text
+    reading = ReadOptions(use_threads=False, block_size=MAX_ROW_BYTES, column_names=names)
+    parsing = ParseOptions(
+        delimiter=separator,
+        newlines_in_values=True,
+        ignore_empty_lines=width != 1,  # In one column, an empty line is an empty cell.
+        invalid_row_handler=skip_if_blank,
+    )
+    as_text = ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+    try:
+        with open_csv(stream, reading, parsing, as_text) as batches:
+            for batch in batches:
+                if f'{separator} "' in file.head[:10_000]:  # Arrow keeps quotes after a space.
+                    yield [
+                        pc.replace_substring_regex(x, r'^ +"(.*)" *$', r"\1") for x in batch.columns
+                    ]
+                else:
+                    yield batch.columns
+    except pa.ArrowInvalid as error:
+        if not (ragged and "Expected" in str(error)):
+            raise
+        raise _ragged(file, separator, width, ragged[0].number, ragged[0].text) from None
 
-    def _ragged(self, number: int, text: str) -> HparamError:
-        return HparamError(
-            f"{self.file.path}: data row {number:,} does not have the {len(self.heading.columns)} "
-            f"cells of the others, if {self.separator!r} separates them: {text[:60]!r}. Correct or "
-            "remove it, quote a cell that holds the separator, or set read.separator."
-        )
+
+def _parse_spaced(
+    stream: pa.NativeFile, file: TextFile, separator: str, width: int
+) -> Iterator[Batch]:
+    # A spare column catches a row that is too long, which pandas might read as an index.
+    with pd.read_csv(
+        stream, sep=r"\s+", names=range(width + 1), dtype=str, na_filter=False, chunksize=2**15
+    ) as frames:
+        for frame in frames:
+            ragged = frame[(frame[width] != "") | (frame[width - 1] == "")]
+            if len(ragged):
+                text = " ".join(ragged.iloc[0]).strip()
+                raise _ragged(file, separator, width, ragged.index[0] + 1, text)
+            yield [pa.array(frame[i].tolist(), pa.string()) for i in range(width)]
+
+
+def _ragged(file: TextFile, separator: str, width: int, row: int, text: str) -> HparamError:
+    return HparamError(
+        f"{file.path}: data row {row:,} does not have the {width} cells of the others, if "
+        f"{separator!r} separates them: {text[:60]!r}. Correct or remove it, quote a cell that "
+        "holds the separator, or set read.separator."
+    )
 
 
 def _sample(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from hparam.base.errors import HparamError, suggestion
 from hparam.ingest.tables import typed, value_formats
 from hparam.ingest.tables.cells import Cells, Flags
-from hparam.ingest.tables.delimited import Delimited
+from hparam.ingest.tables.delimited import open_delimited
 from hparam.ingest.tables.heading import fold
 from hparam.ingest.tables.text import TextFile, opened
 from hparam.ingest.tables.typed import Batch, Reader, Unreadable
@@ -207,9 +207,7 @@ def _open_file(
     text = TextFile.open(path, settings.encoding, trained.encoding)
     if _JSON.match(text.head):
         return typed.open_json(text)
-    delimited = Delimited.open(text, settings, expected, trained)
-    dialect = Dialect(encoding=text.legacy_encoding, separator=delimited.separator)
-    return Reader(delimited.heading, delimited.read, dialect=dialect)
+    return open_delimited(text, settings, expected, trained)
 
 
 def _checked_names(columns: list[str], source: str) -> list[str]:
