@@ -35,9 +35,6 @@ class Predicted:
     """By head."""
     ids: dict[str, pa.Array]
 
-    def __len__(self) -> int:
-        return n_rows_in(self.outputs)
-
     def as_frame(self) -> pd.DataFrame:
         parts: list[Any] = [
             pd.Series(x, dtype=pd.ArrowDtype(x.type), name=name) for name, x in self.ids.items()

@@ -3,20 +3,22 @@
 import sys
 import tempfile
 import zipfile
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
 from hparam.base import atomic
 from hparam.base.csv_text import write_csv_rows
 from hparam.base.errors import HparamError, listing
 from hparam.inference.predictions import Predicted
+from hparam.schema.schema import Rows, n_rows_in
 
 Pieces = Iterable[Predicted]
 
@@ -30,7 +32,7 @@ def write_predictions(pieces: Pieces, out: Path | None) -> int:
 
     def counted() -> Iterator[Predicted]:
         for piece in pieces:
-            sizes.append(len(piece))
+            sizes.append(n_rows_in(piece.outputs))
             yield piece
 
     if out is None:
@@ -67,64 +69,50 @@ def _write_parquet(pieces: Pieces, path: Path) -> None:
 
 
 def _write_npy(pieces: Pieces, path: Path) -> None:
-    with ExitStack() as stack, path.open("wb") as file:
-        (spool,) = _spooled(map(_only_array, pieces), path.parent, stack).values()
-        spool.write_npy(file)
+    _write_arrays(map(_only_array, pieces), path.parent, lambda _: path.open("wb"))
 
 
 def _write_npz(pieces: Pieces, path: Path) -> None:
-    with ExitStack() as stack, zipfile.ZipFile(path, "w") as archive:
-        for name, spool in _spooled(map(_arrays, pieces), path.parent, stack).items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                spool.write_npy(file)
+    with zipfile.ZipFile(path, "w") as archive:
+        member = partial(archive.open, mode="w", force_zip64=True)
+        _write_arrays(map(_arrays, pieces), path.parent, member)
 
 
-def _arrays(piece: Predicted) -> dict[str, NDArray[Any]]:
+def _arrays(piece: Predicted) -> Rows:
     ids = {name: values.to_numpy(zero_copy_only=False) for name, values in piece.ids.items()}
-    return {n: x.astype(str) if x.dtype == object else x for n, x in ids.items()} | {
-        **piece.outputs
+    return {
+        **{n: x.astype(str) if x.dtype == object else x for n, x in ids.items()},
+        **piece.outputs,
     }
 
 
-def _only_array(piece: Predicted) -> dict[str, NDArray[Any]]:
+def _only_array(piece: Predicted) -> Rows:
     if len(arrays := _arrays(piece)) > 1:
         raise HparamError(f"A .npy file cannot hold {listing(arrays)}. End --out in .npz instead.")
     return arrays
 
 
-class _Spool:
-    """Holds an array on disk until its length, and the width of its texts, are known."""
+def _write_arrays(blocks: Iterable[Rows], folder: Path, create: Callable[[str], IO[bytes]]) -> None:
+    """Write each array as a `.npy` file, which `create` opens.
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._pieces: list[tuple[np.dtype[Any], tuple[int, ...]]] = []
+    The blocks wait in a temporary file, because a header needs the final length and text width.
+    """
+    saved = defaultdict(list)
+    with tempfile.TemporaryFile(dir=folder) as spool:
+        for rows in blocks:
+            for name, values in rows.items():
+                saved[name].append((spool.tell(), values.dtype, values.shape))
+                np.save(spool, values)
 
-    def add(self, values: NDArray[Any]) -> None:
-        np.save(self._file, values)
-        self._pieces.append((values.dtype, values.shape))
-
-    def write_npy(self, out: IO[bytes]) -> None:
-        dtypes, shapes = zip(*self._pieces, strict=True)
-        dtype, shape = np.result_type(*set(dtypes)), (sum(x[0] for x in shapes), *shapes[0][1:])
-        header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(out, header)
-
-        self._file.seek(0)
-        for _ in self._pieces:
-            out.write(np.load(self._file).astype(dtype).tobytes())
-
-
-def _spooled(
-    pieces: Iterable[dict[str, NDArray[Any]]], folder: Path, stack: ExitStack
-) -> dict[str, _Spool]:
-    spools: dict[str, _Spool] = {}
-    for arrays in pieces:
-        for name, values in arrays.items():
-            if name not in spools:
-                file = stack.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
-                spools[name] = _Spool(file)
-            spools[name].add(values)
-    return spools
+        for name, entries in saved.items():
+            offsets, dtypes, shapes = zip(*entries, strict=True)
+            dtype, shape = np.result_type(*set(dtypes)), (sum(x[0] for x in shapes), *shapes[0][1:])
+            with create(f"{name}.npy") as out:
+                header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+                np.lib.format.write_array_header_1_0(out, header)
+                for offset in offsets:
+                    spool.seek(offset)
+                    out.write(np.load(spool).astype(dtype).tobytes())
 
 
 _WRITERS: dict[str, Callable[[Pieces, Path], None]] = {
