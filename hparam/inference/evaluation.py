@@ -15,11 +15,10 @@ from hparam.data.checks import check_rows
 from hparam.data.dataset import open_for_study
 from hparam.data.locate import is_dataset
 from hparam.data.recoding import recoder
-from hparam.data.split import Split
 from hparam.export.card import Card
 from hparam.export.served import ServedModel
 from hparam.ingest.prepare.columns import TableLayout
-from hparam.ingest.rows import array_request, read_rows, table_request
+from hparam.ingest.rows import array_request, in_pieces, read_rows, table_request
 from hparam.ingest.sources import Source
 from hparam.schema.schema import Rows, Schema, n_rows_in
 from hparam.scoring.metrics import Scorer
@@ -57,25 +56,16 @@ def evaluate_model(
         )
         blocks = read_rows(given, request, reading.as_trained(schema), schema.dialect).blocks
 
-    served, scorer = ServedModel(model), Scorer(schema, card.statistics)
-    pieces = (
-        rows
-        for block in blocks
-        for rows in Split(block, {}, range(n_rows_in(block))).blocks(served.block_rows)
-    )
-    n_rows = _add_rows(
-        tracked(pieces, "Scoring", n_rows_in, n_expected), served, scorer, schema, place
-    )
-
-    result = Result.of(scorer.scores(), card.objective).model_dump()
-    return {"split": split, "n_rows": n_rows, "objective": card.objective.name, **result}
+    served = ServedModel(model)
+    pieces = tracked(in_pieces(blocks, served.block_rows), "Scoring", n_rows_in, n_expected)
+    return {"split": split, **_score(pieces, served, card, schema, place)}
 
 
-def _add_rows(
-    pieces: Iterator[Rows], served: ServedModel, scorer: Scorer, schema: Schema, place: Path
-) -> int:
-    """Score the rows and return their number. Warn of rows whose target is missing."""
-    n_rows = 0
+def _score(
+    pieces: Iterator[Rows], served: ServedModel, card: Card, schema: Schema, place: Path
+) -> dict[str, Any]:
+    """Score the rows, and warn of those whose target is missing."""
+    scorer, n_rows = Scorer(schema, card.statistics), 0
     n_missing: Counter[str] = Counter()
     for rows in pieces:
         check_rows(rows, schema, place, n_rows)
@@ -88,8 +78,11 @@ def _add_rows(
     if n_rows == 0:
         raise HparamError(f"{place} has no rows to score. Check it.")
 
+    scores = scorer.scores()
     for name, n_lacking in (+n_missing).items():
-        if math.isnan(scorer.scores()[name].loss):
+        if math.isnan(scores[name].loss):
             raise HparamError(f"{place} has no values of {name!r} to score against. Fill them in.")
         log.warning(f"{n_lacking:,} rows of {place} lack a value of {name!r}, which is not scored.")
-    return n_rows
+
+    result = Result.of(scores, card.objective).model_dump()
+    return {"n_rows": n_rows, "objective": card.objective.name, **result}

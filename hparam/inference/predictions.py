@@ -1,6 +1,5 @@
 """Batch predictions as tables: one row out for each row in, in the user's units and labels."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,13 +16,12 @@ from hparam.base.errors import HparamError
 from hparam.base.messages import tracked
 from hparam.export.served import ServedModel
 from hparam.export.signature import SIGNATURE, OutputTensor, Signature
-from hparam.inference.inputs import Source, read_inputs
-from hparam.inference.ranges import RangeCheck
+from hparam.inference.input_check import InputCheck
+from hparam.inference.inputs import ID, Source, read_inputs
+from hparam.ingest.rows import in_pieces
 from hparam.schema.schema import ColumnFormat, Rows, n_rows_in
 from hparam.schema.statistics import Statistics
 from hparam.settings.sources import ReadSettings
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,22 +54,22 @@ def predict_pieces(
     signature = Signature.load(model / SIGNATURE)
     if id_name in [tensor.head for tensor in signature.outputs]:
         raise HparamError(f"--id is {id_name!r}, which the predictions are called. Choose another.")
-    read = read_inputs(given, signature, settings, id_name)
+    check = InputCheck(signature.inputs, statistics)
+    blocks = read_inputs(given, signature, settings, id_name, check)
 
-    # Only now is the model loaded, so that a wrong input is refused without the wait.
-    served, ranges = ServedModel(model), RangeCheck(signature.inputs, statistics)
-    pieces = (piece for whole in read for piece in whole.cut(served.block_rows))
+    # The model is slow to load, so it is loaded only after the input has been checked.
+    served = ServedModel(model)
     is_empty = True
-    for inputs, ids in tracked(pieces, "Predicting", lambda piece: n_rows_in(piece.inputs)):
-        ranges.add(inputs)
-        yield Predicted(signature, served(inputs), {id_name: ids} if id_name else {})
+    for rows in tracked(in_pieces(blocks, served.block_rows), "Predicting", n_rows_in):
+        inputs = {tensor.name: rows[tensor.name] for tensor in signature.inputs}
+        check.check_ranges(inputs)
+        yield Predicted(signature, served(inputs), {id_name: rows[ID]} if id_name else {})
         is_empty = False
 
     if is_empty:
         place = given[0] if isinstance(given[0], Path) else "The input"
         raise HparamError(f"{place} has no rows to predict for. Check it.")
-    for warning in ranges.warnings():
-        log.warning(warning)
+    check.warn()
 
 
 def _columns(

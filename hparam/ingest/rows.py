@@ -4,9 +4,9 @@ Held-out files, `--append`, `evaluate` and `predict` all use `read_rows`. A requ
 columns or arrays the caller needs, and how to encode each block of them.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,46 +21,36 @@ from hparam.ingest.tables.table import Chunk, Table, refusing_total
 from hparam.schema.schema import Array, Dialect, Rows, Schema, n_rows_in
 from hparam.settings.sources import ReadSettings
 
-Block = TypeVar("Block")
-
 
 @dataclass(frozen=True, slots=True)
-class TableRequest(Generic[Block]):
+class TableRequest:
     columns: list[str]
     role: str
     """Why the columns are needed, for the error about an absent one."""
-    encode: Callable[[Chunk], Block]
+    encode: Callable[[Chunk], Rows]
     summed: Collection[str] = ()
     """The columns that are checked for a last row of totals."""
-    id_columns: Collection[str] = ()
+    id_column: str | None = None
     keep_blank_rows: bool = False
 
-    def read(self, tables: Sequence[Table]) -> Iterator[Block]:
+    def read(self, tables: Sequence[Table]) -> Iterator[Rows]:
         """Check every table's columns now, and read its rows on demand."""
-        tables = [
-            table.with_columns(self.columns, self.role).with_columns(
-                self.id_columns, "named by --id"
-            )
-            for table in tables
-        ]
-        names = [*self.columns, *self.id_columns]
-        return (
-            self.encode(chunk)
-            for table in tables
-            for chunk in refusing_total(
-                table.chunks(names, keep_blank_rows=self.keep_blank_rows), self.summed
-            )
-        )
+        ids = [self.id_column] if self.id_column else []
+        tables = [table.with_columns(self.columns, self.role) for table in tables]
+        tables = [table.with_columns(ids, "named by --id") for table in tables]
+        names = [*self.columns, *ids]
+        passes = (table.chunks(names, keep_blank_rows=self.keep_blank_rows) for table in tables)
+        return (self.encode(x) for chunks in passes for x in refusing_total(chunks, self.summed))
 
 
 @dataclass(frozen=True, slots=True)
-class ArrayRequest(Generic[Block]):
+class ArrayRequest:
     shapes: Mapping[str, tuple[int, ...] | None]
     """Each array's row shape, or None if any shape is allowed."""
-    encode: Callable[[Rows, Part, int], Block]
+    encode: Callable[[Rows, Part, int], Rows]
     """Takes a block, its part, and the number of its first row in that part."""
 
-    def read(self, parts: Sequence[Part]) -> Iterator[Block]:
+    def read(self, parts: Sequence[Part]) -> Iterator[Rows]:
         for part in parts:
             first_row = 0
             for rows in part.blocks(self.shapes):
@@ -68,8 +58,8 @@ class ArrayRequest(Generic[Block]):
                 first_row += n_rows_in(rows)
 
 
-class NewRows(NamedTuple, Generic[Block]):
-    blocks: Iterator[Block]
+class NewRows(NamedTuple):
+    blocks: Iterator[Rows]
     source: str
     """The first source's name, for messages."""
     parts: Sequence[Part] = ()
@@ -77,10 +67,10 @@ class NewRows(NamedTuple, Generic[Block]):
 
 def read_rows(
     sources: Sequence[Source],
-    request: TableRequest[Block] | ArrayRequest[Block],
+    request: TableRequest | ArrayRequest,
     settings: ReadSettings,
     trained: Dialect,
-) -> NewRows[Block]:
+) -> NewRows:
     """Open files, folders, patterns or data in memory, and return their rows in encoded blocks."""
     if isinstance(request, TableRequest):
         tables = open_tables(expand(sources), settings, request.columns, trained)
@@ -90,13 +80,20 @@ def read_rows(
     return NewRows(request.read(parts), parts[0].source, parts)
 
 
-def table_request(layout: TableLayout, role: str) -> TableRequest[Rows]:
+def in_pieces(blocks: Iterable[Rows], max_rows: int) -> Iterator[Rows]:
+    """Cut blocks into pieces of at most `max_rows` rows."""
+    for rows in blocks:
+        for start in range(0, n_rows_in(rows), max_rows):
+            yield {name: values[start : start + max_rows] for name, values in rows.items()}
+
+
+def table_request(layout: TableLayout, role: str) -> TableRequest:
     """Request a table's inputs and targets, encoded as a data set stores them."""
     summed = [column.name for column in layout.columns if column.kind in ("number", "regression")]
     return TableRequest([column.name for column in layout.columns], role, layout.encode, summed)
 
 
-def array_request(known: Manifest | Schema) -> ArrayRequest[Rows]:
+def array_request(known: Manifest | Schema) -> ArrayRequest:
     """Request inputs and targets, with class numbers in place of the user's own labels.
 
     Rows for a manifest will be stored, so all its arrays are read and get its dtypes and padding.
@@ -110,7 +107,9 @@ def array_request(known: Manifest | Schema) -> ArrayRequest[Rows]:
     def encode(name: str, values: NDArray[Any], part: Part) -> NDArray[Any]:
         place, labels = f"{part.place(name)}: {name!r}", classes.get(name)
         # Format 1 did not list the labelled arrays, and knew only signed labels.
-        if labels and (name in known.dialect.labelled or labels == SIGNED_CLASSES):
+        if isinstance(labels, list) and (
+            name in known.dialect.labelled or labels == SIGNED_CLASSES
+        ):
             values = class_numbers(values, labels, place)
         if isinstance(known, Manifest):
             values = _as_stored(values, known.arrays[name], place)

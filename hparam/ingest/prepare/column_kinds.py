@@ -150,7 +150,7 @@ class ColumnKindRules:
         if self._words_are_labels():
             return True
         raise HparamError(
-            f"{cells.place(int(is_word.argmax()))}, which is not {cells.wanted_number}, though "
+            f"{cells.place(is_word)}, which is not {cells.wanted_number}, though "
             "the column looks numeric. Correct it; or list it in read.missing if it marks a "
             f"missing value; or read the column as text with {self._kind_option(kind)}"
             + (f"; or add {setting('prepare.drop', [self.name])}." if kind == "category" else ".")

@@ -19,7 +19,7 @@ from hparam.ingest.prepare.tables import write_tables
 from hparam.ingest.prepare.writer import appending, creating
 from hparam.ingest.rows import TableRequest, array_request, read_rows, table_request
 from hparam.ingest.sources import Source, expand, holds_arrays, open_parts
-from hparam.schema.schema import Rows, Schema
+from hparam.schema.schema import Schema
 from hparam.settings.settings import Settings
 
 Found = TypeVar("Found")
@@ -85,7 +85,7 @@ def _with_every_array(out: Path, manifest: Manifest) -> Schema:
     return schema.model_copy(update={"inputs": list(dict.fromkeys([*schema.inputs, *columns]))})
 
 
-def _request_for_table(schema: Schema, out: Path) -> TableRequest[Rows]:
+def _request_for_table(schema: Schema, out: Path) -> TableRequest:
     layout = TableLayout.of_schema(schema)
     if orphans := sorted(schema.arrays.keys() - {*layout.inputs, *layout.targets}):
         raise HparamError(

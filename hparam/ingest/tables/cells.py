@@ -37,14 +37,16 @@ class Cells:
     rows: NDArray[np.intp]
     """Counting from 1, below the header."""
 
-    def place(self, index: int) -> str:
+    def place(self, is_chosen: Flags) -> str:
+        """Describe the first chosen cell, for a message."""
+        index = int(is_chosen.argmax())
         cell = self.text[index].as_py()
         shown = repr(cell if len(cell) <= 40 else f"{cell[:40]}...")
         return f"{self.source}: column {self.column!r} has {shown} in data row {self.rows[index]:,}"
 
     def refuse(self, is_bad: Flags, cure: str) -> None:
         if is_bad.any():
-            raise HparamError(f"{self.place(int(is_bad.argmax()))}. {cure}")
+            raise HparamError(f"{self.place(is_bad)}. {cure}")
 
     def only(self, is_kept: Flags) -> Self:
         return replace(self, values=self.values.filter(is_kept), rows=self.rows[is_kept])

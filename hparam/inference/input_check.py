@@ -1,30 +1,41 @@
-"""Notices inputs far outside the range of training, where a network's predictions level off."""
+"""Warns of inputs that a model may predict badly: odd cells, and values outside its range."""
 
+import logging
 from collections import Counter
-from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hparam.base.errors import listing
 from hparam.export.signature import InputTensor
+from hparam.ingest.tables.cells import Cells, Flags
 from hparam.schema.schema import DATE_PARTS, Rows, date_parts, n_rows_in
 from hparam.schema.statistics import InputStatistics, Statistics
+
+log = logging.getLogger(__name__)
 
 _MARGIN = 0.25
 """How far a value may lie outside the training range, as a share of that range."""
 
 
-class RangeCheck:
-    """Counts the rows that are far outside, in all and by column."""
+class InputCheck:
+    """Counts suspicious rows, so that each kind of them gets only one warning."""
 
     def __init__(self, tensors: list[InputTensor], statistics: Statistics | None) -> None:
         self._tensors = tensors
         self._inputs = statistics.inputs if statistics else {}
         self._n_rows = 0
         self._n_rows_by_name: Counter[str] = Counter()
+        self._flagged: dict[tuple[str, str], tuple[str, int]] = {}
+        """The first place and the number of rows, by column and reason."""
 
-    def add(self, inputs: Rows) -> None:
+    def flag(self, cells: Cells, is_odd: Flags, why: str) -> None:
+        if is_odd.any():
+            place, n_rows = self._flagged.get((cells.column, why)) or (cells.place(is_odd), 0)
+            self._flagged[cells.column, why] = place, n_rows + int(is_odd.sum())
+
+    def check_ranges(self, inputs: Rows) -> None:
+        """Count the rows that have a value far outside the range of the training rows."""
         is_any_far = np.zeros(n_rows_in(inputs), dtype=bool)
         for array, statistics in self._inputs.items():
             tensors = [tensor for tensor in self._tensors if tensor.array == array]
@@ -36,10 +47,12 @@ class RangeCheck:
                 self._n_rows_by_name[names[i]] += int(is_far[:, i].sum())
         self._n_rows += int(is_any_far.sum())
 
-    def warnings(self) -> Iterator[str]:
+    def warn(self) -> None:
+        for (_, why), (place, n_rows) in self._flagged.items():
+            log.warning(f"{place}, {why}. Rows like that: {n_rows:,}.")
         if self._n_rows:
             counts = (f"{name} ({n_rows:,})" for name, n_rows in self._n_rows_by_name.most_common())
-            yield (
+            log.warning(
                 f"Rows far outside the range of training: {self._n_rows:,}, in "
                 f"{listing(counts, 6)}. The model does not extrapolate, so check their units, or "
                 "train on such rows."
