@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,105 @@ from hparam.settings.sources import PrepareSettings
 log = logging.getLogger(__name__)
 
 
+def write_arrays(
+    writer: DatasetWriter,
+    parts: Sequence[Part],
+    held_out: Mapping[str, Sequence[Part]],
+    targets: Sequence[str],
+    all_settings: Settings,
+) -> Manifest:
+    """Write `parts`, split by the settings except for the splits that `held_out` supplies."""
+    settings, sparse = all_settings.prepare, {**parts[0].sparse, **all_settings.read.sparse}
+    preset = _preset_for(parts[0], targets)
+    names = [*preset.arrays] if preset else _names_used(parts[0], targets, settings, sparse)
+    profile = ArrayProfile(names, [] if preset else targets, settings, sparse)
+    for part in parts:
+        profile.add(part, is_dealt=True)
+    for part in (part for each in held_out.values() for part in each):
+        profile.add(part, is_dealt=False)
+
+    for warning in (x for lengths in profile.lengths.values() for x in lengths.warnings()):
+        log.warning(warning)
+    if parts[0].keys and (settings.split, settings.group, settings.time) == ("auto", None, None):
+        log.warning(
+            f"{parts[0].source} has {parts[0].keys[0]}, but rows that share one may go to "
+            "different splits. To keep them together, add "
+            f"{setting('prepare.group', parts[0].keys[0])}."
+        )
+
+    manifest, reading = profile.manifest(preset), all_settings.read
+    dialect = manifest.dialect.model_copy(
+        update={"shapes": reading.shapes, "dtypes": reading.dtypes}
+    )
+    manifest = manifest.model_copy(update={"dialect": dialect})
+    if settings.split == "auto" and len(parts) > 2:  # The rows of a shard tend to be alike.
+        settings = settings.model_copy(update={"split": "file"})
+    splits = assign(profile.keys(parts[0].source, manifest), held_out, settings)
+
+    are_whole = all(len(x) == 1 and x[0].npy_files for x in (parts, *held_out.values()))
+    if are_whole and profile.is_uniform and not settings.copy_arrays:
+        if not dialect.labelled:
+            given = {split: each[0] for split, each in held_out.items()}
+            return _in_place(writer.folder, manifest, parts[0], given, splits)
+        log.info(
+            f"The arrays are copied, since {listing(dialect.labelled)} is not numbered from 0."
+        )
+
+    request = array_request(manifest)
+    writer.deal(request.read(parts), splits)
+    for split, each in held_out.items():
+        writer.fill(split, request.read(each), each[0].source)
+    return manifest
+
+
+def _preset_for(part: Part, targets: Sequence[str]) -> Manifest | None:
+    """A preset applies if its arrays are there, and no other targets are asked for than its own."""
+    for preset in presets().values():
+        own = {name: name_among(name, part.names) for name in preset.arrays}
+        heads = {own[head.array or name] for name, head in preset.heads.items()}
+        if all(own.values()) and (not targets or set(targets) == heads):
+            return preset
+    return None
+
+
+def _names_used(
+    part: Part, targets: Sequence[str], settings: PrepareSettings, sparse: Mapping[str, str]
+) -> list[str]:
+    if not targets:
+        raise HparamError(f"Name the array to predict with --target: {listing(part.names)}.")
+    named = [*targets, *settings.drop, *settings.named_columns, *settings.masks.values()]
+    for name in (*named, *sparse, *sparse.values()):
+        if name.partition("[")[0] not in part.names:
+            cure = suggestion(name, part.names)
+            raise HparamError(f"{part.source} has no array {name!r}. {cure}")
+    unused = {*settings.drop, settings.group, *set(part.keys).difference(named)}
+    return [name for name in part.names if name not in unused]
+
+
+def _in_place(
+    folder: Path, manifest: Manifest, part: Part, given: Mapping[str, Part], splits: Assignment
+) -> Manifest:
+    """Paths are relative, so the data set and the arrays can move together."""
+
+    def files(part: Part) -> dict[str, str]:
+        paths = {name: part.npy_files[part.own_name(name)].resolve() for name in manifest.arrays}
+        return {name: os.path.relpath(path, folder.resolve()) for name, path in paths.items()}
+
+    entries = {}
+    for index, split in enumerate(SPLITS):
+        rows = np.flatnonzero(splits == index)
+        if split in given:
+            entries[split] = SplitEntry(files=files(given[split]))
+        elif len(rows) and rows[-1] - rows[0] == len(rows) - 1:
+            entries[split] = SplitEntry(files=files(part), range=[int(rows[0]), int(rows[-1]) + 1])
+        elif len(rows):
+            np.save(folder / f"{split}_rows.npy", rows.astype(np.min_scalar_type(len(splits))))
+            entries[split] = SplitEntry(
+                files=files(part), index=f"{split}_rows.npy", rows=len(splits)
+            )
+    return manifest.model_copy(update={"splits": entries})
+
+
 @dataclass
 class ArrayProfile:
     names: list[str]
@@ -38,8 +137,8 @@ class ArrayProfile:
     _entries: dict[str, ArrayEntry] = field(default_factory=dict)
     _profiles: dict[str, TargetProfile] = field(default_factory=dict)
     _rows_per_file: list[int] = field(default_factory=list)
-    _keys: dict[str, list[NDArray[Any]]] = field(default_factory=dict)
-    _lengths: dict[str, RowLengths] = field(default_factory=lambda: defaultdict(RowLengths))
+    _keys: dict[str | None, list[NDArray[Any]]] = field(default_factory=dict)
+    lengths: dict[str, RowLengths] = field(default_factory=lambda: defaultdict(RowLengths))
 
     def add(self, part: Part, *, is_dealt: bool) -> None:
         by = [name for name in (self.settings.group, self.settings.time) if name and is_dealt]
@@ -48,7 +147,7 @@ class ArrayProfile:
         n_rows = 0
         for rows in tracked(part.blocks(shapes), f"Reading {part.source}", n_rows_in):
             for name in self.sparse.values():
-                self._lengths[name].add(rows[name], part.source, n_rows)
+                self.lengths[name].add(rows[name], part.source, n_rows)
             n_rows += n_rows_in(rows)
             for name in self.names:
                 self._describe(name, rows[name], part)
@@ -107,7 +206,8 @@ class ArrayProfile:
             raise HparamError("No array is left to predict from. Give at least one more.")
 
         heads = {name: self._head(name) for name in self.targets}
-        labelled = [name for name, head in heads.items() if _has_own_labels(head)]
+        classes = {name: head.get("classes", []) for name, head in heads.items()}
+        labelled = [name for name, x in classes.items() if x != [*map(str, range(len(x)))]]
         arrays = self._entries | {
             name: self._entries[name].model_copy(update={"dtype": "float32"}) for name in labelled
         }
@@ -124,127 +224,11 @@ class ArrayProfile:
         head = self._profiles[name].head(name, self.settings, keeps_numbers=has_class_mask)
         return head | {"mask": mask}
 
-    def warnings(self) -> Iterator[str]:
-        return (warning for lengths in self._lengths.values() for warning in lengths.warnings())
-
     def keys(self, source: str, manifest: Manifest) -> RowKeys:
-        def joined(name: str | None) -> NDArray[Any] | None:
-            return np.concatenate(self._keys[name]) if name in self._keys else None
-
         labelled = (
             name
             for name, profile in self._profiles.items()
             if profile.may_be_labels and manifest.heads[name].kind in ("binary", "classes")
         )
-        return RowKeys(
-            source=source,
-            rows_per_file=self._rows_per_file,
-            classes=joined(next(labelled, None)),
-            groups=joined(self.settings.group),
-            times=joined(self.settings.time),
-        )
-
-
-def write_arrays(
-    writer: DatasetWriter,
-    parts: Sequence[Part],
-    held_out: Mapping[str, Sequence[Part]],
-    targets: Sequence[str],
-    all_settings: Settings,
-) -> Manifest:
-    """Write `parts`, split by the settings except for the splits that `held_out` supplies."""
-    settings, sparse = all_settings.prepare, {**parts[0].sparse, **all_settings.read.sparse}
-    preset = _preset_for(parts[0], targets)
-    names = [*preset.arrays] if preset else _names_used(parts[0], targets, settings, sparse)
-    profile = ArrayProfile(names, [] if preset else targets, settings, sparse)
-    for part in parts:
-        profile.add(part, is_dealt=True)
-    for part in (part for each in held_out.values() for part in each):
-        profile.add(part, is_dealt=False)
-
-    for warning in (*profile.warnings(), *_unused_keys(parts[0], settings)):
-        log.warning(warning)
-
-    manifest, reading = profile.manifest(preset), all_settings.read
-    dialect = manifest.dialect.model_copy(
-        update={"shapes": reading.shapes, "dtypes": reading.dtypes}
-    )
-    manifest = manifest.model_copy(update={"dialect": dialect})
-    if settings.split == "auto" and len(parts) > 2:  # The rows of a shard tend to be alike.
-        settings = settings.model_copy(update={"split": "file"})
-    splits = assign(profile.keys(parts[0].source, manifest), held_out, settings)
-
-    are_whole = all(len(x) == 1 and x[0].npy_files for x in (parts, *held_out.values()))
-    if are_whole and profile.is_uniform and not settings.copy_arrays:
-        if not dialect.labelled:
-            given = {split: each[0] for split, each in held_out.items()}
-            return _in_place(writer.folder, manifest, parts[0], given, splits)
-        log.info(
-            f"The arrays are copied, since {listing(dialect.labelled)} is not numbered from 0."
-        )
-
-    request = array_request(manifest)
-    writer.deal(request.read(parts), splits)
-    for split, each in held_out.items():
-        writer.fill(split, request.read(each), each[0].source)
-    return manifest
-
-
-def _unused_keys(part: Part, settings: PrepareSettings) -> Iterator[str]:
-    if part.keys and (settings.split, settings.group, settings.time) == ("auto", None, None):
-        yield (
-            f"{part.source} has {part.keys[0]}, but rows that share one may go to different "
-            f"splits. To keep them together, add {setting('prepare.group', part.keys[0])}."
-        )
-
-
-def _preset_for(part: Part, targets: Sequence[str]) -> Manifest | None:
-    """A preset applies if its arrays are there, and no other targets are asked for than its own."""
-    for preset in presets().values():
-        own = {name: name_among(name, part.names) for name in preset.arrays}
-        heads = {own[head.array or name] for name, head in preset.heads.items()}
-        if all(own.values()) and (not targets or set(targets) == heads):
-            return preset
-    return None
-
-
-def _names_used(
-    part: Part, targets: Sequence[str], settings: PrepareSettings, sparse: Mapping[str, str]
-) -> list[str]:
-    if not targets:
-        raise HparamError(f"Name the array to predict with --target: {listing(part.names)}.")
-    named = [*targets, *settings.drop, *settings.named_columns, *settings.masks.values()]
-    for name in (*named, *sparse, *sparse.values()):
-        if name.partition("[")[0] not in part.names:
-            cure = suggestion(name, part.names)
-            raise HparamError(f"{part.source} has no array {name!r}. {cure}")
-    unused = {*settings.drop, settings.group, *set(part.keys).difference(named)}
-    return [name for name in part.names if name not in unused]
-
-
-def _in_place(
-    folder: Path, manifest: Manifest, part: Part, given: Mapping[str, Part], splits: Assignment
-) -> Manifest:
-    """Paths are relative, so the data set and the arrays can move together."""
-
-    def files(part: Part) -> dict[str, str]:
-        paths = {name: part.npy_files[part.own_name(name)].resolve() for name in manifest.arrays}
-        return {name: os.path.relpath(path, folder.resolve()) for name, path in paths.items()}
-
-    entries = {}
-    for index, split in enumerate(SPLITS):
-        rows = np.flatnonzero(splits == index)
-        if split in given:
-            entries[split] = SplitEntry(files=files(given[split]))
-        elif len(rows) and rows[-1] - rows[0] == len(rows) - 1:
-            entries[split] = SplitEntry(files=files(part), range=[int(rows[0]), int(rows[-1]) + 1])
-        elif len(rows):
-            np.save(folder / f"{split}_rows.npy", rows.astype(np.min_scalar_type(len(splits))))
-            entries[split] = SplitEntry(
-                files=files(part), index=f"{split}_rows.npy", rows=len(splits)
-            )
-    return manifest.model_copy(update={"splits": entries})
-
-
-def _has_own_labels(head: dict[str, Any]) -> bool:
-    return any(label != str(number) for number, label in enumerate(head.get("classes", ())))
+        names = (next(labelled, None), self.settings.group, self.settings.time)
+        return RowKeys(source, self._rows_per_file, *(self._keys.get(name, []) for name in names))

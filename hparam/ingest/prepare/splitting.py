@@ -1,6 +1,6 @@
 """Decides which split each row goes to."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,15 +16,15 @@ Assignment = NDArray[np.uint8]
 """For each row, its index into `SPLITS`."""
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(frozen=True, slots=True)
 class RowKeys:
-    """What a split may depend on. Each array has one value per row."""
+    """What a split may depend on. Each key has one value per row, in blocks, or is empty."""
 
     source: str
     rows_per_file: list[int]
-    classes: NDArray[Any] | None = None
-    groups: NDArray[Any] | None = None
-    times: NDArray[Any] | None = None
+    classes: Sequence[NDArray[Any]] = ()
+    groups: Sequence[NDArray[Any]] = ()
+    times: Sequence[NDArray[Any]] = ()
 
 
 def assign(keys: RowKeys, given: Collection[str], settings: PrepareSettings) -> Assignment:
@@ -35,12 +35,10 @@ def assign(keys: RowKeys, given: Collection[str], settings: PrepareSettings) -> 
 
     # RandomState, unlike Generator, gives the same split in every release of numpy.
     random = np.random.RandomState(settings.seed)
-    if keys.times is not None:
-        _, ranks, sizes = np.unique(keys.times, return_inverse=True, return_counts=True)
-        splits, unit = _in_order(sizes, shares)[ranks], "different times"
-    elif keys.groups is not None:
-        _, ranks, sizes = np.unique(keys.groups, return_inverse=True, return_counts=True)
-        splits, unit = _shuffled_whole(sizes, shares, random)[ranks], "groups"
+    if blocks := keys.times or keys.groups:
+        _, ranks, sizes = np.unique(np.concatenate(blocks), return_inverse=True, return_counts=True)
+        whole = _in_order(sizes, shares) if keys.times else _shuffled_whole(sizes, shares, random)
+        splits, unit = whole[ranks], "different times" if keys.times else "groups"
     elif settings.split == "file":
         sizes = np.array(keys.rows_per_file)
         splits, unit = _shuffled_whole(sizes, shares, random).repeat(sizes), "files"
@@ -58,14 +56,15 @@ def assign(keys: RowKeys, given: Collection[str], settings: PrepareSettings) -> 
 
 
 def _at_random(
-    n_rows: int, classes: NDArray[Any] | None, shares: NDArray[Any], random: np.random.RandomState
+    n_rows: int, labels: Sequence[Any], shares: NDArray[Any], random: np.random.RandomState
 ) -> Assignment:
     """Each class is split in the same shares, and keeps at least one row for training."""
-    if classes is None:
+    if not labels:
         splits = _runs(np.round(n_rows * shares[1:]), n_rows)
         random.shuffle(splits)
         return splits
 
+    classes = np.concatenate(labels)
     sizes = np.unique(classes, return_counts=True)[1]
     held_out = np.diff(np.round(sizes.cumsum()[:, None] * shares[1:]), axis=0, prepend=0)
     by_class = [_runs(counts, size) for counts, size in zip(held_out, sizes, strict=True)]

@@ -20,7 +20,6 @@ from hparam.ingest.prepare.writer import DatasetWriter
 from hparam.ingest.rows import read_rows, table_request
 from hparam.ingest.sources import Source, open_tables
 from hparam.ingest.tables import parsing
-from hparam.ingest.tables.cells import Cells
 from hparam.ingest.tables.table import Chunk, Table, refusing_total
 from hparam.schema.schema import Dialect
 from hparam.settings.settings import Settings
@@ -148,49 +147,35 @@ def _useful(features: list[ColumnKindRules], table: Table) -> list[Column]:
 
 
 class _KeyCollector:
-    """Gathers each row's class, group and time, as far as the split needs them."""
+    """Collects each row's class, group and time, if the split needs them."""
 
     def __init__(self, targets: Sequence[str], settings: PrepareSettings) -> None:
         self.rows_per_file: list[int] = []
         self._settings = settings
-        self._codes: dict[str, dict[str, int]] = {name: {} for name in targets}
-        self._classes: dict[str, list[NDArray[Any]]] = {name: [] for name in targets}
-        self._group_codes: dict[str, int] = {}
-        self._groups: list[NDArray[Any]] = []
+        self._codes: dict[str, dict[str, int]] = {n: {} for n in (*targets, settings.group) if n}
+        self._coded: dict[str | None, list[NDArray[Any]]] = defaultdict(list)
         self._times: list[NDArray[Any]] = []
 
     def add(self, chunk: Chunk) -> None:
         self.rows_per_file[-1] += _n_rows(chunk)
-        for name in list(self._classes):
-            self._classes[name].append(_numbered(chunk[name], self._codes[name]))
-            if len(self._codes[name]) > 2 * MAX_CLASSES:  # So it is a quantity.
-                del self._classes[name]
+        for name, codes in list(self._codes.items()):
+            distinct, which = chunk[name].unique()
+            texts = (unicodedata.normalize("NFC", text) for text in distinct.text.to_pylist())
+            own = [codes.setdefault(text, len(codes)) for text in texts]
+            self._coded[name].append(np.array(own, np.int32)[which])
+            if len(codes) > 2 * MAX_CLASSES and name != self._settings.group:  # It is a quantity.
+                del self._codes[name], self._coded[name]
 
-        if group := self._settings.group:
-            self._groups.append(_numbered(chunk[group], self._group_codes))
-        if time := self._settings.time:
-            cells = chunk[time]
+        if self._settings.time:
+            cells = chunk[self._settings.time]
             cells.refuse(cells.is_missing, "A split by prepare.time needs each row's time.")
             is_dated = parsing.look_like_dates(cells.text[:1])[0]
             self._times.append(cells.read("date" if is_dated else "number"))
 
     def result(self, source: str, heads: list[Column]) -> RowKeys:
-        classes = next((self._classes.get(head.name) for head in heads if head.labels), [])
-        return RowKeys(
-            source=source,
-            rows_per_file=self.rows_per_file,
-            classes=np.concatenate(classes) if classes else None,
-            groups=np.concatenate(self._groups) if self._groups else None,
-            times=np.concatenate(self._times) if self._times else None,
-        )
-
-
-def _numbered(cells: Cells, codes: dict[str, int]) -> NDArray[np.int32]:
-    """Number the texts in the order in which they first occur."""
-    spellings, which = cells.unique()
-    texts = (unicodedata.normalize("NFC", text) for text in spellings.text.to_pylist())
-    own = [codes.setdefault(text, len(codes)) for text in texts]
-    return np.array(own, np.int32)[which]
+        classes = self._coded[next((head.name for head in heads if head.labels), None)]
+        groups = self._coded[self._settings.group]
+        return RowKeys(source, self.rows_per_file, classes, groups, self._times)
 
 
 def _n_rows(chunk: Chunk) -> int:
