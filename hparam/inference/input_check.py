@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from hparam.base.errors import listing
 from hparam.export.signature import InputTensor
-from hparam.ingest.tables.cells import Cells, Flags
+from hparam.ingest.tables.cells import Cells
+from hparam.ingest.tables.parsing import Flags
 from hparam.schema.schema import DATE_PARTS, Rows, date_parts, n_rows_in
 from hparam.schema.statistics import InputStatistics, Statistics
 

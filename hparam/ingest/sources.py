@@ -110,15 +110,13 @@ def open_tables(
             place = source if isinstance(source, Path) else f"The {type(source).__name__}"
             raise HparamError(f"{place} holds arrays, where a table is needed. Give one.")
         partition = _partition(source) if isinstance(source, Path) else {}
-        tables.append(open_table(source, settings, expected, trained, partition))
-        trained = trained or _dialect_for_siblings(tables[0])
+        table = open_table(source, settings, expected, trained, partition)
+        tables.append(table)
+        if trained is None:
+            # Column kinds are not known yet, and any column of numbers might look like dates.
+            formats = (x.format.model_copy(update={"date_numbers": None}) for x in table.spellings)
+            trained = table.dialect(dict(zip(table.columns, formats, strict=True)))
     return tables
-
-
-def _dialect_for_siblings(table: Table) -> Dialect:
-    """Describe a table before its columns' kinds are known: any numbers might look like dates."""
-    formats = [each.format.model_copy(update={"date_numbers": None}) for each in table.spellings]
-    return table.dialect(dict(zip(table.columns, formats, strict=True)))
 
 
 def _partition(file: Path) -> dict[str, str | None]:

@@ -15,6 +15,36 @@ from hparam.data.memmaps import open_array
 from hparam.data.split import Split
 from hparam.schema.schema import Rows
 
+MAX_ENTRIES = 2**14
+
+_LEAST_COSTLY_ENTRIES = 256
+_MOST_PADDING = 20
+
+
+def name_among(name: str, names: Collection[str]) -> str | None:
+    """Return the name under which an array is stored. `main_data` may be there as `main`."""
+    return next((each for each in (name, name.removesuffix("_data")) if each in names), None)
+
+
+def in_blocks(arrays: Mapping[str, Any], source: str) -> Iterator[Rows]:
+    """Check and read anything that has a shape and a dtype, and is sliced like an array."""
+    for name, array in arrays.items():
+        if not is_numeric(array.dtype) or not array.shape or math.prod(array.shape[1:]) == 0:
+            raise HparamError(
+                f"{source}: {name!r} has {array.dtype} values of shape {array.shape}, but only "
+                "rows of real numbers can be used. Convert it, or name it in prepare.drop."
+            )
+        require_modest_rows(array.shape[1:], f"{source}: {name!r}")
+
+    lengths = {name: array.shape[0] for name, array in arrays.items()}
+    if len(set(lengths.values())) > 1:
+        counts = listing(f"{name} has {n_rows:,}" for name, n_rows in lengths.items())
+        raise HparamError(
+            f"{source}: the arrays must match row for row, but of rows {counts}. "
+            "Save each with one row per example on its first axis, or name it in prepare.drop."
+        )
+    return Split(arrays, {}, range(min(lengths.values()))).blocks()
+
 
 @dataclass(frozen=True, slots=True)
 class Part:
@@ -32,9 +62,7 @@ class Part:
 
     @classmethod
     def of_arrays(cls, source: str, arrays: Rows) -> Self:
-        return cls(
-            source, list(arrays), lambda names: in_blocks({n: arrays[n] for n in names}, source)
-        )
+        return cls(source, [*arrays], lambda used: in_blocks({n: arrays[n] for n in used}, source))
 
     @classmethod
     def of_files(cls, files: Mapping[str, Path]) -> Self:
@@ -65,37 +93,6 @@ class Part:
                         f"{list(shape or ())} is expected. Check that it is the right array."
                     )
             yield {name: rows[own[name]] for name in shapes}
-
-
-MAX_ENTRIES = 2**14
-
-_LEAST_COSTLY_ENTRIES = 256
-_MOST_PADDING = 20
-
-
-def name_among(name: str, names: Collection[str]) -> str | None:
-    """Return the name under which an array is stored. `main_data` may be there as `main`."""
-    return next((each for each in (name, name.removesuffix("_data")) if each in names), None)
-
-
-def in_blocks(arrays: Mapping[str, Any], source: str) -> Iterator[Rows]:
-    """Check and read anything that has a shape and a dtype, and is sliced like an array."""
-    for name, array in arrays.items():
-        if not is_numeric(array.dtype) or not array.shape or math.prod(array.shape[1:]) == 0:
-            raise HparamError(
-                f"{source}: {name!r} has {array.dtype} values of shape {array.shape}, but only "
-                "rows of real numbers can be used. Convert it, or name it in prepare.drop."
-            )
-        require_modest_rows(array.shape[1:], f"{source}: {name!r}")
-
-    lengths = {name: array.shape[0] for name, array in arrays.items()}
-    if len(set(lengths.values())) > 1:
-        counts = listing(f"{name} has {n_rows:,}" for name, n_rows in lengths.items())
-        raise HparamError(
-            f"{source}: the arrays must match row for row, but of rows {counts}. "
-            "Save each with one row per example on its first axis, or name it in prepare.drop."
-        )
-    return Split(arrays, {}, range(min(lengths.values()))).blocks()
 
 
 def padded(flat: NDArray[Any], lengths: NDArray[Any], source: object) -> NDArray[Any]:

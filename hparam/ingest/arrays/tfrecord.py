@@ -37,9 +37,7 @@ def open_tfrecord(path: Path, compression: str, settings: ReadSettings) -> Part:
         wanted = {name: tf.io.RaggedFeature(dtypes[name]) for name in names}
         with _explaining(path):
             for batch in records.batch(n_records):
-                with (
-                    tensorflow_setup.on_cpu()
-                ):  # Left before the yield, or the caller would be within it.
+                with tensorflow_setup.on_cpu():  # The caller's code must run outside this.
                     rows = _rows(tf.io.parse_example(batch, wanted), settings, path)
                 yield rows
 
@@ -65,16 +63,16 @@ def _rows(parsed: dict[str, tf.RaggedTensor], settings: ReadSettings, path: Path
         rows[name], counts[name] = flat.reshape(-1, *shape), lengths // size
 
     first, *others = counts
-    for other in (other for other in others if (counts[other] != counts[first]).any()):
+    if uneven := [name for name in others if (counts[name] != counts[first]).any()]:
         raise HparamError(
-            f"{path}: a record has different numbers of rows of {first!r} and of {other!r}. If it "
-            "holds a batch, give every feature's row shape in read.shapes: [] for one value."
+            f"{path}: a record has different numbers of rows of {first!r} and of {uneven[0]!r}. If "
+            "it holds a batch, give every feature's row shape in read.shapes: [] for one value."
         )
     for ids, values in settings.sparse.items():
         if {ids, values} <= parsed.keys() and tf.reduce_any(
             parsed[ids].row_splits != parsed[values].row_splits
         ):
-            raise HparamError(f"{path}: a record has not as many {ids!r} as {values!r}. Mend it.")
+            raise HparamError(f"{path}: {ids!r} and {values!r} differ in length. Fix the record.")
     return rows
 
 

@@ -35,7 +35,8 @@ def write_arrays(
     all_settings: Settings,
 ) -> Manifest:
     """Write `parts`, split by the settings except for the splits that `held_out` supplies."""
-    settings, sparse = all_settings.prepare, {**parts[0].sparse, **all_settings.read.sparse}
+    settings = all_settings.prepare
+    sparse = {**parts[0].sparse, **all_settings.read.sparse}
     preset = _preset_for(parts[0], targets)
     names = [*preset.arrays] if preset else _names_used(parts[0], targets, settings, sparse)
     profile = ArrayProfile(names, [] if preset else targets, settings, sparse)
@@ -53,23 +54,19 @@ def write_arrays(
             f"{setting('prepare.group', parts[0].keys[0])}."
         )
 
-    manifest, reading = profile.manifest(preset), all_settings.read
-    dialect = manifest.dialect.model_copy(
-        update={"shapes": reading.shapes, "dtypes": reading.dtypes}
-    )
-    manifest = manifest.model_copy(update={"dialect": dialect})
+    manifest = profile.manifest(preset)
+    raw = {"shapes": all_settings.read.shapes, "dtypes": all_settings.read.dtypes}
+    manifest = manifest.model_copy(update={"dialect": manifest.dialect.model_copy(update=raw)})
     if settings.split == "auto" and len(parts) > 2:  # The rows of a shard tend to be alike.
         settings = settings.model_copy(update={"split": "file"})
     splits = assign(profile.keys(parts[0].source, manifest), held_out, settings)
 
     are_whole = all(len(x) == 1 and x[0].npy_files for x in (parts, *held_out.values()))
     if are_whole and profile.is_uniform and not settings.copy_arrays:
-        if not dialect.labelled:
+        if not (labelled := manifest.dialect.labelled):
             given = {split: each[0] for split, each in held_out.items()}
             return _in_place(writer.folder, manifest, parts[0], given, splits)
-        log.info(
-            f"The arrays are copied, since {listing(dialect.labelled)} is not numbered from 0."
-        )
+        log.info(f"The arrays are copied, because {listing(labelled)} is not numbered from 0.")
 
     request = array_request(manifest)
     writer.deal(request.read(parts), splits)
@@ -195,13 +192,9 @@ class ArrayProfile:
             return preset
 
         settings = self.settings
-        helpers = {
-            settings.row_weights,
-            settings.time,
-            *settings.masks.values(),
-            *self.sparse.values(),
-        }
-        inputs = [name for name in self.names if name not in {*self.targets, *helpers}]
+        others = {*self.targets, settings.row_weights, settings.time}
+        others |= {*settings.masks.values(), *self.sparse.values()}
+        inputs = [name for name in self.names if name not in others]
         if not inputs:
             raise HparamError("No array is left to predict from. Give at least one more.")
 

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +15,7 @@ from hparam.ingest.prepare.column_profile import MAX_CATEGORIES, MAX_LABEL_LENGT
 from hparam.ingest.prepare.columns import Column
 from hparam.ingest.prepare.targets import are_classes, with_positive_last
 from hparam.ingest.tables import parsing
-from hparam.ingest.tables.cells import fold_label
+from hparam.ingest.tables.cells import composed, fold_label
 from hparam.schema.schema import ColumnFormat
 from hparam.settings.sources import ColumnKind, InputKind, PrepareSettings
 
@@ -51,9 +50,8 @@ class ColumnKindRules:
         if len(profile.distinct) == 1:
             return "constant"
 
-        if self._input_kind == "category" and (
-            self._is_unique or profile.longest > MAX_LABEL_LENGTH
-        ):
+        is_free_text = self._is_unique or profile.longest > MAX_LABEL_LENGTH
+        if self._input_kind == "category" and is_free_text:
             return "an identifier or free text"
         if profile.n_words == 0 and profile.is_whole and self._is_unique:
             is_counter = profile.counts_rows and (is_first or _INDEX_NAME.search(self.name))
@@ -138,11 +136,9 @@ class ColumnKindRules:
             return self._are_codes()
 
         # Counting each spelling once catches numbers that are outnumbered by a word such as "-".
-        shares = (
-            (profile.n_numbers + profile.n_number_like) / profile.n_values,
-            len(profile.numbers) / max(len(profile.distinct), 1),
-        )
-        if max(shares) <= 0.5:
+        share_of_cells = (profile.n_numbers + profile.n_number_like) / profile.n_values
+        share_of_texts = len(profile.numbers) / max(len(profile.distinct), 1)
+        if max(share_of_cells, share_of_texts) <= 0.5:
             return True
 
         cells, is_word = profile.first_word
@@ -159,9 +155,8 @@ class ColumnKindRules:
     def _are_codes(self) -> bool:
         """Return whether numbers only name things, as declared types and leading zeros show."""
         profile = self.profile
-        if profile.spelling.declared == "category" or (
-            profile.is_whole and profile.has_leading_zeros
-        ):
+        has_padding = profile.is_whole and profile.has_leading_zeros
+        if profile.spelling.declared == "category" or has_padding:
             return True
 
         # pandas makes text of any column of numbers that has a "?" in it, or decimal commas.
@@ -196,9 +191,9 @@ class ColumnKindRules:
         """The different texts in order. Of one text in several Unicode forms, one is kept."""
         by_form: dict[str, str] = {}
         for text in sorted(self.profile.distinct.keys() - self.profile.gaps):
-            composed = unicodedata.normalize("NFC", text)
-            by_form[composed] = composed if composed in by_form else text
-        return [by_form[composed] for composed in sorted(by_form)]
+            form = composed(text)
+            by_form[form] = form if form in by_form else text
+        return [by_form[form] for form in sorted(by_form)]
 
     def _classes(self, *, is_declared: bool) -> list[str]:
         profile = self.profile
@@ -220,11 +215,9 @@ class ColumnKindRules:
                 f"case or a point. Spell each one way, or keep them apart with "
                 f"{self._kind_option('classes')}."
             )
-        return (
-            self._labels
-            if profile.n_words
-            else sorted(self._labels, key=profile.distinct.__getitem__)
-        )
+        if profile.n_words:
+            return self._labels
+        return sorted(self._labels, key=profile.distinct.__getitem__)
 
     def _plain_numbers(self) -> list[str]:
         """Return the shortest plain spelling of each number in the column, in rising order."""

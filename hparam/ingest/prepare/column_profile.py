@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hparam.data.manifest import MAX_CLASSES
-from hparam.ingest.tables import parsing
-from hparam.ingest.tables.cells import Cells, Flags
+from hparam.ingest.tables.cells import Cells
+from hparam.ingest.tables.parsing import Flags, look_like_dates, matches
 from hparam.ingest.tables.value_formats import ValueFormat
 
 MAX_CATEGORIES = 100_000
@@ -20,7 +20,7 @@ LONG_NUMBER = 1e15
 _NUMBERS_KEPT = 1_000
 
 # Times, amounts of money, percentages, and numbers with stray separators.
-_NUMBER_LIKE = r"^[-+−(<>'$€£¥\s]*\d[\d\s\x{a0}\x{202f}.,'’/:+tz-]*[%)$€£¥]?$"  # noqa: RUF001
+_NUMBER_LIKE = r"(?i)^[-+−(<>'$€£¥\s]*\d[\d\s\x{a0}\x{202f}.,'’/:+tz-]*[%)$€£¥]?$"  # noqa: RUF001
 
 
 class ColumnProfile:
@@ -79,19 +79,20 @@ class ColumnProfile:
         repeats = np.bincount(which)
         self.longest = max(self.longest, *map(len, spellings.text.to_pylist()))
         self.n_truths += int(repeats @ ~np.isnan(spellings.truths))
-        self.n_dates += int(repeats @ parsing.look_like_dates(spellings.text))
-        self.n_number_like += int(repeats @ spellings.matches(_NUMBER_LIKE))
+        self.n_dates += int(repeats @ look_like_dates(spellings.text))
+        self.n_number_like += int(repeats @ matches(spellings.text, _NUMBER_LIKE))
 
     def _add_whole_numbers(self, cells: Cells, is_number: Flags) -> None:
         kind = cells.values.type
         if pa.types.is_string(kind):
             from_zero = cells.only(is_number & np.asarray(pc.starts_with(cells.text, "0")))
-            self.has_leading_zeros |= bool(from_zero.matches(r"^0\d+$").any())
+            self.has_leading_zeros |= bool(matches(from_zero.text, r"^0\d+$").any())
         if self._is_target and pa.types.is_string(kind):
-            self.is_float |= bool(cells.matches(r"\.0+$|\de").any(where=is_number))
+            self.is_float |= bool(matches(cells.text, r"\.0+$|\d[eE]").any(where=is_number))
         self.is_float |= pa.types.is_floating(kind)
         is_long = np.abs(cells.parsed) >= LONG_NUMBER
-        self.has_long_numbers |= bool(is_long.any() and cells.matches(r"^-?\d+$")[is_long].all())
+        if is_long.any():
+            self.has_long_numbers |= bool(matches(cells.text, r"^-?\d+$")[is_long].all())
 
     def _list(self, cells: Cells) -> None:
         most = MAX_CLASSES if self._is_target else _NUMBERS_KEPT

@@ -25,9 +25,8 @@ class Column:
 
     @property
     def stored_names(self) -> list[str]:
-        return (
-            [f"{self.name}.{part}" for part in DATE_PARTS] if self.kind == "date" else [self.name]
-        )
+        is_date = self.kind == "date"
+        return [f"{self.name}.{part}" for part in DATE_PARTS] if is_date else [self.name]
 
     def encode(self, cells: Cells) -> list[NDArray[Any]]:
         """Return values for each stored name: category codes, or numbers with NaN where missing."""
@@ -48,7 +47,7 @@ class Column:
 
     def _class_numbers(self, cells: Cells) -> NDArray[np.float64]:
         codes = cells.positions_in(self.labels)
-        with suppress(ValueError):  # Unless the labels are numbers, which have many spellings.
+        with suppress(ValueError):  # Labels that are numbers also match by value.
             for code, label in enumerate(map(float, self.labels) if (codes < 0).any() else ()):
                 if abs(label) < LONG_NUMBER:
                     codes[(codes < 0) & (cells.parsed == label)] = code
@@ -70,10 +69,8 @@ class TableLayout:
             "numbers": [column for column in features if column.kind != "category"],
             "categories": [column for column in features if column.kind == "category"],
         }
-        return cls(
-            {array: columns for array, columns in inputs.items() if columns},
-            {f"target_{i}": column for i, column in enumerate(targets)},
-        )
+        heads = {f"target_{i}": column for i, column in enumerate(targets)}
+        return cls({array: columns for array, columns in inputs.items() if columns}, heads)
 
     @classmethod
     def of_schema(cls, schema: Schema) -> Self:

@@ -38,7 +38,9 @@ def prepare(
     """Write a data set if it passes the survey. Return its description, warnings included."""
     main, targets = expand(sources.main), list(dict.fromkeys(targets))
     held_out = {split: expand([source]) for split, source in sources.held_out.items()}
-    _require_apart(out, [*main, *chain(*held_out.values())])
+    files = [x for x in chain(main, *held_out.values()) if isinstance(x, Path)]
+    if inside := [file for file in files if file.resolve().is_relative_to(out.resolve())]:
+        raise HparamError(f"{inside[0]} is in {out}, which is to be written. Choose another --out.")
 
     parts: list[Part] = []
     with creating(out, force=force) as writer:
@@ -112,11 +114,3 @@ def _check_draft(
             places = {name: f"{part.place(name)}: {name!r}" for name in manifest.arrays}
             check_source(array_request(manifest).read([part]), schema, places)
     raise refusal
-
-
-def _require_apart(out: Path, sources: Sequence[Source]) -> None:
-    for source in sources:
-        if isinstance(source, Path) and source.resolve().is_relative_to(out.resolve()):
-            raise HparamError(
-                f"{source} lies in {out}, which is to be written. Choose another --out."
-            )

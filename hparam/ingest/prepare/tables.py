@@ -1,7 +1,6 @@
 """Turns tables into a data set in two streaming passes: one to understand them, one to write."""
 
 import logging
-import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -20,6 +19,7 @@ from hparam.ingest.prepare.writer import DatasetWriter
 from hparam.ingest.rows import read_rows, table_request
 from hparam.ingest.sources import Source, open_tables
 from hparam.ingest.tables import parsing
+from hparam.ingest.tables.cells import composed
 from hparam.ingest.tables.table import Chunk, Table, refusing_total
 from hparam.schema.schema import Dialect
 from hparam.settings.settings import Settings
@@ -27,8 +27,7 @@ from hparam.settings.sources import PrepareSettings
 
 log = logging.getLogger(__name__)
 
-
-_USE_ANYWAY = "To use a column all the same, set its prepare.kinds."
+_USE_ANYWAY = "To use a column anyway, set its prepare.kinds."
 
 
 def write_tables(
@@ -160,8 +159,7 @@ class _KeyCollector:
         self.rows_per_file[-1] += _n_rows(chunk)
         for name, codes in list(self._codes.items()):
             distinct, which = chunk[name].unique()
-            texts = (unicodedata.normalize("NFC", text) for text in distinct.text.to_pylist())
-            own = [codes.setdefault(text, len(codes)) for text in texts]
+            own = [codes.setdefault(composed(x), len(codes)) for x in distinct.text.to_pylist()]
             self._coded[name].append(np.array(own, np.int32)[which])
             if len(codes) > 2 * MAX_CLASSES and name != self._settings.group:  # It is a quantity.
                 del self._codes[name], self._coded[name]

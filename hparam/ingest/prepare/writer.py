@@ -59,15 +59,12 @@ class DatasetWriter:
 
     def describe(self, manifest: Manifest) -> None:
         """Complete a manifest with what has been written, if anything has, and save it."""
-        arrays = {
-            name: entry.model_copy(
-                update={
-                    "file": self._files.get(name, entry.file),
-                    "missing": entry.missing or name in self._arrays_with_nan,
-                }
-            )
-            for name, entry in manifest.arrays.items()
-        }
+        arrays = {}
+        for name, entry in manifest.arrays.items():
+            file = self._files.get(name, entry.file)
+            missing = entry.missing or name in self._arrays_with_nan
+            arrays[name] = entry.model_copy(update={"file": file, "missing": missing})
+
         written = [name for name in SPLITS if self._n_rows[name]]
         splits = {name: SplitEntry(folder=name, rows=self._n_rows[name]) for name in written}
         update = {"prepared": True, "arrays": arrays, "splits": manifest.splits | splits}

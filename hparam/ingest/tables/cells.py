@@ -3,11 +3,11 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -17,11 +17,11 @@ from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError, setting
 from hparam.ingest.tables import parsing
+from hparam.ingest.tables.parsing import Flags, matches
 from hparam.ingest.tables.value_formats import ValueFormat
 from hparam.schema.schema import DURATION, Reading
 
-Flags = NDArray[np.bool_]
-
+_TOO_LARGE = "Models compute with finite float32 numbers. Replace it, or list it in read.missing."
 _TRUTHS = pa.array(["false", "true"])
 _POINT_IN_DOUBT = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?|[-+]?inf(inity)?", re.I)
@@ -95,13 +95,10 @@ class Cells:
             is_typed = pa.types.is_duration(kind)
             return parsing.parse_durations(spellings.values if is_typed else spellings.text)[which]
 
-        found = parsing.parse_numbers(
-            spellings.bare, spelling.decimal if pa.types.is_string(kind) else "."
-        )
+        mark = spelling.decimal if pa.types.is_string(kind) else "."
+        found = parsing.parse_numbers(spellings.bare, mark)
         if spelling.doubts_points:
-            found = np.where(
-                pc.match_substring_regex(spellings.bare, _POINT_IN_DOUBT), np.nan, found
-            )
+            found = np.where(matches(spellings.bare, _POINT_IN_DOUBT), np.nan, found)
         return found[which]
 
     @cached_property
@@ -119,17 +116,16 @@ class Cells:
 
     def _plain_numbers(self) -> NDArray[np.float64] | None:
         """The usual case, many times faster: every cell is like 1234.5, or is empty."""
-        spelling, text = self.spelling, self.values
-        if pa.types.is_string(text.type) and spelling.decimal != "," and not spelling.doubts_points:
-            # A cast is slow to fail, so a few cells go first.
-            if not pc.any(
-                pc.match_substring_regex(text[:8], r"^\s*[-+]?[\d.]+(e\S+)?\s*$")
-            ).as_py():
-                return None
+        text = self.values
+        is_point = self.spelling.decimal != "," and not self.spelling.doubts_points
+        if not (pa.types.is_string(text.type) and is_point):
+            return None
+        # A cast is slow to fail, so a few cells are tested first.
+        if matches(text[:8].drop_null(), r"^\s*[-+]?[\d.]+(e\S+)?\s*$").any():
             with suppress(pa.ArrowInvalid):
                 return np.asarray(text.cast(pa.float64()))
             with suppress(pa.ArrowInvalid):
-                is_word = pc.is_in(pc.utf8_lower(self.text), pa.array(spelling.missing))
+                is_word = pc.is_in(pc.utf8_lower(self.text), pa.array(self.spelling.missing))
                 return np.asarray(pc.if_else(is_word, "nan", self.text).cast(pa.float64()))
         return None
 
@@ -150,9 +146,6 @@ class Cells:
         """1 for true, 0 for false, and NaN for anything else."""
         return np.asarray(pc.index_in(pc.utf8_lower(self.text), _TRUTHS).cast(pa.float64()))
 
-    def matches(self, pattern: str) -> Flags:
-        return np.asarray(pc.match_substring_regex(self.text, pattern, ignore_case=True))
-
     def read(self, reading: Reading) -> NDArray[np.float64]:
         """Return numbers, 1 or 0, or seconds since 1970; NaN where missing. Others are refused."""
         match reading:
@@ -168,9 +161,7 @@ class Cells:
         if not (np.abs(values) <= np.finfo(np.float32).max).all():
             self.refuse_doubtful(is_unread := np.isnan(values) & ~self.is_missing, reading)
             self.refuse(is_unread, cure)
-            cure = "Models compute with finite float32 numbers, so replace it, "
-            cure += "or list it in read.missing."
-            self.refuse(np.abs(values) > np.finfo(np.float32).max, cure)
+            self.refuse(np.abs(values) > np.finfo(np.float32).max, _TOO_LARGE)
         return values
 
     def _dates(self) -> NDArray[np.float64]:
@@ -202,11 +193,7 @@ class Cells:
         in Unicode form, case, a final point, or how a number or a missing value is written.
         """
         positions = np.array(pc.index_in(self.text, pa.array(labels, pa.string())).fill_null(-1))
-        folds: list[Callable[[str], Hashable]] = [
-            partial(unicodedata.normalize, "NFC"),
-            self._folded,
-        ]
-        for fold in folds:
+        for fold in (composed, self._folded):
             if (is_absent := positions < 0).any():
                 folded = [fold(label) for label in labels]
                 counts = Counter(folded)
@@ -220,6 +207,11 @@ class Cells:
         if text.lower() in self.spelling.missing:
             return ""
         return Decimal(text) if _PLAIN_NUMBER.fullmatch(text) else fold_label(text)
+
+
+def composed(text: str) -> str:
+    """Return the one Unicode form (NFC) in which labels are compared."""
+    return unicodedata.normalize("NFC", text)
 
 
 def fold_label(text: str) -> str:

@@ -16,24 +16,26 @@ from numpy.typing import NDArray
 
 from hparam.schema.schema import DateNumbers
 
+Flags = NDArray[np.bool_]
 Mark = Literal[".", ","]
+Order = Literal["dmy", "mdy"]
 
 _MINUS = "\N{MINUS SIGN}"
 _GAPS = r" '\x{2019}\x{a0}\x{2009}\x{202f}"
 _SYMBOL = "(?P<symbol>[$€£¥₹%])"
 _OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
-Order = Literal["dmy", "mdy"]
 
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AP]M)?"
 _ZONE = r" ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)"
 _TIME = rf"(?:,? +|T){_CLOCK}(?:{_ZONE})?"
+ZONED_PATTERN = f"(?i){_CLOCK}{_ZONE}$"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _YEAR_FIRST = rf"(?i)^(\d{{4}})[-/.](\d\d?)[-/.](\d\d?)({_TIME})?$"
 _YEAR_LAST = rf"(?i)^(\d\d?)[-/.](\d\d?)[-/.](\d{{4}})({_TIME})?$"
 _SHORT_YEAR = rf"(?i)^(\d\d?/\d\d?/|\d\d\.\d\d\.|\d\d?-{_MONTH}-)(%s)({_TIME})?$"
 _NAMED_MONTH = rf"(?i)^(\d\d?\.?[- ]{_MONTH}|{_MONTH} \d\d?),?[- ]\d{{4}}({_TIME})?$"
 _HOURS = r"\d+:[0-5]\d:[0-5]\d(\.\d+)?"
-_DURATION = rf"^(-?\d+ days?(,? \+?{_HOURS})?|-?{_HOURS}|P-?\d+DT[\d.HM]+S)$"
+DURATION_PATTERN = rf"^(-?\d+ days?(,? \+?{_HOURS})?|-?{_HOURS}|P-?\d+DT[\d.HM]+S)$"
 
 _SIZES: dict[DateNumbers, tuple[float, float]] = {
     "serial": (1e4, 1e5),
@@ -56,9 +58,9 @@ def _pattern(decimal: Mark, grouping: str) -> str:
     return rf"(?i)^[-+{_MINUS}]?(({digits})(e[-+]?\d+)?|inf|infinity)$"
 
 
-def fits(text: pa.Array, decimal: Mark) -> NDArray[np.bool_]:
+def fits(text: pa.Array, decimal: Mark) -> Flags:
     """Which cells are numbers, if that is the decimal mark and the other mark groups digits."""
-    return np.asarray(pc.match_substring_regex(text, _pattern(decimal, _GAPS + _OTHER[decimal])))
+    return matches(text, _pattern(decimal, _GAPS + _OTHER[decimal]))
 
 
 def parse_numbers(text: pa.Array, decimal: Mark | None) -> NDArray[np.float64]:
@@ -96,29 +98,25 @@ def without_symbol(text: pa.Array, symbol: str) -> pa.Array:
     return pc.if_else(pc.equal(bare, text), "", bare)
 
 
-def look_like_dates(text: pa.Array) -> NDArray[np.bool_]:
-    return _matches(_with_century(text), f"{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED_MONTH}")
+def look_like_dates(text: pa.Array) -> Flags:
+    return matches(_with_century(text), f"{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED_MONTH}")
 
 
-def have_zones(text: pa.Array) -> NDArray[np.bool_]:
-    return _matches(text, f"(?i){_CLOCK}{_ZONE}$")
-
-
-def need_order(text: pa.Array) -> NDArray[np.bool_]:
+def need_order(text: pa.Array) -> Flags:
     """Which cells could have either the day or the month first."""
-    return _matches(_with_century(text), _YEAR_LAST)
+    return matches(_with_century(text), _YEAR_LAST)
 
 
 def orders_shown(text: pa.Array) -> set[Order]:
     """A number above 12 is a day. Those who write dates with points all put the day first."""
     text = text.filter(need_order(text))
     proofs: dict[Order, str] = {"dmy": r"^(1[3-9]|[23]\d|\d+\.)", "mdy": r"^\d+\D(1[3-9]|[23]\d)"}
-    return {order for order, proof in proofs.items() if _matches(text, proof).any()}
+    return {order for order, proof in proofs.items() if matches(text, proof).any()}
 
 
 def parse_dates(text: pa.Array, order: Order | None) -> NDArray[np.float64]:
     """Return NaN for each cell that is no date, or that needs an order when none is known."""
-    if _matches(text, r"^\d{4}-\d\d-\d\d").all():
+    if matches(text, r"^\d{4}-\d\d-\d\d").all():
         with suppress(pa.ArrowInvalid):
             microseconds = text.cast(pa.timestamp("us")).cast(pa.int64())
             return np.asarray(microseconds, np.float64) / 1e6
@@ -130,10 +128,9 @@ def parse_dates(text: pa.Array, order: Order | None) -> NDArray[np.float64]:
         spelt = pc.replace_substring_regex(spelt, _YEAR_LAST, rewritten)
 
     # pandas would take a month above 12 for a day, so it is shown only what it cannot misread.
-    is_clear = _matches(spelt, _YEAR_FIRST) & _matches(spelt, r"^\d{4}-(0?[1-9]|1[0-2])-")
-    clear = pd.Series(spelt.to_pylist(), dtype=object).where(
-        is_clear | _matches(spelt, _NAMED_MONTH)
-    )
+    is_clear = matches(spelt, _YEAR_FIRST) & matches(spelt, r"^\d{4}-(0?[1-9]|1[0-2])-")
+    is_clear |= matches(spelt, _NAMED_MONTH)
+    clear = pd.Series(spelt.to_pylist(), dtype=object).where(is_clear)
     moments = pd.to_datetime(clear, format="mixed", utc=True, errors="coerce")
     return np.asarray(_since_1970(moments)[np.asarray(coded.indices)])
 
@@ -160,16 +157,12 @@ def from_numbers(numbers: NDArray[np.float64], way: DateNumbers) -> NDArray[np.f
     return np.where(np.abs(seconds) < 1e10, seconds, np.nan)  # From the year 1653 to 2286.
 
 
-def look_like_durations(text: pa.Array) -> NDArray[np.bool_]:
-    return _matches(text, _DURATION)
-
-
 def parse_durations(values: pa.Array) -> NDArray[np.float64]:
     """Return seconds, from durations of any unit or from text. Any other cell gives NaN."""
     if pa.types.is_duration(values.type):
         ticks = np.asarray(values.cast(pa.int64()), np.float64)
         return ticks / _TICKS_PER_SECOND[values.type.unit]
-    clear = pd.Series(values.to_pylist(), dtype=object).where(look_like_durations(values))
+    clear = pd.Series(values.to_pylist(), dtype=object).where(matches(values, DURATION_PATTERN))
     return np.asarray(pd.to_timedelta(clear, errors="coerce").dt.total_seconds(), np.float64)
 
 
@@ -185,5 +178,5 @@ def _with_century(text: pa.Array) -> pa.Array:
     return text
 
 
-def _matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
+def matches(text: pa.Array, pattern: str) -> Flags:
     return np.asarray(pc.match_substring_regex(text, pattern))

@@ -17,9 +17,10 @@ import pyarrow.compute as pc
 
 from hparam.base.errors import HparamError, suggestion
 from hparam.ingest.tables import typed, value_formats
-from hparam.ingest.tables.cells import Cells, Flags
+from hparam.ingest.tables.cells import Cells
 from hparam.ingest.tables.delimited import open_delimited
 from hparam.ingest.tables.heading import fold
+from hparam.ingest.tables.parsing import Flags
 from hparam.ingest.tables.text import TextFile, opened
 from hparam.ingest.tables.typed import Batch, Reader, Unreadable
 from hparam.ingest.tables.value_formats import FirstRows, ValueFormat
@@ -51,14 +52,12 @@ class Table:
         columns, names = list(self.columns), list(names)
         present, wanted = set(columns), set(names)
         for name in (name for name in names if name not in present):
-            alike = [
-                i for i, own in enumerate(columns) if fold(own) == fold(name) and own not in wanted
-            ]
+            alike = [x for x in columns if fold(x) == fold(name) and x not in wanted]
             if len(alike) != 1:
                 raise HparamError(
                     f"{self.source} has no column {name!r} ({role}). {self._cure(name)}"
                 )
-            columns[alike[0]] = name
+            columns[columns.index(alike[0])] = name
         return replace(self, columns=columns)
 
     def _cure(self, name: str) -> str:
@@ -69,10 +68,8 @@ class Table:
                 "row is a header after all, add --set read.header=true."
             )
         if len(self.columns) == 1:
-            key = (
-                "read.separator" if self.reader.dialect.separator else "read.sheet, for a workbook"
-            )
-            return f"Its only column is {self.columns[0][:60]!r}. Check it, or set {key}."
+            key = "separator" if self.reader.dialect.separator else "sheet, for a workbook"
+            return f"Its only column is {self.columns[0][:60]!r}. Check it, or set read.{key}."
         return suggestion(name, filter(None, self.columns))
 
     def dialect(self, formats: Mapping[str, ColumnFormat], targets: Iterable[str] = ()) -> Dialect:
@@ -90,7 +87,9 @@ class Table:
         self, names: Collection[str] | None = None, *, keep_blank_rows: bool = False
     ) -> Iterator[Chunk]:
         """Yield the named columns, or else all of them, some rows at a time."""
-        wanted, next_row = set(self.columns if names is None else names), 1
+        wanted = set(self.columns if names is None else names)
+        folder_values = pa.array(self.partition.values(), pa.string())
+        next_row = 1
         for batch in _one_ahead(iter(self.reader.read())):
             for name, values in zip(self.columns, batch, strict=False):
                 if isinstance(values, Unreadable) and name in wanted:
@@ -99,9 +98,7 @@ class Table:
             readable = [values for values in batch if not isinstance(values, Unreadable)]
             rows = np.arange(next_row, next_row + len(readable[0]))
             next_row += len(rows)
-            folders = [
-                pa.repeat(pa.scalar(x, pa.string()), len(rows)) for x in self.partition.values()
-            ]
+            folders = [pa.repeat(value, len(rows)) for value in folder_values]
             chunk = {
                 name: Cells(values, own, self.source, name, rows)
                 for name, own, values in zip(
@@ -144,7 +141,13 @@ def open_table(
 
     separator = reader.dialect.separator
     decimal = value_formats.choose_decimal(starts, settings, separator, dialect)
-    date_order = value_formats.choose_date_order(starts, settings, dialect)
+    shared = ValueFormat(
+        decimal=decimal,
+        # Semicolons are the separator in countries that write a thousand as 1.000.
+        doubts_points=decimal is None and separator == ";",
+        date_order=value_formats.choose_date_order(starts, settings, dialect),
+        missing=settings.gaps,
+    )
     formats = {fold(name): each for name, each in dialect.columns.items()}
     spellings = []
     for name, start, declared in itertools.zip_longest(columns, starts, reader.declared):
@@ -152,17 +155,7 @@ def open_table(
         if trained and len(start.text):
             earlier = formats.get(fold(name), ColumnFormat())
             own = value_formats.as_in_training(own, earlier, f"{place}: column {name!r}")
-        spellings.append(
-            ValueFormat(
-                decimal=decimal,
-                # Semicolons are the separator of places that write a thousand as 1.000.
-                doubts_points=decimal is None and separator == ";",
-                date_order=date_order,
-                missing=settings.gaps,
-                format=own,
-                declared=declared,
-            )
-        )
+        spellings.append(replace(shared, format=own, declared=declared))
     return Table(place, columns, spellings, reader, partition)
 
 

@@ -130,7 +130,7 @@ def _objects(file: TextFile) -> Iterator[list[dict[str, Any]]]:
         raise HparamError(f"{file.path} ends before its list does. Copy it again.")
 
 
-def declared_in(rows: list[list[Any]]) -> list[Declared | None]:
+def declared_in(rows: Sequence[Sequence[Any]]) -> list[Declared | None]:
     """Return the columns' types in a format where only cells have them.
 
     Text is deliberate only beside real numbers, since some programs write every cell as text.

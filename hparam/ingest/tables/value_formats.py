@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hparam.ingest.tables import parsing
+from hparam.ingest.tables.parsing import Flags, matches
 from hparam.schema.schema import DURATION, ColumnFormat, Dialect
 from hparam.settings.sources import ReadSettings
 
@@ -35,8 +36,8 @@ class ValueFormat:
     date_order: parsing.Order | None
     missing: list[str]
     """In lower case."""
-    format: ColumnFormat
-    declared: Declared | None
+    format: ColumnFormat = field(default_factory=ColumnFormat)
+    declared: Declared | None = None
 
 
 class FirstRows:
@@ -55,7 +56,7 @@ class FirstRows:
         self.are_dates, self.unit = False, DURATION if pa.types.is_duration(kind) else None
         if not (self.unit or pc.all(pc.match_substring_regex(self._sample, _PLAIN)).as_py()):
             self.are_dates = _most(parsing.look_like_dates(self._sample))
-            are_durations = _most(parsing.look_like_durations(self._sample))
+            are_durations = _most(matches(self._sample, parsing.DURATION_PATTERN))
             self.unit = DURATION if are_durations else parsing.symbol_shown(self._sample)
 
     def mark_shown(self) -> parsing.Mark | None:
@@ -66,12 +67,11 @@ class FirstRows:
 
     def format(self, *, is_text: bool) -> ColumnFormat:
         if self.are_dates:
-            return ColumnFormat(has_zone=_most(parsing.have_zones(self._sample)))
+            return ColumnFormat(has_zone=_most(matches(self._sample, parsing.ZONED_PATTERN)))
         cells = pc.replace_substring(self._sample, ",", ".").to_pylist()  # Only their size counts.
         values = np.asarray(pd.to_numeric(cells, errors="coerce"), np.float64)
-        return ColumnFormat(
-            unit=self.unit, date_numbers=parsing.numbers_shown(values), is_text=is_text
-        )
+        way = parsing.numbers_shown(values)
+        return ColumnFormat(unit=self.unit, date_numbers=way, is_text=is_text)
 
 
 def choose_decimal(
@@ -86,8 +86,8 @@ def choose_decimal(
         return trained.decimal
 
     # Where the currency sign comes first, as in $1,641, a comma groups the thousands.
-    amounts = (pc.match_substring_regex(c.text, _GROUPED_AMOUNT) for c in columns if c.unit)
-    return "." if separator != ";" and any(pc.any(each).as_py() for each in amounts) else None
+    has_amounts = any(matches(c.text, _GROUPED_AMOUNT).any() for c in columns if c.unit)
+    return "." if separator != ";" and has_amounts else None
 
 
 def choose_date_order(
@@ -122,5 +122,5 @@ def as_in_training(own: ColumnFormat, trained: ColumnFormat, place: str) -> Colu
     )
 
 
-def _most(flags: np.typing.NDArray[np.bool_]) -> bool:
+def _most(flags: Flags) -> bool:
     return bool(flags.sum() > len(flags) / 2)

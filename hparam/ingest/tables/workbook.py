@@ -12,7 +12,7 @@ from typing import IO, Any
 from hparam.base.errors import HparamError, listing, suggestion
 from hparam.ingest.tables.heading import HEADING_ROWS, find_heading
 from hparam.ingest.tables.text import blocks, opened
-from hparam.ingest.tables.typed import Reader, Unreadable, declared_in, in_chunks
+from hparam.ingest.tables.typed import Batch, Reader, Unreadable, declared_in, in_chunks
 from hparam.schema.schema import Dialect
 from hparam.settings.sources import ReadSettings
 
@@ -41,16 +41,16 @@ def open_workbook(
 
     first = list(itertools.islice(rows(), HEADING_ROWS))
     width = max(map(len, first), default=0)
-    texts = [[_shown(cell) for cell in _padded(row, width)] for row in first]
+    first = [_padded(row, width) for row in first]
+    texts = [[_shown(cell) for cell in row] for row in first]
     heading = find_heading(texts, settings, expected, trained, str(path))
 
-    def body() -> Iterator[list[Any]]:
-        return (_padded(row, width) for row in itertools.islice(rows(), heading.n_rows, None))
+    def read() -> Iterator[Batch]:
+        body = itertools.islice(rows(), heading.n_rows, None)
+        return in_chunks((_padded(row, width) for row in body), width)
 
-    declared = declared_in([_padded(row, width) for row in first[heading.n_rows :]])
-    return Reader(
-        heading, lambda: in_chunks(body(), width), declared, dialect=Dialect(sheet=settings.sheet)
-    )
+    declared = declared_in(first[heading.n_rows :])
+    return Reader(heading, read, declared, dialect=Dialect(sheet=settings.sheet))
 
 
 def _scan(file: IO[bytes], path: Path) -> tuple[bool, bool]:
