@@ -47,7 +47,7 @@ def evaluate_model(
         blocks = map(recoder(dataset.schema, schema, path), dataset.splits[split].blocks())
         n_expected = dataset.splits[split].n_rows
     elif split:
-        raise HparamError(f"{place} is no data set, so it has no splits. Leave out --split.")
+        raise HparamError(f"{place} is not a data set, so it has no splits. Leave out --split.")
     else:
         request = (
             table_request(TableLayout.of_schema(schema), "an input or a target of the model")

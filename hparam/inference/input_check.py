@@ -73,7 +73,7 @@ def _as_stored(
     names: list[str] = []
     for tensor in tensors:
         values = inputs[tensor.name]
-        if tensor.reading == "date":  # Only the day counts, since the other parts go round.
+        if tensor.reading == "date":  # Only the day counts, because the other parts are cyclic.
             columns += [date_parts(values)[0], *[values * np.nan] * (len(DATE_PARTS) - 1)]
         else:
             columns.append(values)

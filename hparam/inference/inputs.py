@@ -73,7 +73,7 @@ def _table_request(
 def _values(tensor: InputTensor, cells: Cells, check: InputCheck) -> NDArray[Any]:
     """Return a column's numbers, or its categories as they were written in training."""
     if tensor.categories is None:
-        if pa.types.is_duration(cells.values.type) and not cells.spelling.format.unit:
+        if pa.types.is_duration(cells.values.type) and not cells.format.column.unit:
             why = f"a duration, which this model reads as a count of {cells.values.type.unit}"
             check.flag(cells, ~cells.is_missing, why)
         return cells.read(tensor.reading).astype(tensor.dtype)

@@ -1,4 +1,4 @@
-"""Batch predictions as tables: one row out for each row in, in the user's units and labels."""
+"""Predicts one row for each input row, in the user's units and labels."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -26,11 +26,11 @@ from hparam.settings.sources import ReadSettings
 
 @dataclass(frozen=True, slots=True)
 class Predicted:
-    """Some consecutive rows' predictions."""
+    """The predictions for some consecutive rows."""
 
     signature: Signature
     outputs: Rows
-    """By head."""
+    """The model's output for each head."""
     ids: dict[str, pa.Array]
 
     def as_frame(self) -> pd.DataFrame:
@@ -53,7 +53,7 @@ def predict_pieces(
     """Yield the predictions in pieces, so that any number of rows fits in memory."""
     signature = Signature.load(model / SIGNATURE)
     if id_name in [tensor.head for tensor in signature.outputs]:
-        raise HparamError(f"--id is {id_name!r}, which the predictions are called. Choose another.")
+        raise HparamError(f"--id is {id_name!r}, which is the name of a target. Choose another.")
     check = InputCheck(signature.inputs, statistics)
     blocks = read_inputs(given, signature, settings, id_name, check)
 
@@ -87,13 +87,13 @@ def _columns(
     labels = pd.array(tensor.classes) if is_text else _typed(tensor.classes)
     for name, element in zip(names, elements, strict=True):
         values = outputs[:, *element]
-        # An element that its mask rules out has no likeliest class.
+        # An element that its mask rules out has no most likely class.
         yield pd.Series(labels[values.argmax(axis=-1)], name=name).where(values.max(axis=-1) > 0)
         yield pd.DataFrame(values, columns=[f"{name}:{label}" for label in tensor.classes])
 
 
 def _typed(classes: list[str]) -> ExtensionArray:
-    """Give labels back as the numbers or booleans that they spell, so that they compare equal."""
+    """Convert labels to numbers or booleans if possible, so that they equal the user's own."""
     readers: list[Callable[[str], Any]] = [int, float, lambda text: text == "True"]
     typed: ExtensionArray = pd.array(classes)
     for read in readers:

@@ -1,1 +1,1 @@
-"""Other people's files: reading them, and preparing data sets from them."""
+"""Reads the user's files, and prepares data sets from them."""

@@ -39,7 +39,7 @@ _RECORD_COMPRESSIONS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
 def expand(sources: Sequence[Source]) -> list[Source]:
     """Replace each folder or pattern by its files, in the order of their names.
 
-    Beside files of arrays, files with another suffix are taken for notes, and left out.
+    Beside files of arrays, files with another suffix are treated as notes, and left out.
     """
     found: list[Source] = []
     for source in sources:
@@ -57,7 +57,7 @@ def expand(sources: Sequence[Source]) -> list[Source]:
 
 
 def _in_folder(folder: Path) -> list[Path]:
-    """List a folder's own files. Subfolders count if it has none, and for Parquet always."""
+    """List a folder's files. Subfolders are read if it has no files, or only Parquet files."""
     entries = _without_notes(folder.iterdir())
     own = [path for path in entries if path.is_file()]
     subfolders = [path for path in entries if path.is_dir() and not path.is_symlink()]
@@ -103,7 +103,7 @@ def open_tables(
     expected: Sequence[str],
     trained: Dialect | None = None,
 ) -> list[Table]:
-    """Open tables. Without a `trained` dialect, the first one's settles what others leave open."""
+    """Open tables. Without a `trained` dialect, the first table's is the default for the others."""
     tables: list[Table] = []
     for source in sources:
         if isinstance(source, Mapping | Part) or holds_arrays(source):
@@ -114,7 +114,7 @@ def open_tables(
         tables.append(table)
         if trained is None:
             # Column kinds are not known yet, and any column of numbers might look like dates.
-            formats = (x.format.model_copy(update={"date_numbers": None}) for x in table.spellings)
+            formats = (x.column.model_copy(update={"date_numbers": None}) for x in table.formats)
             trained = table.dialect(dict(zip(table.columns, formats, strict=True)))
     return tables
 
@@ -129,14 +129,14 @@ def _partition(file: Path) -> dict[str, str | None]:
 
 
 def format_of(path: Path) -> str | None:
-    """Return None for a file that holds no arrays."""
+    """Return the name of a file's array format, or None if it holds no arrays."""
     if has_npy_header(path):
         return "npy"
     if archives.is_hdf5(path):
         return "hdf5"
     if _record_compression(path) is not None:
         return "tfrecord"
-    with suppress(HparamError), opened(path) as stream:  # The file's own reader names any damage.
+    with suppress(HparamError), opened(path) as stream:  # The file's reader reports any damage.
         if svmlight.is_svmlight(stream.read(_SNIFFED_BYTES)):
             return "svmlight"
     return _SUFFIXES.get(Path(re.sub(r"\.(gz|bz2|zst)$", "", path.name.lower())).suffix)
@@ -144,7 +144,7 @@ def format_of(path: Path) -> str | None:
 
 def open_parts(sources: Sequence[Source], settings: ReadSettings) -> list[Part]:
     """Open each source as a part. `.npy` files make one part together, or one for each shard."""
-    parts, loose = [], []
+    parts, npy_files = [], []
     for source in sources:
         if isinstance(source, pd.DataFrame):
             raise HparamError("A DataFrame was given where arrays are needed. Give them by name.")
@@ -154,7 +154,7 @@ def open_parts(sources: Sequence[Source], settings: ReadSettings) -> list[Part]:
 
         match format_of(source):
             case "npy":
-                loose.append(source)
+                npy_files.append(source)
             case "npz":
                 parts.append(archives.open_npz(source))
             case "hdf5":
@@ -170,14 +170,14 @@ def open_parts(sources: Sequence[Source], settings: ReadSettings) -> list[Part]:
                 raise HparamError(
                     f"{source} holds no arrays. Give .npy, .npz, HDF5, TFRecord or svmlight files."
                 )
-    return parts + (_npy_parts(loose) if loose else [])
+    return parts + (_npy_parts(npy_files) if npy_files else [])
 
 
 def _in_memory(arrays: Rows) -> Part:
     try:
         return Part.of_arrays("The input", {str(n): np.asarray(x) for n, x in arrays.items()})
     except (TypeError, ValueError) as error:
-        raise HparamError(f"The input holds something that is no array: {error}") from None
+        raise HparamError(f"The input holds something that is not an array: {error}") from None
 
 
 def _record_compression(path: Path) -> str | None:
@@ -196,7 +196,7 @@ def _record_compression(path: Path) -> str | None:
 
 
 def _shards_and_names(files: list[Path]) -> list[tuple[str, str]]:
-    """Shards are named ID-NAME.npy or NAME-NUMBER.npy. Any other file is named by its stem."""
+    """Return each file's shard and array, from ID-NAME.npy, NAME-NUMBER.npy or NAME.npy."""
     pairs = [(head, tail) for head, _, tail in (file.stem.rpartition("-") for file in files)]
     heads, tails = {head for head, _ in pairs}, {tail for _, tail in pairs}
     if "" not in heads and all(tail.isdecimal() for tail in tails):
@@ -207,7 +207,7 @@ def _shards_and_names(files: list[Path]) -> list[tuple[str, str]]:
 
 
 def _npy_parts(files: list[Path]) -> list[Part]:
-    """Files of the same name in several folders make a part for each folder."""
+    """Group files into a part per shard, or per folder if several folders have the same names."""
     pairs = _shards_and_names(files)
     is_by_folder = len(set(pairs)) < len(pairs)
     shards: dict[tuple[Path | None, str], dict[str, Path]] = defaultdict(dict)

@@ -85,7 +85,7 @@ class ReadSettings(Record):
             ) from None
 
     @property
-    def gaps(self) -> list[str]:
+    def missing_texts(self) -> list[str]:
         """Every text that marks a missing value, in lower case."""
         words = _MISSING_WORDS if self.missing is None else self.missing
         return ["", *(word.strip().lower() for word in words)]

@@ -45,7 +45,7 @@ def test_predictions_go_to_any_file_with_their_ids_as_they_were_written(served, 
         (["--out", "out.npy"], "cannot hold price, size. End --out in .npz"),
         (["--out", "out.txt"], "must end in one of .csv, .parquet, .npy, .npz"),
         (["--id", "agee"], "has no column 'agee' (named by --id). Did you mean 'Age'?"),
-        (["--id", "price"], "which the predictions are called"),
+        (["--id", "price"], "which is the name of a target"),
     ],
 )
 def test_an_output_that_cannot_be_written_is_refused(searched, served, cli, arguments, message):

@@ -1,4 +1,4 @@
-"""What a column or a target is taken for."""
+"""The kind that a column or a target gets."""
 
 import json
 import re

@@ -167,7 +167,7 @@ def test_the_positive_class_can_be_chosen():
     assert dataset.schema.heads["kind"].classes == ["b", "a"]
 
 
-def test_held_out_labels_may_differ_in_case_a_final_point_or_the_spelling_of_a_gap():
+def test_held_out_labels_may_differ_in_case_a_full_stop_or_the_missing_value_text():
     text = "c,y\n" + "north,>50K\nsouth,<=50K\n?,>50K\n" * 9
     Path("test.csv").write_text("C , Y\nNORTH,>50K.\n,<=50K.\nwest,N/A\n")
     dataset = prepare(text, test="test.csv")

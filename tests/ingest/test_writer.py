@@ -63,7 +63,7 @@ def edit_manifest(change):
         (arrays(), {"append": True, "test": with_value("x", np.inf)}, "'x': row 17 "),
     ],
 )
-def test_rows_that_the_survey_refuses_change_nothing(rows, options, message):
+def test_rows_that_fail_validation_change_nothing(rows, options, message):
     hparam.prepare(arrays(), out=OUT, target="y", settings=NO_TEST)
     np.savez("bad.npz", **rows)
     before = every_byte()

@@ -1,4 +1,4 @@
-"""Files that hold several named arrays: `.npz` and HDF5. Both are read a block at a time."""
+"""Reads files of several named arrays, `.npz` and HDF5, one block at a time."""
 
 import logging
 import math
@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # HDF5 reads what was never written as zeros, so a tiny file can declare any number of rows.
-_MOST_UNWRITTEN_BYTES = 2**30
-_MOST_COMPRESSION = 2**13
+_MAX_UNWRITTEN_BYTES = 2**30
+_MAX_COMPRESSION = 2**13
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +66,7 @@ def _npz_array(file: IO[bytes], n_bytes: int, place: str) -> _Stream | NDArray[A
     if not (is_fortran and shape[0]):
         return _Stream(shape, dtype, read)
 
-    # Stored column by column, it must be unpacked. A file with no name cannot be left behind.
+    # Fortran order cannot be streamed by row. An unnamed temporary file is never left behind.
     with atomic.writing_to(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as unpacked:
         shutil.copyfileobj(file, unpacked)
         unpacked.flush()
@@ -84,7 +84,7 @@ def is_hdf5(path: Path) -> bool:
 
 
 def open_hdf5(path: Path) -> Part:
-    import h5py  # Other formats need not wait for it.
+    import h5py  # It is slow to import, and other formats do not need it.
 
     def read(names: list[str]) -> Iterator[Rows]:
         with explaining_errors(path), h5py.File(path, "r") as file:
@@ -100,14 +100,15 @@ def open_hdf5(path: Path) -> Part:
 
 
 def _hdf5_names(file: Any) -> tuple[list[str], dict[str, str]]:
-    """Name each array once, following links. Return too the arrays' other names.
+    """Return one name for each array, following links, and a map from its other names to that.
 
     A broken link counts as an array, so that it is refused unless it is dropped.
     """
     import h5py
 
     names, aliases = [], {}
-    name_of, groups = {file["/"]: "/"}, [("", file)]
+    name_of = {file["/"]: "/"}
+    groups = [("", file)]
     for prefix, group in groups:
         links: dict[str, Any] = {}
         group.visititems_links(links.__setitem__)
@@ -125,7 +126,7 @@ def _hdf5_names(file: Any) -> tuple[list[str], dict[str, str]]:
 
 
 def _followed(group: Any, name: str) -> Any:
-    """Return what a name leads to, or None if that is nothing."""
+    """Return the object that a name or link leads to, or None if the link is broken."""
     try:
         return group[name]
     except (KeyError, RuntimeError):
@@ -156,7 +157,7 @@ def _hdf5_array(file: Any, name: str, place: str) -> _Stream:
 
 
 def _require_present(file: Any, name: str, place: str) -> Any:
-    """Return an array whose parts are all there. HDF5 reads an absent virtual source as zeros."""
+    """Return an array, after checking its sources. HDF5 reads an absent virtual source as zeros."""
     import h5py
 
     def absent(what: str) -> HparamError:
@@ -169,7 +170,7 @@ def _require_present(file: Any, name: str, place: str) -> Any:
         raise absent(f"{target!r} in {getattr(link, 'filename', file.filename)}")
 
     n_stored = array.id.get_storage_size()
-    if array.nbytes > _MOST_UNWRITTEN_BYTES + _MOST_COMPRESSION * n_stored and not array.is_virtual:
+    if array.nbytes > _MAX_UNWRITTEN_BYTES + _MAX_COMPRESSION * n_stored and not array.is_virtual:
         raise HparamError(
             f"{place} has shape {array.shape}, but only {n_stored:,} bytes were written to it. "
             "Resize it to the rows that it holds, or copy the file again."

@@ -17,8 +17,8 @@ from hparam.schema.schema import Rows
 
 MAX_ENTRIES = 2**14
 
-_LEAST_COSTLY_ENTRIES = 256
-_MOST_PADDING = 20
+_MIN_EXPENSIVE_ENTRIES = 256
+_MAX_PADDING = 20
 
 
 def name_among(name: str, names: Collection[str]) -> str | None:
@@ -40,7 +40,7 @@ def in_blocks(arrays: Mapping[str, Any], source: str) -> Iterator[Rows]:
     if len(set(lengths.values())) > 1:
         counts = listing(f"{name} has {n_rows:,}" for name, n_rows in lengths.items())
         raise HparamError(
-            f"{source}: the arrays must match row for row, but of rows {counts}. "
+            f"{source}: the arrays must match row for row, but their lengths differ: {counts}. "
             "Save each with one row per example on its first axis, or name it in prepare.drop."
         )
     return Split(arrays, {}, range(min(lengths.values()))).blocks()
@@ -48,13 +48,16 @@ def in_blocks(arrays: Mapping[str, Any], source: str) -> Iterator[Rows]:
 
 @dataclass(frozen=True, slots=True)
 class Part:
-    """Its files are open only while they are read, since there may be thousands of parts."""
+    """Arrays that match row for row: one file, one shard, or arrays in memory.
+
+    Its files are open only while they are read, because there may be thousands of parts.
+    """
 
     source: str
     names: list[str]
     _read: Callable[[list[str]], Iterator[Rows]]
     npy_files: Mapping[str, Path] = field(default_factory=dict)
-    """By array, if the arrays can be used in place."""
+    """Each array's file, if the arrays can be used in place."""
     sparse: Mapping[str, str] = field(default_factory=dict)
     """The array of values for each array of ids, if the format says which they are."""
     keys: Sequence[str] = ()
@@ -96,7 +99,7 @@ class Part:
 
 
 def padded(flat: NDArray[Any], lengths: NDArray[Any], source: object) -> NDArray[Any]:
-    """Return (rows, longest) from all the rows' entries, one row after another."""
+    """Turn sparse rows' entries, joined end to end, into (rows, longest), padded with zeros."""
     longest = int(lengths.max(initial=1))
     if longest > MAX_ENTRIES:
         raise HparamError(
@@ -127,7 +130,7 @@ class RowLengths:
 
     def warnings(self) -> Iterator[str]:
         usual = (self._n_entries - self._longest) / max(self._n_rows - 1, 1)
-        if self._longest > max(_MOST_PADDING * usual, _LEAST_COSTLY_ENTRIES):
+        if self._longest > max(_MAX_PADDING * usual, _MIN_EXPENSIVE_ENTRIES):
             yield (
                 f"{self._place} has {self._longest:,} entries, and the others {usual:,.0f} on "
                 "average. Every row is padded to the longest, which costs space and time. Keep "

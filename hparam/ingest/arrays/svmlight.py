@@ -1,4 +1,4 @@
-"""Sparse rows as svmlight text: a label, then `id:value` pairs, on each line."""
+"""Reads sparse rows from svmlight text: a label, then `id:value` pairs, on each line."""
 
 import io
 import itertools
@@ -23,7 +23,7 @@ _LINE = rf"^{_NUMBER}(\s+\d{{1,9}}:{_NUMBER})*$"
 
 
 def is_svmlight(start: bytes) -> bool:
-    """A table of a number and a time of day looks the same, but has one pair on every line."""
+    """Return whether a line has two `id:value` pairs. A single pair could be a time of day."""
     lines = re.sub(_IGNORED, "", start.decode("utf-8-sig", "replace")).strip().splitlines()
     return any(re.match(rf"{_NUMBER}(\s+\d+:{_NUMBER}){{2}}", line) for line in lines[:20])
 
@@ -62,7 +62,8 @@ def _parse(lines: list[str], first_line: int, path: Path, *, needs_queries: bool
     if needs_queries:
         is_valid = is_valid & np.asarray(queries.is_valid())
     if (is_bad := is_filled & ~is_valid).any():
-        i, query = int(is_bad.argmax()), ", a qid" if needs_queries else ""
+        i = int(is_bad.argmax())
+        query = ", a qid" if needs_queries else ""
         raise HparamError(
             f"{path}: line {first_line + i:,} is {lines[i].strip()[:60]!r}, but svmlight has one "
             f"label{query} and then id:value pairs. Correct it."
@@ -74,7 +75,7 @@ def _parse(lines: list[str], first_line: int, path: Path, *, needs_queries: bool
     numbers, offsets = np.asarray(words.flatten().cast(pa.float64())), np.asarray(words.offsets)
     pairs, lengths = np.delete(numbers, offsets[:-1]), np.diff(offsets) // 2
     are_whole = pc.all(pc.match_substring_regex(text, r"^([-+]?\d{1,9}(\s|$)|$)")).as_py()
-    with np.errstate(over="ignore"):  # The checks of the data set name an infinite value.
+    with np.errstate(over="ignore"):  # The data set's checks report an infinite value.
         rows = {
             "label": numbers[offsets[:-1]].astype(np.int32 if are_whole else np.float32),
             "ids": padded(pairs[0::2].astype(np.int32), lengths, path),

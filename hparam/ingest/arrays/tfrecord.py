@@ -1,4 +1,4 @@
-"""TFRecord files of `tf.train.Example`. A record holds one row, or a batch of rows."""
+"""Reads TFRecord files of `tf.train.Example`. A record holds one row, or a batch of rows."""
 
 import math
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from hparam.schema.schema import Rows
 from hparam.settings.sources import ReadSettings
 
 _BLOCK_BYTES = 2**22
-_MOST_BLOCK_RECORDS = 1024
+_MAX_BLOCK_RECORDS = 1024
 _DTYPES = {"float_list": tf.float32, "int64_list": tf.int64, "bytes_list": tf.string}
 
 
@@ -28,10 +28,10 @@ def open_tfrecord(path: Path, compression: str, settings: ReadSettings) -> Part:
     try:
         features = tf.train.Example.FromString(first).features.feature
     except Exception:
-        raise HparamError(f"{path} does not hold tf.train.Example records. Write it so.") from None
+        raise HparamError(f"{path} does not hold tf.train.Example records. Convert it.") from None
 
     dtypes = {n: _DTYPES.get(features[n].WhichOneof("kind"), tf.float32) for n in sorted(features)}
-    n_records = min(max(_BLOCK_BYTES // len(first), 1), _MOST_BLOCK_RECORDS)
+    n_records = min(max(_BLOCK_BYTES // len(first), 1), _MAX_BLOCK_RECORDS)
 
     def read(names: list[str]) -> Iterator[Rows]:
         wanted = {name: tf.io.RaggedFeature(dtypes[name]) for name in names}

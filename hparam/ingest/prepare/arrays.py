@@ -41,9 +41,9 @@ def write_arrays(
     names = [*preset.arrays] if preset else _names_used(parts[0], targets, settings, sparse)
     profile = ArrayProfile(names, [] if preset else targets, settings, sparse)
     for part in parts:
-        profile.add(part, is_dealt=True)
+        profile.add(part, is_main=True)
     for part in (part for each in held_out.values() for part in each):
-        profile.add(part, is_dealt=False)
+        profile.add(part, is_main=False)
 
     for warning in (x for lengths in profile.lengths.values() for x in lengths.warnings()):
         log.warning(warning)
@@ -69,14 +69,14 @@ def write_arrays(
         log.info(f"The arrays are copied, because {listing(labelled)} is not numbered from 0.")
 
     request = array_request(manifest)
-    writer.deal(request.read(parts), splits)
+    writer.distribute(request.read(parts), splits)
     for split, each in held_out.items():
         writer.fill(split, request.read(each), each[0].source)
     return manifest
 
 
 def _preset_for(part: Part, targets: Sequence[str]) -> Manifest | None:
-    """A preset applies if its arrays are there, and no other targets are asked for than its own."""
+    """Return the preset whose arrays are all present, unless other targets are asked for."""
     for preset in presets().values():
         own = {name: name_among(name, part.names) for name in preset.arrays}
         heads = {own[head.array or name] for name, head in preset.heads.items()}
@@ -102,7 +102,7 @@ def _names_used(
 def _in_place(
     folder: Path, manifest: Manifest, part: Part, given: Mapping[str, Part], splits: Assignment
 ) -> Manifest:
-    """Paths are relative, so the data set and the arrays can move together."""
+    """Point the manifest at the user's files, by relative paths so that both can move together."""
 
     def files(part: Part) -> dict[str, str]:
         paths = {name: part.npy_files[part.own_name(name)].resolve() for name in manifest.arrays}
@@ -125,6 +125,8 @@ def _in_place(
 
 @dataclass
 class ArrayProfile:
+    """Finds, in one pass, each array's dtype and shape, the heads, and the keys of the split."""
+
     names: list[str]
     targets: Sequence[str]
     settings: PrepareSettings
@@ -137,8 +139,8 @@ class ArrayProfile:
     _keys: dict[str | None, list[NDArray[Any]]] = field(default_factory=dict)
     lengths: dict[str, RowLengths] = field(default_factory=lambda: defaultdict(RowLengths))
 
-    def add(self, part: Part, *, is_dealt: bool) -> None:
-        by = [name for name in (self.settings.group, self.settings.time) if name and is_dealt]
+    def add(self, part: Part, *, is_main: bool) -> None:
+        by = [name for name in (self.settings.group, self.settings.time) if name and is_main]
         shapes = dict.fromkeys([*self.names, *by])
 
         n_rows = 0
@@ -152,12 +154,12 @@ class ArrayProfile:
                 self._profiles.setdefault(name, TargetProfile()).add(rows[name])
 
             labels = [name for name in self.targets if self._profiles[name].may_be_labels]
-            for name in dict.fromkeys([*by, *labels] if is_dealt else []):
+            for name in dict.fromkeys([*by, *labels] if is_main else []):
                 if name in by and rows[name][0].size != 1:
                     raise HparamError(f"To split by {name!r}, it needs one value per row.")
                 if rows[name][0].size == 1:
                     self._keys.setdefault(name, []).append(rows[name].ravel().copy())
-        self._rows_per_file += [n_rows] if is_dealt else []
+        self._rows_per_file += [n_rows] if is_main else []
 
     def _describe(self, name: str, values: NDArray[Any], part: Part) -> None:
         dtype, shape = values.dtype.name, values.shape[1:]
@@ -166,7 +168,7 @@ class ArrayProfile:
         if earlier.shape != shape and name not in (*self.sparse, *self.sparse.values()):
             raise HparamError(
                 f"{part.place(name)}: {name!r} has rows of shape {list(shape)}, but earlier rows "
-                f"have shape {list(earlier.shape or ())}. Make them all alike."
+                f"have shape {list(earlier.shape or ())}. Give all rows one shape."
             )
 
         self._entries[name] = ArrayEntry(
@@ -210,7 +212,7 @@ class ArrayProfile:
         )
 
     def _head(self, name: str) -> dict[str, Any]:
-        # A mask with an axis of classes says which are legal by their numbers.
+        # A mask with an axis of classes refers to them by number, so the numbers must be kept.
         mask = self.settings.masks.get(name)
         masking = self._entries.get((mask or "").partition("[")[0].strip(), self._entries[name])
         has_class_mask = len(masking.shape or ()) > len(self._entries[name].shape or ())

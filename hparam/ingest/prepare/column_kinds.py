@@ -1,4 +1,4 @@
-"""Decides from its census what a column is, or why it is of no use."""
+"""Decides from a column's profile what kind it is, or why it is left out."""
 
 import logging
 import re
@@ -27,7 +27,7 @@ _IDENTIFIER_NAME = re.compile(
 _INDEX_NAME = re.compile(r"(?i)[\s_.-](index|idx)$")
 _FEW_TEXTS = 20
 _FEW_LABELS = 32
-_LEAST_ROWS_PER_LABEL = 5
+_MIN_ROWS_PER_LABEL = 5
 _SHARE_OF_TYPOS = 0.002
 _RECENT_YEARS = range(1995, 2040)
 _YEAR_SECONDS = 365.2425 * 86_400
@@ -35,6 +35,8 @@ _YEAR_SECONDS = 365.2425 * 86_400
 
 @dataclass(frozen=True)
 class ColumnKindRules:
+    """The rules that give one column its kind, as an input or as a target."""
+
     source: str
     name: str
     profile: ColumnProfile
@@ -70,11 +72,11 @@ class ColumnKindRules:
             return Column(self.name, kind)
 
         self._require_few_labels(MAX_CATEGORIES, "categories")
-        if (twins := self._twins()) and self.name not in self.settings.kinds:
-            log.warning(f"{self._place} has {twins}, which stay apart unless you spell them alike.")
+        if (similar := self._similar_labels()) and self.name not in self.settings.kinds:
+            log.warning(f"{self._place} has {similar}, which stay apart as separate categories.")
 
-        # Missing values come first, so that their spelling changes no code.
-        return Column(self.name, kind, [*sorted(self.profile.gaps), *self._labels])
+        # Missing values come first, so that the way they are written changes no other code.
+        return Column(self.name, kind, [*sorted(self.profile.missing_texts), *self._labels])
 
     def as_target(self) -> Column:
         if self.profile.n_values == 0:
@@ -99,8 +101,8 @@ class ColumnKindRules:
         return Column(self.name, kind, with_positive_last(self.name, labels, self.settings))
 
     def format_as(self, kind: ColumnKind) -> ColumnFormat:
-        """Return what is worth remembering of how a column of that kind is written."""
-        own = self.profile.spelling.format
+        """Return the part of the column's format that later files of this kind need."""
+        own = self.profile.format.column
         if kind == "date":
             return ColumnFormat(date_numbers=own.date_numbers, has_zone=own.has_zone)
         if kind == "category":
@@ -121,28 +123,28 @@ class ColumnKindRules:
     @cached_property
     def _input_kind(self) -> ColumnKind:
         profile = self.profile
-        if profile.spelling.declared == "category":
+        if profile.format.declared == "category":
             return "category"
         if profile.n_dates > profile.n_values / 2:
             return "date"
-        if profile.n_words and profile.n_truths == profile.n_values:
+        if profile.n_words and profile.n_booleans == profile.n_values:
             return "boolean"
         return "category" if self._holds_labels("category") else "number"
 
     def _holds_labels(self, kind: ColumnKind) -> bool:
         """Return whether cells are labels or numbers. Measurements with stray words are refused."""
         profile = self.profile
-        if profile.first_word is None or profile.spelling.declared == "category":
+        if profile.first_word is None or profile.format.declared == "category":
             return self._are_codes()
 
-        # Counting each spelling once catches numbers that are outnumbered by a word such as "-".
+        # Counting each distinct text once catches numbers that are outnumbered by a word such as "-".
         share_of_cells = (profile.n_numbers + profile.n_number_like) / profile.n_values
         share_of_texts = len(profile.numbers) / max(len(profile.distinct), 1)
         if max(share_of_cells, share_of_texts) <= 0.5:
             return True
 
         cells, is_word = profile.first_word
-        cells.refuse_doubtful(is_word, "number")
+        cells.refuse_ambiguous(is_word, "number")
         if self._words_are_labels():
             return True
         raise HparamError(
@@ -153,29 +155,29 @@ class ColumnKindRules:
         )
 
     def _are_codes(self) -> bool:
-        """Return whether numbers only name things, as declared types and leading zeros show."""
+        """Return whether the numbers are codes, as a declared type or leading zeros show."""
         profile = self.profile
         has_padding = profile.is_whole and profile.has_leading_zeros
-        if profile.spelling.declared == "category" or has_padding:
+        if profile.format.declared == "category" or has_padding:
             return True
 
         # pandas makes text of any column of numbers that has a "?" in it, or decimal commas.
-        is_text = profile.spelling.declared == "text" and not profile.gaps - {""}
+        is_text = profile.format.declared == "text" and not profile.missing_texts - {""}
         if not profile.is_whole:
             return is_text and self._is_few
         return (is_text or profile.has_long_numbers) and not self._is_unique
 
     @property
     def _is_few(self) -> bool:
-        n_labels = len(self.profile.distinct.keys() - self.profile.gaps)
-        return n_labels <= min(_FEW_LABELS, self.profile.n_values / _LEAST_ROWS_PER_LABEL)
+        n_labels = len(self.profile.distinct.keys() - self.profile.missing_texts)
+        return n_labels <= min(_FEW_LABELS, self.profile.n_values / _MIN_ROWS_PER_LABEL)
 
     def _words_are_labels(self) -> bool:
         """Tell labels like 41 and 50plus, or codes like 250 and V45, from numbers with typos."""
         profile = self.profile
         if profile.n_words <= max(1, _SHARE_OF_TYPOS * profile.n_values):
             return False
-        words = profile.distinct.keys() - profile.gaps - profile.numbers.keys()
+        words = profile.distinct.keys() - profile.missing_texts - profile.numbers.keys()
         return self._is_few or sum(word[0].isalpha() for word in words) > _FEW_TEXTS
 
     def _holds_class_numbers(self) -> bool:
@@ -183,14 +185,14 @@ class ColumnKindRules:
         counts: Counter[float] = Counter()
         for text, value in profile.numbers.items():
             counts[value] += profile.counts[text]
-        can_be_classes = profile.is_whole and profile.is_listed and not profile.spelling.format.unit
+        can_be_classes = profile.is_whole and profile.is_listed and not profile.format.column.unit
         return can_be_classes and are_classes(self.name, counts, is_float=profile.is_float)
 
     @cached_property
     def _labels(self) -> list[str]:
-        """The different texts in order. Of one text in several Unicode forms, one is kept."""
+        """The distinct texts, sorted. A text that has several Unicode forms is kept once."""
         by_form: dict[str, str] = {}
-        for text in sorted(self.profile.distinct.keys() - self.profile.gaps):
+        for text in sorted(self.profile.distinct.keys() - self.profile.missing_texts):
             form = composed(text)
             by_form[form] = form if form in by_form else text
         return [by_form[form] for form in sorted(by_form)]
@@ -203,16 +205,16 @@ class ColumnKindRules:
 
         if not is_declared and len(self._labels) > max(_FEW_TEXTS, 0.9 * profile.n_values):
             raise HparamError(
-                f"{self._place} has a text of its own in most rows. Check --target, or add "
+                f"{self._place} has a different text in most rows. Check --target, or add "
                 f"{self._kind_option('regression')} if they are numbers."
             )
-        if words := sorted(profile.gaps - {""}):
+        if words := sorted(profile.missing_texts - {""}):
             log.warning(f"{self._place}: {listing(words)} counts as missing, by read.missing.")
 
-        if (twins := self._twins()) and not is_declared:
+        if (similar := self._similar_labels()) and not is_declared:
             raise HparamError(
-                f"{self._place} has the classes {twins}, which differ only in "
-                f"case or a point. Spell each one way, or keep them apart with "
+                f"{self._place} has the classes {similar}, which differ only in "
+                f"case or a full stop. Write each in one way, or keep them apart with "
                 f"{self._kind_option('classes')}."
             )
         if profile.n_words:
@@ -220,57 +222,59 @@ class ColumnKindRules:
         return sorted(self._labels, key=profile.distinct.__getitem__)
 
     def _plain_numbers(self) -> list[str]:
-        """Return the shortest plain spelling of each number in the column, in rising order."""
-        spellings: dict[float, str] = {}
+        """Return the shortest plain text for each number in the column, in ascending order."""
+        texts: dict[float, str] = {}
         for text, value in sorted(self.profile.numbers.items(), key=lambda x: (len(x[0]), x[0])):
             is_plain = re.fullmatch(r"-?\d+(\.\d{1,2})?", text)
-            spellings.setdefault(value, text if is_plain else f"{value:.15g}")
-        return [spellings[value] for value in sorted(spellings)]
+            texts.setdefault(value, text if is_plain else f"{value:.15g}")
+        return [texts[value] for value in sorted(texts)]
 
-    def _twins(self) -> str:
-        """List the labels that look alike. Single letters may well differ by their case."""
+    def _similar_labels(self) -> str:
+        """List the labels that look alike. Single letters may differ in case on purpose."""
         labels = [label for label in self._labels if len(label) > 1]
         counts = Counter(map(fold_label, labels))
         return listing((repr(label) for label in labels if counts[fold_label(label)] > 1), limit=6)
 
     def _warn_of_lost_precision(self) -> None:
-        """Warn if float32 makes the column constant, which nothing that is stored could show."""
+        """Warn if float32 makes the column constant. The stored values could not show that."""
         values = [value for value in self.profile.numbers.values() if abs(value) < 1e38]
         lower, upper = np.quantile(values or [0], [0.25, 0.75])
         if lower < upper and np.float32(lower) == np.float32(upper):
             log.warning(
                 f"{self._place} varies by about {upper - lower:.3g} around {lower:.10g}, and "
-                f"float32 keeps none of that. Subtract the offset from the data."
+                f"float32 loses that variation. Subtract the offset from the data."
             )
 
     def _warn_of_numbered_dates(self) -> None:
         """Warn if every number would be a recent date, as spreadsheets and JSON write them."""
-        way, values = self.profile.spelling.format.date_numbers, [*self.profile.numbers.values()]
-        if way is None or self.profile.spelling.format.unit:
+        way = self.profile.format.column.date_numbers
+        if way is None or self.profile.format.column.unit:
             return
-        years = 1970 + parsing.from_numbers(np.array(values), way) / _YEAR_SECONDS
+        values = np.array([*self.profile.numbers.values()])
+        years = 1970 + parsing.from_numbers(values, way) / _YEAR_SECONDS
         if ((years >= _RECENT_YEARS.start) & (years < _RECENT_YEARS.stop)).all():
             log.warning(
                 f"{self._place} is read as numbers, but they could be dates from "
                 f"{int(years.min())} on. If they are, add {self._kind_option('date')}."
             )
 
-    def _require_few_labels(self, most: int, what: str) -> None:
-        profile, drop = self.profile, setting("prepare.drop", [self.name])
+    def _require_few_labels(self, limit: int, what: str) -> None:
+        profile = self.profile
+        drop = setting("prepare.drop", [self.name])
         cure = f", or leave the column out with {drop}." if what == "categories" else "."
         if profile.longest > MAX_LABEL_LENGTH:
             raise HparamError(
                 f"{self._place} has a text of {profile.longest:,} characters, but the limit for "
                 f"{what} is {MAX_LABEL_LENGTH:,}. Shorten it{cure}"
             )
-        if len(profile.distinct) > most:
+        if len(profile.distinct) > limit:
             raise HparamError(
-                f"{self._place} has more than {most:,} different values, the limit for {what}. "
+                f"{self._place} has more than {limit:,} different values, the limit for {what}. "
                 f"Merge the rare values{cure}"
             )
         if not profile.is_listed:
             raise HparamError(
-                f"{self._place} starts with numbers and goes on with text or codes. Correct it, "
+                f"{self._place} starts with numbers and continues with text or codes. Correct it, "
                 f"or add {self._kind_option('category')}."
             )
 

@@ -1,4 +1,4 @@
-"""Counts what one pass over a column's cells sees, in memory that does not grow with the rows."""
+"""Profiles a column in one pass, in memory that does not grow with the number of rows."""
 
 import math
 from collections import Counter
@@ -15,7 +15,7 @@ from hparam.ingest.tables.value_formats import ValueFormat
 MAX_CATEGORIES = 100_000
 MAX_LABEL_LENGTH = 1_000
 LONG_NUMBER = 1e15
-"""From about here on, float64 cannot tell a whole number from its neighbours."""
+"""The size from which float64 may not tell a whole number from its neighbours."""
 
 _NUMBERS_KEPT = 1_000
 
@@ -24,17 +24,17 @@ _NUMBER_LIKE = r"(?i)^[-+−(<>'$€£¥\s]*\d[\d\s\x{a0}\x{202f}.,'’/:+tz-]*[
 
 
 class ColumnProfile:
-    """A cell is missing, a number or a word. Words include truth values and dates."""
+    """Counts a column's missing values, numbers and words. Words include booleans and dates."""
 
-    def __init__(self, spelling: ValueFormat, *, is_target: bool, is_category: bool) -> None:
-        self.spelling = spelling
+    def __init__(self, value_format: ValueFormat, *, is_target: bool, is_category: bool) -> None:
+        self.format = value_format
         self.n_rows = self.n_numbers = self.n_words = 0
-        self.n_truths = self.n_dates = self.n_number_like = 0
+        self.n_booleans = self.n_dates = self.n_number_like = 0
         self.distinct: dict[str, float] = {}
         """Each text with its value as a number, or NaN."""
         self.counts: Counter[str] = Counter()
         """How often each text occurs in a target."""
-        self.gaps: set[str] = set()
+        self.missing_texts: set[str] = set()
         """The texts that stand for a missing value."""
         self.n_rows_listed = 0
         """How many of the first rows `distinct` covers."""
@@ -47,7 +47,7 @@ class ColumnProfile:
         self.has_leading_zeros = self.has_long_numbers = False
         self.first_word: tuple[Cells, Flags] | None = None
         self._is_target = is_target
-        self._is_declared = is_category or spelling.declared is not None
+        self._is_declared = is_category or value_format.declared is not None
         self._last = math.nan
 
     def add(self, cells: Cells) -> None:
@@ -75,12 +75,12 @@ class ColumnProfile:
         self.first_word = self.first_word or (cells, is_word)
 
         words = cells.only(is_word)
-        spellings, which = words.unique()
+        distinct, which = words.unique()
         repeats = np.bincount(which)
-        self.longest = max(self.longest, *map(len, spellings.text.to_pylist()))
-        self.n_truths += int(repeats @ ~np.isnan(spellings.truths))
-        self.n_dates += int(repeats @ look_like_dates(spellings.text))
-        self.n_number_like += int(repeats @ matches(spellings.text, _NUMBER_LIKE))
+        self.longest = max(self.longest, *map(len, distinct.text.to_pylist()))
+        self.n_booleans += int(repeats @ ~np.isnan(distinct.booleans))
+        self.n_dates += int(repeats @ look_like_dates(distinct.text))
+        self.n_number_like += int(repeats @ matches(distinct.text, _NUMBER_LIKE))
 
     def _add_whole_numbers(self, cells: Cells, is_number: Flags) -> None:
         kind = cells.values.type
@@ -95,16 +95,16 @@ class ColumnProfile:
             self.has_long_numbers |= bool(matches(cells.text, r"^-?\d+$")[is_long].all())
 
     def _list(self, cells: Cells) -> None:
-        most = MAX_CLASSES if self._is_target else _NUMBERS_KEPT
+        limit = MAX_CLASSES if self._is_target else _NUMBERS_KEPT
         if self.n_words or self._is_declared or self.has_leading_zeros or self.has_long_numbers:
-            most = MAX_CATEGORIES
-        if self.is_listed and len(self.distinct) <= most and self.longest <= MAX_LABEL_LENGTH:
-            spellings, which = cells.unique()
-            texts = spellings.text.to_pylist()
-            self.distinct.update(zip(texts, spellings.parsed.tolist(), strict=True))
+            limit = MAX_CATEGORIES
+        if self.is_listed and len(self.distinct) <= limit and self.longest <= MAX_LABEL_LENGTH:
+            distinct, which = cells.unique()
+            texts = distinct.text.to_pylist()
+            self.distinct.update(zip(texts, distinct.parsed.tolist(), strict=True))
             if self._is_target:
                 self.counts.update(dict(zip(texts, np.bincount(which).tolist(), strict=True)))
-            self.gaps.update(spellings.text.filter(spellings.is_missing).to_pylist())
+            self.missing_texts.update(distinct.text.filter(distinct.is_missing).to_pylist())
             self.n_rows_listed += len(cells.rows)
 
     @property

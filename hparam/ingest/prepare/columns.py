@@ -1,4 +1,4 @@
-"""Which column of a table is stored in which array, and how its cells become what is stored."""
+"""Maps a table's columns to stored arrays, and encodes their cells."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -42,7 +42,7 @@ class Column:
 
         numbers = cells.read("number")
         if self.kind == "probability":
-            cells.refuse((numbers < 0) | (numbers > 1), "A probability lies from 0 to 1.")
+            cells.refuse((numbers < 0) | (numbers > 1), "A probability must be from 0 to 1.")
         return [numbers]
 
     def _class_numbers(self, cells: Cells) -> NDArray[np.float64]:
@@ -52,7 +52,7 @@ class Column:
                 if abs(label) < LONG_NUMBER:
                     codes[(codes < 0) & (cells.parsed == label)] = code
 
-        cure = f"The classes to train on are {listing(self.labels)}. Spell it as one of them."
+        cure = f"The classes to train on are {listing(self.labels)}. Change it to one of them."
         cells.refuse((codes < 0) & ~cells.is_missing, cure)
         return np.where(codes < 0, np.nan, codes)
 
@@ -61,7 +61,7 @@ class Column:
 class TableLayout:
     inputs: dict[str, list[Column]]
     targets: dict[str, Column]
-    """Both by array."""
+    """Both are keyed by the name of the stored array."""
 
     @classmethod
     def of_columns(cls, features: list[Column], targets: list[Column]) -> Self:

@@ -1,4 +1,4 @@
-"""Takes what the user gave as sources, and writes or extends the data set."""
+"""Writes a new data set from the user's sources, or appends them to an existing one."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -29,14 +29,15 @@ Found = TypeVar("Found")
 class Sources:
     main: Sequence[Source]
     held_out: Mapping[str, Source] = field(default_factory=dict)
-    """By split."""
+    """The source of each split that the user gave separately."""
 
 
 def prepare(
     sources: Sources, out: Path, targets: Sequence[str], settings: Settings, *, force: bool
 ) -> dict[str, Any]:
-    """Write a data set if it passes the survey. Return its description, warnings included."""
-    main, targets = expand(sources.main), list(dict.fromkeys(targets))
+    """Write a data set if it passes validation. Return its description, warnings included."""
+    main = expand(sources.main)
+    targets = list(dict.fromkeys(targets))
     held_out = {split: expand([source]) for split, source in sources.held_out.items()}
     files = [x for x in chain(main, *held_out.values()) if isinstance(x, Path)]
     if inside := [file for file in files if file.resolve().is_relative_to(out.resolve())]:
@@ -46,9 +47,9 @@ def prepare(
     with creating(out, force=force) as writer:
         if holds_arrays(main[0]):
             others = {split: open_parts(each, settings.read) for split, each in held_out.items()}
-            dealt = open_parts(main, settings.read)
-            writer.describe(write_arrays(writer, dealt, others, targets, settings))
-            parts += chain(dealt, *others.values())
+            main_parts = open_parts(main, settings.read)
+            writer.describe(write_arrays(writer, main_parts, others, targets, settings))
+            parts += chain(main_parts, *others.values())
         else:
             writer.describe(write_tables(writer, main, held_out, targets, settings))
 
@@ -57,9 +58,9 @@ def prepare(
 
 
 def append(sources: Sources, out: Path, settings: Settings) -> None:
-    """Add rows to a data set if they pass the survey's checks.
+    """Add rows to a data set if they pass validation.
 
-    The main sources go to training whole, so that scores before and after stay comparable.
+    All rows of the main sources go to training, so that scores before and after stay comparable.
     """
     by_split = {"training": sources.main} | {s: [each] for s, each in sources.held_out.items()}
     parts: list[Part] = []
@@ -101,12 +102,13 @@ def _check_draft(
     draft: Path, check: Callable[[Dataset], Found], parts: Sequence[Part], out: Path
 ) -> Found:
     """Open a draft and check it. A refusal names the user's file and row, if one is at fault."""
-    manifest, schema = Manifest.load(draft / MANIFEST), None
+    manifest = Manifest.load(draft / MANIFEST)
+    schema = None
     try:
         schema = open_dataset(draft).schema
         return check(open_dataset(draft))
     except HparamError as error:
-        # A new error lets go of the draft's mapped files, which NFS could not remove.
+        # The old traceback keeps the draft's files mapped, and NFS cannot remove mapped files.
         refusal = HparamError(str(error).replace(str(draft), str(out)))
 
     if schema:

@@ -28,10 +28,11 @@ class RowKeys:
 
 
 def assign(keys: RowKeys, given: Collection[str], settings: PrepareSettings) -> Assignment:
-    """Hold rows out for the splits not `given` as files. With any given, none go to the test."""
+    """Choose rows for the splits not `given` as files. If any is given, no test rows are drawn."""
     validation = 0 if "validation" in given else settings.validation_fraction
     test = 0 if given else settings.test_fraction
-    shares, n_rows = np.array([1 - validation - test, validation, test]), sum(keys.rows_per_file)
+    shares = np.array([1 - validation - test, validation, test])
+    n_rows = sum(keys.rows_per_file)
 
     # RandomState, unlike Generator, gives the same split in every release of numpy.
     random = np.random.RandomState(settings.seed)
@@ -58,7 +59,7 @@ def assign(keys: RowKeys, given: Collection[str], settings: PrepareSettings) -> 
 def _at_random(
     n_rows: int, labels: Sequence[Any], shares: NDArray[Any], random: np.random.RandomState
 ) -> Assignment:
-    """Each class is split in the same shares, and keeps at least one row for training."""
+    """Assign rows at random, stratified by class. Each class keeps a row for training."""
     if not labels:
         splits = _runs(np.round(n_rows * shares[1:]), n_rows)
         random.shuffle(splits)
@@ -78,7 +79,7 @@ def _at_random(
 
 
 def _runs(held_out: NDArray[Any], n_rows: int) -> Assignment:
-    """Training rows, then the given numbers of validation and test rows."""
+    """Return training rows, followed by the given numbers of validation and test rows."""
     counts = [max(n_rows - int(held_out.sum()), 0), *held_out.astype(int)]
     return np.arange(3, dtype=np.uint8).repeat(counts)[:n_rows]
 
@@ -91,7 +92,7 @@ def _shuffled_whole(
 
 
 def _in_order(sizes: NDArray[Any], shares: NDArray[Any]) -> Assignment:
-    """Assign whole units, each by where its middle falls. While units last, each split gets one."""
+    """Assign whole units by where their middles fall. Each split gets one, if there are enough."""
     middles = (sizes.cumsum() - sizes / 2) / sizes.sum()
     counts = np.bincount(np.searchsorted(shares.cumsum()[:2], middles), minlength=3)
     for split in np.flatnonzero((counts == 0) & (shares > 0)):

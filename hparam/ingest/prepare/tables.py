@@ -1,4 +1,4 @@
-"""Turns tables into a data set in two streaming passes: one to understand them, one to write."""
+"""Turns tables into a data set in two streaming passes: one to profile them, one to write."""
 
 import logging
 from collections import defaultdict
@@ -46,11 +46,11 @@ def write_tables(
         raise HparamError("prepare.masks and prepare.row_weights are for arrays. Leave them out.")
 
     tables, features = _aligned(tables, targets, settings)
-    layout, dialect, keys = _understand(tables, features, targets, settings)
+    layout, dialect, keys = _infer_layout(tables, features, targets, settings)
     request = table_request(layout, f"which {tables[0].source} has")
     given = {split: read_rows(x, request, reading, dialect) for split, x in held_out.items()}
 
-    writer.deal(request.read(tables), assign(keys, held_out, settings))
+    writer.distribute(request.read(tables), assign(keys, held_out, settings))
     for split, rows in given.items():
         writer.fill(split, rows.blocks, rows.source)
     remembered = {"missing_words": reading.missing, "dialect": dialect}
@@ -67,7 +67,11 @@ def _aligned(
     if "" in first.columns:
         log.warning(f"{first.source} has a column without a name, which is left out.")
 
-    unused = {"", *settings.drop, *_incidental(tables, {*targets, *settings.named_columns})}
+    unused = {
+        "",
+        *settings.drop,
+        *_index_and_folder_columns(tables, {*targets, *settings.named_columns}),
+    }
     needed = [name for name in first.columns if name not in unused]
     needed += [name for name in (*targets, settings.group, settings.time) if name]
     aligned = [table.with_columns(needed, f"which {first.source} has") for table in tables[1:]]
@@ -79,8 +83,8 @@ def _aligned(
     return [first, *aligned], [name for name in first.columns if name not in unused]
 
 
-def _incidental(tables: Sequence[Table], named: set[str]) -> set[str]:
-    """Return the columns that are inputs only if `named`: an index, and some folders' names."""
+def _index_and_folder_columns(tables: Sequence[Table], named: set[str]) -> set[str]:
+    """Return the columns to leave out unless `named`: an index, and folders that split nothing."""
     index = {name for table in tables for name in table.reader.index_columns} - named
     if shown := sorted(index.intersection(tables[0].columns)):
         log.warning(f"Left out of {tables[0].source}: {listing(shown)} (the index). {_USE_ANYWAY}")
@@ -95,14 +99,14 @@ def _incidental(tables: Sequence[Table], named: set[str]) -> set[str]:
     }
 
 
-def _understand(
+def _infer_layout(
     tables: Sequence[Table], features: list[str], targets: Sequence[str], settings: PrepareSettings
 ) -> tuple[TableLayout, Dialect, RowKeys]:
     first = tables[0]
-    spellings = dict(zip(first.columns, first.spellings, strict=True))
+    value_formats = dict(zip(first.columns, first.formats, strict=True))
     profiles = {
         name: ColumnProfile(
-            spellings[name],
+            value_formats[name],
             is_target=name in targets,
             is_category=settings.kinds.get(name) == "category",
         )

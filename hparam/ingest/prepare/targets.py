@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 SIGNED_CLASSES = ["-1", "1"]
 
 _FEW_CLASSES = 10
-_LEAST_SHARE_OF_EVEN = 0.25
-_LEAST_ROWS_OF_CLASS = 5
+_MIN_SHARE_OF_EVEN = 0.25
+_MIN_ROWS_PER_CLASS = 5
 
 
 def are_classes(name: str, counts: Mapping[float, int], *, is_float: bool) -> bool:
@@ -28,13 +28,13 @@ def are_classes(name: str, counts: Mapping[float, int], *, is_float: bool) -> bo
     if len(counts) <= _FEW_CLASSES:
         return True
 
-    # Many labels are numbered in turn and about equally common. A count or an age has thin tails.
+    # Class numbers are consecutive and about equally common. A count or an age has thin tails.
     is_numbered = min(counts) in (0, 1) and max(counts) - min(counts) + 1 == len(counts)
-    least = max(_LEAST_SHARE_OF_EVEN * sum(counts.values()) / len(counts), _LEAST_ROWS_OF_CLASS)
+    least = max(_MIN_SHARE_OF_EVEN * sum(counts.values()) / len(counts), _MIN_ROWS_PER_CLASS)
     if is_float or not is_numbered or min(counts.values()) < least or len(counts) > MAX_CLASSES:
         return False
     log.warning(
-        f"{name!r} is taken for {len(counts):,} classes, because its values are about equally "
+        f"{name!r} is treated as {len(counts):,} classes, because its values are about equally "
         f"common. If it is a quantity, add {setting(f'prepare.kinds.{name}', 'regression')}."
     )
     return True
@@ -60,13 +60,13 @@ def class_numbers(labels: NDArray[Any], classes: Collection[str], place: str) ->
     if len(unknown):
         raise HparamError(
             f"{place} has the label {unknown[0]}, but the classes are {listing(classes)}. "
-            "Correct it, or prepare all the rows afresh."
+            "Correct it, or prepare all the rows again."
         )
     return np.where(positions < 0, np.nan, positions).astype(np.float32).reshape(labels.shape)
 
 
 class TargetProfile:
-    """Counts what one pass over a target array sees."""
+    """Profiles a target array in one pass, to choose its head."""
 
     def __init__(self) -> None:
         self.may_be_labels = True

@@ -27,17 +27,17 @@ log = logging.getLogger(__name__)
 
 
 class DatasetWriter:
-    """Appends rows to raw files, in one folder for each split. They count once described."""
+    """Appends rows to raw files, in one folder for each split. `describe` makes them count."""
 
     def __init__(self, folder: Path, files: Mapping[str, str]) -> None:
-        """`files` has the names of the arrays' files, as far as they are settled."""
+        """Create the folder. `files` has the file name of each array that already has one."""
         folder.mkdir()
         self.folder = folder
         self._files = dict(files)
         self._n_rows: Counter[str] = Counter()
         self._arrays_with_nan: set[str] = set()
 
-    def deal(self, blocks: Iterable[Rows], splits: Assignment) -> None:
+    def distribute(self, blocks: Iterable[Rows], splits: Assignment) -> None:
         """Send each row to its own split."""
         n_done = 0
         for rows in tracked(blocks, "Writing", n_rows_in, len(splits)):
@@ -49,7 +49,9 @@ class DatasetWriter:
                 chosen = np.flatnonzero(assigned == index)
                 self._append(SPLITS[index], {name: x[chosen] for name, x in rows.items()})
         if n_done != len(splits):
-            raise HparamError("The source changed while it was read. Try again once it is whole.")
+            raise HparamError(
+                "The source changed while it was read. Try again when it is complete."
+            )
 
     def fill(self, split: str, blocks: Iterable[Rows], source: str) -> None:
         for rows in tracked(blocks, f"Writing {split}", n_rows_in):
@@ -73,7 +75,7 @@ class DatasetWriter:
     def _append(self, split: str, rows: Rows) -> None:
         (self.folder / split).mkdir(parents=True, exist_ok=True)
         for name, values in rows.items():
-            # An array's name is the user's, and need not be one that a file can have.
+            # An array's name comes from the user, and may not be a valid file name.
             plain = name if name.isidentifier() and name.islower() else len(self._files)
             path = self.folder / split / self._files.setdefault(name, f"{plain}.bin")
             with path.open("ab") as file:
@@ -115,7 +117,7 @@ def appending(out: Path) -> Iterator[DatasetWriter]:
 
 @contextmanager
 def _locked(out: Path) -> Iterator[None]:
-    """Wait to be the only writer. The lock lies beside the data set, which may be replaced."""
+    """Wait to be the only writer. The lock is beside the data set, which may be replaced."""
     place = out.resolve()
     path = place.parent / f".{place.name}.lock"
     lock = filelock.FileLock(path)
@@ -184,7 +186,7 @@ def _require_replaceable(out: Path, *, force: bool) -> None:
 
 
 def _require_own_files(manifest: Manifest, out: Path) -> None:
-    """Only raw files that lie in the data set's own folders are ever written to."""
+    """Refuse to append unless all the files are raw files in the data set's own folders."""
     splits = {*SPLITS, *manifest.splits}
     files = [out / split / str(a.file) for split in splits for a in manifest.arrays.values()]
     are_plain = all(s == SplitEntry(folder=n, rows=s.rows or 0) for n, s in manifest.splits.items())

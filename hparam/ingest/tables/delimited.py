@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 _SPACES = " "
 _SEPARATORS = {"\t": 2.0, ";": 2.0, "|": 2.0, ",": 1.5, _SPACES: 0.8}
-"""How much an even cut proves. Commas, and spaces above all, also occur inside cells."""
+"""The weight of each separator's score. Commas, and spaces even more, also occur inside cells."""
 
 
 def open_delimited(
@@ -32,7 +32,7 @@ def open_delimited(
     head = io.StringIO(file.head.removeprefix(mark), newline="")
     lines = list(itertools.islice(head, 5 * HEADING_ROWS))
     candidates = [*_SEPARATORS, trained.separator or ","]
-    separator = settings.separator or max(candidates, key=lambda x: _fit(lines, x, expected))
+    separator = settings.separator or max(candidates, key=lambda x: _score(lines, x, expected))
 
     rows, line_ends = _sample(lines, separator)
     heading = find_heading(rows, settings, expected, trained, str(file.path))
@@ -121,8 +121,8 @@ def _sample(lines: list[str], separator: str) -> tuple[list[list[str]], list[int
     return rows, line_ends
 
 
-def _fit(lines: list[str], separator: str, expected: Collection[str]) -> tuple[bool, float]:
-    """Rate a separator: first by whether it brings out the expected names, then by even cuts."""
+def _score(lines: list[str], separator: str, expected: Collection[str]) -> tuple[bool, float]:
+    """Score a separator: first by whether it gives the expected names, then by equal row widths."""
     rows, _ = _sample(lines, separator)
     width, share = usual_width(rows)
     names = set(map(fold, expected))

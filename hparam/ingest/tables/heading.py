@@ -28,12 +28,12 @@ class Heading:
 
 
 def fold(name: str) -> str:
-    """Names that differ only in case or in spacing mean the same column."""
+    """Normalise a column name, so that case and spacing do not matter."""
     return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split())
 
 
 def usual_width(rows: Sequence[Row]) -> tuple[int, float]:
-    """Return the commonest number of cells in a row that is not blank, and its share of them."""
+    """Return the most common number of cells in non-blank rows, and the share of rows with it."""
     widths = Counter(len(row) for row in rows if any(row))
     width = max(widths, key=lambda width: (widths[width], width), default=0)
     return width, widths[width] / max(widths.total(), 1)
@@ -54,7 +54,7 @@ def find_heading(
     known = {fold(name) for name in expected if not _VALUE.fullmatch(name)}
     start = _skip_titles(rows, width, known) if settings.skip_rows is None else settings.skip_rows
     body = [row for row in rows[start + 1 :] if len(row) == width and any(row)]
-    first = _fitted(list(rows[start]), body, width)
+    first = _padded_header(list(rows[start]), body, width)
 
     if settings.header is not None:
         has_header = settings.header
@@ -62,7 +62,7 @@ def find_heading(
         has_header = len({*map(fold, first)} & {*map(fold, names)}) > width / 2
     else:
         is_expected = bool(expected) and {*map(fold, expected)} <= {*map(fold, first)}
-        has_header = is_expected or _is_header(first, body, known, set(settings.gaps))
+        has_header = is_expected or _is_header(first, body, known, {*settings.missing_texts})
     if has_header:
         return Heading(first, start + 1, has_header=True)
     return Heading(_names(width, settings, trained, source), start, has_header=False)
@@ -81,8 +81,8 @@ def _names(width: int, settings: ReadSettings, trained: Dialect, source: str) ->
     return next((names for names in fitting if len(names) == width), numbered)
 
 
-def _fitted(first: list[str], body: list[Row], width: int) -> list[str]:
-    """A header may lack a cell for a separator that ends each row, or for row names as R's does."""
+def _padded_header(first: list[str], body: list[Row], width: int) -> list[str]:
+    """Fit a header to the rows. It may lack a cell for a trailing separator or R's row names."""
     if len(first) == width - 1 and not any(row[-1] for row in body):
         return [*first, ""]
     if len(first) == width - 1 > 1 and all(row[0] == str(i + 1) for i, row in enumerate(body)):
@@ -91,7 +91,7 @@ def _fitted(first: list[str], body: list[Row], width: int) -> list[str]:
 
 
 def _skip_titles(rows: Sequence[Row], width: int, known: set[str]) -> int:
-    """A title has another number of cells than the table, or leaves most of them empty."""
+    """Return the index of the first row below any titles, which are short or mostly empty."""
     for index, row in enumerate(rows):
         filled = [cell for cell in row if cell]
         names = {fold(cell) for cell in filled}
@@ -108,7 +108,7 @@ def _skip_titles(rows: Sequence[Row], width: int, known: set[str]) -> int:
 
 
 def _is_header(first: Row, body: list[Row], known: set[str], missing: set[str]) -> bool:
-    """A header's cells are unlike those below them."""
+    """Return whether the first row is a header: whether its cells differ from those below."""
     if list(first) == [str(i) for i in range(len(first))] or not body:  # As pandas numbers them.
         return True
 

@@ -21,7 +21,7 @@ Mark = Literal[".", ","]
 Order = Literal["dmy", "mdy"]
 
 _MINUS = "\N{MINUS SIGN}"
-_GAPS = r" '\x{2019}\x{a0}\x{2009}\x{202f}"
+_SPACES = r" '\x{2019}\x{a0}\x{2009}\x{202f}"
 _SYMBOL = "(?P<symbol>[$€£¥₹%])"
 _OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
 
@@ -46,7 +46,7 @@ _SIZES: dict[DateNumbers, tuple[float, float]] = {
     "us": (1e14, 1e16),
     "ns": (1e17, 1e19),
 }
-"""Each way to write a date as a number gives numbers of another size."""
+"""The range of the numbers in each way of writing dates as numbers. They do not overlap."""
 _TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _SERIAL_OF_1970 = 25_569
 
@@ -58,15 +58,15 @@ def _pattern(decimal: Mark, grouping: str) -> str:
     return rf"(?i)^[-+{_MINUS}]?(({digits})(e[-+]?\d+)?|inf|infinity)$"
 
 
-def fits(text: pa.Array, decimal: Mark) -> Flags:
-    """Which cells are numbers, if that is the decimal mark and the other mark groups digits."""
-    return matches(text, _pattern(decimal, _GAPS + _OTHER[decimal]))
+def are_numbers(text: pa.Array, decimal: Mark) -> Flags:
+    """Flag the cells that are numbers with this decimal mark. The other mark may group digits."""
+    return matches(text, _pattern(decimal, _SPACES + _OTHER[decimal]))
 
 
 def parse_numbers(text: pa.Array, decimal: Mark | None) -> NDArray[np.float64]:
-    """Return NaN for each cell that is no number. With no mark known, `1,234` is none."""
+    """Return numbers, with NaN for other cells. Without a known mark, `1,234` gives NaN too."""
     mark = decimal or "."
-    grouping = _GAPS + (_OTHER[mark] if decimal else "")
+    grouping = _SPACES + (_OTHER[mark] if decimal else "")
     is_number = pc.match_substring_regex(text, _pattern(mark, grouping))
 
     plain = pc.replace_substring_regex(pc.if_else(is_number, text, "nan"), f"[{grouping}]", "")
@@ -74,9 +74,9 @@ def parse_numbers(text: pa.Array, decimal: Mark | None) -> NDArray[np.float64]:
     return np.asarray(plain.cast(pa.float64()))
 
 
-def mark_shown(text: pa.Array) -> Mark | None:
-    """Return the decimal mark that a column of numbers proves, as `1,5` does but `1,500` not."""
-    with_point, with_comma = fits(text, "."), fits(text, ",")
+def detect_mark(text: pa.Array) -> Mark | None:
+    """Return the decimal mark that a column proves. `1,5` proves it, but `1,500` does not."""
+    with_point, with_comma = are_numbers(text, "."), are_numbers(text, ",")
     if (with_point | with_comma).mean() <= 0.5:
         return None
 
@@ -84,7 +84,7 @@ def mark_shown(text: pa.Array) -> Mark | None:
     return None if lead == 0 else "." if lead > 0 else ","
 
 
-def symbol_shown(text: pa.Array) -> str | None:
+def detect_symbol(text: pa.Array) -> str | None:
     """Return the currency or percent sign that most cells have."""
     found = pc.extract_regex(text, _SYMBOL).drop_null().field("symbol").to_pylist()
     return next((symbol for symbol in set(found) if found.count(symbol) > len(text) / 2), None)
@@ -92,7 +92,7 @@ def symbol_shown(text: pa.Array) -> str | None:
 
 def without_symbol(text: pa.Array, symbol: str) -> pa.Array:
     """Remove the sign from before or after each number. A cell without it becomes empty."""
-    sign, space = re.escape(symbol), rf"[{_GAPS}]*"
+    sign, space = re.escape(symbol), rf"[{_SPACES}]*"
     pattern = rf"^([-+{_MINUS}]?){sign}{space}(.+)$|^(.+?){space}{sign}$"
     bare = pc.replace_substring_regex(text, pattern, r"\1\2\3")
     return pc.if_else(pc.equal(bare, text), "", bare)
@@ -103,39 +103,39 @@ def look_like_dates(text: pa.Array) -> Flags:
 
 
 def need_order(text: pa.Array) -> Flags:
-    """Which cells could have either the day or the month first."""
+    """Flag the cells that could have either the day or the month first."""
     return matches(_with_century(text), _YEAR_LAST)
 
 
-def orders_shown(text: pa.Array) -> set[Order]:
-    """A number above 12 is a day. Those who write dates with points all put the day first."""
+def detect_orders(text: pa.Array) -> set[Order]:
+    """Return the orders that the dates prove. Above 12 is a day, and `1.2.2024` is day first."""
     text = text.filter(need_order(text))
     proofs: dict[Order, str] = {"dmy": r"^(1[3-9]|[23]\d|\d+\.)", "mdy": r"^\d+\D(1[3-9]|[23]\d)"}
     return {order for order, proof in proofs.items() if matches(text, proof).any()}
 
 
 def parse_dates(text: pa.Array, order: Order | None) -> NDArray[np.float64]:
-    """Return NaN for each cell that is no date, or that needs an order when none is known."""
+    """Return seconds since 1970, with NaN for other cells and for dates of unknown order."""
     if matches(text, r"^\d{4}-\d\d-\d\d").all():
         with suppress(pa.ArrowInvalid):
             microseconds = text.cast(pa.timestamp("us")).cast(pa.int64())
             return np.asarray(microseconds, np.float64) / 1e6
 
     coded = text.dictionary_encode()
-    spelt = pc.replace_substring_regex(_with_century(coded.dictionary), _YEAR_FIRST, r"\1-\2-\3\4")
+    iso = pc.replace_substring_regex(_with_century(coded.dictionary), _YEAR_FIRST, r"\1-\2-\3\4")
     if order:
         rewritten = r"\3-\2-\1\4" if order == "dmy" else r"\3-\1-\2\4"
-        spelt = pc.replace_substring_regex(spelt, _YEAR_LAST, rewritten)
+        iso = pc.replace_substring_regex(iso, _YEAR_LAST, rewritten)
 
-    # pandas would take a month above 12 for a day, so it is shown only what it cannot misread.
-    is_clear = matches(spelt, _YEAR_FIRST) & matches(spelt, r"^\d{4}-(0?[1-9]|1[0-2])-")
-    is_clear |= matches(spelt, _NAMED_MONTH)
-    clear = pd.Series(spelt.to_pylist(), dtype=object).where(is_clear)
+    # pandas would read a month above 12 as a day, so it gets only unambiguous dates.
+    is_clear = matches(iso, _YEAR_FIRST) & matches(iso, r"^\d{4}-(0?[1-9]|1[0-2])-")
+    is_clear |= matches(iso, _NAMED_MONTH)
+    clear = pd.Series(iso.to_pylist(), dtype=object).where(is_clear)
     moments = pd.to_datetime(clear, format="mixed", utc=True, errors="coerce")
     return np.asarray(_since_1970(moments)[np.asarray(coded.indices)])
 
 
-def numbers_shown(numbers: NDArray[np.float64]) -> DateNumbers | None:
+def detect_date_numbers(numbers: NDArray[np.float64]) -> DateNumbers | None:
     """Return how these numbers would stand for dates, judging by their usual size."""
     known = np.abs(numbers[~np.isnan(numbers)])
     size = np.median(known) if len(known) else 0
@@ -143,7 +143,7 @@ def numbers_shown(numbers: NDArray[np.float64]) -> DateNumbers | None:
 
 
 def from_numbers(numbers: NDArray[np.float64], way: DateNumbers) -> NDArray[np.float64]:
-    """Return seconds since 1970, and NaN for each number that is no date."""
+    """Return seconds since 1970, and NaN for each number that is not a date."""
     if way.startswith("yyyymmdd"):
         digits = pd.Series(numbers).map("{:.15g}".format)
         pattern = "%Y%m%d%H%M%S"[: len(way) - 2]
@@ -172,7 +172,7 @@ def _since_1970(moments: "pd.Series[pd.Timestamp]") -> NDArray[np.float64]:
 
 
 def _with_century(text: pa.Array) -> pa.Array:
-    """As spreadsheets have it: 00 to 29 are in this century, and 30 to 99 in the last."""
+    """Complete two-digit years as spreadsheets do: 00 to 29 are 20xx, and 30 to 99 are 19xx."""
     for years, century in ((r"[0-2]\d", "20"), (r"[3-9]\d", "19")):
         text = pc.replace_substring_regex(text, _SHORT_YEAR % years, rf"\1{century}\2\3")
     return text

@@ -1,4 +1,4 @@
-"""One table, whatever its format: named columns, and passes over its rows in chunks."""
+"""Opens a table of any format, and reads its named columns in chunks of rows."""
 
 import itertools
 import math
@@ -32,7 +32,7 @@ MAX_COLUMNS = 20_000
 
 _MIN_DISTINCT = 8  # With fewer distinct values, a cell may equal the sum by chance.
 _SAMPLED_ROWS = 256  # Of each chunk, to count distinct values.
-_JSON = re.compile(r'\ufeff?((//|#|```).*\n){0,9}\s*(\[\s*)?\{\s*"')  # Its reader names a comment.
+_JSON = re.compile(r'\ufeff?((//|#|```).*\n){0,9}\s*(\[\s*)?\{\s*"')  # Even below comments.
 
 Chunk = dict[str, Cells]
 
@@ -42,7 +42,7 @@ class Table:
     source: str
     columns: list[str]
     """A column without a name, such as a saved index, is called ''."""
-    spellings: list[ValueFormat]
+    formats: list[ValueFormat]
     reader: Reader
     partition: Mapping[str, str | None]
     """The last columns, whose values come from folders such as `region=north`."""
@@ -55,12 +55,12 @@ class Table:
             alike = [x for x in columns if fold(x) == fold(name) and x not in wanted]
             if len(alike) != 1:
                 raise HparamError(
-                    f"{self.source} has no column {name!r} ({role}). {self._cure(name)}"
+                    f"{self.source} has no column {name!r} ({role}). {self._hint(name)}"
                 )
             columns[columns.index(alike[0])] = name
         return replace(self, columns=columns)
 
-    def _cure(self, name: str) -> str:
+    def _hint(self, name: str) -> str:
         if not self.reader.heading.has_header and self.columns[0] == "column_1":
             return (
                 f"It has no header, so its columns are called column_1 to {self.columns[-1]}. "
@@ -75,8 +75,8 @@ class Table:
     def dialect(self, formats: Mapping[str, ColumnFormat], targets: Iterable[str] = ()) -> Dialect:
         """Describe how this table is written, for reading later ones."""
         found: dict[str, object] = {
-            "decimal": self.spellings[0].decimal,
-            "date_order": self.spellings[0].date_order,
+            "decimal": self.formats[0].decimal,
+            "date_order": self.formats[0].date_order,
             "columns": {name: each for name, each in formats.items() if each != ColumnFormat()},
         }
         if not self.reader.heading.has_header:
@@ -90,7 +90,7 @@ class Table:
         wanted = set(self.columns if names is None else names)
         folder_values = pa.array(self.partition.values(), pa.string())
         next_row = 1
-        for batch in _one_ahead(iter(self.reader.read())):
+        for batch in _prefetched(iter(self.reader.read())):
             for name, values in zip(self.columns, batch, strict=False):
                 if isinstance(values, Unreadable) and name in wanted:
                     raise HparamError(f"{self.source}: column {name!r} {values.fault}.")
@@ -102,7 +102,7 @@ class Table:
             chunk = {
                 name: Cells(values, own, self.source, name, rows)
                 for name, own, values in zip(
-                    self.columns, self.spellings, [*batch, *folders], strict=True
+                    self.columns, self.formats, [*batch, *folders], strict=True
                 )
                 if name in wanted
             }
@@ -119,7 +119,7 @@ def open_table(
     trained: Dialect | None = None,
     partition: Mapping[str, str | None] = {},
 ) -> Table:
-    """Open a table. A file's first bytes, not its name, tell its format.
+    """Open a table. A file's format is detected from its first bytes, not its name.
 
     `expected` are columns that it should have, which helps to find its header. `trained` is given
     for every table but the first of a new data set, and describes that one.
@@ -134,7 +134,7 @@ def open_table(
     partition = {name: value for name, value in partition.items() if name not in columns}
     first = next(iter(reader.read()), [pa.nulls(0)] * len(columns))
     starts = [
-        FirstRows(pa.nulls(0) if isinstance(values, Unreadable) else values, settings.gaps)
+        FirstRows(pa.nulls(0) if isinstance(values, Unreadable) else values, settings.missing_texts)
         for values in [*first, *(pa.array([x], pa.string()) for x in partition.values())]
     ]
     columns += partition
@@ -144,19 +144,19 @@ def open_table(
     shared = ValueFormat(
         decimal=decimal,
         # Semicolons are the separator in countries that write a thousand as 1.000.
-        doubts_points=decimal is None and separator == ";",
+        point_is_ambiguous=decimal is None and separator == ";",
         date_order=value_formats.choose_date_order(starts, settings, dialect),
-        missing=settings.gaps,
+        missing=settings.missing_texts,
     )
-    formats = {fold(name): each for name, each in dialect.columns.items()}
-    spellings = []
+    remembered = {fold(name): each for name, each in dialect.columns.items()}
+    formats = []
     for name, start, declared in itertools.zip_longest(columns, starts, reader.declared):
         own = start.format(is_text=start.is_text and declared is not None)
         if trained and len(start.text):
-            earlier = formats.get(fold(name), ColumnFormat())
+            earlier = remembered.get(fold(name), ColumnFormat())
             own = value_formats.as_in_training(own, earlier, f"{place}: column {name!r}")
-        spellings.append(replace(shared, format=own, declared=declared))
-    return Table(place, columns, spellings, reader, partition)
+        formats.append(replace(shared, column=own, declared=declared))
+    return Table(place, columns, formats, reader, partition)
 
 
 def refusing_total(chunks: Iterable[Chunk], summed: Collection[str]) -> Iterator[Chunk]:
@@ -213,7 +213,7 @@ def _checked_names(columns: list[str], source: str) -> list[str]:
         )
     if repeated := [name for name, count in Counter(filter(None, names)).items() if count > 1]:
         raise HparamError(
-            f"{source} has two columns named {repeated[0]!r}. Give each a name of its own, or add "
+            f"{source} has two columns named {repeated[0]!r}. Rename one of them, or add "
             "--set read.header=false if its first row is data."
         )
     return names
@@ -231,7 +231,7 @@ def _are_blank(columns: list[pa.Array]) -> Flags:
     return is_blank
 
 
-def _one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+def _prefetched(batches: Iterator[Batch]) -> Iterator[Batch]:
     """Parse the next batch on another core, while the caller works on this one."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, batches, None)

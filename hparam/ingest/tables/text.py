@@ -48,7 +48,7 @@ class TextFile:
 
     @contextmanager
     def stream(self, skipped: str = "") -> Iterator[pa.NativeFile]:
-        """Yield the text that follows the start `skipped`, as UTF-8."""
+        """Yield the text as UTF-8, without the prefix `skipped`."""
         with opened(self.path) as stream:
             recoded = pa.transcoding_input_stream(stream, self.encoding, "utf-8")
             recoded.read(len(skipped.encode()))
@@ -88,7 +88,7 @@ def opened(path: Path) -> Iterator[pa.NativeFile]:
 
 
 def blocks(stream: IO[bytes], boundary: bytes, path: Path) -> Iterator[bytes]:
-    """Yield the bytes in blocks, and refuse a block in which the pattern `boundary` ends no row."""
+    """Yield the bytes in blocks. Refuse a full block without a `boundary`, which ends a row."""
     while block := stream.read(MAX_ROW_BYTES):
         if len(block) == MAX_ROW_BYTES and not re.search(boundary, block):
             raise row_too_long(path)
@@ -117,7 +117,7 @@ def _unzipped(path: Path, stack: ExitStack) -> Path | IO[bytes]:
 
 
 def _detected(path: Path, trained: str | None) -> str:
-    """Detect and report the encoding. ASCII tells nothing, so the sample starts after it."""
+    """Detect and report the encoding. Blocks of pure ASCII are skipped: they prove nothing."""
     with opened(path) as stream:
         rest = blocks(stream, rb"[\r\n}]", path)
         sample = next((block for block in rest if not block.isascii() or b"\0" in block), b"")

@@ -1,4 +1,4 @@
-"""Readers of the formats whose cells have types: DataFrames, Parquet and JSON."""
+"""Reads the formats whose cells have types: DataFrames, Parquet and JSON."""
 
 import io
 import itertools
@@ -28,7 +28,7 @@ _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
 
 
 class Unreadable(NamedTuple):
-    """Stands for a cell, and then for its column, which is refused only if it is used."""
+    """A cell or a column that cannot be read. It is an error only if the column is used."""
 
     fault: str
 
@@ -38,13 +38,13 @@ Batch = Sequence[pa.Array | Unreadable]
 
 
 class Reader(NamedTuple):
-    """What each format tells about a table."""
+    """An opened table: what its format knows about it, and a way to read it."""
 
     heading: Heading
     read: Callable[[], Iterable[Batch]]
     """Starts one pass over the rows."""
     declared: Sequence[Declared | None] = ()
-    """For each column, if the format has types."""
+    """Each column's declared type, if the format has types."""
     index_columns: Collection[str] = ()
     """The columns that pandas keeps as an index."""
     dialect: Dialect = Dialect()
@@ -83,7 +83,7 @@ def open_parquet(path: Path) -> Reader:
 
 
 def open_json(file: TextFile) -> Reader:
-    """Open one object to a line, or one list of objects. A key that an object lacks is missing."""
+    """Open JSON Lines, or one list of objects. A key that an object lacks is a missing value."""
     keys = list(dict.fromkeys(k for objects in _objects(file) for each in objects for k in each))
 
     def rows(objects: list[dict[str, Any]]) -> Iterator[list[Any]]:
@@ -133,7 +133,7 @@ def _objects(file: TextFile) -> Iterator[list[dict[str, Any]]]:
 def declared_in(rows: Sequence[Sequence[Any]]) -> list[Declared | None]:
     """Return the columns' types in a format where only cells have them.
 
-    Text is deliberate only beside real numbers, since some programs write every cell as text.
+    Text counts as declared only if another column has numbers: some programs write only text.
     """
     kinds = [infer_dtype(column) for column in zip(*rows, strict=True)]
     has_numbers = bool({"integer", "floating", "mixed-integer-float"} & set(kinds))
@@ -146,7 +146,7 @@ def in_chunks(rows: Iterator[list[Any]], width: int) -> Iterator[Batch]:
 
 
 def _array(values: "pd.Series[Any] | list[Any]") -> pa.Array | Unreadable:
-    """Keep the values' type if they share one. Otherwise they are read as their text would be."""
+    """Convert values to an Arrow array of their common type, or else to text."""
     has_dtype = isinstance(values, pd.Series) and values.dtype != object
     types = set() if has_dtype else {*map(type, values)} - {type(None)}
     if Unreadable in types:
@@ -165,7 +165,7 @@ def _array(values: "pd.Series[Any] | list[Any]") -> pa.Array | Unreadable:
 
 
 def _simplest(array: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """Choose one of the several layouts that Arrow has for the same values."""
+    """Convert to Arrow's simplest layout: one chunk, no dictionary, and ordinary strings."""
     array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
     array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
     return array.cast(pa.string()) if _declared_by(array.type) == "text" else array

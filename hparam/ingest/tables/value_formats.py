@@ -1,4 +1,4 @@
-"""Works out how a file spells its values: by the settings, by its first rows, or as in training."""
+"""Decides how a file writes its values, from the settings, its first rows, or training."""
 
 import logging
 from collections import Counter
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 Declared = Literal["text", "category"]
 
-_ROWS_READ = 5000
+_SAMPLED_ROWS = 5000
 _MARKS: dict[str | None, parsing.Mark] = {"point": ".", "comma": ","}
 _PLAIN = r"^-?\d*\.?\d+$"
 _GROUPED_AMOUNT = r"^-?[$£¥₹]\s?[1-9]\d{0,2},\d{3}$"
@@ -31,12 +31,12 @@ class ValueFormat:
     """How one column is read."""
 
     decimal: parsing.Mark | None
-    """None until proven. `1,234` is then refused, and `1.234` too if `doubts_points`."""
-    doubts_points: bool
+    """None if unknown. `1,234` is then refused, and so is `1.234` if `point_is_ambiguous`."""
+    point_is_ambiguous: bool
     date_order: parsing.Order | None
     missing: list[str]
-    """In lower case."""
-    format: ColumnFormat = field(default_factory=ColumnFormat)
+    """The texts that mark a missing value, in lower case."""
+    column: ColumnFormat = field(default_factory=ColumnFormat)
     declared: Declared | None = None
 
 
@@ -48,36 +48,39 @@ class FirstRows:
         self.is_text = pa.types.is_string(kind)
         is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
         if not self.is_text:
-            values = values[:_ROWS_READ] if is_number or pa.types.is_temporal(kind) else pa.nulls(0)
+            values = (
+                values[:_SAMPLED_ROWS] if is_number or pa.types.is_temporal(kind) else pa.nulls(0)
+            )
 
         text = pc.utf8_trim_whitespace(values.cast(pa.string()))
         self.text = text.filter(pc.invert(pc.is_in(pc.utf8_lower(text), pa.array(missing))))
         self._sample = self.text[:100]
-        self.are_dates, self.unit = False, DURATION if pa.types.is_duration(kind) else None
+        self.are_dates = False
+        self.unit = DURATION if pa.types.is_duration(kind) else None
         if not (self.unit or pc.all(pc.match_substring_regex(self._sample, _PLAIN)).as_py()):
             self.are_dates = _most(parsing.look_like_dates(self._sample))
             are_durations = _most(matches(self._sample, parsing.DURATION_PATTERN))
-            self.unit = DURATION if are_durations else parsing.symbol_shown(self._sample)
+            self.unit = DURATION if are_durations else parsing.detect_symbol(self._sample)
 
-    def mark_shown(self) -> parsing.Mark | None:
-        text = self.text[:_ROWS_READ]
+    def detect_mark(self) -> parsing.Mark | None:
+        text = self.text[:_SAMPLED_ROWS]
         if not (self.is_text and len(text)) or self.unit == DURATION:
             return None
-        return parsing.mark_shown(parsing.without_symbol(text, self.unit) if self.unit else text)
+        return parsing.detect_mark(parsing.without_symbol(text, self.unit) if self.unit else text)
 
     def format(self, *, is_text: bool) -> ColumnFormat:
         if self.are_dates:
             return ColumnFormat(has_zone=_most(matches(self._sample, parsing.ZONED_PATTERN)))
         cells = pc.replace_substring(self._sample, ",", ".").to_pylist()  # Only their size counts.
         values = np.asarray(pd.to_numeric(cells, errors="coerce"), np.float64)
-        way = parsing.numbers_shown(values)
+        way = parsing.detect_date_numbers(values)
         return ColumnFormat(unit=self.unit, date_numbers=way, is_text=is_text)
 
 
 def choose_decimal(
     columns: Sequence[FirstRows], settings: ReadSettings, separator: str | None, trained: Dialect
 ) -> parsing.Mark | None:
-    votes = Counter(column.mark_shown() for column in columns)
+    votes = Counter(column.detect_mark() for column in columns)
     if settings.decimal:
         return _MARKS[settings.decimal]
     if votes["."] != votes[","]:
@@ -93,15 +96,15 @@ def choose_decimal(
 def choose_date_order(
     columns: Sequence[FirstRows], settings: ReadSettings, trained: Dialect
 ) -> parsing.Order | None:
-    orders = {order for c in columns if c.are_dates for order in parsing.orders_shown(c.text)}
+    orders = {order for c in columns if c.are_dates for order in parsing.detect_orders(c.text)}
     shown = orders.pop() if len(orders) == 1 else None if orders else trained.date_order
     return settings.date_order or shown
 
 
 def as_in_training(own: ColumnFormat, trained: ColumnFormat, place: str) -> ColumnFormat:
-    """Return how to read a column for a model, and warn where that may not be what is meant.
+    """Return how to read a column for a model, and warn if it differs from training.
 
-    A unit that training did not have is not removed, so such cells are refused as no numbers.
+    A unit that training did not have is not removed, so such cells are refused as not numeric.
     """
     if trained.unit in ("%", DURATION) and own.unit is None:
         had, taken = ("%", "percent") if trained.unit == "%" else ("durations", "seconds")

@@ -68,9 +68,9 @@ def _scan(file: IO[bytes], path: Path) -> tuple[bool, bool]:
 
 
 def _sheets(file: IO[bytes], *, values: bool) -> dict[str, Any]:
-    import openpyxl  # Other formats need not wait for it.
+    import openpyxl  # It is slow to import, and other formats do not need it.
 
-    with warnings.catch_warnings(action="ignore"):  # Of styles and other parts that go unread.
+    with warnings.catch_warnings(action="ignore"):  # They are about styles and other unused parts.
         sheets = openpyxl.load_workbook(file, read_only=True, data_only=values).worksheets
     for sheet in sheets:
         sheet.reset_dimensions()  # Some programs store a wrong size, which would hide rows.
@@ -96,7 +96,7 @@ def _choose_sheet(titles: list[str], wanted: str | None, trained: str | None, pa
 
 
 def _value(stored: Any, written: Any, is_uncalculated: bool) -> Any:
-    """Return a cell's value. Libraries that write formulas store no result for them, or 0."""
+    """Return a cell's value. A formula that a library wrote has no stored result, or 0."""
     is_absent = stored.value is None and stored.data_type == "n"
     if written.data_type == "f" and (is_absent or (is_uncalculated and stored.value == 0)):
         return Unreadable(
