@@ -103,13 +103,12 @@ def array_request(known: Manifest | Schema) -> ArrayRequest:
     arrays: dict[str, ArrayEntry | Array] = {name: known.arrays[name] for name in names}
     sparse = {x for name, a in arrays.items() if a.sparse for x in (name, a.sparse.values)}
     classes = {head.array or name: head.classes for name, head in known.heads.items()}
+    # Format 1 did not list the labelled arrays, and knew only signed labels.
+    labelled = {*known.dialect.labelled, *(n for n in classes if classes[n] == SIGNED_CLASSES)}
 
     def encode(name: str, values: NDArray[Any], part: Part) -> NDArray[Any]:
-        place, labels = f"{part.place(name)}: {name!r}", classes.get(name)
-        # Format 1 did not list the labelled arrays, and knew only signed labels.
-        if isinstance(labels, list) and (
-            name in known.dialect.labelled or labels == SIGNED_CLASSES
-        ):
+        place = f"{part.place(name)}: {name!r}"
+        if name in labelled and isinstance(labels := classes.get(name), list):
             values = class_numbers(values, labels, place)
         if isinstance(known, Manifest):
             values = _as_stored(values, known.arrays[name], place)

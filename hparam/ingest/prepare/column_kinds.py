@@ -137,7 +137,7 @@ class ColumnKindRules:
         if profile.first_word is None or profile.format.declared == "category":
             return self._are_codes()
 
-        # Counting each distinct text once catches numbers that are outnumbered by a word such as "-".
+        # The share of distinct texts catches numbers that are outnumbered by a word such as "-".
         share_of_cells = (profile.n_numbers + profile.n_number_like) / profile.n_values
         share_of_texts = len(profile.numbers) / max(len(profile.distinct), 1)
         if max(share_of_cells, share_of_texts) <= 0.5:

@@ -23,13 +23,8 @@ class Column:
     labels: list[str] = field(default_factory=list)
     """The categories or the classes, if it has any."""
 
-    @property
-    def stored_names(self) -> list[str]:
-        is_date = self.kind == "date"
-        return [f"{self.name}.{part}" for part in DATE_PARTS] if is_date else [self.name]
-
     def encode(self, cells: Cells) -> list[NDArray[Any]]:
-        """Return values for each stored name: category codes, or numbers with NaN where missing."""
+        """Return the stored columns: category codes, or numbers with NaN where missing."""
         match self.kind:
             case "category":
                 return [cells.positions_in(self.labels) + 1]
@@ -103,7 +98,9 @@ class TableLayout:
     def manifest(self) -> Manifest:
         arrays: dict[str, dict[str, Any]] = {}
         for name, columns in self.inputs.items():
-            stored = [each for column in columns for each in column.stored_names]
+            stored: list[str] = []
+            for c in columns:
+                stored += [f"{c.name}.{x}" for x in DATE_PARTS] if c.kind == "date" else [c.name]
             arrays[name] = {
                 "dtype": _dtype(columns).name,
                 "shape": [len(stored)],

@@ -99,13 +99,8 @@ class Table:
             rows = np.arange(next_row, next_row + len(readable[0]))
             next_row += len(rows)
             folders = [pa.repeat(value, len(rows)) for value in folder_values]
-            chunk = {
-                name: Cells(values, own, self.source, name, rows)
-                for name, own, values in zip(
-                    self.columns, self.formats, [*batch, *folders], strict=True
-                )
-                if name in wanted
-            }
+            columns = zip(self.columns, self.formats, [*batch, *folders], strict=True)
+            chunk = {n: Cells(x, own, self.source, n, rows) for n, own, x in columns if n in wanted}
 
             is_kept = np.ones(len(rows), bool) if keep_blank_rows else ~_are_blank(readable)
             if is_kept.any():

@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 Declared = Literal["text", "category"]
 
 _SAMPLED_ROWS = 5000
-_MARKS: dict[str | None, parsing.Mark] = {"point": ".", "comma": ","}
 _PLAIN = r"^-?\d*\.?\d+$"
 _GROUPED_AMOUNT = r"^-?[$£¥₹]\s?[1-9]\d{0,2},\d{3}$"
 
@@ -46,11 +45,10 @@ class FirstRows:
     def __init__(self, values: pa.Array, missing: list[str]) -> None:
         kind, values = values.type, values.drop_null()
         self.is_text = pa.types.is_string(kind)
-        is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
-        if not self.is_text:
-            values = (
-                values[:_SAMPLED_ROWS] if is_number or pa.types.is_temporal(kind) else pa.nulls(0)
-            )
+        if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_temporal(kind):
+            values = values[:_SAMPLED_ROWS]
+        elif not self.is_text:
+            values = pa.nulls(0)
 
         text = pc.utf8_trim_whitespace(values.cast(pa.string()))
         self.text = text.filter(pc.invert(pc.is_in(pc.utf8_lower(text), pa.array(missing))))
@@ -80,9 +78,10 @@ class FirstRows:
 def choose_decimal(
     columns: Sequence[FirstRows], settings: ReadSettings, separator: str | None, trained: Dialect
 ) -> parsing.Mark | None:
-    votes = Counter(column.detect_mark() for column in columns)
+    """Return the decimal mark: the one that is set, that most columns prove, or training's."""
     if settings.decimal:
-        return _MARKS[settings.decimal]
+        return "." if settings.decimal == "point" else ","
+    votes = Counter(column.detect_mark() for column in columns)
     if votes["."] != votes[","]:
         return "." if votes["."] > votes[","] else ","
     if trained.decimal and separator == trained.separator:  # Otherwise another program saved it.
