@@ -103,7 +103,7 @@ class Coordinator:
         return self.deadline is not None and end >= self.deadline
 
     def _start(self, number: int, retries: Retries) -> None:
-        """Submit an attempt at a trial. A worker runs it in `hparam.worker.trial.run_trial`."""
+        """Submit an attempt at a trial. A worker runs it in `hparam.worker.trial.TrialRun`."""
         entry = self.optuna_study.begin(number)
         folder = self.study.folder.absolute()
         attempts = Attempts(folder, number)
