@@ -1,6 +1,6 @@
 """The kinds of head. Each is one class that knows its targets, loss, decoding and metrics.
 
-To add a kind, write its class here, and add the class's name in lower case to `HeadKind`.
+To add a kind, write its class here, and add its name to `HeadKind` and `KINDS`.
 
 Processes that do not train must not import TensorFlow. So a method that builds part of a graph is
 handed its library: `tf`, or `keras.ops` if it must also work on Keras's symbolic tensors. The
@@ -9,7 +9,7 @@ other methods use numpy, on the m elements of a target that count.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -233,8 +233,13 @@ class Distribution(Kind):
         return {"loss": kl, "kl": kl, "log_loss": log_loss, "accuracy": is_right.astype(np.float64)}
 
 
-KINDS: dict[str, Kind] = {name: globals()[name.title()]() for name in get_args(HeadKind)}
-"""Each kind by its stored name: "binary" is the class `Binary` above."""
+KINDS: dict[str, Kind] = {
+    "regression": Regression(),
+    "probability": Probability(),
+    "binary": Binary(),
+    "classes": Classes(),
+    "distribution": Distribution(),
+}
 
 
 def _check_probabilities(targets: Floats) -> Checks:
