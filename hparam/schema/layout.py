@@ -57,19 +57,14 @@ def choose_layouts(
     if isinstance(wanted, str):
         most_axes = max(map(len, shapes.values()), default=0)
         wanted = {n: wanted for n in shapes if wanted == "mlp" or len(shapes[n]) == most_axes}
-    for name in wanted.keys() - shapes.keys():
-        raise HparamError(
-            f"body names {name!r}, which is not an input of numbers. {suggestion(name, shapes)}"
-        )
+    if unknown := sorted(wanted.keys() - shapes.keys()):
+        cure = suggestion(unknown[0], shapes)
+        raise HparamError(f"body names {unknown[0]!r}, which is not an input of numbers. {cure}")
 
-    layouts = {}
-    for name, shape in shapes.items():
-        choice = wanted.get(name, "auto")
-        layouts[name] = _layout(name, shape, _suit(shape, schema) if choice == "auto" else choice)
-    return layouts
+    return {n: _layout(n, shape, wanted.get(n, "auto"), schema) for n, shape in shapes.items()}
 
 
-def _suit(shape: tuple[int, ...], schema: Schema) -> Body:
+def _default_body(shape: tuple[int, ...], schema: Schema) -> Body:
     if len(shape) == 3 and sorted(shape)[1] > 1:
         return "conv2d"
     if len(shape) != 2 or shape[0] == 1:
@@ -86,7 +81,8 @@ def _suit(shape: tuple[int, ...], schema: Schema) -> Body:
     return "mixer" if n_features > 1 else "mlp"
 
 
-def _layout(name: str, shape: tuple[int, ...], body: Body) -> Layout:
+def _layout(name: str, shape: Shape, choice: BodyChoice, schema: Schema) -> Layout:
+    body = _default_body(shape, schema) if choice == "auto" else choice
     match body, shape:
         case "mlp", _:
             return Layout(body=body, grid=(), channel_shape=shape)

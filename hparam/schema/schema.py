@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,10 +11,11 @@ from pydantic import Field
 
 from hparam.base.errors import HparamError, suggestion
 from hparam.base.records import Record, Shape
-from hparam.schema.kinds import KINDS, HeadKind, Kind
+from hparam.schema.kinds import KINDS, Floats, HeadKind, Kind
 
 MAX_IDS = 2**24
 DURATION = "duration"
+DATE_PARTS = ("day", "hour", "weekday", "yearday")
 
 Reading = Literal["number", "boolean", "date"]
 """What a column of a table holds, if it is stored as numbers."""
@@ -28,14 +29,16 @@ Rows = Mapping[str, NDArray[Any]]
 """Some rows of each array, by the array's name."""
 COUNTS = " counts"
 """Beside the arrays of rows that were padded to be shared evenly: 0 for padding, and else 1."""
-
-
-DATE_PARTS = ("day", "hour", "weekday", "yearday")
-
 _DAY = 86_400.0
 _HOUR = 3_600.0
 _YEAR_DAYS = 365.2425
 _FIRST_WEEKDAY = 3.0  # 1970 began on a Thursday.
+
+_TRANSFORMS: dict[Transform, Callable[[Floats], Floats]] = {
+    "log": lambda values: np.log(np.maximum(values, np.finfo(np.float32).tiny)),
+    "asinh": np.arcsinh,
+}
+_INVERSES: dict[Transform, Callable[[Floats], Floats]] = {"log": np.exp, "asinh": np.sinh}
 
 
 def n_rows_in(rows: Mapping[str, Any]) -> int:
@@ -136,6 +139,10 @@ class Head(Record):
         return KINDS[self.kind]
 
     @property
+    def metric_names(self) -> list[str]:
+        return self.rules.metric_names(self)
+
+    @property
     def n_classes(self) -> int:
         return len(self.classes or ())
 
@@ -143,23 +150,11 @@ class Head(Record):
     def output_shape(self) -> tuple[int, ...]:
         return (*self.shape, self.n_classes) if self.rules.has_class_axis else self.shape
 
-    def transformed(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        match self.transform:
-            case "log":
-                return np.log(np.maximum(values, np.finfo(np.float32).tiny))
-            case "asinh":
-                return np.arcsinh(values)
-            case None:
-                return values
+    def transformed(self, values: Floats) -> Floats:
+        return _TRANSFORMS[self.transform](values) if self.transform else values
 
-    def untransformed(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        match self.transform:
-            case "log":
-                return np.exp(values)
-            case "asinh":
-                return np.sinh(values)
-            case None:
-                return values
+    def untransformed(self, values: Floats) -> Floats:
+        return _INVERSES[self.transform](values) if self.transform else values
 
 
 class ColumnFormat(Record):
@@ -225,16 +220,15 @@ class Schema(Record):
         targets = [head.array for head in self.heads.values()]
         masks = [head.mask.array for head in self.heads.values() if head.mask]
         weights = [self.row_weights] if self.row_weights else []
-        return list(
-            dict.fromkeys([*self.inputs, *self.sparse_pairs.values(), *targets, *masks, *weights])
-        )
+        values = self.sparse_pairs.values()
+        return list(dict.fromkeys([*self.inputs, *values, *targets, *masks, *weights]))
 
     def reweighted(self, head_weights: Mapping[str, float]) -> Self:
         """Apply new weights, and drop the heads whose weight is 0."""
-        for name in head_weights.keys() - self.heads.keys():
+        if unknown := sorted(head_weights.keys() - self.heads.keys()):
             raise HparamError(
-                f"head_weights names {name!r}, which is not a head of the data. "
-                + suggestion(name, self.heads)
+                f"head_weights names {unknown[0]!r}, which is not a head of the data. "
+                + suggestion(unknown[0], self.heads)
             )
 
         weights = {name: head_weights.get(name, head.weight) for name, head in self.heads.items()}

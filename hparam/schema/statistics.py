@@ -1,9 +1,9 @@
 """What a model takes from the training split before it learns anything. Lists are flat rows."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hparam.base.records import Record
+from hparam.schema.kinds import Floats
 from hparam.schema.layout import Layout
 from hparam.schema.schema import Head
 
@@ -36,7 +36,7 @@ class HeadStatistics(Record):
     weight_per_row: float
     """The mean total weight of a row's unmasked elements."""
 
-    def constant_prediction(self, head: Head) -> NDArray[np.float64]:
+    def constant_prediction(self, head: Head) -> Floats:
         """Return the best guess that ignores the inputs: one row, in the user's units."""
         return head.untransformed(np.reshape(self.mean, head.output_shape))
 

@@ -32,9 +32,7 @@ class Scorer:
 
     def __init__(self, schema: Schema, statistics: Statistics) -> None:
         self._schema = schema
-        self._heads = {
-            name: _HeadScorer(head, statistics.heads[name]) for name, head in schema.heads.items()
-        }
+        self._heads = {n: _HeadScorer(h, statistics.heads[n]) for n, h in schema.heads.items()}
 
     def add(self, rows: Rows, predictions: Rows) -> None:
         """`rows` is keyed by array, and `predictions` by head."""
@@ -60,29 +58,26 @@ def score_constant(schema: Schema, statistics: Statistics, blocks: Iterable[Rows
     """Score the baseline: the best prediction that ignores the inputs, given what is legal."""
     scorer = Scorer(schema, statistics)
     for rows in blocks:
-        predictions = {
-            name: _constant_predictions(head, statistics.heads[name], rows)
-            for name, head in schema.heads.items()
-        }
-        scorer.add(rows, predictions)
+        for name, head in schema.heads.items():
+            elements = select_elements(schema, head, rows)
+            scorer.add_elements(name, elements, _predict_constant(elements, statistics.heads[name]))
     return scorer.scores()
 
 
-def _constant_predictions(head: Head, statistics: HeadStatistics, rows: Rows) -> Floats:
-    constant = head.untransformed(np.reshape(statistics.mean, head.output_shape))
-    repeated = np.broadcast_to(constant, (len(rows[head.array]), *constant.shape))
-    if not (head.mask and head.mask.on_classes):
-        return repeated
+def _predict_constant(elements: Elements, statistics: HeadStatistics) -> Floats:
+    constant = statistics.constant_prediction(elements.head)
+    predicted = elements.pick(np.broadcast_to(constant, (elements.n_rows, *constant.shape)))
+    if elements.legal is None:
+        return predicted
 
-    # The small addend covers rows whose only legal classes never occur in training.
-    legal: Floats = (repeated + 1e-12) * (head.mask.select(rows) != 0)
+    # Adding 1e-12 covers rows whose only legal classes never occur in training.
+    legal = (predicted + 1e-12) * elements.legal
     return ratio(legal, legal.sum(axis=-1, keepdims=True))
 
 
 class _HeadScorer:
     def __init__(self, head: Head, statistics: HeadStatistics) -> None:
         self._head = head
-        self._metric_names = head.rules.metric_names(head)
         self._spread = np.array(statistics.spread)
         self._loss = LossTally()
         self._sums: dict[str, float] = defaultdict(float)
@@ -94,9 +89,9 @@ class _HeadScorer:
         rows, columns = elements.rows, elements.columns
         terms = head.rules.metric_terms(head, targets, predicted, self._spread[columns])
 
-        if "r2" in self._metric_names:
+        if "r2" in self._head.metric_names:
             self._targets.add(columns, targets, weights)
-        if "auc" in self._metric_names:
+        if "auc" in self._head.metric_names:
             self._ranking.add(head.rules.class_probabilities(predicted)[:, 1], targets, weights)
         self._loss.add(
             np.bincount(rows, weights * terms["loss"], elements.n_rows).astype(np.float64),
@@ -120,11 +115,11 @@ class _HeadScorer:
             found["rmse"] = math.sqrt(found["mse"])
             found[f"{self._head.transform}_rmse"] = math.sqrt(found["transformed_mse"])
             found["r2"] = 1 - self._sums["mse"] / (float(self._targets.squares.sum()) or math.nan)
-        if "auc" in self._metric_names:
+        if "auc" in self._head.metric_names:
             found |= self._ranking.metrics()
 
         return HeadScore(
             loss=self._loss.mean,
             loss_error=self._loss.standard_error,
-            metrics={name: found[name] for name in self._metric_names},
+            metrics={name: found[name] for name in self._head.metric_names},
         )

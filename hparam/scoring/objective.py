@@ -21,11 +21,7 @@ class Objective:
     @classmethod
     def choose(cls, heads: dict[str, Head], wanted: str | None) -> Self:
         """`wanted` is `HEAD.METRIC`, or a metric that only one head reports, or None."""
-        pairs = [
-            (name, metric)
-            for name, head in heads.items()
-            for metric in head.rules.metric_names(head)
-        ]
+        pairs = [(name, metric) for name, head in heads.items() for metric in head.metric_names]
         if wanted is None:
             return cls(heads, pairs[0] if len(heads) == 1 else None)
 
@@ -54,7 +50,7 @@ class Objective:
 
         total = 0.0
         for name, head in self.heads.items():
-            error = scores[name].metrics[head.rules.metric_names(head)[0]]
+            error = scores[name].metrics[head.metric_names[0]]
             total += head.weight * math.log(max(error, _LEAST_ERROR) / head.scale)
         return total
 
