@@ -7,9 +7,9 @@ import keras
 import tensorflow as tf
 
 from hparam.models import conv, mixer
-from hparam.models.dropout import dropped
 from hparam.models.embeddings import EmbeddingSum, Symbols, category_features, number_features
 from hparam.models.heads import ItemHead, RowHead
+from hparam.models.layers import dropped
 from hparam.models.mlp import residual_mlp
 from hparam.schema.layout import Layout
 from hparam.schema.schema import Schema

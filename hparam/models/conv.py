@@ -4,7 +4,7 @@ import math
 
 import keras
 
-from hparam.models.activations import ACTIVATIONS
+from hparam.models.layers import ACTIVATIONS
 from hparam.settings.space import Params
 
 _MOST_FINAL_POSITIONS = {1: 16, 2: 64}

@@ -9,8 +9,7 @@ import math
 import keras
 import tensorflow as tf
 
-from hparam.models.activations import ACTIVATIONS
-from hparam.models.dropout import dropped
+from hparam.models.layers import ACTIVATIONS, SameShapeLayer, dropped
 from hparam.settings.space import Params
 
 _EXPANSION = 2
@@ -68,12 +67,7 @@ class ItemDense(keras.Layer):  # type: ignore[misc]
         return tf.reshape(mapped, [self._width, -1, tokens.shape[2]])
 
 
-class _ShapeKeeping(keras.Layer):  # type: ignore[misc]
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return input_shape
-
-
-class ItemBias(_ShapeKeeping):
+class ItemBias(SameShapeLayer):
     """Tells each token which item it is."""
 
     def build(self, input_shape: Shape) -> None:
@@ -84,7 +78,7 @@ class ItemBias(_ShapeKeeping):
         return tokens + self._bias.value
 
 
-class ItemMix(_ShapeKeeping):
+class ItemMix(SameShapeLayer):
     """Adds to each token a learnt mixture of the row's tokens.
 
     Each group of features has a mixture of its own, for no more arithmetic than one shared by all.

@@ -5,8 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from hparam.models.activations import ACTIVATIONS
-from hparam.models.dropout import dropped
+from hparam.models.layers import ACTIVATIONS, dropped
 from hparam.settings.space import Params
 
 _FIRST_BIAS = 0.1

@@ -13,9 +13,9 @@ from keras import KerasTensor, layers, ops
 from numpy.typing import NDArray
 
 from hparam.models import heads
-from hparam.models.dropout import ByteDropout
 from hparam.models.embeddings import EmbeddingSum, Periodic, Piecewise, Symbols
 from hparam.models.encoders import encode_inputs
+from hparam.models.layers import ByteDropout
 from hparam.models.mixer import ItemBias, ItemDense, ItemMix
 from hparam.models.mlp import Members
 from hparam.models.network import Blueprint

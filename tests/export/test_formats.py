@@ -21,7 +21,7 @@ from hparam import HparamError
 from hparam.export.formats import FORMATS
 from hparam.export.publishing import publish
 from hparam.export.served import ServedModel
-from hparam.models.activations import ACTIVATIONS
+from hparam.models.layers import ACTIVATIONS
 from hparam.settings.settings import Settings
 from hparam.study.sample import load_rows, save_rows
 from tests import builders

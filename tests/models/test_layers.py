@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from hparam.models.activations import ACTIVATIONS
-from hparam.models.dropout import ByteDropout
 from hparam.models.encoders import encode_numbers
+from hparam.models.layers import ACTIVATIONS, ByteDropout
 from hparam.schema.layout import Layout
 from hparam.schema.statistics import InputStatistics, Knots
 from hparam.settings.space import Activation

@@ -1,17 +1,45 @@
-"""Dropout that spends one random byte on each unit, where Keras's own spends a float."""
+"""Activations and dropout, which every body uses."""
 
 import math
 import random
-
 import keras
 import tensorflow as tf
+from collections.abc import Callable
+from typing import Any
+
+from keras import ops
+
+from hparam.settings.space import Activation
+
+
+def _gelu(x: Any) -> Any:
+    """The usual tanh approximation, written with one sigmoid to take fewer passes over memory."""
+    return x * ops.sigmoid(x * (1.5957691 + 0.0713548 * ops.square(x)))
+
+
+ACTIVATIONS: dict[Activation, Callable[[Any], Any]] = {
+    "relu": ops.relu,
+    "elu": ops.elu,
+    "gelu": _gelu,
+    "silu": lambda x: x * ops.sigmoid(x),
+    "leaky_relu": ops.leaky_relu,
+    "swish5": lambda x: x * ops.sigmoid(5 * x),
+    "selu": ops.selu,
+    "mish": lambda x: x * ops.tanh(ops.softplus(x)),
+    "tanh": ops.tanh,
+}
+
+
+class SameShapeLayer(keras.Layer):  # type: ignore[misc]
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return input_shape
 
 
 def dropped(x: keras.KerasTensor, rate: float) -> keras.KerasTensor:
     return ByteDropout(rate)(x) if rate else x
 
 
-class ByteDropout(keras.Layer):  # type: ignore[misc]
+class ByteDropout(SameShapeLayer):
     """On a CPU, random numbers cost as much as the layers that they thin out.
 
     `rate` is rounded to 256ths.
@@ -24,8 +52,6 @@ class ByteDropout(keras.Layer):  # type: ignore[misc]
         counter_and_key = keras.initializers.Constant([0, 0, random.getrandbits(31)])
         self._philox = self.add_weight((3,), counter_and_key, "int64", trainable=False)
 
-    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
-        return input_shape
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         if not training:
