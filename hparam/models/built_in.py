@@ -7,7 +7,8 @@ import keras
 import tensorflow as tf
 
 from hparam.models import conv, mixer
-from hparam.models.embeddings import EmbeddingSum, Symbols, category_features, number_features
+from hparam.models.embeddings import EmbeddingSum, category_features, number_features
+from hparam.models.encoders import Parts
 from hparam.models.heads import ItemHead, RowHead
 from hparam.models.layers import dropped
 from hparam.models.mlp import residual_mlp
@@ -20,39 +21,40 @@ _JOINED_WIDENING = 4
 
 
 def built_in_model(
-    schema: Schema, statistics: Statistics, params: Params, inputs: Mapping[str, Symbols]
+    schema: Schema, statistics: Statistics, params: Params, inputs: Mapping[str, Parts]
 ) -> keras.Model:
     """Return a model from the flattened `inputs` to each head's flat logits."""
-    features, grids = _sort_inputs(schema, statistics, params, inputs)
+    features, grids = _group_inputs(schema, statistics, params, inputs)
     tokens = {}
     for layout, grid in grids.items():
         tokens[layout], summary = _body(layout, grid, schema, params)
         features.append(summary)
 
-    if grids:  # The bodies have done the deep work, and one wider layer joins their results.
+    mlp_params = params
+    if grids:  # The bodies are deep already, so one wider layer is enough to join their results.
         joining = {"depth": 1, "width": _JOINED_WIDENING * params.width, "members": 1}
-        params_of_mlp = params.model_copy(update=joining)
-    else:
-        params_of_mlp = params
-    has_embeddings = not all(schema.arrays[name].is_dense for name in inputs)
-    hidden = residual_mlp(_joined(features), params_of_mlp, may_start_at_zero=has_embeddings)
+        mlp_params = params.model_copy(update=joining)
 
+    has_embeddings = not all(schema.arrays[name].is_dense for name in inputs)
+    hidden = residual_mlp(_joined(features), mlp_params, may_start_at_zero=has_embeddings)
+
+    # Add the features of the whole row to each token.
     for layout, own in tokens.items():
         if own is not None and (len(features) > 1 or layout.body != "mixer"):
-            tokens[layout] = _informed(own, hidden, params)
+            context = mixer.to_tokens(keras.layers.Dense(own.shape[0])(hidden)[:, None])
+            tokens[layout] = mixer.within_items(own + context, params)
 
     logits = []
     for name, head in schema.heads.items():
-        carrier = next((layout for layout in grids if layout.carries(head)), None)
-        if carrier:
+        if carrier := next((layout for layout in grids if layout.carries(head)), None):
             logits += [ItemHead(head, statistics.heads[name])(tokens[carrier])]
         else:
-            logits += [RowHead(head, statistics.heads[name], params_of_mlp.members)(hidden)]
+            logits += [RowHead(head, statistics.heads[name], mlp_params.members)(hidden)]
     return keras.Model(tf.nest.flatten(inputs), logits)
 
 
-def _sort_inputs(
-    schema: Schema, statistics: Statistics, params: Params, inputs: Mapping[str, Symbols]
+def _group_inputs(
+    schema: Schema, statistics: Statistics, params: Params, inputs: Mapping[str, Parts]
 ) -> tuple[list[keras.KerasTensor], dict[Layout, keras.KerasTensor]]:
     """Return flat features, and (rows, *grid, channels). Inputs on one grid share their body."""
     features = []
@@ -60,13 +62,9 @@ def _sort_inputs(
     for name, parts in inputs.items():
         if categories := schema.arrays[name].categories:
             features.append(category_features(parts["values"], categories))
-            continue
-        if sparse := schema.arrays[name].sparse:
+        elif sparse := schema.arrays[name].sparse:
             features.append(EmbeddingSum(sparse.n_ids)([parts["ids"], parts["values"]]))
-            continue
-
-        layout = statistics.inputs[name].layout
-        if layout.grid:
+        elif (layout := statistics.inputs[name].layout).grid:
             shared = layout.model_copy(update={"channel_shape": ()})
             grids[shared] += [_channels_last(part, layout) for part in parts.values()]
         else:
@@ -91,14 +89,6 @@ def _body(
     else:
         return None, dropped(conv.shrinking_convnet(grid, params), params.dropout)
     return tokens, mixer.pooled(tokens)
-
-
-def _informed(
-    tokens: keras.KerasTensor, row: keras.KerasTensor, params: Params
-) -> keras.KerasTensor:
-    """Let each token take in what is known of the whole row."""
-    context = mixer.to_tokens(keras.layers.Dense(tokens.shape[0])(row)[:, None])
-    return mixer.within_items(tokens + context, params)
 
 
 def _joined(parts: list[keras.KerasTensor]) -> keras.KerasTensor:

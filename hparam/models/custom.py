@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from hparam.base.errors import HparamError, listing
-from hparam.models.embeddings import Symbols
+from hparam.models.encoders import Parts
 from hparam.schema.schema import Schema
 from hparam.settings.functions import Function
 from hparam.settings.space import Params
@@ -29,11 +29,11 @@ class Data:
 
 
 def custom_model(
-    build: Function, schema: Schema, params: Params, inputs: Mapping[str, Symbols]
+    build: Function, schema: Schema, params: Params, inputs: Mapping[str, Parts]
 ) -> keras.Model:
     """Return a model from the flattened `inputs` to each head's flat logits."""
     named = {
-        name if part == "values" else f"{name}_{part}": _with_row_axis(x)
+        name if part == "values" else f"{name}_{part}": _at_least_2d(x)
         for name, parts in inputs.items()
         for part, x in parts.items()
     }
@@ -55,11 +55,11 @@ def custom_model(
     return keras.Model(tf.nest.flatten(inputs), logits)
 
 
-def _with_row_axis(x: keras.KerasTensor) -> keras.KerasTensor:
+def _at_least_2d(x: keras.KerasTensor) -> keras.KerasTensor:
     return x if len(x.shape) > 1 else keras.ops.expand_dims(x, -1)
 
 
-def _arguments(model: keras.Model, named: Symbols) -> Any:
+def _arguments(model: keras.Model, named: Parts) -> Any:
     """Match the model's inputs by name. Only a lone input needs none."""
     declared = getattr(model, "input", None) if not isinstance(model, keras.Sequential) else None
     if isinstance(declared, dict):
@@ -81,7 +81,7 @@ def _arguments(model: keras.Model, named: Symbols) -> Any:
     return tf.nest.map_structure(named.__getitem__, wanted)
 
 
-def _by_head(outputs: Any, model: keras.Model, data: Data) -> Symbols:
+def _by_head(outputs: Any, model: keras.Model, data: Data) -> Parts:
     flat = tf.nest.flatten(outputs)
     if len(flat) == len(data.outputs) == 1:
         return dict(zip(data.outputs, flat, strict=True))
@@ -97,7 +97,7 @@ def _by_head(outputs: Any, model: keras.Model, data: Data) -> Symbols:
 
 def _flat_logits(name: str, output: keras.KerasTensor, shape: tuple[int, ...]) -> keras.KerasTensor:
     found, size = tuple(output.shape[1:]), math.prod(shape)
-    if _long_axes(found) not in (_long_axes(shape), _long_axes((size,))):
+    if _squeezed(found) not in (_squeezed(shape), _squeezed((size,))):
         raise HparamError(
             f"code.model's model gives rows of shape {list(found)} for {name!r}, which needs "
             f"{list(shape)}. Take the shape from data.outputs."
@@ -105,7 +105,7 @@ def _flat_logits(name: str, output: keras.KerasTensor, shape: tuple[int, ...]) -
     return keras.ops.reshape(keras.ops.cast(output, "float32"), [-1, size])
 
 
-def _long_axes(shape: tuple[int, ...]) -> list[int]:
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
     return [size for size in shape if size != 1]
 
 

@@ -5,8 +5,9 @@ import math
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.initializers import RandomNormal, RandomUniform
 
-from hparam.models.encoders import n_slots
+from hparam.models.encoders import Parts, n_slots
 from hparam.schema.statistics import InputStatistics, Knots
 from hparam.settings import space
 
@@ -19,8 +20,6 @@ _RISE_GAIN = 2.0  # Adam moves every weight about equally far, so this is how fa
 _N_WAVES = 16
 _FREQUENCY = 0.3
 
-Symbols = dict[str, keras.KerasTensor]
-
 
 def category_features(codes: keras.KerasTensor, categories: list[list[str]]) -> keras.KerasTensor:
     """One table serves all columns, each with its own range of codes."""
@@ -31,7 +30,7 @@ def category_features(codes: keras.KerasTensor, categories: list[list[str]]) -> 
 
 
 def number_features(
-    parts: Symbols, statistics: InputStatistics, embedding: space.Embedding
+    parts: Parts, statistics: InputStatistics, embedding: space.Embedding
 ) -> list[keras.KerasTensor]:
     """Return the scaled values, their flags and their embedding, each as (rows, features)."""
     flat = [parts[name] for name in ("values", "missing") if name in parts]
@@ -82,17 +81,23 @@ class EmbeddingSum(keras.Layer):  # type: ignore[misc]
         return tf.reduce_sum(tf.gather(self.table.value, ids) * tf.expand_dims(values, 2), axis=1)
 
 
-class Piecewise(keras.Layer):  # type: ignore[misc]
-    """`size` functions of each column, linear within each bin. They start as straight lines."""
-
+class _ColumnEmbedding(keras.Layer):  # type: ignore[misc]
     def __init__(self, knots: list[Knots], size: int) -> None:
         super().__init__()
         self.columns = [each.column for each in knots]
-        self._rises = self.add_weight((len(knots), n_slots(knots), size), "zeros")
-        self._slopes = self.add_weight((len(knots), size), keras.initializers.RandomNormal(0, 0.5))
+        self._n_features = len(knots) * size
 
     def compute_output_shape(self, _: object) -> tuple[int | None, int]:
-        return (None, math.prod(self._slopes.shape))
+        return (None, self._n_features)
+
+
+class Piecewise(_ColumnEmbedding):
+    """`size` functions of each column, linear within each bin. They start as straight lines."""
+
+    def __init__(self, knots: list[Knots], size: int) -> None:
+        super().__init__(knots, size)
+        self._rises = self.add_weight((len(knots), n_slots(knots), size), "zeros")
+        self._slopes = self.add_weight((len(knots), size), RandomNormal(0, 0.5))
 
     def heights_and_rises(self) -> tuple[tf.Tensor, tf.Tensor]:
         """Learning the rise across each bin, not the height at each knot, favours smooth curves."""
@@ -108,27 +113,22 @@ class Piecewise(keras.Layer):  # type: ignore[misc]
 
         lines = tf.gather(values, self.columns, axis=1)[:, :, None] * self._slopes.value
         features = lines + in_bins(heights) + in_bins(rises) * fractions[:, :, None]
-        return tf.reshape(features, [-1, math.prod(self._slopes.shape)])
+        return tf.reshape(features, [-1, self._n_features])
 
 
-class Periodic(keras.Layer):  # type: ignore[misc]
+class Periodic(_ColumnEmbedding):
     """`size` mixtures of waves for each column, with learnt frequencies and phases."""
 
     def __init__(self, knots: list[Knots], size: int) -> None:
-        super().__init__()
-        self.columns = [each.column for each in knots]
-        shape, random = (len(knots), 1, _N_WAVES), keras.initializers
-        self._frequencies = self.add_weight(shape, random.RandomNormal(0, _FREQUENCY))
-        self._phases = self.add_weight(shape, random.RandomUniform(-math.pi, math.pi))
-        self._mixtures = self.add_weight(
-            (len(knots), _N_WAVES, size), random.RandomNormal(0, _N_WAVES**-0.5)
-        )
-
-    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
-        return (input_shape[0], len(self.columns) * self._mixtures.shape[-1])
+        super().__init__(knots, size)
+        shape = (len(knots), 1, _N_WAVES)
+        self._frequencies = self.add_weight(shape, RandomNormal(0, _FREQUENCY))
+        self._phases = self.add_weight(shape, RandomUniform(-math.pi, math.pi))
+        mixing = RandomNormal(0, _N_WAVES**-0.5)
+        self._mixtures = self.add_weight((len(knots), _N_WAVES, size), mixing)
 
     def call(self, values: tf.Tensor) -> tf.Tensor:
         columns = tf.gather(tf.transpose(values), self.columns)[:, :, None]
         waves = tf.cos(columns * (2 * math.pi * self._frequencies.value) + self._phases.value)
         features = tf.transpose(waves @ self._mixtures.value, [1, 0, 2])
-        return tf.reshape(features, [-1, self.compute_output_shape(values.shape)[1]])
+        return tf.reshape(features, [-1, self._n_features])

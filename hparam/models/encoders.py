@@ -32,18 +32,14 @@ def encode_inputs(
     """Encode each input of the schema. Only a piecewise embedding needs `finds_bins`."""
     encoded = {}
     for name in schema.inputs:
-        array = schema.arrays[name]
+        array, raw = schema.arrays[name], rows[name]
         if array.categories:
-            encoded[name] = {"values": ops.cast(rows[name], "int32")}
+            encoded[name] = {"values": ops.cast(raw, "int32")}
         elif array.sparse:
-            values = rows[array.sparse.values]
-            encoded[name] = _encode_sparse(rows[name], values, array.sparse.n_ids)
+            encoded[name] = _encode_sparse(raw, rows[array.sparse.values], array.sparse.n_ids)
         else:
             encoded[name] = encode_numbers(
-                rows[name],
-                statistics.inputs[name],
-                flags_missing=array.missing,
-                finds_bins=finds_bins,
+                raw, statistics.inputs[name], flags_missing=array.missing, finds_bins=finds_bins
             )
     return encoded
 

@@ -71,29 +71,24 @@ def decode_heads(
 ) -> dict[str, Tensor]:
     """Turn each head's flat logits into (rows, *output_shape), in the user's units.
 
-    An output is 0 wherever a mask among `rows` rules it out.
+    An output is 0 wherever a mask in `rows` excludes it.
     """
-    return {
-        name: _decode(head, statistics.heads[name], own_logits, rows)
-        for (name, head), own_logits in zip(schema.heads.items(), logits, strict=True)
-    }
+    decoded = {}
+    for (name, head), flat in zip(schema.heads.items(), logits, strict=True):
+        keep = legal = None
+        if head.mask and head.mask.array in rows:
+            keep = flat_mask(head, head.mask, rows)
+            if head.mask.on_classes:
+                legal = keep
+            elif head.rules.has_class_axis:
+                keep = keep[:, :, None]
 
-
-def _decode(
-    head: Head, statistics: HeadStatistics, logits: Tensor, rows: Mapping[str, Tensor]
-) -> Tensor:
-    keep = legal = None
-    if head.mask and head.mask.array in rows:
-        keep = flat_mask(head, head.mask, rows)
-        if head.mask.on_classes:
-            legal = keep
-        elif head.rules.has_class_axis:
-            keep = keep[:, :, None]
-
-    outputs = head.rules.decode(ops, head, statistics, shaped_logits(head, logits, legal))
-    if keep is not None:
-        outputs = ops.where(keep, outputs, 0.0)
-    return ops.reshape(outputs, [-1, *head.output_shape])
+        shaped = shaped_logits(head, flat, legal)
+        outputs = head.rules.decode(ops, head, statistics.heads[name], shaped)
+        if keep is not None:
+            outputs = ops.where(keep, outputs, 0.0)
+        decoded[name] = ops.reshape(outputs, [-1, *head.output_shape])
+    return decoded
 
 
 def flat_mask(head: Head, mask: Mask, rows: Mapping[str, Tensor]) -> Tensor:

@@ -47,22 +47,18 @@ class Blueprint:
 
 class Network:
     def __init__(self, blueprint: Blueprint) -> None:
-        self.schema, self.statistics = schema, statistics = blueprint.schema, blueprint.statistics
-        self._blueprint = blueprint
+        self.schema = schema = blueprint.schema
+        self.statistics = statistics = blueprint.statistics
+        self.is_users_own = blueprint.build is not None
+        self._finds_bins = blueprint.params.embedding == "piecewise" and not self.is_users_own
 
-        no_rows = {
-            name: tf.zeros([0, *schema.arrays[name].shape], tf.int32)
-            for name in schema.served_arrays
-        }
-        inputs = {
-            name: {
-                part: keras.Input(
-                    (None,) if name in schema.sparse_pairs else x.shape[1:], dtype=x.dtype.name
-                )
-                for part, x in parts.items()
-            }
-            for name, parts in self._encode(no_rows).items()
-        }
+        # Encode zero rows, to find the shapes and dtypes of the Keras model's inputs.
+        empty = {n: tf.zeros([0, *schema.arrays[n].shape], tf.int32) for n in schema.served_arrays}
+        inputs = self._encode(empty)
+        for name, parts in inputs.items():
+            for part, x in parts.items():
+                shape = (None,) if name in schema.sparse_pairs else x.shape[1:]
+                parts[part] = keras.Input(shape, dtype=x.dtype.name)
         if blueprint.build:
             self.keras_model = custom_model(blueprint.build, schema, blueprint.params, inputs)
         else:
@@ -71,10 +67,6 @@ class Network:
         is_flat = not (blueprint.build or statistics.has_grid)
         self.n_members = blueprint.params.members if is_flat else 1
         """In training, the logits hold this many copies of the batch, one after another."""
-
-    @property
-    def is_users_own(self) -> bool:
-        return self._blueprint.build is not None
 
     @property
     def variables(self) -> list[tf.Variable]:
@@ -103,11 +95,7 @@ class Network:
     @property
     def tables(self) -> list[tf.Variable]:
         """The variables of which a step uses, and should touch, only a few rows."""
-        return [
-            layer.table.value
-            for layer in self.keras_model.layers
-            if isinstance(layer, EmbeddingSum)
-        ]
+        return [x.table.value for x in self.keras_model.layers if isinstance(x, EmbeddingSum)]
 
     @property
     def dense_variables(self) -> list[tf.Variable]:
@@ -115,7 +103,7 @@ class Network:
 
     @property
     def n_parameters(self) -> int:
-        return sum(math.prod(variable.shape) for variable in self.variables)
+        return sum(math.prod(each.shape) for each in self.keras_model.trainable_variables)
 
     def encode(self, rows: Tensors) -> list[tf.Tensor]:
         """Apply the part that has no weights, so that training can do so for a whole block."""
@@ -132,16 +120,15 @@ class Network:
         return decode_heads(self.schema, self.statistics, all_logits, served)
 
     def _encode(self, rows: Tensors) -> dict[str, Parts]:
-        finds_bins = self._blueprint.params.embedding == "piecewise" and not self.is_users_own
-        return encode_inputs(self.schema, self.statistics, rows, finds_bins=finds_bins)
+        return encode_inputs(self.schema, self.statistics, rows, finds_bins=self._finds_bins)
 
 
 def count_parameters(blueprint: Blueprint) -> int:
     """Count a network's trainable weights, without making room for them."""
     with keras.StatelessScope(initialize_variables=False):
-        weights = Network(blueprint).keras_model.trainable_variables
+        n_parameters = Network(blueprint).n_parameters
     keras.backend.clear_session(free_memory=False)  # Or the next model would initialise them.
-    return sum(math.prod(each.shape) for each in weights)
+    return n_parameters
 
 
 def _layers_with_own_weights(model: keras.Model) -> list[tuple[keras.Layer, list[keras.Variable]]]:

@@ -13,48 +13,37 @@ from keras import KerasTensor, layers, ops
 from numpy.typing import NDArray
 
 from hparam.models import heads
-from hparam.models.embeddings import EmbeddingSum, Periodic, Piecewise, Symbols
-from hparam.models.encoders import encode_inputs
+from hparam.models.embeddings import EmbeddingSum, Periodic, Piecewise
 from hparam.models.layers import ByteDropout
 from hparam.models.mixer import ItemBias, ItemDense, ItemMix
 from hparam.models.mlp import Members
-from hparam.models.network import Blueprint
 
 
-def portable_outputs(
-    blueprint: Blueprint, keras_model: keras.Model, rows: Symbols, *, is_built_in: bool
-) -> Symbols:
-    """Do for symbolic rows what `Network.predict` does for real ones."""
-    schema, statistics = blueprint.schema, blueprint.statistics
-    finds_bins = is_built_in and blueprint.params.embedding == "piecewise"
-    encoded = encode_inputs(schema, statistics, rows, finds_bins=finds_bins)
-
-    if is_built_in:
-        keras_model = keras.models.clone_model(
-            keras_model, clone_function=lambda x: x, call_function=_respelt
-        )
-    logits = keras.tree.flatten(keras_model(keras.tree.flatten(encoded)))
-    return heads.decode_heads(schema, statistics, logits, rows)
+def portable_copy(model: keras.Model) -> keras.Model:
+    """Copy a built-in model and its weights into Keras's own layers. The original is changed."""
+    return keras.models.clone_model(model, clone_function=lambda x: x, call_function=_apply_copy)
 
 
-def _respelt(layer: keras.Operation, *arguments: Any, **options: Any) -> KerasTensor:
+def _apply_copy(layer: keras.Operation, *arguments: Any, **options: Any) -> KerasTensor:
     """Apply the stock layers that do what `layer` does, with its weights."""
     if not isinstance(layer, keras.Layer):
         return layer(*arguments, **options)
 
-    (x,), weights = arguments, layer.get_weights()
+    (x,) = arguments
+    weights = layer.get_weights()
     match layer:
         case ByteDropout():
             return layers.Dropout(layer.rate)(x)
         case layers.Activation():
             return layer.activation(x)
         case layers.Dense() | layers.Conv1D() | layers.Conv2D():
-            activation, layer.activation = layer.activation, keras.activations.linear
-            return activation(_with(weights, type(layer).from_config(layer.get_config()), x))
+            activation = layer.activation  # It may be our own function, which cannot be saved.
+            layer.activation = keras.activations.linear
+            return activation(_apply(weights, type(layer).from_config(layer.get_config()), x))
         case layers.Embedding():
-            return _looked_up(weights[0], x)
+            return _look_up(weights[0], x)
         case EmbeddingSum():
-            return ops.sum(_looked_up(weights[0], x[0]) * ops.expand_dims(x[1], 2), axis=1)
+            return ops.sum(_look_up(weights[0], x[0]) * ops.expand_dims(x[1], 2), axis=1)
         case Piecewise():
             return _piecewise(layer, *x)
         case Periodic():
@@ -66,32 +55,31 @@ def _respelt(layer: keras.Operation, *arguments: Any, **options: Any) -> KerasTe
     return layer(x)
 
 
-def _with(weights: list[NDArray[Any]], layer: keras.Layer, x: KerasTensor) -> KerasTensor:
+def _apply(weights: list[NDArray[Any]], layer: keras.Layer, x: KerasTensor) -> KerasTensor:
     output = layer(x)
     layer.set_weights(weights)
     return output
 
 
-def _looked_up(table: NDArray[Any], ids: KerasTensor) -> KerasTensor:
+def _look_up(table: NDArray[Any], ids: KerasTensor) -> KerasTensor:
     rows = table.reshape(-1, table.shape[-1])
-    return _with([rows], layers.Embedding(*rows.shape), ids)
+    return _apply([rows], layers.Embedding(*rows.shape), ids)
 
 
 def _einsum(equation: str, x: KerasTensor, kernel: NDArray[Any], bias: Any = None) -> KerasTensor:
     """The first axis is the rows. A bias lies along the last axes of the result."""
-    (own, kernels), result = (equation.split("->")[0].split(","), equation.split("->")[1])
-    sizes = dict(zip(own + kernels, (*x.shape, *kernel.shape), strict=True))
+    operands, result = equation.split("->")
+    sizes = dict(zip(operands.replace(",", ""), (*x.shape, *kernel.shape), strict=True))
     bias_axes = None if bias is None else result[-bias.ndim :]
     layer = layers.EinsumDense(equation, [sizes[axis] for axis in result[1:]], bias_axes=bias_axes)
-    return _with([kernel] if bias is None else [kernel, bias], layer, x)
+    return _apply([kernel] if bias is None else [kernel, bias], layer, x)
 
 
 def _piecewise(layer: Piecewise, values: KerasTensor, bins: Any, fractions: Any) -> KerasTensor:
     heights, rises = map(np.asarray, layer.heights_and_rises())
-    lines = _einsum(
-        "bc,cf->bcf", ops.take(values, np.array(layer.columns), 1), layer.get_weights()[1]
-    )
-    curves = _looked_up(heights, bins) + _looked_up(rises, bins) * ops.expand_dims(fractions, 2)
+    columns = ops.take(values, np.array(layer.columns), 1)
+    lines = _einsum("bc,cf->bcf", columns, layer.get_weights()[1])
+    curves = _look_up(heights, bins) + _look_up(rises, bins) * ops.expand_dims(fractions, 2)
     return layers.Flatten()(lines + curves)
 
 
@@ -108,12 +96,13 @@ def _for_members(layer: Members | heads.RowHead, x: KerasTensor) -> KerasTensor:
         return _einsum("bf,mf->bmf", x, layer.get_weights()[0].reshape(-1, x.shape[1]))
     bias, kernel = layer.get_weights()
     if kernel.ndim == 2:
-        return _with([kernel, bias], layers.Dense(len(bias)), x)
+        return _apply([kernel, bias], layers.Dense(len(bias)), x)
     return _einsum("bmw,mwo->bo", x, kernel / len(kernel), bias)
 
 
 def _for_tokens(layer: keras.Layer, tokens: KerasTensor) -> KerasTensor:
-    x, weights = ops.transpose(tokens, [1, 2, 0]), layer.get_weights()  # (rows, items, width)
+    weights = layer.get_weights()
+    x = ops.transpose(tokens, [1, 2, 0])  # (rows, items, width)
     n_items, width = x.shape[1:]
     if isinstance(layer, heads.ItemHead):
         bias, kernel = weights

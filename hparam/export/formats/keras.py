@@ -14,9 +14,10 @@ from hparam.export import savedmodel
 from hparam.export.card import Bundle, Card, Member
 from hparam.export.formats import FORMATS, Run
 from hparam.export.signature import InputTensor, Signature
-from hparam.models.embeddings import Symbols
+from hparam.models.encoders import Parts, encode_inputs
+from hparam.models.heads import decode_heads
 from hparam.models.network import Blueprint, Network
-from hparam.models.portable_keras import portable_outputs
+from hparam.models.portable_keras import portable_copy
 from hparam.schema.schema import Rows
 from hparam.study.folders import TrialFolder
 
@@ -24,15 +25,15 @@ _FILE = FORMATS["keras"].file
 
 
 def write(bundle: Bundle, folder: Path) -> None:
-    card, signature = bundle.card, Signature.of(bundle.card.data_schema)
+    signature = Signature.of(bundle.card.data_schema)
     inputs = {
         t.name: keras.Input(t.shape[1:], dtype=t.dtype, name=t.name) for t in signature.inputs
     }
     rows = savedmodel.rows_from_inputs(inputs, signature, _look_up)
 
     terms = defaultdict(list)
-    for member, source in zip(card.members, bundle.folders, strict=True):
-        for head, output in _member_outputs(card, member, source, rows).items():
+    for member, source in zip(bundle.card.members, bundle.folders, strict=True):
+        for head, output in _member_outputs(bundle.card, member, source, rows).items():
             terms[head].append(output if member.weight == 1 else member.weight * output)
     outputs = {t.name: sum(terms[t.head][1:], terms[t.head][0]) for t in signature.outputs}
     keras.Model(inputs, outputs).save(folder / _FILE)
@@ -42,14 +43,19 @@ def _look_up(tensor: InputTensor, names: keras.KerasTensor) -> keras.KerasTensor
     return keras.layers.StringLookup(vocabulary=tensor.categories)(names)
 
 
-def _member_outputs(card: Card, member: Member, source: TrialFolder, rows: Symbols) -> Symbols:
-    blueprint = Blueprint(card.data_schema, card.statistics, member.params)
+def _member_outputs(card: Card, member: Member, source: TrialFolder, rows: Parts) -> Parts:
+    """Do for symbolic rows what `Network.predict` does for real ones."""
+    schema, statistics = card.data_schema, card.statistics
     if card.settings.code.model:
-        return portable_outputs(blueprint, _users_model(source), rows, is_built_in=False)
+        model = _users_model(source)
+    else:
+        network = Network(Blueprint(schema, statistics, member.params))
+        savedmodel.load_weights(network, source.model)
+        model = portable_copy(network.keras_model)
 
-    network = Network(blueprint)
-    savedmodel.load_weights(network, source.model)
-    return portable_outputs(blueprint, network.keras_model, rows, is_built_in=True)
+    finds_bins = member.params.embedding == "piecewise" and not card.settings.code.model
+    encoded = keras.tree.flatten(encode_inputs(schema, statistics, rows, finds_bins=finds_bins))
+    return decode_heads(schema, statistics, keras.tree.flatten(model(encoded)), rows)
 
 
 def _users_model(source: TrialFolder) -> keras.Model:
