@@ -1,16 +1,26 @@
-"""`card.json`: where an exported model came from, how good it is, and how it reads its rows."""
+"""The model card: where an export came from, how good it is, and how it reads its rows.
 
+`card.json` is for programs. `README.md` says the same for people, with `request.json` as an example.
+"""
+
+import json
 import platform
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
+from hparam.base.messages import code_span, figure
 from hparam.base.records import FORMAT, Record
-from hparam.schema.schema import Rows
+from hparam.export.formats import Format
+from hparam.export.signature import InputTensor, Signature
+from hparam.schema.schema import Rows, date_seconds
 from hparam.schema.statistics import Statistics
 from hparam.settings.space import Params
 from hparam.study.folders import TrialFolder
@@ -18,6 +28,19 @@ from hparam.study.records import Problem, Result
 
 CARD = "card.json"
 _PACKAGES = ("hparam-search", "tensorflow", "keras", "tf2onnx", "onnxruntime", "ai-edge-litert")
+_GENERATION = (
+    "The {0.weights} weights after {0.rows_trained:,} rows, when the data had {0.data_rows:,}. "
+    "`history.csv` has every evaluation until then."
+)
+_USAGE = {
+    "savedmodel": """```sh
+tensorflow_model_server --rest_api_port=8501 --model_name=model --model_base_path="$PWD/.."
+curl --data @request.json http://127.0.0.1:8501/v1/models/model:predict
+```""",
+    "keras": '`keras.saving.load_model("model.keras")(inputs)`, with a dict of tensors.',
+    "onnx": '`onnxruntime.InferenceSession("model.onnx").run(None, inputs)`, with arrays by name.',
+    "litert": '`Interpreter("model.tflite").get_signature_runner()(**inputs)`, with text as bytes.',
+}
 
 
 def _versions() -> dict[str, str]:
@@ -72,3 +95,74 @@ class Bundle:
     @property
     def weighted_folders(self) -> list[tuple[TrialFolder, float]]:
         return [(x, each.weight) for x, each in zip(self.folders, self.card.members, strict=True)]
+
+
+def synthetic_request(card: Card) -> Rows:
+    """Return one row that is nobody's: medians and first categories for a table, or else ones."""
+    return {t.name: _typical(t, card) for t in Signature.of(card.data_schema).inputs}
+
+
+def _typical(tensor: InputTensor, card: Card) -> NDArray[Any]:
+    array = card.data_schema.arrays[tensor.array]
+    if tensor.categories:
+        return np.array(tensor.categories[:1], object)
+    if tensor.column is None or tensor.array not in card.statistics.inputs:
+        return np.ones([size or 1 for size in tensor.shape], tensor.numpy_dtype)
+
+    center = card.statistics.inputs[tensor.array].center[array.source_columns[tensor.column]]
+    return np.array([date_seconds(center, 0) if tensor.reading == "date" else center], tensor.dtype)
+
+
+def write_card(card: Card, kind: Format, folder: Path) -> None:
+    card.save(folder / CARD)
+    inputs = {name: values.tolist() for name, values in synthetic_request(card).items()}
+    request = {"signature_name": "serving_default", "inputs": inputs}
+    (folder / "request.json").write_text(json.dumps(request) + "\n")
+    (folder / "README.md").write_text(_readme(card, kind), encoding="utf-8")
+
+
+def _readme(card: Card, kind: Format) -> str:
+    signature = Signature.of(card.data_schema)
+    tensors = [["input", f"`{t.name}`", t.dtype, t.shape] for t in signature.inputs]
+    tensors += [["output", f"`{t.name}`", t.dtype, t.shape] for t in signature.outputs]
+    members = []
+    for x in card.members:
+        params = code_span(json.dumps(x.params.point))
+        members.append([figure(x.trial), figure(x.weight), f"{x.n_parameters:,}", params])
+    fingerprint = [[code_span(part), value] for part, value in card.fingerprint.items()]
+    settings = card.settings.model_dump_json(exclude_defaults=True)
+
+    sections = [
+        f"# A model from {code_span(card.origin)}",
+        f"Exported as {kind.title} on {card.created}. `card.json` has all of this, for programs.",
+        "## Scores",
+        _score_table(card) if card.scores else "None.",
+        "## Use",
+        _USAGE[kind.name],
+        "`request.json` holds a made-up row, and `signature.json` each tensor's meaning.",
+        _table(["Side", "Tensor", "dtype", "Shape"], tensors),
+        "## Training",
+        *([_GENERATION.format(card.generation)] if card.generation else []),
+        _table(["From trial", "Weight", "Size", "Parameters"], members),
+        f"Settings that differ from the defaults: {code_span(settings)}",
+        _table(["Part of the data", "Fingerprint"], fingerprint),
+        ", ".join(f"{package} {version}" for package, version in card.versions.items()),
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _score_table(card: Card) -> str:
+    baselines = {f"{s}, constant": x for s, x in card.constant.items() if s in card.scores}
+    results = card.scores | baselines
+    rows = [
+        [code_span(head), metric, *(figure(x.metrics[head][metric]) for x in results.values())]
+        for head, metrics in next(iter(results.values())).metrics.items()
+        for metric in metrics
+    ]
+    return _table(["Head", "Metric", *map(code_span, results)], rows)
+
+
+def _table(header: list[str], rows: list[Any]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    escaped = [[str(cell).replace("|", r"\|") for cell in line] for line in lines]
+    return "\n".join(f"| {' | '.join(line)} |" for line in escaped)

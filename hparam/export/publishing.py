@@ -7,8 +7,7 @@ import numpy as np
 
 from hparam.base import atomic, tensorflow_setup
 from hparam.base.errors import HparamError, listing
-from hparam.export.card import CARD, Bundle
-from hparam.export.examples import write_examples
+from hparam.export.card import Bundle, write_card
 from hparam.export.formats import Format, gist
 from hparam.export.served import ServedModel
 from hparam.export.signature import SIGNATURE, Signature
@@ -55,25 +54,23 @@ def _write_checked(bundle: Bundle, kind: Format, folder: Path) -> None:
         if isinstance(error, HparamError) and error.__cause__ is None:
             raise
         cause = gist(error.__cause__ if isinstance(error, HparamError) else error)
-        is_copy = kind.name == "savedmodel"
-        models = listing(source.model for source in bundle.folders)
-        cure = (
-            f"Restore {models}, or choose another trial" if is_copy else "Choose another --format"
-        )
+        cure = "Choose another --format"
+        if kind.name == "savedmodel":  # It is only copied, so the trial's own files are damaged.
+            cure = f"Restore {listing(x.model for x in bundle.folders)}, or choose another trial"
         raise HparamError(
             f"This model cannot be exported as {kind.title}: {cause}. "
             f"Nothing was published. {cure}."
         ) from error
 
-    bundle.card.save(folder / CARD)
-    write_examples(bundle.card, kind, folder)
+    write_card(bundle.card, kind, folder)
     if bundle.card.generation:
         shutil.copy(bundle.folders[0].history, folder)
 
 
 def _compare(bundle: Bundle, folder: Path) -> None:
     """Raises ValueError unless the export agrees with the trained model, in a batch and alone."""
-    schema, served = bundle.card.data_schema, ServedModel(folder)
+    schema = bundle.card.data_schema
+    served = ServedModel(folder)
     trained = [(load_rows(source.probe), w) for source, w in bundle.weighted_folders]
 
     for rows in (slice(None), slice(1)):

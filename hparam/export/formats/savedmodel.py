@@ -9,8 +9,7 @@ import tensorflow as tf
 
 from hparam.base import atomic, tensorflow_setup
 from hparam.export import savedmodel
-from hparam.export.card import Bundle
-from hparam.export.examples import synthetic_request
+from hparam.export.card import Bundle, synthetic_request
 from hparam.export.formats import Run
 from hparam.schema.schema import Rows
 
