@@ -63,7 +63,7 @@ def prepare(
 def inspect(data: Path, targets: list[str], overrides: Overrides) -> Description:
     """Check every value of a data set, or of a table with `targets`, and describe it."""
     from hparam.data.dataset import open_dataset
-    from hparam.data.description import describe
+    from hparam.data.inspection import describe
     from hparam.data.locate import is_dataset
 
     settings = overrides.applied()

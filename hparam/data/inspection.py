@@ -1,8 +1,9 @@
-"""One streaming pass over a data set: checks every split, and summarises the training split."""
+"""Reads a data set once, to check every split and to summarise and describe the training split."""
 
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +15,13 @@ from hparam.data.profiles import InputSummary, TargetSummary
 from hparam.data.split import Split
 from hparam.data.warnings import RepeatFinder, find_warnings, rare_classes
 from hparam.schema.layout import BodyChoice, choose_layouts
-from hparam.schema.schema import Rows, Schema, n_rows_in
+from hparam.schema.schema import Array, Head, Rows, Schema, n_rows_in
 from hparam.schema.statistics import Statistics
 from hparam.scoring.metrics import Scores, score_constant
+from hparam.scoring.objective import Objective
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(frozen=True, slots=True)
 class Inspection:
     inputs: dict[str, InputSummary]
     targets: dict[str, TargetSummary]
@@ -37,66 +39,121 @@ def inspect_dataset(
         name: InputSummary(training.n_rows, layout)
         for name, layout in choose_layouts(schema, body).items()
     }
-    passes = {name: _Pass(schema, split) for name, split in dataset.splits.items()}
+    targets = {name: _target_summaries(schema) for name in dataset.splits}
     repeats = RepeatFinder(dataset)
-    for rows in passes["training"].blocks():
+    for rows in _checked_blocks(schema, training, targets["training"]):
         repeats.add(rows)
         for name, summary in inputs.items():
             summary.add(rows[name])
 
-    targets = passes["training"].targets
     statistics = Statistics(
         inputs={name: summary.statistics() for name, summary in inputs.items()},
-        heads={name: summary.statistics() for name, summary in targets.items()},
+        heads={name: summary.statistics() for name, summary in targets["training"].items()},
     )
     constant_scores = {
-        name: score_constant(schema, statistics, each.blocks())
-        for name, each in passes.items()
+        name: score_constant(schema, statistics, _checked_blocks(schema, split, targets[name]))
+        for name, split in dataset.splits.items()
         if name != "training"
     }
 
     warnings = find_warnings(dataset, statistics)
     warnings += repeats.warnings() if "validation" in dataset.splits else ()
     for name, head in schema.heads.items():
-        counts = {split: each.class_counts[name] for split, each in passes.items()}
+        counts = {split: each[name].class_counts for split, each in targets.items()}
         warnings += rare_classes(name, head, counts)
-    return Inspection(
-        inputs=inputs,
-        targets=targets,
-        statistics=statistics,
-        constant_scores=constant_scores,
-        warnings=warnings,
-    )
+    return Inspection(inputs, targets["training"], statistics, constant_scores, warnings)
 
 
 def check_split(schema: Schema, split: Split, *, is_whole: bool) -> None:
-    """Make the survey's checks on some rows. Only a whole split must have a target that counts."""
-    deque(_Pass(schema, split).blocks(is_whole=is_whole), maxlen=0)
+    """Check the values of some rows. Only a whole split must have a usable target for each head."""
+    deque(_checked_blocks(schema, split, _target_summaries(schema), is_whole=is_whole), maxlen=0)
 
 
-class _Pass:
-    """Reads a split once, checking its values and summarising its targets."""
+def _target_summaries(schema: Schema) -> dict[str, TargetSummary]:
+    return {name: TargetSummary(head) for name, head in schema.heads.items()}
 
-    def __init__(self, schema: Schema, split: Split) -> None:
-        self._schema = schema
-        self._split = split
-        self.targets = {name: TargetSummary(head) for name, head in schema.heads.items()}
-        self.class_counts = {name: np.zeros(head.n_classes) for name, head in schema.heads.items()}
 
-    def blocks(self, *, is_whole: bool = True) -> Iterator[Rows]:
-        """Yield each block once it has been checked and summarised."""
-        schema, split, n_done = self._schema, self._split, 0
-        for rows in tracked(split.blocks(), "Checking", n_rows_in, split.n_rows):
-            checker = Checker(schema, split.files, split.file_rows[n_done:])
-            for name, elements in checker.check(rows, schema.inputs).items():
-                self.targets[name].add(elements)
-                self.class_counts[name] += elements.class_counts()
-            n_done += n_rows_in(rows)
-            yield rows
+def _checked_blocks(
+    schema: Schema, split: Split, targets: dict[str, TargetSummary], *, is_whole: bool = True
+) -> Iterator[Rows]:
+    """Yield each block of a split, after checking it and adding it to `targets`."""
+    n_done = 0
+    for rows in tracked(split.blocks(), "Checking", n_rows_in, split.n_rows):
+        checker = Checker(schema, split.files, split.file_rows[n_done:])
+        for name, elements in checker.check(rows, schema.inputs).items():
+            targets[name].add(elements)
+        n_done += n_rows_in(rows)
+        yield rows
 
-        unused = [name for name, summary in self.targets.items() if summary.n_counted == 0]
-        if is_whole and unused:
-            raise HparamError(
-                f"{split.files[schema.heads[unused[0]].array]}: every target of the head "
-                f"{unused[0]!r} is masked, missing or of weight 0. Check its values and its mask."
-            )
+    unused = [name for name, summary in targets.items() if summary.n_counted == 0]
+    if is_whole and unused:
+        raise HparamError(
+            f"{split.files[schema.heads[unused[0]].array]}: every target of the head "
+            f"{unused[0]!r} is masked, missing or of weight 0. Check its values and its mask."
+        )
+
+
+def describe(dataset: Dataset) -> dict[str, Any]:
+    """Check every value, then describe the data. Ranges and counts are the training split's."""
+    schema = dataset.schema
+    found = inspect_dataset(dataset)
+    return {
+        "manifest": dataset.source,
+        "splits": {name: split.n_rows for name, split in dataset.splits.items()},
+        "inputs": [
+            part
+            for name in schema.inputs
+            for part in _describe_input(name, schema.arrays[name], found.inputs.get(name))
+        ],
+        "heads": [_describe_head(name, head, found) for name, head in schema.heads.items()],
+        "row_weights": schema.row_weights,
+        "objective": Objective.choose(schema.heads, None).name,
+        "warnings": found.warnings,
+    }
+
+
+def _describe_input(name: str, array: Array, summary: InputSummary | None) -> list[dict[str, Any]]:
+    """Describe an array as a whole, or a table's array column by column."""
+    if array.sparse:
+        ids = [0, array.sparse.n_ids - 1]
+        return [{"name": name, "kind": "sparse", "shape": list(array.shape), "range": ids}]
+    if summary is None:
+        return [
+            {"name": column, "kind": "category", "shape": [], "categories": categories}
+            for column, categories in zip(array.columns or [], array.categories or [], strict=True)
+        ]
+
+    def numbers(name: str, shape: list[int], part: slice) -> dict[str, Any]:
+        low, high = np.fmin.reduce(summary.low[part]), np.fmax.reduce(summary.high[part])
+        return {
+            "name": name,
+            "kind": "number",
+            "shape": shape,
+            "body": summary.layout.body,
+            "dtype": np.dtype(array.dtype).name,
+            "range": None if np.isnan(low) else [float(low), float(high)],
+            "missing": int(summary.n_missing[part].sum()),
+        }
+
+    if array.columns is None:
+        return [numbers(name, list(array.shape), slice(None))]
+    return [
+        numbers(column, [], slice(i, i + 1)) | {"kind": array.readings.get(column, "number")}
+        for column, i in array.source_columns.items()
+    ]
+
+
+def _describe_head(name: str, head: Head, found: Inspection) -> dict[str, Any]:
+    summary = found.targets[name]
+    return {
+        "name": name,
+        "kind": head.kind,
+        "shape": list(head.output_shape),
+        "classes": head.classes,
+        "class_shares": found.statistics.class_shares(name, head),
+        "range": [float(summary.low), float(summary.high)],
+        "mask": str(head.mask) if head.mask else None,
+        "transform": head.transform,
+        "weight": head.weight,
+        "scale": head.scale,
+    }

@@ -93,6 +93,8 @@ class TargetSummary:
     def __init__(self, head: Head) -> None:
         self.low, self.high = np.inf, -np.inf
         self.n_counted = 0
+        self.class_counts = np.zeros(head.n_classes)
+        """The number of examples, without weights. A distribution is shared among its classes."""
         self._head = head
         self._n_rows = 0
         self._moments = ColumnMoments(head.n_elements)
@@ -105,7 +107,10 @@ class TargetSummary:
         self.low = targets.min(initial=self.low)
         self.high = targets.max(initial=self.high)
 
+        if head.rules.has_labels:
+            self.class_counts += np.bincount(head.rules.labels(targets), minlength=head.n_classes)
         if head.rules.has_soft_targets:
+            self.class_counts += targets.sum(axis=0)
             np.add.at(self._class_weights, elements.columns, weights[:, None] * targets)
         elif head.rules.has_class_axis:
             np.add.at(self._class_weights, (elements.columns, targets.astype(np.intp)), weights)
@@ -113,14 +118,12 @@ class TargetSummary:
             self._moments.add(elements.columns, head.transformed(targets), weights)
 
     def statistics(self) -> HeadStatistics:
-        spread = np.ones(self._head.n_elements)
         if self._head.rules.has_class_axis:
             weight = self._class_weights.sum(axis=-1)
             mean = ratio(self._class_weights, weight[:, None])
         else:
             weight, mean = self._moments.weight, self._moments.mean.copy()
-        if self._head.rules.has_units:
-            spread = self._spread()
+        spread = self._spread() if self._head.rules.has_units else np.ones(self._head.n_elements)
 
         mean[weight == 0] = np.average(mean, axis=0, weights=weight)  # Always masked in training.
         return HeadStatistics(

@@ -1,7 +1,7 @@
 """Writes a SavedModel that takes raw values by name and needs only TensorFlow."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -38,14 +38,11 @@ def save(network: Network, folder: Path) -> None:
     module.weights = network.named_weights
     named = set(map(id, module.weights.values()))
     module.state = [x.value for x in network.keras_model.variables if id(x.value) not in named]
-    module.vocabularies = {
-        tensor.name: _vocabulary(tensor.categories)
-        for tensor in signature.inputs
-        if tensor.categories
-    }
+    tables = {t.name: _vocabulary(t.categories) for t in signature.inputs if t.categories}
+    module.vocabularies = tables
 
     def look_up(tensor: InputTensor, names: tf.Tensor) -> tf.Tensor:
-        codes = module.vocabularies[tensor.name].lookup(names)
+        codes = tables[tensor.name].lookup(names)
         return tf.reshape(codes, [-1])  # Converters cannot tell the shape of a lookup.
 
     def serve(inputs: Tensors) -> Tensors:
@@ -56,9 +53,7 @@ def save(network: Network, folder: Path) -> None:
 
 
 def rows_from_inputs(
-    inputs: Mapping[str, Tensor],
-    signature: Signature,
-    look_up: Callable[[InputTensor, Tensor], Tensor],
+    inputs: Tensors, signature: Signature, look_up: Callable[[InputTensor, Tensor], Tensor]
 ) -> dict[str, Tensor]:
     """Turn an export's named inputs into the arrays that its network was trained on.
 
@@ -107,7 +102,8 @@ def load_weights(network: Network, model: Path) -> list[str]:
     """
     with tensorflow_setup.literal(model) as path:
         reader = tf.train.load_checkpoint(str(path / "variables" / "variables"))
-        shapes, unmatched = reader.get_variable_to_shape_map(), []
+        shapes = reader.get_variable_to_shape_map()
+        unmatched = []
         for name, variable in network.named_weights.items():
             key = f"weights/{name}/.ATTRIBUTES/VARIABLE_VALUE"
             if shapes.get(key) == list(variable.shape):
@@ -120,10 +116,7 @@ def load_weights(network: Network, model: Path) -> list[str]:
 def _write(
     module: tf.Module, serve: Callable[[Tensors], Tensors], signature: Signature, folder: Path
 ) -> None:
-    specs = {
-        tensor.name: tf.TensorSpec(tensor.shape, tensor.dtype, tensor.name)
-        for tensor in signature.inputs
-    }
+    specs = {t.name: tf.TensorSpec(t.shape, t.dtype, t.name) for t in signature.inputs}
     folder.mkdir(parents=True, exist_ok=True)
     with tensorflow_setup.literal(folder) as path:
         tf.saved_model.save(

@@ -31,13 +31,6 @@ class Elements:
     def columns(self) -> NDArray[np.intp]:
         return self.positions % self.head.n_elements
 
-    def class_counts(self) -> NDArray[np.float64]:
-        """Count the examples of each class, if any. A distribution is shared among its classes."""
-        if self.head.rules.has_soft_targets:
-            return np.asarray(self.targets.sum(axis=0))
-        labels = self.targets if self.head.rules.has_labels else np.empty(0)
-        return np.bincount(labels.astype(np.intp), minlength=self.head.n_classes).astype(np.float64)
-
     def pick(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
         """Take these elements from an array of shape (n_rows, *head.output_shape)."""
         flat = outputs.reshape(-1, *self.head.output_shape[len(self.head.shape) :])

@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 from hparam.base.errors import HparamError, listing
 from hparam.data.checks import check_source
 from hparam.data.dataset import Dataset, open_dataset
-from hparam.data.description import describe
-from hparam.data.inspection import check_split
+from hparam.data.inspection import check_split, describe
 from hparam.data.manifest import MANIFEST, Manifest
 from hparam.ingest.arrays.part import Part
 from hparam.ingest.prepare.arrays import write_arrays
