@@ -26,31 +26,30 @@ class Checker:
     """Each row's number in that place."""
 
     def check(self, rows: Rows, inputs: list[str]) -> dict[str, Elements]:
-        """Check the named inputs and all else. Return the elements that count, by head."""
-        self.check_arrays(rows, inputs)
-        counted = {}
-        for name, head in self.schema.heads.items():
-            counted[name] = select_elements(self.schema, head, rows)
-            self.check_target(name, counted[name])
-        return counted
-
-    def check_arrays(self, rows: Rows, inputs: list[str]) -> None:
-        """Check inputs, masks and weights. Targets are checked only where they count."""
+        """Check the named inputs, masks, weights and targets. Return each head's used elements."""
         schema = self.schema
         for name in (*inputs, *schema.sparse_pairs.values()):
-            self.check_input(name, rows[name])
+            self._check_input(name, rows[name])
 
-        for head in schema.heads.values():
-            if head.mask:
-                mask = head.mask.select(rows)
-                self._refuse(head.mask.array, mask, ~np.isfinite(mask), "A mask holds 0 or 1.")
+        for mask in (head.mask for head in schema.heads.values() if head.mask):
+            flags = mask.select(rows)
+            self._refuse(mask.array, flags, ~np.isfinite(flags), "A mask must hold 0 or 1.")
 
         if schema.row_weights:
             weights = rows[schema.row_weights]
             is_valid = (weights >= 0) & (weights <= _FLOAT32_MAX)
             self._refuse(schema.row_weights, weights, ~is_valid, "A weight is 0 or more.")
 
-    def check_input(self, name: str, values: NDArray[Any]) -> None:
+        used = {}
+        for name, head in schema.heads.items():
+            elements = used[name] = select_elements(schema, head, rows)
+            self._require_numbers(head.array, elements.targets, elements)
+            checks = head.rules.check_targets(head, elements.targets, elements.legal)
+            for values, is_bad, rule in checks:
+                self._refuse(head.array, values, is_bad, f"The head {name!r} {rule}.", elements)
+        return used
+
+    def _check_input(self, name: str, values: NDArray[Any]) -> None:
         array = self.schema.arrays[name]
         if array.categories:
             is_unknown = (values < 0) | (values > [len(names) for names in array.categories])
@@ -60,13 +59,6 @@ class Checker:
             self._refuse(name, values, (values < 0) | (values >= array.sparse.n_ids), cure)
         else:
             self._require_numbers(name, values)
-
-    def check_target(self, name: str, elements: Elements) -> None:
-        head = elements.head
-        self._require_numbers(head.array, elements.targets, elements)
-        checks = head.rules.check_targets(head, elements.targets, elements.legal)
-        for values, is_bad, rule in checks:
-            self._refuse(head.array, values, is_bad, f"The head {name!r} {rule}.", elements)
 
     def _require_numbers(
         self, array: str, values: NDArray[Any], elements: Elements | None = None

@@ -93,15 +93,10 @@ def open_dataset(path: Path, head_weights: Mapping[str, float] | None = None) ->
     _require_disjoint(splits, located.source)
 
     schema = resolve_schema(located, training).reweighted(head_weights or {})
-    used = {
-        name: replace(
-            split,
-            arrays={array: split.arrays[array] for array in schema.used_arrays},
-            n_outputs=_n_outputs(schema),
-        )
-        for name, split in splits.items()
-    }
-    return Dataset(located.source, schema, used)
+    for name, split in splits.items():
+        used = {array: split.arrays[array] for array in schema.used_arrays}
+        splits[name] = replace(split, arrays=used, n_outputs=_n_outputs(schema))
+    return Dataset(located.source, schema, splits)
 
 
 def open_for_study(path: Path, settings: Settings) -> Dataset:
@@ -135,12 +130,10 @@ def _open_split(located: Located, name: str, like: Split | None) -> Split:
 
         file = files[array_name] = folder / file_name
         committed_rows = entry.rows if manifest.prepared else None
-        if like is None:
+        known = like.arrays[array_name] if like else None
+        if like is None or known is None:
             arrays[array_name] = open_array(file, array.dtype, array.shape, committed_rows)
-            continue
-
-        known = like.arrays[array_name]
-        if file == like.files[array_name] and committed_rows in (None, len(known)):
+        elif file == like.files[array_name] and committed_rows in (None, len(known)):
             arrays[array_name] = known  # A second map would count the file's pages twice.
         else:
             dtype = array.dtype or known.dtype.str
@@ -149,7 +142,13 @@ def _open_split(located: Located, name: str, like: Split | None) -> Split:
     n_rows = _count_rows(arrays, files, entry.rows, place)
     file_rows: range | NDArray[np.integer[Any]] = range(n_rows)
     if entry.range:
-        file_rows = _checked_range(entry.range, n_rows, place)
+        start, stop = entry.range
+        if not 0 <= start <= stop <= n_rows:
+            raise HparamError(
+                f"{place}.range is {entry.range}, but the files have {n_rows:,} rows. "
+                f"Give [start, stop] within [0, {n_rows}]."
+            )
+        file_rows = range(start, stop)
     elif entry.index:
         file_rows = _open_index(folder / entry.index, n_rows)
 
@@ -180,16 +179,6 @@ def _count_rows(arrays: Rows, files: dict[str, Path], declared: int | None, plac
     return n_rows
 
 
-def _checked_range(ends: list[int], n_rows: int, place: str) -> range:
-    start, stop = ends
-    if not 0 <= start <= stop <= n_rows:
-        raise HparamError(
-            f"{place}.range is {ends}, but the files have {n_rows:,} rows. "
-            f"Give [start, stop] within [0, {n_rows}]."
-        )
-    return range(start, stop)
-
-
 def _open_index(path: Path, n_rows: int) -> NDArray[np.integer[Any]]:
     index = open_array(path)
     if index.ndim != 1 or (len(index) and index.dtype.kind not in "iu"):
@@ -209,28 +198,24 @@ def _require_disjoint(splits: dict[str, Split], source: str) -> None:
     """A row that is both trained on and scored makes every score a lie."""
     training = splits["training"]
     for name, split in itertools.islice(splits.items(), 1, None):
-        if not all(file.samefile(training.files[array]) for array, file in split.files.items()):
-            continue
-
-        row = _first_shared_row(training, split)
-        if row is not None:
+        same_files = all(file.samefile(training.files[a]) for a, file in split.files.items())
+        if same_files and len(shared := _shared_rows(training, split)):
             raise HparamError(
-                f"{source}: the training and {name} splits both use row {row:,} of "
+                f"{source}: the training and {name} splits both use row {shared[0]:,} of "
                 f"{next(iter(split.files.values()))}. Give each its own files, range or index."
             )
 
 
-def _first_shared_row(one: Split, other: Split) -> int | None:
+def _shared_rows(one: Split, other: Split) -> range | NDArray[np.intp]:
     a, b = one.file_rows, other.file_rows
     if isinstance(a, range) and isinstance(b, range):
-        shared: Any = range(max(a.start, b.start), min(a.stop, b.stop))
-    else:
-        shared = np.flatnonzero(_is_used(one) & _is_used(other))
-    return int(shared[0]) if len(shared) else None
+        return range(max(a.start, b.start), min(a.stop, b.stop))
+    return np.flatnonzero(_is_used(one) & _is_used(other))
 
 
 def _is_used(split: Split) -> NDArray[np.bool_]:
     """Flag each row of the files that the split uses."""
-    rows, flags = split.file_rows, np.zeros(n_rows_in(split.arrays), np.bool_)
+    rows = split.file_rows
+    flags = np.zeros(n_rows_in(split.arrays), np.bool_)
     flags[slice(rows.start, rows.stop) if isinstance(rows, range) else rows] = True
     return flags

@@ -1,7 +1,7 @@
 """The manifest: a data set's own description of its files, as `prepare` or a person wrote it."""
 
 import math
-from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -36,11 +36,9 @@ class ArrayEntry(Record):
     @field_validator("dtype")
     @classmethod
     def _require_numeric(cls, name: str) -> str:
-        try:
+        with suppress(TypeError, ValueError):
             if is_numeric(np.dtype(name)):
                 return name
-        except (TypeError, ValueError):
-            pass
         raise ValueError(f"{name!r} is not a numeric dtype. Use one like float32, uint8 or >i2.")
 
 
@@ -121,27 +119,24 @@ class Manifest(Record):
 
     @model_validator(mode="after")
     def _require_declared_arrays(self) -> Self:
-        self._require_arrays("inputs", self.inputs)
-        self._require_arrays("row_weights", [self.row_weights] if self.row_weights else [])
+        references = [("inputs", name) for name in self.inputs]
+        if self.row_weights:
+            references.append(("row_weights", self.row_weights))
         for name, array in self.arrays.items():
-            self._require_arrays(
-                f"arrays.{name}.sparse", [array.sparse.values] if array.sparse else []
-            )
+            if array.sparse:
+                references.append((f"arrays.{name}.sparse", array.sparse.values))
         for name, head in self.heads.items():
-            self._require_arrays(f"heads.{name}.array", [head.array or name])
+            references.append((f"heads.{name}.array", head.array or name))
             if head.mask:
-                self._require_arrays(f"heads.{name}.mask", [head.mask.partition("[")[0].strip()])
+                references.append((f"heads.{name}.mask", head.mask.partition("[")[0].strip()))
         for name, split in self.splits.items():
-            self._require_arrays(f"splits.{name}.files", split.files)
-        return self
+            references += [(f"splits.{name}.files", file) for file in split.files]
 
-    def _require_arrays(self, key: str, names: Iterable[str]) -> None:
-        for name in names:
+        for key, name in references:
             if name not in self.arrays:
-                raise ValueError(
-                    f"{key} refers to {name!r}, which is not under [arrays]. "
-                    + suggestion(name, self.arrays)
-                )
+                cure = suggestion(name, self.arrays)
+                raise ValueError(f"{key} refers to {name!r}, which is not under [arrays]. {cure}")
+        return self
 
     def save(self, path: Path) -> None:
         values = {"format": self.format, **self.model_dump(mode="json", exclude_defaults=True)}

@@ -10,9 +10,10 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from hparam.base.errors import HparamError
+from hparam.base.records import Shape
 from hparam.data.manifest import is_numeric
 
 _HEADER_BYTES = 2**14  # More than numpy allows a header.
@@ -30,7 +31,7 @@ def has_npy_header(path: Path) -> bool:
 def open_array(
     path: Path,
     dtype: str | None = None,
-    row_shape: tuple[int, ...] | None = None,
+    row_shape: Shape | None = None,
     committed_rows: int | None = None,
 ) -> NDArray[Any]:
     """Map a file as (rows, *row_shape). Its first bytes, not its name, tell `.npy` from raw.
@@ -57,9 +58,8 @@ def open_array(
 def fetch_rows(array: NDArray[Any], runs: list[tuple[int, int]]) -> None:
     """Start reading each run of a mapped array, from its first row to its last, into the cache."""
     mapped = array.base
-    if not (
-        isinstance(mapped, np.memmap) and array.flags.c_contiguous and hasattr(os, "posix_fadvise")
-    ):
+    can_advise = array.flags.c_contiguous and hasattr(os, "posix_fadvise")
+    if not (isinstance(mapped, np.memmap) and can_advise):
         return
 
     row_bytes = array[:1].nbytes
@@ -71,9 +71,7 @@ def fetch_rows(array: NDArray[Any], runs: list[tuple[int, int]]) -> None:
                 os.posix_fadvise(file.fileno(), piece, length, os.POSIX_FADV_WILLNEED)
 
 
-def read_header(
-    file: IO[bytes], n_bytes: int, place: object
-) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def read_header(file: IO[bytes], n_bytes: int, place: object) -> tuple[Shape, bool, np.dtype[Any]]:
     """Check a `.npy` header against the file's size, and leave the file at its first value.
 
     Returns the shape, whether the values are in Fortran order, and the dtype.
@@ -98,7 +96,7 @@ def read_header(
     return shape, is_fortran, dtype
 
 
-def _open_npy(path: Path, dtype: str | None, row_shape: tuple[int, ...] | None) -> NDArray[Any]:
+def _open_npy(path: Path, dtype: str | None, row_shape: Shape | None) -> NDArray[Any]:
     with path.open("rb") as file:
         shape, is_fortran, found = read_header(file, path.stat().st_size, path)
         offset = file.tell()
@@ -113,11 +111,11 @@ def _open_npy(path: Path, dtype: str | None, row_shape: tuple[int, ...] | None) 
             f"{path} has rows of shape {list(shape[1:])}, but {list(row_shape)} is expected. "
             "Check that it is the right file, and that the shape leaves out the number of rows."
         )
-    return _map(path, found, shape, offset, is_fortran)
+    return _map(path, found, shape, offset, order="F" if is_fortran else "C")
 
 
 def _open_raw(
-    path: Path, dtype: np.dtype[Any], row_shape: tuple[int, ...], committed_rows: int | None
+    path: Path, dtype: np.dtype[Any], row_shape: Shape, committed_rows: int | None
 ) -> NDArray[Any]:
     n_bytes = path.stat().st_size
     row_bytes = math.prod(row_shape) * dtype.itemsize
@@ -131,10 +129,10 @@ def _open_raw(
             f"shape {list(row_shape)} ({row_bytes:,} bytes each). Check the dtype and the shape, "
             "or copy the file again if it was cut short."
         )
-    return _map(path, dtype, (n_bytes // row_bytes, *row_shape))
+    return _map(path, dtype, (n_bytes // row_bytes, *row_shape), offset=0, order="C")
 
 
-def _require_size(place: object, shape: tuple[int, ...], dtype: np.dtype[Any], found: int) -> None:
+def _require_size(place: object, shape: Shape, dtype: np.dtype[Any], found: int) -> None:
     needed = math.prod(shape) * dtype.itemsize
     if found != needed:
         raise HparamError(
@@ -143,13 +141,7 @@ def _require_size(place: object, shape: tuple[int, ...], dtype: np.dtype[Any], f
         )
 
 
-def _map(
-    path: Path,
-    dtype: np.dtype[Any],
-    shape: tuple[int, ...],
-    offset: int = 0,
-    is_fortran: bool = False,
-) -> NDArray[Any]:
+def _map(path: Path, dtype: DTypeLike, shape: Shape, offset: int, order: Any) -> NDArray[Any]:
     if shape[0] == 0:
         return np.empty(shape, dtype)  # An empty file cannot be mapped.
-    return np.asarray(np.memmap(path, dtype, "r", offset, shape, "F" if is_fortran else "C"))
+    return np.asarray(np.memmap(path, dtype, "r", offset, shape, order))

@@ -19,11 +19,7 @@ def resolve_schema(located: Located, training: Split) -> Schema:
             file_name=training.files[name].name,
             dtype=training.arrays[name].dtype.str,
             shape=training.arrays[name].shape[1:],
-            missing=entry.missing,
-            columns=entry.columns,
-            categories=entry.categories,
-            readings=entry.readings,
-            sparse=entry.sparse,
+            **entry.model_dump(exclude={"file", "dtype", "shape"}),
         )
         for name, entry in manifest.arrays.items()
     }
@@ -45,10 +41,10 @@ def resolve_schema(located: Located, training: Split) -> Schema:
         name: _resolve_head(entry, entry.array or name, arrays, f"{located.source}: heads.{name}")
         for name, entry in manifest.heads.items()
     }
-    inputs = list(dict.fromkeys(manifest.inputs))
+
     return Schema(
         arrays=arrays,
-        inputs=inputs,
+        inputs=list(dict.fromkeys(manifest.inputs)),
         heads=heads,
         row_weights=manifest.row_weights,
         missing_words=manifest.missing_words,
@@ -105,15 +101,8 @@ def _resolve_head(entry: HeadEntry, target: str, arrays: dict[str, Array], place
     if n_classes and not classes:
         classes = [str(label) for label in range(n_classes)]
 
-    head = Head(
-        kind=entry.kind,
-        array=target,
-        shape=shape,
-        classes=classes,
-        transform=entry.transform,
-        weight=entry.weight,
-        scale=entry.scale,
-    )
+    as_given = entry.model_dump(exclude={"array", "classes", "mask"})
+    head = Head(array=target, shape=shape, classes=classes, **as_given)
     if entry.mask is None:
         return head
     return head.model_copy(update={"mask": _resolve_mask(entry.mask, head, arrays, place)})

@@ -143,9 +143,8 @@ def _imprecise(
 
 
 def _absent_classes(name: str, head: Head, shares: list[float] | None) -> Iterator[str]:
-    if absent := [
-        c for c, share in zip(head.classes or [], shares or [], strict=True) if not share
-    ]:
+    absent = [c for c, share in zip(head.classes or [], shares or [], strict=True) if not share]
+    if absent:
         yield (
             f"Training has no example of these classes of {name!r}, so they cannot be learnt: "
             f"{listing(absent, 6)}. Add some, or merge them into others."
