@@ -6,12 +6,11 @@ from collections.abc import Mapping
 import keras
 import tensorflow as tf
 
-from hparam.models import conv, mixer
+from hparam.models import bodies
 from hparam.models.embeddings import EmbeddingSum, category_features, number_features
 from hparam.models.encoders import Parts
 from hparam.models.heads import ItemHead, RowHead
 from hparam.models.layers import dropped
-from hparam.models.mlp import residual_mlp
 from hparam.schema.layout import Layout
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import Statistics
@@ -36,13 +35,13 @@ def built_in_model(
         mlp_params = params.model_copy(update=joining)
 
     has_embeddings = not all(schema.arrays[name].is_dense for name in inputs)
-    hidden = residual_mlp(_joined(features), mlp_params, may_start_at_zero=has_embeddings)
+    hidden = bodies.residual_mlp(_joined(features), mlp_params, may_start_at_zero=has_embeddings)
 
     # Add the features of the whole row to each token.
     for layout, own in tokens.items():
         if own is not None and (len(features) > 1 or layout.body != "mixer"):
-            context = mixer.to_tokens(keras.layers.Dense(own.shape[0])(hidden)[:, None])
-            tokens[layout] = mixer.within_items(own + context, params)
+            context = bodies.to_tokens(keras.layers.Dense(own.shape[0])(hidden)[:, None])
+            tokens[layout] = bodies.within_items(own + context, params)
 
     logits = []
     for name, head in schema.heads.items():
@@ -83,12 +82,12 @@ def _body(
 ) -> tuple[keras.KerasTensor | None, keras.KerasTensor]:
     """Return a token for each position, if the body keeps them, and a summary of the row."""
     if layout.body == "mixer":
-        tokens = mixer.token_mixer(grid, params)
+        tokens = bodies.token_mixer(grid, params)
     elif any(map(layout.carries, schema.heads.values())):
-        tokens = mixer.to_tokens(conv.full_size_convnet(grid, params))
+        tokens = bodies.to_tokens(bodies.full_size_convnet(grid, params))
     else:
-        return None, dropped(conv.shrinking_convnet(grid, params), params.dropout)
-    return tokens, mixer.pooled(tokens)
+        return None, dropped(bodies.shrinking_convnet(grid, params), params.dropout)
+    return tokens, bodies.pooled(tokens)
 
 
 def _joined(parts: list[keras.KerasTensor]) -> keras.KerasTensor:

@@ -2,11 +2,11 @@
 
 import math
 import random
-import keras
-import tensorflow as tf
 from collections.abc import Callable
 from typing import Any
 
+import keras
+import tensorflow as tf
 from keras import ops
 
 from hparam.settings.space import Activation
@@ -51,7 +51,6 @@ class ByteDropout(SameShapeLayer):
         self._threshold = min(round(rate * 256), 255)
         counter_and_key = keras.initializers.Constant([0, 0, random.getrandbits(31)])
         self._philox = self.add_weight((3,), counter_and_key, "int64", trainable=False)
-
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         if not training:

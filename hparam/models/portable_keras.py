@@ -13,10 +13,9 @@ from keras import KerasTensor, layers, ops
 from numpy.typing import NDArray
 
 from hparam.models import heads
+from hparam.models.bodies import ItemBias, ItemDense, ItemMix, Members
 from hparam.models.embeddings import EmbeddingSum, Periodic, Piecewise
 from hparam.models.layers import ByteDropout
-from hparam.models.mixer import ItemBias, ItemDense, ItemMix
-from hparam.models.mlp import Members
 
 
 def portable_copy(model: keras.Model) -> keras.Model:

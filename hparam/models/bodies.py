@@ -1,0 +1,194 @@
+"""The bodies: an MLP for flat rows, a convnet for images and sequences, and a mixer for items.
+
+Tokens have the shape (width, rows, items). Mixing within items and across items are then plain
+matrix products, one from the left and one from the right, with no transpose between them.
+"""
+
+import math
+from functools import partial
+
+import keras
+import tensorflow as tf
+
+from hparam.models.layers import ACTIVATIONS, SameShapeLayer, dropped
+from hparam.settings.space import Params
+
+_FIRST_BIAS = 0.1
+_MOST_FINAL_POSITIONS = {1: 16, 2: 64}
+_STRIDES = {1: 4, 2: 2}
+_MOST_WIDENING = 4
+_EXPANSION = 2
+_N_MIXTURES = 4
+
+Shape = tuple[int, int | None, int]
+
+
+def residual_mlp(
+    features: keras.KerasTensor, params: Params, *, may_start_at_zero: bool
+) -> keras.KerasTensor:
+    """Return (rows * members, width). Each layer after the first is residual.
+
+    Features that all start at 0 would get no gradient, unless the first layer has a bias.
+    """
+    dense = partial(keras.layers.Dense, params.width, ACTIVATIONS[params.activation])
+    features = Members(params.members)(features) if params.members > 1 else features
+    bias = keras.initializers.RandomNormal(0, _FIRST_BIAS) if may_start_at_zero else "zeros"
+    hidden = dense(bias_initializer=bias)(features)
+    if params.depth == 1:
+        return dropped(hidden, params.dropout)
+
+    # The skip path has no dropout, because its noise would reach every later layer.
+    for _ in range(params.depth - 1):
+        hidden = hidden + dropped(dense()(hidden), params.dropout)
+    return hidden
+
+
+class Members(keras.Layer):  # type: ignore[misc]
+    """Copies the batch once per member, each with learnt scales of its own that start at ±1.
+
+    One MLP then acts as an ensemble, for little more than the weights of one. This is TabM-mini.
+    """
+
+    def __init__(self, n_members: int) -> None:
+        super().__init__()
+        self._n_members = n_members
+
+    def build(self, input_shape: tuple[int, int]) -> None:
+        def signs(shape: tuple[int, ...], dtype: str) -> tf.Tensor:
+            return tf.sign(keras.initializers.RandomNormal()(shape, dtype))
+
+        self._scales = self.add_weight((self._n_members * input_shape[1],), signs)
+
+    def compute_output_shape(self, input_shape: tuple[int, int]) -> tuple[int | None, int]:
+        return (None, input_shape[1])
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        scales = tf.reshape(self._scales.value, [self._n_members, 1, -1])
+        return tf.reshape(x * scales, [-1, x.shape[1]])
+
+
+
+def shrinking_convnet(grid: keras.KerasTensor, params: Params) -> keras.KerasTensor:
+    """Map (rows, *grid, channels) to (rows, features), shrinking the grid until it is small.
+
+    The `depth` layers after the first are dealt out from the smallest, cheapest grid upwards.
+    """
+    n_axes = len(grid.shape) - 2
+    stride = _STRIDES[n_axes]
+    sides = grid.shape[1:-1]
+    n_stages = 0
+    while math.prod(sides) > _MOST_FINAL_POSITIONS[n_axes]:
+        sides = [math.ceil(side / stride) for side in sides]
+        n_stages += 1
+
+    hidden = grid if n_stages else _conv(grid, params.width, params)
+    for stage in range(n_stages):
+        channels = params.width * min(2**stage, _MOST_WIDENING)
+        size = stride + 1 if stage else 2 * stride + 1
+        hidden = _conv(hidden, channels, params, size=size, strides=stride)
+        for _ in range(n_stages - 1 - stage, params.depth - 1, n_stages):
+            hidden = hidden + _conv(hidden, channels, params)
+    if n_stages == 0:
+        for _ in range(params.depth - 1):
+            hidden = hidden + _conv(hidden, params.width, params)
+
+    # What is where, and what is anywhere.
+    anywhere = keras.ops.max(hidden, axis=list(range(1, n_axes + 1)))
+    return keras.ops.concatenate([keras.layers.Flatten()(hidden), anywhere], axis=1)
+
+
+def full_size_convnet(grid: keras.KerasTensor, params: Params) -> keras.KerasTensor:
+    """Map (rows, *grid, channels) to (rows, positions, width), for heads on the same grid."""
+    sides = grid.shape[1:-1]
+    hidden = _conv(grid, params.width, params)
+    for layer in range(params.depth):
+        # Ever wider gaps let a few layers see far along a sequence.
+        gap = min(3 ** (layer + 1), max(sides[0] // 4, 1)) if len(sides) == 1 else 1
+        hidden = hidden + _conv(hidden, params.width, params, dilation_rate=gap)
+    return keras.ops.reshape(hidden, [-1, math.prod(sides), params.width])
+
+
+def _conv(
+    x: keras.KerasTensor, channels: int, params: Params, size: int = 3, **options: int
+) -> keras.KerasTensor:
+    kind = keras.layers.Conv1D if len(x.shape) == 3 else keras.layers.Conv2D
+    activation = ACTIVATIONS[params.activation]
+    return kind(channels, size, padding="same", activation=activation, **options)(x)
+
+
+
+def token_mixer(items: keras.KerasTensor, params: Params) -> keras.KerasTensor:
+    """Map (rows, items, features) to tokens."""
+    width = _N_MIXTURES * math.ceil(params.width / _N_MIXTURES)
+    tokens = ItemBias()(ItemDense(width)(to_tokens(items)))
+    for _ in range(params.depth):
+        tokens = within_items(ItemMix()(tokens), params)
+    return tokens
+
+
+def within_items(tokens: keras.KerasTensor, params: Params) -> keras.KerasTensor:
+    """Add to each token what a small MLP, the same for every item, makes of it."""
+    width = tokens.shape[0]
+    hidden = ItemDense(int(_EXPANSION * width), has_bias=True)(tokens)
+    hidden = keras.layers.Activation(ACTIVATIONS[params.activation])(hidden)
+    return tokens + dropped(ItemDense(width, gain=0.5)(hidden), params.dropout)
+
+
+def to_tokens(items: keras.KerasTensor) -> keras.KerasTensor:
+    return keras.ops.transpose(items, [2, 0, 1])
+
+
+def pooled(tokens: keras.KerasTensor) -> keras.KerasTensor:
+    """Return (rows, 2 * width): each feature's mean and maximum over the items."""
+    both = keras.ops.concatenate([keras.ops.mean(tokens, 2), keras.ops.max(tokens, 2)], axis=0)
+    return keras.ops.transpose(both)
+
+
+class ItemDense(keras.Layer):  # type: ignore[misc]
+    """One linear map of the features, for every item."""
+
+    def __init__(self, width: int, *, gain: float = 1.0, has_bias: bool = False) -> None:
+        super().__init__()
+        self._width, self._gain = width, gain
+        self._bias = self.add_weight((width,), "zeros") if has_bias else None
+
+    def build(self, input_shape: Shape) -> None:
+        random = keras.initializers.VarianceScaling(self._gain, "fan_avg", "uniform")
+        self._kernel = self.add_weight((self._width, input_shape[0]), random)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (self._width, *input_shape[1:])
+
+    def call(self, tokens: tf.Tensor) -> tf.Tensor:
+        mapped = self._kernel.value @ tf.reshape(tokens, [tokens.shape[0], -1])
+        if self._bias is not None:
+            mapped += self._bias.value[:, None]
+        return tf.reshape(mapped, [self._width, -1, tokens.shape[2]])
+
+
+class ItemBias(SameShapeLayer):
+    """Tells each token which item it is."""
+
+    def build(self, input_shape: Shape) -> None:
+        width, _, n_items = input_shape
+        self._bias = self.add_weight((width, 1, n_items), keras.initializers.RandomNormal(0, 0.3))
+
+    def call(self, tokens: tf.Tensor) -> tf.Tensor:
+        return tokens + self._bias.value
+
+
+class ItemMix(SameShapeLayer):
+    """Adds to each token a learnt mixture of the row's tokens.
+
+    Each group of features has a mixture of its own, for no more arithmetic than one shared by all.
+    """
+
+    def build(self, input_shape: Shape) -> None:
+        shape = (_N_MIXTURES, input_shape[2], input_shape[2])
+        self._mixtures = self.add_weight(shape, keras.initializers.RandomNormal(0, 0.02))
+
+    def call(self, tokens: tf.Tensor) -> tf.Tensor:
+        width, _, n_items = tokens.shape
+        keep_and_mix = tf.eye(n_items) + self._mixtures.value
+        mixed = tf.reshape(tokens, [_N_MIXTURES, -1, n_items]) @ keep_and_mix
+        return tf.reshape(mixed, [width, -1, n_items])
