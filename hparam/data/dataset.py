@@ -1,7 +1,6 @@
 """Opens a data set in place, and checks its sizes and shapes but not its values."""
 
 import hashlib
-import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -87,12 +86,12 @@ def open_dataset(path: Path, head_weights: Mapping[str, float] | None = None) ->
         raise HparamError(f"{located.source} has no training split. Add [splits.training].")
 
     training = _open_split(located, "training", like=None)
-    others = sorted(located.manifest.splits, key=lambda name: name != "validation")
-    splits = {"training": training}
-    splits |= {name: _open_split(located, name, training) for name in others if name != "training"}
-    _require_disjoint(splits, located.source)
+    names = sorted(located.manifest.splits, key=lambda name: name != "validation")
+    others = {name: _open_split(located, name, training) for name in names if name != "training"}
+    _require_disjoint(training, others, located.source)
 
     schema = resolve_schema(located, training).reweighted(head_weights or {})
+    splits = {"training": training} | others
     for name, split in splits.items():
         used = {array: split.arrays[array] for array in schema.used_arrays}
         splits[name] = replace(split, arrays=used, n_outputs=_n_outputs(schema))
@@ -130,10 +129,12 @@ def _open_split(located: Located, name: str, like: Split | None) -> Split:
 
         file = files[array_name] = folder / file_name
         committed_rows = entry.rows if manifest.prepared else None
-        known = like.arrays[array_name] if like else None
-        if like is None or known is None:
+        if like is None:
             arrays[array_name] = open_array(file, array.dtype, array.shape, committed_rows)
-        elif file == like.files[array_name] and committed_rows in (None, len(known)):
+            continue
+
+        known = like.arrays[array_name]
+        if file == like.files[array_name] and committed_rows in (None, len(known)):
             arrays[array_name] = known  # A second map would count the file's pages twice.
         else:
             dtype = array.dtype or known.dtype.str
@@ -194,10 +195,9 @@ def _open_index(path: Path, n_rows: int) -> NDArray[np.integer[Any]]:
     return index
 
 
-def _require_disjoint(splits: dict[str, Split], source: str) -> None:
+def _require_disjoint(training: Split, others: dict[str, Split], source: str) -> None:
     """A row that is both trained on and scored makes every score a lie."""
-    training = splits["training"]
-    for name, split in itertools.islice(splits.items(), 1, None):
+    for name, split in others.items():
         same_files = all(file.samefile(training.files[a]) for a, file in split.files.items())
         if same_files and len(shared := _shared_rows(training, split)):
             raise HparamError(

@@ -30,8 +30,8 @@ def is_dataset(path: Path) -> bool:
 
 
 def locate(path: Path) -> Located:
-    if path.name == MANIFEST:
-        path = path.parent
+    """Find the manifest of a data set's folder, of a paired layout, or of one half of a pair."""
+    path = path.parent if path.name == MANIFEST else path
     if path.is_file():
         raise HparamError(
             f"{path} is a file, not a data set. For a table or an archive, name what to predict "
@@ -58,25 +58,25 @@ def locate(path: Path) -> Located:
 
 
 def _locate_pair(path: Path) -> Located:
-    training = path.parent / "training" / path.name
     splits = {
         name: SplitEntry(folder=f"{name}/{path.name}")
         for name in (*MAIN_SPLITS, "test")
-        if name == "training" or (path.parent / name / path.name).is_dir()
+        if (path.parent / name / path.name).is_dir()
     }
+    manifest, source = _manifest_of_pair(path, path.parent / "training" / path.name)
+    return Located(manifest.model_copy(update={"splits": splits}), path.parent, source)
 
-    def located(manifest: Manifest, source: str) -> Located:
-        return Located(manifest.model_copy(update={"splits": splits}), path.parent, source)
 
+def _manifest_of_pair(path: Path, training: Path) -> tuple[Manifest, str]:
     for candidate in (path / MANIFEST, training / MANIFEST):
         if candidate.is_file():
-            return located(Manifest.load(candidate), str(candidate))
+            return Manifest.load(candidate), str(candidate)
 
-    # Names choose the preset. If the sizes then disagree, opening the files says which and how.
+    # The file names choose the preset. Wrong sizes are reported when the files are opened.
     names = {file.name for file in _array_files(training)}
     for preset, manifest in presets().items():
         if names >= {array.file for array in manifest.arrays.values()}:
-            return located(manifest, f"the {preset} preset")
+            return manifest, f"the {preset} preset"
     raise _needs_manifest(training, is_paired=True)
 
 

@@ -101,7 +101,7 @@ class TargetSummary:
         self._class_weights = np.zeros((head.n_elements, head.n_classes))
 
     def add(self, elements: Elements) -> None:
-        head, targets, weights = self._head, elements.targets, elements.weights
+        head, targets, weights = elements.head, elements.targets, elements.weights
         self._n_rows += elements.n_rows
         self.n_counted += len(targets)
         self.low = targets.min(initial=self.low)

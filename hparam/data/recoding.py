@@ -20,9 +20,7 @@ def recoder(own: Schema, wanted: Schema, source: object) -> Callable[[Rows], Row
     try:
         _require_same_units(own, wanted)
         readers = {head.array: _target(own, name, head) for name, head in wanted.heads.items()}
-        for name in wanted.used_arrays:
-            if name not in readers:
-                readers[name] = _columns(own, wanted, name) or _array(own, wanted, name)
+        readers |= {n: _array(own, wanted, n) for n in wanted.used_arrays if n not in readers}
     except LookupError as error:
         raise HparamError(
             f"{source} does not suit the model: {error.args[0]}. Give data like its own."
@@ -42,24 +40,21 @@ def _require_same_units(own: Schema, wanted: Schema) -> None:
 
 
 def _array(own: Schema, wanted: Schema, name: str) -> Reader:
+    array = wanted.arrays[name]
+    if array.columns is not None:
+        readers = [
+            _column(own, column, array.categories[i] if array.categories else None)
+            for i, column in enumerate(array.columns)
+        ]
+        return lambda rows: np.stack([read(rows) for read in readers], axis=1).astype(array.dtype)
+
     if name not in own.used_arrays:
         raise LookupError(f"it has no array {name!r}")
-    found, expected = own.arrays[name].shape, wanted.arrays[name].shape
+    found = own.arrays[name].shape
     is_list = name in (*wanted.sparse_pairs, *wanted.sparse_pairs.values())
-    if found != expected and not is_list:
-        raise LookupError(f"{name!r} has rows of shape {list(found)}, not {list(expected)}")
+    if found != array.shape and not is_list:
+        raise LookupError(f"{name!r} has rows of shape {list(found)}, not {list(array.shape)}")
     return lambda rows: rows[name]
-
-
-def _columns(own: Schema, wanted: Schema, name: str) -> Reader | None:
-    array = wanted.arrays[name]
-    if array.columns is None:
-        return None
-    readers = [
-        _column(own, column, array.categories[i] if array.categories else None)
-        for i, column in enumerate(array.columns)
-    ]
-    return lambda rows: np.stack([read(rows) for read in readers], axis=1).astype(array.dtype)
 
 
 def _column(own: Schema, column: str, categories: list[str] | None) -> Reader:

@@ -22,11 +22,11 @@ _MOST_COMPARISONS = 2**13
 _LEAST_ROWS = 50
 _LEAST_EXAMPLES = 3
 _REPEATED_SHARE = 0.02
-_GIVING_AWAY = 0.999
-_DRIFTING = 0.1
+_LEAK_SHARE = 0.999
+_DRIFT_SHARE = 0.1
 # float32 tells apart about a hundred values within a spread that is this share of its centre.
 _LEAST_RELATIVE_SPREAD = 1e-5
-_BUCKET_BITS = 20
+_BUCKET_SHIFT = 44  # The top 20 bits of a hash choose its bucket.
 
 
 def find_warnings(dataset: Dataset, statistics: Statistics) -> list[str]:
@@ -44,7 +44,7 @@ def find_warnings(dataset: Dataset, statistics: Statistics) -> list[str]:
         targets = list(_single_targets(elements, _MOST_COMPARISONS // max(len(columns), 1)))
         warnings += _imprecise_target(name, elements, rows[head.array])
         warnings += _absent_classes(name, head, statistics.class_shares(name, head))
-        warnings += _giveaways(name, targets, columns)
+        warnings += _leaks(name, targets, columns)
         warnings += _drift(name, targets)
     return warnings
 
@@ -68,17 +68,17 @@ class RepeatFinder:
     """Looks for a sample of the validation rows among the training rows that it is shown."""
 
     def __init__(self, dataset: Dataset) -> None:
-        digests = _digests(dataset.validation_sample().arrays)
-        self._wanted, self._counts = np.unique(digests, return_counts=True)
+        hashes = _hashes(dataset.validation_sample().arrays)
+        self._wanted, self._counts = np.unique(hashes, return_counts=True)
         self._is_found = np.zeros(len(self._wanted), dtype=bool)
-        self._is_wanted_bucket = np.zeros(2**_BUCKET_BITS, dtype=bool)
-        self._is_wanted_bucket[_buckets(self._wanted)] = True
+        self._is_wanted_bucket = np.zeros(2 ** (64 - _BUCKET_SHIFT), dtype=bool)
+        self._is_wanted_bucket[self._wanted >> _BUCKET_SHIFT] = True
 
     def add(self, rows: Rows) -> None:
-        digests = _digests(rows)
-        digests = digests[self._is_wanted_bucket[_buckets(digests)]]  # Cheaper than the search.
-        nearest = np.searchsorted(self._wanted, digests).clip(max=len(self._wanted) - 1)
-        self._is_found[nearest[self._wanted[nearest] == digests]] = True
+        hashes = _hashes(rows)
+        hashes = hashes[self._is_wanted_bucket[hashes >> _BUCKET_SHIFT]]  # A fast first filter.
+        nearest = np.searchsorted(self._wanted, hashes).clip(max=len(self._wanted) - 1)
+        self._is_found[nearest[self._wanted[nearest] == hashes]] = True
 
     def warnings(self) -> Iterator[str]:
         if (share := np.average(self._is_found, weights=self._counts)) > _REPEATED_SHARE:
@@ -89,18 +89,15 @@ class RepeatFinder:
             )
 
 
-def _digests(rows: Rows) -> NDArray[np.uint64]:
+def _hashes(rows: Rows) -> NDArray[np.uint64]:
     """A random linear hash of each row's bytes."""
-    random, total = np.random.default_rng(0), np.uint64(0)
+    random = np.random.default_rng(0)
+    total = np.uint64(0)
     for values in rows.values():
         words = values.reshape(len(values), -1).view(f"u{min(values.itemsize, 4)}")
         factors = random.integers(2**63, size=words.shape[1], dtype=np.uint64) * 2 + 1
         total = total + np.einsum("rc,c->r", words, factors)
     return np.asarray(total)
-
-
-def _buckets(digests: NDArray[np.uint64]) -> NDArray[np.intp]:
-    return (digests >> (64 - _BUCKET_BITS)).astype(np.intp)
 
 
 def _imprecise_input(
@@ -189,47 +186,46 @@ def _single_targets(elements: Elements, most: int) -> Iterator[_Target]:
 
 def _flat_columns(schema: Schema, rows: Rows) -> Iterator[tuple[str, _Column]]:
     for name in schema.inputs:
-        array, columns = schema.arrays[name], rows[name].reshape(n_rows_in(rows), -1).T
+        array = schema.arrays[name]
         if len(array.shape) <= 1 and not array.sparse:
+            columns = rows[name].reshape(n_rows_in(rows), -1).T
             names = array.columns or [f"{name}[:, {i}]" for i in range(len(columns))]
             for column, values in zip(names, columns, strict=True):
                 yield column, _Column(_levels(values), is_category=bool(array.categories))
 
 
-def _giveaways(name: str, targets: list[_Target], columns: Mapping[str, _Column]) -> Iterator[str]:
-    telling = [
+def _leaks(name: str, targets: list[_Target], columns: Mapping[str, _Column]) -> Iterator[str]:
+    leaking = [
         label
         for label, column in columns.items()
-        if any(_explained(target, column) > _GIVING_AWAY for target in targets)
+        if any(_explained(target, column) > _LEAK_SHARE for target in targets)
     ]
-    if telling:
+    if leaking:
         what = f"Part of {name!r}" if len(targets) > 1 else repr(name)
         yield (
-            f"{what} can be read almost exactly from {listing(telling, 6)} alone. If that is not "
+            f"{what} can be read almost exactly from {listing(leaking, 6)} alone. If that is not "
             "known when a prediction is needed, prepare the data without it."
         )
 
 
 def _drift(name: str, targets: list[_Target]) -> Iterator[str]:
-    if any(map(_drifts, targets)):
-        yield (
-            f"{name!r} changes along the rows. If they are only sorted, split them at random. If "
-            "they are in time order, a random split gives optimistic scores: set "
-            "prepare.split=order."
-        )
-
-
-def _drifts(target: _Target) -> bool:
-    n_rows = len(target.rows)
-    tenths = np.arange(n_rows) * 10 // n_rows
-    return _share_within(target.outcomes, tenths) > _DRIFTING + 30 / n_rows
+    for target in targets:
+        n_rows = len(target.rows)
+        tenths = np.arange(n_rows) * 10 // n_rows
+        if _explained_by_groups(target.outcomes, tenths) > _DRIFT_SHARE + 30 / n_rows:
+            yield (
+                f"{name!r} changes along the rows. If they are only sorted, split them at random. "
+                "If they are in time order, a random split gives optimistic scores: set "
+                "prepare.split=order."
+            )
+            return
 
 
 def _explained(target: _Target, column: _Column) -> float:
     """Return the share of the target's variation that one column accounts for."""
     levels = column.levels[target.rows]
     if np.count_nonzero(np.bincount(levels)) <= len(levels) / 10:
-        return _share_within(target.outcomes, levels)
+        return _explained_by_groups(target.outcomes, levels)
     if column.is_category:
         return 0.0
 
@@ -242,7 +238,7 @@ def _explained(target: _Target, column: _Column) -> float:
     return float(np.corrcoef(_ranks(levels), outcomes)[0, 1] ** 2) if outcomes.std() else 0.0
 
 
-def _share_within(outcomes: Floats, groups: NDArray[np.integer[Any]]) -> float:
+def _explained_by_groups(outcomes: Floats, groups: NDArray[np.integer[Any]]) -> float:
     """Return the share of the outcomes' variance that knowing the group removes."""
     centred = outcomes - outcomes.mean(axis=0)
     sums = np.stack([np.bincount(groups, column) for column in centred.T])

@@ -92,10 +92,6 @@ class Bundle:
     """One for each member."""
     probe: Rows
 
-    @property
-    def weighted_folders(self) -> list[tuple[TrialFolder, float]]:
-        return [(x, each.weight) for x, each in zip(self.folders, self.card.members, strict=True)]
-
 
 def synthetic_request(card: Card) -> Rows:
     """Return one row that is nobody's: medians and first categories for a table, or else ones."""

@@ -71,17 +71,19 @@ def _compare(bundle: Bundle, folder: Path) -> None:
     """Raises ValueError unless the export agrees with the trained model, in a batch and alone."""
     schema = bundle.card.data_schema
     served = ServedModel(folder)
-    trained = [(load_rows(source.probe), w) for source, w in bundle.weighted_folders]
+    trained = [load_rows(source.probe) for source in bundle.folders]
+    weights = [member.weight for member in bundle.card.members]
 
     for rows in (slice(None), slice(1)):
         found = served.predict_stored({name: x[rows] for name, x in bundle.probe.items()}, schema)
         for name, head in schema.heads.items():
-            expected = np.sum([weight * own[name] for own, weight in trained], axis=0)
+            expected = np.sum([w * x[name] for w, x in zip(weights, trained, strict=True)], axis=0)
             if found[name].shape != expected[rows].shape:
                 raise ValueError(f"reloaded, it gives {name!r} the shape {found[name].shape}")
 
             unit = np.abs(expected).max() if head.rules.has_units else 1
-            if not (miss := np.abs(found[name] - expected[rows]).max()) <= _TOLERANCE * unit:
+            miss = np.abs(found[name] - expected[rows]).max()
+            if not miss <= _TOLERANCE * unit:  # NaN fails too.
                 raise ValueError(f"reloaded, its {name!r} is {miss:.2g} off the trained model's")
 
 

@@ -1,7 +1,7 @@
 """Writes a SavedModel that takes raw values by name and needs only TensorFlow."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -75,19 +75,17 @@ def rows_from_inputs(
     return rows | {array: ops.stack(values, axis=1) for array, values in columns.items()}
 
 
-def save_ensemble(models: Sequence[tuple[Path, float]], folder: Path) -> None:
-    """Save the weighted mean of exports as one, with the signature that they share."""
+def save_ensemble(models: list[Path], weights: list[float], folder: Path) -> None:
+    """Save the weighted mean of several SavedModels with the same signature, as one model."""
     module = tf.Module()
-    module.members = [load(path) for path, _ in models]
+    module.members = [load(path) for path in models]
 
     def serve(inputs: Tensors) -> Tensors:
-        each = [member.signatures["serving_default"](**inputs) for member in module.members]
-        return {
-            name: tf.add_n([w * own[name] for (_, w), own in zip(models, each, strict=True)])
-            for name in each[0]
-        }
+        outputs = [member.signatures["serving_default"](**inputs) for member in module.members]
+        weighted = list(zip(weights, outputs, strict=True))
+        return {name: tf.add_n([w * own[name] for w, own in weighted]) for name in outputs[0]}
 
-    _write(module, serve, Signature.load(models[0][0] / SIGNATURE), folder)
+    _write(module, serve, Signature.load(models[0] / SIGNATURE), folder)
 
 
 def load(model: Path) -> Any:

@@ -4,7 +4,6 @@ import itertools
 import keyword
 import re
 import unicodedata
-from collections.abc import Sequence
 from typing import Literal, Self, TypeVar
 
 from hparam.base.records import FORMAT, Record
@@ -14,6 +13,7 @@ from hparam.schema.schema import Dialect, Reading, Schema
 SIGNATURE = "signature.json"
 
 Dtype = Literal["float32", "float64", "int64", "string"]
+_Tensor = TypeVar("_Tensor", "InputTensor", "OutputTensor")
 _DTYPES: dict[Reading, Dtype] = {"number": "float32", "boolean": "float32", "date": "float64"}
 
 
@@ -119,10 +119,7 @@ def _inputs(schema: Schema, name: str) -> list[InputTensor]:
     ]
 
 
-Tensor = TypeVar("Tensor", InputTensor, OutputTensor)
-
-
-def _renamed(tensors: Sequence[Tensor]) -> list[Tensor]:
+def _renamed(tensors: list[_Tensor]) -> list[_Tensor]:
     """Keep each name that TensorFlow accepts: ASCII identifiers that differ by more than case."""
     taken: set[str] = set()
     renamed = []

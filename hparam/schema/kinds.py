@@ -129,14 +129,10 @@ class Regression(_Numbers):
 
     def decode(self, ops: Any, head: "Head", statistics: "HeadStatistics", logits: Any) -> Any:
         x = logits * _float32(statistics.spread) + _float32(statistics.mean)
-        match head.transform:
-            case "log":
-                return ops.exp(x)
-            case "asinh":
-                # LiteRT has no sinh. Unlike a difference of exponentials, this is exact near 0.
-                return ops.tanh(x) * (ops.exp(x) + ops.exp(-x)) / 2
-            case None:
-                return x
+        if head.transform == "asinh":
+            # LiteRT has no sinh. Unlike a difference of exponentials, this is exact near 0.
+            return ops.tanh(x) * (ops.exp(x) + ops.exp(-x)) / 2
+        return ops.exp(x) if head.transform == "log" else x
 
 
 class Probability(_Numbers):

@@ -231,12 +231,10 @@ class Schema(Record):
                 + suggestion(unknown[0], self.heads)
             )
 
-        weights = {name: head_weights.get(name, head.weight) for name, head in self.heads.items()}
-        heads = {
-            name: head.model_copy(update={"weight": weights[name]})
-            for name, head in self.heads.items()
-            if weights[name] > 0
-        }
+        heads = {}
+        for name, head in self.heads.items():
+            if (weight := head_weights.get(name, head.weight)) > 0:
+                heads[name] = head.model_copy(update={"weight": weight})
         if not heads:
             raise HparamError("Every head has weight 0. Give at least one a weight above 0.")
         return self.model_copy(update={"heads": heads})

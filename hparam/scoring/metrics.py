@@ -85,7 +85,8 @@ class _HeadScorer:
         self._ranking = RankingTally()
 
     def add(self, elements: Elements, predicted: Floats) -> None:
-        head, targets, weights = self._head, elements.targets, elements.weights
+        head = self._head
+        targets, weights = elements.targets, elements.weights
         rows, columns = elements.rows, elements.columns
         terms = head.rules.metric_terms(head, targets, predicted, self._spread[columns])
 
@@ -97,7 +98,7 @@ class _HeadScorer:
             np.bincount(rows, weights * terms["loss"], elements.n_rows).astype(np.float64),
             np.bincount(rows, weights, elements.n_rows).astype(np.float64),
         )
-        self._sums["weight"] += float(weights.sum())
+
         for name, values in terms.items():
             self._sums[name] += float(np.einsum("m,m->", weights, values))
 
@@ -109,7 +110,7 @@ class _HeadScorer:
             self._sums[name] += total
 
     def score(self) -> HeadScore:
-        weight = self._sums["weight"] or math.nan
+        weight = float(self._loss.sums[1]) or math.nan
         found = {name: total / weight for name, total in self._sums.items()}
         if "mse" in found:
             found["rmse"] = math.sqrt(found["mse"])

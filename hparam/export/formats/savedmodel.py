@@ -33,10 +33,11 @@ def to_convert(bundle: Bundle, folder: Path) -> Iterator[str]:
 
 
 def _write_plain(bundle: Bundle, folder: Path) -> None:
-    if len(bundle.folders) == 1:
-        shutil.copytree(bundle.folders[0].model, folder, dirs_exist_ok=True)
+    models = [each.model for each in bundle.folders]
+    if len(models) == 1:
+        shutil.copytree(models[0], folder, dirs_exist_ok=True)
     else:
-        savedmodel.save_ensemble([(x.model, w) for x, w in bundle.weighted_folders], folder)
+        savedmodel.save_ensemble(models, [each.weight for each in bundle.card.members], folder)
 
 
 def load(folder: Path) -> Run:
