@@ -153,7 +153,7 @@ def test_augmentation_changes_training_rows_only_and_is_seeded(tmp_path):
             {"model": sequential(layers.Dense(3, name="last"))},
             r"shape \[3\] for 'y', which needs \[1\]",
         ),
-        ({"model": sequential(layers.Dense(1, "sigmoid"))}, "ends in a sigmoid"),
+        ({"model": sequential(layers.Dense(1, "sigmoid", name="last"))}, "ends in a sigmoid"),
         ({"model": ending_in(keras.ops.sigmoid)}, "ends in a sigmoid"),
         ({"model": ending_in(layers.Dense(1, "sigmoid"))}, "ends in a sigmoid"),
         ({"losses": {"y": lambda y, p: tf.reduce_mean(y - p)}}, "Leave the averaging to hparam"),
