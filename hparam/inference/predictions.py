@@ -19,6 +19,7 @@ from hparam.export.signature import SIGNATURE, OutputTensor, Signature
 from hparam.inference.input_check import InputCheck
 from hparam.inference.inputs import ID, Source, read_inputs
 from hparam.ingest.rows import in_pieces
+from hparam.schema.kinds import KINDS
 from hparam.schema.schema import ColumnFormat, Rows, n_rows_in
 from hparam.schema.statistics import Statistics
 from hparam.settings.sources import ReadSettings
@@ -76,8 +77,7 @@ def _columns(
     tensor: OutputTensor, outputs: NDArray[Any], *, is_text: bool
 ) -> Iterator["pd.Series[Any] | pd.DataFrame"]:
     """Yield `y`, or `y[i]` for each element; after a label come its classes, as `y:class`."""
-    if tensor.kind == "binary":
-        outputs = np.stack([1 - outputs, outputs], axis=-1)
+    outputs = KINDS[tensor.kind].class_probabilities(outputs)
     elements = list(np.ndindex(outputs.shape[1 : -1 if tensor.classes else None]))
     names = [tensor.head + "".join(f"[{i}]" for i in element) for element in elements]
     if tensor.classes is None:
