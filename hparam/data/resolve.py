@@ -25,7 +25,8 @@ def resolve_schema(located: Located, training: Split) -> Schema:
     }
     for name, array in arrays.items():
         _check_columns(array, f"{located.source}: arrays.{name}")
-        if array.sparse and not _are_lists(array, arrays[array.sparse.values]):
+        is_list = np.dtype(array.dtype).kind in "iu" and len(array.shape) == 1
+        if array.sparse and not (is_list and array.shape == arrays[array.sparse.values].shape):
             raise HparamError(
                 f"{located.source}: the sparse ids {name!r} must be integers, in flat rows as long "
                 f"as those of {array.sparse.values!r}. Pad both with zeros."
@@ -50,10 +51,6 @@ def resolve_schema(located: Located, training: Split) -> Schema:
         missing_words=manifest.missing_words,
         dialect=manifest.dialect,
     )
-
-
-def _are_lists(ids: Array, values: Array) -> bool:
-    return np.dtype(ids.dtype).kind in "iu" and len(ids.shape) == 1 and ids.shape == values.shape
 
 
 def _check_columns(array: Array, place: str) -> None:

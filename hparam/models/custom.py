@@ -32,11 +32,11 @@ def custom_model(
     build: Function, schema: Schema, params: Params, inputs: Mapping[str, Parts]
 ) -> keras.Model:
     """Return a model from the flattened `inputs` to each head's flat logits."""
-    named = {
-        name if part == "values" else f"{name}_{part}": _at_least_2d(x)
-        for name, parts in inputs.items()
-        for part, x in parts.items()
-    }
+    named = {}
+    for name, parts in inputs.items():
+        for part, x in parts.items():
+            key = name if part == "values" else f"{name}_{part}"
+            named[key] = x if len(x.shape) > 1 else keras.ops.expand_dims(x, -1)
     coded = {name: schema.arrays[name].categories for name in schema.inputs}
     data = Data(
         inputs={name: tuple(x.shape[1:]) for name, x in named.items()},
@@ -53,10 +53,6 @@ def custom_model(
     outputs = _by_head(model(_arguments(model, named)), model, data)
     logits = [_flat_logits(name, outputs[name], shape) for name, shape in data.outputs.items()]
     return keras.Model(tf.nest.flatten(inputs), logits)
-
-
-def _at_least_2d(x: keras.KerasTensor) -> keras.KerasTensor:
-    return x if len(x.shape) > 1 else keras.ops.expand_dims(x, -1)
 
 
 def _arguments(model: keras.Model, named: Parts) -> Any:

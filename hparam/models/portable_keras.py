@@ -47,8 +47,13 @@ def _apply_copy(layer: keras.Operation, *arguments: Any, **options: Any) -> Kera
             return _piecewise(layer, *x)
         case Periodic():
             return _periodic(layer, x)
-        case Members() | heads.RowHead():
-            return _for_members(layer, x)
+        case Members():  # In the copy, members have their own axis, after the rows.
+            return _einsum("bf,mf->bmf", x, weights[0].reshape(-1, x.shape[1]))
+        case heads.RowHead():
+            bias, kernel = weights
+            if kernel.ndim == 2:
+                return _apply([kernel, bias], layers.Dense(len(bias)), x)
+            return _einsum("bmw,mwo->bo", x, kernel / len(kernel), bias)
         case ItemDense() | ItemBias() | ItemMix() | heads.ItemHead():
             return _for_tokens(layer, x)
     return layer(x)
@@ -87,16 +92,6 @@ def _periodic(layer: Periodic, values: KerasTensor) -> KerasTensor:
     columns = ops.take(values, np.array(layer.columns), 1)
     angles = _einsum("bc,cw->bcw", columns, 2 * math.pi * frequencies[:, 0], phases[:, 0])
     return layers.Flatten()(_einsum("bcw,cwf->bcf", ops.cos(angles), mixtures))
-
-
-def _for_members(layer: Members | heads.RowHead, x: KerasTensor) -> KerasTensor:
-    """Here the members lie on an axis of their own, after the rows."""
-    if isinstance(layer, Members):
-        return _einsum("bf,mf->bmf", x, layer.get_weights()[0].reshape(-1, x.shape[1]))
-    bias, kernel = layer.get_weights()
-    if kernel.ndim == 2:
-        return _apply([kernel, bias], layers.Dense(len(bias)), x)
-    return _einsum("bmw,mwo->bo", x, kernel / len(kernel), bias)
 
 
 def _for_tokens(layer: keras.Layer, tokens: KerasTensor) -> KerasTensor:

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError, listing
 from hparam.data.dataset import Dataset
-from hparam.data.shuffle import BUFFER_BYTES, shuffled_blocks, take_share
-from hparam.data.split import Split
+from hparam.data.split import BUFFER_BYTES, Split, shuffled_blocks, take_share
 from hparam.models.network import Tensors, block_spec
 from hparam.policy.schedule import SchedulePlan
 from hparam.schema.schema import COUNTS, Rows, Schema, n_rows_in

@@ -3,8 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from hparam.data.shuffle import shuffled_blocks
-from hparam.data.split import Split
+from hparam.data.split import Split, shuffled_blocks
 
 N_ROWS = 50_003
 SORTED = Split(
