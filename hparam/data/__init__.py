@@ -1,1 +1,1 @@
-"""Our own data sets: manifests, memmaps, splits and checks."""
+"""hparam's own data sets: manifests, memmaps, splits and checks."""

@@ -1,4 +1,4 @@
-"""Refuses values that would quietly ruin a search, naming the file and the row."""
+"""Refuses values that would silently break a search. Each error names the file and the row."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Checker:
     places: Mapping[str, object]
     """Where each array comes from."""
     row_numbers: range | NDArray[np.integer[Any]]
-    """Each row's number in that place."""
+    """Each row's number in its file."""
 
     def check(self, rows: Rows, inputs: list[str]) -> dict[str, Elements]:
         """Check the named inputs, masks, weights and targets. Return each head's used elements."""
@@ -38,7 +38,7 @@ class Checker:
         if schema.row_weights:
             weights = rows[schema.row_weights]
             is_valid = (weights >= 0) & (weights <= _FLOAT32_MAX)
-            self._refuse(schema.row_weights, weights, ~is_valid, "A weight is 0 or more.")
+            self._refuse(schema.row_weights, weights, ~is_valid, "A weight must be 0 or more.")
 
         used = {}
         for name, head in schema.heads.items():
@@ -53,9 +53,9 @@ class Checker:
         array = self.schema.arrays[name]
         if array.categories:
             is_unknown = (values < 0) | (values > [len(names) for names in array.categories])
-            self._refuse(name, values, is_unknown, "List that code's category in the manifest.")
+            self._refuse(name, values, is_unknown, "Add that code's category to the manifest.")
         elif array.sparse:
-            cure = f"An id lies from 0 to below arrays.{name}.sparse.n_ids."
+            cure = f"An id must be at least 0, and less than arrays.{name}.sparse.n_ids."
             self._refuse(name, values, (values < 0) | (values >= array.sparse.n_ids), cure)
         else:
             self._require_numbers(name, values)
@@ -80,7 +80,7 @@ class Checker:
         cure: str,
         elements: Elements | None = None,
     ) -> None:
-        """Raise for the first bad value. The first axis is rows, or else `elements`."""
+        """Raise for the first bad value. The first axis is rows, or `elements` if given."""
         if not is_bad.any():
             return
 
@@ -96,7 +96,7 @@ class Checker:
 
 
 def check_rows(rows: Rows, schema: Schema, place: Path, first_row: int) -> None:
-    """Check rows that have been recoded for a model, whose unknown ids count for nothing."""
+    """Check rows that were recoded for a model. Unknown ids are allowed: the model ignores them."""
     row_numbers = range(first_row, first_row + n_rows_in(rows))
     dense = [name for name in schema.inputs if schema.arrays[name].is_dense]
     Checker(schema, dict.fromkeys(rows, place), row_numbers).check(rows, dense)

@@ -36,18 +36,18 @@ class Dataset:
 
     @property
     def watched_splits(self) -> dict[str, Split]:
-        """Further validation sets, which are scored at each evaluation but steer nothing."""
+        """Extra validation splits. They are scored at each evaluation, but affect no decision."""
         usual = (*MAIN_SPLITS, "test")
         return {name: split for name, split in self.splits.items() if name not in usual}
 
     def fingerprint(self) -> dict[str, str]:
-        """Describe each part, by a name for messages. Moving the files changes none of them.
+        """Return a hash or a count for each part of the data. Moving the files changes none.
 
-        A small split is digested whole, and a large one by some evenly spaced rows.
+        A small split is hashed whole, and a large one by some evenly spaced rows.
         """
-        # Without the defaults, a key that a later release adds changes nothing.
-        incidental: Any = {"arrays": {"__all__": {"file_name"}}, "dialect": True}
-        meaning = self.schema.model_dump_json(exclude=incidental, exclude_defaults=True)
+        # Defaults are left out, so that a key added by a later release changes nothing.
+        ignored: Any = {"arrays": {"__all__": {"file_name"}}, "dialect": True}
+        meaning = self.schema.model_dump_json(exclude=ignored, exclude_defaults=True)
         parts = {"its manifest": hashlib.sha256(meaning.encode()).hexdigest()[:16]}
         for name, split in self.splits.items():
             if split.n_rows * split.row_bytes <= _FINGERPRINT_BYTES:
@@ -73,14 +73,14 @@ class Dataset:
         n_outputs = _n_outputs(self.schema)
         most = min(_SAMPLE_ROWS, _SAMPLE_OUTPUTS // n_outputs, _SAMPLE_VALUES // split.row_values)
 
-        # One row from each of equal stretches. RandomState is the same in every release of numpy.
+        # Take one row from each equal interval. RandomState is the same in every numpy release.
         ends = np.linspace(0, split.n_rows, min(max(most, 1), split.n_rows) + 1).round()
         rows = np.random.RandomState(0).randint(ends[:-1].astype(np.intp), ends[1:].astype(np.intp))
         return Split(split.take(rows), split.files, range(len(rows)), n_outputs=n_outputs)
 
 
 def open_dataset(path: Path, head_weights: Mapping[str, float] | None = None) -> Dataset:
-    """Map the arrays that the inputs and the switched-on heads use. Reads almost nothing."""
+    """Map the arrays that the inputs and the enabled heads use. It reads almost no data."""
     located = locate(path)
     if "training" not in located.manifest.splits:
         raise HparamError(f"{located.source} has no training split. Add [splits.training].")
@@ -196,7 +196,7 @@ def _open_index(path: Path, n_rows: int) -> NDArray[np.integer[Any]]:
 
 
 def _require_disjoint(training: Split, others: dict[str, Split], source: str) -> None:
-    """A row that is both trained on and scored makes every score a lie."""
+    """Refuse splits that share a row with training, because their scores would be too good."""
     for name, split in others.items():
         same_files = all(file.samefile(training.files[a]) for a, file in split.files.items())
         if same_files and len(shared := _shared_rows(training, split)):

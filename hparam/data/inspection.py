@@ -27,7 +27,7 @@ class Inspection:
     targets: dict[str, TargetSummary]
     statistics: Statistics
     constant_scores: dict[str, Scores]
-    """For each split but training, the scores of a prediction that ignores the inputs."""
+    """For each split except training, the scores of a prediction that ignores the inputs."""
     warnings: list[str]
 
 
@@ -94,7 +94,7 @@ def _checked_blocks(
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
-    """Check every value, then describe the data. Ranges and counts are the training split's."""
+    """Check every value, and describe the data for printing. Ranges are the training split's."""
     schema = dataset.schema
     found = inspect_dataset(dataset)
     return {

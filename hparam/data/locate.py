@@ -23,7 +23,7 @@ class Located:
 
 
 def is_dataset(path: Path) -> bool:
-    """Whether the path is meant as a data set, rather than as files to be read."""
+    """Return whether the path names a data set, and not files that must be prepared."""
     halves = (path.parent / "training" / path.name, path.parent.parent / "training" / path.name)
     is_half = halves[0].is_dir() or (path.parent.name in MAIN_SPLITS and halves[1].is_dir())
     return is_half or path.name == MANIFEST or (path / MANIFEST).is_file()
@@ -111,7 +111,7 @@ def _needs_manifest(folder: Path, *, is_paired: bool) -> HparamError:
             lines += ["", f"[splits.{split}]", 'range = ["?", "?"]  # first row, last row + 1']
 
     return HparamError(
-        f"Nothing says what the files in {folder} hold, and shapes are never guessed. "
+        f"{folder} has array files but no manifest, and hparam does not guess their shapes. "
         f"Run hparam prepare on .npy files, or fill in each ? and save this as "
         f"{folder / MANIFEST}:\n\n" + "\n".join(lines)
     )

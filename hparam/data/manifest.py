@@ -1,4 +1,4 @@
-"""The manifest: a data set's own description of its files, as `prepare` or a person wrote it."""
+"""The manifest: the description of a data set's files, written by `prepare` or by a person."""
 
 import math
 from contextlib import suppress
@@ -23,10 +23,10 @@ MAX_ROW_VALUES = 2**24
 
 class ArrayEntry(Record):
     file: str | None = None
-    """Relative to each split's folder. A split may name another."""
+    """Relative to each split's folder. A split's `files` can override it."""
     dtype: str | None = None
     shape: Shape | None = None
-    """Of one row. Raw files need it and `dtype`; a `.npy` header has both."""
+    """The shape of one row. Raw files need it and `dtype`; a `.npy` header has both."""
     missing: bool = False
     columns: list[str] | None = None
     categories: list[list[str]] | None = None
@@ -46,7 +46,7 @@ def is_numeric(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biuf" and dtype.itemsize <= 8
 
 
-def require_modest_rows(shape: tuple[int, ...], place: str) -> None:
+def check_row_size(shape: tuple[int, ...], place: str) -> None:
     if math.prod(shape) > MAX_ROW_VALUES:
         raise HparamError(
             f"{place} has {math.prod(shape):,} values in each row, but the limit is "
@@ -73,7 +73,7 @@ class HeadEntry(Record):
             raise ValueError(f"the limit is {MAX_CLASSES:,} classes. Merge the rare ones.")
         names = [str(name) for name in (range(given) if isinstance(given, int) else given)]
         if len(names) < 2 or len(set(names)) < len(names):
-            raise ValueError("give two or more classes, each with a name of its own.")
+            raise ValueError("give two or more classes, with different names.")
         return names
 
     @model_validator(mode="after")
@@ -108,7 +108,7 @@ class SplitEntry(Record):
 class Manifest(Record):
     format: int = FORMAT
     prepared: bool = False
-    """Set by `prepare`. Bytes past a split's `rows` are then an unfinished append, not a fault."""
+    """Set by `prepare`. Bytes past a split's `rows` then come from an unfinished append."""
     inputs: list[str] = Field(min_length=1)
     row_weights: str | None = None
     missing_words: list[str] | None = None

@@ -1,4 +1,4 @@
-"""Opens one `.npy` or raw file as a read-only memory map, or says why it cannot be trusted."""
+"""Opens one `.npy` or raw file as a read-only memory map, after checking its header and size."""
 
 import io
 import math
@@ -56,14 +56,14 @@ def open_array(
 
 
 def fetch_rows(array: NDArray[Any], runs: list[tuple[int, int]]) -> None:
-    """Start reading each run of a mapped array, from its first row to its last, into the cache."""
+    """Ask the system to read runs of rows into its cache. Each run is (first row, last row)."""
     mapped = array.base
     can_advise = array.flags.c_contiguous and hasattr(os, "posix_fadvise")
     if not (isinstance(mapped, np.memmap) and can_advise):
         return
 
     row_bytes = array[:1].nbytes
-    with suppress(OSError), Path(str(mapped.filename)).open("rb") as file:  # It is only advice.
+    with suppress(OSError), Path(str(mapped.filename)).open("rb") as file:  # It is only a hint.
         for first, last in runs:
             start, stop = (mapped.offset + row * row_bytes for row in (first, last + 1))
             for piece in range(start, stop, _ADVISED_BYTES):
@@ -127,7 +127,7 @@ def _open_raw(
         raise HparamError(
             f"{path} holds {n_bytes:,} bytes, which is not a whole number of {dtype.name} rows of "
             f"shape {list(row_shape)} ({row_bytes:,} bytes each). Check the dtype and the shape, "
-            "or copy the file again if it was cut short."
+            "or copy the file again if it is truncated."
         )
     return _map(path, dtype, (n_bytes // row_bytes, *row_shape), offset=0, order="C")
 

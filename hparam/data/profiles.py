@@ -22,7 +22,7 @@ _ROWS_PER_BIN = 50
 
 
 class InputSummary:
-    """Per channel: exact extremes, and quantiles from a random sample."""
+    """Each channel's exact minimum and maximum, and its quantiles from a random sample."""
 
     def __init__(self, n_rows: int, layout: Layout) -> None:
         self.low = np.full(layout.n_channels, np.nan)
@@ -37,7 +37,7 @@ class InputSummary:
     def add(self, values: NDArray[Any]) -> None:
         values = np.moveaxis(values, 1, -1) if self.layout.has_channels_first else values
         flat = values.reshape(-1, self.layout.n_channels)
-        if flat.shape[1] < _NARROW_CHANNELS:  # Short rows are slow to reduce, and columns fast.
+        if flat.shape[1] < _NARROW_CHANNELS:  # numpy reduces short rows slowly.
             flat = np.asfortranarray(flat)
         self.low = np.fmin(self.low, np.fmin.reduce(flat))
         self.high = np.fmax(self.high, np.fmax.reduce(flat))
@@ -45,7 +45,7 @@ class InputSummary:
         self._sample.append(flat[self._random.random(len(flat)) < self._sampled_share])
 
     def statistics(self) -> InputStatistics:
-        """Centre on the median and scale by the interquartile range, which outliers cannot move."""
+        """Centre on the median and scale by the interquartile range, which resist outliers."""
         sample = np.concatenate(self._sample).astype(np.float64)
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # All-NaN columns.
             quantiles = np.nanquantile(sample, [0.01, 0.25, 0.5, 0.75, 0.99], axis=0)
@@ -67,7 +67,7 @@ class InputSummary:
 
 
 def _knots(sample: Floats) -> list[Knots]:
-    """Cut up each continuous column, unless there are too many of them or too few rows."""
+    """Return each continuous column's bin edges, or none with too many columns or too few rows."""
     fewest, most = _BINS_PER_COLUMN
     ordered = np.sort(sample.astype(np.float32), axis=0)
     continuous = np.flatnonzero((np.diff(ordered, axis=0) > 0).sum(axis=0) >= fewest)
@@ -78,7 +78,7 @@ def _knots(sample: Floats) -> list[Knots]:
 
 
 def _quantiles(column: NDArray[np.float32], n_bins: int) -> list[float]:
-    """A value that fills many bins counts as one, which leaves the others to the rest."""
+    """Return bin edges. A very common value gets one bin, so that other values get the rest."""
     values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
     for _ in range(4):
         counts = np.minimum(counts, counts.sum() / n_bins)
@@ -133,7 +133,7 @@ class TargetSummary:
         )
 
     def _spread(self) -> Floats:
-        """A column that never varies borrows the smallest spread among the others."""
+        """Return the standard deviations. A constant column gets the smallest of the others."""
         deviation = self._moments.deviation
         varies = deviation > 1e-12 * np.abs(self._moments.mean)
         return np.where(varies, deviation, deviation[varies].min() if varies.any() else 1.0)

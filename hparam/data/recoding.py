@@ -1,4 +1,4 @@
-"""Gives the rows of one data set as a model that was trained on another expects them.
+"""Converts the rows of a data set for a model that was trained on another data set.
 
 Two preparations of a table may order its columns, categories and classes differently.
 """
@@ -16,14 +16,14 @@ Reader = Callable[[Rows], NDArray[Any]]
 
 
 def recoder(own: Schema, wanted: Schema, source: object) -> Callable[[Rows], Rows]:
-    """What cannot be recoded is refused at once. A category that `wanted` lacks is unseen."""
+    """Return a converter from `own` to `wanted`, or raise now. Unknown categories get code 0."""
     try:
         _require_same_units(own, wanted)
         readers = {head.array: _target(own, name, head) for name, head in wanted.heads.items()}
         readers |= {n: _array(own, wanted, n) for n in wanted.used_arrays if n not in readers}
     except LookupError as error:
         raise HparamError(
-            f"{source} does not suit the model: {error.args[0]}. Give data like its own."
+            f"{source} does not suit the model: {error.args[0]}. Give data like its training data."
         ) from None
     return lambda rows: {name: read(rows) for name, read in readers.items()}
 
@@ -36,7 +36,7 @@ def _require_same_units(own: Schema, wanted: Schema) -> None:
     )
     used = {*wanted.heads, *(c for n in wanted.inputs for c in wanted.arrays[n].columns or ())}
     if differing := sorted((own_ones ^ wanted_ones) & used):
-        raise LookupError(f"{differing[0]!r} holds durations in only one of the two")
+        raise LookupError(f"{differing[0]!r} is a duration for the data or the model, not for both")
 
 
 def _array(own: Schema, wanted: Schema, name: str) -> Reader:
@@ -65,7 +65,7 @@ def _column(own: Schema, column: str, categories: list[str] | None) -> Reader:
     array = own.arrays[name]
     index = (array.columns or []).index(column)
     if bool(array.categories) != bool(categories):
-        raise LookupError(f"{column!r} holds {'numbers' if categories else 'categories'} there")
+        raise LookupError(f"{column!r} holds {'numbers' if categories else 'categories'} in it")
     if not (array.categories and categories):
         return lambda rows: rows[name][:, index]
 

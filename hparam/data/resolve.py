@@ -6,7 +6,7 @@ import numpy as np
 
 from hparam.base.errors import HparamError, listing
 from hparam.data.locate import Located
-from hparam.data.manifest import HeadEntry, require_modest_rows
+from hparam.data.manifest import HeadEntry, check_row_size
 from hparam.data.split import Split
 from hparam.schema.kinds import KINDS
 from hparam.schema.schema import DATE_PARTS, Array, Head, Mask, Schema
@@ -54,7 +54,7 @@ def resolve_schema(located: Located, training: Split) -> Schema:
 
 
 def _check_columns(array: Array, place: str) -> None:
-    require_modest_rows(array.shape, place)
+    check_row_size(array.shape, place)
     if array.columns is not None and array.shape != (len(set(array.columns)),):
         raise HparamError(
             f"{place} names {len(set(array.columns))} different columns, but its rows have shape "
@@ -106,14 +106,14 @@ def _resolve_head(entry: HeadEntry, target: str, arrays: dict[str, Array], place
 
 
 def _resolve_mask(text: str, head: Head, arrays: dict[str, Array], place: str) -> Mask:
-    """The mask's shape tells what it masks: classes if it has the class axis, else elements."""
+    """Parse a mask. It masks classes if its shape has the class axis, and otherwise elements."""
     parts = re.fullmatch(r"\s*([^\[]+?)\s*(?:\[\s*((?::|\.\.\.)\s*(?:,.*)?)\])?\s*", text)
     cure = 'Write it as in numpy, keeping every row: "legal", or "x[:, :, 0]".'
     if parts is None:
         raise HparamError(f"{place}.mask is {text!r}, which is not an array or its slice. {cure}")
 
     mask = Mask(array=parts[1], index=parts[2] or ":")
-    n_probes = 2**20 + 7  # Unlike the length of any other axis, and never allocated.
+    n_probes = 2**20 + 7  # No other axis has this length. The rows are never allocated.
     probe = np.broadcast_to(False, (n_probes, *arrays[mask.array].shape))
     try:
         selected = mask.select({mask.array: probe}).shape

@@ -17,7 +17,7 @@ from hparam.schema.schema import COUNTS, Rows
 # Small enough for a block and what is computed from it to stay in the processor's cache.
 _BLOCK_VALUES = 2**20
 _MAX_BLOCK_ROWS = 2**14
-_MOST_SPREAD = 4  # An index may skip rows, and a run that it spreads further is not worth fetching.
+_MOST_SPREAD = 4  # An index may skip rows. A run that it stretches more is not prefetched.
 
 BUFFER_BYTES = 128 * 2**20
 _RUNS_PER_BUFFER = 512
@@ -32,7 +32,7 @@ class Split:
     file_rows: range | NDArray[np.integer[Any]]
     """For each row of the split, its row in the files."""
     recode: Callable[[Rows], Rows] | None = None
-    """Applied to whatever is read."""
+    """Converts each block that is read."""
     n_outputs: int = 0
     """How many numbers a model predicts for a row."""
 
@@ -61,8 +61,8 @@ class Split:
             return self._read(rows + self.file_rows.start)
         return self._read(self.file_rows[rows])
 
-    def announce(self, starts: NDArray[np.intp], n_rows: int) -> None:
-        """Have the system fetch these runs of rows. Left to guess, it reads around each one too."""
+    def prefetch(self, starts: NDArray[np.intp], n_rows: int) -> None:
+        """Ask the system to cache these runs of rows. Its own read-ahead would read too much."""
         ends = np.minimum(starts + n_rows, self.n_rows) - 1
         runs = [(self.file_rows[a], self.file_rows[b]) for a, b in zip(starts, ends, strict=True)]
         close = [(int(a), int(b)) for a, b in runs if 0 <= int(b) - int(a) < _MOST_SPREAD * n_rows]
@@ -82,8 +82,8 @@ class Split:
 
 
 def _read_rows(array: NDArray[Any], rows: slice | NDArray[np.integer[Any]]) -> NDArray[Any]:
-    """Values keep their stored dtype, but get this machine's byte order and C layout."""
-    # `take` is several times faster than indexing, but would first copy all of any other layout.
+    """Return rows in their stored dtype, with this machine's byte order and a C layout."""
+    # `take` is several times faster than indexing, but it copies a whole array of another layout.
     can_take = not isinstance(rows, slice) and array.flags.c_contiguous and array.flags.aligned
     values = array.take(np.asarray(rows), axis=0) if can_take else array[rows]
     return np.ascontiguousarray(values, array.dtype.newbyteorder("="))
@@ -99,12 +99,12 @@ def shuffled_blocks(
     start: int = 0,
     take: Callable[[Split, NDArray[np.intp]], Rows] = Split.take,
 ) -> Iterator[Rows]:
-    """Yield blocks for ever. None crosses an epoch's end or row number `next_pause(rows so far)`.
+    """Yield shuffled blocks for ever: each row once per epoch, in an order set by (seed, epoch).
 
-    With no `buffer_bytes`, an epoch is one permutation of all the rows. Otherwise random runs of
-    neighbouring rows are read into a buffer of that size and mixed there, so that the disk sees
-    long reads and a sorted file still gives mixed batches. The first `start` rows are left out,
-    without being read.
+    No block crosses the end of an epoch, or row number `next_pause(rows so far)`. The first
+    `start` rows are skipped without being read. With no `buffer_bytes`, an epoch is one permutation
+    of all rows. Otherwise random runs of neighbouring rows are shuffled in a buffer of that size,
+    so that disk reads are long and a sorted file still gives mixed batches.
     """
     first_epoch = start // split.n_rows
     rows_seen = first_epoch * split.n_rows
@@ -113,7 +113,8 @@ def shuffled_blocks(
         whole = [(split.n_rows, lambda: split)]
         for size, read in _buffers(split, random, buffer_bytes) if buffer_bytes else whole:
             n_skipped = min(max(start - rows_seen, 0), size)
-            waiting, rows_seen = random.permutation(size)[n_skipped:], rows_seen + n_skipped
+            waiting = random.permutation(size)[n_skipped:]
+            rows_seen += n_skipped
             buffer = read() if len(waiting) else split
             while len(waiting):
                 n_rows = min(block_rows, len(waiting), next_pause(rows_seen) - rows_seen)
@@ -125,7 +126,7 @@ def shuffled_blocks(
 def take_share(
     split: Split, rows: NDArray[np.intp], *, rank: int, n_processes: int, n_replicas: int
 ) -> Rows:
-    """Read only one process's turn of the rows, padded so that every replica gets as many."""
+    """Read one process's share of the rows, padded so that all replicas get equally many."""
     turn = np.arange(rank, n_replicas * math.ceil(len(rows) / n_replicas), n_processes)
     return {
         **split.take(rows.take(turn, mode="clip")),
@@ -147,7 +148,7 @@ def _buffers(
 
 
 def _read_runs(split: Split, starts: NDArray[np.intp], run_rows: int) -> Split:
-    split.announce(starts, run_rows)
+    split.prefetch(starts, run_rows)
     rows = (starts[:, None] + np.arange(run_rows)).ravel()
     rows = rows[rows < split.n_rows]
     return Split(split.take(rows), split.files, range(len(rows)))

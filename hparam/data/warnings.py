@@ -1,4 +1,4 @@
-"""Warns of data that is valid but would ruin a search. Judged from samples of the rows."""
+"""Warns about data that is valid but would mislead a search. It looks at samples of the rows."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ _LEAST_EXAMPLES = 3
 _REPEATED_SHARE = 0.02
 _LEAK_SHARE = 0.999
 _DRIFT_SHARE = 0.1
-# float32 tells apart about a hundred values within a spread that is this share of its centre.
+# float32 has only about a hundred values within a spread that is this share of its centre.
 _LEAST_RELATIVE_SPREAD = 1e-5
 _BUCKET_SHIFT = 44  # The top 20 bits of a hash choose its bucket.
 
@@ -50,7 +50,7 @@ def find_warnings(dataset: Dataset, statistics: Statistics) -> list[str]:
 
 
 def rare_classes(name: str, head: Head, counts: Mapping[str, Floats]) -> Iterator[str]:
-    """Name the classes that are learnt but can hardly be scored. `counts` is by split."""
+    """Warn about trained classes with too few examples to score. `counts` is keyed by split."""
     for split in [split for split in counts if split != "training"]:
         found = counts[split].round()
         rare = np.flatnonzero((counts["training"] >= 1) & (found < _LEAST_EXAMPLES))
@@ -65,7 +65,7 @@ def rare_classes(name: str, head: Head, counts: Mapping[str, Floats]) -> Iterato
 
 
 class RepeatFinder:
-    """Looks for a sample of the validation rows among the training rows that it is shown."""
+    """Looks for a sample of the validation rows among the training rows."""
 
     def __init__(self, dataset: Dataset) -> None:
         hashes = _hashes(dataset.validation_sample().arrays)
@@ -76,21 +76,21 @@ class RepeatFinder:
 
     def add(self, rows: Rows) -> None:
         hashes = _hashes(rows)
-        hashes = hashes[self._is_wanted_bucket[hashes >> _BUCKET_SHIFT]]  # A fast first filter.
+        hashes = hashes[self._is_wanted_bucket[hashes >> _BUCKET_SHIFT]]  # A fast filter.
         nearest = np.searchsorted(self._wanted, hashes).clip(max=len(self._wanted) - 1)
         self._is_found[nearest[self._wanted[nearest] == hashes]] = True
 
     def warnings(self) -> Iterator[str]:
         if (share := np.average(self._is_found, weights=self._counts)) > _REPEATED_SHARE:
             yield (
-                f"{share:.0%} of the validation rows also occur in training, targets and all. "
-                "Validation scores will be too optimistic, unless new rows repeat training rows "
-                "too. Remove the copies, or set prepare.group."
+                f"{share:.0%} of the validation rows also occur in training, with the same "
+                "targets. Validation scores will be too optimistic, unless new rows repeat "
+                "training rows too. Remove the copies, or set prepare.group."
             )
 
 
 def _hashes(rows: Rows) -> NDArray[np.uint64]:
-    """A random linear hash of each row's bytes."""
+    """Return a random linear hash of each row's bytes."""
     random = np.random.default_rng(0)
     total = np.uint64(0)
     for values in rows.values():
@@ -118,7 +118,7 @@ def _imprecise_target(name: str, elements: Elements, values: NDArray[Any]) -> It
 
 
 def _scales(values: NDArray[np.longdouble]) -> tuple[Floats, Floats]:
-    """Return each column's centre and spread. Long doubles tell all 64-bit integers apart."""
+    """Return each column's centre and spread. Long doubles hold 64-bit integers exactly."""
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     return ((high + low) / 2).astype(np.float64), ((high - low) / 4).astype(np.float64)
 
@@ -131,10 +131,10 @@ def _imprecise(
     lost = np.flatnonzero((spreads > 0) & (spreads < least))
     if len(lost):
         first, *others = (repr(columns[i]) if columns else f"{i} of {name!r}" for i in lost)
-        also = f" The same goes for column {listing(others)}." if others else ""
+        also = f" This also affects column {listing(others)}." if others else ""
         yield (
             f"Column {first} varies by about {spreads[lost[0]]:.3g} around {centers[lost[0]]:.6g}, "
-            f"and float32 keeps little of that.{also} Subtract the offset from the data, or "
+            f"which float32 mostly rounds away.{also} Subtract the offset from the data, or "
             "rescale values that are tiny."
         )
 
@@ -172,7 +172,7 @@ class _Column:
 
 
 def _single_targets(elements: Elements, most: int) -> Iterator[_Target]:
-    """Yield evenly spaced elements of a target. A distribution stands for its likeliest class."""
+    """Yield evenly spaced elements of a target. A distribution becomes its most likely class."""
     head, rows, columns = elements.head, elements.rows, elements.columns
     has_classes = head.rules.has_classes
     values = head.rules.labels(elements.targets) if has_classes else elements.targets
@@ -247,7 +247,7 @@ def _explained_by_groups(outcomes: Floats, groups: NDArray[np.integer[Any]]) -> 
 
 
 def _levels(values: NDArray[Any]) -> NDArray[np.int16]:
-    """Number a sample's distinct values in rising order."""
+    """Number a sample's distinct values in increasing order."""
     return np.unique(values, return_inverse=True)[1].astype(np.int16)
 
 

@@ -1,4 +1,4 @@
-"""Finds the model that a path stands for, and bundles a study's trials for export."""
+"""Finds the model that a path refers to, and bundles a study's trials for export."""
 
 from contextlib import suppress
 from dataclasses import dataclass

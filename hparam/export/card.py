@@ -1,6 +1,6 @@
 """The model card: where an export came from, how good it is, and how it reads its rows.
 
-`card.json` is for programs. `README.md` says the same for people, with `request.json` as an example.
+`card.json` is for programs. `README.md` is for people, and `request.json` is an example request.
 """
 
 import json
@@ -29,8 +29,8 @@ from hparam.study.records import Problem, Result
 CARD = "card.json"
 _PACKAGES = ("hparam-search", "tensorflow", "keras", "tf2onnx", "onnxruntime", "ai-edge-litert")
 _GENERATION = (
-    "The {0.weights} weights after {0.rows_trained:,} rows, when the data had {0.data_rows:,}. "
-    "`history.csv` has every evaluation until then."
+    "The {0.weights} weights after {0.rows_trained:,} rows, when the data had {0.data_rows:,} "
+    "rows. `history.csv` has every evaluation until then."
 )
 _USAGE = {
     "savedmodel": """```sh
@@ -59,24 +59,24 @@ class Member(Record):
 
 
 class Generation(Record):
-    """How far a long training had come."""
+    """How far a long run had got when the model was exported."""
 
     rows_trained: int
     data_rows: int
-    """In the training split at that time."""
+    """The number of rows in the training split at that time."""
     weights: Literal["averaged", "raw"]
 
 
 class Card(Problem):
     format: int = FORMAT
     origin: str
-    """The name of the study or the training."""
+    """The name of the study or the long run."""
     created: str = Field(default_factory=lambda: time.strftime("%Y-%m-%dT%H:%M:%S%z"))
     members: list[Member]
     """One, unless the model is an ensemble."""
     scores: dict[str, Result]
     constant: dict[str, Result]
-    """Both by split."""
+    """`scores` and the `constant` baseline's scores are both keyed by split."""
     generation: Generation | None = None
     fingerprint: dict[str, str]
     versions: dict[str, str] = Field(default_factory=_versions)
@@ -85,7 +85,7 @@ class Card(Problem):
 
 @dataclass(frozen=True, slots=True)
 class Bundle:
-    """All that an export is made from."""
+    """Everything that an export is made from."""
 
     card: Card
     folders: list[TrialFolder]
@@ -94,7 +94,7 @@ class Bundle:
 
 
 def synthetic_request(card: Card) -> Rows:
-    """Return one row that is nobody's: medians and first categories for a table, or else ones."""
+    """Return a made-up row: medians and first categories for a table, and otherwise ones."""
     return {t.name: _typical(t, card) for t in Signature.of(card.data_schema).inputs}
 
 

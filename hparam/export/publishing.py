@@ -1,4 +1,4 @@
-"""Publishes a model as the next version of an export folder, if it runs as it was trained."""
+"""Publishes a model as the next version in an export folder, after checking its predictions."""
 
 import shutil
 from pathlib import Path
@@ -14,11 +14,11 @@ from hparam.export.signature import SIGNATURE, Signature
 from hparam.study.sample import load_rows
 
 _TOLERANCE = 1e-4
-"""Of a probability, or as a share of a regression head's largest output."""
+"""The allowed difference: absolute for a probability, and relative to a number's largest output."""
 
 
 def publish(bundle: Bundle, kind: Format, out: Path) -> Path:
-    """No reader sees part of a version."""
+    """Write, check and publish the next version atomically. Return its folder."""
     if out.is_file():
         raise HparamError(f"{out} is a file. Give --out a folder to hold the versions.")
 
@@ -38,7 +38,7 @@ def _write_checked(bundle: Bundle, kind: Format, folder: Path) -> None:
     for source in bundle.folders:
         if not (source.model / SIGNATURE).is_file():
             raise HparamError(
-                f"The model at {source.model} is gone. Restore it, or choose another --trial."
+                f"The model at {source.model} is missing. Restore it, or choose another --trial."
             )
 
     implementation = kind.implementation(to_write=True)
@@ -68,7 +68,7 @@ def _write_checked(bundle: Bundle, kind: Format, folder: Path) -> None:
 
 
 def _compare(bundle: Bundle, folder: Path) -> None:
-    """Raises ValueError unless the export agrees with the trained model, in a batch and alone."""
+    """Raise ValueError unless the export matches the trained model, on a batch and on one row."""
     schema = bundle.card.data_schema
     served = ServedModel(folder)
     trained = [load_rows(source.probe) for source in bundle.folders]
@@ -79,12 +79,12 @@ def _compare(bundle: Bundle, folder: Path) -> None:
         for name, head in schema.heads.items():
             expected = np.sum([w * x[name] for w, x in zip(weights, trained, strict=True)], axis=0)
             if found[name].shape != expected[rows].shape:
-                raise ValueError(f"reloaded, it gives {name!r} the shape {found[name].shape}")
+                raise ValueError(f"its output {name!r} has the wrong shape, {found[name].shape}")
 
             unit = np.abs(expected).max() if head.rules.has_units else 1
             miss = np.abs(found[name] - expected[rows]).max()
             if not miss <= _TOLERANCE * unit:  # NaN fails too.
-                raise ValueError(f"reloaded, its {name!r} is {miss:.2g} off the trained model's")
+                raise ValueError(f"its {name!r} differs from the trained model's by {miss:.2g}")
 
 
 def newest_version(path: Path) -> Path:

@@ -19,7 +19,7 @@ from hparam.study.sample import save_rows
 
 
 def save_trial_model(network: Network, probe_predictions: Rows, folder: TrialFolder) -> None:
-    """Save a trained network with all that exporting it later will need.
+    """Save a trained network with everything that a later export needs.
 
     Every export is checked against `probe_predictions`, the network's outputs for the probe rows.
     """
@@ -94,7 +94,7 @@ def load(model: Path) -> Any:
 
 
 def load_weights(network: Network, model: Path) -> list[str]:
-    """Take those of a saved network that match by name and shape, and return the others' names.
+    """Load the saved weights that match by name and shape. Return the names of the others.
 
     None of the saved graph is run.
     """

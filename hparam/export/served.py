@@ -79,10 +79,10 @@ class ServedModel:
         return 1000 * float(np.median(seconds))
 
     def _request(self, rows: Rows, schema: Schema) -> Rows:
-        return {tensor.name: _raw(tensor, rows, schema) for tensor in self.signature.inputs}
+        return {tensor.name: _as_sent(tensor, rows, schema) for tensor in self.signature.inputs}
 
 
-def _raw(tensor: InputTensor, rows: Rows, schema: Schema) -> NDArray[Any]:
+def _as_sent(tensor: InputTensor, rows: Rows, schema: Schema) -> NDArray[Any]:
     """Turn stored rows back into what a client would send."""
     values, array = rows[tensor.array], schema.arrays[tensor.array]
     if tensor.column is None or array.columns is None:
@@ -93,5 +93,5 @@ def _raw(tensor: InputTensor, rows: Rows, schema: Schema) -> NDArray[Any]:
         return np.asarray(date_seconds(*values[:, index : index + 2].astype(np.float64).T))
     if array.categories is None:
         return values[:, index].astype(np.float32)
-    unnamed = "\x01unseen"  # Stands for code 0, which is in no vocabulary.
+    unnamed = "\x01unseen"  # A name for code 0, which is in no vocabulary.
     return np.array([unnamed, *array.categories[index]], dtype=object)[values[:, index]]

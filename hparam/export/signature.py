@@ -63,7 +63,7 @@ class Signature(Record):
     inputs: list[InputTensor]
     outputs: list[OutputTensor]
     missing_words: list[str] | None = None
-    """What marked a gap in the training table, if not the usual words."""
+    """The words for a missing value in the training table, if they are not the default ones."""
     dialect: Dialect = Dialect()
 
     @property
@@ -120,7 +120,7 @@ def _inputs(schema: Schema, name: str) -> list[InputTensor]:
 
 
 def _renamed(tensors: list[_Tensor]) -> list[_Tensor]:
-    """Keep each name that TensorFlow accepts: ASCII identifiers that differ by more than case."""
+    """Give tensors names that TensorFlow accepts: ASCII identifiers, unique in lower case."""
     taken: set[str] = set()
     renamed = []
     for tensor in tensors:

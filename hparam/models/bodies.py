@@ -44,9 +44,9 @@ def residual_mlp(
 
 
 class Members(keras.Layer):  # type: ignore[misc]
-    """Copies the batch once per member, each with learnt scales of its own that start at ±1.
+    """Copies the batch once per member, each with its own learnt scales that start at ±1.
 
-    One MLP then acts as an ensemble, for little more than the weights of one. This is TabM-mini.
+    One MLP then acts as an ensemble, with few extra weights. This is TabM-mini.
     """
 
     def __init__(self, n_members: int) -> None:
@@ -67,11 +67,10 @@ class Members(keras.Layer):  # type: ignore[misc]
         return tf.reshape(x * scales, [-1, x.shape[1]])
 
 
-
 def shrinking_convnet(grid: keras.KerasTensor, params: Params) -> keras.KerasTensor:
     """Map (rows, *grid, channels) to (rows, features), shrinking the grid until it is small.
 
-    The `depth` layers after the first are dealt out from the smallest, cheapest grid upwards.
+    The `depth` layers after the first go to the stages in turn, the smallest and cheapest first.
     """
     n_axes = len(grid.shape) - 2
     stride = _STRIDES[n_axes]
@@ -92,9 +91,9 @@ def shrinking_convnet(grid: keras.KerasTensor, params: Params) -> keras.KerasTen
         for _ in range(params.depth - 1):
             hidden = hidden + _conv(hidden, params.width, params)
 
-    # What is where, and what is anywhere.
-    anywhere = keras.ops.max(hidden, axis=list(range(1, n_axes + 1)))
-    return keras.ops.concatenate([keras.layers.Flatten()(hidden), anywhere], axis=1)
+    # Join the flattened map with its global max pooling.
+    maxima = keras.ops.max(hidden, axis=list(range(1, n_axes + 1)))
+    return keras.ops.concatenate([keras.layers.Flatten()(hidden), maxima], axis=1)
 
 
 def full_size_convnet(grid: keras.KerasTensor, params: Params) -> keras.KerasTensor:
@@ -102,9 +101,9 @@ def full_size_convnet(grid: keras.KerasTensor, params: Params) -> keras.KerasTen
     sides = grid.shape[1:-1]
     hidden = _conv(grid, params.width, params)
     for layer in range(params.depth):
-        # Ever wider gaps let a few layers see far along a sequence.
-        gap = min(3 ** (layer + 1), max(sides[0] // 4, 1)) if len(sides) == 1 else 1
-        hidden = hidden + _conv(hidden, params.width, params, dilation_rate=gap)
+        # A growing dilation gives a few layers a long receptive field on a sequence.
+        rate = min(3 ** (layer + 1), max(sides[0] // 4, 1)) if len(sides) == 1 else 1
+        hidden = hidden + _conv(hidden, params.width, params, dilation_rate=rate)
     return keras.ops.reshape(hidden, [-1, math.prod(sides), params.width])
 
 
@@ -114,7 +113,6 @@ def _conv(
     kind = keras.layers.Conv1D if len(x.shape) == 3 else keras.layers.Conv2D
     activation = ACTIVATIONS[params.activation]
     return kind(channels, size, padding="same", activation=activation, **options)(x)
-
 
 
 def token_mixer(items: keras.KerasTensor, params: Params) -> keras.KerasTensor:
@@ -127,7 +125,7 @@ def token_mixer(items: keras.KerasTensor, params: Params) -> keras.KerasTensor:
 
 
 def within_items(tokens: keras.KerasTensor, params: Params) -> keras.KerasTensor:
-    """Add to each token what a small MLP, the same for every item, makes of it."""
+    """Apply a small residual MLP to each token, with the same weights for every item."""
     width = tokens.shape[0]
     hidden = ItemDense(int(_EXPANSION * width), has_bias=True)(tokens)
     hidden = keras.layers.Activation(ACTIVATIONS[params.activation])(hidden)
@@ -167,7 +165,7 @@ class ItemDense(keras.Layer):  # type: ignore[misc]
 
 
 class ItemBias(SameShapeLayer):
-    """Tells each token which item it is."""
+    """Adds a learnt position embedding to each item's token."""
 
     def build(self, input_shape: Shape) -> None:
         width, _, n_items = input_shape
@@ -180,7 +178,7 @@ class ItemBias(SameShapeLayer):
 class ItemMix(SameShapeLayer):
     """Adds to each token a learnt mixture of the row's tokens.
 
-    Each group of features has a mixture of its own, for no more arithmetic than one shared by all.
+    Each group of features has its own mixture, which costs no more arithmetic than a shared one.
     """
 
     def build(self, input_shape: Shape) -> None:

@@ -1,4 +1,4 @@
-"""Assembles the built-in model: each input through the body that suits it, joined, then heads."""
+"""Builds the built-in model: a body for each input, an MLP that joins them, and the heads."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -45,8 +45,8 @@ def built_in_model(
 
     logits = []
     for name, head in schema.heads.items():
-        if carrier := next((layout for layout in grids if layout.carries(head)), None):
-            logits += [ItemHead(head, statistics.heads[name])(tokens[carrier])]
+        if matching := next((layout for layout in grids if layout.matches(head)), None):
+            logits += [ItemHead(head, statistics.heads[name])(tokens[matching])]
         else:
             logits += [RowHead(head, statistics.heads[name], mlp_params.members)(hidden)]
     return keras.Model(tf.nest.flatten(inputs), logits)
@@ -55,7 +55,7 @@ def built_in_model(
 def _group_inputs(
     schema: Schema, statistics: Statistics, params: Params, inputs: Mapping[str, Parts]
 ) -> tuple[list[keras.KerasTensor], dict[Layout, keras.KerasTensor]]:
-    """Return flat features, and (rows, *grid, channels). Inputs on one grid share their body."""
+    """Return flat features, and (rows, *grid, channels). Inputs on one grid share a body."""
     features = []
     grids: dict[Layout, list[keras.KerasTensor]] = defaultdict(list)
     for name, parts in inputs.items():
@@ -83,7 +83,7 @@ def _body(
     """Return a token for each position, if the body keeps them, and a summary of the row."""
     if layout.body == "mixer":
         tokens = bodies.token_mixer(grid, params)
-    elif any(map(layout.carries, schema.heads.values())):
+    elif any(map(layout.matches, schema.heads.values())):
         tokens = bodies.to_tokens(bodies.full_size_convnet(grid, params))
     else:
         return None, dropped(bodies.shrinking_convnet(grid, params), params.dropout)

@@ -17,7 +17,7 @@ from hparam.settings.space import Params
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Data:
-    """What a model function is told. Shapes are those of one row, and have at least one axis."""
+    """Describes the data to a model function. Shapes are per row, and have at least one axis."""
 
     inputs: dict[str, tuple[int, ...]]
     """Scaled float32 numbers, int32 codes, or `NAME_missing` flags."""
@@ -56,15 +56,15 @@ def custom_model(
 
 
 def _arguments(model: keras.Model, named: Parts) -> Any:
-    """Match the model's inputs by name. Only a lone input needs none."""
+    """Match the model's inputs to the data by name. A single input needs no name."""
     declared = getattr(model, "input", None) if not isinstance(model, keras.Sequential) else None
     if isinstance(declared, dict):
         wanted: Any = {key: key for key in declared}
     elif declared is not None:
         wanted = tf.nest.map_structure(lambda x: x.name, declared)
     else:
-        is_lone = len(named) == 1 or isinstance(model, keras.Sequential)
-        wanted = "one input without a name" if is_lone else {key: key for key in named}
+        is_single = len(named) == 1 or isinstance(model, keras.Sequential)
+        wanted = "one input without a name" if is_single else {key: key for key in named}
 
     names = tf.nest.flatten(wanted)
     if len(names) == len(named) == 1:
@@ -85,7 +85,7 @@ def _by_head(outputs: Any, model: keras.Model, data: Data) -> Parts:
         outputs = dict(zip(getattr(model, "output_names", []), flat, strict=False))
     if not data.outputs.keys() <= outputs.keys():
         raise HparamError(
-            f"code.model's model must give the heads {listing(data.outputs)}. "
+            f"code.model's model must output the heads {listing(data.outputs)}. "
             "Have it return a dict with the keys of data.outputs."
         )
     return dict(outputs)
@@ -106,7 +106,7 @@ def _squeezed(shape: tuple[int, ...]) -> list[int]:
 
 
 def _require_raw_outputs(model: keras.Model) -> None:
-    """A second softmax or sigmoid on top of the user's would train, but badly and in silence."""
+    """Refuse a final softmax or sigmoid. Applied twice, it would train badly with no error."""
     if isinstance(model, keras.Sequential):
         last_layers = model.layers[-1:]
     else:

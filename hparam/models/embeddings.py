@@ -1,4 +1,4 @@
-"""Learnt features for the columns of a flat row, each column apart from the others."""
+"""Embeddings: learnt features for categories, sparse ids and numbers, one column at a time."""
 
 import math
 
@@ -16,13 +16,13 @@ _SPARSE_FEATURES = 16
 _MOST_SPARSE_WEIGHTS = 2**23  # Every trial's export holds the table, so a huge one gets narrower.
 _FEATURES_PER_COLUMN = (2, 8)
 _FEATURES_PER_INPUT = 256
-_RISE_GAIN = 2.0  # Adam moves every weight about equally far, so this is how fast curves bend.
+_RISE_GAIN = 2.0  # Adam moves every weight about equally far, so this sets how fast curves bend.
 _N_WAVES = 16
 _FREQUENCY = 0.3
 
 
 def category_features(codes: keras.KerasTensor, categories: list[list[str]]) -> keras.KerasTensor:
-    """One table serves all columns, each with its own range of codes."""
+    """Embed category codes. All columns share one table, each with its own range of rows."""
     *starts, n_codes = np.cumsum([0, *(len(names) + 1 for names in categories)], dtype=np.int32)
     embed = Embedding(int(n_codes), starts)
     # Keras would turn an addition into a BiasAdd, which LiteRT lacks for integers.
@@ -66,7 +66,7 @@ class Embedding(keras.layers.Embedding):  # type: ignore[misc]
 
 
 class EmbeddingSum(keras.Layer):  # type: ignore[misc]
-    """Embeddings start at 0, so an id that no training row has counts for nothing."""
+    """The weighted sum of sparse ids' embeddings. They start at 0, so an unseen id adds nothing."""
 
     def __init__(self, n_ids: int) -> None:
         super().__init__()
@@ -100,7 +100,7 @@ class Piecewise(_ColumnEmbedding):
         self._slopes = self.add_weight((len(knots), size), RandomNormal(0, 0.5))
 
     def heights_and_rises(self) -> tuple[tf.Tensor, tf.Tensor]:
-        """Learning the rise across each bin, not the height at each knot, favours smooth curves."""
+        """Return each bin's start height and rise. Learning only the rises keeps curves smooth."""
         rises = tf.convert_to_tensor(self._rises.value) * _RISE_GAIN
         return tf.cumsum(rises, axis=1, exclusive=True) - tf.reduce_sum(rises, 1, True) / 2, rises
 

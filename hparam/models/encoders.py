@@ -17,7 +17,7 @@ from hparam.schema.schema import Schema
 from hparam.schema.statistics import InputStatistics, Knots, Statistics
 
 _SOFT_LIMIT = 3.0
-_SOFT_LIMIT_OF_SIGNALS = 20.0  # In a sequence or an image, a spike is often what matters.
+_SIGNAL_SOFT_LIMIT = 20.0  # In a sequence or an image, a spike is often what matters.
 _HARD_LIMIT = 1e6
 
 Tensor = Any
@@ -45,7 +45,7 @@ def encode_inputs(
 
 
 def _encode_sparse(ids: Tensor, values: Tensor, n_ids: int) -> Parts:
-    """Compress large values, and zero the entries whose id training had no room for."""
+    """Compress large values, and zero the entries whose id is outside the trained range."""
     ids, values = ops.cast(ids, "int64"), ops.cast(values, "float32")
     is_usable = (ids >= 0) & (ids < n_ids) & ~ops.isnan(values)
     return {
@@ -57,7 +57,7 @@ def _encode_sparse(ids: Tensor, values: Tensor, n_ids: int) -> Parts:
 def encode_numbers(
     raw: Tensor, statistics: InputStatistics, *, flags_missing: bool, finds_bins: bool
 ) -> Parts:
-    """Centre and scale each channel. NaN counts as the channel's centre.
+    """Centre and scale each channel. NaN is replaced by the channel's centre.
 
     `values` and `missing` keep the shape of `raw`.
     """
@@ -69,7 +69,7 @@ def encode_numbers(
 
     scaled = (values - center) * _inverse(statistics.spread).reshape(shape)
     is_signal = statistics.layout.body in ("conv1d", "conv2d")
-    parts = {"values": _clip_softly(scaled, _SOFT_LIMIT_OF_SIGNALS if is_signal else _SOFT_LIMIT)}
+    parts = {"values": _clip_softly(scaled, _SIGNAL_SOFT_LIMIT if is_signal else _SOFT_LIMIT)}
     if flags_missing:
         parts["missing"] = ops.cast(is_missing, "float32")
     if finds_bins and statistics.knots:
@@ -78,7 +78,7 @@ def encode_numbers(
 
 
 def _clip_softly(scaled: Tensor, limit: float) -> Tensor:
-    """Squeeze values to within ±`limit`, so that outliers keep their order but lose leverage."""
+    """Squeeze values to within ±`limit`, so that outliers keep their order but matter less."""
     scaled = ops.clip(scaled, -_HARD_LIMIT, _HARD_LIMIT)  # This keeps the square finite.
     return scaled * ops.rsqrt(1 + ops.square(scaled) * limit**-2)
 
@@ -89,7 +89,7 @@ def n_slots(knots: list[Knots]) -> int:
 
 
 def _find_bins(values: Tensor, knots: list[Knots]) -> Parts:
-    """Return each continuous value's bin, numbered across columns, and how far through it it is."""
+    """Return each continuous value's bin, numbered across columns, and its position in the bin."""
     size = n_slots(knots)
     table = np.array([np.pad(each.values, (0, size - len(each.values)), "edge") for each in knots])
     starts = table.astype(np.float32).ravel()
@@ -114,5 +114,5 @@ def _gather(table: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
 
 
 def _inverse(spans: list[float]) -> NDArray[np.float32]:
-    """Return 1 / span. A span too small to divide by gets 0, which silences its feature."""
+    """Return 1 / span. A span too small to divide by gets 0, which turns its feature off."""
     return np.array([1 / span if span > 1e-37 else 0.0 for span in spans], np.float32)

@@ -1,4 +1,4 @@
-"""A head's last layer, and the way from its logits to the user's units."""
+"""Each head's last layer, and the decoder that turns its logits into the user's units."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ _LEAST_PRIOR = 1e-4
 
 
 class HeadLayer(keras.Layer):  # type: ignore[misc]
-    """Gives flat logits, and starts out as the best constant prediction whatever comes in."""
+    """Outputs flat logits. Before training, it predicts the best constant for any input."""
 
     def __init__(self, head: Head, statistics: HeadStatistics) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class HeadLayer(keras.Layer):  # type: ignore[misc]
 
 
 class RowHead(HeadLayer):
-    """Reads (members * rows, width). Members train apart, and are averaged to predict."""
+    """Reads (members * rows, width). Members train separately, and are averaged to predict."""
 
     def __init__(self, head: Head, statistics: HeadStatistics, n_members: int) -> None:
         super().__init__(head, statistics)
@@ -103,7 +103,7 @@ def flat_mask(head: Head, mask: Mask, rows: Mapping[str, Tensor]) -> Tensor:
 
 
 def shaped_logits(head: Head, logits: Tensor, legal: Tensor | None) -> Tensor:
-    """Give flat logits the head's class axis, if it has one, and rule out the illegal classes."""
+    """Give flat logits the head's class axis, if it has one, and mask the illegal classes."""
     if not head.rules.has_class_axis:
         return logits
     logits = ops.reshape(logits, [-1, head.n_elements, head.n_classes])

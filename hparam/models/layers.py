@@ -13,7 +13,7 @@ from hparam.settings.space import Activation
 
 
 def _gelu(x: Any) -> Any:
-    """The usual tanh approximation, written with one sigmoid to take fewer passes over memory."""
+    """Return GELU's tanh approximation. Written with one sigmoid, it reads memory less often."""
     return x * ops.sigmoid(x * (1.5957691 + 0.0713548 * ops.square(x)))
 
 
@@ -28,6 +28,7 @@ ACTIVATIONS: dict[Activation, Callable[[Any], Any]] = {
     "mish": lambda x: x * ops.tanh(ops.softplus(x)),
     "tanh": ops.tanh,
 }
+"""They use only operations that every serving runtime has."""
 
 
 class SameShapeLayer(keras.Layer):  # type: ignore[misc]
@@ -40,9 +41,9 @@ def dropped(x: keras.KerasTensor, rate: float) -> keras.KerasTensor:
 
 
 class ByteDropout(SameShapeLayer):
-    """On a CPU, random numbers cost as much as the layers that they thin out.
+    """Dropout that draws one random byte per unit, where Keras draws a float.
 
-    `rate` is rounded to 256ths.
+    On a CPU, random numbers cost as much as the layer itself. `rate` is rounded to 256ths.
     """
 
     def __init__(self, rate: float) -> None:

@@ -1,4 +1,4 @@
-"""A whole model: fixed scaling, an ordinary Keras model, and the way back to the user's units."""
+"""A whole network: the fixed encoders, an ordinary Keras model, and the decoder."""
 
 import math
 from collections import Counter
@@ -36,13 +36,13 @@ def block_spec(
 
 @dataclass(frozen=True, slots=True)
 class Blueprint:
-    """All that decides a network, but for its weights."""
+    """Everything that defines a network, except its weights."""
 
     schema: Schema
     statistics: Statistics
     params: Params
     build: Function | None = None
-    """The user's function, in place of the built-in model."""
+    """The user's function, instead of the built-in model."""
 
 
 class Network:
@@ -94,7 +94,7 @@ class Network:
 
     @property
     def tables(self) -> list[tf.Variable]:
-        """The variables of which a step uses, and should touch, only a few rows."""
+        """The embedding tables of sparse ids. A step should update only the rows that it uses."""
         return [x.table.value for x in self.keras_model.layers if isinstance(x, EmbeddingSum)]
 
     @property
@@ -106,7 +106,7 @@ class Network:
         return sum(math.prod(each.shape) for each in self.keras_model.trainable_variables)
 
     def encode(self, rows: Tensors) -> list[tf.Tensor]:
-        """Apply the part that has no weights, so that training can do so for a whole block."""
+        """Apply the encoders. They have no weights, so training runs them once per block."""
         return list(tf.nest.flatten(self._encode(rows)))
 
     def logits(self, encoded: list[tf.Tensor], *, training: bool) -> list[tf.Tensor]:
@@ -124,10 +124,10 @@ class Network:
 
 
 def count_parameters(blueprint: Blueprint) -> int:
-    """Count a network's trainable weights, without making room for them."""
+    """Count a network's trainable weights, without allocating them."""
     with keras.StatelessScope(initialize_variables=False):
         n_parameters = Network(blueprint).n_parameters
-    keras.backend.clear_session(free_memory=False)  # Or the next model would initialise them.
+    keras.backend.clear_session(free_memory=False)  # Else the next model initialises them.
     return n_parameters
 
 

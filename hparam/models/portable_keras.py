@@ -1,7 +1,7 @@
-"""A trained network, spelt again in the layers and operations that Keras itself ships.
+"""Rebuilds a trained model from Keras's own layers, so that it loads without hparam.
 
-The layers of this package are written for speed on a CPU, and only this package could load them.
-Every export is compared with the trained model, so the two spellings cannot drift apart unseen.
+hparam's layers are faster on a CPU, but only hparam can load them. Every export is compared with
+the trained model, so a difference between the two versions is always found.
 """
 
 import math
@@ -24,7 +24,7 @@ def portable_copy(model: keras.Model) -> keras.Model:
 
 
 def _apply_copy(layer: keras.Operation, *arguments: Any, **options: Any) -> KerasTensor:
-    """Apply the stock layers that do what `layer` does, with its weights."""
+    """Apply the standard layers that do what `layer` does, with its weights."""
     if not isinstance(layer, keras.Layer):
         return layer(*arguments, **options)
 
@@ -71,7 +71,7 @@ def _look_up(table: NDArray[Any], ids: KerasTensor) -> KerasTensor:
 
 
 def _einsum(equation: str, x: KerasTensor, kernel: NDArray[Any], bias: Any = None) -> KerasTensor:
-    """The first axis is the rows. A bias lies along the last axes of the result."""
+    """Apply an `EinsumDense` with these weights. A bias covers the last axes of the result."""
     operands, result = equation.split("->")
     sizes = dict(zip(operands.replace(",", ""), (*x.shape, *kernel.shape), strict=True))
     bias_axes = None if bias is None else result[-bias.ndim :]

@@ -1,1 +1,1 @@
-"""What a row holds and what is predicted from it, with no files in sight."""
+"""Describes what a row holds and what is predicted from it. It reads no files."""

@@ -2,9 +2,9 @@
 
 To add a kind, write its class here, and add its name to `HeadKind` and `KINDS`.
 
-Processes that do not train must not import TensorFlow. So a method that builds part of a graph is
-handed its library: `tf`, or `keras.ops` if it must also work on Keras's symbolic tensors. The
-other methods use numpy, on the m elements of a target that count.
+Processes that do not train must not import TensorFlow. So a method that builds a graph takes its
+library as an argument: `tf`, or `keras.ops` if it must also work on Keras's symbolic tensors.
+The other methods use numpy, on the m elements of a target that are not masked or missing.
 """
 
 from abc import ABC, abstractmethod
@@ -23,27 +23,27 @@ HeadKind = Literal["regression", "probability", "binary", "classes", "distributi
 SUM_TOLERANCE = 0.01
 """How far from 1 the sum of a distribution may be."""
 _ROUNDING = 1e-4
-# A float32 probability cannot get nearer to 1 than this, so no log is taken of less.
+# float32 cannot get nearer to 1 than this, so probabilities are clipped to it before a log.
 _LEAST_PROBABILITY = 1e-7
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Checks = Iterator[tuple[Floats, Flags, str]]
-"""For each rule: the values that it tests, which of them break it, and the rule with its cure."""
+"""For each rule: the values that it tests, which of them break it, and the error message."""
 
 
 class Kind(ABC):
-    """All that differs between kinds of head. `Head.rules` is the one for a given head."""
+    """Everything that differs between kinds of head. `Head.rules` returns a head's kind."""
 
     has_units = False
-    """Whether targets have the user's units, so are standardised and may take a transform."""
+    """Whether targets have the user's units. They are then standardised, after any transform."""
     has_classes = False
     has_labels = False
     """Whether a target is the number of one class."""
     has_soft_targets = False
     """Whether a target has a last axis, with a probability for each class."""
     has_class_axis = False
-    """Whether the output has such an axis. Only then can a mask say which classes are legal."""
+    """Whether the output has a class axis. Only then can a mask say which classes are legal."""
     fixed_n_classes: int | None = None
     error_power = 1.0
     """The head's error is its loss to this power, up to a factor."""
@@ -62,7 +62,7 @@ class Kind(ABC):
 
     @abstractmethod
     def loss(self, tf: Any, logits: Any, targets: Any) -> Any:
-        """Return (rows, elements), from logits of that shape and any class axis."""
+        """Return losses as (rows, elements). The logits have that shape, plus any class axis."""
 
     def decode(self, ops: Any, head: "Head", statistics: "HeadStatistics", logits: Any) -> Any:
         """Turn logits, shaped as for `loss`, into predictions in the user's units."""
@@ -76,14 +76,14 @@ class Kind(ABC):
     def metric_terms(
         self, head: "Head", targets: Floats, predicted: Floats, spreads: Floats
     ) -> dict[str, Floats]:
-        """Return each element's `loss`, and its other terms of which the scorer takes means."""
+        """Return each element's `loss` and other terms, for the scorer to average."""
 
     def class_probabilities(self, predicted: Floats) -> Floats:
-        """Give the predictions of a head with classes a last axis, with one entry for each."""
+        """Return the predictions, with one last entry per class if the head has classes."""
         return predicted
 
     def labels(self, targets: Floats) -> NDArray[np.intp]:
-        """Return each target's class, or its likeliest one, for a head with classes."""
+        """Return each target's class, or its most likely class, for a head with classes."""
         return targets.argmax(axis=-1) if self.has_soft_targets else targets.astype(np.intp)
 
 
@@ -109,7 +109,7 @@ class _Numbers(Kind):
 
 
 class Regression(_Numbers):
-    """Any number. It is learnt by squared error, after it is transformed and standardised."""
+    """Any number. It is trained with squared error, after transforming and standardising."""
 
     has_units = True
 
@@ -136,7 +136,7 @@ class Regression(_Numbers):
 
 
 class Probability(_Numbers):
-    """A number from 0 to 1. It is learnt by squared error, through a sigmoid."""
+    """A number from 0 to 1. It is trained with squared error, through a sigmoid."""
 
     def check_targets(self, head: "Head", targets: Floats, legal: Flags | None) -> Checks:
         return _check_probabilities(targets)
@@ -146,7 +146,7 @@ class Probability(_Numbers):
 
 
 class _Labels(Kind):
-    """A kind whose target is one class. It is learnt by cross-entropy."""
+    """A kind whose target is one class. It is trained with cross-entropy."""
 
     has_classes = True
     has_labels = True
@@ -197,7 +197,7 @@ class Classes(_Labels):
 
 
 class Distribution(Kind):
-    """A probability for each of several classes. It is learnt by KL divergence."""
+    """A probability for each of several classes. It is trained with KL divergence."""
 
     has_classes = True
     has_soft_targets = True
@@ -206,7 +206,7 @@ class Distribution(Kind):
     def check_targets(self, head: "Head", targets: Floats, legal: Flags | None) -> Checks:
         yield from _check_probabilities(targets)
         sums = targets.sum(axis=-1)
-        rule = "needs each distribution to add up to 1 over its legal classes, not to that"
+        rule = "needs each distribution to add up to 1 over its legal classes"
         yield sums, np.abs(sums - 1) > SUM_TOLERANCE, f"{rule}. Normalise it, or mask it"
 
     def encode_targets(self, tf: Any, head: "Head", statistics: "HeadStatistics", raw: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Reads the shape of an input's rows as flat, items, a sequence or an image, and picks its body."""
+"""Chooses a body for each input from the shape of its rows: flat, items, a sequence or an image."""
 
 import math
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from hparam.schema.schema import Head, Schema
 Body = Literal["mlp", "mixer", "conv1d", "conv2d"]
 BodyChoice = Literal["auto", Body]
 
-_MOST_ITEMS = 128  # Mixing items costs the square of their number.
+_MOST_ITEMS = 128  # The cost of mixing items grows with the square of their number.
 _LEAST_IMAGE_SIDE = 16
 _SHAPES_READ = {
     "mixer": "[items, features]",
@@ -26,7 +26,7 @@ class Layout(Record):
     body: Body
     grid: Shape
     channel_shape: Shape
-    """Broadcasts one value per channel over a row."""
+    """The shape that broadcasts one value per channel over a row."""
 
     @property
     def n_positions(self) -> int:
@@ -40,8 +40,8 @@ class Layout(Record):
     def has_channels_first(self) -> bool:
         return bool(self.grid) and len(self.channel_shape) > 1
 
-    def carries(self, head: Head) -> bool:
-        """Whether the head has outputs for each position, on the grid's axes or on a flat one."""
+    def matches(self, head: Head) -> bool:
+        """Return whether the head has outputs for each position of the grid, flattened or not."""
         shape = head.output_shape
         is_on_grid = shape[: len(self.grid)] == self.grid or shape[:1] == (self.n_positions,)
         return bool(self.grid) and is_on_grid
@@ -50,7 +50,7 @@ class Layout(Record):
 def choose_layouts(
     schema: Schema, wanted: BodyChoice | Mapping[str, BodyChoice] = "auto"
 ) -> dict[str, Layout]:
-    """Lay out each input of numbers. One body named for all is for the inputs with most axes."""
+    """Choose each numeric input's layout. A single body applies to the inputs with most axes."""
     shapes = {
         name: schema.arrays[name].shape for name in schema.inputs if schema.arrays[name].is_dense
     }
@@ -59,7 +59,7 @@ def choose_layouts(
         wanted = {n: wanted for n in shapes if wanted == "mlp" or len(shapes[n]) == most_axes}
     if unknown := sorted(wanted.keys() - shapes.keys()):
         cure = suggestion(unknown[0], shapes)
-        raise HparamError(f"body names {unknown[0]!r}, which is not an input of numbers. {cure}")
+        raise HparamError(f"body names {unknown[0]!r}, which is not a numeric input. {cure}")
 
     return {n: _layout(n, shape, wanted.get(n, "auto"), schema) for n, shape in shapes.items()}
 

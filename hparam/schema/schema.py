@@ -1,4 +1,4 @@
-"""What a row of a data set holds and what a model must predict from it, with no files in sight."""
+"""Describes the arrays of a data set, and the heads that a model predicts from them."""
 
 import math
 import re
@@ -20,7 +20,7 @@ DATE_PARTS = ("day", "hour", "weekday", "yearday")
 Reading = Literal["number", "boolean", "date"]
 """What a column of a table holds, if it is stored as numbers."""
 DateNumbers = Literal["serial", "yyyymmdd", "yyyymmddhhmmss", "s", "ms", "us", "ns"]
-"""How a number stands for a date: a spreadsheet's days, the date's digits, or ticks since 1970."""
+"""How a number encodes a date: as spreadsheet days, as the date's digits, or as time since 1970."""
 RawDtype = Literal[
     "uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64"
 ]
@@ -28,7 +28,7 @@ Transform = Literal["log", "asinh"]
 Rows = Mapping[str, NDArray[Any]]
 """Some rows of each array, by the array's name."""
 COUNTS = " counts"
-"""Beside the arrays of rows that were padded to be shared evenly: 0 for padding, and else 1."""
+"""The extra array in a block that was padded to split evenly: 0 for a padding row, else 1."""
 _DAY = 86_400.0
 _HOUR = 3_600.0
 _YEAR_DAYS = 365.2425
@@ -63,7 +63,7 @@ class Array(Record):
     columns: list[str] | None = None
     """Set when the array is part of a table."""
     categories: list[list[str]] | None = None
-    """Per column, the names of codes 1, 2, ... Code 0 is a category that has no name here."""
+    """Per column, the names of codes 1, 2, ... Code 0 is an unknown category."""
     readings: dict[str, Reading] = Field(default_factory=dict)
     """The table's columns that are not plain numbers. A date is stored as `NAME.day` and so on."""
     sparse: Sparse | None = None
@@ -98,7 +98,7 @@ class Mask(Record):
     """Whether it says which classes are legal, rather than which elements count."""
 
     def select(self, rows: Mapping[str, Any]) -> Any:
-        """Take the mask's values from numpy arrays or tensors."""
+        """Return the mask's values from numpy arrays or tensors."""
         return rows[self.array][tuple(_index_part(part) for part in self.index.split(","))]
 
     def __str__(self) -> str:
@@ -122,7 +122,7 @@ class Head(Record):
     kind: HeadKind
     array: str
     shape: Shape
-    """The shape of a row's elements: the target's, less the class axis of a distribution."""
+    """The shape of a row's elements: the target's, without the class axis of a distribution."""
     classes: list[str] | None = None
     mask: Mask | None = None
     transform: Transform | None = None
@@ -170,7 +170,7 @@ class ColumnFormat(Record):
 
 
 class Dialect(Record):
-    """How the training files were written. It settles what a later file leaves open."""
+    """How the training files were written. Used wherever a later file is ambiguous."""
 
     encoding: str | None = None
     """None for Unicode."""
@@ -178,15 +178,15 @@ class Dialect(Record):
     sheet: str | None = None
     names: list[str] = Field(default_factory=list)
     targets: list[str] = Field(default_factory=list)
-    """Both only for files without a header."""
+    """`names` and `targets` are set only for files without a header."""
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     columns: dict[str, ColumnFormat] = Field(default_factory=dict)
     shapes: dict[str, Shape] = Field(default_factory=dict)
     dtypes: dict[str, RawDtype] = Field(default_factory=dict)
-    """Both by feature of a TFRecord file."""
+    """`shapes` and `dtypes` describe each feature of a TFRecord file."""
     labelled: list[str] = Field(default_factory=list)
-    """The target arrays that came with labels of their own, in place of class numbers from 0."""
+    """The target arrays that have their own labels, instead of class numbers from 0."""
 
 
 class Schema(Record):
@@ -195,7 +195,7 @@ class Schema(Record):
     heads: dict[str, Head]
     row_weights: str | None = None
     missing_words: list[str] | None = None
-    """What marked a gap in the table, if not the usual words."""
+    """The words for a missing value in the table, if they are not the default ones."""
     dialect: Dialect = Dialect()
 
     @property
@@ -209,14 +209,14 @@ class Schema(Record):
 
     @property
     def served_arrays(self) -> list[str]:
-        """What a model needs to predict: its inputs, and the masks that say what is legal."""
+        """The arrays that prediction needs: the inputs, and the masks of legal classes."""
         masks = [head.mask for head in self.heads.values() if head.mask and head.mask.on_classes]
         values = self.sparse_pairs.values()
         return list(dict.fromkeys([*self.inputs, *values, *(mask.array for mask in masks)]))
 
     @property
     def used_arrays(self) -> list[str]:
-        """What a model needs to be trained or scored."""
+        """The arrays that training and scoring need."""
         targets = [head.array for head in self.heads.values()]
         masks = [head.mask.array for head in self.heads.values() if head.mask]
         weights = [self.row_weights] if self.row_weights else []
@@ -241,11 +241,11 @@ class Schema(Record):
 
 
 def date_parts(seconds: Any) -> list[Any]:
-    """Take float64 seconds since 1970, as an array or a tensor. Each part fits float32."""
+    """Split float64 seconds since 1970 (array or tensor) into `DATE_PARTS`, which fit float32."""
     day = seconds // _DAY
     return [day, seconds % _DAY / _HOUR, (day + _FIRST_WEEKDAY) % 7.0, day % _YEAR_DAYS]
 
 
 def date_seconds(day: Any, hour: Any) -> Any:
-    """Undo `date_parts`, given float64."""
+    """Return the seconds since 1970, from the float64 day and hour of `date_parts`."""
     return day * _DAY + hour * _HOUR

@@ -1,4 +1,4 @@
-"""What a model takes from the training split before it learns anything. Lists are flat rows."""
+"""Statistics of the training split, which a model is built from. Each list is a flattened row."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from hparam.schema.schema import Head
 
 
 class Knots(Record):
-    """Rising values that cut a continuous column into bins of about as many rows each."""
+    """Increasing bin edges of a continuous column. The bins hold about equal numbers of rows."""
 
     column: int
     values: list[float]
@@ -18,12 +18,12 @@ class Knots(Record):
 class InputStatistics(Record):
     layout: Layout
     center: list[float]
-    """Per channel. Each value of a flat row is a channel of its own."""
+    """One per channel. In a flat row, each value is a channel."""
     spread: list[float]
     """0 for a channel that never varies."""
     low: list[float] | None = None
     high: list[float] | None = None
-    """The extremes of each channel. Format 1 has none."""
+    """`low` and `high` are each channel's minimum and maximum. Format 1 does not store them."""
     knots: list[Knots]
     """For the columns of a flat row that get an embedding."""
 
@@ -37,13 +37,13 @@ class HeadStatistics(Record):
     """The mean total weight of a row's unmasked elements."""
 
     def constant_prediction(self, head: Head) -> Floats:
-        """Return the best guess that ignores the inputs: one row, in the user's units."""
+        """Return the best prediction that ignores the inputs: one row, in the user's units."""
         return head.untransformed(np.reshape(self.mean, head.output_shape))
 
 
 class Statistics(Record):
     inputs: dict[str, InputStatistics]
-    """Inputs of category codes have none."""
+    """Only for numeric inputs, not for category codes or sparse ids."""
     heads: dict[str, HeadStatistics]
 
     @property

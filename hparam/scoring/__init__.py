@@ -1,1 +1,1 @@
-"""The one scorer, its metrics and the objective."""
+"""Scores predictions: the metrics, and the objective of a search."""

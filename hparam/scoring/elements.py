@@ -1,4 +1,4 @@
-"""Picks out the elements of a head's target that count: not masked, missing or weightless."""
+"""Selects the elements of a head's target that count: not masked, not missing, not of weight 0."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ from hparam.schema.schema import Head, Rows, Schema
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Elements:
-    """The m elements that count among some rows. Nothing under a mask gets this far."""
+    """The m elements that count in some rows. Masked values are never included."""
 
     head: Head
     n_rows: int

@@ -28,25 +28,25 @@ Scores = dict[str, HeadScore]
 
 
 class Scorer:
-    """Takes predictions for a split in pieces of any size."""
+    """Accumulates the scores of one split, from blocks of any size."""
 
     def __init__(self, schema: Schema, statistics: Statistics) -> None:
         self._schema = schema
         self._heads = {n: _HeadScorer(h, statistics.heads[n]) for n, h in schema.heads.items()}
 
     def add(self, rows: Rows, predictions: Rows) -> None:
-        """`rows` is keyed by array, and `predictions` by head."""
+        """Add one block. `rows` is keyed by array, and `predictions` by head."""
         for name, head in self._schema.heads.items():
             elements = select_elements(self._schema, head, rows)
             self.add_elements(name, elements, elements.pick(predictions[name]))
 
     def add_elements(self, head: str, elements: Elements, predicted: Floats) -> None:
-        # A diverged model predicts inf or NaN, and should simply score that.
+        # A diverged model predicts inf or NaN, and gets such a score without a warning.
         with np.errstate(over="ignore", invalid="ignore"):
             self._heads[head].add(elements, predicted)
 
     def merge(self, other: "Scorer") -> None:
-        """Take in what another has been given of the same split."""
+        """Add what another scorer has accumulated for the same split."""
         for name, scorer in self._heads.items():
             scorer.merge(other._heads[name])
 
@@ -55,7 +55,7 @@ class Scorer:
 
 
 def score_constant(schema: Schema, statistics: Statistics, blocks: Iterable[Rows]) -> Scores:
-    """Score the baseline: the best prediction that ignores the inputs, given what is legal."""
+    """Score the baseline: the best prediction that ignores the inputs, among the legal classes."""
     scorer = Scorer(schema, statistics)
     for rows in blocks:
         for name, head in schema.heads.items():

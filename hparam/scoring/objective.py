@@ -1,4 +1,4 @@
-"""The one number that a search optimises, and how training is made to follow it."""
+"""The number that a search optimises, and the loss weights that make training follow it."""
 
 import math
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Objective:
 
     @classmethod
     def choose(cls, heads: dict[str, Head], wanted: str | None) -> Self:
-        """`wanted` is `HEAD.METRIC`, or a metric that only one head reports, or None."""
+        """Parse `wanted`: `HEAD.METRIC`, a metric of only one head, or None for the default."""
         pairs = [(name, metric) for name, head in heads.items() for metric in head.metric_names]
         if wanted is None:
             return cls(heads, pairs[0] if len(heads) == 1 else None)
@@ -55,18 +55,18 @@ class Objective:
         return total
 
     def improves(self, value: float, best: float | None, min_gain: float = 0.0) -> bool:
-        """Whether `value` beats `best` by over a share of the error left. Ties and NaN never do."""
+        """Return whether `value` cuts the error of `best` by over `min_gain`. NaN never does."""
         if best is None or not math.isfinite(value):
             return math.isfinite(value)
 
-        if self.maximize:  # Every such metric is 1 at best, so its error is what it lacks of 1.
+        if self.maximize:  # These metrics are 1 at best, so the error is 1 minus the metric.
             return value - best > min_gain * abs(1 - best)
-        # A difference of logs is a share already.
+        # A difference of logs is already relative.
         unit = abs(best) if self.metric else sum(head.weight for head in self.heads.values())
         return best - value > min_gain * unit
 
     def loss_weights(self, scores: Scores) -> list[float]:
-        """Weigh the heads' losses so that their sum has the gradient of the summed log errors.
+        """Return weights that give the summed losses the gradient of the summed log errors.
 
         The derivative of ln(loss) is 1 / loss, and half that where the error is the loss's square
         root. The weights add up to 1, so that the clipping norm keeps its meaning.

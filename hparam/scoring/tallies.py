@@ -11,14 +11,14 @@ Floats = NDArray[np.float64]
 
 @dataclass(slots=True)
 class LossTally:
-    """Total loss over total weight, with a standard error that takes rows as independent."""
+    """Total loss over total weight, with a standard error that assumes independent rows."""
 
     n_rows: int = 0
     sums: Floats = field(default_factory=lambda: np.zeros(2))
     products: Floats = field(default_factory=lambda: np.zeros((2, 2)))
 
     def add(self, row_losses: Floats, row_weights: Floats) -> None:
-        """Each row brings the weighted sum of its elements' losses, and their total weight."""
+        """Add rows, each given as the weighted sum of its losses and its total weight."""
         pairs = np.stack([row_losses, row_weights])
         self.n_rows += int(np.count_nonzero(row_weights))
         self.sums += pairs.sum(axis=1)
@@ -45,7 +45,7 @@ class LossTally:
 
 
 class ColumnMoments:
-    """The weighted mean and variance of each column, from scattered elements."""
+    """The weighted mean and variance of each column, from elements in any order."""
 
     def __init__(self, n_columns: int) -> None:
         self.weight = np.zeros(n_columns)
@@ -60,13 +60,13 @@ class ColumnMoments:
         weight = per_column(weights)
         mean = ratio(per_column(weights * values), weight)
         squares = per_column(weights * (values - mean[columns]) ** 2)
-        self._absorb(weight, mean, squares)
+        self._combine(weight, mean, squares)
 
     def merge(self, other: "ColumnMoments") -> None:
-        self._absorb(other.weight, other.mean, other.squares)
+        self._combine(other.weight, other.mean, other.squares)
 
-    def _absorb(self, weight: Floats, mean: Floats, squares: Floats) -> None:
-        """Merging centred sums stays exact where a sum of raw squares would cancel."""
+    def _combine(self, weight: Floats, mean: Floats, squares: Floats) -> None:
+        """Add the moments of more values. Centred sums avoid the cancellation of raw squares."""
         share = ratio(weight, self.weight + weight)
         self.squares += squares + (mean - self.mean) ** 2 * self.weight * share
         self.mean += (mean - self.mean) * share
@@ -78,7 +78,7 @@ class ColumnMoments:
 
 
 class RankingTally:
-    """AUC and average precision. Exact up to `MAX_HELD` scores; beyond, near scores are tied."""
+    """AUC and average precision. Exact up to `MAX_HELD` scores, and rounded after that."""
 
     MAX_HELD = 2**21
 
@@ -91,7 +91,7 @@ class RankingTally:
         self._n_held += len(labels)
         if self._n_held > self.MAX_HELD:
             held = np.concatenate(self._chunks, axis=1)
-            held[0] = _coarsened(held[0])
+            held[0] = _rounded(held[0])
             self._chunks = [_by_falling_score(held)]
             self._n_held = self._chunks[0].shape[1]
 
@@ -100,7 +100,7 @@ class RankingTally:
         self._n_held += other._n_held
 
     def metrics(self) -> dict[str, float]:
-        """Both are NaN unless both classes occur."""
+        """Return AUC and average precision. They are NaN unless both classes occur."""
         _, positives, negatives = _by_falling_score(np.concatenate(self._chunks, axis=1))
         if not (positives.sum() and negatives.sum()):
             return {"auc": math.nan, "average_precision": math.nan}
@@ -125,8 +125,8 @@ def _by_falling_score(held: Floats) -> Floats:
     return np.stack([-scores, np.bincount(group, held[1]), np.bincount(group, held[2])])
 
 
-def _coarsened(probabilities: Floats) -> Floats:
-    """Round to a thousandth of a logit, which keeps the tails apart."""
+def _rounded(probabilities: Floats) -> Floats:
+    """Round to a thousandth of a logit, so that values near 0 and 1 stay distinct."""
     clipped = probabilities.clip(1e-15, 1 - 1e-15)
     odds: Floats = np.exp(np.log(clipped / (1 - clipped)).round(3))
     return np.divide(odds, 1 + odds)

@@ -21,7 +21,7 @@ def surveyed(folder, x, y, head=None, **options):
     [
         ("x", (7, 2, 1), np.nan, r"x.npy: row 7 .*position \[2, 1\] has nan.*arrays.x.missing"),
         ("x", (590, 0, 2), -np.inf, r"x.npy: row 590 .* has -inf"),
-        ("w", 3, -1, "w.npy: row 3 .*A weight is 0 or more"),
+        ("w", 3, -1, "w.npy: row 3 .*A weight must be 0 or more"),
         ("price", 9, 1e300, r"price.npy: row 9 .* has 1e\+300.*float32"),
         ("price", 9, 0, "price.npy: row 9 .*needs values above 0"),
         ("chance", (5, 1), 1.5, r"chance.npy: row 5 .*position \[1\] has 1.5"),

@@ -81,5 +81,5 @@ def test_the_last_row_of_a_file_over_2_gib_is_read(tmp_path):
         np.full(1024, 7, np.float32).tofile(file)
     split = Split({"x": open_array(tmp_path / "x.bin", "float32", (1024,))}, {}, range(n_rows))
 
-    split.announce(np.array([n_rows - 2]), 64)
+    split.prefetch(np.array([n_rows - 2]), 64)
     assert split.take(np.array([n_rows - 2, n_rows - 1]))["x"][:, -1].tolist() == [0, 7]

@@ -60,7 +60,7 @@ def test_blocks_end_wherever_an_evaluation_is_due(buffer_bytes):
 
 @either_way
 @pytest.mark.parametrize("start", [700, N_ROWS, N_ROWS + 31_000])
-def test_a_stream_can_be_taken_up_at_any_row(buffer_bytes, start):
+def test_a_stream_can_resume_at_any_row(buffer_bytes, start):
     whole = epochs(blocks(buffer_bytes), 2).ravel()
     rest = np.concatenate(
         [x["row"] for x in itertools.islice(blocks(buffer_bytes, start=start), 9)]

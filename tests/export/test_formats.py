@@ -77,7 +77,7 @@ def test_every_body_with_every_activation_agrees_in_each_runtime_without_hparam(
 
 
 @pytest.mark.slow
-def test_a_table_with_gaps_and_an_unseen_category_agrees_in_each_runtime_without_hparam(searched):
+def test_a_table_with_missing_and_unseen_values_agrees_in_each_runtime_without_hparam(searched):
     request = {
         "Area_m2": np.float32([40, 180, 100, np.nan]),
         "Age": np.float32([10, 50, np.nan, 3]),
@@ -194,7 +194,7 @@ def test_an_export_that_differs_from_the_trained_model_is_not_published(searched
     refused = cli("export", "study", "--out", "out")
 
     assert refused.status == 2
-    assert "reloaded, its 'size' is 0.0002 off the trained model's" in refused.err
+    assert "its 'size' differs from the trained model's by 0.0002" in refused.err
     assert not Path("out").exists()
 
 

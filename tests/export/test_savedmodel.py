@@ -138,7 +138,7 @@ def test_an_empty_line_of_a_single_column_keeps_its_row(tmp_path, capsys):
     assert "in data row 2, where every input is empty" in capsys.readouterr().err
 
 
-def test_dates_and_truths_go_in_raw_and_any_spelling_predicts_the_same(tmp_path):
+def test_dates_and_booleans_go_in_raw_and_any_format_predicts_the_same(tmp_path):
     when = pd.Series(pd.date_range("2024-01-01", periods=600, freq="7h"))
     frame = pd.DataFrame({"when": when, "open": np.arange(600) % 3 == 0})
     frame = frame.assign(gauge=-999 * (np.arange(600) % 5 == 0) + np.arange(600) % 5)

@@ -58,7 +58,7 @@ def test_a_held_out_category_is_unseen_in_every_format():
         assert late == pytest.approx(unseen, abs=1e-6) != known, name
 
 
-def test_an_id_that_training_lacks_counts_for_nothing():
+def test_an_id_unseen_in_training_has_no_effect():
     ids = np.arange(400)[:, None] % 4 * 2
     arrays = {"ids": ids, "values": np.ones(ids.shape), "y": ids[:, 0] + 0.5}
     settings = {"read.sparse.ids": "values"}

@@ -24,7 +24,7 @@ class Format:
     converters: tuple[str, ...] = ()
 
     def require_packages(self, *, to_write: bool) -> None:
-        """The extra that supplies what is missing has the format's name."""
+        """Raise if a package is missing. The extra that installs it has the format's name."""
         needed = [self.runtime, *(self.converters if to_write else ())]
         require_extra(self.name, needed, self.title)
 
@@ -62,7 +62,7 @@ def load(folder: Path) -> Run:
         run: Run = implementation.load(folder)
     except Exception as error:  # Each runtime has errors of its own.
         raise HparamError(
-            f"{folder} is not a whole {found.title} model: {gist(error)}. Export it again."
+            f"{folder} is not a complete {found.title} model: {gist(error)}. Export it again."
         ) from error
     return run
 

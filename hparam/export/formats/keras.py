@@ -1,4 +1,4 @@
-"""A `.keras` file of Keras's own layers, which can be loaded and trained on without hparam."""
+"""A `.keras` file of Keras's own layers, which can be loaded and trained further without hparam."""
 
 import os
 from collections import defaultdict

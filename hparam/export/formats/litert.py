@@ -26,8 +26,8 @@ def write(bundle: Bundle, folder: Path) -> None:
         try:
             model = tf.lite.TFLiteConverter.from_saved_model(source).convert()
         except Exception as error:
-            if lacking := dict.fromkeys(re.findall(r"'tf\.(\w+)' op is neither", str(error))):
-                raise ValueError(f"it has no operation {listing(lacking)}") from error
+            if missing := dict.fromkeys(re.findall(r"'tf\.(\w+)' op is neither", str(error))):
+                raise ValueError(f"it has no operation {listing(missing)}") from error
             raise
     (folder / _FILE).write_bytes(model)
 

@@ -24,9 +24,9 @@ def write(bundle: Bundle, folder: Path) -> None:
         frozen, inputs, outputs, tables, names = tf_loader.from_saved_model(
             source, None, None, return_initialized_tables=True, return_tensors_to_rename=True
         )
-        # A saved function's arguments are in lower case, and no two of ours differ only by case.
-        spelt = {x.name.lower(): x.name for x in Signature.of(bundle.card.data_schema).inputs}
-        names |= {tensor: spelt[names[tensor].lower()] for tensor in inputs}
+        # Restore the case of the inputs' names. No two of them differ only by case.
+        original = {x.name.lower(): x.name for x in Signature.of(bundle.card.data_schema).inputs}
+        names |= {tensor: original[names[tensor].lower()] for tensor in inputs}
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(frozen, name="")
             converted = tfonnx.process_tf_graph(
@@ -39,8 +39,8 @@ def write(bundle: Bundle, folder: Path) -> None:
             )
         model = optimizer.optimize_graph(converted).make_model("hparam")
 
-    if lacking := {x.op_type for x in model.graph.node if not is_standard(x.op_type, x.domain)}:
-        raise ValueError(f"it has no operation {listing(sorted(lacking))}")
+    if missing := {x.op_type for x in model.graph.node if not is_standard(x.op_type, x.domain)}:
+        raise ValueError(f"it has no operation {listing(sorted(missing))}")
     (folder / _FILE).write_bytes(model.SerializeToString())
 
 

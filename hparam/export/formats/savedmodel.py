@@ -1,4 +1,4 @@
-"""A SavedModel as TensorFlow Serving wants it, with a request to warm up on."""
+"""A SavedModel for TensorFlow Serving, with a warm-up request."""
 
 import shutil
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ def write(bundle: Bundle, folder: Path) -> None:
 
 @contextmanager
 def to_convert(bundle: Bundle, folder: Path) -> Iterator[str]:
-    """Yield a temporary SavedModel within `folder`. Meanwhile, a converter prints nothing."""
+    """Yield a temporary SavedModel within `folder`. Converters are silent in the block."""
     with atomic.scratch_beside(folder / "source") as source, tensorflow_setup.silenced():
         _write_plain(bundle, source)
         with tensorflow_setup.literal(source) as path:
@@ -41,7 +41,7 @@ def _write_plain(bundle: Bundle, folder: Path) -> None:
 
 
 def load(folder: Path) -> Run:
-    """It runs on the CPU, so that a trial's latency means the same wherever it was trained."""
+    """Load the model on the CPU, so that latencies are comparable wherever it was trained."""
     with tensorflow_setup.on_cpu():
         model = savedmodel.load(folder)
 
@@ -54,7 +54,7 @@ def load(folder: Path) -> Run:
 
 
 def _prediction_log(request: Rows) -> bytes:
-    """Encode the message by hand, since the package that defines it pins TensorFlow's version."""
+    """Encode a `PredictionLog` directly, because its package pins TensorFlow's version."""
     predict_request = _field(1, _field(3, _SIGNATURE_NAME.encode()))  # model_spec.signature_name
     for name, values in request.items():
         tensor = tf.make_tensor_proto(values).SerializeToString()
@@ -63,8 +63,9 @@ def _prediction_log(request: Rows) -> bytes:
 
 
 def _field(number: int, content: bytes) -> bytes:
-    """A protocol buffer's field of some length: its tag, that length in base 128, its content."""
-    head, length = [number << 3 | 2], len(content)
+    """Encode a length-delimited protobuf field: its tag, its length as a varint, its content."""
+    head = [number << 3 | 2]
+    length = len(content)
     while length > 127:
         head.append(length & 127 | 128)
         length >>= 7

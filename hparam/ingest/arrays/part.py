@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError, listing
-from hparam.data.manifest import is_numeric, require_modest_rows
+from hparam.data.manifest import check_row_size, is_numeric
 from hparam.data.memmaps import open_array
 from hparam.data.split import Split
 from hparam.schema.schema import Rows
@@ -34,7 +34,7 @@ def in_blocks(arrays: Mapping[str, Any], source: str) -> Iterator[Rows]:
                 f"{source}: {name!r} has {array.dtype} values of shape {array.shape}, but only "
                 "rows of real numbers can be used. Convert it, or name it in prepare.drop."
             )
-        require_modest_rows(array.shape[1:], f"{source}: {name!r}")
+        check_row_size(array.shape[1:], f"{source}: {name!r}")
 
     lengths = {name: array.shape[0] for name, array in arrays.items()}
     if len(set(lengths.values())) > 1:
