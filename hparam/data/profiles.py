@@ -123,7 +123,11 @@ class TargetSummary:
             mean = ratio(self._class_weights, weight[:, None])
         else:
             weight, mean = self._moments.weight, self._moments.mean.copy()
-        spread = self._spread() if self._head.rules.has_units else np.ones(self._head.n_elements)
+
+        # A constant column gets the smallest standard deviation among the others.
+        deviation = self._moments.deviation
+        varies = self._head.rules.has_units & (deviation > 1e-12 * np.abs(self._moments.mean))
+        spread = np.where(varies, deviation, deviation[varies].min() if varies.any() else 1.0)
 
         mean[weight == 0] = np.average(mean, axis=0, weights=weight)  # Always masked in training.
         return HeadStatistics(
@@ -131,9 +135,3 @@ class TargetSummary:
             spread=spread.tolist(),
             weight_per_row=float(weight.sum() / self._n_rows),
         )
-
-    def _spread(self) -> Floats:
-        """Return the standard deviations. A constant column gets the smallest of the others."""
-        deviation = self._moments.deviation
-        varies = deviation > 1e-12 * np.abs(self._moments.mean)
-        return np.where(varies, deviation, deviation[varies].min() if varies.any() else 1.0)

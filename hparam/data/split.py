@@ -142,13 +142,12 @@ def _buffers(
     run_rows = max(buffer_rows // _RUNS_PER_BUFFER, 1)
     run_starts = random.permutation(np.arange(0, split.n_rows, run_rows))
 
+    def read(starts: NDArray[np.intp]) -> Split:
+        split.prefetch(starts, run_rows)
+        rows = (starts[:, None] + np.arange(run_rows)).ravel()
+        rows = rows[rows < split.n_rows]
+        return Split(split.take(rows), split.files, range(len(rows)))
+
     for starts in np.array_split(run_starts, math.ceil(split.n_rows / buffer_rows)):
         size = int(np.minimum(split.n_rows - starts, run_rows).sum())
-        yield size, partial(_read_runs, split, np.sort(starts), run_rows)
-
-
-def _read_runs(split: Split, starts: NDArray[np.intp], run_rows: int) -> Split:
-    split.prefetch(starts, run_rows)
-    rows = (starts[:, None] + np.arange(run_rows)).ravel()
-    rows = rows[rows < split.n_rows]
-    return Split(split.take(rows), split.files, range(len(rows)))
+        yield size, partial(read, np.sort(starts))

@@ -43,7 +43,12 @@ def find_warnings(dataset: Dataset, statistics: Statistics) -> list[str]:
         elements = select_elements(schema, head, rows)
         targets = list(_single_targets(elements, _MOST_COMPARISONS // max(len(columns), 1)))
         warnings += _imprecise_target(name, elements, rows[head.array])
-        warnings += _absent_classes(name, head, statistics.class_shares(name, head))
+        shares = zip(head.classes or [], statistics.class_shares(name, head) or [], strict=True)
+        if absent := [label for label, share in shares if not share]:
+            warnings.append(
+                f"Training has no example of these classes of {name!r}, so they cannot be learnt: "
+                f"{listing(absent, 6)}. Add some, or merge them into others."
+            )
         warnings += _leaks(name, targets, columns)
         warnings += _drift(name, targets)
     return warnings
@@ -136,15 +141,6 @@ def _imprecise(
             f"Column {first} varies by about {spreads[lost[0]]:.3g} around {centers[lost[0]]:.6g}, "
             f"which float32 mostly rounds away.{also} Subtract the offset from the data, or "
             "rescale values that are tiny."
-        )
-
-
-def _absent_classes(name: str, head: Head, shares: list[float] | None) -> Iterator[str]:
-    absent = [c for c, share in zip(head.classes or [], shares or [], strict=True) if not share]
-    if absent:
-        yield (
-            f"Training has no example of these classes of {name!r}, so they cannot be learnt: "
-            f"{listing(absent, 6)}. Add some, or merge them into others."
         )
 
 

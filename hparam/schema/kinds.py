@@ -122,13 +122,15 @@ class Regression(_Numbers):
 
     def encode_targets(self, tf: Any, head: "Head", statistics: "HeadStatistics", raw: Any) -> Any:
         values = {None: tf.identity, "log": tf.math.log, "asinh": tf.asinh}[head.transform](raw)
-        return (values - _float32(statistics.mean)) / _float32(statistics.spread)
+        mean, spread = np.array([statistics.mean, statistics.spread], np.float32)
+        return (values - mean) / spread
 
     def loss(self, tf: Any, logits: Any, targets: Any) -> Any:
         return tf.square(logits - targets)
 
     def decode(self, ops: Any, head: "Head", statistics: "HeadStatistics", logits: Any) -> Any:
-        x = logits * _float32(statistics.spread) + _float32(statistics.mean)
+        mean, spread = np.array([statistics.mean, statistics.spread], np.float32)
+        x = logits * spread + mean
         if head.transform == "asinh":
             # LiteRT has no sinh. Unlike a difference of exponentials, this is exact near 0.
             return ops.tanh(x) * (ops.exp(x) + ops.exp(-x)) / 2
@@ -245,7 +247,3 @@ def _check_probabilities(targets: Floats) -> Checks:
 
 def _log(probabilities: Floats) -> Floats:
     return np.log(np.maximum(probabilities, _LEAST_PROBABILITY))
-
-
-def _float32(values: list[float]) -> NDArray[np.float32]:
-    return np.asarray(values, np.float32)
