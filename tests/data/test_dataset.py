@@ -120,7 +120,7 @@ def test_unknown_raw_files_get_a_manifest_that_works_once_filled_in(tmp_path):
         for name in ("a", "b"):
             Y.tofile(tmp_path / split / "sim.m" / f"{name}.np.mmap")
 
-    with pytest.raises(HparamError, match="shapes are never guessed") as refusal:
+    with pytest.raises(HparamError, match="does not guess their shapes") as refusal:
         open_dataset(tmp_path / "sim.m")
 
     path, text = re.search(r"save this as (.*?):\n\n(.*)", str(refusal.value), re.DOTALL).groups()

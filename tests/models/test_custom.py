@@ -155,7 +155,7 @@ def test_augmentation_changes_training_rows_only_and_is_seeded(tmp_path):
         ),
         ({"model": sequential(layers.Dense(1, "sigmoid", name="last"))}, "ends in a sigmoid"),
         ({"model": ending_in(keras.ops.sigmoid)}, "ends in a sigmoid"),
-        ({"model": ending_in(layers.Dense(1, "sigmoid"))}, "ends in a sigmoid"),
+        ({"model": ending_in(layers.Dense(1, "sigmoid", name="last"))}, "ends in a sigmoid"),
         ({"losses": {"y": lambda y, p: tf.reduce_mean(y - p)}}, "Leave the averaging to hparam"),
         ({"augment": lambda batch, seed: batch["x"]}, "must return a dict of x, y"),
         ({"augment": lambda batch, seed: batch | {"y": batch["y"][1:]}}, "keep every shape"),
