@@ -20,6 +20,7 @@ from hparam.ingest.prepare.splitting import SPLITS, Assignment, RowKeys, assign
 from hparam.ingest.prepare.targets import TargetProfile
 from hparam.ingest.prepare.writer import DatasetWriter
 from hparam.ingest.rows import array_request
+from hparam.schema.kinds import KINDS
 from hparam.schema.schema import MAX_IDS, Dialect, Sparse, n_rows_in
 from hparam.settings.settings import Settings
 from hparam.settings.sources import PrepareSettings
@@ -223,7 +224,7 @@ class ArrayProfile:
         labelled = (
             name
             for name, profile in self._profiles.items()
-            if profile.may_be_labels and manifest.heads[name].kind in ("binary", "classes")
+            if profile.may_be_labels and KINDS[manifest.heads[name].kind].has_labels
         )
         names = (next(labelled, None), self.settings.group, self.settings.time)
         return RowKeys(source, self._rows_per_file, *(self._keys.get(name, []) for name in names))
