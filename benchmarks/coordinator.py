@@ -16,7 +16,7 @@ from unittest import mock
 from commands import report, toy_data
 
 import hparam
-from hparam.search.optuna_study import OptunaStudy
+from hparam.searching.optuna_study import OptunaStudy
 from hparam.study.protocol import Evaluated, Event, Finished, TrainTask, Verdict
 from hparam.study.records import Result, StudyRecord, TrialRecord
 
@@ -103,8 +103,8 @@ def main() -> None:
 
     with (
         tempfile.TemporaryDirectory() as scratch,
-        mock.patch("hparam.search.run.LocalPool", return_value=pool),
-        mock.patch("hparam.search.run.conclude"),
+        mock.patch("hparam.searching.run.LocalPool", return_value=pool),
+        mock.patch("hparam.searching.run.conclude"),
         mock.patch.object(OptunaStudy, "report", timed_report),
     ):
         data = toy_data(Path(scratch, "toy.m"), 20_000)

@@ -19,10 +19,10 @@ import tomli_w
 import hparam
 from hparam.data.dataset import open_dataset
 from hparam.data.inspection import inspect_dataset
-from hparam.export import savedmodel
-from hparam.export.card import Bundle, Card, Member
-from hparam.export.savedmodel import save_trial_model
-from hparam.export.served import ServedModel
+from hparam.exporting import savedmodel
+from hparam.exporting.card import Bundle, Card, Member
+from hparam.exporting.savedmodel import save_trial_model
+from hparam.exporting.served import ServedModel
 from hparam.policy.schedule import SchedulePlan
 from hparam.settings.functions import Functions
 from hparam.settings.settings import Settings

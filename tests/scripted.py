@@ -72,8 +72,8 @@ def search(name="study", pool=None, parent=None, data=None, **settings):
     if not (data or parent):
         data = builders.regression(Path("data.m"))
     with (
-        mock.patch("hparam.search.run.LocalPool", return_value=pool or ScriptedPool()),
-        mock.patch("hparam.search.run.conclude"),
+        mock.patch("hparam.searching.run.LocalPool", return_value=pool or ScriptedPool()),
+        mock.patch("hparam.searching.run.conclude"),
     ):
         return hparam.search(data, study=name, from_study=parent, settings=settings)
 

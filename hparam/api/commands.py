@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from hparam.inference.predictions import Predicted
     from hparam.ingest.sources import Source
     from hparam.review.study import Study
-    from hparam.search.status import Watcher
+    from hparam.searching.status import Watcher
     from hparam.study.records import OverfitResult
     from hparam.study.stored import StoredStudy
 
@@ -93,7 +93,7 @@ def search(
     """Run or resume a search, and return its study."""
     started = time.time()  # A time limit counts the imports too.
     from hparam.review.study import Study
-    from hparam.search.run import choose_folder, run_search
+    from hparam.searching.run import choose_folder, run_search
     from hparam.study.opening import Request
 
     request = Request(data, targets, overrides, parent)
@@ -109,7 +109,7 @@ def overfit(
     data: Path | None, targets: list[str], overrides: Overrides, *, parent: Path | None = None
 ) -> OverfitResult:
     """Train the default model on one small batch. `parent` is a study with data and settings."""
-    from hparam.search.overfit import check_overfitting
+    from hparam.searching.overfit import check_overfitting
     from hparam.study.opening import Request
 
     return check_overfitting(Request(data, targets, overrides, parent))
@@ -117,7 +117,7 @@ def overfit(
 
 def study_to_overfit(study: Path | None, data: Path | None, parent: Path | None) -> Path | None:
     """Return the study whose settings the same `search` would use, if there is one."""
-    from hparam.search.run import choose_folder
+    from hparam.searching.run import choose_folder
 
     folder = choose_folder(study, data, parent)
     return folder.path if folder.exists() or not (data or parent) else parent
@@ -125,7 +125,7 @@ def study_to_overfit(study: Path | None, data: Path | None, parent: Path | None)
 
 def require_memorised(result: OverfitResult) -> None:
     """Raise HparamError, with the likely cause, if the model could not memorise the batch."""
-    from hparam.search import overfit
+    from hparam.searching import overfit
 
     overfit.require_memorised(result)
 
@@ -195,9 +195,9 @@ def export(
     study: Study | Path | None, out: Path | None, *, trial: int | None, ensemble: bool, format: str
 ) -> Path:
     """Publish a trial or the ensemble as the next version in `out`, and return that version."""
-    from hparam.export import formats
-    from hparam.export.bundles import ensemble_bundle, trial_bundle
-    from hparam.export.publishing import publish
+    from hparam.exporting import formats
+    from hparam.exporting.bundles import ensemble_bundle, trial_bundle
+    from hparam.exporting.publishing import publish
 
     if ensemble and trial is not None:
         raise HparamError("An export is one --trial or the --ensemble. Ask for only one of them.")
@@ -214,7 +214,7 @@ def predict(
     model: Study | Path, sources: Sequence[Any], overrides: Overrides, id_name: str | None
 ) -> Iterator[Predicted]:
     """Return the predictions for some rows, in pieces."""
-    from hparam.export.bundles import find_model
+    from hparam.exporting.bundles import find_model
     from hparam.inference.predictions import predict_pieces
 
     found = find_model(model if isinstance(model, Path) else _stored(model))
@@ -233,7 +233,7 @@ def evaluate(
     model: Study | Path, sources: Sequence[Source], split: str | None, overrides: Overrides
 ) -> dict[str, Any]:
     """Score a model on some rows, or with no `sources` on its study's own data."""
-    from hparam.export.bundles import find_model
+    from hparam.exporting.bundles import find_model
     from hparam.inference.evaluation import evaluate_model
 
     found = find_model(model if isinstance(model, Path) else _stored(model))

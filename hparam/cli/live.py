@@ -17,7 +17,7 @@ from hparam.base.durations import duration
 from hparam.base.messages import figure, printable
 
 if TYPE_CHECKING:
-    from hparam.search.status import Running, Status, Watcher
+    from hparam.searching.status import Running, Status, Watcher
 
 
 @contextmanager

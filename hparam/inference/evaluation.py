@@ -15,8 +15,8 @@ from hparam.data.checks import check_rows
 from hparam.data.dataset import open_for_study
 from hparam.data.locate import is_dataset
 from hparam.data.recoding import recoder
-from hparam.export.card import Card
-from hparam.export.served import ServedModel
+from hparam.exporting.card import Card
+from hparam.exporting.served import ServedModel
 from hparam.ingest.prepare.columns import TableLayout
 from hparam.ingest.rows import array_request, in_pieces, read_rows, table_request
 from hparam.ingest.sources import Source

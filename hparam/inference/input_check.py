@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.base.errors import listing
-from hparam.export.signature import InputTensor
+from hparam.exporting.signature import InputTensor
 from hparam.ingest.tables.cells import Cells
 from hparam.ingest.tables.parsing import Flags
 from hparam.schema.schema import DATE_PARTS, Rows, date_parts, n_rows_in

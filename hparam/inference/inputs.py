@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError, listing
 from hparam.data.memmaps import has_npy_header, open_array
-from hparam.export.signature import InputTensor, Signature
+from hparam.exporting.signature import InputTensor, Signature
 from hparam.inference.input_check import InputCheck
 from hparam.ingest import sources
 from hparam.ingest.arrays.part import Part

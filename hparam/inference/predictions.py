@@ -14,8 +14,8 @@ from pandas.api.extensions import ExtensionArray
 
 from hparam.base.errors import HparamError
 from hparam.base.messages import tracked
-from hparam.export.served import ServedModel
-from hparam.export.signature import SIGNATURE, OutputTensor, Signature
+from hparam.exporting.served import ServedModel
+from hparam.exporting.signature import SIGNATURE, OutputTensor, Signature
 from hparam.inference.input_check import InputCheck
 from hparam.inference.inputs import ID, Source, read_inputs
 from hparam.ingest.rows import in_pieces

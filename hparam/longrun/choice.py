@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hparam.base.errors import HparamError, listing
-from hparam.export import formats
-from hparam.export.bundles import FoundModel, find_model
-from hparam.export.card import Card
+from hparam.exporting import formats
+from hparam.exporting.bundles import FoundModel, find_model
+from hparam.exporting.card import Card
 from hparam.policy.search_space import SearchSpace
 from hparam.schema.statistics import Statistics
 from hparam.settings.settings import Settings, TrainSettings

@@ -9,9 +9,9 @@ from pathlib import Path
 from hparam.base.errors import HparamError
 from hparam.data.dataset import Dataset, open_for_study
 from hparam.data.locate import is_dataset
-from hparam.export import formats
-from hparam.export.card import CARD, Card
-from hparam.export.publishing import versions_in
+from hparam.exporting import formats
+from hparam.exporting.card import CARD, Card
+from hparam.exporting.publishing import versions_in
 from hparam.longrun.choice import TrainRequest, choose
 from hparam.policy.schedule import SchedulePlan
 from hparam.pools.resources import Resources

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hparam.export.served import ServedModel
+from hparam.exporting.served import ServedModel
 from hparam.models.network import Network, count_parameters
 from hparam.scoring.metrics import Scores
 from hparam.settings.functions import Functions

@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from hparam.base import atomic
-from hparam.export.savedmodel import save_trial_model
-from hparam.export.served import ServedModel
+from hparam.exporting.savedmodel import save_trial_model
+from hparam.exporting.served import ServedModel
 from hparam.policy.schedule import ScheduleState, Stop
 from hparam.study.folders import TrialFolder
 from hparam.study.history import write_history

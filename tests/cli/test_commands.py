@@ -14,7 +14,7 @@ from rich.console import Console
 import hparam
 from hparam.cli.live import render
 from hparam.data.dataset import open_dataset
-from hparam.search.status import Running, Status
+from hparam.searching.status import Running, Status
 from hparam.study.protocol import Evaluated
 from hparam.study.records import TrialRecord
 from tests import builders

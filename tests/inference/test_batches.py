@@ -8,8 +8,8 @@ import pytest
 
 import hparam
 from hparam import HparamError
-from hparam.export.formats import FORMATS
-from hparam.export.publishing import publish
+from hparam.exporting.formats import FORMATS
+from hparam.exporting.publishing import publish
 from tests import builders
 
 

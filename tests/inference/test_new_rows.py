@@ -9,9 +9,9 @@ import pytest
 
 import hparam
 from hparam import HparamError
-from hparam.export import served as serving
-from hparam.export.formats import FORMATS
-from hparam.export.publishing import publish
+from hparam.exporting import served as serving
+from hparam.exporting.formats import FORMATS
+from hparam.exporting.publishing import publish
 from tests import builders
 
 N = 200

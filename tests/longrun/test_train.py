@@ -14,7 +14,7 @@ import pytest
 
 import hparam
 from hparam import HparamError
-from hparam.export.served import ServedModel
+from hparam.exporting.served import ServedModel
 from tests import builders
 from tests.builders import started, wait_for_line
 

@@ -7,9 +7,9 @@ import pytest
 import tensorflow as tf
 
 import hparam
-from hparam.export.formats import FORMATS
-from hparam.export.publishing import publish
-from hparam.export.served import ServedModel
+from hparam.exporting.formats import FORMATS
+from hparam.exporting.publishing import publish
+from hparam.exporting.served import ServedModel
 from tests import builders
 
 EFFECTS = np.array([-4.0, 1.0, 2.0, 3.0, 9.0])

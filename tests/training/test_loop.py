@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from hparam.export import savedmodel
-from hparam.export.served import ServedModel
+from hparam.exporting import savedmodel
+from hparam.exporting.served import ServedModel
 from hparam.policy.schedule import Stop
 from hparam.study.history import flatten
 from hparam.training import loop

@@ -12,11 +12,11 @@ from hparam.base import atomic
 from hparam.base.errors import HparamError
 from hparam.base.messages import figure
 from hparam.data.dataset import Dataset
-from hparam.export import formats
-from hparam.export.card import CARD, Bundle, Card, Generation, Member
-from hparam.export.publishing import publish, versions_in
-from hparam.export.savedmodel import save_trial_model
-from hparam.export.served import ServedModel
+from hparam.exporting import formats
+from hparam.exporting.card import CARD, Bundle, Card, Generation, Member
+from hparam.exporting.publishing import publish, versions_in
+from hparam.exporting.savedmodel import save_trial_model
+from hparam.exporting.served import ServedModel
 from hparam.study.folders import TrainingFolder, TrialFolder
 from hparam.study.history import write_history
 from hparam.study.records import Result, TrainingRecord

@@ -15,7 +15,7 @@ from hparam.base.durations import duration
 from hparam.base.errors import HparamError, listing
 from hparam.base.messages import figure
 from hparam.data.dataset import Dataset
-from hparam.export import savedmodel
+from hparam.exporting import savedmodel
 from hparam.policy.schedule import Stop, forget_scores
 from hparam.schema.statistics import Statistics
 from hparam.study.protocol import LongTask

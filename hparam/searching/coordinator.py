@@ -16,9 +16,9 @@ from hparam.base import atomic, interruption
 from hparam.base.durations import duration
 from hparam.base.errors import HparamError
 from hparam.pools.pool import SAVING_SECONDS, Pool, Retries
-from hparam.search.optuna_study import OptunaStudy
-from hparam.search.recovery import Attempts
-from hparam.search.status import Pace, Running, Status, Watcher
+from hparam.searching.optuna_study import OptunaStudy
+from hparam.searching.recovery import Attempts
+from hparam.searching.status import Pace, Running, Status, Watcher
 from hparam.settings.functions import Functions
 from hparam.study.data_changes import WatchedDataset
 from hparam.study.folders import TrialFolder

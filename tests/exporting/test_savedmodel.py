@@ -8,8 +8,8 @@ import pytest
 
 import hparam
 from hparam import HparamError
-from hparam.export import savedmodel
-from hparam.export.served import ServedModel
+from hparam.exporting import savedmodel
+from hparam.exporting.served import ServedModel
 from tests import builders
 
 WITHOUT_HPARAM = """

@@ -7,8 +7,8 @@ import numpy as np
 
 from hparam.base import tensorflow_setup
 from hparam.base.errors import listing
-from hparam.export.card import Bundle
-from hparam.export.formats import FORMATS, Run
+from hparam.exporting.card import Bundle
+from hparam.exporting.formats import FORMATS, Run
 from hparam.schema.schema import Rows
 
 _FILE = FORMATS["litert"].file
@@ -17,7 +17,7 @@ _FILE = FORMATS["litert"].file
 def write(bundle: Bundle, folder: Path) -> None:
     import tensorflow as tf
 
-    from hparam.export.formats.savedmodel import to_convert
+    from hparam.exporting.formats.savedmodel import to_convert
 
     if any("date" in each.readings.values() for each in bundle.card.data_schema.arrays.values()):
         raise ValueError("dates come as float64 seconds, and LiteRT has no float64 arithmetic")

@@ -9,7 +9,7 @@ import pytest
 import sqlalchemy
 
 from hparam import HparamError
-from hparam.search.recovery import Attempts
+from hparam.searching.recovery import Attempts
 from hparam.study.protocol import Failed
 from tests.scripted import ScriptedPool, outcomes, search
 

@@ -9,7 +9,7 @@ from hparam.pools import devices
 from hparam.pools.local import LocalPool
 from hparam.pools.pool import run_alone
 from hparam.pools.resources import Resources
-from hparam.search.opening import create_study
+from hparam.searching.opening import create_study
 from hparam.study.folders import StudyFolder
 from hparam.study.opening import Request
 from hparam.study.protocol import OverfitTask

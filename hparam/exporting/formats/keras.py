@@ -10,10 +10,10 @@ import keras
 import tensorflow as tf
 
 from hparam.base import tensorflow_setup
-from hparam.export import savedmodel
-from hparam.export.card import Bundle, Card, Member
-from hparam.export.formats import FORMATS, Run
-from hparam.export.signature import InputTensor, Signature
+from hparam.exporting import savedmodel
+from hparam.exporting.card import Bundle, Card, Member
+from hparam.exporting.formats import FORMATS, Run
+from hparam.exporting.signature import InputTensor, Signature
 from hparam.models.encoders import Parts, encode_inputs
 from hparam.models.heads import decode_heads
 from hparam.models.network import Blueprint, Network

@@ -18,8 +18,8 @@ from pydantic import Field
 
 from hparam.base.messages import code_span, figure
 from hparam.base.records import FORMAT, Record
-from hparam.export.formats import Format
-from hparam.export.signature import InputTensor, Signature
+from hparam.exporting.formats import Format
+from hparam.exporting.signature import InputTensor, Signature
 from hparam.schema.schema import Rows, date_seconds
 from hparam.schema.statistics import Statistics
 from hparam.settings.space import Params

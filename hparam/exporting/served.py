@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.data.split import Split
-from hparam.export import formats
-from hparam.export.signature import SIGNATURE, InputTensor, Signature
+from hparam.exporting import formats
+from hparam.exporting.signature import SIGNATURE, InputTensor, Signature
 from hparam.schema.schema import Rows, Schema, date_seconds
 from hparam.schema.statistics import Statistics
 from hparam.scoring.metrics import Scorer, Scores

@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras import ops
 
 from hparam.base import tensorflow_setup
-from hparam.export.signature import SIGNATURE, InputTensor, Signature
+from hparam.exporting.signature import SIGNATURE, InputTensor, Signature
 from hparam.models.encoders import Tensor
 from hparam.models.network import Network, Tensors
 from hparam.schema.schema import Rows, date_parts

@@ -32,8 +32,8 @@ def huge_epochs(monkeypatch):
 def search(storage, n_trials):
     data = builders.regression(Path("data.m"))
     with (
-        mock.patch("hparam.search.run.LocalPool", return_value=scripted.ScriptedPool()),
-        mock.patch("hparam.search.run.conclude"),
+        mock.patch("hparam.searching.run.LocalPool", return_value=scripted.ScriptedPool()),
+        mock.patch("hparam.searching.run.conclude"),
     ):
         settings = SETTINGS | {"trials": n_trials}
         return hparam.search(data, study="study", storage=storage, settings=settings)

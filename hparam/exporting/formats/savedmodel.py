@@ -8,9 +8,9 @@ from pathlib import Path
 import tensorflow as tf
 
 from hparam.base import atomic, tensorflow_setup
-from hparam.export import savedmodel
-from hparam.export.card import Bundle, synthetic_request
-from hparam.export.formats import Run
+from hparam.exporting import savedmodel
+from hparam.exporting.card import Bundle, synthetic_request
+from hparam.exporting.formats import Run
 from hparam.schema.schema import Rows
 
 _SIGNATURE_NAME = "serving_default"

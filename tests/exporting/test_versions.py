@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import hparam
-from hparam.export.publishing import newest_version
+from hparam.exporting.publishing import newest_version
 
 
 def files(folder):

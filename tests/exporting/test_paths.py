@@ -8,9 +8,9 @@ import tensorflow as tf
 
 import hparam
 from hparam.data.dataset import open_dataset
-from hparam.export import savedmodel
-from hparam.export.formats import FORMATS
-from hparam.export.served import ServedModel
+from hparam.exporting import savedmodel
+from hparam.exporting.formats import FORMATS
+from hparam.exporting.served import ServedModel
 from tests import builders, scripted
 
 ODD = "a [1-9] *?\\%s {b}"

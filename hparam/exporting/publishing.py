@@ -7,10 +7,10 @@ import numpy as np
 
 from hparam.base import atomic, tensorflow_setup
 from hparam.base.errors import HparamError, listing
-from hparam.export.card import Bundle, write_card
-from hparam.export.formats import Format, gist
-from hparam.export.served import ServedModel
-from hparam.export.signature import SIGNATURE, Signature
+from hparam.exporting.card import Bundle, write_card
+from hparam.exporting.formats import Format, gist
+from hparam.exporting.served import ServedModel
+from hparam.exporting.signature import SIGNATURE, Signature
 from hparam.study.sample import load_rows
 
 _TOLERANCE = 1e-4

@@ -18,9 +18,9 @@ from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 import hparam
 from hparam import HparamError
-from hparam.export.formats import FORMATS
-from hparam.export.publishing import publish
-from hparam.export.served import ServedModel
+from hparam.exporting.formats import FORMATS
+from hparam.exporting.publishing import publish
+from hparam.exporting.served import ServedModel
 from hparam.models.layers import ACTIVATIONS
 from hparam.settings.settings import Settings
 from hparam.study.sample import load_rows, save_rows

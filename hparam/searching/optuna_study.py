@@ -16,7 +16,7 @@ from optuna.storages import InMemoryStorage, RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from hparam.policy.halving import Halving
-from hparam.search import sampling
+from hparam.searching import sampling
 from hparam.settings.space import Params
 from hparam.study.records import Entry, FailureRecord, TrialRecord
 from hparam.study.stored import StoredStudy, Trial, as_trial, best_of

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from hparam.base.errors import listing
-from hparam.export.card import Bundle
-from hparam.export.formats import FORMATS, Run
-from hparam.export.signature import Signature
+from hparam.exporting.card import Bundle
+from hparam.exporting.formats import FORMATS, Run
+from hparam.exporting.signature import Signature
 from hparam.schema.schema import Rows
 
 _FILE = FORMATS["onnx"].file
@@ -18,7 +18,7 @@ def write(bundle: Bundle, folder: Path) -> None:
     from onnx.defs import has as is_standard
     from tf2onnx import optimizer, tf_loader, tfonnx
 
-    from hparam.export.formats.savedmodel import to_convert
+    from hparam.exporting.formats.savedmodel import to_convert
 
     with to_convert(bundle, folder) as source:
         frozen, inputs, outputs, tables, names = tf_loader.from_saved_model(

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from hparam.export.formats import FORMATS
-from hparam.export.publishing import publish
+from hparam.exporting.formats import FORMATS
+from hparam.exporting.publishing import publish
 from tests import builders
 
 

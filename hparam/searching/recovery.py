@@ -18,7 +18,7 @@ from hparam.base import atomic
 from hparam.base.errors import HparamError, listing
 from hparam.base.messages import code_span
 from hparam.scoring.objective import Objective
-from hparam.search.optuna_study import OptunaStudy
+from hparam.searching.optuna_study import OptunaStudy
 from hparam.study.database import Database, choose_journal, open_storage
 from hparam.study.folders import AttemptFolder, StudyFolder, TrialFolder, by_number, set_aside
 from hparam.study.records import Entry, StudyRecord, TrialRecord

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hparam.base.errors import HparamError
-from hparam.export.card import CARD, Bundle, Card, Member
-from hparam.export.publishing import newest_version
+from hparam.exporting.card import CARD, Bundle, Card, Member
+from hparam.exporting.publishing import newest_version
 from hparam.schema.statistics import Statistics
 from hparam.settings.space import Params
 from hparam.study.ensemble import choose_ensemble, weighted_trials
