@@ -1,1 +1,1 @@
-"""The command line: arguments, progress and printing, one file per command."""
+"""The command line: flags, progress and printing."""

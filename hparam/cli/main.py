@@ -1,39 +1,16 @@
 """Parses the command line, runs one command, and turns its outcome into an exit status."""
 
-import argparse
-import re
 import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from importlib.metadata import version
-from typing import Any, NoReturn
+from typing import Any
 
 from hparam.base import messages, tensorflow_setup
 from hparam.base.errors import HparamError, require_posix
 from hparam.base.messages import printable
-from hparam.cli import (
-    dashboard,
-    evaluate,
-    export,
-    inspect,
-    predict,
-    prepare,
-    printing,
-    report,
-    search,
-    show,
-    train,
-)
-
-# Each has `configure(parser)` and `run(arguments)`, and imports what is slow only inside `run`.
-_COMMANDS = (search, prepare, inspect, show, dashboard, report, export, predict, evaluate, train)
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        message = re.sub(r"://\S*", "://...", message)  # A URL may hold a password.
-        raise HparamError(f"{message}. See {self.prog} --help.")
+from hparam.cli import printing
+from hparam.cli.parser import build_parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -62,9 +39,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(argv: Sequence[str] | None) -> None:
     try:
-        arguments = _build_parser().parse_args(argv)
+        parser = build_parser()
+        arguments = parser.parse_args(argv)
+        if arguments.command is None:
+            parser.print_help()
+            return
+
         with _without_scikit_learn(), messages.to_stderr():
-            arguments.run(arguments)
+            from hparam.cli import handlers  # Only now, so that `--help` is quick.
+
+            getattr(handlers, arguments.command)(arguments)
     finally:
         with suppress(printing.ReaderGoneError):  # This must not hide the command's own error.
             sys.stdout.flush()
@@ -83,24 +67,3 @@ def _without_scikit_learn() -> Iterator[None]:
     finally:
         if modules["sklearn"] is None:
             del modules["sklearn"]
-
-
-def _build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
-        prog="hparam",
-        description="Turn arrays on disk into the best small neural net for them, ready to serve.",
-        epilog="To begin: hparam search --data table.csv --target COLUMN",
-        allow_abbrev=False,
-    )
-    parser.add_argument("--version", action="version", version=version("hparam-search"))
-    parser.set_defaults(run=lambda _: parser.print_help())
-
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in _COMMANDS:
-        name = module.__name__.rpartition(".")[2]
-        command = commands.add_parser(
-            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
-        )
-        module.configure(command)
-        command.set_defaults(run=module.run)
-    return parser

@@ -7,14 +7,10 @@ import re
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from hparam.base.csv_text import write_csv_rows
 from hparam.base.errors import HparamError
 from hparam.base.messages import printable
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 WIDTH = 80
 _STDOUT = 1
@@ -22,10 +18,6 @@ _STDOUT = 1
 
 def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
-
-
-def print_stopped(resume_command: str) -> None:
-    print(f"Stopped. Resume with: {printable(resume_command)}", file=sys.stderr)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> str:
@@ -54,10 +46,6 @@ def command(line: str, indent: int) -> str:
         fits = len(joined[-1]) + len(flag) + 3 <= WIDTH
         joined += [f"{joined.pop()} {flag}"] if fits else [" " * (indent + 2) + flag]
     return " \\\n".join(map(printable, joined))
-
-
-def print_csv(frame: "pd.DataFrame") -> None:
-    write_csv_rows(frame, sys.stdout)
 
 
 class ReaderGoneError(Exception):

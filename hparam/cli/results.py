@@ -1,13 +1,18 @@
-"""Lays out a study's results as text, from its summary."""
+"""Lays out results as text: those of a study, a trial, an evaluation or `--overfit`."""
 
 import shlex
 from collections import defaultdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hparam.api.commands import LABEL
 from hparam.base.errors import listing
 from hparam.base.messages import figure, printable
 from hparam.cli.printing import WIDTH, command, paragraph, table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from hparam.study.records import OverfitResult
 
 Summary = dict[str, Any]
 
@@ -139,3 +144,55 @@ def next_steps(summary: Summary, input_hint: str, resume: str) -> str:
         "Continue": f"{resume} --trials {2 * len(summary['trials'])}",
     }
     return "\n".join(f"{f'{purpose}:':<11}{printable(line)}" for purpose, line in steps.items())
+
+
+def details(trial: dict[str, Any]) -> str:
+    """List one trial's parameters and costs."""
+    facts = {name: x if isinstance(x, str) else figure(x) for name, x in trial["params"].items()}
+    if trial["n_parameters"]:
+        facts["parameters"] = f"{trial['n_parameters']:,}"
+    if trial["latency_ms"]:
+        facts["latency"] = f"{figure(trial['latency_ms'], 3)} ms"
+    if trial["model"]:
+        facts["trained"] = f"{trial['epochs']:.3g} epochs in {trial['seconds']:.1f}s"
+        facts["model"] = trial["model"]
+
+    reason = f" ({trial['reason']})" if trial["reason"] not in (None, trial["state"]) else ""
+    return table([f"Trial {trial['number']}", trial["state"] + reason], facts.items(), align="<<")
+
+
+def stages(history: "pd.DataFrame") -> str:
+    """Condense the history to one line for each batch size and rate."""
+    ends = history.groupby(["batch_size", "learning_rate"], sort=False).tail(1)
+    rows = [
+        [
+            f"{stage['epoch']:.3g}",
+            stage["batch_size"],
+            figure(stage["learning_rate"], 2),
+            figure(stage["value"]),
+        ]
+        for stage in ends.to_dict("records")
+    ]
+    return table(["until epoch", "batch", "rate", "value"], rows, align=">>>>")
+
+
+def evaluation(found: dict[str, Any]) -> str:
+    rows = [[head, m, figure(x)] for head, own in found["metrics"].items() for m, x in own.items()]
+    if found["objective"] == "objective":
+        rows.append(["all heads", "objective", figure(found["value"])])
+    counted = " ".join(filter(None, [f"{found['n_rows']:,}", found["split"], "rows"]))
+    title = paragraph(f"{found['model']}, on {counted}")
+    return f"{title}\n\n{table(['head', 'metric', 'score'], rows, align='<<>')}"
+
+
+def overfit(result: "OverfitResult") -> str:
+    rows = [
+        [name, figure(x.constant_loss, 3), figure(x.loss, 3), "yes" if x.is_memorised else "no"]
+        for name, x in result.heads.items()
+    ]
+    losses = table(["head", "constant's loss", "model's loss", "memorised"], rows, align="<>><")
+    verdict = paragraph(
+        f"The default model memorised {result.n_rows} rows in {result.n_steps:,} steps. If a "
+        "search scores badly, the problem is hard, or the targets do not belong to their rows."
+    )
+    return f"{losses}\n\n{verdict}" if result.is_memorised else losses

@@ -1,0 +1,194 @@
+"""One function for each command. It passes the arguments to the API, and prints the result."""
+
+import shlex
+import sys
+from argparse import Namespace
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hparam.api import commands
+from hparam.api.commands import Overrides, parse_assignments
+from hparam.base.csv_text import write_csv_rows
+from hparam.base.errors import HparamError
+from hparam.base.messages import printable, skipping_damage
+from hparam.base.records import read_document
+from hparam.cli import results
+from hparam.cli.description import description_text
+from hparam.cli.live import live_display
+from hparam.cli.printing import ReaderGoneError, print_json
+
+
+def search(arguments: Namespace) -> None:
+    flags = ("trials", "time", "workers", "seed", "devices")
+    overrides = _overrides(arguments, {name: getattr(arguments, name) for name in flags})
+    if arguments.overfit:
+        _overfit(arguments, overrides)
+        return
+
+    def resume_command(study: object) -> str:
+        cluster = ["--cluster", arguments.cluster] if arguments.cluster else []
+        return _resume_command(arguments, "search", "--study", study, *cluster)
+
+    with live_display() as watch:
+        study = commands.search(
+            arguments.study,
+            arguments.data,
+            arguments.target,
+            overrides,
+            parent=arguments.parent,
+            cluster=arguments.cluster,
+            storage=arguments.storage,
+            watch=watch,
+            on_interrupt=lambda folder: _print_stopped(resume_command(folder)),
+        )
+
+    summary = study.summary()
+    if arguments.json:
+        print_json({key: x for key, x in summary.items() if key not in ("trials", "ranking")})
+        return
+    print(f"\n{results.overview(summary, n_rows=8)}\n")
+    resume = resume_command(summary["study"])
+    print(results.next_steps(summary, commands.example_input(study), resume))
+
+
+def _overfit(arguments: Namespace, overrides: Overrides) -> None:
+    parent = commands.study_to_overfit(arguments.study, arguments.data, arguments.parent)
+    result = commands.overfit(arguments.data, arguments.target, overrides, parent=parent)
+    with suppress(ReaderGoneError):  # The exit status must still give the verdict.
+        if arguments.json:
+            print_json({"memorised": result.is_memorised, **result.model_dump()})
+        else:
+            print(results.overfit(result))
+    commands.require_memorised(result)
+
+
+def prepare(arguments: Namespace) -> None:
+    out = arguments.out or _default_out(arguments.sources[0])
+    overrides = _overrides(arguments)
+    held_out = {"validation": arguments.validation, "test": arguments.test}
+    description = commands.prepare(
+        arguments.sources,
+        {split: path for split, path in held_out.items() if path},
+        out,
+        arguments.target,
+        overrides,
+        drop=arguments.drop,
+        force=arguments.force,
+        append=arguments.append,
+    )
+    found = {"data": str(out), **(description or commands.inspect(out, [], overrides))}
+    if arguments.json:
+        print_json(found)
+    else:
+        print(f"{description_text(found)}\n\nNext: hparam search --data {shlex.quote(str(out))}")
+
+
+def _default_out(source: Path) -> Path:
+    """Name a data set after its source: `rows.m` for `rows.csv.gz`, and `data.m` for a pattern."""
+    name = source.absolute().name.partition(".")[0]
+    return Path(f"{name if name and source.exists() else 'data'}.m")
+
+
+def inspect(arguments: Namespace) -> None:
+    description = commands.inspect(arguments.data, arguments.target, _overrides(arguments))
+    found = {"data": str(arguments.data), **description}
+    if arguments.json:
+        print_json(found)
+    else:
+        print(description_text(found))
+
+
+def show(arguments: Namespace) -> None:
+    study, number = commands.load_study(arguments.study), arguments.trial
+    summary = study.summary()
+    shown = summary if number is None else commands.trial_summary(study, summary, number)
+
+    if arguments.json:
+        print_json(shown)
+    elif arguments.csv:
+        write_csv_rows(study.leaderboard() if number is None else study.history(number), sys.stdout)
+    elif number is None:
+        print(results.overview(summary, n_rows=20))
+    else:
+        print(results.details(shown))
+        if shown["model"]:
+            print(f"\n{results.scores(summary, shown)}")
+            with skipping_damage():
+                print(f"\n{results.stages(study.history(number))}")
+
+
+def dashboard(arguments: Namespace) -> None:
+    host = arguments.host
+    study, serving = commands.dashboard(arguments.study, host, arguments.port, arguments.storage)
+    with serving as server:
+        with suppress(ReaderGoneError):
+            print(f"{study} is at http://{host}:{server.server_port}/ (Ctrl-C to stop)", flush=True)
+        server.serve_forever()
+
+
+def report(arguments: Namespace) -> None:
+    print(commands.report(arguments.study, arguments.out))
+
+
+def export(arguments: Namespace) -> None:
+    choice = {"trial": arguments.trial, "ensemble": arguments.ensemble}
+    format = arguments.format or "savedmodel"
+    print(commands.export(arguments.study, arguments.out, format=format, **choice))
+
+
+def predict(arguments: Namespace) -> None:
+    out: Path | None = arguments.out
+    if out and out.exists() and arguments.input.exists() and out.samefile(arguments.input):
+        raise HparamError(f"--out is {out}, which is also the input. Choose another file.")
+
+    overrides = _overrides(arguments)
+    pieces = commands.predict(arguments.model, [arguments.input], overrides, arguments.id)
+    n_rows = commands.write_predictions(pieces, out)
+    if out:
+        print(f"Wrote {n_rows:,} rows to {out}", file=sys.stderr)
+
+
+def evaluate(arguments: Namespace) -> None:
+    sources = [arguments.data] if arguments.data else []
+    found = commands.evaluate(arguments.model, sources, arguments.split, _overrides(arguments))
+    if arguments.json:
+        print_json(found)
+    else:
+        print(results.evaluation(found))
+
+
+def train(arguments: Namespace) -> None:
+    flags = {f"train.{name}": getattr(arguments, name) for name in ("epochs", "follow", "format")}
+    flags |= {"time": arguments.time, "devices": arguments.devices}
+    out = commands.train(
+        arguments.study,
+        arguments.data,
+        arguments.target,
+        _overrides(arguments, flags),
+        out=arguments.out,
+        trial=arguments.trial,
+        weights=arguments.weights,
+        on_interrupt=lambda out: _print_stopped(_resume_command(arguments, "train", "--out", out)),
+    )
+    print(out)
+
+
+def _overrides(arguments: Namespace, flags: dict[str, Any] | None = None) -> Overrides:
+    """Combine `--config`, `--set`, and the flags that stand for settings."""
+    return Overrides.gather(arguments.config, parse_assignments(arguments.assignments), flags or {})
+
+
+def _resume_command(arguments: Namespace, *words: object) -> str:
+    """Return the command that resumes a run. Only the user's functions must be named again."""
+    command = ["hparam", *map(str, words)]
+    if arguments.config and "code" in read_document(arguments.config):
+        command += ["--config", str(arguments.config)]
+    for assignment in arguments.assignments:
+        if assignment.startswith("code"):
+            command += ["--set", assignment]
+    return shlex.join(command)
+
+
+def _print_stopped(resume_command: str) -> None:
+    print(f"Stopped. Resume with: {printable(resume_command)}", file=sys.stderr)

@@ -1,0 +1,175 @@
+"""The commands and their flags. This imports nothing slow, so that `--help` is quick."""
+
+import re
+from argparse import ArgumentParser
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NoReturn
+
+from hparam.base.errors import HparamError
+
+
+def _flag(metavar: str | None, help: str, type: Any = str, **options: Any) -> dict[str, Any]:
+    return {"metavar": metavar, "help": help, "type": type, **options}
+
+
+def _switch(help: str, **options: Any) -> dict[str, Any]:
+    return {"help": help, "action": "store_true", **options}
+
+
+def _repeatable(metavar: str, help: str, **options: Any) -> dict[str, Any]:
+    return _flag(metavar, f"{help}; repeatable", action="append", default=[], **options)
+
+
+_STUDY = {
+    "study": _flag(
+        "STUDY", "a study folder (default: the only one under studies/)", Path, nargs="?"
+    )
+}
+_MODEL = {"model": _flag("MODEL", "a study, or a folder that export wrote", Path)}
+_TARGET = {"--target": _repeatable("NAME", "the column or array to predict")}
+_TIME = {"--time": _flag("10m", "a time limit for this run")}
+_DEVICES = {"--devices": _flag("0,1", "GPUs by number, or cpu (default: all GPUs)")}
+_STORAGE = {"--storage": _flag("URL", "a PostgreSQL database for Optuna (default: the study's)")}
+_FORMATS = ["savedmodel", "keras", "onnx", "litert"]
+_FORMAT = {"--format": _flag(None, "what to publish (default: savedmodel)", choices=_FORMATS)}
+_JSON = {"--json": _switch("print one JSON document")}
+_SETTINGS = {
+    "--config": _flag("FILE", "a TOML study file", Path),
+    "--set": _repeatable("KEY=VALUE", "one setting, such as space.depth=[2,3]", dest="assignments"),
+}
+
+_SUMMARIES = {
+    "search": "Run or resume a search.",
+    "prepare": "Write a data set from tables or arrays.",
+    "inspect": "Check a data set, and show how it is understood.",
+    "show": "Show a study's leaderboard, or one trial.",
+    "dashboard": "Open a study in Optuna Dashboard.",
+    "report": "Write one HTML page about a study, which works offline.",
+    "export": "Publish a trial's model, or an ensemble, for serving.",
+    "predict": "Predict for a file of new rows.",
+    "evaluate": "Score a model on rows whose targets are known.",
+    "train": "Train one model for a long time, and publish versions of it as it improves.",
+}
+_ARGUMENTS = {
+    "search": {
+        "--data": _flag(None, "a data set, or a table with --target", Path),
+        **_TARGET,
+        "--trials": _flag("N", "trials in total (default: 50, or no limit with --time)", int),
+        **_TIME,
+        "--study": _flag("DIR", "the study folder (default: studies/<data name>)", Path),
+        "--from": _flag(
+            "OLD_STUDY",
+            "start a new study, OLD_STUDY-next, from this one's data, settings and best trials",
+            Path,
+            dest="parent",
+        ),
+        "--workers": _flag("N", "trials at a time (default: one per core)", int),
+        "--seed": _flag("N", "seeds the trials and their training (default: 0)", int),
+        **_DEVICES,
+        "--cluster": _flag("ADDRESS", "run the trials on this Dask scheduler's workers"),
+        **_STORAGE,
+        "--overfit": _switch("only check that the default model can memorise one small batch"),
+        **_SETTINGS,
+        **_JSON,
+    },
+    "prepare": {
+        "sources": _flag(
+            "SOURCE", "tables, .npy, .npz or HDF5 files, folders or patterns", Path, nargs="+"
+        ),
+        "--out": _flag("NAME.m", "the folder to write (default: <source name>.m)", Path),
+        **_TARGET,
+        "--validation": _flag("FILE", "use these rows for validation", Path),
+        "--test": _flag("FILE", "use these rows for the test", Path),
+        "--drop": _repeatable("COLUMN", "a column to leave out"),
+        "--force": _switch("replace a data set that was prepared earlier"),
+        "--append": _switch("add the sources to the training split of --out"),
+        **_SETTINGS,
+        **_JSON,
+    },
+    "inspect": {
+        "--data": _flag(None, "a data set, or a table with --target", Path, required=True),
+        **_TARGET,
+        **_SETTINGS,
+        **_JSON,
+    },
+    "show": {
+        **_STUDY,
+        "--trial": _flag("N", "show this trial in detail", int),
+        **_JSON,
+        "--csv": _switch("print every trial, or one trial's history"),
+    },
+    "dashboard": {
+        **_STUDY,
+        "--host": _flag(None, "where to listen (default: 127.0.0.1)", default="127.0.0.1"),
+        "--port": _flag(None, "0 for any free one (default: 8080)", int, default=8080),
+        **_STORAGE,
+    },
+    "report": {**_STUDY, "--out": _flag("FILE", "the page (default: STUDY/report.html)", Path)},
+    "export": {
+        **_STUDY,
+        "--out": _flag("DIR", "the folder of versions (default: exports/<study name>)", Path),
+        "--trial": _flag("N", "publish this trial (default: the best)", int),
+        "--ensemble": _switch("publish the best weighted mean of trials"),
+        **_FORMAT,
+    },
+    "predict": {
+        **_MODEL,
+        "input": _flag("INPUT", "a table or arrays, as for prepare", Path),
+        "--out": _flag("FILE", "a .csv, .parquet, .npy or .npz file (default: print CSV)", Path),
+        "--id": _flag("COLUMN", "a column or an array to copy beside the predictions"),
+        **_SETTINGS,
+    },
+    "evaluate": {
+        **_MODEL,
+        "--data": _flag(None, "a data set, a table or arrays (default: a study's own data)", Path),
+        "--split": _flag("NAME", "the split of a data set (default: test, or else validation)"),
+        **_SETTINGS,
+        **_JSON,
+    },
+    "train": {
+        **_STUDY,
+        "--out": _flag("DIR", "the folder of generations (default: exports/<name>-trained)", Path),
+        "--data": _flag(None, "a data set, or a table with --target (default: the study's)", Path),
+        **_TARGET,
+        "--trial": _flag("N", "train this trial's model (default: the best)", int),
+        "--from": _flag(
+            "MODEL",
+            "start from the weights of a study, a trial or an export (default: random)",
+            Path,
+            dest="weights",
+        ),
+        "--epochs": _flag("N", "epochs in total (default: until it converges)", float),
+        **_TIME,
+        "--follow": _switch("keep taking in new data", default=None),
+        **_FORMAT,
+        **_DEVICES,
+        **_SETTINGS,
+    },
+}
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        message = re.sub(r"://\S*", "://...", message)  # A URL may hold a password.
+        raise HparamError(f"{message}. See {self.prog} --help.")
+
+
+def build_parser() -> ArgumentParser:
+    """Return the parser. It sets `command` to the name of a function in `handlers`, or to None."""
+    parser = _Parser(
+        prog="hparam",
+        description="Turn arrays on disk into the best small neural net for them, ready to serve.",
+        epilog="To begin: hparam search --data table.csv --target COLUMN",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=version("hparam-search"))
+
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command")
+    for name, summary in _SUMMARIES.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        arguments = _ARGUMENTS[name]
+        outputs = command.add_mutually_exclusive_group() if "--csv" in arguments else command
+        for flag, options in arguments.items():
+            (outputs if flag in ("--json", "--csv") else command).add_argument(flag, **options)
+    return parser
