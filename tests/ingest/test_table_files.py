@@ -67,6 +67,12 @@ def test_another_code_page_is_shown_as_it_was_read_and_then_remembered(capsys):
         assert column(grown, "town", "training")[-1] == 2
 
 
+def test_a_file_that_is_cut_within_a_character_gets_one_message():
+    Path("rows.csv").write_bytes((towns("Київ", "Луцьк") + "Київ").encode()[:-1])
+    with pytest.raises(HparamError, match=r"rows\.csv is not all utf-8 text"):
+        prepare("rows.csv")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_study_file_opens_in_the_usual_encodings(encoding):
     Path("study.toml").write_text('[prepare]\ndrop = ["Größe"]\n', encoding)

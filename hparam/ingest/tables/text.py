@@ -34,7 +34,8 @@ class TextFile:
         """Open the text. `trained` is the `legacy_encoding` of the training files."""
         with opened(path) as stream:
             encoding = (encoding or _detected(path, trained)).removesuffix("-sig")
-            head = codecs.getincrementaldecoder(encoding)().decode(stream.read(MAX_ROW_BYTES))
+            start = stream.read(MAX_ROW_BYTES)
+            head = codecs.getincrementaldecoder(encoding)().decode(start, final=not stream.read(1))
         if "\0" in head:
             raise HparamError(
                 f"{path} is not text: it holds a NUL character. Remove that, or give the table as "
