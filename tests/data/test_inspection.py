@@ -9,7 +9,7 @@ from hparam.data.inspection import inspect_dataset
 from tests import builders
 
 
-def surveyed(folder, x, y, head=None, **options):
+def inspected(folder, x, y, head=None, **options):
     heads = {"y": head or {"kind": "regression"}}
     return inspect_dataset(
         open_dataset(builders.write_dataset(folder, {"x": x, "y": y}, heads, **options))
@@ -44,25 +44,25 @@ def test_a_bad_value_is_named_by_file_and_row(tmp_path, array, index, value, mes
 def test_a_label_must_be_legal(tmp_path):
     head = {"kind": "classes", "classes": 2, "mask": "x"}
     with pytest.raises(HparamError, match=r"row 1 .*makes that class illegal"):
-        surveyed(tmp_path, np.tile([1, 0], (8, 1)), np.arange(8) % 2, head)
+        inspected(tmp_path, np.tile([1, 0], (8, 1)), np.arange(8) % 2, head)
 
 
 def test_rows_are_counted_across_blocks(tmp_path):
     x = np.zeros(60_000)
     x[40_000] = np.inf
     with pytest.raises(HparamError, match="row 40,000 "):
-        surveyed(tmp_path, x, np.zeros(60_000))
+        inspected(tmp_path, x, np.zeros(60_000))
 
 
 def test_a_split_with_nothing_unmasked_is_refused(tmp_path):
     head = {"kind": "regression", "mask": "x"}
     with pytest.raises(HparamError, match="every target of the head 'y' is masked"):
-        surveyed(tmp_path, np.arange(8) < 6, np.arange(8), head)
+        inspected(tmp_path, np.arange(8) < 6, np.arange(8), head)
 
 
 def test_statistics_come_from_the_training_split_alone(tmp_path):
     x = np.concatenate([np.arange(101.0), np.full(50, 1e6)])
-    found = surveyed(tmp_path, x, 2 * x, n_validation=50).statistics
+    found = inspected(tmp_path, x, 2 * x, n_validation=50).statistics
 
     assert (found.inputs["x"].center, found.inputs["x"].spread) == ([50], [50])
     assert found.heads["y"].mean == pytest.approx([100])
@@ -80,13 +80,13 @@ def test_target_statistics_honour_masks_and_weights(tmp_path):
 
 
 def test_the_constant_prediction_is_the_training_mean(tmp_path):
-    found = surveyed(tmp_path, np.arange(4), np.array([1.0, 2, 3, 9]))
+    found = inspected(tmp_path, np.arange(4), np.array([1.0, 2, 3, 9]))
     assert found.constant_scores["validation"]["y"].metrics["rmse"] == pytest.approx(7)
 
 
 def test_a_column_that_float32_cannot_resolve_gets_a_warning(tmp_path):
     x = np.stack([np.arange(40.0), 1.7e9 + np.arange(40.0)], axis=1)
-    (warning,) = surveyed(tmp_path, x, np.arange(40)).warnings
+    (warning,) = inspected(tmp_path, x, np.arange(40)).warnings
     assert warning.startswith("Column 1 of 'x' varies by about")
 
 

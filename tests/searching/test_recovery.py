@@ -26,7 +26,7 @@ class Killed(BaseException):
 def test_a_search_that_is_killed_at_any_database_write_ends_as_an_uninterrupted_one(sampler):
     settings = {"trials": 13, "sampler": sampler}
     unbroken = outcomes(search("unbroken", **settings))
-    gaps, n_kills = itertools.cycle([3, 17, 29, 7, 41, 13, 23]), 0
+    intervals, n_kills = itertools.cycle([3, 17, 29, 7, 41, 13, 23]), 0
     search("broken", **settings | {"trials": 1})
 
     def count_down(_, __, statement, *___):
@@ -38,7 +38,7 @@ def test_a_search_that_is_killed_at_any_database_write_ends_as_an_uninterrupted_
 
     sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", count_down)
     try:
-        for writes_left in gaps:  # noqa: B007
+        for writes_left in intervals:  # noqa: B007
             try:
                 broken = search("broken", **settings)
                 break
