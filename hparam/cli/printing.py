@@ -71,17 +71,21 @@ class _GuardedStream(io.FileIO):
 
 
 def guard_streams() -> None:
-    """Replace stdout and stderr, so that a closed pipe or a full disk gives no traceback."""
+    """Replace stdout and stderr, so that no pipe, disk or locale can cause a traceback."""
     for descriptor, name in enumerate(("stdout", "stderr"), start=_STDOUT):
         stream = getattr(sys, name)
         if stream is not getattr(sys, f"__{name}__"):  # A caller is capturing it.
             continue
         if stream is None:  # It was closed, and the next file to be opened would take its place.
             _discard(descriptor)
+
+        # ASCII means that no locale is set. In other encodings, what they lack is escaped.
+        is_legacy = stream and stream.encoding not in ("ascii", "utf-8")
+        escapes = is_legacy or name == "stderr"
         guarded = io.TextIOWrapper(
             io.BufferedWriter(_GuardedStream(descriptor, "w", closefd=False)),
-            encoding=stream and stream.encoding,
-            errors=stream.errors if stream else "ignore",
+            encoding=stream.encoding if is_legacy else "utf-8",
+            errors="backslashreplace" if escapes else "surrogateescape",
             line_buffering=bool(stream and (stream.line_buffering or stream.write_through)),
         )
         setattr(sys, name, guarded)

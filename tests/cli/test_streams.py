@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -42,6 +43,22 @@ def test_output_that_is_lost_is_one_error():
 def test_a_refusal_keeps_its_status_without_anywhere_to_explain_it(redirection):
     finished = run_with(redirection, "--absent")
     assert (finished.returncode, finished.stdout) == (2, "")
+
+
+@pytest.mark.parametrize(
+    ("variables", "printed"),
+    [
+        ({"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}, "Köln, Łeba".encode()),
+        ({"PYTHONIOENCODING": "latin-1"}, r"Köln, \u0141eba".encode("latin-1")),
+    ],
+    ids=["no-locale", "latin-1"],
+)
+def test_text_is_printed_whatever_the_locale_can_encode(variables, printed):
+    rows = "".join(f"{('Köln', 'Łeba')[i % 2]},{i / 3}\n" for i in range(40))
+    Path("towns.csv").write_text(f"town,y\n{rows}", encoding="utf-8")
+
+    command = [*builders.HPARAM, "prepare", "towns.csv", "--target", "y"]
+    assert printed in subprocess.check_output(command, env=os.environ | variables)
 
 
 @pytest.mark.slow
