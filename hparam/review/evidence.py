@@ -33,7 +33,7 @@ def importances(study: StoredStudy) -> dict[str, float]:
 
     import optuna
 
-    from hparam.study.database import distribution_of, quiet_optuna
+    from hparam.study.optuna_support import distribution_of, quiet_optuna
 
     space = {name: distribution_of(dimensions[name]) for name in varied}
     with quiet_optuna(), warnings.catch_warnings(action="ignore"):

@@ -13,7 +13,7 @@ from hparam.policy.schedule import Stop
 from hparam.policy.search_space import SearchSpace
 from hparam.settings.dimensions import Dimension, nearest, nudged
 from hparam.settings.space import Params, Point
-from hparam.study.database import distribution_of
+from hparam.study.optuna_support import distribution_of
 from hparam.study.records import StudyRecord
 from hparam.study.stored import Trial
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import sqlite3
-import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -13,18 +12,12 @@ from typing import Any, Self
 import optuna
 import psutil
 import sqlalchemy
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
-from optuna.exceptions import ExperimentalWarning, StorageInternalError
+from optuna.exceptions import StorageInternalError
 from optuna.storages import RDBStorage
 
 from hparam.base import atomic
 from hparam.base.errors import HparamError, causes, require_extra
-from hparam.settings.dimensions import Dimension, Range
+from hparam.study.optuna_support import quiet_optuna
 from hparam.study.records import Server
 from hparam.study.stored import StoredStudy
 
@@ -176,26 +169,3 @@ def _errors_explained(database: Database) -> Iterator[None]:
             cure = "Move it away, and run the search again to rebuild it from the trials' folders."
         first_line = str(cause).partition("\n")[0]
         raise HparamError(f"Cannot use {database.shown}: {first_line}. {cure}") from None
-
-
-@contextmanager
-def quiet_optuna() -> Iterator[None]:
-    """Silence Optuna's log, and its warnings about experimental features."""
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
-            yield
-    finally:
-        optuna.logging.set_verbosity(verbosity)
-
-
-def distribution_of(dimension: Dimension) -> BaseDistribution:
-    """Return a dimension of the search space as Optuna stores it."""
-    match dimension:
-        case Range(low=low, high=high, log=log, step=step, is_whole=True):
-            return IntDistribution(int(low), int(high), log, int(step or 1))
-        case Range(low=low, high=high, log=log, step=step):
-            return FloatDistribution(low, high, log, step)
-        case _:
-            return CategoricalDistribution(dimension)
