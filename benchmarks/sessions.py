@@ -5,9 +5,11 @@ from pathlib import Path
 from hparam.data.dataset import open_dataset
 from hparam.data.inspection import inspect_dataset
 from hparam.policy.schedule import SchedulePlan
-from hparam.policy.search_space import first_params
+from hparam.policy.search_space import SearchSpace
+from hparam.policy.workload import Workload
 from hparam.settings.functions import Functions
 from hparam.settings.settings import Settings
+from hparam.settings.space import Params
 from hparam.study.records import Problem
 from hparam.training.feed import Splits
 from hparam.worker.session import Session
@@ -20,7 +22,10 @@ def open_session(
     dataset = open_dataset(data)
     splits = Splits.of(dataset, fits_in_memory=True)
     statistics = inspect_dataset(dataset).statistics
-    params = first_params(statistics, splits.training.n_rows).model_copy(update=changes)
+    workload = Workload(schema=dataset.schema, statistics=statistics, n_rows=splits.training.n_rows)
+    params = Params.at(SearchSpace.fit(Settings(), workload).initial_trials[0]).model_copy(
+        update=changes
+    )
 
     settings = Settings(schedule=schedule or {})
     problem = Problem(settings=settings, data_schema=dataset.schema)

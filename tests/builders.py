@@ -18,10 +18,10 @@ import tomli_w
 
 import hparam
 from hparam.data.dataset import open_dataset
+from hparam.data.folds import pooled
 from hparam.data.inspection import inspect_dataset
-from hparam.exporting import savedmodel
 from hparam.exporting.card import Bundle, Card, Member
-from hparam.exporting.savedmodel import save_trial_model
+from hparam.exporting.savedmodel import ModelWriter
 from hparam.exporting.served import ServedModel
 from hparam.policy.schedule import SchedulePlan
 from hparam.settings.functions import Functions
@@ -142,16 +142,29 @@ def houses(n_rows=600):
     )
 
 
+def idle_hook(params, history):
+    return None
+
+
 class Session(WorkerSession):
     """A worker's session on the data set at `path`, with its parts as attributes."""
 
     def __init__(
-        self, path, schedule=None, optimizer=None, body="auto", code=None, objective=None, **params
+        self,
+        path,
+        schedule=None,
+        optimizer=None,
+        body="auto",
+        code=None,
+        objective=None,
+        n_folds=1,
+        precision="float32",
+        **params,
     ):
         dataset = open_dataset(path)
         self.schema = dataset.schema
         self.statistics = inspect_dataset(dataset, body).statistics
-        self.splits = Splits.of(dataset, fits_in_memory=True)
+        self.splits = Splits.of(pooled(dataset, n_folds), fits_in_memory=True)
         self.training, self.validation = self.splits.training, self.splits.validation
         self.params = Params(**{"depth": 2, "width": 32, "dropout": 0.0, **params})
 
@@ -162,7 +175,9 @@ class Session(WorkerSession):
             code=functions.named(code or {}),
             objective=objective,
         )
-        problem = Problem(settings=settings, data_schema=self.schema)
+        problem = Problem(
+            settings=settings, data_schema=self.schema, n_folds=n_folds, precision=precision
+        )
         plan = SchedulePlan.fit(settings.schedule, self.training.n_rows, self.validation.n_rows)
         super().__init__(
             problem, self.statistics, self.params, plan=plan, functions=functions, seed=0
@@ -190,14 +205,16 @@ class UnpickledFunctions(Functions):
 
 
 def exported(session, folder):
-    savedmodel.save(session.learner.averaged, folder)
+    ModelWriter(session.learner.averaged).save(folder)
     return ServedModel(folder)
 
 
 def bundled(session, folder, settings=None):
     """Save a session's model as a trial would, and return the bundle for exporting it."""
     rows = choose_rows(session.schema, next(session.validation.blocks()))
-    save_trial_model(session.learner.averaged, session.learner.predict(rows), TrialFolder(folder))
+    ModelWriter(session.learner.averaged).save_trial(
+        session.learner.predict(rows), TrialFolder(folder)
+    )
     card = Card(
         origin="test",
         members=[Member(trial=0, weight=1.0, params=session.params, n_parameters=1)],
@@ -206,6 +223,7 @@ def bundled(session, folder, settings=None):
         fingerprint={},
         settings=settings or Settings(),
         data_schema=session.schema,
+        n_folds=session.learner.averaged.n_folds,
         statistics=session.statistics,
     )
     return Bundle(card, [TrialFolder(folder)], rows)

@@ -17,7 +17,8 @@ class ScriptedPool:
 
     size = 1
 
-    def __init__(self, mishap=lambda task: None):
+    def __init__(self, mishap=lambda task: None, stop="converged"):
+        self._stop = stop
         self.tasks, self._mishap, self._verdicts = [], mishap, deque()
 
     def close(self):
@@ -38,7 +39,7 @@ class ScriptedPool:
         self._verdicts.append(verdict)
 
     def _train(self, task):
-        value, stop, history = float(task.params.width), "converged", "rows_seen,value\n"
+        value, stop, history = float(task.params.width), self._stop, "rows_seen,value\n"
         for epoch in range(16):
             rows_seen = epoch * ROWS_PER_EPOCH
             history += f"{rows_seen},{value}\n"

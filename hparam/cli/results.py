@@ -35,9 +35,12 @@ def overview(summary: Summary, n_rows: int) -> str:
         parts.append(_failures(summary))
 
     if best := summary["best"]:
-        criterion = f"by validation {summary['objective']} ({better} is better)"
+        kind = "out-of-fold" if summary["folds"] > 1 else "validation"
+        criterion = f"by {kind} {summary['objective']} ({better} is better)"
         parts += [paragraph(f"Best: trial {best['number']}, {criterion}"), scores(summary, best)]
-        parts.append("\n".join(filter(None, [_gain(summary), _ensemble(summary)])))
+        parts.append(
+            "\n".join(filter(None, [_rows_scored(summary), _gain(summary), _ensemble(summary)]))
+        )
     parts += [paragraph(f"Warning: {text}", hanging=2) for text in summary["warnings"]]
     if summary["advice"]:
         parts.append("\n".join(map(_advice, summary["advice"])))
@@ -58,6 +61,43 @@ def _failures(summary: Summary) -> str:
     return "\n".join(paragraph(line, hanging=2) for line in lines[:_MOST_REASONS])
 
 
+def _rows_scored(summary: Summary) -> str | None:
+    """Say which rows the figures are from. Older studies have not stored that."""
+    n_rows = summary["best"]["n_rows"]
+    if n_rows is None:
+        return None
+    text = f"Validation is on all {n_rows:,} of its rows"
+    if summary["folds"] > 1:
+        text = (
+            f"A model is the mean of {summary['folds']} folds. Validation is on the {n_rows:,} "
+            "pooled rows, each predicted by the fold that did not learn it"
+        )
+    if (fewest := min(trial["n_rows"] or n_rows for trial in summary["trials"])) < n_rows:
+        text += f", but for pruned trials on {fewest:,} of them"
+    return paragraph(f"{text}. ± is one standard error.")
+
+
+def _with_error(value: float | None, standard_error: float | None) -> str:
+    return figure(value) + (f" ± {figure(standard_error, 2)}" if standard_error else "")
+
+
+def _score_rows(results: list[dict[str, Any]], objective: str) -> list[list[str]]:
+    """Return a row for each metric, with a cell for each result."""
+
+    def cells(head: str, metric: str) -> list[str]:
+        errors = (result.get("metrics_se", {}).get(head, {}).get(metric) for result in results)
+        values = (result["metrics"][head][metric] for result in results)
+        return list(map(_with_error, values, errors))
+
+    metrics = results[0]["metrics"]
+    rows = [[head, metric, *cells(head, metric)] for head in metrics for metric in metrics[head]]
+    if objective == "objective":
+        rows.append(
+            ["all heads", objective, *(_with_error(x["value"], x.get("se")) for x in results)]
+        )
+    return rows
+
+
 def _gain(summary: Summary) -> str:
     effort = f"The search trained on {summary['rows_trained']:,} rows"
     first, best = summary["trials"][0], summary["best"]
@@ -72,13 +112,17 @@ def _ensemble(summary: Summary) -> str | None:
         return None
 
     ensemble = summary["ensemble"]
-    together, alone = (figure(ensemble[key]["value"]) for key in ("validation", "best_alone"))
+    together, alone = (
+        _with_error(x["value"], x["se"]) for x in (ensemble["validation"], ensemble["best_alone"])
+    )
     text = (
         f"An ensemble of {len(ensemble['weights'])} trials scores {together} against the best "
         f"trial's {alone} on the {ensemble['n_rows']:,} validation rows that chose it"
     )
     if ensemble["test"] and summary["test"]:
-        together, alone = (figure(each["test"]["value"]) for each in (ensemble, summary))
+        together, alone = (
+            _with_error(x["test"]["value"], x["test"]["se"]) for x in (ensemble, summary)
+        )
         text += f", and {together} against {alone} on the test split"
     return paragraph(f"{text}.")
 
@@ -119,19 +163,17 @@ def _leaderboard_row(trial: dict[str, Any]) -> list[Any]:
 
 def scores(summary: Summary, trial: dict[str, Any]) -> str:
     """Put a trial's scores beside those of a constant prediction."""
-    results = [("validation", trial), ("(constant)", summary["constant"]["validation"])]
-    if summary["test"] and trial["number"] == summary["best"]["number"]:
-        results += [("test", summary["test"]), ("(constant)", summary["constant"]["test"])]
+    is_best = bool(summary["best"]) and trial["number"] == summary["best"]["number"]
+    splits = {"validation": summary["validation"] if is_best else trial}
+    if summary["test"] and is_best:
+        splits["test"] = summary["test"]
 
-    rows = [
-        [head, metric, *(figure(result["metrics"][head][metric]) for _, result in results)]
-        for head, metrics in trial["metrics"].items()
-        for metric in metrics
-    ]
-    if summary["objective"] == "objective":
-        rows.append(["all heads", "objective", *(figure(result["value"]) for _, result in results)])
-    header = ["head", "metric", *(name for name, _ in results)]
-    return table(header, rows, align="<<" + ">" * len(results))
+    header, results = ["head", "metric"], []
+    for split, result in splits.items():
+        constant = {key: summary["constant"][split][key] for key in ("value", "metrics")}
+        header += [split, "(constant)"]
+        results += [result, constant]
+    return table(header, _score_rows(results, summary["objective"]), "<<" + ">" * len(results))
 
 
 def next_steps(summary: Summary, input_hint: str, resume: str) -> str:
@@ -177,10 +219,13 @@ def stages(history: "pd.DataFrame") -> str:
 
 
 def evaluation(found: dict[str, Any]) -> str:
-    rows = [[head, m, figure(x)] for head, own in found["metrics"].items() for m, x in own.items()]
-    if found["objective"] == "objective":
-        rows.append(["all heads", "objective", figure(found["value"])])
+    rows = _score_rows([found], found["objective"])
     counted = " ".join(filter(None, [f"{found['n_rows']:,}", found["split"], "rows"]))
+    if found["is_out_of_fold"]:
+        counted = (
+            f"{found['n_rows']:,} pooled training and validation rows. The model has learnt them, "
+            "so this is the out-of-fold score, from the fold that did not learn each row."
+        )
     title = paragraph(f"{found['model']}, on {counted}")
     return f"{title}\n\n{table(['head', 'metric', 'score'], rows, align='<<>')}"
 

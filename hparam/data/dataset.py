@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError
 from hparam.data.locate import Located, locate
-from hparam.data.manifest import MAIN_SPLITS
+from hparam.data.manifest import GROUPS, MAIN_SPLITS, DrawnBy
 from hparam.data.memmaps import open_array
 from hparam.data.resolve import resolve_schema
 from hparam.data.split import Split
@@ -33,6 +33,8 @@ class Dataset:
     schema: Schema
     splits: dict[str, Split]
     """Training comes first, then validation if there is any."""
+    drawn_by: DrawnBy | None = None
+    groups: NDArray[Any] | None = None
 
     @property
     def watched_splits(self) -> dict[str, Split]:
@@ -95,7 +97,11 @@ def open_dataset(path: Path, head_weights: Mapping[str, float] | None = None) ->
     for name, split in splits.items():
         used = {array: split.arrays[array] for array in schema.used_arrays}
         splits[name] = replace(split, arrays=used, n_outputs=_n_outputs(schema))
-    return Dataset(located.source, schema, splits)
+    drawn_by, groups = located.manifest.drawn_by, located.root / GROUPS
+    has_groups = drawn_by == "groups" and groups.is_file()
+    return Dataset(
+        located.source, schema, splits, drawn_by, open_array(groups) if has_groups else None
+    )
 
 
 def open_for_study(path: Path, settings: Settings) -> Dataset:
@@ -103,7 +109,8 @@ def open_for_study(path: Path, settings: Settings) -> Dataset:
     training, validation = dataset.splits["training"], dataset.splits.get("validation")
     if settings.validate_on_larger and validation and training.n_rows > validation.n_rows:
         swapped = {"training": validation, "validation": training}
-        return replace(dataset, splits=dataset.splits | swapped)
+        groups = None if dataset.groups is None else np.roll(dataset.groups, -training.n_rows)
+        return replace(dataset, splits=dataset.splits | swapped, groups=groups)
     return dataset
 
 

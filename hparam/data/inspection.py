@@ -10,6 +10,7 @@ import numpy as np
 from hparam.base.errors import HparamError
 from hparam.base.messages import tracked
 from hparam.data.checks import Checker
+from hparam.data.crosses import find_crosses
 from hparam.data.dataset import Dataset
 from hparam.data.profiles import InputSummary, TargetSummary
 from hparam.data.split import Split
@@ -55,6 +56,7 @@ def inspect_dataset(
         for name, split in dataset.splits.items()
         if name != "training"
     }
+    statistics = statistics.model_copy(update={"crosses": find_crosses(dataset)})
 
     warnings = find_warnings(dataset, statistics)
     warnings += repeats.warnings() if "validation" in dataset.splits else ()

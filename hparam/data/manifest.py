@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import tomli_w
@@ -17,8 +17,12 @@ from hparam.schema.schema import Dialect, Reading, Sparse, Transform
 
 MANIFEST = "manifest.toml"
 MAIN_SPLITS = ("training", "validation")
+GROUPS = "groups.npy"
+"""The group of each training row, and then of each validation row, when they were prepared."""
 MAX_CLASSES = 20_000
 MAX_ROW_VALUES = 2**24
+
+DrawnBy = Literal["rows", "groups", "files", "order", "time"]
 
 
 class ArrayEntry(Record):
@@ -109,6 +113,8 @@ class Manifest(Record):
     format: int = FORMAT
     prepared: bool = False
     """Set by `prepare`. Bytes past a split's `rows` then come from an unfinished append."""
+    drawn_by: DrawnBy | None = None
+    """How `prepare` drew the validation split, if it did. The first three are at random."""
     inputs: list[str] = Field(min_length=1)
     row_weights: str | None = None
     missing_words: list[str] | None = None

@@ -8,7 +8,6 @@ from hparam.base.errors import HparamError
 from hparam.exporting.card import CARD, Bundle, Card, Member
 from hparam.exporting.publishing import newest_version
 from hparam.schema.statistics import Statistics
-from hparam.settings.space import Params
 from hparam.study.ensemble import choose_ensemble, weighted_trials
 from hparam.study.folders import StudyFolder, TrialFolder
 from hparam.study.records import Result, TrialRecord
@@ -60,7 +59,7 @@ def find_model(place: StoredStudy | Path) -> FoundModel:
 def trial_bundle(study: StoredStudy, number: int | None) -> Bundle:
     """Bundle the trial with that number, or with None the best."""
     trial = study.trained_trial(number)
-    validation = Result(value=trial.value, metrics=trial.metrics)
+    validation = study.trial_record(trial).validation
     return _bundle(study, [(trial, 1.0)], validation, study.test_result(trial))
 
 
@@ -77,7 +76,7 @@ def _bundle(
         Member(
             trial=trial.number,
             weight=weight,
-            params=Params.at(trial.params),
+            params=study.record.params_at(trial.params),
             n_parameters=trial.n_parameters or 0,
         )
         for trial, weight in trials
@@ -85,6 +84,8 @@ def _bundle(
     card = Card(
         origin=study.name,
         members=members,
+        n_folds=study.record.n_folds,
+        precision=study.record.precision,
         scores={"validation": validation} | ({"test": test} if test else {}),
         constant=study.record.constant,
         fingerprint=study.record.fingerprint,

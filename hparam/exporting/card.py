@@ -32,6 +32,10 @@ _GENERATION = (
     "The {0.weights} weights after {0.rows_trained:,} rows, when the data had {0.data_rows:,} "
     "rows. `history.csv` has every evaluation until then."
 )
+_FOLDS = (
+    "The model is the mean of {} folds, which between them learnt the training and validation "
+    "rows. Validation is out of fold: each row is scored by the fold that did not learn it."
+)
 _USAGE = {
     "savedmodel": """```sh
 tensorflow_model_server --rest_api_port=8501 --model_name=model --model_base_path="$PWD/.."
@@ -133,6 +137,7 @@ def _readme(card: Card, kind: Format) -> str:
         f"Exported as {kind.title} on {card.created}. `card.json` has all of this, for programs.",
         "## Scores",
         _score_table(card) if card.scores else "None.",
+        *([_FOLDS.format(card.n_folds)] if card.n_folds > 1 else []),
         "## Use",
         _USAGE[kind.name],
         "`request.json` holds a made-up row, and `signature.json` each tensor's meaning.",

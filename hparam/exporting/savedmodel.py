@@ -12,44 +12,65 @@ from keras import ops
 from hparam.base import tensorflow_setup
 from hparam.exporting.signature import SIGNATURE, InputTensor, Signature
 from hparam.models.encoders import Tensor
-from hparam.models.network import Network, Tensors
+from hparam.models.layers import per_fold
+from hparam.models.network import Network, Tensors, name_in_fold
 from hparam.schema.schema import Rows, date_parts
 from hparam.study.folders import TrialFolder
 from hparam.study.sample import save_rows
 
-
-def save_trial_model(network: Network, probe_predictions: Rows, folder: TrialFolder) -> None:
-    """Save a trained network with everything that a later export needs.
-
-    Every export is checked against `probe_predictions`, the network's outputs for the probe rows.
-    """
-    save(network, folder.model)
-    save_rows(probe_predictions, folder.probe)
-
-    if network.is_users_own:
-        # Only the Keras format needs this file, and it explains why if it cannot be loaded.
-        with suppress(TypeError, ValueError, NotImplementedError), tensorflow_setup.silenced():
-            network.keras_model.save(folder.keras_model)
+_VARIABLES = "variables/variables"
 
 
-def save(network: Network, folder: Path) -> None:
-    signature = Signature.of(network.schema)
-    module = tf.Module()
-    module.weights = network.named_weights
-    named = set(map(id, module.weights.values()))
-    module.state = [x.value for x in network.keras_model.variables if id(x.value) not in named]
-    tables = {t.name: _vocabulary(t.categories) for t in signature.inputs if t.categories}
-    module.vocabularies = tables
+class ModelWriter:
+    """Saves a network, as often as its weights change. Only the first save has to make a graph."""
 
-    def look_up(tensor: InputTensor, names: tf.Tensor) -> tf.Tensor:
-        codes = tables[tensor.name].lookup(names)
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._signature = Signature.of(network.schema)
+        self._graph: bytes | None = None
+
+        self._module = module = tf.Module()
+        module.weights = network.named_weights
+        named = set(map(id, module.weights.values()))
+        module.state = [x for x in network.state if id(x) not in named]
+        module.predict_by_fold = network.traced_by_fold
+        coded = [tensor for tensor in self._signature.inputs if tensor.categories]
+        module.vocabularies = {x.name: _vocabulary(x.categories or []) for x in coded}
+
+    def save_trial(self, probe_predictions: Rows, folder: TrialFolder) -> None:
+        """Save the network with everything that a later export needs.
+
+        Every export is checked against `probe_predictions`, the outputs for the probe rows.
+        """
+        self.save(folder.model)
+        save_rows(probe_predictions, folder.probe)
+
+        if self._network.blueprint.build:
+            # Only the Keras format needs these files, and it explains why if they cannot be loaded.
+            with suppress(TypeError, ValueError, NotImplementedError), tensorflow_setup.silenced():
+                for fold, model in enumerate(self._network.keras_models):
+                    model.save(folder.keras_model(fold))
+
+    def save(self, folder: Path) -> None:
+        graph_file = folder / tf.saved_model.SAVED_MODEL_FILENAME_PB
+        if self._graph is None:
+            _write(self._module, self._serve, self._signature, folder)
+            self._graph = graph_file.read_bytes()
+            return
+
+        (folder / "assets").mkdir(parents=True)
+        with tensorflow_setup.literal(folder) as path:
+            tf.train.Checkpoint(self._module).write(str(path / _VARIABLES))
+        graph_file.write_bytes(self._graph)
+        self._signature.save(folder / SIGNATURE)
+
+    def _serve(self, inputs: Tensors) -> Tensors:
+        outputs = self._network.predict(rows_from_inputs(inputs, self._signature, self._look_up))
+        return {tensor.name: outputs[tensor.head] for tensor in self._signature.outputs}
+
+    def _look_up(self, tensor: InputTensor, names: tf.Tensor) -> tf.Tensor:
+        codes = self._module.vocabularies[tensor.name].lookup(names)
         return tf.reshape(codes, [-1])  # Converters cannot tell the shape of a lookup.
-
-    def serve(inputs: Tensors) -> Tensors:
-        outputs = network.predict(rows_from_inputs(inputs, signature, look_up))
-        return {tensor.name: outputs[tensor.head] for tensor in signature.outputs}
-
-    _write(module, serve, signature, folder)
 
 
 def rows_from_inputs(
@@ -93,19 +114,21 @@ def load(model: Path) -> Any:
         return tf.saved_model.load(str(path))
 
 
-def load_weights(network: Network, model: Path) -> list[str]:
-    """Load the saved weights that match by name and shape. Return the names of the others.
+def load_weights(network: Network, model: Path, fold: int = 0, n_folds: int = 1) -> list[str]:
+    """Load one fold's saved weights that match by name and shape. Return the names of the others.
 
     None of the saved graph is run.
     """
+    n_stacked = n_folds if network.blueprint.is_stacked else 1
     with tensorflow_setup.literal(model) as path:
-        reader = tf.train.load_checkpoint(str(path / "variables" / "variables"))
+        reader = tf.train.load_checkpoint(str(path / _VARIABLES))
         shapes = reader.get_variable_to_shape_map()
         unmatched = []
         for name, variable in network.named_weights.items():
-            key = f"weights/{name}/.ATTRIBUTES/VARIABLE_VALUE"
-            if shapes.get(key) == list(variable.shape):
-                variable.assign(reader.get_tensor(key))
+            key = f"weights/{name_in_fold(name, fold // n_stacked)}/.ATTRIBUTES/VARIABLE_VALUE"
+            shape = tuple(variable.shape)
+            if key in shapes and tuple(shapes[key]) == per_fold(shape, n_stacked):
+                variable.assign(reader.get_tensor(key).reshape(n_stacked, *shape)[fold % n_stacked])
             else:
                 unmatched.append(name)
     return unmatched

@@ -23,6 +23,7 @@ from hparam.ingest.sources import Source
 from hparam.schema.schema import Rows, Schema, n_rows_in
 from hparam.scoring.metrics import Scorer
 from hparam.settings.sources import ReadSettings
+from hparam.study.data_changes import has_split_of
 from hparam.study.records import Result
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,18 @@ def evaluate_model(
         split = split or next(x for x in ("test", "validation", "training") if x in dataset.splits)
         if split not in dataset.splits:
             raise HparamError(f"{path} has no split {split!r}. {suggestion(split, dataset.splits)}")
+        if (
+            split == "validation"
+            and card.n_folds > 1
+            and has_split_of(dataset, split, card.fingerprint)
+        ):
+            scores = card.scores[split].model_dump()  # The model itself has learnt these rows.
+            return {
+                "split": split,
+                "is_out_of_fold": True,
+                "objective": card.objective.name,
+                **scores,
+            }
         blocks = map(recoder(dataset.schema, schema, path), dataset.splits[split].blocks())
         n_expected = dataset.splits[split].n_rows
     elif split:
@@ -58,7 +71,7 @@ def evaluate_model(
 
     served = ServedModel(model)
     pieces = tracked(in_pieces(blocks, served.block_rows), "Scoring", n_rows_in, n_expected)
-    return {"split": split, **_score(pieces, served, card, schema, place)}
+    return {"split": split, "is_out_of_fold": False, **_score(pieces, served, card, schema, place)}
 
 
 def _score(
@@ -85,4 +98,4 @@ def _score(
         log.warning(f"{n_lacking:,} rows of {place} lack a value of {name!r}, which is not scored.")
 
     result = Result.of(scores, card.objective).model_dump()
-    return {"n_rows": n_rows, "objective": card.objective.name, **result}
+    return {"objective": card.objective.name, **result}

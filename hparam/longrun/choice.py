@@ -9,6 +9,8 @@ from hparam.exporting import formats
 from hparam.exporting.bundles import FoundModel, find_model
 from hparam.exporting.card import Card
 from hparam.policy.search_space import SearchSpace
+from hparam.policy.workload import Workload
+from hparam.schema.schema import Schema
 from hparam.schema.statistics import Statistics
 from hparam.settings.settings import Settings, TrainSettings
 from hparam.settings.space import Params, Point
@@ -75,7 +77,7 @@ class Choice:
     card: Card | None
     """The card of the model whose weights it starts from."""
 
-    def params(self, statistics: Statistics, n_rows: int) -> Params:
+    def params(self, schema: Schema, statistics: Statistics, n_rows: int) -> Params:
         """Return the parameters: fixed by the settings, or else the trial's, or else default."""
         fixed = {}
         for name, dimension in self.settings.space.given().items():
@@ -86,8 +88,12 @@ class Choice:
                     f"space.{name} has several values, but hparam train trains one model. Give it "
                     "one, or name a study to take it from."
                 )
-        default = SearchSpace.fit(self.settings, statistics, n_rows).initial_trials[0]
-        return Params.at(default | self.point | fixed)
+        is_built_in = not self.settings.code.model
+        workload = Workload(
+            schema=schema, statistics=statistics, n_rows=n_rows, is_built_in=is_built_in
+        )
+        point = self.point or SearchSpace.fit(self.settings, workload).initial_trials[0]
+        return Params.at(point | fixed, self.settings.space.custom)
 
 
 def choose(request: TrainRequest) -> Choice:

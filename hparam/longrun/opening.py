@@ -51,6 +51,13 @@ def create_training(folder: TrainingFolder, request: TrainRequest) -> Opened:
 
     training = dataset.splits["training"]
     plan = _plan(dataset, settings, statistics, request.overrides)
+    resources = Resources.detect()
+    if choice.card and choice.card.n_folds > 1 and "validation" in dataset.splits:
+        log.warning(
+            f"{choice.weights} is the mean of {choice.card.n_folds} folds. Training starts from "
+            "the first, which has learnt its study's validation rows. "
+            "Scores on those rows will be too good."
+        )
     record = TrainingRecord(
         data=str(origin.data.absolute()),
         targets=origin.targets,
@@ -58,12 +65,14 @@ def create_training(folder: TrainingFolder, request: TrainRequest) -> Opened:
         fingerprint=data.fingerprint if data else {},
         study_id=choice.study.record.id if choice.study else None,
         trial=choice.trial,
-        params=choice.params(statistics, training.n_rows),
+        params=choice.params(schema, statistics, training.n_rows),
         first_weights=str(choice.weights) if choice.weights else None,
+        first_weights_folds=choice.card.n_folds if choice.card else 1,
         settings=settings,
+        precision=resources.precision(settings),
         plan=plan,
         rows_per_export=_default_rows_per_export(plan, settings),
-        most_cached_rows=Resources.detect().most_cached_rows(training.row_bytes),
+        most_cached_rows=resources.most_cached_rows(training.row_bytes),
         has_validation="validation" in dataset.splits,
         data_schema=schema,
     )

@@ -1,11 +1,10 @@
-"""The bodies: an MLP for flat rows, a convnet for images and sequences, and a mixer for items.
+"""The bodies for rows with a grid: a convnet for images and sequences, and a mixer for items.
 
 Tokens have the shape (width, rows, items). Mixing within items and across items are then plain
 matrix products, one from the left and one from the right, with no transpose between them.
 """
 
 import math
-from functools import partial
 
 import keras
 import tensorflow as tf
@@ -13,7 +12,6 @@ import tensorflow as tf
 from hparam.models.layers import ACTIVATIONS, SameShapeLayer, dropped
 from hparam.settings.space import Params
 
-_FIRST_BIAS = 0.1
 _MOST_FINAL_POSITIONS = {1: 16, 2: 64}
 _STRIDES = {1: 4, 2: 2}
 _MOST_WIDENING = 4
@@ -21,50 +19,6 @@ _EXPANSION = 2
 _N_MIXTURES = 4
 
 Shape = tuple[int, int | None, int]
-
-
-def residual_mlp(
-    features: keras.KerasTensor, params: Params, *, may_start_at_zero: bool
-) -> keras.KerasTensor:
-    """Return (rows * members, width). Each layer after the first is residual.
-
-    Features that all start at 0 would get no gradient, unless the first layer has a bias.
-    """
-    dense = partial(keras.layers.Dense, params.width, ACTIVATIONS[params.activation])
-    features = Members(params.members)(features) if params.members > 1 else features
-    bias = keras.initializers.RandomNormal(0, _FIRST_BIAS) if may_start_at_zero else "zeros"
-    hidden = dense(bias_initializer=bias)(features)
-    if params.depth == 1:
-        return dropped(hidden, params.dropout)
-
-    # The skip path has no dropout, because its noise would reach every later layer.
-    for _ in range(params.depth - 1):
-        hidden = hidden + dropped(dense()(hidden), params.dropout)
-    return hidden
-
-
-class Members(keras.Layer):  # type: ignore[misc]
-    """Copies the batch once per member, each with its own learnt scales that start at ±1.
-
-    One MLP then acts as an ensemble, with few extra weights. This is TabM-mini.
-    """
-
-    def __init__(self, n_members: int) -> None:
-        super().__init__()
-        self._n_members = n_members
-
-    def build(self, input_shape: tuple[int, int]) -> None:
-        def signs(shape: tuple[int, ...], dtype: str) -> tf.Tensor:
-            return tf.sign(keras.initializers.RandomNormal()(shape, dtype))
-
-        self._scales = self.add_weight((self._n_members * input_shape[1],), signs)
-
-    def compute_output_shape(self, input_shape: tuple[int, int]) -> tuple[int | None, int]:
-        return (None, input_shape[1])
-
-    def call(self, x: tf.Tensor) -> tf.Tensor:
-        scales = tf.reshape(self._scales.value, [self._n_members, 1, -1])
-        return tf.reshape(x * scales, [-1, x.shape[1]])
 
 
 def shrinking_convnet(grid: keras.KerasTensor, params: Params) -> keras.KerasTensor:
@@ -132,6 +86,11 @@ def within_items(tokens: keras.KerasTensor, params: Params) -> keras.KerasTensor
     return tokens + dropped(ItemDense(width, gain=0.5)(hidden), params.dropout)
 
 
+def map_features(kernel: tf.Variable, tokens: tf.Tensor) -> tf.Tensor:
+    """Return (1, outputs, rows * items). oneDNN multiplies a stack of one faster than a matrix."""
+    return tf.expand_dims(kernel, 0) @ tf.reshape(tokens, [1, tokens.shape[0], -1])
+
+
 def to_tokens(items: keras.KerasTensor) -> keras.KerasTensor:
     return keras.ops.transpose(items, [2, 0, 1])
 
@@ -158,9 +117,9 @@ class ItemDense(keras.Layer):  # type: ignore[misc]
         return (self._width, *input_shape[1:])
 
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
-        mapped = self._kernel.value @ tf.reshape(tokens, [tokens.shape[0], -1])
+        mapped = map_features(self._kernel.value, tokens)
         if self._bias is not None:
-            mapped += self._bias.value[:, None]
+            mapped += tf.expand_dims(self._bias.value, 1)
         return tf.reshape(mapped, [self._width, -1, tokens.shape[2]])
 
 

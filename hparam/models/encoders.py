@@ -3,6 +3,7 @@
 It is written in `keras.ops`, so that training and every export format share one definition.
 """
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -13,12 +14,14 @@ import tensorflow as tf
 from keras import ops
 from numpy.typing import NDArray
 
+from hparam.policy.sizes import n_slots
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import InputStatistics, Knots, Statistics
 
 _SOFT_LIMIT = 3.0
 _SIGNAL_SOFT_LIMIT = 20.0  # In a sequence or an image, a spike is often what matters.
 _HARD_LIMIT = 1e6
+_BITS_PER_LEVEL = 5
 
 Tensor = Any
 """A TensorFlow tensor, or one of Keras's symbolic tensors."""
@@ -83,31 +86,37 @@ def _clip_softly(scaled: Tensor, limit: float) -> Tensor:
     return scaled * ops.rsqrt(1 + ops.square(scaled) * limit**-2)
 
 
-def n_slots(knots: list[Knots]) -> int:
-    """Return how many bin numbers each column takes up. The search needs a power of two."""
-    return 1 << (max(len(column.values) for column in knots) - 1).bit_length()
-
-
 def _find_bins(values: Tensor, knots: list[Knots]) -> Parts:
     """Return each continuous value's bin, numbered across columns, and its position in the bin."""
     size = n_slots(knots)
     table = np.array([np.pad(each.values, (0, size - len(each.values)), "edge") for each in knots])
     starts = table.astype(np.float32).ravel()
     inverse_widths = _inverse(np.diff(table, append=table[:, -1:]).ravel().tolist())
-    values = _gather(values, np.array([each.column for each in knots], np.int32), axis=1)
+    values = gather(values, np.array([each.column for each in knots], np.int32), axis=1)
 
-    # A coarse search and then a fine one, written out because some runtimes have no search.
-    bins = ops.zeros_like(values, "int32") + np.arange(0, table.size, size, dtype=np.int32)
-    coarse_stride = 1 << (size.bit_length() // 2)
-    for stride, span in ((coarse_stride, size), (1, coarse_stride)):
-        marks = _gather(starts.reshape(-1, span)[:, stride::stride], bins // span)
-        bins += stride * ops.sum(ops.cast(values[:, :, None] >= marks, "int32"), axis=2)
-
-    fractions = (values - _gather(starts, bins)) * _gather(inverse_widths, bins)
+    firsts = ops.zeros_like(values, "int32") + np.arange(0, table.size, size, dtype=np.int32)
+    bins = last_at_most(starts, values, firsts, size)
+    fractions = (values - gather(starts, bins)) * gather(inverse_widths, bins)
     return {"bins": bins, "fractions": ops.clip(fractions, 0.0, 1.0)}
 
 
-def _gather(table: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+def last_at_most(table: NDArray[Any], values: Tensor, firsts: Tensor, size: int) -> Tensor:
+    """Return for each value the place of the last entry that is not above it, or else the first.
+
+    It is sought among the `size` increasing entries from `firsts` on. `size` is a power of two.
+    The search goes from coarse to fine, and is written out because some runtimes have none.
+    """
+    n_bits = size.bit_length() - 1
+    n_levels = max(math.ceil(n_bits / _BITS_PER_LEVEL), 2)
+    strides = [1 << math.ceil(n_bits * level / n_levels) for level in range(n_levels, -1, -1)]
+    places = firsts
+    for span, stride in itertools.pairwise(dict.fromkeys(strides)):
+        marks = gather(table.reshape(-1, span)[:, stride::stride], places // span)
+        places += stride * ops.sum(ops.cast(values[:, :, None] >= marks, "int32"), axis=2)
+    return places
+
+
+def gather(table: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     """Do what `ops.take` does. On real tensors, skip its extra work for negative indices."""
     is_symbolic = any(map(keras.backend.is_keras_tensor, (table, indices)))
     return ops.take(table, indices, axis) if is_symbolic else tf.gather(table, indices, axis=axis)

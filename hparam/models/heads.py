@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras import ops
 
 from hparam.models.encoders import Tensor
+from hparam.models.layers import per_fold
 from hparam.schema.schema import Head, Mask, Schema
 from hparam.schema.statistics import HeadStatistics, Statistics
 
@@ -20,37 +21,43 @@ _LEAST_PRIOR = 1e-4
 class HeadLayer(keras.Layer):  # type: ignore[misc]
     """Outputs flat logits. Before training, it predicts the best constant for any input."""
 
-    def __init__(self, head: Head, statistics: HeadStatistics) -> None:
+    def __init__(self, head: Head, statistics: HeadStatistics, n_folds: int = 1) -> None:
         super().__init__()
         prior = np.clip(statistics.mean, _LEAST_PRIOR, 1 - _LEAST_PRIOR)
         logits = head.rules.prior_logits(prior)
 
         self._n_outputs = len(logits)
-        constant = keras.initializers.Constant(logits.astype(np.float32))
-        self._bias = self.add_weight((self._n_outputs,), constant)
+        constant = keras.initializers.Constant(np.tile(logits, n_folds).astype(np.float32))
+        self._bias = self.add_weight((n_folds * self._n_outputs,), constant)
 
     def compute_output_shape(self, _: object) -> tuple[int | None, int]:
         return (None, self._n_outputs)
 
 
 class RowHead(HeadLayer):
-    """Reads (members * rows, width). Members train separately, and are averaged to predict."""
+    """Reads (folds * members * rows, width). Members train apart, and are averaged to predict."""
 
-    def __init__(self, head: Head, statistics: HeadStatistics, n_members: int) -> None:
-        super().__init__(head, statistics)
-        self._n_members = n_members
+    def __init__(
+        self, head: Head, statistics: HeadStatistics, n_members: int, n_folds: int = 1
+    ) -> None:
+        super().__init__(head, statistics, n_folds)
+        self._n_members, self._n_folds = n_members, n_folds
 
     def build(self, input_shape: tuple[int, int]) -> None:
         members = (self._n_members,) if self._n_members > 1 else ()
-        self._kernel = self.add_weight((*members, input_shape[1], self._n_outputs), "zeros")
+        shape = (*members, input_shape[1], self._n_outputs)
+        self._kernel = self.add_weight(per_fold(shape, self._n_folds), "zeros")
 
     def call(self, hidden: tf.Tensor, training: bool = False) -> tf.Tensor:
-        if self._n_members == 1:
-            return tf.nn.bias_add(hidden @ self._kernel.value, self._bias.value)
+        n_folds, n_members, width = self._n_folds, self._n_members, hidden.shape[1]
+        kernels = tf.reshape(self._kernel.value, [n_folds * n_members, width, -1])
+        logits = tf.reshape(hidden, [n_folds * n_members, -1, width]) @ kernels
+        if n_members > 1 and not training:
+            logits = tf.reduce_mean(tf.reshape(logits, [n_folds, n_members, -1]), 1)
 
-        each = tf.reshape(hidden, [self._n_members, -1, hidden.shape[1]]) @ self._kernel.value
-        logits = tf.reshape(each, [-1, self._n_outputs]) if training else tf.reduce_mean(each, 0)
-        return tf.nn.bias_add(logits, self._bias.value)
+        by_fold = tf.reshape(logits, [n_folds, -1, self._n_outputs])
+        biases = tf.reshape(self._bias.value, [n_folds, 1, -1])
+        return tf.reshape(by_fold + biases, [-1, self._n_outputs])
 
 
 class ItemHead(HeadLayer):

@@ -1,15 +1,19 @@
-"""Activations and dropout, which every body uses."""
+"""Activations, dropout and the layout of folds, which every body uses."""
 
-import math
 import random
 from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import ops
 
 from hparam.settings.space import Activation
+
+_MIN_BFLOAT16_SIDE = 128
+_MASK_VALUES = 2**16
+_N_MASKS = (256, 1024)
 
 
 def _gelu(x: Any) -> Any:
@@ -31,40 +35,63 @@ ACTIVATIONS: dict[Activation, Callable[[Any], Any]] = {
 """They use only operations that every serving runtime has."""
 
 
+def per_fold(shape: tuple[int, ...], n_folds: int) -> tuple[int, ...]:
+    """Return the shape of a weight that each fold has its own copy of.
+
+    In every weight, one fold's values follow another's. Biases stay flat, so they do not decay.
+    """
+    if len(shape) == 1:
+        return (n_folds * shape[0],)
+    return (n_folds, *shape) if n_folds > 1 else shape
+
+
+def precision_for(side: int, allowed: str) -> str:
+    """Return the precision for a product with weights whose shorter side is this long.
+
+    With narrow weights, converting to bfloat16 and back costs more than the product saves.
+    """
+    return "bfloat16" if allowed == "bfloat16" and side >= _MIN_BFLOAT16_SIDE else "float32"
+
+
 class SameShapeLayer(keras.Layer):  # type: ignore[misc]
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return input_shape
 
 
 def dropped(x: keras.KerasTensor, rate: float) -> keras.KerasTensor:
-    return ByteDropout(rate)(x) if rate else x
+    return Dropout(rate)(x) if rate else x
 
 
-class ByteDropout(SameShapeLayer):
-    """Dropout that draws one random byte per unit, where Keras draws a float.
+class Dropout(SameShapeLayer):
+    """Dropout that gives each row one of a fixed set of masks.
 
-    On a CPU, random numbers cost as much as the layer itself. `rate` is rounded to 256ths.
+    On a CPU, a random number for each unit would cost as much as the layer itself.
     """
 
     def __init__(self, rate: float) -> None:
         super().__init__()
         self.rate = rate
-        self._threshold = min(round(rate * 256), 255)
-        counter_and_key = keras.initializers.Constant([0, 0, random.getrandbits(31)])
+        self._key = random.getrandbits(31)
+        counter_and_key = keras.initializers.Constant([0, 0, self._key])
         self._philox = self.add_weight((3,), counter_and_key, "int64", trainable=False)
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        n_masks = int(np.clip(_MASK_VALUES // input_shape[-1], *_N_MASKS))
+        n_dropped = min(round(self.rate * n_masks), n_masks - 1)
+        columns = np.full((n_masks, input_shape[-1]), n_masks / (n_masks - n_dropped), np.float32)
+        columns[:n_dropped] = 0
+        masks = np.random.default_rng(self._key).permuted(columns, axis=0)
+        self.masks = tf.Variable(masks, trainable=False)
+        """They follow from the seed and never change, so nothing stores them."""
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         if not training:
             return x
 
-        size = x.shape[-1]
-        n_words = math.ceil(size / 4)
-        words = tf.raw_ops.StatefulUniformFullInt(
+        draws = tf.raw_ops.StatefulUniformFullInt(
             resource=self._philox.value.handle,
             algorithm=tf.constant(tf.random.Algorithm.PHILOX.value, tf.int64),
-            shape=[tf.size(x) // size, n_words],
+            shape=tf.shape(x)[:-1],
             dtype=tf.int32,
         )
-        noise = tf.reshape(tf.bitcast(words, tf.uint8), [-1, 4 * n_words])[:, :size]
-        noise = tf.reshape(noise, tf.shape(x)) if x.shape.rank > 2 else noise
-        return x * (tf.cast(noise >= self._threshold, x.dtype) * (256 / (256 - self._threshold)))
+        return x * tf.gather(self.masks, draws % self.masks.shape[0])

@@ -2,19 +2,27 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, cast
 
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
+from hparam.data.split import Split
 from hparam.models.built_in import built_in_model
 from hparam.models.custom import custom_model
-from hparam.models.embeddings import EmbeddingSum
-from hparam.models.encoders import Parts, encode_inputs
+from hparam.models.embeddings import ColumnEmbedding, Embedding, EmbeddingSum
+from hparam.models.encoders import Parts, Tensor, encode_inputs
 from hparam.models.heads import decode_heads
-from hparam.schema.schema import COUNTS, Schema
+from hparam.models.layers import Dropout
+from hparam.models.mlp import Stack
+from hparam.models.target_encoding import TargetEncoding, encode_crosses
+from hparam.policy.sizes import is_flat
+from hparam.schema.schema import COUNTS, FOLD, Rows, Schema, n_rows_in
 from hparam.schema.statistics import Statistics
 from hparam.settings.functions import Function
 from hparam.settings.space import Params
@@ -23,18 +31,23 @@ Tensors = Mapping[str, tf.Tensor]
 
 
 def block_spec(
-    schema: Schema, names: Iterable[str], *, is_padded: bool = False
+    schema: Schema, names: Iterable[str], *, is_padded: bool = False, has_folds: bool = False
 ) -> dict[str, tf.TensorSpec]:
     """Describe any number of rows of the named arrays, in their stored dtypes."""
     arrays = {name: schema.arrays[name] for name in names}
     counts = {COUNTS: tf.TensorSpec([None], tf.float32, "counts")} if is_padded else {}
-    return counts | {
-        name: tf.TensorSpec([None, *array.shape], np.dtype(array.dtype).name, name=f"array_{i}")
-        for i, (name, array) in enumerate(arrays.items())
-    }
+    folds = {FOLD: tf.TensorSpec([None], tf.int32, "folds")} if has_folds else {}
+    return (
+        counts
+        | folds
+        | {
+            name: tf.TensorSpec([None, *array.shape], np.dtype(array.dtype).name, name=f"array_{i}")
+            for i, (name, array) in enumerate(arrays.items())
+        }
+    )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Blueprint:
     """Everything that defines a network, except its weights."""
 
@@ -43,84 +56,216 @@ class Blueprint:
     params: Params
     build: Function | None = None
     """The user's function, instead of the built-in model."""
+    n_folds: int = 1
+    precision: str = "float32"
+
+    @property
+    def is_stacked(self) -> bool:
+        """Whether one Keras model holds all the folds. Otherwise each has its own."""
+        return self.build is None and is_flat(self.schema, self.statistics)
+
+    @cached_property
+    def binned(self) -> Statistics:
+        """The statistics, with only as many bins as the parameters allow."""
+        return self.statistics.coarsened(self.params.bins) if self.params.bins else self.statistics
+
+    def encode(self, rows: Mapping[str, Tensor]) -> dict[str, Parts]:
+        """Apply the encoders to each input."""
+        finds_bins = self.params.embedding == "piecewise" and self.build is None
+        encoded = encode_inputs(self.schema, self.binned, rows, finds_bins=finds_bins)
+        if self.params.category_encoding == "target" and self.is_stacked:
+            for name in self.statistics.crosses:
+                encoded[name] |= encode_crosses(name, self.schema, self.statistics, rows)
+        return encoded
 
 
 class Network:
+    """A model for each fold. All read the same rows."""
+
     def __init__(self, blueprint: Blueprint) -> None:
-        self.schema = schema = blueprint.schema
-        self.statistics = statistics = blueprint.statistics
-        self.is_users_own = blueprint.build is not None
-        self._finds_bins = blueprint.params.embedding == "piecewise" and not self.is_users_own
+        params = blueprint.params
+        self.blueprint = blueprint
+        self.schema = blueprint.schema
+        self.statistics = blueprint.statistics
+        self.n_folds = blueprint.n_folds
+
+        n_stacked = self.n_folds if blueprint.is_stacked else 1
+        self.keras_models = [self._build(n_stacked) for _ in range(self.n_folds // n_stacked)]
+        has_members = not (blueprint.build or self.statistics.has_grid)
+        self.n_members = params.members if has_members else 1
+        """In training, each fold's logits hold this many copies of the batch."""
+
+    def _build(self, n_folds: int) -> keras.Model:
+        blueprint, schema = self.blueprint, self.schema
 
         # Encode zero rows, to find the shapes and dtypes of the Keras model's inputs.
         empty = {n: tf.zeros([0, *schema.arrays[n].shape], tf.int32) for n in schema.served_arrays}
-        inputs = self._encode(empty)
+        inputs = blueprint.encode(empty)
         for name, parts in inputs.items():
             for part, x in parts.items():
                 shape = (None,) if name in schema.sparse_pairs else x.shape[1:]
                 parts[part] = keras.Input(shape, dtype=x.dtype.name)
-        if blueprint.build:
-            self.keras_model = custom_model(blueprint.build, schema, blueprint.params, inputs)
-        else:
-            self.keras_model = built_in_model(schema, statistics, blueprint.params, inputs)
 
-        is_flat = not (blueprint.build or statistics.has_grid)
-        self.n_members = blueprint.params.members if is_flat else 1
-        """In training, the logits hold this many copies of the batch, one after another."""
+        if blueprint.build:
+            return custom_model(blueprint.build, schema, blueprint.params, inputs)
+        stack = Stack(n_folds, blueprint.precision)
+        return built_in_model(schema, blueprint.binned, blueprint.params, inputs, stack)
 
     @property
     def variables(self) -> list[tf.Variable]:
-        return [variable.value for variable in self.keras_model.trainable_variables]
+        """The trainable weights."""
+        return [x.value for model in self.keras_models for x in model.trainable_variables]
+
+    @property
+    def state(self) -> list[tf.Variable]:
+        """Every variable, including batch statistics and random state."""
+        return [x.value for model in self.keras_models for x in model.variables]
+
+    @property
+    def weights(self) -> list[keras.Variable]:
+        """The variables that `get_weights` returns."""
+        return [x for model in self.keras_models for x in model.weights]
+
+    def get_weights(self) -> list[NDArray[Any]]:
+        return [variable.numpy() for variable in self.weights]
+
+    def set_weights(self, values: Sequence[NDArray[Any]]) -> None:
+        for variable, value in zip(self.weights, values, strict=True):
+            variable.assign(value)
+
+    def become(self, other: "Network") -> None:
+        """Take the values and the dropout of a built-in network of the same architecture."""
+        self.blueprint = replace(self.blueprint, params=other.blueprint.params)
+        masks = ([x.masks for x in each.layers if isinstance(x, Dropout)] for each in (self, other))
+        for own, new in (*zip(self.state, other.state, strict=True), *zip(*masks, strict=True)):
+            own.assign(new)
+
+    def count_targets(self, training: Split) -> None:
+        """Give each target encoding the totals of the rows that its fold may learn."""
+        encodings = [x for x in self.layers if isinstance(x, TargetEncoding)]
+        for layer in encodings:
+            layer.count((self.blueprint.encode(x), x.get(FOLD)) for x in training.blocks())
 
     @property
     def layers(self) -> list[keras.Layer]:
         """Every layer, including those within the user's own layers and models."""
-        return [layer for layer, _ in _layers_with_own_weights(self.keras_model)]
+        return [x for model in self.keras_models for x, _ in _layers_with_own_weights(model)]
 
     @property
     def named_weights(self) -> dict[str, tf.Variable]:
         """The float weights by their stored names, which are the same in any process and trial.
 
-        `Dense_2_0` is the first weight of the third Dense layer in `layers`.
+        `Dense_2_0` is the first weight of the third Dense layer in `layers`. In the second of
+        several Keras models, it is `fold_1_Dense_2_0`.
         """
         named = {}
-        n_seen = Counter[str]()
-        for layer, weights in _layers_with_own_weights(self.keras_model):
-            class_name = type(layer).__name__
-            for i, variable in enumerate(x for x in weights if "float" in x.dtype):
-                named[f"{class_name}_{n_seen[class_name]}_{i}"] = variable.value
-            n_seen[class_name] += 1
+        for fold, model in enumerate(self.keras_models):
+            n_seen = Counter[str]()
+            for layer, weights in _layers_with_own_weights(model):
+                class_name = type(layer).__name__
+                for i, variable in enumerate(x for x in weights if "float" in x.dtype):
+                    name = f"{class_name}_{n_seen[class_name]}_{i}"
+                    named[name_in_fold(name, fold)] = variable.value
+                n_seen[class_name] += 1
         return named
 
     @property
     def tables(self) -> list[tf.Variable]:
         """The embedding tables of sparse ids. A step should update only the rows that it uses."""
-        return [x.table.value for x in self.keras_model.layers if isinstance(x, EmbeddingSum)]
+        return [x.table.value for x in self.layers if isinstance(x, EmbeddingSum)]
+
+    @property
+    def embeddings(self) -> list[tf.Variable]:
+        """The weights that embed columns."""
+        layers = [x for x in self.layers if isinstance(x, Embedding | ColumnEmbedding)]
+        return [each.value for layer in layers for each in layer.trainable_variables]
 
     @property
     def dense_variables(self) -> list[tf.Variable]:
-        return [each for each in self.variables if all(each is not table for table in self.tables)]
+        tables = set(map(id, self.tables))
+        return [each for each in self.variables if id(each) not in tables]
 
     @property
     def n_parameters(self) -> int:
-        return sum(math.prod(each.shape) for each in self.keras_model.trainable_variables)
+        """The trainable weights, and the totals of any target encoding."""
+        weights = [x for model in self.keras_models for x in model.trainable_variables]
+        weights += [x.totals for x in self.layers if isinstance(x, TargetEncoding)]
+        return sum(math.prod(each.shape) for each in weights)
+
+    @property
+    def penalties(self) -> list[tf.Tensor]:
+        """What the user's regularisers add to the loss, after a call of `logits`."""
+        return [loss for model in self.keras_models for loss in model.losses]
 
     def encode(self, rows: Tensors) -> list[tf.Tensor]:
         """Apply the encoders. They have no weights, so training runs them once per block."""
-        return list(tf.nest.flatten(self._encode(rows)))
+        return list(tf.nest.flatten(self.blueprint.encode(rows)))
 
     def logits(self, encoded: list[tf.Tensor], *, training: bool) -> list[tf.Tensor]:
-        """Return flat logits, one tensor for each head."""
-        return list(tf.nest.flatten(self.keras_model(encoded, training=training)))
+        """Return each head's flat logits: all the rows from one fold, then from the next."""
+        each = [tf.nest.flatten(model(encoded, training=training)) for model in self.keras_models]
+        return each[0] if len(each) == 1 else [tf.concat(x, 0) for x in zip(*each, strict=True)]
 
-    def predict(self, rows: Tensors) -> dict[str, tf.Tensor]:
-        """Map raw arrays to each head's output in the user's units."""
+    def predict_by_fold(self, rows: Tensors) -> dict[str, tf.Tensor]:
+        """Map raw arrays to each head's outputs in the user's units, as (folds * rows, ...)."""
         served = {name: rows[name] for name in self.schema.served_arrays}
         all_logits = self.logits(self.encode(served), training=False)
-        return decode_heads(self.schema, self.statistics, all_logits, served)
+        masks = {head.mask.array for head in self.schema.heads.values() if head.mask}
+        repeated = {name: tiled(x, self.n_folds) for name, x in served.items() if name in masks}
+        return decode_heads(self.schema, self.statistics, all_logits, repeated)
 
-    def _encode(self, rows: Tensors) -> dict[str, Parts]:
-        return encode_inputs(self.schema, self.statistics, rows, finds_bins=self._finds_bins)
+    @cached_property
+    def traced_by_fold(self) -> Callable[[Tensors], Tensors]:
+        """`predict_by_fold` as a graph. Evaluations and the SavedModel share this one trace."""
+        spec = _served_spec(self.schema)
+        function = tf.function(self.predict_by_fold, input_signature=[spec], autograph=False)
+        return cast(Callable[[Tensors], Tensors], function)
+
+    def predict(self, rows: Tensors) -> dict[str, tf.Tensor]:
+        """Map raw arrays to each head's output in the user's units: the mean over the folds."""
+        by_fold = self.traced_by_fold(_as_served(self.schema, rows))
+        if self.n_folds == 1:
+            return dict(by_fold)
+        means = {
+            n: tf.reduce_mean(tf.reshape(x, [self.n_folds, -1]), 0) for n, x in by_fold.items()
+        }
+        return {
+            n: tf.reshape(means[n], [-1, *x.output_shape]) for n, x in self.schema.heads.items()
+        }
+
+
+def predict_rows(by_fold: Callable[[Tensors], Tensors], schema: Schema, rows: Rows) -> Rows:
+    """Predict each pooled row by the fold that did not learn it, and any other by all the folds."""
+    n_rows = n_rows_in(rows)
+    outputs = by_fold(_as_served(schema, rows))
+    stacks = {name: x.numpy().reshape(-1, n_rows, *x.shape[1:]) for name, x in outputs.items()}
+    if FOLD in rows:
+        return {name: x[rows[FOLD], np.arange(n_rows)] for name, x in stacks.items()}
+    return {name: x.mean(axis=0) if len(x) > 1 else x[0] for name, x in stacks.items()}
+
+
+def _served_spec(schema: Schema) -> dict[str, tf.TensorSpec]:
+    """Describe the arrays that a model reads, in types that hold both stored and requested rows."""
+    specs = {}
+    for i, name in enumerate(schema.served_arrays):
+        array = schema.arrays[name]
+        shape = (None,) if array.sparse or name in schema.sparse_pairs.values() else array.shape
+        dtype = tf.int64 if array.sparse or array.categories else tf.float32
+        specs[name] = tf.TensorSpec([None, *shape], dtype, f"array_{i}")
+    return specs
+
+
+def _as_served(schema: Schema, rows: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+    return {name: tf.cast(rows[name], spec.dtype) for name, spec in _served_spec(schema).items()}
+
+
+def name_in_fold(name: str, fold: int) -> str:
+    return f"fold_{fold}_{name}" if fold else name
+
+
+def tiled(x: tf.Tensor, n_copies: int) -> tf.Tensor:
+    """Repeat all the rows, one copy after another."""
+    return tf.tile(x, [n_copies] + [1] * (x.shape.rank - 1)) if n_copies > 1 else x
 
 
 def count_parameters(blueprint: Blueprint) -> int:

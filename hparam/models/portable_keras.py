@@ -13,13 +13,15 @@ from keras import KerasTensor, layers, ops
 from numpy.typing import NDArray
 
 from hparam.models import heads
-from hparam.models.bodies import ItemBias, ItemDense, ItemMix, Members
-from hparam.models.embeddings import EmbeddingSum, Periodic, Piecewise
-from hparam.models.layers import ByteDropout
+from hparam.models.bodies import ItemBias, ItemDense, ItemMix
+from hparam.models.embeddings import Embedding, EmbeddingSum, Fourier, Periodic, Piecewise
+from hparam.models.layers import Dropout
+from hparam.models.mlp import Dense, Members
+from hparam.models.target_encoding import TargetEncoding, features_of
 
 
 def portable_copy(model: keras.Model) -> keras.Model:
-    """Copy a built-in model and its weights into Keras's own layers. The original is changed."""
+    """Copy a built-in model of one fold into Keras's own layers. The original is changed."""
     return keras.models.clone_model(model, clone_function=lambda x: x, call_function=_apply_copy)
 
 
@@ -31,22 +33,34 @@ def _apply_copy(layer: keras.Operation, *arguments: Any, **options: Any) -> Kera
     (x,) = arguments
     weights = layer.get_weights()
     match layer:
-        case ByteDropout():
+        case Dropout():
             return layers.Dropout(layer.rate)(x)
         case layers.Activation():
             return layer.activation(x)
+        case Dense():
+            return layer.activation(_apply(weights, layers.Dense(len(weights[1])), x))
         case layers.Dense() | layers.Conv1D() | layers.Conv2D():
             activation = layer.activation  # It may be our own function, which cannot be saved.
             layer.activation = keras.activations.linear
             return activation(_apply(weights, type(layer).from_config(layer.get_config()), x))
-        case layers.Embedding():
+        case Embedding():
             return _look_up(weights[0], x)
         case EmbeddingSum():
             return ops.sum(_look_up(weights[0], x[0]) * ops.expand_dims(x[1], 2), axis=1)
+        case TargetEncoding():  # Adding `own`, which is 0, keeps that input part of the model.
+            features = _look_up(np.asarray(features_of(weights[0])), x[0])
+            return layers.Flatten()(features + ops.expand_dims(x[1], 1))
         case Piecewise():
             return _piecewise(layer, *x)
+        case Fourier():
+            shape = (len(layer.columns), 1)
+            frequencies, phases = (
+                np.tile(y, shape) for y in (layer.angular_frequencies, layer.phases)
+            )
+            return _waves(x, layer.columns, frequencies, phases, weights[0])
         case Periodic():
-            return _periodic(layer, x)
+            frequencies, phases, mixtures = weights
+            return _waves(x, layer.columns, 2 * math.pi * frequencies[:, 0], phases[:, 0], mixtures)
         case Members():  # In the copy, members have their own axis, after the rows.
             return _einsum("bf,mf->bmf", x, weights[0].reshape(-1, x.shape[1]))
         case heads.RowHead():
@@ -87,10 +101,10 @@ def _piecewise(layer: Piecewise, values: KerasTensor, bins: Any, fractions: Any)
     return layers.Flatten()(lines + curves)
 
 
-def _periodic(layer: Periodic, values: KerasTensor) -> KerasTensor:
-    frequencies, phases, mixtures = layer.get_weights()
-    columns = ops.take(values, np.array(layer.columns), 1)
-    angles = _einsum("bc,cw->bcw", columns, 2 * math.pi * frequencies[:, 0], phases[:, 0])
+def _waves(values: KerasTensor, columns: list[int], *weights: NDArray[Any]) -> KerasTensor:
+    angular_frequencies, phases, mixtures = weights
+    chosen = ops.take(values, np.array(columns), 1)
+    angles = _einsum("bc,cw->bcw", chosen, angular_frequencies, phases)
     return layers.Flatten()(_einsum("bcw,cwf->bcf", ops.cos(angles), mixtures))
 
 

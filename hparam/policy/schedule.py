@@ -14,10 +14,11 @@ from hparam.scoring.tallies import Floats
 from hparam.settings.settings import ScheduleSettings
 
 _MAX_BATCH_VALUES = 2**22
-_FIRST_RUNG_STEPS = 400
-_FIRST_RUNG_EVALUATIONS = 4
-_BUDGET_SHARE = 0.2
-_MIN_BUDGET_ROWS = 750_000
+_MOST_ROWS_PER_EVALUATION = 500_000
+_EPOCHS = 200
+_MOST_EPOCHS_BY_LENGTH = 2000
+_PATIENCE_SHARE = 0.1
+_OVERFITTING = 0.03
 
 RUNG_FACTOR = 3
 """Each rung is this many times as far as the one before, and one trial in this many passes it."""
@@ -62,6 +63,8 @@ class SchedulePlan(Record):
     min_gain: float
     first_rung_rows: int
     """Where the pruner first compares trials."""
+    budget_rows: int | None = None
+    """The rows that the default model trains on at length 1, unless `max_epochs` is set."""
     pause_at: int = 0
     """Never read. Stored plans have this key, and would not load without the field."""
 
@@ -74,18 +77,28 @@ class SchedulePlan(Record):
         row_values: int = 1,
         *,
         has_grid: bool = False,
+        n_folds: int = 1,
+        budget_rows: int | None = None,
     ) -> Self:
-        """Choose a value for each setting that the user left open."""
+        """Choose a value for each setting that the user left open.
+
+        `n_validation` counts the rows that an evaluation scores.
+        """
         # Scoring a row costs about a third of training on one, so evaluation stays under a tenth.
-        interval = settings.rows_per_evaluation or min(n_training, max(10**6, 4 * n_validation))
-        interval = min(interval, math.ceil(max(settings.max_epochs, 1) * n_training))
+        interval = min(n_training, max(_MOST_ROWS_PER_EVALUATION, 4 * n_validation))
+        if n_folds > 1:  # All the rows are scored, and an epoch has few steps.
+            interval = n_training * min(max(round((budget_rows or 0) / n_training / 20), 2), 5)
+        interval = settings.rows_per_evaluation or interval
+        interval = min(interval, math.ceil(max(settings.max_epochs or _EPOCHS, 1) * n_training))
         span = min(interval, n_training)
 
-        # About 100 steps between evaluations at first, and 12 at the end.
-        largest = min(span / 12, _MAX_BATCH_VALUES / row_values)
+        # About 100 steps in an epoch at first, and 12 at the end. With folds a step has many
+        # weights to update, which takes more rows to repay.
+        first_steps, last_steps = (100, 12) if n_folds == 1 else (10, 3)
+        largest = min(span / last_steps, _MAX_BATCH_VALUES / row_values)
         # Rows with a grid fill the processor even in small batches, which learn more per row.
         batch = settings.batch_size or _power_of_two(
-            min(span / 100, largest / 2), low=16, high=64 if has_grid else 256
+            min(span / first_steps, largest / 2), low=16, high=64 if has_grid else 256
         )
         cap = settings.max_batch_size or max(
             batch, _power_of_two(largest, low=32, high=512 if has_grid else 4096)
@@ -94,14 +107,14 @@ class SchedulePlan(Record):
         batch = min(batch, cap)
 
         # A plateau should last long enough for the weight average to catch up.
-        patience = min(max(round(200 * batch / interval), 2), 12)
+        patience = min(max(round(200 * batch / interval / n_folds), 2), 12)
         # An epoch of rows with a grid costs tens of times as much, so it must gain more.
         min_gain = 0.01 if has_grid else 0.001
 
         # The first rung is early, but not so early that scoring costs more than training.
-        first_rung = max(_FIRST_RUNG_STEPS * batch, n_validation // 3)
+        first_rung = max((budget_rows or 0) // RUNG_FACTOR**2, n_validation // 3, 1)
         if first_rung > interval * 3 // 4:
-            first_rung = interval * min(round(first_rung / interval), _FIRST_RUNG_EVALUATIONS)
+            first_rung = interval * round(first_rung / interval)
         warmup_rows = math.ceil(settings.warmup_epochs * n_training)
         return cls(
             settings=settings,
@@ -111,7 +124,8 @@ class SchedulePlan(Record):
             max_batch_size=cap,
             patience=settings.patience or patience,
             min_gain=min_gain if settings.min_gain is None else settings.min_gain,
-            first_rung_rows=max(first_rung, warmup_rows),
+            first_rung_rows=max(first_rung if budget_rows else interval, warmup_rows),
+            budget_rows=budget_rows,
         )
 
     def for_replicas(self, n_replicas: int) -> Self:
@@ -138,14 +152,34 @@ class SchedulePlan(Record):
 
     @property
     def max_rows(self) -> int:
-        return math.ceil(self.settings.max_epochs * self.rows_per_epoch)
+        return math.ceil((self.settings.max_epochs or _EPOCHS) * self.rows_per_epoch)
 
-    def rows_allowed(self, relative_cost: float) -> float:
-        """Return how many rows a model may train. Expensive models get equal compute budgets."""
-        if relative_cost <= 1:
-            return math.inf
-        budget = min(max(_BUDGET_SHARE * self.max_rows, _MIN_BUDGET_ROWS), self.max_rows)
-        return max(budget / relative_cost, self.warmup_rows)
+    @property
+    def longest(self) -> float:
+        """The length beyond which the default model gets no more rows."""
+        if self.settings.max_epochs or not self.budget_rows:
+            return 1.0
+        return _MOST_EPOCHS_BY_LENGTH * self.rows_per_epoch / self.budget_rows
+
+    def rows_allowed(self, length: float | None, relative_cost: float) -> float:
+        """Return how many rows a model may train on. At equal length, all get equal compute.
+
+        It is infinite if `max_rows` comes first.
+        """
+        if length and self.budget_rows and not self.settings.max_epochs:
+            n_units = min(length / relative_cost, self.longest)
+            return max(n_units * self.budget_rows, self.warmup_rows)
+        n_rows = max((length or 1) / relative_cost * self.max_rows, self.warmup_rows)
+        return n_rows if n_rows < self.max_rows else math.inf
+
+    def for_rows(self, n_rows: float) -> Self:
+        """Return the plan for a run that ends after so many rows. A long one waits longer."""
+        if n_rows == math.inf or self.settings.max_epochs:
+            return self
+        settings = self.settings.model_copy(update={"max_epochs": 2 * n_rows / self.rows_per_epoch})
+        patience = round(_PATIENCE_SHARE * n_rows / self.rows_per_evaluation)
+        patience = settings.patience or max(patience, self.patience)
+        return self.model_copy(update={"settings": settings, "patience": patience})
 
 
 def _power_of_two(limit: float, *, low: int, high: int) -> int:
@@ -173,6 +207,9 @@ class ScheduleState:
     stop: Stop | None = None
     rows_seen: int = 0
     best: float | None = None
+    """The value at the last gain that counted."""
+    previous: float | None = None
+    """The value at the latest evaluation."""
     stale_evaluations: int = 0
     n_cuts: int = 0
     gained_since_cut: bool = True
@@ -190,8 +227,11 @@ def advance(
     """Return the schedule for the rows after an evaluation.
 
     On a plateau the batch grows, or else the rate is cut, or else the run stops if it `may_stop`.
+    It does not stop while the error still falls, however slowly.
     """
     epochs_ended = seen.rows_seen // plan.rows_per_epoch - state.rows_seen // plan.rows_per_epoch
+    is_falling = all(objective.improves(seen.value, x) for x in (state.best, state.previous))
+    is_overfitting = _is_overfitting(state, seen.value, plan, objective)
     state = _observe(state, seen, plan, objective)
     can_grow = state.batch_size < plan.max_batch_size
 
@@ -202,13 +242,15 @@ def advance(
     if not _is_plateau(state, seen, plan):
         return state
 
+    if may_stop and is_overfitting and seen.rows_seen >= plan.warmup_rows:
+        return replace(state, stop=Stop.CONVERGED)
     if plan.settings.growth == "plateau" and can_grow:
         return _grow(state, plan, doublings=1)
     if state.n_cuts < plan.settings.max_cuts and state.gained_since_cut:
         rate = state.learning_rate * plan.settings.cut_factor
         state = _reset_patience(state)
         return replace(state, learning_rate=rate, n_cuts=state.n_cuts + 1, gained_since_cut=False)
-    if not may_stop or seen.rows_seen < plan.warmup_rows:
+    if not may_stop or is_falling or seen.rows_seen < plan.warmup_rows:
         return state
     return replace(state, stop=Stop.CONVERGED)
 
@@ -221,7 +263,7 @@ def forget_scores(state: ScheduleState) -> ScheduleState:
 def _observe(
     state: ScheduleState, seen: Observation, plan: SchedulePlan, objective: Objective
 ) -> ScheduleState:
-    state = replace(state, rows_seen=seen.rows_seen)
+    state = replace(state, rows_seen=seen.rows_seen, previous=seen.value)
     if plan.settings.detector == "slope":
         # Twice the window, so that a window's worth is left once the outliers are dropped.
         recent = (*state.recent_losses, seen.step_losses)[-2 * plan.settings.slope_window :]
@@ -230,6 +272,16 @@ def _observe(
     if objective.improves(seen.value, state.best, plan.min_gain):
         return replace(state, best=seen.value, stale_evaluations=0, gained_since_cut=True)
     return replace(state, stale_evaluations=state.stale_evaluations + 1)
+
+
+def _is_overfitting(
+    state: ScheduleState, value: float, plan: SchedulePlan, objective: Objective
+) -> bool:
+    """Return whether the error is far above its best, and rising. No larger batch mends that."""
+    if plan.budget_rows is None or state.best is None or state.previous is None:
+        return False
+    is_far = objective.improves(state.best, value, max(_OVERFITTING, 10 * plan.min_gain))
+    return is_far and objective.improves(state.previous, value)
 
 
 def _is_plateau(state: ScheduleState, seen: Observation, plan: SchedulePlan) -> bool:

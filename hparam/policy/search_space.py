@@ -7,17 +7,19 @@ from typing import Self
 from pydantic import Field
 
 from hparam.base.records import Record
-from hparam.schema.statistics import Statistics
+from hparam.policy.portfolio import PORTFOLIO, REFERENCE_WIDTH
+from hparam.policy.workload import PLENTY_OF_ROWS, Workload
 from hparam.settings.dimensions import Dimension, Range, every_value, nearest, widened
 from hparam.settings.settings import Settings
-from hparam.settings.space import DEFAULT_SPACE, MOST_MEMBERS, Embedding, Params, Point
-
-# Beyond this many rows, a small network no longer overfits, so regularisation only wastes time.
-_PLENTY_OF_ROWS = 300_000
+from hparam.settings.space import DEFAULT_SPACE, MOST_MEMBERS, OPTIONAL, Params, Point
 
 # Each member has a head of its own, and training holds about ten copies of every weight.
 _MAX_HEAD_WEIGHTS = 2_000_000
 _MIN_UNITS = 64
+
+_USUAL = Params(
+    optimizer="adamw", length=1.0, bins=31, frequency=0.3, embedding_size=8, category_dropout=0.0
+).point
 
 
 class SearchSpace(Record):
@@ -25,26 +27,28 @@ class SearchSpace(Record):
 
     dimensions: dict[str, Dimension]
     initial_trials: list[Point] = Field(alias="openers")
-    """The first trials, in order: the default, then those listed or inherited. Or a whole grid."""
+    """In order: the default, those listed or inherited, and the portfolio. Or a whole grid."""
+    is_cheap: bool = False
+    """Whether making a model's graphs takes about as long as training it."""
+    is_expensive: bool = False
+    """Whether the search can afford to train only a few models to their best."""
 
     @classmethod
-    def fit(
-        cls,
-        settings: Settings,
-        statistics: Statistics,
-        n_rows: int,
-        inherited: Sequence[Point] = (),
-    ) -> Self:
+    def fit(cls, settings: Settings, workload: Workload, inherited: Sequence[Point] = ()) -> Self:
         given = settings.space.given()
         listed = [*settings.enqueue, *inherited]
-        first = first_params(statistics, n_rows)
-        dimensions = space_around(first, statistics, is_built_in=not settings.code.model)
+        first, *others = portfolio(workload, settings.time)
+        dimensions = _space_around(first, workload, settings)
+        for point in settings.enqueue:
+            dimensions |= {
+                n: [x] for n, x in point.items() if n in OPTIONAL and n not in dimensions
+            }
         for point in listed:
             dimensions |= {n: widened(dimensions[n], point[n]) for n in dimensions if n in point}
         dimensions |= given
 
-        def placed(point: Point) -> Point:
-            wanted = first.point | point
+        def placed(point: Point, base: Point = first) -> Point:
+            wanted = {n: x for n, x in base.items() if settings.space.is_built_in(n)} | point
             return {name: nearest(each, wanted.get(name)) for name, each in dimensions.items()}
 
         if settings.sampler == "grid":
@@ -53,61 +57,104 @@ class SearchSpace(Record):
             return cls(dimensions=dimensions, initial_trials=grid)
 
         points = [placed(point) for point in ({}, *listed)]
+        if settings.sampler == "tpe":
+            points += [placed({}, base) for base in others]
         distinct = [point for i, point in enumerate(points) if point not in points[:i]]
-        return cls(dimensions=dimensions, initial_trials=distinct)
+        return cls(
+            dimensions=dimensions,
+            initial_trials=distinct,
+            is_cheap=workload.is_table and not workload.is_expensive,
+            is_expensive=workload.is_expensive,
+        )
 
 
-def first_params(statistics: Statistics, n_rows: int) -> Params:
-    """Return the default model's parameters for data of this kind and size."""
-    has_knots = any(each.knots for each in statistics.inputs.values())
-    embedding: Embedding = "piecewise" if has_knots else "none"
+def portfolio(workload: Workload, seconds: float | None = None) -> list[Point]:
+    """Return the configurations to try first, starting with the default model's.
+
+    `seconds` is the search's time limit. With plenty of rows, that is what limits the width.
+    """
+    statistics, size = workload.statistics, workload.n_rows**0.25
+    max_units = _max_units(workload)
 
     # On a grid each weight is used once per position, so even a narrow body is expensive.
-    if statistics.has_mixer:
-        width = _width(2.2 * n_rows**0.25, low=16, high=64)
-        return Params(width=width, learning_rate=6e-3, dropout=0.0, embedding=embedding)
-    if statistics.has_grid:
-        width = _width(1.1 * n_rows**0.25, low=16, high=32)
-        return Params(width=width, dropout=0.25, embedding=embedding)
+    if statistics.has_mixer and workload.is_built_in:
+        width = _width(2.2 * size, low=16, high=64)
+        changes: list[Point] = [
+            {"width": width, "learning_rate": 6e-3, "dropout": 0.0, "optimizer": "muon"}
+        ]
+    elif statistics.has_grid:
+        changes = [{"width": _width(1.1 * size, low=16, high=32), "dropout": 0.25}]
+    elif workload.n_rows > PLENTY_OF_ROWS:
+        width = _width(min(6 * size, 32 * (seconds or 1e9) ** 0.25), low=96, high=384)
+        changes = [
+            {
+                "width": min(width, max_units),
+                "dropout": 0.0,
+                "optimizer": "muon",
+                "embedding_size": 2,
+                "learning_rate": 6e-3,
+                "weight_decay": 0.01,
+            }
+        ]
+    elif not workload.is_table:
+        width = min(_width(9 * size, low=48, high=192), max_units)
+        members = min(4, max_units // width)
+        changes = [
+            {"depth": 2, "width": width, "weight_decay": 0.3, "dropout": 0.2, "members": members}
+        ]
+    else:
+        scale = _width(9 * size, low=64, high=64 if workload.n_folds > 1 else 192) / REFERENCE_WIDTH
+        changes = []
+        for point in PORTFOLIO:
+            width = min(_width(scale * int(point["width"]), low=16, high=1024), max_units)
+            members = min(int(point["members"]), max_units // width)
+            changes.append(point | {"width": width, "members": members})
+    # Where it is possible, target encoding usually wins. Embeddings still help an ensemble.
+    encodings = itertools.cycle(["target", "target", "embedding"])
+    return [_USUAL | each | {"category_encoding": next(encodings)} for each in changes]
 
-    max_units = _max_units(statistics)
-    if n_rows > _PLENTY_OF_ROWS:
-        width = min(_width(9 * n_rows**0.25, low=192, high=384), max_units)
-        return Params(width=width, dropout=0.0, embedding=embedding)
 
-    width = min(_width(9 * n_rows**0.25, low=48, high=192), max_units)
-    return Params(
-        depth=2,
-        width=width,
-        weight_decay=0.3,
-        dropout=0.2,
-        embedding=embedding,
-        members=min(4, max_units // width),
-    )
-
-
-def space_around(
-    first: Params, statistics: Statistics, *, is_built_in: bool
-) -> dict[str, Dimension]:
-    """Return the default ranges around `first`. A parameter that has no effect gets one value."""
-    max_units = _max_units(statistics)
-    widest = min(2 * first.width, max_units)
-    max_members = min(MOST_MEMBERS, max(max_units // widest, first.members))
+def _space_around(first: Point, workload: Workload, settings: Settings) -> dict[str, Dimension]:
+    """Return the default ranges around `first`. A parameter without effect is fixed or left out."""
+    width, max_units = int(first["width"]), _max_units(workload)
+    widest = min(2 * width, max_units)
+    max_members = min(MOST_MEMBERS, max(max_units // widest, int(first["members"])))
     space = DEFAULT_SPACE | {
-        "width": Range(low=first.width // 4, high=widest, log=True),
+        "width": Range(low=width // 4, high=widest, log=True),
         "members": Range(low=1, high=max_members, log=True),
     }
-    if first.embedding == "none" or not is_built_in:
-        space["embedding"] = ["none"]
-    if statistics.has_grid or not is_built_in or max_members == 1:
+    if workload.statistics.has_grid or not workload.is_built_in or max_members == 1:
         space["members"] = [1]
-    return space
+    if workload.is_expensive:  # Its trials are compared at one length, and the finals run longer.
+        space["length"] = Range(low=1.0, high=1.0, log=True)
+
+    knots = [column for each in workload.statistics.inputs.values() for column in each.knots]
+    has_numbers = workload.is_built_in and bool(knots)
+    schema = workload.schema
+    has_categories = workload.is_built_in and any(
+        schema.arrays[x].categories for x in schema.inputs
+    )
+    if has_numbers:
+        space["bins"] = Range(low=3, high=max(3, *(len(x.values) - 1 for x in knots)), log=True)
+    else:
+        space["embedding"] = ["none"]
+
+    has_effect = {
+        "optimizer": workload.is_built_in and settings.optimizer.method == "auto",
+        "length": settings.prune and settings.sampler != "grid",
+        "bins": has_numbers,
+        "frequency": has_numbers,
+        "embedding_size": has_numbers or has_categories,
+        "category_dropout": has_categories,
+        "category_encoding": workload.is_table and bool(workload.statistics.crosses),
+    }
+    return {name: each for name, each in space.items() if has_effect.get(name, True)}
 
 
-def _max_units(statistics: Statistics) -> int:
+def _max_units(workload: Workload) -> int:
     """Return the limit on width times members, which lets very large heads fit in memory."""
-    n_outputs = sum(len(head.mean) for head in statistics.heads.values())
-    return max(_MAX_HEAD_WEIGHTS // max(n_outputs, 1) // 16 * 16, _MIN_UNITS)
+    n_outputs = max(workload.n_outputs * workload.n_folds, 1)
+    return max(_MAX_HEAD_WEIGHTS // n_outputs // 16 * 16, _MIN_UNITS)
 
 
 def _width(wanted: float, *, low: int, high: int) -> int:

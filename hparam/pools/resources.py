@@ -9,6 +9,8 @@ from typing import Self
 
 import psutil
 
+from hparam.settings.settings import Precision, Settings
+
 WORKER_BYTES = 2**30
 """The memory of one worker: TensorFlow, a model, a few blocks and a shuffle buffer."""
 
@@ -17,6 +19,8 @@ WORKER_BYTES = 2**30
 class Resources:
     n_cores: int
     memory_bytes: int
+    has_bfloat16: bool = False
+    """Whether the processor has instructions that multiply such numbers."""
 
     @classmethod
     def detect(cls, root: Path = Path("/")) -> Self:
@@ -32,12 +36,19 @@ class Resources:
         memory = [psutil.virtual_memory().available]
         for group in _control_groups(root, "memory"):
             memory += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
-        return cls(min(cores), min(memory))
+        flags = _text(root / "proc/cpuinfo").split()
+        return cls(min(cores), min(memory), "avx512_bf16" in flags or "amx_bf16" in flags)
 
     @property
     def n_workers(self) -> int:
         """The number of workers: one per core, if that leaves one worker's memory for the rest."""
         return max(min(self.n_cores, self.memory_bytes // WORKER_BYTES - 1), 1)
+
+    def precision(self, settings: Settings) -> Precision:
+        """Return the precision to train in. Without those instructions, bfloat16 is slower."""
+        if settings.optimizer.precision != "auto":
+            return settings.optimizer.precision
+        return "bfloat16" if self.has_bfloat16 else "float32"
 
     def most_cached_rows(self, row_bytes: int) -> int:
         """Return how many rows fit in memory, along with each worker's permutation of them."""

@@ -13,11 +13,12 @@ from hparam.policy.schedule import Stop
 from hparam.review.evidence import MIN_TRIALS, TOP_SHARE, importances, noise_between
 from hparam.settings.dimensions import Dimension, Range, describe
 from hparam.settings.space import DEFAULT_SPACE, typed
-from hparam.study.stored import StoredStudy, Trial
+from hparam.study.stored import StoredStudy, Trial, history_of
 
 _N_LEADERS = 3
 _N_RIVALS = 4
 _LATE_SHARE = 0.9
+_NOTABLE_GAIN = 0.03
 _MIN_IMPORTANCE = 0.15
 _EDGE_SHARE = 0.1
 _MAX_FACTOR = 4
@@ -121,7 +122,13 @@ def _edges(study: StoredStudy, leaders: list[Trial]) -> Iterator[Advice]:
 
     facts, words = [], []
     for name, dimension in study.record.search_space.dimensions.items():
-        key = f"space.{name}" if name in DEFAULT_SPACE else f"space.custom.{name}"
+        if name == "length" and study.record.finals:
+            continue  # The finals have tried that.
+        key = (
+            f"space.{name}"
+            if study.record.settings.space.is_built_in(name)
+            else f"space.custom.{name}"
+        )
         for end, is_high in (("bottom", False), ("top", True)):
             are_there = all(_is_at_edge(dimension, x.params[name], is_high) for x in leaders)
             if are_there and (wider := widened_text(name, dimension, is_high)):
@@ -137,6 +144,10 @@ def _still_improving(study: StoredStudy, best: Trial) -> Iterator[Advice]:
     record = study.trial_record(best)
     if record.best_epoch < _LATE_SHARE * record.epochs:
         return
+    if record.stop == Stop.COST and not _gained_late(
+        study, best
+    ):  # Its falling rate gains a little.
+        return
 
     settings = study.record.settings
     if record.stop == Stop.TIME:
@@ -144,11 +155,23 @@ def _still_improving(study: StoredStudy, best: Trial) -> Iterator[Advice]:
         words = ["--time", duration(3 * (settings.time or record.seconds))]
     elif record.stop in (Stop.MAX_EPOCHS, Stop.COST):
         cause = "it reached its limit"
-        words = ["--set", f"schedule.max_epochs={3 * settings.schedule.max_epochs:g}"]
+        plan = study.record.plan
+        longer = f"schedule.max_epochs={3 * plan.max_rows / plan.rows_per_epoch:.6g}"
+        if record.params.length and not settings.schedule.max_epochs:
+            longer = f"space.length={3 * record.params.length:.3g}"
+        words = ["--set", longer]
     else:
         return
     text = f"The best trial was still improving when {cause}, at epoch {record.epochs:.3g}."
     yield Advice("cap", f"{text} To train longer:", follow_up(study, *words))
+
+
+def _gained_late(study: StoredStudy, trial: Trial) -> bool:
+    """Return whether a trial gained notably in the second half of its training."""
+    values = [row["value"] for row in history_of(study.files(trial))]
+    return bool(values) and study.objective.improves(
+        values[-1], values[len(values) // 2], _NOTABLE_GAIN
+    )
 
 
 def _within_noise(study: StoredStudy, best: Trial, rivals: list[Trial]) -> Iterator[Advice]:

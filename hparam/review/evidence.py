@@ -3,10 +3,12 @@
 import math
 import warnings
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
 from hparam.scoring.tallies import Floats
+from hparam.settings.dimensions import widened
 from hparam.study.sample import Predictions
 from hparam.study.stored import StoredStudy, Trial
 
@@ -35,7 +37,11 @@ def importances(study: StoredStudy) -> dict[str, float]:
 
     from hparam.study.optuna_support import distribution_of, quiet_optuna
 
-    space = {name: distribution_of(dimensions[name]) for name in varied}
+    # A final is longer than the space allows.
+    space = {
+        name: distribution_of(reduce(widened, (x.params[name] for x in trials), dimensions[name]))
+        for name in varied
+    }
     with quiet_optuna(), warnings.catch_warnings(action="ignore"):
         ranks = optuna.create_study()
         for rank, trial in enumerate(trials):

@@ -81,6 +81,8 @@ def summarise(study: StoredStudy) -> dict[str, Any]:
         "counts": {state: states[state] for state in STATES},
         "is_live": LockOwner.of(study.path) is not None,
         "best": best and _as_json(study, best),
+        "folds": record.n_folds,
+        "validation": best and study.trial_record(best).validation.model_dump(),
         "test": test_result and test_result.model_dump(),
         "ensemble": ensemble and ensemble.model_dump(),
         "rows_trained": round(epochs * record.plan.rows_per_epoch),

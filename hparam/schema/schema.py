@@ -29,6 +29,8 @@ Rows = Mapping[str, NDArray[Any]]
 """Some rows of each array, by the array's name."""
 COUNTS = " counts"
 """The extra array in a block that was padded to split evenly: 0 for a padding row, else 1."""
+FOLD = " fold"
+"""The extra array of rows that are pooled for folds: the fold whose model does not learn a row."""
 _DAY = 86_400.0
 _HOUR = 3_600.0
 _YEAR_DAYS = 365.2425
@@ -197,6 +199,12 @@ class Schema(Record):
     missing_words: list[str] | None = None
     """The words for a missing value in the table, if they are not the default ones."""
     dialect: Dialect = Dialect()
+
+    @property
+    def encoded_head(self) -> str | None:
+        """The head that a target encoding counts: the first with one unmasked number a row."""
+        single = (n for n, x in self.heads.items() if math.prod(x.output_shape) == 1 and not x.mask)
+        return next(single, None)
 
     @property
     def is_table(self) -> bool:

@@ -1,6 +1,7 @@
 """Statistics of the training split, which a model is built from. Each list is a flattened row."""
 
 import numpy as np
+from pydantic import Field
 
 from hparam.base.records import Record
 from hparam.schema.kinds import Floats
@@ -13,6 +14,11 @@ class Knots(Record):
 
     column: int
     values: list[float]
+
+    def coarsened(self, n_bins: int) -> "Knots":
+        """Return the edges of at most `n_bins` bins, made by joining neighbours."""
+        picks = np.unique(np.linspace(0, len(self.values) - 1, n_bins + 1).round())
+        return Knots(column=self.column, values=[self.values[int(i)] for i in picks])
 
 
 class InputStatistics(Record):
@@ -41,10 +47,29 @@ class HeadStatistics(Record):
         return head.untransformed(np.reshape(self.mean, head.output_shape))
 
 
+class Crosses(Record):
+    """The combinations of categories that occur in some pairs of an input's columns.
+
+    A row's key in a pair is `start + stride * first code + second code`.
+    """
+
+    pairs: list[list[int]]
+    """Each is `[first column, second column, start, stride]`. A lone column has a stride of 0."""
+    keys: list[int]
+    """Increasing, and starting with -1, which stands for every combination that is not listed."""
+
+    @property
+    def replaced_columns(self) -> list[int]:
+        """The columns that have so many categories that they get no embedding."""
+        return [first for first, second, *_ in self.pairs if first == second]
+
+
 class Statistics(Record):
     inputs: dict[str, InputStatistics]
     """Only for numeric inputs, not for category codes or sparse ids."""
     heads: dict[str, HeadStatistics]
+    crosses: dict[str, Crosses] = Field(default_factory=dict)
+    """For the inputs of category codes that can have a target encoding."""
 
     @property
     def has_grid(self) -> bool:
@@ -53,6 +78,14 @@ class Statistics(Record):
     @property
     def has_mixer(self) -> bool:
         return any(each.layout.body == "mixer" for each in self.inputs.values())
+
+    def coarsened(self, n_bins: int) -> "Statistics":
+        """Return these statistics with at most `n_bins` bins in each column."""
+        inputs = {
+            name: each.model_copy(update={"knots": [x.coarsened(n_bins) for x in each.knots]})
+            for name, each in self.inputs.items()
+        }
+        return self.model_copy(update={"inputs": inputs})
 
     def class_shares(self, name: str, head: Head) -> list[float] | None:
         """Return each class's share of the training targets, if the head has classes."""

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -22,6 +22,10 @@ class HeadScore:
     loss_error: float
     metrics: dict[str, float]
     """NaN where a metric is undefined."""
+    standard_errors: dict[str, float] = field(default_factory=dict)
+    """Of each metric, as an estimate from independent rows."""
+    n_rows: int = 0
+    """The rows that were given, whether or not they counted."""
 
 
 Scores = dict[str, HeadScore]
@@ -79,10 +83,10 @@ class _HeadScorer:
     def __init__(self, head: Head, statistics: HeadStatistics) -> None:
         self._head = head
         self._spread = np.array(statistics.spread)
-        self._loss = LossTally()
-        self._sums: dict[str, float] = defaultdict(float)
+        self._terms: dict[str, LossTally] = defaultdict(LossTally)
         self._targets = ColumnMoments(head.n_elements)
         self._ranking = RankingTally()
+        self._n_rows = 0
 
     def add(self, elements: Elements, predicted: Floats) -> None:
         head = self._head
@@ -94,33 +98,41 @@ class _HeadScorer:
             self._targets.add(columns, targets, weights)
         if "auc" in self._head.metric_names:
             self._ranking.add(head.rules.class_probabilities(predicted)[:, 1], targets, weights)
-        self._loss.add(
-            np.bincount(rows, weights * terms["loss"], elements.n_rows).astype(np.float64),
-            np.bincount(rows, weights, elements.n_rows).astype(np.float64),
-        )
 
+        self._n_rows += elements.n_rows
+        row_weights = np.bincount(rows, weights, elements.n_rows).astype(np.float64)
         for name, values in terms.items():
-            self._sums[name] += float(np.einsum("m,m->", weights, values))
+            row_sums = np.bincount(rows, weights * values, elements.n_rows).astype(np.float64)
+            self._terms[name].add(row_sums, row_weights)
 
     def merge(self, other: "_HeadScorer") -> None:
-        self._loss.merge(other._loss)
+        self._n_rows += other._n_rows
         self._targets.merge(other._targets)
         self._ranking.merge(other._ranking)
-        for name, total in other._sums.items():
-            self._sums[name] += total
+        for name, tally in other._terms.items():
+            self._terms[name].merge(tally)
 
     def score(self) -> HeadScore:
-        weight = float(self._loss.sums[1]) or math.nan
-        found = {name: total / weight for name, total in self._sums.items()}
+        found = {name: (x.mean, x.standard_error) for name, x in self._terms.items()}
         if "mse" in found:
-            found["rmse"] = math.sqrt(found["mse"])
-            found[f"{self._head.transform}_rmse"] = math.sqrt(found["transformed_mse"])
-            found["r2"] = 1 - self._sums["mse"] / (float(self._targets.squares.sum()) or math.nan)
+            found["rmse"] = _root(*found["mse"])
+            found[f"{self._head.transform}_rmse"] = _root(*found["transformed_mse"])
+            squares, weight = float(self._targets.squares.sum()), float(self._targets.weight.sum())
+            mse, error = (x * weight / (squares or math.nan) for x in found["mse"])
+            found["r2"] = 1 - mse, error
         if "auc" in self._head.metric_names:
-            found |= self._ranking.metrics()
+            found |= self._ranking.metrics(self._terms["loss"].n_rows)
 
         return HeadScore(
-            loss=self._loss.mean,
-            loss_error=self._loss.standard_error,
-            metrics={name: found[name] for name in self._head.metric_names},
+            loss=self._terms["loss"].mean,
+            loss_error=self._terms["loss"].standard_error,
+            metrics={name: found[name][0] for name in self._head.metric_names},
+            standard_errors={name: found[name][1] for name in self._head.metric_names},
+            n_rows=self._n_rows,
         )
+
+
+def _root(mean: float, standard_error: float) -> tuple[float, float]:
+    """Return the square root of a mean, with its standard error."""
+    root = math.sqrt(mean)
+    return root, standard_error / (2 * root) if root else 0.0

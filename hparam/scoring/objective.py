@@ -54,6 +54,19 @@ class Objective:
             total += head.weight * math.log(max(error, _LEAST_ERROR) / head.scale)
         return total
 
+    def standard_error(self, scores: Scores) -> float:
+        """Return the standard error of `value`, as if the heads' errors were independent."""
+        if self.metric:
+            head_name, metric = self.metric
+            return scores[head_name].standard_errors.get(metric, math.nan)
+
+        parts = []
+        for name, head in self.heads.items():
+            score, metric = scores[name], head.metric_names[0]
+            error = max(score.metrics[metric], _LEAST_ERROR)
+            parts.append(head.weight * score.standard_errors.get(metric, math.nan) / error)
+        return math.hypot(*parts)
+
     def improves(self, value: float, best: float | None, min_gain: float = 0.0) -> bool:
         """Return whether `value` cuts the error of `best` by over `min_gain`. NaN never does."""
         if best is None or not math.isfinite(value):

@@ -99,18 +99,26 @@ class RankingTally:
         self._chunks += other._chunks
         self._n_held += other._n_held
 
-    def metrics(self) -> dict[str, float]:
-        """Return AUC and average precision. They are NaN unless both classes occur."""
+    def metrics(self, n_rows: int) -> dict[str, tuple[float, float]]:
+        """Return AUC and average precision with their standard errors. Both classes must occur."""
         _, positives, negatives = _by_falling_score(np.concatenate(self._chunks, axis=1))
         if not (positives.sum() and negatives.sum()):
-            return {"auc": math.nan, "average_precision": math.nan}
+            return dict.fromkeys(["auc", "average_precision"], (math.nan, math.nan))
 
-        found = positives.cumsum()
-        outranking = found - positives / 2  # A tie counts as half.
-        precision = found / (found + negatives.cumsum())
+        found, mistaken = positives.cumsum(), negatives.cumsum()
+        n_positives = n_rows * found[-1] / (found[-1] + mistaken[-1])
+        average_precision = float(positives @ (found / (found + mistaken)) / found[-1])
+        binomial_variance = max(average_precision * (1 - average_precision), 0) / n_positives
+
+        # DeLong's variance comes from the share of the other class that each row outranks.
+        above_negative = (found - positives / 2) / found[-1]  # A tie counts as half.
+        below_positive = 1 - (mistaken - negatives / 2) / mistaken[-1]
+        auc = float(negatives @ above_negative / mistaken[-1])
+        variance = positives @ (below_positive - auc) ** 2 / found[-1] / n_positives
+        variance += negatives @ (above_negative - auc) ** 2 / mistaken[-1] / (n_rows - n_positives)
         return {
-            "auc": float(negatives @ outranking / (found[-1] * negatives.sum())),
-            "average_precision": float(positives @ precision / found[-1]),
+            "auc": (auc, math.sqrt(variance)),
+            "average_precision": (average_precision, math.sqrt(binomial_variance)),
         }
 
 

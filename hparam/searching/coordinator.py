@@ -16,10 +16,13 @@ from hparam.base import atomic, interruption
 from hparam.base.durations import duration
 from hparam.base.errors import HparamError
 from hparam.pools.pool import SAVING_SECONDS, Pool, Retries
+from hparam.searching.limits import within_limits
 from hparam.searching.optuna_study import OptunaStudy
+from hparam.searching.pacing import Pacing
 from hparam.searching.recovery import Attempts
-from hparam.searching.status import Pace, Running, Status, Watcher
+from hparam.searching.status import Running, Status, Watcher
 from hparam.settings.functions import Functions
+from hparam.settings.space import Params
 from hparam.study.data_changes import WatchedDataset
 from hparam.study.folders import TrialFolder
 from hparam.study.protocol import (
@@ -66,9 +69,12 @@ class Coordinator:
     watch: Watcher
 
     _jobs: dict[int, _Job] = field(default_factory=dict)
-    _pace: Pace = field(default_factory=Pace)
+    _pacing: Pacing = field(init=False)
     _failures_in_a_row: list[str] = field(default_factory=list)
     _stop: interruption.Interruption = field(default_factory=interruption.Interruption)
+
+    def __post_init__(self) -> None:
+        self._pacing = Pacing(self.study.record, self.optuna_study.trials, self.deadline)
 
     def run(self) -> None:
         """Run trials until the study has them all, the time is up, or the user interrupts."""
@@ -83,6 +89,9 @@ class Coordinator:
                 else:
                     break
             self._save_running_trials()
+        if self._pacing.is_stale():
+            limit = self.study.record.settings.stop_after_stale_trials
+            log.info(f"The search stops, since {limit} trials in a row brought no new best.")
         with suppress(OSError):
             self.study.folder.attempts.rmdir()
 
@@ -91,20 +100,13 @@ class Coordinator:
         trials = self.optuna_study.trials
         yield from [number for number, trial in trials.items() if trial.state == "running"]
 
-        n_trials = self.study.record.settings.n_trials
-        for number in itertools.count(len(trials)):
-            if (n_trials and number >= n_trials) or (trials and self._is_too_late()):
-                return
-            yield number
-
-    def _is_too_late(self) -> bool:
-        """Return whether too little time is left even to build and export a model."""
-        end = time.time() + self._pace.overhead_seconds
-        return self.deadline is not None and end >= self.deadline
+        yield from itertools.takewhile(
+            lambda number: not self._pacing.is_over(number), itertools.count(len(trials))
+        )
 
     def _start(self, number: int, retries: Retries) -> None:
         """Submit an attempt at a trial. A worker runs it in `hparam.worker.trial.TrialRun`."""
-        entry = self.optuna_study.begin(number)
+        entry = self.optuna_study.begin(number, self._final(number))
         folder = self.study.folder.absolute()
         attempts = Attempts(folder, number)
         task = TrainTask(
@@ -115,13 +117,22 @@ class Coordinator:
             seed=self.optuna_study.seed(number),
             functions=self.functions,
             checkpoint=attempts.latest_checkpoint(),
-            deadline=self.deadline,
+            deadline=self._pacing.deadline(number),
         )
         if task.checkpoint:
             log.info(f"Trial {number} {task.params.label} resumes from its checkpoint.")
         log.debug(f"Trial {number} starts in {task.attempt.path}: {task.params}")
         self._jobs[number] = _Job(task, Running(number, task.params.label, 0, None), retries)
         self.pool.submit(task)
+
+    def _final(self, number: int) -> Params | None:
+        """Return the parameters of a new trial, if it is to be a final."""
+        trials = self.optuna_study.trials
+        if number in trials or not (point := self._pacing.final(number)):
+            return None
+        if self.optuna_study.is_enqueued(number):
+            return None
+        return self.study.record.params_at(within_limits(point, self.study, trials.values()))
 
     def _wait_for_event(self) -> None:
         self.watch(self._status())
@@ -159,9 +170,7 @@ class Coordinator:
         """Move the worker's result, with its SavedModel, to `trials`. Then tell Optuna."""
         Attempts(self.study.folder, record.number).promote()
         if not job.task.checkpoint:
-            # The first trials have no others to be pruned against, so they take unusually long.
-            is_typical = record.number >= self.pool.size or not self.study.record.settings.prune
-            self._pace.add(time.time() - job.started, record.seconds, is_typical=is_typical)
+            self._pacing.note_overhead(time.time() - job.started - record.seconds)
         self._failures_in_a_row.clear()
         self._end(job, record)
 
@@ -201,16 +210,14 @@ class Coordinator:
     def _status(self) -> Status:
         n_done = self.optuna_study.n_done
         n_trials = self.study.record.settings.n_trials
-        ends = [self.deadline] if self.deadline else []
-        if n_trials and (seconds := self._pace.seconds_per_trial):
-            ends.append(time.time() + seconds * (n_trials - n_done) / max(self.pool.size, 1))
+        started = {number: job.started for number, job in self._jobs.items()}
         return Status(
             objective=self.study.objective.name,
             n_done=n_done,
             n_trials=n_trials and max(n_trials, len(self.optuna_study.trials)),
             best=self.optuna_study.best,
             running=[job.progress for job in self._jobs.values()],
-            expected_end=min(ends, default=None),
+            expected_end=self._pacing.expected_end(started, self.pool.size),
         )
 
 

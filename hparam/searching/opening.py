@@ -1,15 +1,24 @@
 """Creates a study, or checks that one can be resumed. Every refusal comes before any trial."""
 
 import logging
+from dataclasses import replace
 
 from hparam.base.errors import HparamError
+from hparam.data import folds
 from hparam.data.dataset import Dataset, open_for_study
-from hparam.data.inspection import Inspection, inspect_dataset
+from hparam.data.inspection import inspect_dataset
+from hparam.data.split import Split
 from hparam.policy.schedule import SchedulePlan
 from hparam.policy.search_space import SearchSpace
+from hparam.policy.sizes import FlatModel
+from hparam.policy.workload import Workload
 from hparam.pools.resources import Resources
+from hparam.schema.schema import Schema
 from hparam.schema.statistics import Statistics
+from hparam.scoring.metrics import Scores, score_constant
 from hparam.scoring.objective import Objective
+from hparam.settings.settings import Settings
+from hparam.settings.space import Params
 from hparam.study import opening
 from hparam.study.data_changes import WatchedDataset, reopen
 from hparam.study.folders import StudyFolder
@@ -21,6 +30,7 @@ from hparam.study.stored import StoredStudy
 log = logging.getLogger(__name__)
 
 _N_INHERITED_TRIALS = 3
+_MIN_STEERING_ROWS = 4096
 
 
 def create_study(
@@ -47,8 +57,26 @@ def create_study(
     inspection = opening.inspect_and_warn(dataset, settings)
     statistics = inspection.statistics
 
+    n_folds = _choose_folds(dataset, statistics, settings, resources)
+    dataset = folds.pooled(dataset, n_folds)
     training, validation = dataset.splits["training"], dataset.splits["validation"]
-    sizes = training.n_rows, validation.n_rows, training.row_values
+    constant_scores = inspection.constant_scores
+    if n_folds > 1:
+        pooled = score_constant(dataset.schema, statistics, validation.blocks())
+        constant_scores = constant_scores | {"validation": pooled}
+
+    workload = _workload(dataset, statistics, settings, training.n_rows, n_folds)
+    sample = dataset.validation_sample()
+    steers_by_sample = _MIN_STEERING_ROWS <= sample.n_rows < validation.n_rows
+    plan = SchedulePlan.fit(
+        settings.schedule,
+        training.n_rows,
+        (sample if steers_by_sample else validation).n_rows,
+        training.row_values,
+        has_grid=statistics.has_grid,
+        n_folds=n_folds,
+        budget_rows=workload.budget_rows(validation.n_rows),
+    )
     best_points = [x.params for x in parent.complete[:_N_INHERITED_TRIALS]] if parent else []
     record = StudyRecord(
         data=str(origin.data.absolute()),
@@ -56,14 +84,17 @@ def create_study(
         table_digest=origin.table_digest,
         fingerprint=data.fingerprint,
         settings=settings,
-        search_space=SearchSpace.fit(settings, statistics, training.n_rows, best_points),
-        plan=SchedulePlan.fit(settings.schedule, *sizes, has_grid=statistics.has_grid),
+        search_space=SearchSpace.fit(settings, workload, best_points),
+        plan=plan,
+        n_folds=n_folds,
+        steers_by_sample=steers_by_sample,
+        precision=resources.precision(settings),
         fits_in_memory=training.n_rows <= resources.most_cached_rows(training.row_bytes),
         data_schema=dataset.schema,
-        constant=_constant_results(inspection, objective),
+        constant=_constant_results(constant_scores, objective),
         warnings=inspection.warnings,
     )
-    _save_sample_and_probe(folder, dataset)
+    _save_sample_and_probe(folder, dataset.schema, sample)
     opening.save_new_run(folder, record, statistics, data)
     return StoredStudy(folder, record), data
 
@@ -78,9 +109,56 @@ def resume_study(folder: StudyFolder, request: Request) -> tuple[StoredStudy, Wa
     return study, data
 
 
-def _constant_results(inspection: Inspection, objective: Objective) -> dict[str, Result]:
+def _choose_folds(
+    dataset: Dataset, statistics: Statistics, settings: Settings, resources: Resources
+) -> int:
+    n_rows = folds.n_pooled_rows(dataset)
+    if settings.folds == "auto":
+        if not folds.may_pool_unasked(dataset) or settings.validate_on_larger:
+            return 1
+        workload = _workload(dataset, statistics, settings, n_rows, 1)
+        n_folds = workload.folds_that_pay()
+        if n_folds > 1 and _fit_the_limit(replace(workload, n_folds=n_folds), settings):
+            return min(n_folds, folds.most_folds(dataset))
+        return 1
+
+    most_rows = resources.most_cached_rows(
+        dataset.splits["training"].row_bytes * resources.n_workers
+    )
+    if settings.folds > 1 and n_rows > most_rows:
+        raise HparamError(
+            f"folds is {settings.folds}, but each worker would hold all {n_rows:,} rows of "
+            f"{dataset.source} in memory, where {most_rows:,} fit. Set folds=1."
+        )
+    return settings.folds
+
+
+def _fit_the_limit(workload: Workload, settings: Settings) -> bool:
+    """Return whether the default model is sure to be within `max_parameters` with these folds."""
+    if not (settings.max_parameters and workload.is_table):
+        return not settings.max_parameters
+    point = SearchSpace.fit(settings, workload).initial_trials[0]
+    model = FlatModel.of(
+        workload.schema, workload.statistics, Params.at(point, settings.space.custom)
+    )
+    return workload.n_folds * model.n_parameters <= settings.max_parameters
+
+
+def _workload(
+    dataset: Dataset, statistics: Statistics, settings: Settings, n_rows: int, n_folds: int
+) -> Workload:
+    return Workload(
+        schema=dataset.schema,
+        statistics=statistics,
+        n_rows=n_rows,
+        n_folds=n_folds,
+        is_built_in=not settings.code.model,
+    )
+
+
+def _constant_results(scores: dict[str, Scores], objective: Objective) -> dict[str, Result]:
     """Return a constant prediction's result on each split. Refuse an undefined objective."""
-    results = {split: Result.of(x, objective) for split, x in inspection.constant_scores.items()}
+    results = {split: Result.of(x, objective) for split, x in scores.items()}
     if results["validation"].value is None:
         raise HparamError(
             f"The objective {objective.name} is undefined on the validation split, where the "
@@ -89,10 +167,9 @@ def _constant_results(inspection: Inspection, objective: Objective) -> dict[str,
     return results
 
 
-def _save_sample_and_probe(folder: StudyFolder, dataset: Dataset) -> None:
-    rows = dataset.validation_sample().arrays
-    Sample.of(dataset.schema, rows).save(folder.sample)
-    save_rows(choose_rows(dataset.schema, rows), folder.probe)
+def _save_sample_and_probe(folder: StudyFolder, schema: Schema, sample: Split) -> None:
+    Sample.of(schema, sample.arrays).save(folder.sample)
+    save_rows(choose_rows(schema, sample.arrays), folder.probe)
 
 
 def _rebuild_damaged_files(study: StoredStudy, dataset: Dataset) -> None:
@@ -107,4 +184,5 @@ def _rebuild_damaged_files(study: StoredStudy, dataset: Dataset) -> None:
         load_rows(folder.probe)
     except HparamError:
         log.warning(f"{folder.sample} or {folder.probe} is missing or damaged. Both are rebuilt.")
-        _save_sample_and_probe(folder, dataset)
+        sample = folds.pooled(dataset, study.record.n_folds).validation_sample()
+        _save_sample_and_probe(folder, dataset.schema, sample)

@@ -17,7 +17,10 @@ from optuna.trial import FrozenTrial, TrialState
 
 from hparam.policy.halving import Halving
 from hparam.searching import sampling
-from hparam.settings.space import Params
+from hparam.searching.limits import within_limits
+from hparam.settings.dimensions import widened
+from hparam.settings.space import Params, Point
+from hparam.study.optuna_support import distribution_of
 from hparam.study.records import Entry, FailureRecord, TrialRecord
 from hparam.study.stored import StoredStudy, Trial, as_trial, best_of
 
@@ -74,20 +77,44 @@ class OptunaStudy:
     def begin(self, number: int, known: Params | None = None) -> Entry:
         """Start the next trial, with `known` or sampled parameters, or resume a running one."""
         if number in self.trials:
-            params = sampling.suggest(optuna.Trial(self._copy, number), self._record.search_space)
+            params = self._record.params_at(self._point_of(number))
         else:
             params = self._sample(number, known)
         entry = Entry(number=number, params=params)
         self.trials[number] = as_trial(entry, self._study.folder)
         return entry
 
+    def is_enqueued(self, number: int) -> bool:
+        """Return whether that trial's parameters are chosen already."""
+        return number < len(self._record.search_space.initial_trials) or bool(
+            self._enqueued(number)
+        )
+
+    def _point_of(self, number: int) -> Point:
+        stored = self._memory.get_trial(number).params
+        dimensions = self._record.search_space.dimensions
+        if stored.keys() >= dimensions.keys():
+            return {name: sampling.tidied(each, stored[name]) for name, each in dimensions.items()}
+        return sampling.suggest(optuna.Trial(self._copy, number), self._record.search_space)
+
     def _sample(self, number: int, known: Params | None) -> Params:
         """Sample a trial in memory, then add it to the database with all its parameters at once."""
+        record, trials = self._record, self.trials.values()
         enqueued = self._enqueued(number)
-        fixed = known.point if known else enqueued and enqueued.system_attrs.get(_ENQUEUED_PARAMS)
-        sampler = sampling.sampler_for(self._record, number, self.trials.values())
+        fixed = enqueued and enqueued.system_attrs.get(_ENQUEUED_PARAMS)
+        sampler = sampling.sampler_for(record, number, trials)
         self._copy.sampler = PartialFixedSampler(fixed, sampler) if fixed else sampler
-        params = sampling.suggest(self._copy.ask(), self._record.search_space)
+        trial = self._copy.ask()
+
+        point = known.point if known else sampling.suggest(trial, record.search_space)
+        is_users = fixed or 0 < number <= len(record.settings.enqueue)
+        if not (known or is_users or record.settings.sampler == "grid"):
+            point = within_limits(point, self._study, trials)
+        for name, dimension in record.search_space.dimensions.items():
+            distribution = distribution_of(widened(dimension, point[name]))  # A final is longer.
+            value = distribution.to_internal_repr(point[name])
+            self._memory.set_trial_param(number, name, value, distribution)
+        params = record.params_at(point)
 
         sampled = copy.copy(self._memory.get_trial(number))
         sampled.system_attrs = {}
@@ -144,8 +171,10 @@ class OptunaStudy:
         self._halving.enter(number, rows_seen, best)
 
     def _may_prune(self, number: int) -> bool:
-        """Return False for the initial trials, which are the baselines and so run to their end."""
-        settings = self._record.settings
+        """Return False for the initial trials and the finals, which run to their end."""
+        settings, finals = self._record.settings, self._record.finals
+        if finals and finals.includes(self.trials[number].params):
+            return False
         is_initial = number < len(self._record.search_space.initial_trials)
         return settings.prune and (settings.sampler == "grid" or not is_initial)
 

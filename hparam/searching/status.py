@@ -37,26 +37,3 @@ class Status:
 
 
 Watcher = Callable[[Status], None]
-
-
-class Pace:
-    """Measures how long this run's trials take."""
-
-    def __init__(self) -> None:
-        self.overhead_seconds = 0.0
-        """The shortest time that any trial took for building and exporting its model."""
-        self._training_seconds = 0.0
-        self._n_typical = 0
-
-    def add(self, seconds: float, training_seconds: float, *, is_typical: bool) -> None:
-        overhead = seconds - training_seconds
-        self.overhead_seconds = min(overhead, self.overhead_seconds or overhead)
-        if is_typical:
-            self._training_seconds += training_seconds
-            self._n_typical += 1
-
-    @property
-    def seconds_per_trial(self) -> float | None:
-        if not self._n_typical:
-            return None
-        return self._training_seconds / self._n_typical + self.overhead_seconds

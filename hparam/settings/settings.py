@@ -18,9 +18,12 @@ from hparam.settings.functions import CodeSettings
 from hparam.settings.sources import PrepareSettings, ReadSettings
 from hparam.settings.space import DEFAULT_SPACE, Point, SpaceSettings, typed
 
+Precision = Literal["float32", "bfloat16"]
+
 DEFAULT_TRIALS = 50
 _MOST_GRID_POINTS = 10**6
 _MOST_LOGICAL_DEVICES = 256
+_MOST_FOLDS = 32
 
 
 def _clamp(number: float) -> float:
@@ -39,7 +42,7 @@ class _Table(Record):
 class ScheduleSettings(_Table):
     batch_size: Count | None = None
     """The first batch size. Default: a power of two from 16 to 256, for 100 to 200 steps per
-    evaluation; at most 64 with expensive rows."""
+    epoch, or 10 to 20 with folds; at most 64 with expensive rows."""
     max_batch_size: Count | None = None
     """The batch grows up to this size. Default: 32 to 4,096, for 12 to 24 steps per evaluation;
     less for very wide rows, and at most 512 with expensive rows."""
@@ -48,7 +51,8 @@ class ScheduleSettings(_Table):
     detector: Literal["patience", "slope"] = "patience"
     """Whether plateaus are found in the validation objective, or in the training loss's slope."""
     patience: Count | None = None
-    """Evaluations without a gain that make a plateau. Default: 2 to 12, for about 200 steps."""
+    """Evaluations without a gain that make a plateau. Default: 2 to 12, for about 200 steps, or a
+    tenth of the trial's length if that is more."""
     min_gain: Fraction | None = None
     """The smallest gain that counts, as a share of the remaining error: of each head's, or of 1
     minus a score such as `r2` or `auc`. Default: 0.001, or 0.01 with expensive rows."""
@@ -60,11 +64,12 @@ class ScheduleSettings(_Table):
     """The plateau after this many cuts ends the trial."""
     warmup_epochs: float = Field(default=0, ge=0)
     """Epochs before a plateau or the pruner may stop a trial."""
-    max_epochs: float = Field(default=200, gt=0)
-    """Epochs after which a trial ends, at its next evaluation."""
+    max_epochs: float | None = Field(default=None, gt=0)
+    """Epochs after which a trial ends, at its next evaluation. It is then also the unit of
+    `space.length`. Default: a trial ends at its length, or without one after 200 epochs."""
     rows_per_evaluation: Count | None = None
-    """Training rows between evaluations. Default: one epoch, but at most a million rows or four
-    times the validation split, whichever is more."""
+    """Training rows between evaluations. Default: one epoch, or a few with folds. At most 500,000
+    rows, or four times the rows that an evaluation scores if that is more."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -75,12 +80,15 @@ class ScheduleSettings(_Table):
 
 class OptimizerSettings(_Table):
     method: Literal["auto", "adamw", "muon"] = "auto"
-    """Muon updates weight matrices of at least 16 by 16, and leaves the rest to AdamW. `auto` is
-    Muon with the built-in mixer, and otherwise AdamW."""
+    """Muon updates weight matrices of at least 16 by 16, and leaves the rest to AdamW. `auto`
+    leaves the choice to `space.optimizer`, and is AdamW for your own model."""
     clip_norm: float = Field(default=1.0, gt=0)
     """Gradients are scaled down so that their global norm is at most this."""
     average_decay: Fraction = 0.99
     """Per-step decay of the weight average that is evaluated and exported. 0 switches it off."""
+    precision: Literal["auto", Precision] = "auto"
+    """Of the large matrix products in training. `auto` is bfloat16 if the processor has it, and a
+    study records that choice. Evaluations and exports are always float32."""
     compiler: Literal["auto", "graph", "xla"] = "auto"
     """`auto` switches to XLA once a trial has kept one batch size for long enough to repay the
     compilation. It never does for convolutions and wide layers, where XLA is slower."""
@@ -129,6 +137,11 @@ class Settings(_Table):
     trials: Count | None = None
     """Trials in the whole study: complete, pruned and failed. Default: 50, or no limit if only
     `time` is set."""
+    stop_after_stale_trials: Count | None = None
+    """Ends the search once this many trials in a row have brought no new best. Default: off."""
+    folds: Literal["auto"] | int = "auto"
+    """Each trial trains this many models, up to 32, on the training and validation rows together.
+    1 keeps the validation split. `auto` takes folds on small data that was split at random."""
     time: Seconds | None = None
     """The limit for one run: seconds, or text like `"1h30m"`. Running trials lower their rate as
     it nears, and end with their best model so far."""
@@ -156,6 +169,7 @@ class Settings(_Table):
     body: BodyChoice | dict[str, BodyChoice] = "auto"
     """The body for the inputs with most axes, or a table of bodies by input. With `auto`, the
     shape of an input's rows decides."""
+    space: SpaceSettings = SpaceSettings()
     enqueue: list[Point] = Field(default_factory=list)
     """Trials to run right after trial 0, like `[{ depth = 4, width = 64 }]`. Parameters that they
     leave out are trial 0's."""
@@ -173,7 +187,6 @@ class Settings(_Table):
     tensorboard: bool = False
     """Whether to write each trial's evaluations as TensorBoard scalars too."""
     code: CodeSettings = CodeSettings()
-    space: SpaceSettings = SpaceSettings()
     schedule: ScheduleSettings = ScheduleSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     gpu: GpuSettings = GpuSettings()
@@ -191,6 +204,13 @@ class Settings(_Table):
         if float(text.partition(":")[2] or 1) > _MOST_LOGICAL_DEVICES:
             raise ValueError(f"{given!r} is too many. Give up to cpu:{_MOST_LOGICAL_DEVICES}.")
         return text
+
+    @field_validator("folds", mode="before")
+    @classmethod
+    def _require_countable_folds(cls, given: object) -> object:
+        if given != "auto" and not (type(given) is int and 1 <= given <= _MOST_FOLDS):
+            raise ValueError(f"{given!r} is not allowed. Give auto, or 1 to {_MOST_FOLDS}.")
+        return given
 
     @field_validator("body", mode="before")
     @classmethod
@@ -231,9 +251,10 @@ class Settings(_Table):
 
     @field_validator("enqueue", mode="after")
     @classmethod
-    def _type_listed_values(cls, points: list[Point]) -> list[Point]:
+    def _type_listed_values(cls, points: list[Point], info: ValidationInfo) -> list[Point]:
+        space = info.data.get("space", SpaceSettings())
         return [
-            {name: typed(name, x) if name in DEFAULT_SPACE else x for name, x in point.items()}
+            {name: typed(name, x) if space.is_built_in(name) else x for name, x in point.items()}
             for point in points
         ]
 

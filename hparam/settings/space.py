@@ -1,16 +1,18 @@
 """The search space as a study file declares it, without reference to any sampler or any data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, NamedTuple, Self, get_args
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from hparam.base.errors import listing
 from hparam.base.records import Record
 from hparam.settings.dimensions import Choice, Dimension, Range
 
 Activation = Literal["relu", "elu", "gelu", "silu", "leaky_relu", "swish5", "selu", "mish", "tanh"]
-Embedding = Literal["none", "piecewise", "periodic"]
+Embedding = Literal["none", "piecewise", "fourier", "periodic"]
+CategoryEncoding = Literal["embedding", "target"]
+Optimizer = Literal["adamw", "muon"]
 Point = dict[str, Choice]
 """A value for each parameter, built-in or custom, by name."""
 
@@ -22,13 +24,34 @@ DEFAULT_SPACE: dict[str, Dimension] = {
     "depth": Range(low=1, high=5),
     "width": Range(low=32, high=384, log=True),
     "activation": ["relu", "elu", "gelu", "silu", "leaky_relu", "swish5"],
-    "learning_rate": Range(low=5e-4, high=2e-2, log=True),
+    "learning_rate": Range(low=5e-4, high=3e-2, log=True),
     "weight_decay": Range(low=1e-3, high=1.0, log=True),
-    "dropout": Range(low=0.0, high=0.4, step=0.05),
-    "embedding": ["none", "piecewise", "periodic"],
+    "dropout": Range(low=0.0, high=0.5, step=0.05),
+    "embedding": ["none", "piecewise", "fourier"],
     "members": Range(low=1, high=MOST_MEMBERS, log=True),
+    "optimizer": ["adamw", "muon"],
+    "length": Range(low=0.5, high=2.0, log=True),
+    "bins": Range(low=3, high=255, log=True),
+    "frequency": Range(low=0.05, high=10.0, log=True),
+    "embedding_size": Range(low=2, high=16, log=True),
+    "category_dropout": Range(low=0.0, high=0.5, step=0.05),
+    "category_encoding": ["embedding", "target"],
 }
 """The space that is searched unless the settings give another, before it is scaled to the data."""
+
+OPTIONAL = (
+    "optimizer",
+    "length",
+    "bins",
+    "frequency",
+    "embedding_size",
+    "category_dropout",
+    "category_encoding",
+)
+"""A study has these only where they have an effect. `space.custom` may take their names."""
+
+RUN_TIME = ("learning_rate", "weight_decay", "dropout", "length", "category_dropout")
+"""Models that differ only in these have the same graph, as long as a 0 stays 0."""
 
 
 class Params(Record):
@@ -42,16 +65,31 @@ class Params(Record):
     dropout: float = 0.1
     embedding: Embedding = "piecewise"
     members: int = 1
+    optimizer: Optimizer | None = None
+    length: float | None = None
+    bins: int | None = None
+    frequency: float | None = None
+    embedding_size: int | None = None
+    category_dropout: float | None = None
+    category_encoding: CategoryEncoding | None = None
     custom: Point = Field(default_factory=dict)
 
     @classmethod
-    def at(cls, point: Mapping[str, Any]) -> Self:
-        custom = {name: value for name, value in point.items() if name not in DEFAULT_SPACE}
-        return cls(**{name: point[name] for name in DEFAULT_SPACE}, custom=custom)
+    def at(cls, point: Mapping[str, Any], custom: Collection[str] = ()) -> Self:
+        """Read a point. The names in `custom` are the user's, even if one is also built in."""
+        built_in = {n: x for n, x in point.items() if n in DEFAULT_SPACE and n not in custom}
+        return cls(**built_in, custom={n: x for n, x in point.items() if n not in built_in})
 
     @property
     def point(self) -> Point:
-        return {name: getattr(self, name) for name in DEFAULT_SPACE} | self.custom
+        built_in = {name: getattr(self, name) for name in DEFAULT_SPACE}
+        return {name: x for name, x in built_in.items() if x is not None} | self.custom
+
+    @property
+    def architecture(self) -> tuple[object, ...]:
+        """What the built-in model's graph depends on."""
+        fixed = [item for item in self.point.items() if item[0] not in RUN_TIME]
+        return *fixed, bool(self.dropout), bool(self.category_dropout)
 
     @property
     def label(self) -> str:
@@ -70,16 +108,36 @@ class SpaceSettings(Record):
     """Also `selu`, `mish` and `tanh`. `swish5` is x · sigmoid(5x), and `gelu` is the tanh form.
     Default: `relu`, `elu`, `gelu`, `silu`, `leaky_relu`, `swish5`."""
     learning_rate: Dimension | None = None
-    """The rate before any cut. Default: 0.0005 to 0.02, log."""
+    """The rate before any cut. Default: 0.0005 to 0.03, log."""
     weight_decay: Dimension | None = None
     """Each step shrinks the weights by the learning rate times this. Default: 0.001 to 1, log."""
     dropout: Dimension | None = None
-    """The share of hidden units dropped, rounded to 256ths. Default: 0 to 0.4, step 0.05."""
+    """The share of hidden units dropped. Default: 0 to 0.5, step 0.05."""
     embedding: Dimension | None = None
-    """How continuous columns are encoded. Default: `none`, `piecewise`, `periodic`."""
+    """How continuous columns are encoded. Also `periodic`. Default: `none`, `piecewise`,
+    `fourier`."""
     members: Dimension | None = None
     """How many differently scaled copies of a row pass through the MLP, to be averaged; up to
     1,024. Default: 1 to 8, log."""
+    optimizer: Dimension | None = None
+    """What updates the weight matrices. Default: `adamw`, `muon`, unless `optimizer.method` names
+    one."""
+    length: Dimension | None = None
+    """How long a trial may train, as a multiple of the study's unit of compute. Default: 0.5 to 2,
+    log; 1 with expensive data."""
+    bins: Dimension | None = None
+    """The most bins in a column of a `piecewise` embedding. Default: 3 to 255, log."""
+    frequency: Dimension | None = None
+    """The typical frequency in a `fourier` or `periodic` embedding, in cycles per interquartile
+    range. Default: 0.05 to 10, log."""
+    embedding_size: Dimension | None = None
+    """Features for each column's embedding, up to 256. With over 32 columns, each gets fewer.
+    Default: 2 to 16, log."""
+    category_dropout: Dimension | None = None
+    """The share of categories that training replaces with the unknown one. Default: 0 to 0.5,
+    step 0.05."""
+    category_encoding: Dimension | None = None
+    """How columns with over 100 categories are read. Default: `embedding`, `target`."""
     custom: dict[str, Dimension] = Field(default_factory=dict)
     """A table of further parameters, which only your own functions read."""
 
@@ -96,10 +154,20 @@ class SpaceSettings(Record):
     def _read_custom(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        if built_in := given.keys() & DEFAULT_SPACE.keys():
+        if built_in := given.keys() & DEFAULT_SPACE.keys() - set(OPTIONAL):
             name = min(built_in)
             raise ValueError(f"{name!r} is built in. Set it as space.{name}.")
         return {name: _read_custom_dimension(name, each) for name, each in given.items()}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for name in OPTIONAL:
+            if name in self.custom and getattr(self, name) is not None:
+                raise ValueError(f"{name!r} is also under custom. Rename that one.")
+        return self
+
+    def is_built_in(self, name: str) -> bool:
+        return name in DEFAULT_SPACE and name not in self.custom
 
     def given(self) -> dict[str, Dimension]:
         built_in = {name: getattr(self, name) for name in DEFAULT_SPACE}
@@ -127,15 +195,24 @@ def _words(allowed: tuple[str, ...]) -> _Domain:
     return _Domain(str, lambda x: x in allowed, f"one of {listing(allowed)}")
 
 
+_POSITIVE = _numbers(float, lambda x: x > 0, "a number above 0")
+_SHARE = _numbers(float, lambda x: 0 <= x < 1, "a number from 0 to below 1")
 _DOMAINS = {
     "depth": _counts(1000),
     "width": _counts(100_000),
     "activation": _words(get_args(Activation)),
-    "learning_rate": _numbers(float, lambda x: x > 0, "a number above 0"),
+    "learning_rate": _POSITIVE,
     "weight_decay": _numbers(float, lambda x: x >= 0, "a number, 0 or more"),
-    "dropout": _numbers(float, lambda x: 0 <= x < 1, "a number from 0 to below 1"),
+    "dropout": _SHARE,
     "embedding": _words(get_args(Embedding)),
     "members": _counts(1024),
+    "optimizer": _words(get_args(Optimizer)),
+    "length": _POSITIVE,
+    "bins": _counts(255),
+    "frequency": _POSITIVE,
+    "embedding_size": _counts(256),
+    "category_dropout": _SHARE,
+    "category_encoding": _words(get_args(CategoryEncoding)),
 }
 
 

@@ -134,6 +134,15 @@ def reopen(folder: RunFolder, record: RunRecord, *, may_have_grown: bool = True)
     return watch
 
 
+def has_split_of(dataset: Dataset, name: str, fingerprint: Mapping[str, str]) -> bool:
+    """Return whether a split starts with the rows that it had when the fingerprint was taken."""
+    own = _first_rows(dataset, fingerprint).fingerprint()
+    parts = [part for part in fingerprint if part.endswith(f" in the {name} split")]
+    return any(own.get(part) == fingerprint[part] for part in parts) and all(
+        own[part] == fingerprint[part] for part in parts if part in own
+    )
+
+
 def _first_rows(dataset: Dataset, fingerprint: Mapping[str, str]) -> Dataset:
     """Return the data set without the rows that were appended after the fingerprint was taken."""
     splits = {

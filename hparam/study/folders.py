@@ -36,10 +36,13 @@ class TrialFolder:
     failure = _Entry("failure.json")  # The only file of a failed trial.
     history = _Entry("history.csv")
     model = _Entry("model")
-    keras_model = _Entry("core.keras")  # The user's own Keras model, if the trial trained one.
     predictions = _Entry("predictions.npz")  # For the study's sample of validation rows.
     probe = _Entry("probe.npz")  # Its outputs for the study's probe rows. Exports must match them.
     test_result = _Entry("test.json")
+
+    def keras_model(self, fold: int) -> Path:
+        """Return the file of the user's own Keras model, if the trial trained one."""
+        return self.path / (f"core-{fold}.keras" if fold else "core.keras")
 
 
 @dataclass(frozen=True)

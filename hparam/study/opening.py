@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 AnyRunRecord = TypeVar("AnyRunRecord", bound=RunRecord)
 
 _MAY_CHANGE = {
-    *("trials", "time", "train"),
+    *("trials", "time", "stop_after_stale_trials", "train"),
     *("workers", "devices", "gpu"),
     *("checkpoint_interval", "hang_timeout", "tensorboard"),
 }

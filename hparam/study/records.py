@@ -7,13 +7,14 @@ from typing import Annotated, Self
 from pydantic import Field, Strict
 
 from hparam.base.records import FORMAT, Record
+from hparam.policy.finals import Finals
 from hparam.policy.schedule import SchedulePlan, Stop
 from hparam.policy.search_space import SearchSpace
 from hparam.schema.schema import Schema
 from hparam.scoring.metrics import Scores
 from hparam.scoring.objective import Objective
-from hparam.settings.settings import Settings
-from hparam.settings.space import Params
+from hparam.settings.settings import Precision, Settings
+from hparam.settings.space import Params, Point
 
 Metrics = dict[str, dict[str, float | None]]
 """Figures by head, then by metric. None where a metric is undefined."""
@@ -27,10 +28,17 @@ class Problem(Record):
 
     settings: Settings
     data_schema: Schema
+    n_folds: int = 1
+    """Above 1, a model is the mean of this many, and its validation scores are out of fold."""
+    precision: Precision = "float32"
+    """`n_folds` and `precision` are what their settings came to, when the run was created."""
 
     @property
     def objective(self) -> Objective:
         return Objective.choose(self.data_schema.heads, self.settings.objective)
+
+    def params_at(self, point: Point) -> Params:
+        return Params.at(point, self.settings.space.custom)
 
 
 class Result(Record):
@@ -38,14 +46,25 @@ class Result(Record):
 
     value: float | None
     metrics: Metrics
+    se: float | None = None
+    """The standard error of `value`."""
+    metrics_se: Metrics = Field(default_factory=dict)
+    n_rows: int | None = None
+    """How many rows were scored. Like the standard errors, formats 1 and 2 do not store it."""
 
     @classmethod
     def of(cls, scores: Scores, objective: Objective) -> Self:
-        metrics = {
-            head: {name: _finite(figure) for name, figure in score.metrics.items()}
-            for head, score in scores.items()
-        }
-        return cls(value=_finite(objective.value(scores)), metrics=metrics)
+        return cls(
+            value=_finite(objective.value(scores)),
+            metrics={head: _each_finite(score.metrics) for head, score in scores.items()},
+            se=_finite(objective.standard_error(scores)),
+            metrics_se={head: _each_finite(x.standard_errors) for head, x in scores.items()},
+            n_rows=max(score.n_rows for score in scores.values()) or None,
+        )
+
+
+def _each_finite(figures: dict[str, float]) -> dict[str, float | None]:
+    return {name: _finite(figure) for name, figure in figures.items()}
 
 
 def _finite(figure: float) -> float | None:
@@ -81,12 +100,22 @@ class StudyRecord(RunRecord):
     server: Server | None = None
     search_space: SearchSpace = Field(alias="agenda")
     plan: SchedulePlan
+    steers_by_sample: bool = False
+    """Whether a trial's evaluations score only the sample of the validation rows."""
     fits_in_memory: bool
     """Whether the training rows fit in memory. It is stored because it decides their order."""
     constant: dict[str, Result]
     """The result of a constant prediction on each split."""
     warnings: list[str] = Field(default_factory=list)
     """The warnings about the data, from when the study was created."""
+
+    @property
+    def finals(self) -> Finals | None:
+        """The rules for the finals. There are none if the user has set the lengths."""
+        if "length" in self.settings.space.given():
+            return None
+        space = self.search_space
+        return Finals.of(space.dimensions, self.plan, is_expensive=space.is_expensive)
 
 
 class TrainingRecord(RunRecord):
@@ -98,6 +127,7 @@ class TrainingRecord(RunRecord):
     params: Params
     first_weights: str | None
     """The SavedModel whose weights it starts from."""
+    first_weights_folds: int = 1
     plan: SchedulePlan
     rows_per_export: int
     """The default number of rows between exports."""
@@ -118,7 +148,7 @@ class TrialRecord(Entry):
     seed: int
     stop: Annotated[Stop, Strict(False)]
     validation: Result
-    """The best evaluation. The exported model is from that moment."""
+    """The scores of the exported model, which is from the best evaluation."""
     best_epoch: float
     epochs: float
     seconds: float

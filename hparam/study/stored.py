@@ -45,6 +45,10 @@ class Trial:
     state: State
     value: float | None = None
     """The objective at its best evaluation on the validation split."""
+    se: float | None = None
+    """The standard error of `value`."""
+    n_rows: int | None = None
+    """How many validation rows `value` is from. A pruned trial may have been scored on fewer."""
     params: dict[str, Any]
     metrics: Metrics = field(default_factory=dict)
     """The metrics at that evaluation: by head, then by metric."""
@@ -232,7 +236,7 @@ def as_trial(record: Entry, folder: StudyFolder) -> Trial:
         return trial
     model = folder.trial(number, record.params).model
     scores = record.validation
-    return replace(trial, value=scores.value, metrics=scores.metrics, model=model)
+    return replace(trial, model=model, **scores.model_dump(exclude={"metrics_se"}))
 
 
 def read_ending(folder: TrialFolder) -> TrialRecord | FailureRecord:

@@ -38,7 +38,8 @@ class Cost:
             name: tf.TensorSpec([_PROBE_ROWS, *spec.shape[1:]], spec.dtype)
             for name, spec in block_spec(network.schema, network.schema.served_arrays).items()
         }
-        graph = tf.function(network.predict, autograph=False).get_concrete_function(specs).graph
+        function = tf.function(network.predict_by_fold, autograph=False)
+        graph = function.get_concrete_function(specs).graph
         operations = [each for each in graph.get_operations() if each.type not in _FREE]
         heavy = [each for each in operations if each.type in _PRODUCTS | _CONVOLUTIONS]
         written = [tensor for each in operations for tensor in each.outputs]

@@ -14,7 +14,7 @@ from hparam.data.dataset import Dataset
 from hparam.data.split import BUFFER_BYTES, Split, shuffled_blocks, take_share
 from hparam.models.network import Tensors, block_spec
 from hparam.policy.schedule import SchedulePlan
-from hparam.schema.schema import COUNTS, Rows, Schema, n_rows_in
+from hparam.schema.schema import COUNTS, FOLD, Rows, Schema, n_rows_in
 from hparam.settings.functions import Function
 from hparam.training.replicas import Replicas
 
@@ -81,7 +81,8 @@ def feed(
     )
     if augment := load_augment():
         blocks = _augmented(blocks, augment, seed + replicas.rank, plan.batch_size, start)
-    return _prefetched(blocks, block_spec(schema, schema.used_arrays, is_padded=is_shared))
+    extras = {"is_padded": is_shared, "has_folds": FOLD in split.arrays}
+    return _prefetched(blocks, block_spec(schema, schema.used_arrays, **extras))
 
 
 def _prefetched(blocks: Iterator[Rows], specs: dict[str, tf.TensorSpec]) -> Iterator[Tensors]:
@@ -120,18 +121,27 @@ def _augmented(
 ) -> Iterator[Rows]:
     """Apply `augment` to each batch, with a seed that depends only on `seed` and its position."""
     for block in blocks:
-        n_rows = n_rows_in(block)
-        for start in range(0, n_rows, batch_size):
-            batch = {n: x[start : start + batch_size] for n, x in block.items() if n != COUNTS}
-            own_seed = np.random.SeedSequence([seed, rows_seen + start]).generate_state(1)[0] >> 1
+        for places in _batches(block, batch_size):
+            batch = {name: x[places] for name, x in block.items() if name not in (COUNTS, FOLD)}
+            position = rows_seen + int(places[0])
+            own_seed = np.random.SeedSequence([seed, position]).generate_state(1)[0] >> 1
             changed = augment({name: rows.copy() for name, rows in batch.items()}, int(own_seed))
 
             if not isinstance(changed, Mapping) or changed.keys() != batch.keys():
                 raise HparamError(f"code.augment must return a dict of {listing(batch)}.")
             for name, rows in batch.items():
                 _overwrite(rows, np.asarray(changed[name]), name)
-        rows_seen += n_rows
+                block[name][places] = rows
+        rows_seen += n_rows_in(block)
         yield block
+
+
+def _batches(block: Rows, batch_size: int) -> Iterator[NDArray[np.intp]]:
+    """Yield the places of each batch's rows. None spans two folds, since `augment` may mix rows."""
+    folds = block.get(FOLD, np.zeros(n_rows_in(block)))
+    for fold in np.unique(folds):
+        places = np.flatnonzero(folds == fold)
+        yield from np.split(places, range(batch_size, len(places), batch_size))
 
 
 def _overwrite(rows: NDArray[Any], changed: NDArray[Any], name: str) -> None:

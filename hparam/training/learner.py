@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import keras
@@ -12,7 +13,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from hparam.data.split import Split
-from hparam.models.network import Blueprint, Network, Tensors, block_spec
+from hparam.models.network import Blueprint, Network, Tensors, predict_rows
 from hparam.schema.schema import Rows, n_rows_in
 from hparam.scoring.metrics import Scorer, Scores
 from hparam.settings.functions import Function
@@ -23,6 +24,7 @@ from hparam.training.replicas import Replicas
 from hparam.training.step import BlockReport, Step
 
 _SAMPLE_ROWS = (256, 2048)  # The fewest and the most rows that batch statistics are measured on.
+_MIN_XLA_STEPS = 1000  # Until then, not even the estimate of the cost is worth its time.
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -47,35 +49,58 @@ class Learner:
         replicas: Replicas,
     ) -> None:
         self.replicas = replicas
-        # Keras numbers its layers, and TensorFlow orders some sums by those names.
-        keras.backend.clear_session(free_memory=False)
-        keras.utils.set_random_seed(seed % 2**32)  # Keras accepts only 32 bits.
         with replicas.mirroring():
-            self._working = working = Network(blueprint)
-        self.averaged = Network(blueprint)
-        self.averaged.keras_model.set_weights(working.keras_model.get_weights())
-        self.cost = Cost.of(self.averaged)
+            self._working = working = _seeded_network(blueprint, seed)
+        self.averaged = Network(replace(blueprint, precision="float32"))
+        self.averaged.set_weights(working.get_weights())
 
-        if settings.method == "auto" and blueprint.statistics.has_mixer and not blueprint.build:
-            settings = settings.model_copy(update={"method": "muon"})
+        settings = _settled(settings, blueprint)
         decay = blueprint.params.weight_decay
-        averages = self.averaged.dense_variables
         with replicas.mirroring():
-            self.optimizer = AveragingOptimizer(working.dense_variables, averages, decay, settings)
+            self.optimizer = AveragingOptimizer(
+                working.dense_variables,
+                self.averaged.dense_variables,
+                decay,
+                settings,
+                embeddings=working.embeddings,
+                n_folds=blueprint.n_folds,
+            )
             self._tables = [
                 SparseAdagrad(table, copy, decay)
                 for table, copy in zip(working.tables, self.averaged.tables, strict=True)
             ]
         self._losses = losses
-        needs_graph = self._tables or replicas.n_replicas > 1
-        self._compiler: str = "graph" if needs_graph else settings.compiler
+        # XLA takes minutes to compile a step of stacked folds.
+        needs_graph = self._tables or replicas.n_replicas > 1 or blueprint.n_folds > 1
+        self._first_compiler: str = "graph" if needs_graph else settings.compiler
+        self._compiler: str = self._first_compiler
         self._steps: dict[bool, Step] = {}
         self._rows_by_batch_size: Counter[int] = Counter()
         self._has_batch_norm = _zero_batch_norm_momentum(self.averaged)
         self._batch_norm_rows: tuple[Split, Rows] | None = None
-        self._predict = tf.function(self.averaged.predict, autograph=False).get_concrete_function(
-            block_spec(blueprint.schema, blueprint.schema.served_arrays)
-        )
+        self._counted: Split | None = None
+
+    def restart(self, blueprint: Blueprint, seed: int) -> None:
+        """Become what a new learner would be, but keep the graphs, which are slow to make.
+
+        The model must be stacked, and `blueprint` must have the same architecture as before.
+        """
+        fresh = _seeded_network(blueprint, seed)
+        self._working.become(fresh)
+        self.averaged.become(fresh)
+        self.optimizer.restart(blueprint.params.weight_decay)
+        self._compiler, self._rows_by_batch_size = self._first_compiler, Counter()
+        self._counted = None
+
+    def count_targets(self, training: Split) -> None:
+        """Fill the tables of a target encoding from these rows, unless that has been done."""
+        if self._counted is not training:
+            self._working.count_targets(training)
+            self._counted = training
+
+    @cached_property
+    def cost(self) -> Cost:
+        return Cost.of(self.averaged)
 
     def train(
         self, block: Tensors, batch_size: int, learning_rate: float, loss_weights: list[float]
@@ -109,9 +134,8 @@ class Learner:
 
     def prepare_to_predict(self, training: Split) -> None:
         """Give `averaged` the working model's state, and batch statistics from `training`."""
-        states = (x.keras_model.non_trainable_weights for x in (self._working, self.averaged))
-        for working, averaged in zip(*states, strict=True):
-            if "float" in working.dtype:
+        for working, averaged in zip(self._working.weights, self.averaged.weights, strict=True):
+            if not working.trainable and "float" in working.dtype:
                 averaged.assign(working.numpy())
         if not self._has_batch_norm:
             return
@@ -139,8 +163,8 @@ class Learner:
         return total.scores()
 
     def predict(self, rows: Rows) -> Rows:
-        inputs = {name: tf.constant(rows[name]) for name in self.averaged.schema.served_arrays}
-        return {name: output.numpy() for name, output in self._predict(inputs).items()}
+        """Return the predictions of `averaged`: out of fold for pooled rows, or else the mean."""
+        return predict_rows(self.averaged.traced_by_fold, self.averaged.schema, rows)
 
     def start_from_average(self) -> None:
         """Copy the weights of `averaged` into the working network."""
@@ -150,14 +174,13 @@ class Learner:
     @contextmanager
     def using_raw_weights(self, training: Split) -> Iterator[None]:
         """Give `averaged` the working weights until the `with` block ends."""
-        keras_model = self.averaged.keras_model
-        before = [variable.numpy() for variable in keras_model.variables]
-        keras_model.set_weights(self._working.keras_model.get_weights())
+        before = [variable.numpy() for variable in self.averaged.state]
+        self.averaged.set_weights(self._working.get_weights())
         self.prepare_to_predict(training)
         try:
             yield
         finally:
-            for variable, value in zip(keras_model.variables, before, strict=True):
+            for variable, value in zip(self.averaged.state, before, strict=True):
                 variable.assign(value)
 
     def snapshot(self) -> LearnerState:
@@ -181,15 +204,32 @@ class Learner:
 
     def _variables(self) -> list[tf.Variable]:
         """List all that training changes, random state included. Checkpoints store this order."""
-        models = [*self._working.keras_model.variables, *self.averaged.keras_model.variables]
-        slots = [self.optimizer.n_steps, *self.optimizer.momenta, *self.optimizer.variances]
-        return [*(x.value for x in models), *slots, *(table.squares for table in self._tables)]
+        models = [*self._working.state, *self.averaged.state]
+        return [*models, *self.optimizer.slots, *(table.squares for table in self._tables)]
 
     def _is_worth_compiling(self, batch_size: int) -> bool:
         """Return whether to use XLA, assuming that the run lasts as long again as it has so far."""
         if self._compiler != "auto":
             return self._compiler == "xla"
-        return self._rows_by_batch_size[batch_size] >= self.cost.rows_to_repay_xla(batch_size)
+        n_rows = self._rows_by_batch_size[batch_size]
+        return n_rows >= _MIN_XLA_STEPS * batch_size and n_rows >= self.cost.rows_to_repay_xla(
+            batch_size
+        )
+
+
+def _settled(settings: OptimizerSettings, blueprint: Blueprint) -> OptimizerSettings:
+    """Return the settings with the method and the precision that this model gets."""
+    method: str = blueprint.params.optimizer or settings.method
+    if method == "auto":
+        method = "muon" if blueprint.statistics.has_mixer and not blueprint.build else "adamw"
+    return settings.model_copy(update={"method": method, "precision": blueprint.precision})
+
+
+def _seeded_network(blueprint: Blueprint, seed: int) -> Network:
+    if not blueprint.is_stacked:  # Keras numbers its layers, and some sums follow those names.
+        keras.backend.clear_session(free_memory=False)
+    keras.utils.set_random_seed(seed % 2**32)  # Keras accepts only 32 bits.
+    return Network(blueprint)
 
 
 def _zero_batch_norm_momentum(network: Network) -> bool:

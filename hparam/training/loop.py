@@ -155,7 +155,7 @@ class Loop:
         untrained = self._evaluate(splits, interval, None, untrained_scores)
         state = LoopState(
             progress=Progress((untrained,), untrained),
-            best_weights=self.learner.averaged.keras_model.get_weights(),
+            best_weights=self.learner.averaged.get_weights(),
             schedule=schedule,
             interval=interval,
         )
@@ -166,7 +166,7 @@ class Loop:
         """Train until the run stops, then give `learner.averaged` its best evaluation's weights."""
         while not state.schedule.stop:
             self.advance(state, splits)
-        self.learner.averaged.keras_model.set_weights(state.best_weights)
+        self.learner.averaged.set_weights(state.best_weights)
         return state.schedule.stop
 
     def advance(
@@ -180,6 +180,7 @@ class Loop:
         if self._blocks_are_for != (splits, pause_at):  # An open feed is kept, as it reads ahead.
             self._blocks = self.feed(splits, state.rows_seen, pause_at)
             self._blocks_are_for = splits, pause_at
+        self.learner.count_targets(splits.training)
 
         history = state.progress.history
         interval = state.interval
@@ -192,7 +193,7 @@ class Loop:
         is_best = self.objective.improves(latest.value, state.progress.best.value)
         state.progress = Progress((*history, latest), latest if is_best else state.progress.best)
         if is_best:
-            state.best_weights = self.learner.averaged.keras_model.get_weights()
+            state.best_weights = self.learner.averaged.get_weights()
 
         if interval.has_diverged or _has_diverged(latest, history[0]):
             state.schedule = replace(state.schedule, stop=Stop.DIVERGED)

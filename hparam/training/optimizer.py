@@ -1,7 +1,12 @@
 """Optimizers: AdamW or Muon with clipping and weight averaging, and Adagrad for sparse tables."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
 import tensorflow as tf
 
+from hparam.models.layers import precision_for
 from hparam.settings.settings import OptimizerSettings
 
 _BETA_1 = 0.9
@@ -11,8 +16,8 @@ _EPSILON = 1e-8
 # Muon's constants.
 _MOMENTUM = 0.95
 _MIN_SIDE = 16  # Smaller matrices gain nothing, and use Adam.
-_N_ITERATIONS = 5
-_POLYNOMIAL = (3.4445, -4.775, 2.0315)
+_POLYNOMIALS = ((6.9863, -18.9663, 13.5171), (2.6924, -1.9701, 0.4383))
+"""Odd quintics, each as near to 1 as can be. Together they take [0.04, 1] into [0.7, 1.3]."""
 _ADAM_STEP = 0.2
 """The typical size of an Adam update at rate 1. Matching it lets one rate serve both methods."""
 
@@ -28,41 +33,83 @@ class AveragingOptimizer:
         averages: list[tf.Variable],
         weight_decay: float,
         settings: OptimizerSettings,
+        *,
+        embeddings: Sequence[tf.Variable] = (),
+        n_folds: int = 1,
     ) -> None:
+        """Muon leaves out `embeddings`, which have the shape of matrices but are lists."""
         self.variables = variables
         self.averages = averages
         self.n_steps = tf.Variable(0, dtype=tf.int64)
         self.momenta = [tf.Variable(tf.zeros_like(variable)) for variable in variables]
         self.variances = [tf.Variable(tf.zeros_like(variable)) for variable in variables]
-        self._weight_decay = weight_decay
+        self._weight_decay = tf.Variable(weight_decay, dtype=tf.float32)
+        self._n_folds = n_folds
         self._settings = settings
 
-    def apply(self, gradients: list[tf.Tensor], learning_rate: tf.Tensor) -> tf.Tensor:
-        """Take one step, and return the gradients' joint norm before clipping."""
-        norm = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(gradient) for gradient in gradients]))
-        clipping = self._settings.clip_norm / tf.maximum(norm, self._settings.clip_norm)
+        self._muon_groups: dict[tuple[int, ...], list[int]] = defaultdict(list)
+        """The places in `variables` of the matrices that Muon updates, by their two sides."""
+        for i, variable in enumerate(variables if settings.method == "muon" else ()):
+            sides = tuple(sorted(variable.shape[-2:]))
+            is_embedding = any(variable is each for each in embeddings)
+            if len(sides) == 2 and sides[0] >= _MIN_SIDE and not is_embedding:
+                self._muon_groups[sides].append(i)
 
+    @property
+    def slots(self) -> list[tf.Variable]:
+        return [self.n_steps, *self.momenta, *self.variances]
+
+    def restart(self, weight_decay: float) -> None:
+        self._weight_decay.assign(weight_decay)
+        for slot in self.slots:
+            slot.assign(np.zeros(slot.shape, slot.dtype.name))
+
+    def apply(self, gradients: list[tf.Tensor], learning_rate: tf.Tensor) -> tf.Tensor:
+        """Take one step, and return the norm of a typical fold's gradients before clipping."""
+        squares = tf.add_n([tf.nn.l2_loss(gradient) for gradient in gradients])
+        norm = tf.sqrt(2 / self._n_folds * squares)
+        clipping = self._settings.clip_norm / tf.maximum(norm, self._settings.clip_norm)
+        gradients = [gradient * clipping for gradient in gradients]
+
+        for group in self._muon_groups.values():
+            self._apply_muon(group, gradients, learning_rate)
+        rest = set(range(len(gradients))).difference(*self._muon_groups.values())
+        self._apply_adam(sorted(rest), gradients, learning_rate)
+        return norm
+
+    def _apply_adam(self, places: list[int], gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
         step = tf.cast(self.n_steps.assign_add(1), tf.float32)
-        beta_1_power, beta_2_power = _BETA_1**step, _BETA_2**step
-        slots = zip(gradients, self.variables, self.momenta, self.variances, strict=True)
-        for gradient, variable, momentum, variance in slots:
-            is_large_matrix = variable.shape.rank > 1 and min(variable.shape[-2:]) >= _MIN_SIDE
-            if self._settings.method == "muon" and is_large_matrix:
-                _apply_muon(variable, momentum, gradient * clipping, learning_rate)
-                continue
+        beta_1, beta_2, epsilon = map(tf.constant, (_BETA_1, _BETA_2, _EPSILON))
+        beta_1_power, beta_2_power = beta_1**step, beta_2**step
+        for i in places:
             tf.raw_ops.ResourceApplyAdam(
-                var=variable.handle,
-                m=momentum.handle,
-                v=variance.handle,
+                var=self.variables[i].handle,
+                m=self.momenta[i].handle,
+                v=self.variances[i].handle,
                 beta1_power=beta_1_power,
                 beta2_power=beta_2_power,
-                lr=learning_rate,
-                beta1=_BETA_1,
-                beta2=_BETA_2,
-                epsilon=_EPSILON,
-                grad=gradient * clipping,
+                lr=rate,
+                beta1=beta_1,
+                beta2=beta_2,
+                epsilon=epsilon,
+                grad=gradients[i],
             )
-        return norm
+
+    def _apply_muon(self, places: list[int], gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
+        """Update matrices of one size. They share their operations, which are mostly overhead."""
+        stacks = []
+        for i in places:
+            momentum = self.momenta[i].assign(gradients[i] + _MOMENTUM * self.momenta[i])
+            nesterov = gradients[i] + _MOMENTUM * momentum
+            stack = tf.reshape(nesterov, [-1, *nesterov.shape[-2:]])
+            stacks.append(tf.linalg.matrix_transpose(stack) if _is_tall(nesterov) else stack)
+
+        updates = orthogonalized(tf.concat(stacks, 0), self._settings.precision)
+        updates *= rate * (_ADAM_STEP * updates.shape[-1] ** 0.5)
+        for i, update in zip(places, tf.split(updates, [x.shape[0] for x in stacks]), strict=True):
+            variable = self.variables[i]
+            upright = tf.linalg.matrix_transpose(update) if _is_tall(variable) else update
+            variable.assign_sub(tf.reshape(upright, variable.shape), read_value=False)
 
     def decay_and_average(self, n_steps: tf.Tensor, learning_rate: tf.Tensor) -> None:
         """Apply the weight decay and the averaging of the last `n_steps` steps at once.
@@ -81,24 +128,32 @@ class AveragingOptimizer:
             average.assign_add((variable - average) * pull, read_value=False)
 
 
-def _apply_muon(
-    variable: tf.Variable, momentum: tf.Variable, gradient: tf.Tensor, learning_rate: tf.Tensor
-) -> None:
-    nesterov = gradient + _MOMENTUM * momentum.assign(gradient + _MOMENTUM * momentum)
-    step = learning_rate * _ADAM_STEP * max(variable.shape[-2:]) ** 0.5
-    variable.assign_sub(orthogonalized(nesterov) * step, read_value=False)
+def _is_tall(matrices: tf.Tensor) -> bool:
+    return bool(matrices.shape[-2] > matrices.shape[-1])
 
 
-def orthogonalized(x: tf.Tensor) -> tf.Tensor:
-    """Bring each matrix's singular values near 1, by Newton-Schulz iteration. Zero stays zero."""
-    if x.shape[-2] > x.shape[-1]:
-        return tf.linalg.matrix_transpose(orthogonalized(tf.linalg.matrix_transpose(x)))
+def orthogonalized(x: tf.Tensor, precision: str = "float32") -> tf.Tensor:
+    """Bring the singular values of a stack of wide matrices near 1, by Newton-Schulz iteration.
 
-    a, b, c = _POLYNOMIAL
-    x *= tf.math.rsqrt(tf.reduce_sum(tf.square(x), [-2, -1], keepdims=True) + 1e-30)
-    for _ in range(_N_ITERATIONS):
-        gram = tf.matmul(x, x, transpose_b=True)
-        x = a * x + (b * gram + c * gram @ gram) @ x
+    Values under a twenty-fifth of the largest only grow, by a factor of up to 19. Zero stays zero.
+    """
+
+    def times(left: tf.Tensor, right: tf.Tensor, *, transpose_b: bool = False) -> tf.Tensor:
+        left, right = (
+            tf.cast(each, precision_for(x.shape[1], precision)) for each in (left, right)
+        )
+        return tf.cast(tf.matmul(left, right, transpose_b=transpose_b), tf.float32)
+
+    def inverse_norms(matrices: tf.Tensor) -> tf.Tensor:
+        return tf.math.rsqrt(tf.reduce_sum(tf.square(matrices), [1, 2], keepdims=True) + 1e-30)
+
+    x *= inverse_norms(x)
+    for i, (a, b, c) in enumerate(_POLYNOMIALS):
+        gram = times(x, x, transpose_b=True)
+        if i == 0:  # The Gram matrix bounds the largest singular value more tightly.
+            scale = inverse_norms(gram)
+            gram, x = gram * scale, x * tf.sqrt(scale)
+        x = a * x + times(b * gram + c * times(gram, gram), x)
     return x
 
 

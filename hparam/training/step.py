@@ -6,7 +6,6 @@ moments of a dead unit decay into that range, where arithmetic is many times slo
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +13,8 @@ import tensorflow as tf
 
 from hparam.base.errors import HparamError
 from hparam.models.heads import flat_mask, shaped_logits
-from hparam.models.network import Network, Tensors, block_spec
-from hparam.schema.schema import COUNTS, Head, Schema
+from hparam.models.network import Network, Tensors, block_spec, tiled
+from hparam.schema.schema import COUNTS, FOLD, Head, Schema
 from hparam.schema.statistics import HeadStatistics
 from hparam.scoring.tallies import Floats
 from hparam.settings.functions import Function
@@ -49,6 +48,15 @@ class Targets(NamedTuple):
     """(rows, elements, classes), if the head has a mask on its classes."""
 
 
+class Batch(NamedTuple):
+    """Some rows, ready to train on."""
+
+    encoded: list[tf.Tensor]
+    targets: list[Targets]
+    folds: tf.Tensor | None
+    """(rows,): the fold that must not learn each row."""
+
+
 @dataclass(eq=False)
 class Step:
     """Trains on a block. It is traced once: batch size, rate and loss weights are run-time values.
@@ -65,11 +73,12 @@ class Step:
 
     def __post_init__(self) -> None:
         schema = self.network.schema
+        extras = {"is_padded": self.replicas.n_replicas > 1, "has_folds": self.network.n_folds > 1}
         self._batch_step = self._train_batch
         if self.xla:
             self._batch_step = tf.function(self._train_batch, autograph=False, jit_compile=True)
         self._compiled = tf.function(self._train_block, autograph=False).get_concrete_function(
-            block_spec(schema, schema.used_arrays, is_padded=self.replicas.n_replicas > 1),
+            block_spec(schema, schema.used_arrays, **extras),
             tf.TensorSpec([], tf.int32),
             tf.TensorSpec([], tf.float32),
             [tf.TensorSpec([], tf.float32) for _ in schema.heads],
@@ -106,12 +115,12 @@ class Step:
         """Build the graph that loops over a block's batches. `batch_size` is per replica."""
         shares = [self._prepare(block, i) for i in range(len(self.replicas.local_devices))]
         n_heads = len(factors)
-        n_steps = (tf.shape(shares[0][0][0])[0] + batch_size - 1) // batch_size
+        n_steps = (tf.shape(shares[0].encoded[0])[0] + batch_size - 1) // batch_size
 
         def one_step(step: tf.Tensor, losses: tf.TensorArray, norm_sum: tf.Tensor) -> Any:
             rows = slice(step * batch_size, (step + 1) * batch_size)
             batches = tf.nest.map_structure(lambda x: x if x is None else x[rows], shares)
-            arguments = [(*batch, batch_size, learning_rate, factors) for batch in batches]
+            arguments = [(batch, batch_size, learning_rate, factors) for batch in batches]
             results = self.replicas.on_each(self._batch_step, arguments)
             own_losses, norms = zip(*results, strict=True)
             return step + 1, losses.write(step, _interleaved(own_losses)), norm_sum + norms[0]
@@ -127,35 +136,33 @@ class Step:
         )
         _, losses, norm_sum = _repeat(one_round, (0, no_losses, 0.0), until=n_steps)
         weights = [
-            tf.stack([tf.reduce_sum(head.weights, axis=1) for head in targets], axis=1)
-            for _, targets in shares
+            tf.stack([tf.reduce_sum(head.weights, axis=1) for head in share.targets], axis=1)
+            for share in shares
         ]
         return losses.concat(), _interleaved(weights), n_steps, norm_sum
 
-    def _prepare(self, block: Tensors, index: int) -> tuple[list[tf.Tensor], list[Targets]]:
+    def _prepare(self, block: Tensors, index: int) -> Batch:
         """Encode one device's share of a block, and prepare its targets. This needs no weights."""
         schema, statistics = self.network.schema, self.network.statistics
         devices = self.replicas.local_devices
         if len(devices) > 1:
             block = {name: values[index :: len(devices)] for name, values in block.items()}
         with tf.device(devices[index]):
-            return self.network.encode(block), [
+            targets = [
                 _make_targets(schema, head, statistics.heads[name], block)
                 for name, head in schema.heads.items()
             ]
+            return Batch(self.network.encode(block), targets, block.get(FOLD))
 
     def _train_batch(
         self,
-        encoded: list[tf.Tensor],
-        targets: list[Targets],
+        batch: Batch,
         batch_size: tf.Tensor,
         learning_rate: tf.Tensor,
         factors: list[tf.Tensor],
     ) -> tuple[tf.Tensor, tf.Tensor]:
         network = self.network
-        if network.n_members > 1:
-            targets = tf.nest.map_structure(partial(_tiled, n_copies=network.n_members), targets)
-            factors = [factor / network.n_members for factor in factors]
+        encoded, targets = batch.encoded, _for_each_copy(batch, network)
 
         with tf.GradientTape() as tape:
             logits = network.logits(encoded, training=True)
@@ -163,7 +170,7 @@ class Step:
                 _element_losses(head, self.user_losses.get(name), logits[i], targets[i])
                 for i, (name, head) in enumerate(network.schema.heads.items())
             ]
-            penalties = [each / self.replicas.n_replicas for each in network.keras_model.losses]
+            penalties = [each / self.replicas.n_replicas for each in network.penalties]
 
         # The gradient of the total loss with respect to each loss. The total is never computed.
         upstream = [head.weights * factor for head, factor in zip(targets, factors, strict=True)]
@@ -183,10 +190,31 @@ class Step:
             for loss, head in zip(losses, targets, strict=True)
         ]
         row_losses = tf.concat(per_head, axis=1)
-        if network.n_members > 1:
-            by_member = tf.reshape(row_losses, [network.n_members, -1, len(targets)])
-            row_losses = tf.reduce_mean(by_member, axis=0)
+        if (n_copies := network.n_folds * network.n_members) > 1:
+            by_copy = tf.reshape(row_losses, [n_copies, -1, len(targets)])
+            row_losses = tf.reduce_sum(by_copy, axis=0) / network.n_folds
         return row_losses, self.optimizer.apply(gradients, learning_rate)
+
+
+def _for_each_copy(batch: Batch, network: Network) -> list[Targets]:
+    """Repeat the targets for each fold and member. A fold's own rows get no weight in it.
+
+    The weights are scaled so that each fold's loss is that of a single model on a whole batch.
+    """
+    n_folds, n_members = network.n_folds, network.n_members
+    if n_folds * n_members == 1:
+        return batch.targets
+
+    shares = 1 / n_members
+    if batch.folds is not None:
+        owners = np.repeat(np.arange(n_folds, dtype=np.int32), n_members)[:, None]
+        teaches = tf.cast(tf.not_equal(owners, batch.folds), tf.float32)
+        shares = tf.reshape(teaches, [-1, 1]) * (shares * n_folds / (n_folds - 1))
+
+    repeated = tf.nest.map_structure(
+        lambda x: x if x is None else tiled(x, n_folds * n_members), batch.targets
+    )
+    return [head._replace(weights=head.weights * shares) for head in repeated]
 
 
 def _make_targets(schema: Schema, head: Head, statistics: HeadStatistics, rows: Tensors) -> Targets:
@@ -246,10 +274,6 @@ def _interleaved(shares: Sequence[tf.Tensor]) -> tf.Tensor:
     if len(shares) == 1:
         return shares[0]
     return tf.reshape(tf.stack(shares, axis=1), [-1, shares[0].shape[1]])
-
-
-def _tiled(x: tf.Tensor | None, n_copies: int) -> tf.Tensor | None:
-    return None if x is None else tf.tile(x, [n_copies] + [1] * (x.shape.rank - 1))
 
 
 def _repeat(body: Callable[..., Any], state: tuple[Any, ...], until: tf.Tensor) -> Any:

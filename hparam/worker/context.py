@@ -1,13 +1,19 @@
 """Opens a study once for all of a worker's tasks, and scores exported models on its data."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 
+from hparam.data.folds import pooled
+from hparam.exporting import savedmodel
+from hparam.exporting.savedmodel import ModelWriter
 from hparam.exporting.served import ServedModel
-from hparam.models.network import Network, count_parameters
+from hparam.models.network import Network, count_parameters, predict_rows
+from hparam.policy.sizes import FlatModel
+from hparam.schema.schema import Rows
 from hparam.scoring.metrics import Scores
 from hparam.settings.functions import Functions
 from hparam.settings.space import Params
@@ -18,8 +24,22 @@ from hparam.study.records import Result
 from hparam.study.sample import SAMPLE, Predictions, save_predictions
 from hparam.study.stored import StoredStudy
 from hparam.training.cost import Cost
+from hparam.training.feed import Splits
+from hparam.training.learner import Learner
 from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import Session, blueprint_of
+
+_MOST_KEPT_MODELS = 6
+_MOST_KEPT_PARAMETERS = 2_000_000
+
+
+@dataclass(slots=True)
+class Model:
+    """All that trials of one architecture can share."""
+
+    learner: Learner
+    writer: ModelWriter
+    latency_ms: float | None = None
 
 
 class StudyContext:
@@ -30,18 +50,42 @@ class StudyContext:
         self.record = self.study.record
         self.statistics = self.study.statistics
         self.watch = reopen(folder, self.record)
-        self.dataset = self.watch.dataset
+        self.dataset = pooled(self.watch.dataset, self.record.n_folds)
         self.sample_rows = self.dataset.validation_sample()
-        self.default_params = Params.at(self.record.search_space.initial_trials[0])
+        self.default_params = self.record.params_at(self.record.search_space.initial_trials[0])
         self.untrained_scores: Scores | None = None
         """Every built-in model starts as the same constant prediction, so only one is scored."""
         self._default_cost: Cost | None = None
+        self._models: dict[object, Model] = {}
+        """By architecture, the least recently used first."""
 
-    def new_session(self, params: Params, functions: Functions, seed: int) -> Session:
-        record = self.record
-        return Session(
-            record, self.statistics, params, plan=record.plan, functions=functions, seed=seed
+    def splits(self) -> Splits:
+        """Return the rows that a trial trains on, and those that steer it."""
+        splits = Splits.of(self.dataset, fits_in_memory=self.record.fits_in_memory)
+        return (
+            replace(splits, validation=self.sample_rows) if self.record.steers_by_sample else splits
         )
+
+    def new_session(self, params: Params, functions: Functions, seed: int) -> tuple[Session, Model]:
+        """Start to train a model. It has the graphs of an earlier trial, if that was alike."""
+        record = self.record
+        model = self._models.pop(params.architecture, None)
+        session = Session(
+            record,
+            self.statistics,
+            params,
+            plan=record.plan,
+            functions=functions,
+            seed=seed,
+            spare=model.learner if model else None,
+        )
+        network = session.learner.averaged
+        model = model or Model(session.learner, ModelWriter(network))
+        if network.blueprint.is_stacked and network.n_parameters <= _MOST_KEPT_PARAMETERS:
+            self._models[params.architecture] = model
+            if len(self._models) > _MOST_KEPT_MODELS:
+                del self._models[next(iter(self._models))]
+        return session, model
 
     def size_if_too_large(self, params: Params, functions: Functions) -> int | None:
         """Return the model's number of parameters if it is over `max_parameters`, or else None."""
@@ -52,23 +96,36 @@ class StudyContext:
         n_parameters = count_parameters(blueprint)
         return n_parameters if n_parameters > limit else None
 
-    def default_cost(self, functions: Functions) -> Cost:
-        """Return what the default model costs to run. The other trials are measured against it."""
+    def relative_cost(self, learner: Learner, functions: Functions) -> float:
+        """Return how many times as long as the default model a learner takes over a row."""
+        record, batch_size = self.record, self.record.plan.batch_size
+        blueprint = learner.averaged.blueprint
+        if blueprint.is_stacked:
+            own, default = (
+                FlatModel.of(record.data_schema, self.statistics, params)
+                for params in (blueprint.params, self.default_params)
+            )
+            sizes = batch_size, record.n_folds
+            return own.cost_per_row(*sizes) / default.cost_per_row(*sizes)
+
+        # A default model that is too large to be built gives no cost to compare with.
+        if blueprint.params == self.default_params or self.size_if_too_large(
+            self.default_params, functions
+        ):
+            return 1.0
         if self._default_cost is None:
-            blueprint = blueprint_of(self.record, self.statistics, self.default_params, functions)
-            self._default_cost = Cost.of(Network(blueprint))
-        return self._default_cost
+            self._default_cost = Cost.of(Network(replace(blueprint, params=self.default_params)))
+        return learner.cost.per_row(batch_size) / self._default_cost.per_row(batch_size)
 
     def save_predictions(
-        self, served: ServedModel, path: Path, heartbeat: Callable[[], None]
+        self, predict: Callable[[Rows], Rows], path: Path, heartbeat: Callable[[], None]
     ) -> Predictions:
         """Save a model's predictions for the study's sample. Refuse if the data has changed."""
-        schema = self.record.data_schema
         blocks = []
-        for _, outputs in served.predict(self.sample_rows, schema):
+        for rows in self.sample_rows.blocks():
             heartbeat()
-            blocks.append(outputs)
-        joined = {name: np.concatenate([each[name] for each in blocks]) for name in schema.heads}
+            blocks.append(predict(rows))
+        joined = {name: np.concatenate([each[name] for each in blocks]) for name in blocks[0]}
         predictions = self.study.sample.pick(joined)
         self.watch.check()
         save_predictions(predictions, path)
@@ -88,8 +145,12 @@ def run_scoring(task: ScoreTask, pipe: CoordinatorPipe) -> Result:
     served = ServedModel(task.models)
     if task.split == SAMPLE:
         (model,) = task.models
+        predict = partial(served.predict_stored, schema=record.data_schema)
+        if record.n_folds > 1:
+            loaded = savedmodel.load(model)
+            predict = partial(predict_rows, loaded.predict_by_fold, record.data_schema)
         path = TrialFolder(model.parent).predictions
-        predictions = context.save_predictions(served, path, pipe.heartbeat)
+        predictions = context.save_predictions(predict, path, pipe.heartbeat)
         scores = context.study.sample.score(predictions, context.statistics)
     else:
         split = context.dataset.splits[task.split]

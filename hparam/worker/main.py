@@ -3,6 +3,7 @@
 import ctypes
 import faulthandler
 import gc
+import itertools
 import os
 import signal
 import sys
@@ -26,6 +27,7 @@ from hparam.study.protocol import (
 from hparam.worker.pipe import CoordinatorPipe
 
 _SET_PARENT_DEATH_SIGNAL = 1
+_TASKS_PER_CLEARING = 16
 _PREAMBLES = ("Graph execution error", "Detected at node", 'File "', "[[")
 _libc = ctypes.CDLL(None)
 
@@ -41,7 +43,7 @@ def main() -> None:
     import keras
 
     gc.freeze()  # Later garbage collections then skip TensorFlow's many objects.
-    while True:
+    for n_tasks in itertools.count(1):
         task = pipe.next_task()
         try:
             ending: Finished | Failed = Finished(_run(task, pipe))
@@ -50,7 +52,9 @@ def main() -> None:
                 traceback.print_exc()
             ending = _failure(error)
 
-        keras.backend.clear_session()
+        if n_tasks % _TASKS_PER_CLEARING == 0:  # The models that are kept must then compile again.
+            keras.backend.clear_session(free_memory=False)
+        gc.collect()
         if hasattr(_libc, "malloc_trim"):
             _libc.malloc_trim(0)
         pipe.send(ending)
@@ -87,8 +91,12 @@ def start_for_training(placement: Placement | None = None) -> None:
     config.threading.set_intra_op_parallelism_threads(placement.n_threads)
     n_devices = max(len(gpus), placement.n_cpu_devices)
     config.threading.set_inter_op_parallelism_threads(n_devices)
-    # Fusing a layer's operations gains nothing when the gradient needs their separate results.
-    config.optimizer.set_experimental_options({"remapping": False})
+    # Fusing a layer's operations gains nothing when the gradient needs their separate results. On
+    # one CPU no rewriting of the graph does, and it takes as long as a short trial.
+    is_one_cpu = not gpus and n_devices == 1
+    options = {"remapping": False, "disable_meta_optimizer": is_one_cpu}
+    config.optimizer.set_experimental_options(options)
+    tf.get_logger().addFilter(lambda record: "retracing" not in str(record.msg))  # One per model.
     keras.config.set_floatx("float32")
 
 

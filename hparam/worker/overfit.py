@@ -12,6 +12,7 @@ from hparam.study.protocol import OverfitTask
 from hparam.study.records import HeadFit, OverfitResult
 from hparam.worker.context import open_context
 from hparam.worker.pipe import CoordinatorPipe
+from hparam.worker.session import Session
 
 _N_ROWS = 32
 _STEPS_PER_ROUND = 50
@@ -21,14 +22,29 @@ _N_ROUNDS = 60
 def run_check(task: OverfitTask, pipe: CoordinatorPipe) -> OverfitResult:
     context = open_context(task.study)
     record = context.record
-    training = context.dataset.splits["training"]
+    training = context.watch.dataset.splits["training"]
     n_rows = min(_N_ROWS, training.n_rows)
     rows = training.take(np.random.default_rng(0).choice(training.n_rows, n_rows, replace=False))
     batch = Split(rows, training.files, range(n_rows))
 
     # Regularisation would keep the model from overfitting.
-    params = context.default_params.model_copy(update={"dropout": 0.0, "weight_decay": 0.0})
-    learner = context.new_session(params, task.functions, record.settings.seed).learner
+    params = context.default_params.model_copy(
+        update={
+            "dropout": 0.0,
+            "weight_decay": 0.0,
+            "category_dropout": None,
+            "category_encoding": None,
+        }
+    )
+    single = record.model_copy(update={"n_folds": 1})
+    learner = Session(
+        single,
+        context.statistics,
+        params,
+        plan=record.plan,
+        functions=task.functions,
+        seed=record.settings.seed,
+    ).learner
     block = {name: tf.constant(values) for name, values in rows.items()}
     constant = score_constant(record.data_schema, context.statistics, [rows])
 

@@ -26,7 +26,9 @@ def blueprint_of(
 ) -> Blueprint:
     """Describe the network for `params`: the user's own model, or else the built-in one."""
     build = functions.optional(problem.settings.code.model)
-    return Blueprint(problem.data_schema, statistics, params, build)
+    return Blueprint(
+        problem.data_schema, statistics, params, build, problem.n_folds, problem.precision
+    )
 
 
 class Session:
@@ -42,13 +44,18 @@ class Session:
         functions: Functions,
         seed: int,
         replicas: Replicas | None = None,
+        spare: Learner | None = None,
     ) -> None:
+        """`spare` is a learner of the same architecture that may be restarted."""
         settings = problem.settings
         self._replicas = replicas or Replicas()
         plan = plan.for_replicas(self._replicas.n_replicas)
 
-        self.learner = Learner(
-            blueprint_of(problem, statistics, params, functions),
+        blueprint = blueprint_of(problem, statistics, params, functions)
+        if spare:
+            spare.restart(blueprint, seed)
+        self.learner = spare or Learner(
+            blueprint,
             settings.optimizer,
             seed=seed,
             losses={head: functions.load(name) for head, name in settings.code.losses.items()},

@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 
 from hparam.base import atomic
-from hparam.exporting.savedmodel import save_trial_model
 from hparam.exporting.served import ServedModel
 from hparam.policy.schedule import ScheduleState, Stop
 from hparam.study.folders import TrialFolder
@@ -18,7 +17,7 @@ from hparam.study.protocol import Evaluated, Saved, TrainTask
 from hparam.study.records import Result, TrialRecord
 from hparam.training.feed import Splits
 from hparam.training.loop import Limits, LoopState, Progress
-from hparam.worker.context import open_context
+from hparam.worker.context import Model, open_context
 from hparam.worker.hooks import hooks_for
 from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import Session
@@ -43,22 +42,21 @@ class TrialRun:
         if n_parameters := context.size_if_too_large(task.params, task.functions):
             return self._refuse(Stop.TOO_LARGE, n_parameters, latency_ms=None)
 
-        has_cost_limit = self._has_cost_limit()
-        session = context.new_session(task.params, task.functions, task.seed)
+        session, model = context.new_session(task.params, task.functions, task.seed)
         building_seconds = time.time() - self._started
 
-        latency_ms = None
         if settings.max_latency_ms:
-            with atomic.scratch_beside(task.attempt.result.path) as scratch:
-                latency_ms = self._measure_latency_ms(self._export(session, TrialFolder(scratch)))
-            if latency_ms > settings.max_latency_ms:
+            if model.latency_ms is None:
+                with atomic.scratch_beside(task.attempt.result.path) as scratch:
+                    self._export(model, TrialFolder(scratch))
+            if (model.latency_ms or 0) > settings.max_latency_ms:
                 n_parameters = session.learner.averaged.n_parameters
-                return self._refuse(Stop.TOO_SLOW, n_parameters, latency_ms)
+                return self._refuse(Stop.TOO_SLOW, n_parameters, model.latency_ms)
 
-        splits = Splits.of(context.dataset, fits_in_memory=self._record.fits_in_memory)
-        limits = self._limits(session, splits, has_cost_limit, building_seconds)
+        splits = context.splits()
+        limits = self._limits(session, splits, building_seconds)
         progress, stop = self._train(session, splits, limits)
-        return self._save_result(session, progress, stop, latency_ms)
+        return self._save_result(model, progress, stop)
 
     def _refuse(self, stop: Stop, n_parameters: int, latency_ms: float | None) -> TrialRecord:
         """Record a trial that is over a serving limit. It has no model and no score."""
@@ -80,37 +78,22 @@ class TrialRun:
             record.save(TrialFolder(draft).record)
         return record
 
-    def _has_cost_limit(self) -> bool:
-        """Return whether a model that costs more than the default one gets fewer rows."""
-        context, settings = self._context, self._settings
-        if not settings.prune or settings.sampler == "grid":
-            return False
-        # A default model that is too large to be built gives no cost to compare with.
-        return not context.size_if_too_large(context.default_params, self._task.functions)
-
-    def _limits(
-        self, session: Session, splits: Splits, has_cost_limit: bool, building_seconds: float
-    ) -> Limits:
+    def _limits(self, session: Session, splits: Splits, building_seconds: float) -> Limits:
         """Work out how many rows and how much time the trial may take."""
-        context = self._context
-        plan = self._record.plan
-        deadline = self._task.deadline or math.inf
+        task, context, settings = self._task, self._context, self._settings
         max_rows = math.inf
+        if task.params.length or (settings.prune and settings.sampler != "grid"):
+            relative_cost = context.relative_cost(session.learner, task.functions)
+            max_rows = self._record.plan.rows_allowed(task.params.length, relative_cost)
 
-        if has_cost_limit:
-            cost = session.learner.cost.per_row(plan.batch_size)
-            default_cost = context.default_cost(self._task.functions).per_row(plan.batch_size)
-            max_rows = plan.rows_allowed(cost / default_cost)
-            if cost > 2 * default_cost and self._settings.time:
-                deadline = min(deadline, time.time() + self._settings.time / 2)
-
-        # After its last step, a trial is evaluated, exported, run on the sample, and maybe tested.
-        test = context.dataset.splits.get("test")
-        n_tested = test.n_rows if test else 0
-        n_predicted = context.sample_rows.n_rows + n_tested
+        # After its last step, a trial is evaluated, exported, run on the sample, and maybe scored
+        # on all the validation rows and tested.
+        later = ["test", *(["validation"] if self._record.steers_by_sample else [])]
+        n_predicted = context.sample_rows.n_rows
+        n_predicted += sum(x.n_rows for name, x in context.dataset.splits.items() if name in later)
         return Limits(
             max_rows=max_rows,
-            deadline=deadline - 2 * building_seconds,
+            deadline=(task.deadline or math.inf) - 2 * building_seconds,
             closing_evaluations=1 + n_predicted / splits.validation.n_rows,
         )
 
@@ -126,7 +109,9 @@ class TrialRun:
         tensorboard = task.study.tensorboard / task.study.trial(task.number, task.params).path.name
         hooks = hooks_for(self._settings, task.functions, task.params, tensorboard)
         heartbeat = partial(session.between_blocks, self._pipe, save_checkpoint)
-        loop = session.loop(hooks=[*hooks, self._report], limits=limits, heartbeat=heartbeat)
+        plan = self._record.plan.for_rows(limits.max_rows)
+        hooks.append(self._report)
+        loop = session.loop(plan=plan, hooks=hooks, limits=limits, heartbeat=heartbeat)
         state = self._restore(session)
         if state is None:
             state = loop.begin(splits, task.params.learning_rate, context.untrained_scores)
@@ -160,39 +145,40 @@ class TrialRun:
             print(f"{path} cannot be used: {error}. The trial starts over.", file=sys.stderr)
             return None
 
-    def _save_result(
-        self, session: Session, progress: Progress, stop: Stop, latency_ms: float | None
-    ) -> TrialRecord:
+    def _save_result(self, model: Model, progress: Progress, stop: Stop) -> TrialRecord:
         """Write the model, its predictions, its history and its record. All appear at once."""
+        context, learner = self._context, model.learner
+        scores = progress.best.scores
+        if self._record.steers_by_sample and stop != Stop.PRUNED and not stop.disqualifies:
+            scores = learner.score(context.dataset.splits["validation"], self._pipe.heartbeat)
+
         with atomic.drafting(self._task.attempt.result.path) as draft:
             folder = TrialFolder(draft)
-            served = self._export(session, folder)
-            self._context.save_predictions(served, folder.predictions, self._pipe.heartbeat)
+            self._export(model, folder)
+            context.save_predictions(learner.predict, folder.predictions, self._pipe.heartbeat)
             write_history(progress.history, folder.history)
             record = TrialRecord(
                 number=self._task.number,
                 params=self._task.params,
                 seed=self._task.seed,
                 stop=stop,
-                validation=Result.of(progress.best.scores, self._record.objective),
+                validation=Result.of(scores, self._record.objective),
                 best_epoch=progress.best.epoch,
                 epochs=progress.history[-1].epoch,
                 seconds=progress.history[-1].seconds,
-                n_parameters=session.learner.averaged.n_parameters,
-                latency_ms=latency_ms or self._measure_latency_ms(served),
+                n_parameters=learner.averaged.n_parameters,
+                latency_ms=model.latency_ms,
                 started=self._started,
                 ended=time.time(),
             )
             record.save(folder.record)
         return record
 
-    def _export(self, session: Session, folder: TrialFolder) -> ServedModel:
-        """Save the learner's model as a SavedModel, and load it back."""
-        probe_outputs = session.learner.predict(self._context.study.probe)
-        save_trial_model(session.learner.averaged, probe_outputs, folder)
-        return ServedModel(folder.model)
-
-    def _measure_latency_ms(self, served: ServedModel) -> float:
-        sample = self._context.sample_rows
-        rows = sample.take(np.arange(self._settings.latency_batch_size) % sample.n_rows)
-        return round(served.latency_ms(rows, self._record.data_schema), 3)
+    def _export(self, model: Model, folder: TrialFolder) -> None:
+        """Save a SavedModel. For the first of an architecture, load it back and time a request."""
+        model.writer.save_trial(model.learner.predict(self._context.study.probe), folder)
+        if model.latency_ms is None:
+            sample = self._context.sample_rows
+            rows = sample.take(np.arange(self._settings.latency_batch_size) % sample.n_rows)
+            latency_ms = ServedModel(folder.model).latency_ms(rows, self._record.data_schema)
+            model.latency_ms = round(latency_ms, 3)

@@ -56,7 +56,7 @@ def test_batch_statistics_are_those_of_the_averaged_weights_and_dropout_is_off(t
     served = builders.exported(session, tmp_path / "model")
 
     network, (rows,) = session.learner.averaged, session.training.blocks()
-    own = network.keras_model.get_layer("own")
+    own = network.keras_models[0].get_layer("own")
     activations = own.get_layer("first")(*network.encode(rows)).numpy()
     np.testing.assert_allclose(
         own.get_layer("normalize").moving_mean, activations.mean(0), rtol=1e-4

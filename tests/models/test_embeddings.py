@@ -58,6 +58,17 @@ def test_a_held_out_category_is_unseen_in_every_format():
         assert late == pytest.approx(unseen, abs=1e-6) != known, name
 
 
+def test_curves_are_the_same_by_product_in_training_and_by_lookup_afterwards():
+    session = builders.Session(builders.regression(Path("data.m")), {"max_epochs": 2}, n_folds=2)
+    session.train()
+    network = session.learner.averaged
+    encoded = network.encode(next(session.blocks))
+
+    by_product, by_lookup = (network.logits(encoded, training=x)[0] for x in (True, False))
+    assert np.std(by_lookup) > 0.1
+    np.testing.assert_allclose(by_product, by_lookup, atol=1e-5)
+
+
 def test_an_id_unseen_in_training_has_no_effect():
     ids = np.arange(400)[:, None] % 4 * 2
     arrays = {"ids": ids, "values": np.ones(ids.shape), "y": ids[:, 0] + 0.5}

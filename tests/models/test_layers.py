@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from hparam.models.encoders import encode_numbers
-from hparam.models.layers import ACTIVATIONS, ByteDropout
+from hparam.models.layers import ACTIVATIONS, Dropout
 from hparam.schema.layout import Layout
 from hparam.schema.statistics import InputStatistics, Knots
 from hparam.settings.space import Activation
@@ -32,7 +32,7 @@ def test_activations_match_their_formulas(name, expected):
 
 
 def test_dropout_is_unbiased_fresh_each_call_and_off_in_evaluation():
-    layer, ones = ByteDropout(0.25), tf.ones([4000, 33])
+    layer, ones = Dropout(0.25), tf.ones([4000, 33])
     first, second = (layer(ones, training=True).numpy() for _ in range(2))
 
     assert np.mean(first == 0) == pytest.approx(0.25, abs=0.01)

@@ -7,10 +7,13 @@ import keras
 import numpy as np
 import pytest
 
+import hparam
 from hparam.data.dataset import open_dataset
 from hparam.data.inspection import inspect_dataset
 from hparam.models.network import Blueprint, Network, count_parameters
 from hparam.policy.search_space import SearchSpace
+from hparam.policy.sizes import FlatModel
+from hparam.policy.workload import Workload
 from hparam.settings.settings import Settings
 from hparam.settings.space import Params
 from tests import builders
@@ -52,10 +55,32 @@ def test_weights_are_counted_without_being_made(data, build):
     assert count_parameters(small) == Network(small).n_parameters
 
 
+@pytest.mark.parametrize("n_folds", [1, 3])
+@pytest.mark.parametrize(
+    "params",
+    [
+        Params(width=9, members=3, bins=5, embedding_size=3, category_encoding="target"),
+        Params(width=9, depth=1, embedding="fourier"),
+        Params(width=9, embedding="periodic"),
+        Params(width=9, embedding="none"),
+    ],
+    ids=lambda params: params.embedding,
+)
+def test_the_search_counts_a_flat_models_weights_as_keras_does(params, n_folds):
+    rows = builders.houses().assign(street=[f"s{i % 120}" for i in range(600)])
+    blueprint = blueprint_of(hparam.prepare(rows, target=["price", "size"], out="data.m"))
+    network = Network(replace(blueprint, params=params, n_folds=n_folds))
+
+    counted = FlatModel.of(blueprint.schema, blueprint.statistics, params).n_parameters
+    assert blueprint.statistics.crosses
+    assert n_folds * counted == network.n_parameters
+
+
 def test_the_default_space_keeps_a_head_of_many_classes_small():
-    statistics = blueprint_of(many_classes(Path("data.m"))).statistics
+    blueprint = blueprint_of(many_classes(Path("data.m")))
     for n_rows in (10**4, 10**5, 10**7):
-        space = SearchSpace.fit(Settings(), statistics, n_rows).dimensions
+        workload = Workload(schema=blueprint.schema, statistics=blueprint.statistics, n_rows=n_rows)
+        space = SearchSpace.fit(Settings(), workload).dimensions
         assert (space["width"].high, space["members"]) == (96, [1])
 
 

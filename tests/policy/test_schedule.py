@@ -20,10 +20,12 @@ HEADS = {"y": Head(kind="regression", array="y", shape=())}
 N_ROWS = 1000
 
 
-def follow(values, step_losses=None, objective=None, **settings):
+def follow(values, step_losses=None, objective=None, budget_rows=None, **settings):
     """Return (batch, rate) after each evaluation, and why the schedule stopped."""
     defaults = {"batch_size": 8, "max_batch_size": 32, "patience": 2, "cut_factor": 0.5}
-    plan = SchedulePlan.fit(ScheduleSettings(**defaults | settings), N_ROWS, 100)
+    plan = SchedulePlan.fit(
+        ScheduleSettings(**defaults | settings), N_ROWS, 100, budget_rows=budget_rows
+    )
     state, course = ScheduleState(batch_size=plan.batch_size, learning_rate=8), []
     for i, value in enumerate(values):
         losses = np.ones((10, 1)) if step_losses is None else step_losses[i]
@@ -69,6 +71,16 @@ def test_batch_and_rate(values, settings, expected):
         pytest.param([3] * 20, {}, 5, Stop.CONVERGED, id="a-cut-brought-nothing"),
         pytest.param(
             [3] * 3 + [2] * 3 + [1] * 9, {"max_cuts": 1}, 6, Stop.CONVERGED, id="cuts-spent"
+        ),
+        pytest.param(
+            [3, 2.9999, 2.9998, 2.9997, 2.9996, 2.9995, 3],
+            {},
+            7,
+            Stop.CONVERGED,
+            id="not-while-falling",
+        ),
+        pytest.param(
+            [3, 3.1, 3.2, 3.3], {"budget_rows": 10**5}, 3, Stop.CONVERGED, id="overfitting"
         ),
         pytest.param([3] * 20, {"warmup_epochs": 9}, 9, Stop.CONVERGED, id="warm-up"),
         pytest.param(range(20, 0, -1), {"max_epochs": 4}, 4, Stop.MAX_EPOCHS, id="cap"),
@@ -120,7 +132,7 @@ def test_the_default_plan_suits_any_size(n_rows):
 
     assert 1 <= plan.batch_size <= plan.max_batch_size <= n_rows
     assert plan.batch_size < plan.max_batch_size or n_rows < 32
-    assert plan.rows_per_evaluation == min(n_rows, 10**6)
+    assert plan.rows_per_evaluation == min(n_rows, 500_000)
 
 
 def test_wide_rows_get_smaller_batches():
@@ -129,21 +141,33 @@ def test_wide_rows_get_smaller_batches():
 
 
 @pytest.mark.parametrize(
-    ("n_rows", "relative_cost", "epochs"),
-    [(10**6, 1, math.inf), (10**6, 2, 20), (10**6, 8, 5), (15_000, 2, 25), (100, 4, 50)],
+    ("max_epochs", "length", "relative_cost", "epochs"),
+    [
+        pytest.param(None, 1, 1, 30, id="the-unit"),
+        pytest.param(None, 1, 1.01, 30 / 1.01, id="no-cliff"),
+        pytest.param(None, 2, 0.5, 120, id="long-and-cheap"),
+        pytest.param(None, 1e9, 1, 2000, id="the-cap"),
+        pytest.param(500, 1, 1, math.inf, id="set-epochs-are-the-unit"),
+        pytest.param(500, 1, 4, 125, id="set-epochs-and-expensive"),
+        pytest.param(None, None, 2, 100, id="no-length"),
+    ],
 )
-def test_a_more_expensive_model_is_allowed_fewer_rows(n_rows, relative_cost, epochs):
-    assert (
-        SchedulePlan.fit(ScheduleSettings(), n_rows, 100).rows_allowed(relative_cost) / n_rows
-        == epochs
-    )
+def test_models_of_one_length_get_equal_compute(max_epochs, length, relative_cost, epochs):
+    plan = SchedulePlan.fit(ScheduleSettings(max_epochs=max_epochs), 1000, 100, budget_rows=30_000)
+    assert plan.rows_allowed(length, relative_cost) / 1000 == pytest.approx(epochs)
+
+
+def test_a_long_trial_waits_longer_and_outlasts_the_default_epochs():
+    plan = SchedulePlan.fit(ScheduleSettings(), 1000, 100, budget_rows=30_000).for_rows(600_000)
+    assert plan.patience == 60
+    assert plan.max_rows > 600_000
 
 
 def test_the_first_rung_of_large_data_is_a_fraction_of_an_epoch():
-    plan = SchedulePlan.fit(ScheduleSettings(), 10**7, 10**5)
+    plan = SchedulePlan.fit(ScheduleSettings(), 10**7, 10**4, budget_rows=900_000)
     first = plan.next_evaluation(0)
 
-    assert first == plan.first_rung_rows < 10**7 / 50
+    assert first == plan.first_rung_rows == 100_000
     assert plan.next_evaluation(first) == 3 * first
 
 

@@ -3,7 +3,9 @@ from random import Random
 import pytest
 
 from hparam.policy.search_space import SearchSpace
+from hparam.policy.workload import Workload
 from hparam.schema.layout import Layout
+from hparam.schema.schema import Array, Schema
 from hparam.schema.statistics import InputStatistics, Knots, Statistics
 from hparam.settings.dimensions import Range, nearest, nudged
 from hparam.settings.overrides import Overrides
@@ -17,7 +19,15 @@ def search_space(n_rows=10_000, grid=(), knots=True, inherited=(), **settings):
         knots=[Knots(column=0, values=[0, 1])] if knots else [],
     )
     chosen = Overrides.gather(None, settings).applied()
-    return SearchSpace.fit(chosen, Statistics(inputs={"x": x}, heads={}), n_rows, inherited)
+    schema = Schema(
+        inputs=["x"],
+        arrays={"x": Array(file_name="x", dtype="float32", shape=(*grid, 1))},
+        heads={},
+    )
+    workload = Workload(
+        schema=schema, statistics=Statistics(inputs={"x": x}, heads={}), n_rows=n_rows
+    )
+    return SearchSpace.fit(chosen, workload, inherited)
 
 
 def test_the_default_grows_with_the_data_and_is_narrow_on_a_grid():
@@ -43,7 +53,7 @@ def test_the_first_trial_is_as_near_the_default_as_the_space_allows():
 
 def test_an_inherited_trial_widens_a_default_range_but_not_a_given_one():
     fitted = search_space(inherited=[{"width": 2000, "depth": 8}], space={"depth": [1, 2]})
-    assert {"width": 2000, "depth": 2}.items() <= fitted.initial_trials[-1].items()
+    assert {"width": 2000, "depth": 2}.items() <= fitted.initial_trials[1].items()
 
 
 def test_custom_ranges_are_whole_only_if_written_so():

@@ -5,11 +5,14 @@ import pytest
 from sklearn import metrics as reference
 
 from hparam import HparamError
+from hparam.data.dataset import open_dataset
+from hparam.data.inspection import inspect_dataset
 from hparam.schema.schema import Array, Head, Schema
 from hparam.schema.statistics import HeadStatistics, Statistics
 from hparam.scoring.metrics import HeadScore, Scorer
 from hparam.scoring.objective import Objective
 from hparam.scoring.tallies import ColumnMoments, RankingTally
+from tests import builders
 
 N = 500
 
@@ -96,7 +99,7 @@ def test_auc_stays_close_once_scores_are_merged(random, monkeypatch):
     tally = RankingTally()
     for part in np.array_split(np.arange(20_000), 20):
         tally.add(p[part], y[part], np.ones(1000))
-    assert tally.metrics()["auc"] == pytest.approx(reference.roc_auc_score(y, p), abs=1e-4)
+    assert tally.metrics(len(y))["auc"][0] == pytest.approx(reference.roc_auc_score(y, p), abs=1e-4)
 
 
 def test_moments_survive_a_large_offset(random):
@@ -141,3 +144,21 @@ def test_any_metric_can_be_the_objective():
 
     with pytest.raises(HparamError, match=r"Did you mean 'b\.auc'"):
         Objective.choose(HEADS, "b.acu")
+
+
+@pytest.mark.parametrize("kind", ["regression", "binary"])
+def test_standard_errors_match_the_spread_over_fresh_samples(tmp_path, kind):
+    random = np.random.default_rng(0)
+    arrays = {"x": np.zeros((8, 1)), "y": np.arange(8) % 2.0}
+    dataset = open_dataset(builders.write_dataset(tmp_path, arrays, {"y": {"kind": kind}}))
+    statistics = inspect_dataset(dataset).statistics
+
+    def sample():
+        predicted = random.beta(1, 2, 1000)
+        scorer = Scorer(dataset.schema, statistics)
+        scorer.add({"y": 1.0 * (random.random(1000) < predicted)}, {"y": predicted})
+        return scorer.scores()["y"]
+
+    scores = [sample() for _ in range(200)]
+    for metric, error in scores[0].standard_errors.items():
+        assert error == pytest.approx(np.std([x.metrics[metric] for x in scores]), rel=0.25), metric

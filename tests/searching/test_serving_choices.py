@@ -13,12 +13,13 @@ from hparam import HparamError
 from tests import builders
 
 
-def test_no_trial_over_a_limit_is_trained_or_best_and_the_search_finds_one_within(tmp_path):
+def test_no_trial_over_a_limit_is_trained_and_none_but_the_users_own_is_tried(tmp_path):
     data = builders.regression(tmp_path / "data.m")
-    settings = {"max_parameters": 2000, "schedule.max_epochs": 3}
+    settings = {"max_parameters": 2000, "schedule.max_epochs": 3, "enqueue": [{"width": 500}]}
     study = hparam.search(data, trials=4, workers=1, settings=settings)
 
     over = [trial for trial in study.trials if trial.n_parameters > 2000]
+    assert over == [study.trials[1]]
     assert {(trial.state, trial.reason, trial.epochs, trial.value) for trial in over} == {
         ("pruned", "max_parameters", 0, None)
     }
@@ -27,6 +28,14 @@ def test_no_trial_over_a_limit_is_trained_or_best_and_the_search_finds_one_withi
     assert all(trial.latency_ms > 0 for trial in study.trials if trial not in over)
     in_optuna = optuna.load_study(study_name="data", storage="sqlite:///studies/data/study.db")
     assert in_optuna.best_trial.number == study.best.number
+
+
+def test_one_refusal_shows_how_far_to_shrink_a_model_that_cannot_be_counted(tmp_path):
+    data = builders.every_head(tmp_path / "data.m")[0]
+    settings = {"max_parameters": 3000, "schedule.max_epochs": 1}
+    trials = hparam.search(data, trials=2, workers=1, settings=settings).trials
+
+    assert [trial.state for trial in trials] == ["pruned", "complete"]
 
 
 def test_a_latency_that_nothing_meets_is_named(tmp_path):

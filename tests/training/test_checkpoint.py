@@ -43,7 +43,7 @@ def test_a_run_resumes_between_any_two_blocks_as_if_uninterrupted(data, options)
 
     def outcome(session, progress, stop):
         history = [repr(flatten(each) | {"seconds": 0}) for each in progress.history]
-        weights = [each.tobytes() for each in session.learner.averaged.keras_model.get_weights()]
+        weights = [each.tobytes() for each in session.learner.averaged.get_weights()]
         return history, progress.best.rows_seen, stop, weights
 
     uninterrupted = outcome(first, *first.train(heartbeat=save))

@@ -16,9 +16,7 @@ SCHEDULE = {"max_epochs": 4, "batch_size": 32, "growth": "none"}
 
 
 def weights_of(session):
-    return np.concatenate(
-        [each.ravel() for each in session.learner.averaged.keras_model.get_weights()]
-    )
+    return np.concatenate([each.ravel() for each in session.learner.averaged.get_weights()])
 
 
 @pytest.fixture

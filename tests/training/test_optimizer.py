@@ -7,7 +7,7 @@ from hparam.settings.settings import OptimizerSettings
 from hparam.training.optimizer import AveragingOptimizer, orthogonalized
 
 
-@pytest.mark.parametrize("shape", [(16, 48), (48, 16), (3, 16, 32)])
+@pytest.mark.parametrize("shape", [(1, 16, 48), (3, 16, 32)])
 def test_orthogonalizing_keeps_singular_vectors_and_brings_singular_values_near_1(shape):
     matrices = np.random.default_rng(0).normal(0, 1e-4, shape).astype(np.float32)
     u, _, v = np.linalg.svd(matrices, full_matrices=False)

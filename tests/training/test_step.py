@@ -54,9 +54,7 @@ def test_nan_under_a_mask_changes_nothing(tmp_path):
     with_nan, _ = trained_a_little(tmp_path / "nan", under_masks=np.nan)
     with_junk, _ = trained_a_little(tmp_path / "junk", under_masks=-7e30)
 
-    weights = [
-        session.learner.averaged.keras_model.get_weights() for session in (with_nan, with_junk)
-    ]
+    weights = [session.learner.averaged.get_weights() for session in (with_nan, with_junk)]
     for one, other in zip(*weights, strict=True):
         assert np.isfinite(one).all()
         np.testing.assert_array_equal(one, other)
@@ -117,3 +115,17 @@ def test_subnormal_numbers_are_flushed_in_the_step(tmp_path):
     # Compared as bits, since a comparison of floats may flush too.
     bits = np.concatenate([momentum.numpy().view(np.uint32).ravel() for momentum in momenta])
     assert not ((bits > 0) & (bits < least_normal.view(np.uint32))).any()
+
+
+def test_bfloat16_products_learn_as_float32_does_and_predictions_stay_float32(tmp_path):
+    data = builders.regression(tmp_path / "data.m")
+    options = {"schedule": {"max_epochs": 4}, "optimizer": {"method": "muon"}, "width": 128}
+    exact, rounded = (
+        builders.Session(data, precision=x, **options) for x in ("float32", "bfloat16")
+    )
+    expected, found = (session.train()[0].best.value for session in (exact, rounded))
+
+    assert found != expected
+    assert found == pytest.approx(expected, rel=0.05)
+    exact.learner.averaged.set_weights(rounded.learner.averaged.get_weights())
+    assert exact.learner.score(exact.validation)["y"].metrics["rmse"] == found

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 os.environ["KERAS_BACKEND"] = "tensorflow"
@@ -14,7 +15,7 @@ from hparam.exporting import savedmodel
 from hparam.exporting.card import Bundle, Card, Member
 from hparam.exporting.formats import FORMATS, Run
 from hparam.exporting.signature import InputTensor, Signature
-from hparam.models.encoders import Parts, encode_inputs
+from hparam.models.encoders import Parts
 from hparam.models.heads import decode_heads
 from hparam.models.network import Blueprint, Network
 from hparam.models.portable_keras import portable_copy
@@ -33,8 +34,10 @@ def write(bundle: Bundle, folder: Path) -> None:
 
     terms = defaultdict(list)
     for member, source in zip(bundle.card.members, bundle.folders, strict=True):
-        for head, output in _member_outputs(bundle.card, member, source, rows).items():
-            terms[head].append(output if member.weight == 1 else member.weight * output)
+        weight = member.weight / bundle.card.n_folds
+        for outputs in _outputs_by_fold(bundle.card, member, source, rows):
+            for head, output in outputs.items():
+                terms[head].append(output if weight == 1 else weight * output)
     outputs = {t.name: sum(terms[t.head][1:], terms[t.head][0]) for t in signature.outputs}
     keras.Model(inputs, outputs).save(folder / _FILE)
 
@@ -43,24 +46,31 @@ def _look_up(tensor: InputTensor, names: keras.KerasTensor) -> keras.KerasTensor
     return keras.layers.StringLookup(vocabulary=tensor.categories)(names)
 
 
-def _member_outputs(card: Card, member: Member, source: TrialFolder, rows: Parts) -> Parts:
-    """Do for symbolic rows what `Network.predict` does for real ones."""
+def _outputs_by_fold(
+    card: Card, member: Member, source: TrialFolder, rows: Parts
+) -> Iterator[Parts]:
+    """Do for symbolic rows what `Network.predict_by_fold` does for real ones."""
     schema, statistics = card.data_schema, card.statistics
-    if card.settings.code.model:
-        model = _users_model(source)
-    else:
-        network = Network(Blueprint(schema, statistics, member.params))
-        savedmodel.load_weights(network, source.model)
-        model = portable_copy(network.keras_model)
+    is_users_own = bool(card.settings.code.model)
+    params = (
+        member.params.model_copy(update={"embedding": "none"}) if is_users_own else member.params
+    )
+    blueprint = Blueprint(schema, statistics, params)
+    encoded = keras.tree.flatten(blueprint.encode(rows))
 
-    finds_bins = member.params.embedding == "piecewise" and not card.settings.code.model
-    encoded = keras.tree.flatten(encode_inputs(schema, statistics, rows, finds_bins=finds_bins))
-    return decode_heads(schema, statistics, keras.tree.flatten(model(encoded)), rows)
+    for fold in range(card.n_folds):
+        if is_users_own:
+            model = _users_model(source.keras_model(fold))
+        else:
+            network = Network(blueprint)
+            savedmodel.load_weights(network, source.model, fold, card.n_folds)
+            model = portable_copy(network.keras_models[0])
+        yield decode_heads(schema, statistics, keras.tree.flatten(model(encoded)), rows)
 
 
-def _users_model(source: TrialFolder) -> keras.Model:
+def _users_model(path: Path) -> keras.Model:
     try:
-        return keras.saving.load_model(source.keras_model, compile=False, safe_mode=True)
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
     except (ValueError, TypeError) as error:
         raise ValueError(
             "code.model's model has layers or functions of your own, which only your code can load"

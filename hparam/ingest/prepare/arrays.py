@@ -16,7 +16,7 @@ from hparam.base.messages import tracked
 from hparam.data.locate import presets
 from hparam.data.manifest import ArrayEntry, Manifest, SplitEntry
 from hparam.ingest.arrays.part import Part, RowLengths, name_among
-from hparam.ingest.prepare.splitting import SPLITS, Assignment, RowKeys, assign
+from hparam.ingest.prepare.splitting import SPLITS, Assignment, RowKeys, assign, record_draw
 from hparam.ingest.prepare.targets import TargetProfile
 from hparam.ingest.prepare.writer import DatasetWriter
 from hparam.ingest.rows import array_request
@@ -60,7 +60,10 @@ def write_arrays(
     manifest = manifest.model_copy(update={"dialect": manifest.dialect.model_copy(update=raw)})
     if settings.split == "auto" and len(parts) > 2:  # The rows of a shard tend to be alike.
         settings = settings.model_copy(update={"split": "file"})
-    splits = assign(profile.keys(parts[0].source, manifest), held_out, settings)
+    keys = profile.keys(parts[0].source, manifest)
+    splits = assign(keys, held_out, settings)
+    drawn_by = record_draw(keys, splits, settings, writer.folder)
+    manifest = manifest.model_copy(update={"drawn_by": drawn_by})
 
     are_whole = all(len(x) == 1 and x[0].npy_files for x in (parts, *held_out.values()))
     if are_whole and profile.is_uniform and not settings.copy_arrays:

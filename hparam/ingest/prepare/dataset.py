@@ -71,7 +71,9 @@ def append(sources: Sources, out: Path, settings: Settings) -> None:
             rows = read_rows(given, request, settings.read.as_trained(schema), schema.dialect)
             writer.fill(split, rows.blocks, rows.source)
             parts += rows.parts
-        writer.describe(manifest.model_copy(update={"splits": {}}))
+        is_users = "validation" in by_split and manifest.drawn_by == "rows"
+        drawn_by = None if is_users else manifest.drawn_by
+        writer.describe(manifest.model_copy(update={"splits": {}, "drawn_by": drawn_by}))
 
         def check(added: Dataset) -> None:
             for name, split in added.splits.items():

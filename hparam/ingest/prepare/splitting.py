@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError
+from hparam.data.manifest import GROUPS, DrawnBy
 from hparam.settings.sources import PrepareSettings
 
 SPLITS = ("training", "validation", "test")
@@ -54,6 +56,22 @@ def assign(keys: RowKeys, given: Collection[str], settings: PrepareSettings) -> 
             "give a --validation file, or change prepare.validation_fraction."
         )
     return splits
+
+
+def record_draw(
+    keys: RowKeys, splits: Assignment, settings: PrepareSettings, folder: Path
+) -> DrawnBy | None:
+    """Return how `assign` drew the validation rows. Save the groups, for folds to keep whole."""
+    if not (splits == 1).any():
+        return None
+    if keys.groups:
+        codes = np.unique(np.concatenate(keys.groups), return_inverse=True)[1]
+        pooled = np.concatenate([codes[splits == 0], codes[splits == 1]])
+        np.save(folder / GROUPS, pooled.astype(np.min_scalar_type(codes.max())))
+        return "groups"
+    if keys.times:
+        return "time"
+    return "files" if settings.split == "file" else "order" if settings.split == "order" else "rows"
 
 
 def _at_random(

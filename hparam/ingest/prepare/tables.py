@@ -14,7 +14,7 @@ from hparam.data.manifest import MAX_CLASSES, Manifest
 from hparam.ingest.prepare.column_kinds import ColumnKindRules
 from hparam.ingest.prepare.column_profile import ColumnProfile
 from hparam.ingest.prepare.columns import Column, TableLayout
-from hparam.ingest.prepare.splitting import RowKeys, assign
+from hparam.ingest.prepare.splitting import RowKeys, assign, record_draw
 from hparam.ingest.prepare.writer import DatasetWriter
 from hparam.ingest.rows import read_rows, table_request
 from hparam.ingest.sources import Source, open_tables
@@ -50,10 +50,12 @@ def write_tables(
     request = table_request(layout, f"which {tables[0].source} has")
     given = {split: read_rows(x, request, reading, dialect) for split, x in held_out.items()}
 
-    writer.distribute(request.read(tables), assign(keys, held_out, settings))
+    splits = assign(keys, held_out, settings)
+    writer.distribute(request.read(tables), splits)
     for split, rows in given.items():
         writer.fill(split, rows.blocks, rows.source)
-    remembered = {"missing_words": reading.missing, "dialect": dialect}
+    drawn_by = record_draw(keys, splits, settings, writer.folder)
+    remembered = {"missing_words": reading.missing, "dialect": dialect, "drawn_by": drawn_by}
     return layout.manifest().model_copy(update=remembered)
 
 

@@ -15,7 +15,7 @@ from hparam.data.dataset import Dataset
 from hparam.exporting import formats
 from hparam.exporting.card import CARD, Bundle, Card, Generation, Member
 from hparam.exporting.publishing import publish, versions_in
-from hparam.exporting.savedmodel import save_trial_model
+from hparam.exporting.savedmodel import ModelWriter
 from hparam.exporting.served import ServedModel
 from hparam.study.folders import TrainingFolder, TrialFolder
 from hparam.study.history import write_history
@@ -39,6 +39,7 @@ class Generations:
     def __post_init__(self) -> None:
         is_second = self.weights == "raw" and self.record.settings.train.weights == "both"
         self.out = self.folder.raw if is_second else self.folder.out
+        self._writer = ModelWriter(self.learner.averaged)
         self.offered_rows = self.learner.replicas.from_chief(self._published_rows)
         """How many rows had been trained when a generation was last published or rejected."""
 
@@ -111,13 +112,14 @@ class Generations:
             ),
             fingerprint=dataset.fingerprint(),
             settings=record.settings,
+            precision=record.precision,
             data_schema=record.data_schema,
             statistics=network.statistics,
         )
         rows = choose_rows(record.data_schema, next(training.blocks()))
         with atomic.scratch_beside(self.folder.path / "generation") as scratch:
             kept = TrialFolder(scratch)
-            save_trial_model(network, self.learner.predict(rows), kept)
+            self._writer.save_trial(self.learner.predict(rows), kept)
             write_history(state.progress.history, kept.history)
             self.pipe.heartbeat()
             kind = formats.named(record.settings.train.format)

@@ -170,7 +170,8 @@ class LongRun:
         """Load the weights of `--from`, if any. Then make the first evaluation and checkpoint."""
         if source := self._record.first_weights:
             learner = self._session.learner
-            unmatched = savedmodel.load_weights(learner.averaged, Path(source))
+            n_folds = self._record.first_weights_folds
+            unmatched = savedmodel.load_weights(learner.averaged, Path(source), 0, n_folds)
             learner.start_from_average()
             n_loaded = len(learner.averaged.named_weights) - len(unmatched)
             message = f"Took {n_loaded} weight arrays from {source}."

@@ -1,0 +1,134 @@
+"""Measures default searches on a suite of tables, against a bag of CatBoost models.
+
+    python benchmarks/suite.py SCRATCH_DIR TABLE_DIR... [--against CHECKOUT]
+
+Each table has train.csv, test.csv, and a meta.json that names its `target` and its `task`. The
+error is RMSE, 1 - AUC for two classes, and log-loss for more. It is computed here, by scikit-learn.
+Runs that SCRATCH_DIR holds already are not repeated.
+"""
+
+import argparse
+import json
+import statistics
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from commands import python, report, search, timeline
+from sklearn import metrics
+
+import hparam
+from hparam.study.ensemble import choose_ensemble
+from hparam.study.stored import StoredStudy
+
+
+class Table:
+    def __init__(self, folder: Path, scratch: Path) -> None:
+        self.folder, self.scratch = folder, scratch / folder.name
+        about = json.loads((folder / "meta.json").read_text())
+        self.target, self.task = about["target"], about["task"]
+        self.truth = pd.read_csv(folder / "test.csv")[self.target]
+        self.classes = sorted(pd.read_csv(folder / "train.csv")[self.target].unique())
+        self.scratch.mkdir(parents=True, exist_ok=True)
+
+    def error(self, predicted: np.ndarray) -> float:
+        if self.task == "regression":
+            return metrics.root_mean_squared_error(self.truth, predicted)
+        if self.task == "binary":
+            return 1 - metrics.roc_auc_score(self.truth == self.classes[1], predicted[:, 1])
+        shares = predicted / predicted.sum(axis=1, keepdims=True)
+        return metrics.log_loss(self.truth, shares, labels=self.classes)
+
+    def kept(self, name: str, measure: Callable[..., dict], *arguments: object) -> dict:
+        """Return a run's figures, from an earlier time if there are any."""
+        path = self.scratch / f"{name}.json"
+        if not path.exists():
+            path.write_text(json.dumps(measure(*arguments)))
+        return json.loads(path.read_text())
+
+    def catboost(self) -> dict:
+        run = python(Path(__file__).parent / "peers/catboost_bag.py", self.folder)
+        return {"error": self.error(np.array(run.document["predictions"])), "cpu": run.cpu_seconds}
+
+    def search(self, name: str, checkout: Path | None, *options: object) -> dict:
+        data, study = self.scratch / f"{name}.m", self.scratch / name
+        kinds = {self.target: self.task}
+        if checkout:  # Release 241291a refuses a column of text that has numbers among it.
+            text = pd.read_csv(self.folder / "train.csv").select_dtypes(exclude=["number", "bool"])
+            kinds = {x: "category" for x in text if text[x].str.fullmatch(r"[\d.]+").any()} | kinds
+        settings = [
+            "prepare.test_fraction=0",
+            *(f"prepare.kinds.{k}={v}" for k, v in kinds.items()),
+        ]
+        sources = [self.folder / "train.csv", "--target", self.target, "--out", data, "--force"]
+        changes = [word for setting in settings for word in ("--set", setting)]
+        python("-m", "hparam", "prepare", *sources, *changes, checkout=checkout)
+
+        run = search("--data", data, "--study", study, *options, checkout=checkout)
+        return {"cpu": run.cpu_seconds, **timeline(run), **self.errors_of(StoredStudy.find(study))}
+
+    def errors_of(self, study: StoredStudy) -> dict:
+        """Return the test errors of trial 0, the winner, the ensemble, and the portfolio's."""
+
+        @cache
+        def predictions(number: int) -> np.ndarray:
+            found = hparam.predict(study.trial(number).model, self.folder / "test.csv")
+            if self.task == "regression":
+                return found[self.target].to_numpy()
+            return found[[f"{self.target}:{name}" for name in self.classes]].to_numpy()
+
+        def ensemble_error() -> float:
+            weights = choose_ensemble(study).weights.items()
+            return self.error(sum(weight * predictions(int(number)) for number, weight in weights))
+
+        errors = {
+            "first": self.error(predictions(0)),
+            "winner": self.error(predictions(study.best.number)),
+            "ensemble": ensemble_error(),
+        }
+        study.trials = study.trials[: len(study.record.search_space.initial_trials)]
+        return errors | {"portfolio": ensemble_error()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("scratch", type=Path)
+    parser.add_argument("tables", type=Path, nargs="+")
+    parser.add_argument("--against", type=Path, help="another checkout, to run beside this one")
+    arguments = parser.parse_args()
+
+    rows = []
+    for folder in arguments.tables:
+        table = Table(folder, arguments.scratch)
+        bag = table.kept("catboost", table.catboost)
+        one_fold = ["--trials", 1, "--set", "folds=1"]
+        runs = {
+            "": table.kept("hparam", table.search, "hparam", None),
+            "one_fold_": table.kept("one_fold", table.search, "one_fold", None, *one_fold),
+        }
+        if arguments.against:
+            runs["other_"] = table.kept("other", table.search, "other", arguments.against)
+
+        row = {
+            prefix + model: round(run[model] / bag["error"], 3)
+            for prefix, run in runs.items()
+            for model in ("first", "portfolio", "winner", "ensemble")
+            if not prefix
+            or ((model == "first") == (prefix == "one_fold_") and model != "portfolio")
+        }
+        row |= {f"{prefix}cpu": run["cpu"] for prefix, run in runs.items()}
+        rows.append(row | {"catboost_cpu": bag["cpu"]})
+        estimates = runs[""]["time_left_ratios"]
+        report(table=folder.name, catboost=bag["error"], **rows[-1], time_left_ratios=estimates)
+
+    totals = {
+        key: round((sum if key.endswith("cpu") else statistics.median)(x[key] for x in rows), 3)
+        for key in rows[0]
+    }
+    report(table="all", **totals, beats_first=sum(x["ensemble"] < x["first"] for x in rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""Gives the end of a search to its leader, which trains again for longer.
+
+Such a trial is called a final. It is known by its length, which is beyond the searched range.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hparam.policy.schedule import SchedulePlan
+from hparam.settings.dimensions import Dimension, Range, nearest
+from hparam.settings.space import Point
+
+N_FINALS = 2
+EXPLORING_SHARE = 0.3
+"""On expensive data with a time limit, the share of the time that passes before the finals."""
+
+_MIN_TRIALS = 20
+_STRETCH = 3.0
+_MIN_EXPENSIVE_STRETCH = 6.0
+_STRETCH_PER_TRIAL = 0.3
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Finals:
+    """The rules for one study's finals."""
+
+    dimensions: dict[str, Dimension]
+    longest_searched: float
+    longest: float
+    is_expensive: bool
+
+    @classmethod
+    def of(
+        cls, dimensions: dict[str, Dimension], plan: SchedulePlan, *, is_expensive: bool
+    ) -> "Finals | None":
+        """Return the rules, or None if no trial could be longer than those that are searched."""
+        lengths = dimensions.get("length")
+        if not isinstance(lengths, Range) or plan.longest <= lengths.high:
+            return None
+        return cls(
+            dimensions=dimensions,
+            longest_searched=lengths.high,
+            longest=plan.longest,
+            is_expensive=is_expensive,
+        )
+
+    def includes(self, point: Point) -> bool:
+        return float(point["length"]) > self.longest_searched
+
+    def numbers(self, n_trials: int | None) -> range:
+        """Return the numbers of the finals in a search of so many trials."""
+        if n_trials is None or (n_trials < _MIN_TRIALS and not self.is_expensive):
+            return range(0)
+        return range(max(n_trials - N_FINALS, 1), n_trials)
+
+    def stretch(self, n_trials: int | None) -> float:
+        """Return how many times as long as its leader a final is, if there is time for that."""
+        if not self.is_expensive:
+            return _STRETCH
+        if n_trials is None:
+            return self.longest
+        return max(_STRETCH_PER_TRIAL * n_trials, _MIN_EXPENSIVE_STRETCH)
+
+    def next(
+        self, leaders: Sequence[Point], earlier: Sequence[Point], stretch: float
+    ) -> Point | None:
+        """Return the best leader that has had no such final: first as it is, and then wider."""
+        for leader in leaders:
+            length = float(f"{min(float(leader['length']) * stretch, self.longest):.3g}")
+            wider = 8 * round(int(leader["width"]) * min(stretch**0.25, 1.5) / 8)
+            for width in (leader["width"], nearest(self.dimensions["width"], wider)):
+                final = leader | {"length": length, "width": width}
+                is_new = not any(
+                    other | {"length": length} == final and 2 * float(other["length"]) > length
+                    for other in earlier
+                )
+                if is_new and self.includes(final):
+                    return final
+        return None

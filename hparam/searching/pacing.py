@@ -1,0 +1,140 @@
+"""Shares a search's trials and time between exploring and the finals, and foresees its end."""
+
+import itertools
+import math
+import time
+from collections.abc import Mapping
+from statistics import mean
+
+from hparam.policy.finals import EXPLORING_SHARE
+from hparam.policy.schedule import Stop
+from hparam.settings.space import Point
+from hparam.study.records import StudyRecord
+from hparam.study.stored import Trial, ranked
+
+_TRIAL_SHARE = 0.1  # Of a time limit, for one trial before the finals.
+_MIN_TRIAL_SECONDS = 10.0
+_OVERBOOKING = 1.3  # A final should meet the deadline, at which its rate falls, and not end sooner.
+
+# Until some have ended, a trial that may be pruned is expected to take this share of a whole one.
+_PRUNABLE_SHARE = 0.4
+_PRIOR_TRIALS = 4
+
+
+class Pacing:
+    """Reads `trials`, which its owner keeps up to date. It reads a clock only with a `deadline`."""
+
+    def __init__(
+        self, record: StudyRecord, trials: Mapping[int, Trial], deadline: float | None
+    ) -> None:
+        self._record, self._settings, self._finals = record, record.settings, record.finals
+        self._trials = trials
+        self._deadline = deadline
+        self._overheads: list[float] = []
+
+    def note_overhead(self, seconds: float) -> None:
+        """Record how long a trial took besides its training."""
+        self._overheads.append(seconds)
+
+    def is_over(self, number: int) -> bool:
+        """Return whether no trial of this number or a later one should start."""
+        settings = self._settings
+        if settings.n_trials and number >= settings.n_trials:
+            return True
+        # There must be time to build and export a model.
+        is_late = self._seconds_to_deadline() <= min(self._overheads[1:] or self._overheads or [0])
+        return bool(self._trials) and (is_late or self.is_stale())
+
+    def is_stale(self) -> bool:
+        """Return whether `stop_after_stale_trials` trials have ended since the best one."""
+        limit = self._settings.stop_after_stale_trials
+        complete = self._complete() if limit else []
+        if not (limit and complete):
+            return False
+        later = [x for x in self._trials.values() if x.number > complete[0].number]
+        return sum(trial.state != "running" for trial in later) >= limit
+
+    def final(self, number: int) -> Point | None:
+        """Return the parameters of a final, if it is time for one."""
+        finals, n_trials = self._finals, self._settings.n_trials
+        if finals is None:
+            return None
+        is_last = number in finals.numbers(n_trials)
+        if not (is_last or self._deadline):
+            return None
+
+        leaders = self._leaders()
+        earlier = [x.params for x in self._trials.values() if finals.includes(x.params)]
+        stretch = finals.stretch(n_trials)
+        if not leaders:  # With few trials, a final may start before any trial has ended.
+            is_early = is_last and finals.is_expensive and not self._complete()
+            return finals.next([self._trials[0].params], earlier, stretch) if is_early else None
+
+        if self._deadline:
+            seconds_left, seconds = self._seconds_to_deadline(), leaders[0].seconds or 1e-3
+            has_explored = seconds_left <= (1 - EXPLORING_SHARE) * (self._settings.time or 0)
+            needed = seconds * min(stretch, finals.longest)
+            if not (is_last or (has_explored and seconds_left <= _OVERBOOKING * needed)):
+                return None
+            stretch = min(stretch, _OVERBOOKING * seconds_left / seconds)
+        return finals.next([leader.params for leader in leaders], earlier, stretch)
+
+    def deadline(self, number: int) -> float | None:
+        """Return when a trial must end. On expensive data, only a final gets all the time."""
+        finals, limit = self._finals, self._settings.time
+        if not (self._deadline and limit and finals and finals.is_expensive):
+            return self._deadline
+        if finals.includes(self._trials[number].params) or self._settings.n_trials == 1:
+            return self._deadline
+        return min(self._deadline, time.time() + max(_TRIAL_SHARE * limit, _MIN_TRIAL_SECONDS))
+
+    def expected_end(self, started: Mapping[int, float], n_workers: int) -> float | None:
+        """Return the `time.time()` of the end, given when each running trial `started`."""
+        n_trials, now = self._settings.n_trials, time.time()
+        trained = [x for x in self._trials.values() if x.seconds and not self._is_final(x)]
+        whole = [x.seconds or 0 for x in trained if x.state == "complete"]
+        if not (n_trials and whole):
+            return self._deadline
+
+        n_initial = len(self._record.search_space.initial_trials)
+        sampled = [x.seconds or 0 for x in trained if x.number >= n_initial]
+        prior = mean(whole) * (_PRUNABLE_SHARE if self._settings.prune else 1)
+        usual = (sum(sampled) + _PRIOR_TRIALS * prior) / (len(sampled) + _PRIOR_TRIALS)
+        overhead = mean(self._overheads[-n_workers * _PRIOR_TRIALS :] or [0])
+
+        last, final = range(0), 0.0
+        if self._finals and (leaders := self._leaders()):
+            last = self._finals.numbers(n_trials)
+            final = (leaders[0].seconds or 0) * self._finals.stretch(n_trials)
+
+        def seconds(number: int) -> float:
+            return overhead + (
+                mean(whole) if number < n_initial else final if number in last else usual
+            )
+
+        # A trial that has outlasted its estimate is expected to go on for a little while.
+        running = [max(seconds(n) - (now - x), 0.2 * (now - x)) for n, x in started.items()]
+        unstarted = range(len(self._trials), n_trials)
+        special = {
+            *range(unstarted.start, min(n_initial, n_trials)),
+            *(n for n in last if n in unstarted),
+        }
+        waiting = sum(map(seconds, special)) + (len(unstarted) - len(special)) * (overhead + usual)
+        longest = max([*running, *map(seconds, special), 0])
+        left = max((sum(running) + waiting) / max(n_workers, 1), longest)
+        return min(now + left, self._deadline or math.inf)
+
+    def _seconds_to_deadline(self) -> float:
+        return self._deadline - time.time() if self._deadline else math.inf
+
+    def _is_final(self, trial: Trial) -> bool:
+        return bool(self._finals and self._finals.includes(trial.params))
+
+    def _complete(self) -> list[Trial]:
+        complete = (trial for trial in self._trials.values() if trial.state == "complete")
+        return ranked(complete, self._record.objective)
+
+    def _leaders(self) -> list[Trial]:
+        """Return the best trials before the finals, up to the first that needed no more time."""
+        explored = [trial for trial in self._complete() if not self._is_final(trial)]
+        return list(itertools.takewhile(lambda x: x.reason in (Stop.COST, Stop.TIME), explored))

@@ -1,0 +1,109 @@
+"""Which rows are pooled, and how they are dealt into folds."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hparam
+from hparam import HparamError
+from hparam.data.dataset import open_dataset
+from hparam.data.folds import may_pool_unasked, pooled
+from hparam.schema.schema import FOLD
+from tests import builders, scripted
+
+
+def patients(n_rows=600):
+    """`x` is a row's number, each patient has six rows, and a tenth of the patients are ill."""
+    x = np.arange(n_rows)
+    return pd.DataFrame({"x": x + 0.5, "patient": x // 6, "y": np.where(x // 6 % 10, "no", "ill")})
+
+
+def prepared(**prepare):
+    settings = {"prepare": {"kinds": {"x": "number"}, **prepare}}
+    return hparam.prepare(patients(), target="y", out="data.m", settings=settings)
+
+
+def dealt(path, n_folds):
+    dataset = pooled(open_dataset(path), n_folds)
+    rows = patients().iloc[np.array(builders.column(dataset, "x"), int)]
+    return rows.assign(fold=dataset.splits["training"].arrays[FOLD])
+
+
+def test_folds_hold_every_row_but_the_test_rows_once_and_keep_class_shares():
+    path = prepared()
+    rows = dealt(path, 7)
+
+    tested = np.array(builders.column(open_dataset(path), "x", "test"), int)
+    assert sorted([*rows.index, *tested]) == list(range(600))
+    counts = pd.crosstab(rows["fold"], rows["y"])
+    assert len(counts) == 7
+    assert (counts.max() - counts.min()).max() <= 1
+    assert rows.equals(dealt(path, 7))
+
+
+def test_folds_keep_groups_whole_and_share_the_classes():
+    rows = dealt(prepared(group="patient"), 4)
+
+    assert rows.groupby("patient")["fold"].nunique().max() == 1
+    counts = pd.crosstab(rows["fold"], rows["y"])
+    assert (counts.max() - counts.min()).max() <= 6
+
+
+def test_rows_that_were_split_in_order_are_pooled_only_when_asked_and_then_in_runs():
+    path = prepared(split="order")
+    rows = dealt(path, 3)
+
+    assert not may_pool_unasked(open_dataset(path))
+    assert all(own["fold"].is_monotonic_increasing for _, own in rows.sort_index().groupby("y"))
+
+
+@pytest.mark.parametrize(
+    ("options", "n_folds"),
+    [
+        pytest.param({}, 8, id="drawn-at-random"),
+        pytest.param({"settings": {"prepare.group": "patient"}}, 8, id="drawn-by-group"),
+        pytest.param({"settings": {"prepare.time": "x"}}, 1, id="by-time"),
+        pytest.param({"validation": patients(60)}, 1, id="given"),
+    ],
+)
+def test_auto_takes_folds_only_where_prepare_drew_at_random(options, n_folds):
+    data = hparam.prepare(patients(), target="y", out="data.m", **options)
+    assert scripted.search(data=data, trials=1).summary()["folds"] == n_folds
+
+
+def test_a_hand_written_split_and_a_tight_limit_get_no_folds_unasked():
+    assert scripted.search("own", trials=1).summary()["folds"] == 1
+    data = hparam.prepare(patients(), target="y", out="table.m")
+    assert scripted.search(data=data, trials=1, max_parameters=2000).summary()["folds"] == 1
+
+
+def test_an_appended_validation_file_is_never_pooled_unasked():
+    path = prepared()
+    hparam.prepare(patients(12), out=path, append=True)
+    assert may_pool_unasked(open_dataset(path))
+
+    hparam.prepare(patients(12), validation=patients(12), out=path, append=True)
+    assert not may_pool_unasked(open_dataset(path))
+
+
+def test_rows_appended_without_their_groups_cannot_be_dealt():
+    path = prepared(group="patient")
+    hparam.prepare(patients(12), out=path, append=True)
+
+    assert not may_pool_unasked(open_dataset(path))
+    with pytest.raises(HparamError, match=r"groups are not known.* folds=1"):
+        pooled(open_dataset(path), 3)
+
+
+def test_more_folds_than_rows_are_refused():
+    data = builders.regression(Path("data.m"), n_rows=12)
+    with pytest.raises(HparamError, match=r"folds is 20, but .* only 12 rows"):
+        scripted.search(data=data, folds=20)
+
+
+@pytest.mark.parametrize("folds", [0, 33, 2.5, "many", True])
+def test_a_wrong_number_of_folds_is_refused(folds):
+    with pytest.raises(HparamError, match="Give auto, or 1 to 32"):
+        scripted.search(folds=folds)

@@ -1,0 +1,56 @@
+"""What a study with folds shows and exports."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hparam
+from hparam.study.stored import StoredStudy
+from tests import builders
+
+
+def test_a_trials_value_is_out_of_fold_and_every_command_says_so(searched, cli):
+    study = hparam.load_study(searched.study)
+    summary, stored = study.summary(), StoredStudy.find(searched.study)
+    out_of_fold = stored.sample.score(stored.predictions(study.best), stored.statistics)
+
+    assert (summary["folds"], study.best.n_rows, summary["test"]["n_rows"]) == (8, 510, 90)
+    assert stored.objective.value(out_of_fold) == pytest.approx(study.best.value, abs=1e-3)
+    assert "by out-of-fold objective" in searched.out
+    assert f"± {summary['test']['se']:.2g}" in searched.out
+
+    export = hparam.export(study, out="export")
+    for model in (study, export):
+        found = hparam.evaluate(model, searched.study / "data.m", split="validation")
+        assert (found["value"], found["is_out_of_fold"]) == (study.best.value, True)
+    assert "out-of-fold score" in " ".join(
+        cli("evaluate", searched.study, "--split", "validation").out.split()
+    )
+    assert "out of fold" in (export / "README.md").read_text()
+    assert not hparam.evaluate(study)["is_out_of_fold"]
+
+
+def test_the_validation_rows_of_other_data_are_scored_by_the_model(searched):
+    other = hparam.prepare(builders.houses(200), target=["price", "size"], out="other.m")
+    found = hparam.evaluate(searched.study, other, split="validation")
+    assert (found["n_rows"], found["is_out_of_fold"]) == (30, False)
+
+
+def test_lost_predictions_are_rebuilt_out_of_fold(searched):
+    stored = StoredStudy.find(shutil.copytree(searched.study, Path("study")))
+    before = stored.predictions(stored.best)
+    stored.files(stored.best).predictions.unlink()
+
+    hparam.search(study="study")
+
+    np.testing.assert_allclose(stored.predictions(stored.best)[0], before[0], rtol=1e-4)
+
+
+def test_training_from_a_folded_model_starts_from_one_fold_and_warns(searched, cli):
+    trained = cli("train", searched.study, "--from", searched.study, "--epochs", 1, "--out", "out")
+
+    assert "has learnt its study's validation rows" in " ".join(trained.err.split())
+    assert "no match" not in trained.err
+    assert hparam.evaluate("out", searched.study / "data.m")["metrics"]["price"]["r2"] > 0.9

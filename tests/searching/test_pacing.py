@@ -1,0 +1,111 @@
+"""Finals, stale searches, serving limits and the time left."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hparam.searching.pacing import Pacing
+from hparam.study.records import StudyRecord
+from hparam.study.stored import Trial
+from tests import builders
+from tests.scripted import ScriptedPool, outcomes, search
+
+
+def signals():
+    x = np.random.default_rng(0).normal(size=(4000, 64, 1))
+    arrays = {"x": x, "y": x[:, 0, 0]}
+    return builders.write_dataset(Path("signals.m"), arrays, {"y": {"kind": "regression"}})
+
+
+def test_the_leader_trains_again_for_longer_at_the_end_and_is_not_pruned():
+    trials = search(data=signals(), pool=ScriptedPool(stop="cost"), trials=6).trials
+    leader = min((x for x in trials[:4] if x.state == "complete"), key=lambda x: x.value)
+
+    assert {trial.params["length"] for trial in trials[:4]} == {1}
+    assert trials[4].params == leader.params | {"length": 6}
+    assert trials[5].params["width"] > leader.params["width"]
+    assert (trials[5].params["length"], trials[5].state) == (6, "complete")
+
+
+@pytest.mark.parametrize(
+    ("stop", "settings"),
+    [("converged", {}), ("cost", {"space.length": 1}), ("cost", {"schedule.max_epochs": 30})],
+    ids=["needs-no-more", "length-is-set", "epochs-are-set"],
+)
+def test_there_is_no_final_where_it_is_not_wanted(stop, settings):
+    study = search(data=signals(), pool=ScriptedPool(stop=stop), trials=4, **settings)
+    assert {trial.params["length"] for trial in study.trials} == {1}
+
+
+def test_a_search_with_finals_can_be_rebuilt_extended_and_summarised():
+    data = signals()
+    before = search(data=data, pool=ScriptedPool(stop="cost"), trials=10)
+    Path("study/study.db").unlink()
+    after = search(data=data, pool=ScriptedPool(stop="cost"), trials=14)
+
+    assert outcomes(after)[:10] == outcomes(before)
+    assert "length" in set(after.importances()["parameter"])
+
+
+def test_most_later_trials_on_a_table_retune_a_leaders_architecture():
+    trials = search(trials=19).trials
+    record = StudyRecord.load(Path("study/study.json"))
+    architectures = [record.params_at(trial.params).architecture for trial in trials]
+
+    assert [n for n in range(10, 19) if architectures[n] not in architectures[:n]] == [12, 16]
+    assert len({str(trial.params) for trial in trials}) == 19
+
+
+def test_a_search_stops_after_stale_trials_and_goes_on_if_the_limit_is_raised():
+    grid = {"sampler": "grid", "prune": False, "space.width": [30, 40, 20, 50, 60, 70, 10]}
+
+    assert len(search(stop_after_stale_trials=2, **grid).trials) == 5
+    assert len(search(**grid).trials) == 5
+    assert search(stop_after_stale_trials=4, **grid).best.value == 10
+
+
+def test_names_that_became_built_in_still_serve_as_custom_parameters():
+    custom = {"optimizer": ["sgd", "lion"], "length": ["short"], "bins": [1000]}
+    settings = {"space.custom": custom, "code.hooks": [builders.idle_hook]}
+    study = search(trials=3, enqueue=[{"optimizer": "lion"}], **settings)
+
+    assert [trial.params["optimizer"] for trial in study.trials[:2]] == ["sgd", "lion"]
+    assert {(x.params["length"], x.params["bins"]) for x in study.trials} == {("short", 1000)}
+
+
+def pacing(seconds_left=None, **settings):
+    """Return the pacing of a search whose first two trials took 10 seconds, and trial 1 leads."""
+    first = search(data=signals(), **settings | {"trials": 1}).trials[0].params
+    record = StudyRecord.load(Path("study/study.json"))
+    limits = record.settings.model_copy(update={"trials": settings.get("trials")})
+    trials = {
+        n: Trial(
+            number=n,
+            state="complete",
+            value=2 - n,
+            params=first | {"depth": 1 + n},
+            reason="cost",
+            seconds=10,
+        )
+        for n in range(2)
+    }
+    deadline = seconds_left and time.time() + seconds_left
+    return Pacing(record.model_copy(update={"settings": limits}), trials, deadline)
+
+
+def test_with_a_time_limit_exploring_is_brief_and_the_finals_get_the_rest():
+    early, late = pacing(180, time=200), pacing(100, time=200)
+
+    assert early.final(2) is None
+    assert early.deadline(1) - time.time() == pytest.approx(20, abs=5)
+    assert late.final(2)["depth"] == 2
+    assert late.final(2)["length"] == pytest.approx(13, abs=1)
+
+
+def test_the_time_left_counts_pruning_and_the_finals():
+    left = pacing(trials=50).expected_end({}, n_workers=2) - time.time()
+
+    usual = (10 + 4 * 4) / 5  # One sampled trial has ended. Four more count as pruned early.
+    assert left == pytest.approx((46 * usual + 2 * 150) / 2, abs=5)
