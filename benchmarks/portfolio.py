@@ -27,21 +27,22 @@ def candidate(random: Random) -> dict:
         return float(f"{low * (high / low) ** random.random():.1g}")
 
     optimizer = random.choice(["muon", "adamw"])
-    is_regularised = random.random() < 0.75
+    members = random.choice([1, 2, 4, 4, 8])
+    is_regularised = random.random() < 0.7
     return {
-        "depth": random.choice([1, 2, 2, 3, 3, 4]),
-        "width": random.choice([32, 48, 64, 64] if optimizer == "muon" else [48, 64, 96, 128]),
-        "activation": random.choice(["relu", "relu", "silu", "gelu", "elu"]),
-        "learning_rate": log_uniform(3e-3, 3e-2),
-        "weight_decay": log_uniform(0.03, 1.0) if is_regularised else log_uniform(1e-3, 0.03),
-        "dropout": random.choice([0.0, 0.1, 0.2, 0.35, 0.5]) if is_regularised else 0.0,
-        "embedding": random.choice(["none", "piecewise", "piecewise", "fourier", "fourier"]),
-        "members": random.choice([1, 1, 2, 4]),
+        "depth": random.choice([2, 3, 3, 3, 4]),
+        "width": random.choice([32, 48] if members == 8 else [48, 64, 64, 96]),
+        "activation": random.choice(["relu", "silu", "gelu", "elu"]),
+        "learning_rate": log_uniform(6e-3, 4e-2),
+        "weight_decay": log_uniform(0.03, 0.6) if is_regularised else log_uniform(1e-3, 0.03),
+        "dropout": random.choice([0.0, 0.1, 0.2, 0.35]) if is_regularised else 0.0,
+        "embedding": random.choice(["none", *["piecewise"] * 5, "fourier", "fourier"]),
+        "members": members,
         "optimizer": optimizer,
-        "length": random.choice([1.0, 1.0, 2.0]),
+        "length": 1.0,
         "bins": random.choice([7, 15, 31, 63]),
-        "frequency": log_uniform(0.1, 3.0),
-        "embedding_size": random.choice([2, 4, 8]),
+        "frequency": log_uniform(0.2, 1.0),
+        "embedding_size": random.choice([2, 4, 4, 8]),
         "category_dropout": random.choice([0.0, 0.0, 0.1, 0.25]) if is_regularised else 0.0,
     }
 
@@ -88,7 +89,7 @@ def main() -> None:
     parser.add_argument("scratch", type=Path)
     parser.add_argument("data_sets", type=Path, nargs="+")
     parser.add_argument("--judge", type=Path, nargs="*", default=[])
-    parser.add_argument("--candidates", type=int, default=48)
+    parser.add_argument("--candidates", type=int, default=24)
     parser.add_argument("--size", type=int, default=10)
     arguments = parser.parse_args()
 
