@@ -55,7 +55,7 @@ def _default(field: FieldInfo) -> str:
 def _choices(field: FieldInfo) -> str:
     """Return a sentence with the words that a setting may be, if it is one of a few."""
     for kind in (field.annotation, *get_args(field.annotation)):
-        if get_origin(kind) is Literal:
+        if get_origin(kind) is Literal and len(get_args(kind)) > 1:
             *others, last = (f'`"{choice}"`' for choice in get_args(kind))
             return f"{', '.join(others)} or {last}. "
     return ""

@@ -124,11 +124,8 @@ def _edges(study: StoredStudy, leaders: list[Trial]) -> Iterator[Advice]:
     for name, dimension in study.record.search_space.dimensions.items():
         if name == "length" and study.record.finals:
             continue  # The finals have tried that.
-        key = (
-            f"space.{name}"
-            if study.record.settings.space.is_built_in(name)
-            else f"space.custom.{name}"
-        )
+        is_built_in = study.record.settings.space.is_built_in(name)
+        key = f"space.{name}" if is_built_in else f"space.custom.{name}"
         for end, is_high in (("bottom", False), ("top", True)):
             are_there = all(_is_at_edge(dimension, x.params[name], is_high) for x in leaders)
             if are_there and (wider := widened_text(name, dimension, is_high)):
@@ -144,9 +141,8 @@ def _still_improving(study: StoredStudy, best: Trial) -> Iterator[Advice]:
     record = study.trial_record(best)
     if record.best_epoch < _LATE_SHARE * record.epochs:
         return
-    if record.stop == Stop.COST and not _gained_late(
-        study, best
-    ):  # Its falling rate gains a little.
+    # At the end of its length any trial gains a little, because its rate falls.
+    if record.stop == Stop.COST and not _gained_late(study, best):
         return
 
     settings = study.record.settings
@@ -169,9 +165,9 @@ def _still_improving(study: StoredStudy, best: Trial) -> Iterator[Advice]:
 def _gained_late(study: StoredStudy, trial: Trial) -> bool:
     """Return whether a trial gained notably in the second half of its training."""
     values = [row["value"] for row in history_of(study.files(trial))]
-    return bool(values) and study.objective.improves(
-        values[-1], values[len(values) // 2], _NOTABLE_GAIN
-    )
+    if not values:
+        return False
+    return study.objective.improves(values[-1], values[len(values) // 2], _NOTABLE_GAIN)
 
 
 def _within_noise(study: StoredStudy, best: Trial, rivals: list[Trial]) -> Iterator[Advice]:
