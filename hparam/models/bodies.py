@@ -9,7 +9,7 @@ import math
 import keras
 import tensorflow as tf
 
-from hparam.models.layers import ACTIVATIONS, SameShapeLayer, dropped
+from hparam.models.layers import ACTIVATIONS, SameShapeLayer, activation_in, dropped, product
 from hparam.settings.space import Params
 
 _MOST_FINAL_POSITIONS = {1: 16, 2: 64}
@@ -17,6 +17,7 @@ _STRIDES = {1: 4, 2: 2}
 _MOST_WIDENING = 4
 _EXPANSION = 2
 _N_MIXTURES = 4
+_POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16"}  # Weights stay float32.
 
 Shape = tuple[int, int | None, int]
 
@@ -69,26 +70,24 @@ def _conv(
     return kind(channels, size, padding="same", activation=activation, **options)(x)
 
 
-def token_mixer(items: keras.KerasTensor, params: Params) -> keras.KerasTensor:
-    """Map (rows, items, features) to tokens."""
-    width = _N_MIXTURES * math.ceil(params.width / _N_MIXTURES)
-    tokens = ItemBias()(ItemDense(width)(to_tokens(items)))
+def token_mixer(items: keras.KerasTensor, params: Params, precision: str) -> keras.KerasTensor:
+    """Map (rows, items, features) to tokens, which stay in `precision` from layer to layer."""
+    width, policy = _N_MIXTURES * math.ceil(params.width / _N_MIXTURES), _POLICIES[precision]
+    tokens = ItemBias(dtype=policy)(ItemDense(width, dtype=policy)(to_tokens(items)))
     for _ in range(params.depth):
-        tokens = within_items(ItemMix()(tokens), params)
+        tokens = within_items(ItemMix(dtype=policy)(tokens), params, precision)
     return tokens
 
 
-def within_items(tokens: keras.KerasTensor, params: Params) -> keras.KerasTensor:
+def within_items(
+    tokens: keras.KerasTensor, params: Params, precision: str = "float32"
+) -> keras.KerasTensor:
     """Apply a small residual MLP to each token, with the same weights for every item."""
-    width = tokens.shape[0]
-    hidden = ItemDense(int(_EXPANSION * width), has_bias=True)(tokens)
-    hidden = keras.layers.Activation(ACTIVATIONS[params.activation])(hidden)
-    return tokens + dropped(ItemDense(width, gain=0.5)(hidden), params.dropout)
-
-
-def map_features(kernel: tf.Variable, tokens: tf.Tensor) -> tf.Tensor:
-    """Return (1, outputs, rows * items). oneDNN multiplies a stack of one faster than a matrix."""
-    return tf.expand_dims(kernel, 0) @ tf.reshape(tokens, [1, tokens.shape[0], -1])
+    width, policy = tokens.shape[0], _POLICIES[precision]
+    activation = activation_in(precision, params.activation)
+    hidden = ItemDense(int(_EXPANSION * width), has_bias=True, dtype=policy)(tokens)
+    hidden = keras.layers.Activation(activation, dtype=policy)(hidden)
+    return tokens + dropped(ItemDense(width, gain=0.5, dtype=policy)(hidden), params.dropout)
 
 
 def to_tokens(items: keras.KerasTensor) -> keras.KerasTensor:
@@ -104,8 +103,10 @@ def pooled(tokens: keras.KerasTensor) -> keras.KerasTensor:
 class ItemDense(keras.Layer):  # type: ignore[misc]
     """One linear map of the features, for every item."""
 
-    def __init__(self, width: int, *, gain: float = 1.0, has_bias: bool = False) -> None:
-        super().__init__()
+    def __init__(
+        self, width: int, *, dtype: str, gain: float = 1.0, has_bias: bool = False
+    ) -> None:
+        super().__init__(dtype=dtype)
         self._width, self._gain = width, gain
         self._bias = self.add_weight((width,), "zeros") if has_bias else None
 
@@ -117,9 +118,12 @@ class ItemDense(keras.Layer):  # type: ignore[misc]
         return (self._width, *input_shape[1:])
 
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
-        mapped = map_features(self._kernel.value, tokens)
-        if self._bias is not None:
-            mapped += tf.expand_dims(self._bias.value, 1)
+        kernel, features = self._kernel.value, tf.reshape(tokens, [tokens.shape[0], -1])
+        if self._bias is not None:  # A feature that is always 1 costs less than adding to each sum.
+            kernel = tf.concat([kernel, tf.expand_dims(self._bias.value, 1)], 1)
+            ones = tf.ones([1, tf.shape(features)[1]], tokens.dtype)
+            features = tf.concat([features, ones], 0)
+        mapped = product(kernel, features)
         return tf.reshape(mapped, [self._width, -1, tokens.shape[2]])
 
 
@@ -146,6 +150,6 @@ class ItemMix(SameShapeLayer):
 
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
         width, _, n_items = tokens.shape
-        keep_and_mix = tf.eye(n_items) + self._mixtures.value
+        keep_and_mix = tf.eye(n_items, dtype=tokens.dtype) + self._mixtures.value
         mixed = tf.reshape(tokens, [_N_MIXTURES, -1, n_items]) @ keep_and_mix
         return tf.reshape(mixed, [width, -1, n_items])

@@ -36,7 +36,7 @@ def built_in_model(
     features, grids = _group_inputs(schema, statistics, params, inputs, stack.n_folds)
     tokens = {}
     for layout, grid in grids.items():
-        tokens[layout], summary = _body(layout, grid, schema, params)
+        tokens[layout], summary = _body(layout, grid, schema, params, stack.precision)
         features.append(summary)
 
     mlp_params = params
@@ -102,11 +102,11 @@ def _channels_last(x: keras.KerasTensor, layout: Layout) -> keras.KerasTensor:
 
 
 def _body(
-    layout: Layout, grid: keras.KerasTensor, schema: Schema, params: Params
+    layout: Layout, grid: keras.KerasTensor, schema: Schema, params: Params, precision: str
 ) -> tuple[keras.KerasTensor | None, keras.KerasTensor]:
     """Return a token for each position, if the body keeps them, and a summary of the row."""
     if layout.body == "mixer":
-        tokens = bodies.token_mixer(grid, params)
+        tokens = bodies.token_mixer(grid, params, precision)
     elif any(map(layout.matches, schema.heads.values())):
         tokens = bodies.to_tokens(bodies.full_size_convnet(grid, params))
     else:

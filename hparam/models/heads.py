@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras import ops
 
 from hparam.models.encoders import Tensor
-from hparam.models.layers import per_fold
+from hparam.models.layers import per_fold, product
 from hparam.schema.schema import Head, Mask, Schema
 from hparam.schema.statistics import HeadStatistics, Statistics
 
@@ -22,7 +22,7 @@ class HeadLayer(keras.Layer):  # type: ignore[misc]
     """Outputs flat logits. Before training, it predicts the best constant for any input."""
 
     def __init__(self, head: Head, statistics: HeadStatistics, n_folds: int = 1) -> None:
-        super().__init__()
+        super().__init__(autocast=False)
         prior = np.clip(statistics.mean, _LEAST_PRIOR, 1 - _LEAST_PRIOR)
         logits = head.rules.prior_logits(prior)
 
@@ -68,7 +68,8 @@ class ItemHead(HeadLayer):
         self._kernel = self.add_weight((self._n_outputs // n_items, width), "zeros")
 
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
-        outputs = self._kernel.value @ tf.reshape(tokens, [tokens.shape[0], -1])
+        kernel = tf.cast(self._kernel.value, tokens.dtype)
+        outputs = tf.cast(product(kernel, tf.reshape(tokens, [tokens.shape[0], -1])), tf.float32)
         logits = tf.reshape(tf.transpose(outputs), [-1, self._n_outputs])
         return tf.nn.bias_add(logits, self._bias.value)
 

@@ -35,6 +35,31 @@ ACTIVATIONS: dict[Activation, Callable[[Any], Any]] = {
 """They use only operations that every serving runtime has."""
 
 
+@tf.custom_gradient  # type: ignore[untyped-decorator]
+def _relu_of_bfloat16(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+    """A bfloat16 has the sign of the int16 with its bits, which a CPU tests five times as fast."""
+    bits = tf.nn.relu(tf.bitcast(x, tf.int16))
+
+    def gradient(upstream: tf.Tensor) -> tf.Tensor:
+        return tf.bitcast(tf.bitcast(upstream, tf.int16) * tf.minimum(bits, 1), tf.bfloat16)
+
+    return tf.bitcast(bits, tf.bfloat16), gradient
+
+
+def activation_in(precision: str, name: Activation) -> Callable[[Any], Any]:
+    """Return an activation for values of this precision. CPUs have only products in bfloat16."""
+    if precision == "float32" or tf.config.get_visible_devices("GPU"):
+        return ACTIVATIONS[name]
+    if name == "relu":
+        return lambda x: _relu_of_bfloat16(x)
+    return lambda x: ACTIVATIONS[name](tf.cast(x, tf.float32))
+
+
+def product(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+    """Multiply two matrices as stacks of one, for which oneDNN has faster kernels."""
+    return tf.squeeze(tf.expand_dims(left, 0) @ tf.expand_dims(right, 0), 0)
+
+
 def per_fold(shape: tuple[int, ...], n_folds: int) -> tuple[int, ...]:
     """Return the shape of a weight that each fold has its own copy of.
 
@@ -45,7 +70,7 @@ def per_fold(shape: tuple[int, ...], n_folds: int) -> tuple[int, ...]:
     return (n_folds, *shape) if n_folds > 1 else shape
 
 
-def precision_for(side: int, allowed: str) -> str:
+def precision_for(side: int, allowed: str | None) -> str:
     """Return the precision for a product with weights whose shorter side is this long.
 
     With narrow weights, converting to bfloat16 and back costs more than the product saves.

@@ -24,6 +24,16 @@ class Stack:
     n_folds: int = 1
     precision: str = "float32"
 
+    def products(self, rows: tf.Tensor, kernels: tf.Tensor, *, training: bool) -> tf.Tensor:
+        """Multiply each fold's run of rows by its kernel. Return (folds, rows, outputs)."""
+        n_inputs, n_outputs = kernels.shape[-2:]
+        precision = precision_for(min(n_inputs, n_outputs), self.precision if training else None)
+
+        # Even one matrix is multiplied as a stack, for which oneDNN has faster kernels.
+        left = tf.cast(tf.reshape(rows, [self.n_folds, -1, n_inputs]), precision)
+        right = tf.cast(tf.reshape(kernels, [self.n_folds, n_inputs, n_outputs]), precision)
+        return tf.cast(left @ right, tf.float32)
+
 
 def residual_mlp(
     features: keras.KerasTensor, params: Params, stack: Stack, *, may_start_at_zero: bool
@@ -33,8 +43,8 @@ def residual_mlp(
     Features that all start at 0 would get no gradient, unless the first layer has a bias.
     """
     dense = partial(Dense, params.width, params.activation, stack)
-    features = Members(params.members, stack.n_folds)(features) if params.members > 1 else features
-    hidden = dense(bias_deviation=_FIRST_BIAS if may_start_at_zero else 0.0)(features)
+    first = dense(bias_deviation=_FIRST_BIAS if may_start_at_zero else 0.0)
+    hidden = (Members(first, params.members) if params.members > 1 else first)(features)
     if params.depth == 1:
         return dropped(hidden, params.dropout)
 
@@ -52,53 +62,59 @@ class Dense(keras.Layer):  # type: ignore[misc]
     ) -> None:
         super().__init__()
         self.activation = ACTIVATIONS[activation]
-        self._width, self._stack, self._bias_deviation = width, stack, bias_deviation
+        self.width, self.stack, self._bias_deviation = width, stack, bias_deviation
 
     def build(self, input_shape: tuple[int, int]) -> None:
-        n_folds, shape = self._stack.n_folds, (input_shape[1], self._width)
+        n_folds, shape = self.stack.n_folds, (input_shape[1], self.width)
         limit = math.sqrt(6 / sum(shape))  # Glorot's, for each fold's own matrix.
         uniform = keras.initializers.RandomUniform(-limit, limit)
-        self._kernel = self.add_weight(per_fold(shape, n_folds), uniform)
+        self.kernel = self.add_weight(per_fold(shape, n_folds), uniform)
         normal = keras.initializers.RandomNormal(0, self._bias_deviation)
-        self._bias = self.add_weight((n_folds * self._width,), normal)
+        self._bias = self.add_weight((n_folds * self.width,), normal)
 
     def compute_output_shape(self, _: object) -> tuple[int | None, int]:
-        return (None, self._width)
+        return (None, self.width)
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        n_folds, n_inputs = self._stack.n_folds, x.shape[1]
-        allowed = self._stack.precision if training else "float32"
-        precision = precision_for(min(n_inputs, self._width), allowed)
+        return self.activated(self.stack.products(x, self.kernel.value, training=training))
 
-        # Even one matrix is multiplied as a stack, for which oneDNN has faster kernels.
-        rows = tf.cast(tf.reshape(x, [n_folds, -1, n_inputs]), precision)
-        kernels = tf.cast(tf.reshape(self._kernel.value, [n_folds, n_inputs, -1]), precision)
-        biases = tf.reshape(self._bias.value, [n_folds, 1, -1])
-        sums = tf.cast(tf.matmul(rows, kernels), tf.float32) + biases
-        return self.activation(tf.reshape(sums, [-1, self._width]))
+    def activated(self, products: tf.Tensor) -> tf.Tensor:
+        """Finish the layer, given the products of each fold's rows with its kernel."""
+        n_folds = self.stack.n_folds
+        biases = tf.reshape(self._bias.value, [n_folds, 1, self.width])
+        sums = tf.reshape(products, [n_folds, -1, self.width]) + biases
+        return self.activation(tf.reshape(sums, [-1, self.width]))
 
 
 class Members(keras.Layer):  # type: ignore[misc]
-    """Copies the batch once per member, each with its own learnt scales that start at ±1.
+    """Applies the first layer once per member, each with learnt input scales that start at ±1.
 
     One MLP then acts as an ensemble, with few extra weights. This is TabM-mini.
     """
 
-    def __init__(self, n_members: int, n_folds: int = 1) -> None:
+    def __init__(self, first: Dense, n_members: int) -> None:
         super().__init__()
-        self._n_members, self._n_folds = n_members, n_folds
+        self.first, self._n_members = first, n_members
 
     def build(self, input_shape: tuple[int, int]) -> None:
         def signs(shape: tuple[int, ...], dtype: str) -> tf.Tensor:
             return tf.sign(keras.initializers.RandomNormal()(shape, dtype))
 
-        self._scales = self.add_weight((self._n_folds * self._n_members * input_shape[1],), signs)
+        n_scales = self.first.stack.n_folds * self._n_members * input_shape[1]
+        self._scales = self.add_weight((n_scales,), signs)
+        self.first.build(input_shape)
 
-    def compute_output_shape(self, input_shape: tuple[int, int]) -> tuple[int | None, int]:
-        return (None, input_shape[1])
+    def compute_output_shape(self, _: object) -> tuple[int | None, int]:
+        return (None, self.first.width)
 
-    def call(self, x: tf.Tensor) -> tf.Tensor:
-        n_features = x.shape[1]
-        scales = tf.reshape(self._scales.value, [self._n_folds, self._n_members, 1, n_features])
-        rows = tf.reshape(x, [self._n_folds, 1, -1, n_features])
-        return tf.reshape(rows * scales, [-1, n_features])
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        # Scaling copies of the kernel is the same as scaling copies of the rows, and far less work.
+        stack, n_members, width = self.first.stack, self._n_members, self.first.width
+        scales = tf.reshape(self._scales.value, [stack.n_folds, n_members, -1])
+        scales = tf.reshape(tf.transpose(scales, [0, 2, 1]), [-1, n_members, 1])
+        kernels = scales * tf.reshape(self.first.kernel.value, [-1, 1, width])
+
+        side_by_side = tf.reshape(kernels, [stack.n_folds, x.shape[1], n_members * width])
+        products = stack.products(x, side_by_side, training=training)
+        by_member = tf.reshape(products, [stack.n_folds, -1, n_members, width])
+        return self.first.activated(tf.transpose(by_member, [0, 2, 1, 3]))

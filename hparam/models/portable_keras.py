@@ -62,7 +62,8 @@ def _apply_copy(layer: keras.Operation, *arguments: Any, **options: Any) -> Kera
             frequencies, phases, mixtures = weights
             return _waves(x, layer.columns, 2 * math.pi * frequencies[:, 0], phases[:, 0], mixtures)
         case Members():  # In the copy, members have their own axis, after the rows.
-            return _einsum("bf,mf->bmf", x, weights[0].reshape(-1, x.shape[1]))
+            copies = _einsum("bf,mf->bmf", x, weights[0].reshape(-1, x.shape[1]))
+            return _apply_copy(layer.first, copies)
         case heads.RowHead():
             bias, kernel = weights
             if kernel.ndim == 2:

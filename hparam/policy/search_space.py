@@ -38,7 +38,7 @@ class SearchSpace(Record):
         given = settings.space.given()
         listed = [*settings.enqueue, *inherited]
         first, *others = portfolio(workload, settings.time)
-        dimensions = _space_around(first, workload, settings)
+        dimensions = _space_around([first, *others], workload, settings)
         for point in settings.enqueue:
             dimensions |= {
                 n: [x] for n, x in point.items() if n in OPTIONAL and n not in dimensions
@@ -114,11 +114,13 @@ def portfolio(workload: Workload, seconds: float | None = None) -> list[Point]:
     return [_USUAL | each | {"category_encoding": next(encodings)} for each in changes]
 
 
-def _space_around(first: Point, workload: Workload, settings: Settings) -> dict[str, Dimension]:
-    """Return the default ranges around `first`. A parameter without effect is fixed or left out."""
-    width, max_units = int(first["width"]), _max_units(workload)
+def _space_around(
+    points: list[Point], workload: Workload, settings: Settings
+) -> dict[str, Dimension]:
+    """Return default ranges around `points`. A parameter without effect is fixed or left out."""
+    width, max_units = max(int(point["width"]) for point in points), _max_units(workload)
     widest = min(2 * width, max_units)
-    max_members = min(MOST_MEMBERS, max(max_units // widest, int(first["members"])))
+    max_members = min(MOST_MEMBERS, max(max_units // widest, int(points[0]["members"])))
     space = DEFAULT_SPACE | {
         "width": Range(low=width // 4, high=widest, log=True),
         "members": Range(low=1, high=max_members, log=True),

@@ -18,6 +18,7 @@ _PER_UNIT = 160
 _PER_FEATURE = 80
 _PER_NUMBER_WEIGHT = 5
 _PER_WEIGHT = 120
+_PER_SCALED_WEIGHT = 100
 _PER_MUON_TERM = 10
 _PER_STEP = 3e7
 
@@ -109,10 +110,12 @@ class FlatModel:
         params = self.params
         products = sum(map(math.prod, self.kernels)) + params.width * self.n_outputs
         per_member = 3 * products + _PER_UNIT * params.depth * params.width
-        per_row = params.members * (per_member + _PER_FEATURE * self.n_features)
+        per_row = params.members * per_member + _PER_FEATURE * self.n_features
         per_row += _PER_NUMBER_WEIGHT * min(self.n_number_weights, 32 * self.n_features)
 
         per_step = _PER_WEIGHT * (self.n_parameters - self.n_totals)
+        if params.members > 1:
+            per_step += _PER_SCALED_WEIGHT * params.members * self.n_features * params.width
         if params.optimizer == "muon":
             per_step += _PER_MUON_TERM * sum(min(x) * math.prod(x) for x in self.kernels)
         return n_folds * (per_row + per_step / batch_size) + _PER_STEP / batch_size

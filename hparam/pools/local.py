@@ -17,6 +17,7 @@ import psutil
 
 from hparam.base.durations import duration
 from hparam.pools.pool import POLL_SECONDS
+from hparam.pools.resources import WORKER_BYTES
 from hparam.study import protocol
 from hparam.study.protocol import Died, Ending, Event, Heartbeat, Message, Placement, Task
 
@@ -73,7 +74,7 @@ class WorkerProcess:
 
         held = memory.rss - memory.shared
         self._first_bytes = self._first_bytes or held
-        return bool(held > _MAX_GROWTH * self._first_bytes)
+        return bool(held > max(_MAX_GROWTH * self._first_bytes, WORKER_BYTES))
 
     def kill_hung(self, reason: str) -> None:
         """Kill a worker that hangs, after it has written its traceback to the log."""

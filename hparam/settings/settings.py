@@ -87,8 +87,8 @@ class OptimizerSettings(_Table):
     average_decay: Fraction = 0.99
     """Per-step decay of the weight average that is evaluated and exported. 0 switches it off."""
     precision: Literal["auto", Precision] = "auto"
-    """Of the large matrix products in training. `auto` is bfloat16 if the processor has it, and a
-    study records that choice. Evaluations and exports are always float32."""
+    """Of large matrix products and a mixer's tokens in training. `auto` is bfloat16 if the processor
+    has it, and a study records that choice. Evaluations and exports are always float32."""
     compiler: Literal["auto", "graph", "xla"] = "auto"
     """`auto` switches to XLA once a trial has kept one batch size for long enough to repay the
     compilation. It never does for convolutions and wide layers, where XLA is slower."""

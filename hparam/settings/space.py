@@ -24,7 +24,7 @@ DEFAULT_SPACE: dict[str, Dimension] = {
     "depth": Range(low=1, high=5),
     "width": Range(low=32, high=384, log=True),
     "activation": ["relu", "elu", "gelu", "silu", "leaky_relu", "swish5"],
-    "learning_rate": Range(low=5e-4, high=3e-2, log=True),
+    "learning_rate": Range(low=5e-4, high=5e-2, log=True),
     "weight_decay": Range(low=1e-3, high=1.0, log=True),
     "dropout": Range(low=0.0, high=0.5, step=0.05),
     "embedding": ["none", "piecewise", "fourier"],
@@ -103,12 +103,12 @@ class SpaceSettings(Record):
     """Hidden layers of an MLP, blocks of a mixer, or convolutions; up to 1,000. Default: 1 to 5."""
     width: Dimension | None = None
     """Units per layer, features per item (rounded up to a multiple of 4), or channels of the first
-    convolution; up to 100,000. Default: ¼ to 2 times the default model's, log."""
+    convolution; up to 100,000. Default: ¼ to 2 times the portfolio's largest, log."""
     activation: Dimension | None = None
     """Also `selu`, `mish` and `tanh`. `swish5` is x · sigmoid(5x), and `gelu` is the tanh form.
     Default: `relu`, `elu`, `gelu`, `silu`, `leaky_relu`, `swish5`."""
     learning_rate: Dimension | None = None
-    """The rate before any cut. Default: 0.0005 to 0.03, log."""
+    """The rate before any cut. Default: 0.0005 to 0.05, log."""
     weight_decay: Dimension | None = None
     """Each step shrinks the weights by the learning rate times this. Default: 0.001 to 1, log."""
     dropout: Dimension | None = None

@@ -73,6 +73,9 @@ class Learner:
         # XLA takes minutes to compile a step of stacked folds.
         needs_graph = self._tables or replicas.n_replicas > 1 or blueprint.n_folds > 1
         self._first_compiler: str = "graph" if needs_graph else settings.compiler
+        has_bfloat16_tokens = blueprint.precision == "bfloat16" and blueprint.statistics.has_mixer
+        if has_bfloat16_tokens and settings.compiler == "auto":  # XLA would widen them to float32.
+            self._first_compiler = "graph"
         self._compiler: str = self._first_compiler
         self._steps: dict[bool, Step] = {}
         self._rows_by_batch_size: Counter[int] = Counter()

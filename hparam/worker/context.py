@@ -29,7 +29,7 @@ from hparam.training.learner import Learner
 from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import Session, blueprint_of
 
-_MOST_KEPT_MODELS = 6
+_MOST_KEPT_MODELS = 5  # The graphs of each take about 40 MB.
 _MOST_KEPT_PARAMETERS = 2_000_000
 
 
@@ -81,7 +81,7 @@ class StudyContext:
         )
         network = session.learner.averaged
         model = model or Model(session.learner, ModelWriter(network))
-        if network.blueprint.is_stacked and network.n_parameters <= _MOST_KEPT_PARAMETERS:
+        if record.search_space.is_cheap and network.n_parameters <= _MOST_KEPT_PARAMETERS:
             self._models[params.architecture] = model
             if len(self._models) > _MOST_KEPT_MODELS:
                 del self._models[next(iter(self._models))]

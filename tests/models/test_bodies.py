@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 
 import hparam
 from hparam import HparamError
 from hparam.data.dataset import open_dataset
+from hparam.models.layers import activation_in
 from hparam.schema.layout import choose_layouts
 from tests import builders
 
@@ -108,6 +110,32 @@ def test_bodies_and_embeddings_learn_and_export(tmp_path, make, params):
     scores = served.score(session.validation, session.schema, session.statistics)
     assert progress.best.scores["y"].metrics["r2"] > 0.85
     assert scores["y"].loss == pytest.approx(progress.best.scores["y"].loss, rel=1e-4)
+
+
+@pytest.mark.parametrize("changes", [{}, {"activation": "silu", "dropout": 0.05}])
+def test_a_mixer_learns_in_bfloat16_and_exports_in_float32(tmp_path, changes):
+    arrays = items(np.random.default_rng(0), 400)
+    builders.write_dataset(tmp_path, arrays, REGRESSION, inputs=["x", "shift"])
+    options = {"width": 16, "learning_rate": 0.01, "precision": "bfloat16"}
+    session = builders.Session(tmp_path, {"max_epochs": 12}, **options, **changes)
+
+    progress, _ = session.train()
+    served = builders.exported(session, tmp_path / "model")
+
+    scores = served.score(session.validation, session.schema, session.statistics)
+    assert progress.best.scores["y"].metrics["r2"] > 0.85
+    assert scores["y"].loss == pytest.approx(progress.best.scores["y"].loss, rel=1e-4)
+
+
+def test_the_relu_of_bfloat16_has_the_usual_values_and_gradients():
+    x = tf.constant([-3e30, -1.5, -0.0, 0.0, 1e-30, 2.5], tf.bfloat16)
+    upstream = tf.constant([1, -2, 3, -4, 5, -6], tf.bfloat16)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = activation_in("bfloat16", "relu")(x)
+
+    assert y.numpy().tolist() == [0, 0, 0, 0, *x.numpy()[4:].tolist()]
+    assert tape.gradient(y, x, upstream).numpy().tolist() == [0, 0, 0, 0, 5, -6]
 
 
 def test_categories_alone_are_learnt_from():
