@@ -32,6 +32,11 @@ class Run:
     def document(self) -> dict:
         return json.loads(self.printed)
 
+    @property
+    def trials(self) -> list[dict]:
+        """Those of the search that this run was."""
+        return python("-m", "hparam", "show", self.document["study"], "--json").document["trials"]
+
 
 def python(*arguments: object, cwd: Path | None = None, checkout: Path | None = None) -> Run:
     """Run Python. With `checkout`, it imports hparam from there, such as a release's."""
@@ -99,7 +104,7 @@ def timeline(run: Run) -> dict:
     folder = Path(run.document["study"])
     records = [json.loads(path.read_text()) for path in folder.glob("trials/*/trial.json")]
     ends = {record["number"]: record["ended"] - run.started for record in records}
-    complete = [x["number"] for x in run.document["trials"] if x["state"] == "complete"]
+    complete = [x["number"] for x in run.trials if x["state"] == "complete"]
 
     ratios = []
     for number, said in re.findall(r"Trial (\d+) .*, (\w+) left", run.logged):

@@ -54,7 +54,7 @@ def main() -> None:
             run = search(*options, checkout=checkout)
 
             # A trial's seconds are its steps and the evaluations between them.
-            training = sum(trial["seconds"] or 0 for trial in run.document["trials"])
+            training = sum(trial["seconds"] or 0 for trial in run.trials)
             share = round(training / run.seconds / len(psutil.Process().cpu_affinity()), 2)
             report(tool=str(checkout or "hparam"), training_share=share, **outcome(run, "rmse"))
 

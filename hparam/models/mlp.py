@@ -87,7 +87,7 @@ class Dense(keras.Layer):  # type: ignore[misc]
 
 
 class Members(keras.Layer):  # type: ignore[misc]
-    """Applies the first layer once per member, each with learnt input scales that start at ±1.
+    """Applies the first layer once per member, each with learnt input scales that start at random.
 
     One MLP then acts as an ensemble, with few extra weights. This is TabM-mini.
     """
@@ -97,11 +97,8 @@ class Members(keras.Layer):  # type: ignore[misc]
         self.first, self._n_members = first, n_members
 
     def build(self, input_shape: tuple[int, int]) -> None:
-        def signs(shape: tuple[int, ...], dtype: str) -> tf.Tensor:
-            return tf.sign(keras.initializers.RandomNormal()(shape, dtype))
-
         n_scales = self.first.stack.n_folds * self._n_members * input_shape[1]
-        self._scales = self.add_weight((n_scales,), signs)
+        self.scales = self.add_weight((n_scales,), keras.initializers.RandomNormal(0, 1))
         self.first.build(input_shape)
 
     def compute_output_shape(self, _: object) -> tuple[int | None, int]:
@@ -110,7 +107,7 @@ class Members(keras.Layer):  # type: ignore[misc]
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         # Scaling copies of the kernel is the same as scaling copies of the rows, and far less work.
         stack, n_members, width = self.first.stack, self._n_members, self.first.width
-        scales = tf.reshape(self._scales.value, [stack.n_folds, n_members, -1])
+        scales = tf.reshape(self.scales.value, [stack.n_folds, n_members, -1])
         scales = tf.reshape(tf.transpose(scales, [0, 2, 1]), [-1, n_members, 1])
         kernels = scales * tf.reshape(self.first.kernel.value, [-1, 1, width])
 

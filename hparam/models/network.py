@@ -19,7 +19,7 @@ from hparam.models.embeddings import ColumnEmbedding, Embedding, EmbeddingSum
 from hparam.models.encoders import Parts, Tensor, encode_inputs
 from hparam.models.heads import decode_heads
 from hparam.models.layers import Dropout
-from hparam.models.mlp import Stack
+from hparam.models.mlp import Members, Stack
 from hparam.models.target_encoding import TargetEncoding, encode_crosses
 from hparam.policy.sizes import is_flat
 from hparam.schema.schema import COUNTS, FOLD, Rows, Schema, n_rows_in
@@ -179,6 +179,11 @@ class Network:
         """The weights that embed columns."""
         layers = [x for x in self.layers if isinstance(x, Embedding | ColumnEmbedding)]
         return [each.value for layer in layers for each in layer.trainable_variables]
+
+    @property
+    def input_scales(self) -> list[tf.Variable]:
+        """The weights with which members choose among their inputs."""
+        return [x.scales.value for x in self.layers if isinstance(x, Members)]
 
     @property
     def dense_variables(self) -> list[tf.Variable]:

@@ -15,7 +15,7 @@ EXPLORING_SHARE = 0.3
 """On expensive data with a time limit, the share of the time that passes before the finals."""
 
 _MIN_TRIALS = 20
-_STRETCH = 3.0
+_STRETCH = 2.5
 _MIN_EXPENSIVE_STRETCH = 6.0
 _STRETCH_PER_TRIAL = 0.3
 

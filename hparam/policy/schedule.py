@@ -94,11 +94,11 @@ class SchedulePlan(Record):
 
         # About 100 steps in an epoch at first, and 12 at the end. With folds a step has many
         # weights to update, which takes more rows to repay.
-        first_steps, last_steps = (100, 12) if n_folds == 1 else (10, 3)
+        first_steps, last_steps, least = (100, 12, 16) if n_folds == 1 else (40, 3, 32)
         largest = min(span / last_steps, _MAX_BATCH_VALUES / row_values)
         # Rows with a grid fill the processor even in small batches, which learn more per row.
         batch = settings.batch_size or _power_of_two(
-            min(span / first_steps, largest / 2), low=16, high=64 if has_grid else 256
+            min(span / first_steps, largest / 2), low=least, high=64 if has_grid else 256
         )
         cap = settings.max_batch_size or max(
             batch, _power_of_two(largest, low=32, high=512 if has_grid else 4096)

@@ -14,7 +14,8 @@ _EMBEDDING_SIZE = 8
 _FULL_SIZE_COLUMNS = 32  # More columns than this share the features that this many would get.
 
 # What the parts of a step take, counted in the multiply-adds of a large matrix product.
-_PER_UNIT = 160
+_PER_UNIT = {"relu": 150, "leaky_relu": 160, "elu": 170, "gelu": 330, "mish": 330}
+_PER_OTHER_UNIT = 210
 _PER_FEATURE = 80
 _PER_NUMBER_WEIGHT = 5
 _PER_WEIGHT = 120
@@ -109,7 +110,8 @@ class FlatModel:
         """Estimate the time to train all the folds on a row, counted in multiply-adds."""
         params = self.params
         products = sum(map(math.prod, self.kernels)) + params.width * self.n_outputs
-        per_member = 3 * products + _PER_UNIT * params.depth * params.width
+        per_unit = _PER_UNIT.get(params.activation, _PER_OTHER_UNIT)
+        per_member = 3 * products + per_unit * params.depth * params.width
         per_row = params.members * per_member + _PER_FEATURE * self.n_features
         per_row += _PER_NUMBER_WEIGHT * min(self.n_number_weights, 32 * self.n_features)
 

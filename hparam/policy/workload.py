@@ -55,7 +55,9 @@ class Workload:
         """Return the rows that the default model trains on at length 1: fewer epochs of more."""
         if self.statistics.has_grid:
             n_rows = 4_000 * self.n_rows**0.4
+        elif self.n_folds > 1:
+            n_rows = 800 * self.n_rows**0.5
         else:
-            n_rows = (6_000 if self.n_folds > 1 else 12_000) * self.n_rows**0.35
+            n_rows = 8_000 * self.n_rows**0.35
         # A complete trial is scored on every validation row, which must not take most of its time.
         return round(max(n_rows, n_validation))

@@ -63,6 +63,7 @@ class Learner:
                 decay,
                 settings,
                 embeddings=working.embeddings,
+                input_scales=working.input_scales,
                 n_folds=blueprint.n_folds,
             )
             self._tables = [

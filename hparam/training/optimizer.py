@@ -12,6 +12,7 @@ from hparam.settings.settings import OptimizerSettings
 _BETA_1 = 0.9
 _BETA_2 = 0.99
 _EPSILON = 1e-8
+_INPUT_SCALE_RATE = 8.0  # Times the learning rate. A useless input then fades before it is learnt.
 
 # Muon's constants.
 _MOMENTUM = 0.95
@@ -35,6 +36,7 @@ class AveragingOptimizer:
         settings: OptimizerSettings,
         *,
         embeddings: Sequence[tf.Variable] = (),
+        input_scales: Sequence[tf.Variable] = (),
         n_folds: int = 1,
     ) -> None:
         """Muon leaves out `embeddings`, which have the shape of matrices but are lists."""
@@ -44,6 +46,7 @@ class AveragingOptimizer:
         self.momenta = [tf.Variable(tf.zeros_like(variable)) for variable in variables]
         self.variances = [tf.Variable(tf.zeros_like(variable)) for variable in variables]
         self._weight_decay = tf.Variable(weight_decay, dtype=tf.float32)
+        self._input_scales = set(map(id, input_scales))
         self._n_folds = n_folds
         self._settings = settings
 
@@ -82,13 +85,14 @@ class AveragingOptimizer:
         beta_1, beta_2, epsilon = map(tf.constant, (_BETA_1, _BETA_2, _EPSILON))
         beta_1_power, beta_2_power = beta_1**step, beta_2**step
         for i in places:
+            is_scale = id(self.variables[i]) in self._input_scales
             tf.raw_ops.ResourceApplyAdam(
                 var=self.variables[i].handle,
                 m=self.momenta[i].handle,
                 v=self.variances[i].handle,
                 beta1_power=beta_1_power,
                 beta2_power=beta_2_power,
-                lr=rate,
+                lr=rate * _INPUT_SCALE_RATE if is_scale else rate,
                 beta1=beta_1,
                 beta2=beta_2,
                 epsilon=epsilon,
