@@ -5,8 +5,8 @@ benchmarks/portfolio.py chose them, each as the one that most improved an ensemb
 
 from hparam.settings.space import Point
 
-REFERENCE_WIDTH = 64
-"""The widths below are multiplied by the width that suits the data, and divided by this."""
+REFERENCE_ROWS, REFERENCE_WIDTH = 4000, 64
+"""The bins and the widths below suit a table of so many rows, and whose usual width is this."""
 
 _NAMES = (
     *("depth", "width", "members", "activation"),

@@ -1,13 +1,14 @@
 """Builds a study's search space: defaults that suit the data, overridden by the user's."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Self
 
 from pydantic import Field
 
 from hparam.base.records import Record
-from hparam.policy.portfolio import PORTFOLIO, REFERENCE_WIDTH
+from hparam.policy.portfolio import PORTFOLIO, REFERENCE_ROWS, REFERENCE_WIDTH
 from hparam.policy.workload import PLENTY_OF_ROWS, Workload
 from hparam.settings.dimensions import Dimension, Range, every_value, nearest, widened
 from hparam.settings.settings import Settings
@@ -103,15 +104,32 @@ def portfolio(workload: Workload, seconds: float | None = None) -> list[Point]:
             {"depth": 2, "width": width, "weight_decay": 0.3, "dropout": 0.2, "members": members}
         ]
     else:
-        scale = _width(9 * size, low=64, high=64 if workload.n_folds > 1 else 192) / REFERENCE_WIDTH
-        changes = []
-        for point in PORTFOLIO:
-            width = min(_width(scale * int(point["width"]), low=16, high=1024), max_units)
-            members = min(int(point["members"]), max_units // width)
-            changes.append(point | {"width": width, "members": members})
+        changes = _scaled_portfolio(workload)
     # Where it is possible, target encoding usually wins. Embeddings still help an ensemble.
     encodings = itertools.cycle(["target", "target", "embedding"])
     return [_USUAL | each | {"category_encoding": next(encodings)} for each in changes]
+
+
+def _scaled_portfolio(workload: Workload) -> list[Point]:
+    """Return the portfolio, which was chosen on small tables with folds, adapted to this table."""
+    points, widening, slowing = PORTFOLIO, 1.0, 1.0
+    if workload.n_folds == 1:  # A model alone may be wider, and takes more steps, so smaller ones.
+        points = [PORTFOLIO[1], PORTFOLIO[0], *PORTFOLIO[2:]]  # The first gains less from those.
+        widening = _width(9 * workload.n_rows**0.25, low=64, high=192) / REFERENCE_WIDTH
+        slowing = 2.0
+    refining = 2 ** round(math.log2(min(max(workload.n_rows / REFERENCE_ROWS, 1), 4)))
+
+    max_units, scaled = _max_units(workload), []
+    for point in points:
+        width = min(_width(widening * int(point["width"]), low=16, high=1024), max_units)
+        changes: Point = {
+            "width": width,
+            "members": min(int(point["members"]), max_units // width),
+            "learning_rate": float(point["learning_rate"]) / slowing,
+            "bins": (int(point["bins"]) + 1) * refining - 1,
+        }
+        scaled.append(point | changes)
+    return scaled
 
 
 def _space_around(

@@ -58,6 +58,6 @@ class Workload:
         elif self.n_folds > 1:
             n_rows = 800 * self.n_rows**0.5
         else:
-            n_rows = 8_000 * self.n_rows**0.35
+            n_rows = 10_000 * self.n_rows**0.35
         # A complete trial is scored on every validation row, which must not take most of its time.
         return round(max(n_rows, n_validation))

@@ -12,7 +12,7 @@ from hparam.settings.settings import OptimizerSettings
 _BETA_1 = 0.9
 _BETA_2 = 0.99
 _EPSILON = 1e-8
-_INPUT_SCALE_RATE = 8.0  # Times the learning rate. A useless input then fades before it is learnt.
+_INPUT_SCALE_RATE = 4.0  # Times the learning rate. A useless input then fades before it is learnt.
 
 # Muon's constants.
 _MOMENTUM = 0.95
