@@ -10,6 +10,8 @@ from hparam.study.records import Result, TrialRecord
 from tests import builders
 
 ROWS_PER_EPOCH = 300
+SHORT = {"max_epochs": 36}
+"""A schedule whose first rung is at epoch 4, which the script reaches."""
 
 
 class ScriptedPool:

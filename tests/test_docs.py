@@ -110,7 +110,7 @@ def test_the_development_page_names_every_folder_and_only_files_that_exist():
     folders = {path.parent.name for path in ROOT.glob("hparam/*/__init__.py")}
     assert set(re.findall(r"^\| `(\w+)/` \|", page, re.MULTILINE)) == folders
 
-    modules = [str(path) for path in ROOT.glob("hparam/**/*.py")]
+    modules = [str(x) for top in ("hparam", "benchmarks") for x in ROOT.glob(f"{top}/**/*.py")]
     for name in re.findall(r"[\w/]+\.py\b", page):
         assert any(module.endswith(f"/{name}") for module in modules), name
 

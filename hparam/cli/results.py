@@ -66,14 +66,14 @@ def _rows_scored(summary: Summary) -> str | None:
     n_rows = summary["best"]["n_rows"]
     if n_rows is None:
         return None
-    text = f"Validation is on all {n_rows:,} of its rows"
+    text = f"Validation is on {n_rows:,} rows"
     if summary["folds"] > 1:
         text = (
             f"A model is the mean of {summary['folds']} folds. Validation is on the {n_rows:,} "
             "pooled rows, each predicted by the fold that did not learn it"
         )
     if (fewest := min(trial["n_rows"] or n_rows for trial in summary["trials"])) < n_rows:
-        text += f", but for pruned trials on {fewest:,} of them"
+        text += f", but on {fewest:,} of them for trials that were cut short"
     return paragraph(f"{text}. ± is one standard error.")
 
 
@@ -139,7 +139,7 @@ def _leaderboard(summary: Summary, n_rows: int) -> str:
     for least_needed in ("drop", "decay", "rate", "ms"):
         titles, *cells = ([row[i] for i in kept] for row in rows)
         text = table(list(map(str, titles)), cells, align="".join(">><<>>>>>"[i] for i in kept))
-        if max(map(len, text.splitlines())) <= WIDTH:
+        if _fits(text):
             break
         kept.remove(header.index(least_needed))
     return text if len(trials) <= n_rows else f"{text}\n... and {len(trials) - n_rows} more"
@@ -168,12 +168,20 @@ def scores(summary: Summary, trial: dict[str, Any]) -> str:
     if summary["test"] and is_best:
         splits["test"] = summary["test"]
 
-    header, results = ["head", "metric"], []
-    for split, result in splits.items():
-        constant = {key: summary["constant"][split][key] for key in ("value", "metrics")}
-        header += [split, "(constant)"]
-        results += [result, constant]
-    return table(header, _score_rows(results, summary["objective"]), "<<" + ">" * len(results))
+    def scores_on(*names: str) -> str:
+        header, results = ["head", "metric"], []
+        for name in names:
+            constant = {key: summary["constant"][name][key] for key in ("value", "metrics")}
+            header += [name, "(constant)"]
+            results += [splits[name], constant]
+        return table(header, _score_rows(results, summary["objective"]), "<<" + ">" * len(results))
+
+    side_by_side = scores_on(*splits)
+    return side_by_side if _fits(side_by_side) else "\n\n".join(map(scores_on, splits))
+
+
+def _fits(text: str) -> bool:
+    return max(map(len, text.splitlines())) <= WIDTH
 
 
 def next_steps(summary: Summary, input_hint: str, resume: str) -> str:

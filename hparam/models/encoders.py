@@ -3,7 +3,6 @@
 It is written in `keras.ops`, so that training and every export format share one definition.
 """
 
-import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -21,7 +20,6 @@ from hparam.schema.statistics import InputStatistics, Knots, Statistics
 _SOFT_LIMIT = 3.0
 _SIGNAL_SOFT_LIMIT = 20.0  # In a sequence or an image, a spike is often what matters.
 _HARD_LIMIT = 1e6
-_BITS_PER_LEVEL = 5
 
 Tensor = Any
 """A TensorFlow tensor, or one of Keras's symbolic tensors."""
@@ -94,25 +92,22 @@ def _find_bins(values: Tensor, knots: list[Knots]) -> Parts:
     inverse_widths = _inverse(np.diff(table, append=table[:, -1:]).ravel().tolist())
     values = gather(values, np.array([each.column for each in knots], np.int32), axis=1)
 
-    firsts = ops.zeros_like(values, "int32") + np.arange(0, table.size, size, dtype=np.int32)
-    bins = last_at_most(starts, values, firsts, size)
+    columns = ops.zeros_like(values, "int32") + np.arange(len(knots), dtype=np.int32)
+    bins = last_at_most(starts, values, columns, size)
     fractions = (values - gather(starts, bins)) * gather(inverse_widths, bins)
     return {"bins": bins, "fractions": ops.clip(fractions, 0.0, 1.0)}
 
 
-def last_at_most(table: NDArray[Any], values: Tensor, firsts: Tensor, size: int) -> Tensor:
+def last_at_most(table: NDArray[Any], values: Tensor, parts: Tensor, size: int) -> Tensor:
     """Return for each value the place of the last entry that is not above it, or else the first.
 
-    It is sought among the `size` increasing entries from `firsts` on. `size` is a power of two.
-    The search goes from coarse to fine, and is written out because some runtimes have none.
+    `table` is made of parts of `size` increasing entries, a power of two. `parts` says in which of
+    them each value is sought. The bisection is written out because some runtimes have none.
     """
-    n_bits = size.bit_length() - 1
-    n_levels = max(math.ceil(n_bits / _BITS_PER_LEVEL), 2)
-    strides = [1 << math.ceil(n_bits * level / n_levels) for level in range(n_levels, -1, -1)]
-    places = firsts
-    for span, stride in itertools.pairwise(dict.fromkeys(strides)):
-        marks = gather(table.reshape(-1, span)[:, stride::stride], places // span)
-        places += stride * ops.sum(ops.cast(values[:, :, None] >= marks, "int32"), axis=2)
+    places = parts
+    for level in reversed(range(size.bit_length() - 1)):
+        middles = table[2**level :: 2 ** (level + 1)]
+        places = 2 * places + ops.cast(values >= gather(middles, places), "int32")
     return places
 
 

@@ -112,7 +112,8 @@ class SchedulePlan(Record):
         min_gain = 0.01 if has_grid else 0.001
 
         # The first rung is early, but not so early that scoring costs more than training.
-        first_rung = max((budget_rows or 0) // RUNG_FACTOR**2, n_validation // 3, 1)
+        unit = min(budget_rows or 0, (settings.max_epochs or math.inf) * n_training)
+        first_rung = max(int(unit) // RUNG_FACTOR**2, n_validation // 3, 1)
         if first_rung > interval * 3 // 4:
             first_rung = interval * round(first_rung / interval)
         warmup_rows = math.ceil(settings.warmup_epochs * n_training)

@@ -117,7 +117,8 @@ class Coordinator:
             seed=self.optuna_study.seed(number),
             functions=self.functions,
             checkpoint=attempts.latest_checkpoint(),
-            deadline=self._pacing.deadline(number),
+            deadline=self.deadline,
+            max_seconds=self._pacing.max_seconds(number),
         )
         if task.checkpoint:
             log.info(f"Trial {number} {task.params.label} resumes from its checkpoint.")

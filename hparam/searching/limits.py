@@ -8,9 +8,9 @@ from hparam.settings.dimensions import nearest
 from hparam.settings.space import Point
 from hparam.study.stored import StoredStudy, Trial
 
-_SIZES = ("members", "width", "depth")
 _SHRINKING = 0.85
 _MIN_USEFUL_WIDTH = 24
+_OUTER_LAYERS = 3  # The inputs and the heads stay at any depth, and weigh about as many layers.
 
 
 def within_limits(point: Point, study: StoredStudy, trials: Collection[Trial]) -> Point:
@@ -63,9 +63,10 @@ def _is_over(point: Point, study: StoredStudy, trials: Collection[Trial]) -> boo
     for trial in trials:
         if trial.reason in refusals:
             excesses = settings.excesses(trial.n_parameters or 0, trial.latency_ms or 0)
-            size = 1 + max(excesses.values())
-            for name in _SIZES:
-                size *= int(point[name]) / trial.params[name]
-            if size > 1:
+            if (1 + max(excesses.values())) * _rough_size(point) > _rough_size(trial.params):
                 return True
     return False
+
+
+def _rough_size(point: Point) -> int:
+    return int(point["members"]) * int(point["width"]) * (int(point["depth"]) + _OUTER_LAYERS)

@@ -79,14 +79,14 @@ class Pacing:
             stretch = min(stretch, _OVERBOOKING * seconds_left / seconds)
         return finals.next([leader.params for leader in leaders], earlier, stretch)
 
-    def deadline(self, number: int) -> float | None:
-        """Return when a trial must end. On expensive data, only a final gets all the time."""
+    def max_seconds(self, number: int) -> float | None:
+        """Return how long a trial may train. On expensive data, only a final gets all the time."""
         finals, limit = self._finals, self._settings.time
-        if not (self._deadline and limit and finals and finals.is_expensive):
-            return self._deadline
+        if not (limit and finals and finals.is_expensive):
+            return None
         if finals.includes(self._trials[number].params) or self._settings.n_trials == 1:
-            return self._deadline
-        return min(self._deadline, time.time() + max(_TRIAL_SHARE * limit, _MIN_TRIAL_SECONDS))
+            return None
+        return max(_TRIAL_SHARE * limit, _MIN_TRIAL_SECONDS)
 
     def expected_end(self, started: Mapping[int, float], n_workers: int) -> float | None:
         """Return the `time.time()` of the end, given when each running trial `started`."""

@@ -42,10 +42,10 @@ class _Table(Record):
 class ScheduleSettings(_Table):
     batch_size: Count | None = None
     """The first batch size. Default: a power of two from 16 to 256, for 100 to 200 steps per
-    epoch, or 10 to 20 with folds; at most 64 with expensive rows."""
+    epoch, or from 32 for 40 to 80 with folds; at most 64 with expensive rows."""
     max_batch_size: Count | None = None
-    """The batch grows up to this size. Default: 32 to 4,096, for 12 to 24 steps per evaluation;
-    less for very wide rows, and at most 512 with expensive rows."""
+    """The batch grows up to this size. Default: 32 to 4,096, for 12 to 24 steps per evaluation,
+    or 3 to 6 per epoch with folds; less for very wide rows, and at most 512 with expensive rows."""
     growth: Literal["plateau", "epoch", "none"] = "plateau"
     """When the batch size doubles."""
     detector: Literal["patience", "slope"] = "patience"
@@ -87,8 +87,8 @@ class OptimizerSettings(_Table):
     average_decay: Fraction = 0.99
     """Per-step decay of the weight average that is evaluated and exported. 0 switches it off."""
     precision: Literal["auto", Precision] = "auto"
-    """Of large matrix products and a mixer's tokens in training. `auto` is bfloat16 if the processor
-    has it, and a study records that choice. Evaluations and exports are always float32."""
+    """Of large matrix products and a mixer's tokens in training. `auto` is bfloat16 if the
+    processor has it. A study records that choice. Evaluations and exports are always float32."""
     compiler: Literal["auto", "graph", "xla"] = "auto"
     """`auto` switches to XLA once a trial has kept one batch size for long enough to repay the
     compilation. It never does for convolutions and wide layers, where XLA is slower."""

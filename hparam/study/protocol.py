@@ -30,6 +30,8 @@ class TrainTask:
     """An earlier attempt's checkpoint, to resume from."""
     deadline: float | None = None
     """The `time.time()` by which the trial must be exported and tested."""
+    max_seconds: float | None = None
+    """How long a trial that only explores may train."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -39,6 +39,8 @@ class Limits:
     max_rows: float = math.inf
     deadline: float = math.inf
     """When the run must be over, as a `time.time()`."""
+    max_seconds: float = math.inf
+    """How long the run may take. It counts only together with a deadline."""
     closing_evaluations: float = 0.0
     """How much time must be left before the deadline, counted in evaluations."""
     schedule_may_stop: bool = True
@@ -269,8 +271,9 @@ class Loop:
     def _shares_left(self, rows_seen: int) -> dict[Stop, float]:
         """Return how much of each limit is left: 1 at the start, and 0 or less at the limit."""
         end = self.limits.deadline - self.limits.closing_evaluations * self._evaluation_seconds
+        seconds = min(end - self._started, self.limits.max_seconds)
         return {
-            Stop.TIME: 1 - (self._now() - self._started) / max(end - self._started, 1e-9),
+            Stop.TIME: 1 - (self._now() - self._started) / max(seconds, 1e-9),
             Stop.COST: 1 - rows_seen / self.limits.max_rows,
         }
 

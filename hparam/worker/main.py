@@ -35,6 +35,7 @@ _libc = ctypes.CDLL(None)
 def main() -> None:
     pipe = CoordinatorPipe()
     _handle_signals(pipe)
+    gc.disable()  # Importing TensorFlow makes many objects, and no garbage.
     try:
         start_for_training(Placement.model_validate_json(sys.argv[1]))
     except HparamError as error:
@@ -42,7 +43,8 @@ def main() -> None:
         pipe.leave()
     import keras
 
-    gc.freeze()  # Later garbage collections then skip TensorFlow's many objects.
+    gc.freeze()  # Later garbage collections then skip those objects.
+    gc.enable()
     for n_tasks in itertools.count(1):
         task = pipe.next_task()
         try:

@@ -43,6 +43,7 @@ class TrialRun:
             return self._refuse(Stop.TOO_LARGE, n_parameters, latency_ms=None)
 
         session, model = context.new_session(task.params, task.functions, task.seed)
+        session.learner.predict(context.study.probe)  # Tracing must not count as evaluating.
         building_seconds = time.time() - self._started
 
         if settings.max_latency_ms:
@@ -94,6 +95,7 @@ class TrialRun:
         return Limits(
             max_rows=max_rows,
             deadline=(task.deadline or math.inf) - 2 * building_seconds,
+            max_seconds=task.max_seconds or math.inf,
             closing_evaluations=1 + n_predicted / splits.validation.n_rows,
         )
 
@@ -149,7 +151,8 @@ class TrialRun:
         """Write the model, its predictions, its history and its record. All appear at once."""
         context, learner = self._context, model.learner
         scores = progress.best.scores
-        if self._record.steers_by_sample and stop != Stop.PRUNED and not stop.disqualifies:
+        is_cut_short = stop == Stop.PRUNED or (stop == Stop.TIME and self._task.max_seconds)
+        if self._record.steers_by_sample and not (is_cut_short or stop.disqualifies):
             scores = learner.score(context.dataset.splits["validation"], self._pipe.heartbeat)
 
         with atomic.drafting(self._task.attempt.result.path) as draft:

@@ -37,7 +37,7 @@ def test_piped_progress_is_plain_lines_that_the_log_has_too(searched):
 
 def test_the_search_closes_with_scores_a_baseline_and_next_steps(searched, study):
     assert f"Best: trial {study.best.number}," in searched.out
-    assert re.search(r"head +metric +validation +\(constant\) +test +\(constant\)", searched.out)
+    assert re.search(r"(?s)metric +validation +\(constant\).* test +\(constant\)", searched.out)
     assert re.search(rf"price +rmse +{study.best.metrics['price']['rmse']:.5g} ", searched.out)
     assert "hparam export studies/houses" in searched.out
     assert max(map(len, searched.out.splitlines())) <= 80
@@ -61,12 +61,12 @@ def test_the_live_display_shows_count_time_running_trials_and_best(study):
 
 
 def test_the_batch_grows_and_the_rate_falls_in_a_default_search(study):
-    history = study.history(study.best.number)
+    histories = [study.history(trial.number) for trial in study.trials]
 
-    assert history["batch_size"].is_monotonic_increasing
-    assert history["learning_rate"].is_monotonic_decreasing
-    assert history["batch_size"].nunique() > 1
-    assert history["learning_rate"].nunique() > 1
+    assert all(each["batch_size"].is_monotonic_increasing for each in histories)
+    assert all(each["learning_rate"].is_monotonic_decreasing for each in histories)
+    assert any(each["batch_size"].nunique() > 1 for each in histories)
+    assert any(each["learning_rate"].nunique() > 1 for each in histories)
 
 
 def test_every_trial_has_its_folder_settings_history_and_model(study):

@@ -48,7 +48,7 @@ def test_serving_default_takes_raw_columns_by_name_without_hparam(searched):
     assert found["values"]["size"][0] > 0.9 > 0.1 > found["values"]["size"][1]
 
     documented = json.loads((version / "signature.json").read_text())
-    assert documented["format"] == 2
+    assert documented["format"] == 3
     for side in ("inputs", "outputs"):
         assert {t["name"]: [t["dtype"], t["shape"]] for t in documented[side]} == found[side]
     assert [tensor["column"] for tensor in documented["inputs"]] == ["Area (m2)", "Age", "class"]
@@ -61,7 +61,7 @@ def test_any_column_names_can_be_served(tmp_path):
     data = hparam.prepare(frame.assign(**{"y/z": frame["A"]}), out="data.m", target="y/z")
     session = builders.Session(data, {"max_epochs": 3})
     session.train()
-    savedmodel.save(session.learner.averaged, tmp_path / "model")
+    savedmodel.ModelWriter(session.learner.averaged).save(tmp_path / "model")
 
     expected = session.learner.averaged.predict({"numbers": frame.to_numpy()})["y/z"]
     predicted = hparam.predict("model", frame[names[::-1]])["y/z"]
@@ -73,7 +73,7 @@ def exported(tmp_path_factory):
     folder, arrays = builders.every_head(tmp_path_factory.mktemp("every_head"))
     session = builders.Session(folder, {"max_epochs": 3})
     progress, _ = session.train()
-    savedmodel.save(session.learner.averaged, folder / "model")
+    savedmodel.ModelWriter(session.learner.averaged).save(folder / "model")
     return folder, arrays, session, progress.best
 
 
@@ -131,7 +131,7 @@ def test_wrong_arrays_are_refused(exported, changes, message):
 
 def test_an_empty_line_of_a_single_column_keeps_its_row(tmp_path, capsys):
     data = hparam.prepare(builders.houses()[["Age", "price"]], out="data.m", target="price")
-    savedmodel.save(builders.Session(data).learner.averaged, tmp_path / "model")
+    savedmodel.ModelWriter(builders.Session(data).learner.averaged).save(tmp_path / "model")
     (tmp_path / "rows.csv").write_text("Age\n1\n\n3\n")
 
     assert len(hparam.predict("model", "rows.csv")) == 3

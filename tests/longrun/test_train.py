@@ -67,7 +67,7 @@ def test_the_best_trial_trains_from_its_weights_and_publishes_both_kinds(searche
 
     history = pd.read_csv(out / "training/history.csv")
     assert out.samefile("exports/houses-trained")
-    assert history["value"][0] == pytest.approx(study.best.value, abs=1e-5)
+    assert history["value"][0] < study.best.value  # It starts as a fold that learnt those rows.
     rates = history["learning_rate"][1:5] / study.best.params["learning_rate"]
     assert rates.tolist() == pytest.approx([0.5, 0.05, 0.5, 0.05])
 

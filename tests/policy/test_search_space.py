@@ -37,7 +37,7 @@ def test_the_default_grows_with_the_data_and_is_narrow_on_a_grid():
     )
 
     assert mixer["width"] < small["width"] < large["width"]
-    assert large["dropout"] == 0 < small["dropout"]
+    assert large["weight_decay"] < small["weight_decay"]
 
 
 def test_parameters_that_can_make_no_difference_are_not_searched():

@@ -63,7 +63,7 @@ def test_a_dimension_is_widened_only_where_it_can_go_further(name, dimension, is
 
 @pytest.mark.parametrize(("best_epoch", "kinds"), [(15, ["cap"]), (9, [])])
 def test_a_best_trial_that_was_still_improving_at_its_cap_is_pointed_out(best_epoch, kinds):
-    study = scripted.search(trials=1)
+    study = scripted.search(trials=1, schedule={"max_epochs": 200})
     path = study.best.model.with_name("trial.json")
     changes = {"stop": "max_epochs", "best_epoch": best_epoch}
     TrialRecord.parse(TrialRecord.load(path).model_dump() | changes, path).save(path)

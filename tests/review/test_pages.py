@@ -37,10 +37,11 @@ def decide(params, history):
 STUDY = """
 sampler = "grid"
 workers = 1
+folds = 1
 tensorboard = true
 code.hooks = ["fates.py:decide"]
 space.custom.fate = ["complete", "lag", "diverge", "@fail", "run"]
-schedule = { patience = 2, min_gain = 0.2 }
+schedule = { max_epochs = 18 }
 """
 
 
@@ -57,7 +58,7 @@ def varied(tmp_path_factory):
     finished = builders.run(*command, "--study", "<i>study", cwd=root)
     study = hparam.load_study(root / "<i>study")
     assert [(trial.state, (trial.reason or "")[:10]) for trial in study.trials] == [
-        ("complete", "converged"),
+        ("complete", "max_epochs"),
         ("pruned", "pruned"),
         ("pruned", "diverged"),
         ("failed", "ValueError"),

@@ -8,20 +8,20 @@ import pytest
 import hparam
 from hparam import HparamError
 from hparam.study.protocol import Died, Failed, Saved
-from tests.scripted import ScriptedPool, outcomes, search
+from tests.scripted import SHORT, ScriptedPool, outcomes, search
 
 
 def test_lagging_trials_are_pruned_by_default_but_not_in_their_warm_up():
     def pruned_at(study):
         return {trial.epochs for trial in study.trials if trial.state == "pruned"}
 
-    assert min(pruned_at(search("default", trials=8))) == 4
-    assert pruned_at(search("warm", trials=8, schedule={"warmup_epochs": 9})) == {9}
-    assert pruned_at(search("off", trials=8, prune=False)) == set()
+    assert min(pruned_at(search("default", trials=20, schedule=SHORT))) == 4
+    assert pruned_at(search("warm", trials=20, schedule=SHORT | {"warmup_epochs": 9})) == {9}
+    assert pruned_at(search("off", trials=20, schedule=SHORT, prune=False)) == set()
 
 
 def test_the_direction_holds_for_the_pruner_and_the_best():
-    grid = {"sampler": "grid", "space": {"width": [20, 10, 30]}}
+    grid = {"sampler": "grid", "space": {"width": [20, 10, 30]}, "schedule": SHORT}
     lowest, highest = search("rmse", **grid), search("r2", objective="r2", **grid)
 
     assert [trial.state for trial in lowest.trials] == ["complete", "complete", "pruned"]
@@ -35,13 +35,13 @@ def test_a_seed_gives_the_same_trials_in_one_run_or_two(sampler):
     unbroken = search("once", trials=13, sampler=sampler)
 
     assert outcomes(search("twice", trials=13)) == outcomes(unbroken)
-    assert outcomes(search("other", trials=3, sampler=sampler, seed=1)) != outcomes(unbroken)[:3]
+    assert outcomes(search("other", trials=13, sampler=sampler, seed=1)) != outcomes(unbroken)
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "random"])
 def test_trials_keep_to_ranges_choices_and_fixed_values(sampler):
     space = {"depth": 7, "width": {"low": 8, "high": 24, "step": 8}, "activation": ["elu", "tanh"]}
-    params = [trial.params for trial in search(trials=12, space=space, sampler=sampler).trials]
+    params = [trial.params for trial in search(trials=20, space=space, sampler=sampler).trials]
 
     assert {each["depth"] for each in params} == {7}
     assert {16, 24} <= {each["width"] for each in params} <= {8, 16, 24}

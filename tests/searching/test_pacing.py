@@ -99,7 +99,7 @@ def test_with_a_time_limit_exploring_is_brief_and_the_finals_get_the_rest():
     early, late = pacing(180, time=200), pacing(100, time=200)
 
     assert early.final(2) is None
-    assert early.deadline(1) - time.time() == pytest.approx(20, abs=5)
+    assert early.max_seconds(1) == 20
     assert late.final(2)["depth"] == 2
     assert late.final(2)["length"] == pytest.approx(13, abs=1)
 

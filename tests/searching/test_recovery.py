@@ -11,7 +11,7 @@ import sqlalchemy
 from hparam import HparamError
 from hparam.searching.recovery import Attempts
 from hparam.study.protocol import Failed
-from tests.scripted import ScriptedPool, outcomes, search
+from tests.scripted import SHORT, ScriptedPool, outcomes, search
 
 
 def failing(number):
@@ -24,7 +24,8 @@ class Killed(BaseException):
 
 @pytest.mark.parametrize("sampler", ["tpe", "random"])
 def test_a_search_that_is_killed_at_any_database_write_ends_as_an_uninterrupted_one(sampler):
-    settings = {"trials": 13, "sampler": sampler}
+    settings = {"trials": 14, "sampler": sampler, "schedule": SHORT}
+    settings["space"] = {"width": {"low": 8, "high": 64}, "embedding": "none"}
     unbroken = outcomes(search("unbroken", **settings))
     intervals, n_kills = itertools.cycle([3, 17, 29, 7, 41, 13, 23]), 0
     search("broken", **settings | {"trials": 1})

@@ -114,7 +114,7 @@ def test_the_export_scores_the_early_peak_however_the_trial_ends(tmp_path, monke
     session = builders.Session(data, schedule, width=128, learning_rate=0.005, weight_decay=0.0)
 
     progress, stop = session.train(**options)
-    savedmodel.save(session.learner.averaged, tmp_path / "model")
+    savedmodel.ModelWriter(session.learner.averaged).save(tmp_path / "model")
 
     (rows,) = session.validation.blocks()
     predicted = ServedModel(tmp_path / "model")(rows)["y"]
@@ -148,7 +148,7 @@ def test_one_advance_can_pause_early_and_scale_the_rate_without_changing_the_sch
 
 def test_a_schedule_that_may_not_stop_trains_past_convergence_and_max_epochs(tmp_path):
     schedule = {"max_epochs": 8, "patience": 1, "growth": "none"}
-    session = builders.Session(builders.regression(tmp_path), schedule, learning_rate=1e-9)
+    session = builders.Session(builders.regression(tmp_path), schedule, learning_rate=1e-30)
 
     progress, stop = session.train(limits=loop.Limits(max_rows=3000, schedule_may_stop=False))
 
