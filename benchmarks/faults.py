@@ -24,6 +24,8 @@ from commands import report, toy_data
 
 import hparam
 from hparam.data.dataset import open_dataset
+from hparam.data.folds import pooled
+from hparam.models.network import predict_rows
 
 INTERVAL = 1.0
 STUDY = f"""
@@ -163,11 +165,12 @@ def problems_of(search: Search, data: Path, n_trials: int, saved: list[tuple]) -
     problems += [f"{path} is left." for path in search.study.glob("**/*.draft")]
     problems += [f"{path} is left." for path in search.study.glob("attempts")]
 
-    (rows,) = open_dataset(data).splits["validation"].blocks()
+    dataset = pooled(open_dataset(data), study.summary()["folds"])
+    (rows,) = dataset.splits["validation"].blocks()
     for trial in study.trials:
         model = tf.saved_model.load(str(trial.model))
-        predicted = model.signatures["serving_default"](x=tf.constant(rows["x"], tf.float32))["y"]
-        rmse = np.sqrt(np.mean((predicted.numpy() - rows["y"]) ** 2))
+        predicted = predict_rows(model.predict_by_fold, dataset.schema, rows)["y"]
+        rmse = np.sqrt(np.mean((predicted - rows["y"]) ** 2))
         if not np.isclose(rmse, trial.value, rtol=1e-5):
             problems.append(f"Trial {trial.number} records {trial.value}, but scores {rmse}.")
 

@@ -6,7 +6,7 @@ Such a trial is called a final. It is known by its length, which is beyond the s
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hparam.policy.schedule import SchedulePlan
+from hparam.policy.schedule import DECAY_SHARE, SchedulePlan
 from hparam.settings.dimensions import Dimension, Range, nearest
 from hparam.settings.space import Point
 
@@ -46,6 +46,13 @@ class Finals:
 
     def includes(self, point: Point) -> bool:
         return float(point["length"]) > self.longest_searched
+
+    def decay_share(self, point: Point) -> float:
+        """Return over what last share of a trial its rate falls.
+
+        An expensive model ends best if that is all of it. Pruning, though, needs equal rates.
+        """
+        return 1.0 if self.is_expensive and self.includes(point) else DECAY_SHARE
 
     def numbers(self, n_trials: int | None) -> range:
         """Return the numbers of the finals in a search of so many trials."""

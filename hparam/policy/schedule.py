@@ -20,6 +20,9 @@ _MOST_EPOCHS_BY_LENGTH = 2000
 _PATIENCE_SHARE = 0.1
 _OVERFITTING = 0.03
 
+DECAY_SHARE = 0.3
+"""A run that is cut off at its full rate ends far from its best, so the rate falls before that."""
+
 RUNG_FACTOR = 3
 """Each rung is this many times as far as the one before, and one trial in this many passes it."""
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from random import Random
 from typing import Self
 
 from pydantic import Field
@@ -10,7 +11,7 @@ from pydantic import Field
 from hparam.base.records import Record
 from hparam.policy.portfolio import PORTFOLIO, REFERENCE_ROWS, REFERENCE_WIDTH
 from hparam.policy.workload import PLENTY_OF_ROWS, Workload
-from hparam.settings.dimensions import Dimension, Range, every_value, nearest, widened
+from hparam.settings.dimensions import Dimension, Range, every_value, nearest, nudged, widened
 from hparam.settings.settings import Settings
 from hparam.settings.space import DEFAULT_SPACE, MOST_MEMBERS, OPTIONAL, Params, Point
 
@@ -59,7 +60,10 @@ class SearchSpace(Record):
 
         points = [placed(point) for point in ({}, *listed)]
         if settings.sampler == "tpe":
-            points += [placed({}, base) for base in others]
+            random = Random(settings.seed)
+            for base in others:  # The portfolio alone would not explore the user's own dimensions.
+                point = placed({}, base)
+                points.append(point | {n: nudged(x, point[n], random) for n, x in given.items()})
         distinct = [point for i, point in enumerate(points) if point not in points[:i]]
         return cls(
             dimensions=dimensions,

@@ -17,7 +17,6 @@ from hparam.study.records import StudyRecord
 from hparam.study.stored import Trial, ranked
 
 _EXPLORING_TRIALS = 10
-_SPREAD = 0.25
 _TRIALS_PER_ARCHITECTURE = 4
 _N_RETUNED_LEADERS = 3
 
@@ -36,7 +35,7 @@ def sampler_for(record: StudyRecord, number: int, trials: Collection[Trial]) -> 
         # TPE needs trials to learn from, and those near a good one teach more than random ones.
         centre = random.choice(search_space.initial_trials)
         point = {
-            name: nudged(dimension, centre[name], _SPREAD, random)
+            name: nudged(dimension, centre[name], random)
             for name, dimension in search_space.dimensions.items()
         }
     elif may_retune and (retuned := _retuned_leader(record, trials, random)):
@@ -57,7 +56,7 @@ def _retuned_leader(record: StudyRecord, trials: Collection[Trial], random: Rand
 
     leader = random.choice(list(leaders.values())[:_N_RETUNED_LEADERS])
     point = leader | {
-        name: nudged(dimension, leader[name], _SPREAD, random)
+        name: nudged(dimension, leader[name], random)
         for name, dimension in record.search_space.dimensions.items()
         if name in RUN_TIME and leader[name]
     }

@@ -87,11 +87,11 @@ def widened(dimension: Dimension, value: Choice) -> Dimension:
     return Range(low=low, high=high, log=dimension.log and low > 0)
 
 
-def nudged(dimension: Dimension, value: Choice, spread: float, random: Random) -> Choice:
-    """Draw a value about `spread` of a range away. Redraw a choice with twice that chance."""
+def nudged(dimension: Dimension, value: Choice, random: Random) -> Choice:
+    """Draw a value about a quarter of a range away. Redraw a choice half of the time."""
     if isinstance(dimension, Range):
-        return dimension.moved(float(value), random.gauss(0, spread))
-    return random.choice(dimension) if random.random() < 2 * spread else value
+        return dimension.moved(float(value), random.gauss(0, 0.25))
+    return random.choice(dimension) if random.random() < 0.5 else value
 
 
 def count_values(name: str, dimension: Dimension) -> int:

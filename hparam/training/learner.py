@@ -49,8 +49,9 @@ class Learner:
         replicas: Replicas,
     ) -> None:
         self.replicas = replicas
+        _seed_keras(blueprint, seed)
         with replicas.mirroring():
-            self._working = working = _seeded_network(blueprint, seed)
+            self._working = working = Network(blueprint)
         self.averaged = Network(replace(blueprint, precision="float32"))
         self.averaged.set_weights(working.get_weights())
 
@@ -89,7 +90,8 @@ class Learner:
 
         The model must be stacked, and `blueprint` must have the same architecture as before.
         """
-        fresh = _seeded_network(blueprint, seed)
+        _seed_keras(blueprint, seed)
+        fresh = Network(blueprint)
         self._working.become(fresh)
         self.averaged.become(fresh)
         self.optimizer.restart(blueprint.params.weight_decay)
@@ -229,11 +231,10 @@ def _settled(settings: OptimizerSettings, blueprint: Blueprint) -> OptimizerSett
     return settings.model_copy(update={"method": method, "precision": blueprint.precision})
 
 
-def _seeded_network(blueprint: Blueprint, seed: int) -> Network:
+def _seed_keras(blueprint: Blueprint, seed: int) -> None:
     if not blueprint.is_stacked:  # Keras numbers its layers, and some sums follow those names.
         keras.backend.clear_session(free_memory=False)
     keras.utils.set_random_seed(seed % 2**32)  # Keras accepts only 32 bits.
-    return Network(blueprint)
 
 
 def _zero_batch_norm_momentum(network: Network) -> bool:

@@ -88,13 +88,13 @@ def test_weights_that_match_are_taken_and_the_rest_are_listed(cli):
     settings = {"prepare.validation_fraction": 0}
     hparam.prepare(arrays(500, 0), out="data.m", target="y", settings=settings)
     first = cli("train", "--data", "data.m", *SMALL, "--epochs", 2, "--out", "first")
-    deeper = ["--set", "space.depth=3", "--format", "onnx", "--epochs", 1, "--out", "second"]
+    deeper = ["--set", "space.depth=4", "--format", "onnx", "--epochs", 1, "--out", "second"]
 
     second = cli("train", "--data", "data.m", "--from", "first", *deeper)
 
     assert (first.status, first.out, second.status) == (0, "first\n", 0), second.err
     assert "training rmse" in first.err
-    assert "These have no match, and start fresh: Dense_2_0, Dense_2_1." in second.err
+    assert "These have no match, and start fresh: Dense_3_0, Dense_3_1." in second.err
     assert (cards("second")[0]["scores"], Path("second/1/model.onnx").exists()) == ({}, True)
 
 
@@ -104,7 +104,7 @@ def test_only_better_generations_are_published_and_named_sets_are_scored(tmp_pat
     splits = {name: {"range": ends} for name, ends in splits.items()}
     data = builders.regression(tmp_path / "data.m", noise=2, splits=splits)
     train = {"only_if_better": True, "rows_per_export": 120, "keep_generations": 2}
-    space = {"learning_rate": 0.003, "weight_decay": 0.0, "dropout": 0.0, "width": 128}
+    space = {"learning_rate": 0.02, "weight_decay": 0.0, "members": 1, "width": 128}
 
     out = hparam.train(data=data, epochs=40, settings={"train": train, "space": space})
 

@@ -79,7 +79,16 @@ def test_a_grid_varies_only_what_is_listed():
 )
 def test_neighbours_vary_and_stay_in_their_dimension(dimension):
     random, start = Random(0), nearest(dimension, None)
-    neighbours = {nudged(dimension, start, 0.4, random) for _ in range(100)}
+    neighbours = {nudged(dimension, start, random) for _ in range(100)}
 
     assert len(neighbours) > 1
     assert all(nearest(dimension, each) == each for each in neighbours)
+
+
+def test_the_portfolio_explores_the_users_own_dimensions():
+    space = {"width": [8, 16, 24], "depth": 2, "custom": {"risk": {"low": 0.0, "high": 1.0}}}
+    points = search_space(space=space, code={"hooks": ["hooks.py:read"]}).initial_trials
+
+    assert len({point["risk"] for point in points}) == len(points) == 10
+    assert len({point["width"] for point in points}) > 1
+    assert {point["depth"] for point in points} == {2}

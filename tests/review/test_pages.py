@@ -166,7 +166,9 @@ def test_the_dashboard_shows_every_state_and_draws_each_trials_training(varied, 
         page.goto(f"{address}dashboard/studies/1/note")
         page.wait_for_selector(f"code >> text={NUMBER[:9]}")
 
-        for number, text in enumerate(["converged", "latency_ms", "diverged", "no tea", "Running"]):
+        for number, text in enumerate(
+            ["max_epochs", "latency_ms", "diverged", "no tea", "Running"]
+        ):
             page.goto(f"{address}dashboard/studies/1/trials?numbers={number}")
             page.wait_for_selector(f"text={text}")
             if number < 3:
@@ -193,5 +195,5 @@ def test_the_plain_dashboard_opens_the_database_too(varied):
     with serving(*command, "--server", "wsgiref") as address, browser(address) as page:
         builders.wait_until(lambda: builders.is_listening(int(port)))
         page.goto(f"{address}dashboard/studies/1/trials?numbers=0")
-        page.wait_for_selector("text=converged")
+        page.wait_for_selector("text=max_epochs")
         assert "trials/0000-" in page.inner_text("body")

@@ -156,7 +156,7 @@ def test_a_worker_that_grows_is_replaced(tmp_path):
         "import os, sys\n"
         "def leak(params, history):\n"
         "    if len(history) == 1:\n"
-        "        vars(sys).setdefault('leaked', []).append(b'x' * 200_000_000)\n"
+        "        vars(sys).setdefault('leaked', []).append(b'x' * 400_000_000)\n"
         "        print(os.getpid(), file=open('workers', 'a'), flush=True)\n"
     )
     data = builders.regression(tmp_path / "data.m")

@@ -27,6 +27,8 @@ def test_the_leader_trains_again_for_longer_at_the_end_and_is_not_pruned():
     assert trials[4].params == leader.params | {"length": 6}
     assert trials[5].params["width"] > leader.params["width"]
     assert (trials[5].params["length"], trials[5].state) == (6, "complete")
+    finals = StudyRecord.load(Path("study/study.json")).finals
+    assert [finals.decay_share(trial.params) for trial in trials[3:]] == [0.3, 1, 1]
 
 
 @pytest.mark.parametrize(
