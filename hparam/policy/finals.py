@@ -3,10 +3,11 @@
 Such a trial is called a final. It is known by its length, which is beyond the searched range.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hparam.policy.schedule import DECAY_SHARE, SchedulePlan
+from hparam.policy.schedule import SchedulePlan
 from hparam.settings.dimensions import Dimension, Range, nearest
 from hparam.settings.space import Point
 
@@ -18,6 +19,8 @@ _MIN_TRIALS = 20
 _STRETCH = 2.5
 _MIN_EXPENSIVE_STRETCH = 6.0
 _STRETCH_PER_TRIAL = 0.3
+_USEFUL_EPOCHS = 35  # On expensive data, a larger model gains more than further epochs do.
+_SECOND_GROWTH = 2.0
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -47,13 +50,6 @@ class Finals:
     def includes(self, point: Point) -> bool:
         return float(point["length"]) > self.longest_searched
 
-    def decay_share(self, point: Point) -> float:
-        """Return over what last share of a trial its rate falls.
-
-        An expensive model ends best if that is all of it. Pruning, though, needs equal rates.
-        """
-        return 1.0 if self.is_expensive and self.includes(point) else DECAY_SHARE
-
     def numbers(self, n_trials: int | None) -> range:
         """Return the numbers of the finals in a search of so many trials."""
         if n_trials is None or (n_trials < _MIN_TRIALS and not self.is_expensive):
@@ -69,14 +65,17 @@ class Finals:
         return max(_STRETCH_PER_TRIAL * n_trials, _MIN_EXPENSIVE_STRETCH)
 
     def next(
-        self, leaders: Sequence[Point], earlier: Sequence[Point], stretch: float
+        self, leaders: Sequence[tuple[Point, float]], earlier: Sequence[Point], stretch: float
     ) -> Point | None:
-        """Return the best leader that has had no such final: first as it is, and then wider."""
-        for leader in leaders:
+        """Return a final for the best leader that has not had both of its own.
+
+        Each leader comes with the epochs that it trained for.
+        """
+        for leader, epochs in leaders:
             length = float(f"{min(float(leader['length']) * stretch, self.longest):.3g}")
-            wider = 8 * round(int(leader["width"]) * min(stretch**0.25, 1.5) / 8)
-            for width in (leader["width"], nearest(self.dimensions["width"], wider)):
-                final = leader | {"length": length, "width": width}
+            growth = max(epochs * stretch / _USEFUL_EPOCHS, 1) if self.is_expensive else 1
+            for factor in (growth, growth * _SECOND_GROWTH):
+                final = self._grown(leader, factor) | {"length": length}
                 is_new = not any(
                     other | {"length": length} == final and 2 * float(other["length"]) > length
                     for other in earlier
@@ -84,3 +83,12 @@ class Finals:
                 if is_new and self.includes(final):
                     return final
         return None
+
+    def _grown(self, point: Point, factor: float) -> Point:
+        """Return a model that costs about `factor` times as much, as far as the space allows."""
+        if factor == 1:
+            return point
+        sizes = {"width": 8 * math.ceil(int(point["width"]) * factor**0.4 / 8)}
+        if self.is_expensive:
+            sizes["depth"] = round(int(point["depth"]) * factor**0.3)
+        return point | {name: nearest(self.dimensions[name], x) for name, x in sizes.items()}

@@ -20,9 +20,6 @@ _MOST_EPOCHS_BY_LENGTH = 2000
 _PATIENCE_SHARE = 0.1
 _OVERFITTING = 0.03
 
-DECAY_SHARE = 0.3
-"""A run that is cut off at its full rate ends far from its best, so the rate falls before that."""
-
 RUNG_FACTOR = 3
 """Each rung is this many times as far as the one before, and one trial in this many passes it."""
 
@@ -176,12 +173,15 @@ class SchedulePlan(Record):
         n_rows = max((length or 1) / relative_cost * self.max_rows, self.warmup_rows)
         return n_rows if n_rows < self.max_rows else math.inf
 
-    def for_rows(self, n_rows: float) -> Self:
-        """Return the plan for a run that ends after so many rows. A long one waits longer."""
+    def for_rows(self, n_rows: float, *, is_expensive: bool = False) -> Self:
+        """Return the plan for a run that ends after so many rows.
+
+        A long one waits longer on a plateau, unless its epochs are too expensive for that.
+        """
         if n_rows == math.inf or self.settings.max_epochs:
             return self
         settings = self.settings.model_copy(update={"max_epochs": 2 * n_rows / self.rows_per_epoch})
-        patience = round(_PATIENCE_SHARE * n_rows / self.rows_per_evaluation)
+        patience = 0 if is_expensive else round(_PATIENCE_SHARE * n_rows / self.rows_per_evaluation)
         patience = settings.patience or max(patience, self.patience)
         return self.model_copy(update={"settings": settings, "patience": patience})
 

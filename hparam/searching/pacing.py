@@ -68,7 +68,9 @@ class Pacing:
         stretch = finals.stretch(n_trials)
         if not leaders:  # With few trials, a final may start before any trial has ended.
             is_early = is_last and finals.is_expensive and not self._complete()
-            return finals.next([self._trials[0].params], earlier, stretch) if is_early else None
+            return (
+                finals.next([(self._trials[0].params, 0)], earlier, stretch) if is_early else None
+            )
 
         if self._deadline:
             seconds_left, seconds = self._seconds_to_deadline(), leaders[0].seconds or 1e-3
@@ -77,7 +79,7 @@ class Pacing:
             if not (is_last or (has_explored and seconds_left <= _OVERBOOKING * needed)):
                 return None
             stretch = min(stretch, _OVERBOOKING * seconds_left / seconds)
-        return finals.next([leader.params for leader in leaders], earlier, stretch)
+        return finals.next([(x.params, x.epochs or 0) for x in leaders], earlier, stretch)
 
     def max_seconds(self, number: int) -> float | None:
         """Return how long a trial may train. On expensive data, only a final gets all the time."""

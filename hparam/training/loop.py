@@ -14,14 +14,7 @@ from numpy.typing import NDArray
 
 from hparam.data.split import Split
 from hparam.models.network import Tensors
-from hparam.policy.schedule import (
-    DECAY_SHARE,
-    Observation,
-    SchedulePlan,
-    ScheduleState,
-    Stop,
-    advance,
-)
+from hparam.policy.schedule import Observation, SchedulePlan, ScheduleState, Stop, advance
 from hparam.schema.statistics import Statistics
 from hparam.scoring.metrics import Scores
 from hparam.scoring.objective import Objective
@@ -33,6 +26,10 @@ from hparam.training.step import BlockReport
 
 # A run has diverged once its validation loss is this many times the untrained model's.
 _DIVERGENCE_FACTOR = 1e4
+
+# A run that is cut off at its full rate ends far from its best. So the rate falls during this
+# last share of the time or the rows that it is allowed.
+_DECAY_SHARE = 0.3
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -46,8 +43,6 @@ class Limits:
     """How long the run may take. It counts only together with a deadline."""
     closing_evaluations: float = 0.0
     """How much time must be left before the deadline, counted in evaluations."""
-    decay_share: float = DECAY_SHARE
-    """The rate falls to 0 over this last share of the rows or the time."""
     schedule_may_stop: bool = True
     """Whether converging, or reaching `schedule.max_epochs`, ends the run."""
 
@@ -219,7 +214,7 @@ class Loop:
         started = time.perf_counter()
         due = self.plan.next_evaluation(state.rows_seen, pause_at)
         share_left = min(self._shares_left(state.rows_seen).values())
-        decay = min(max(share_left / self.limits.decay_share, 0.01), 1)
+        decay = min(max(share_left / _DECAY_SHARE, 0.01), 1)
 
         interval = state.interval
         interval.learning_rate = rate = state.schedule.learning_rate * decay * factor

@@ -10,7 +10,7 @@ import numpy as np
 
 from hparam.base import atomic
 from hparam.exporting.served import ServedModel
-from hparam.policy.schedule import DECAY_SHARE, ScheduleState, Stop
+from hparam.policy.schedule import ScheduleState, Stop
 from hparam.study.folders import TrialFolder
 from hparam.study.history import write_history
 from hparam.study.protocol import Evaluated, Saved, TrainTask
@@ -92,13 +92,11 @@ class TrialRun:
         later = ["test", *(["validation"] if self._record.steers_by_sample else [])]
         n_predicted = context.sample_rows.n_rows
         n_predicted += sum(x.n_rows for name, x in context.dataset.splits.items() if name in later)
-        finals = self._record.finals
         return Limits(
             max_rows=max_rows,
             deadline=(task.deadline or math.inf) - 2 * building_seconds,
             max_seconds=task.max_seconds or math.inf,
             closing_evaluations=1 + n_predicted / splits.validation.n_rows,
-            decay_share=finals.decay_share(task.params.point) if finals else DECAY_SHARE,
         )
 
     def _train(self, session: Session, splits: Splits, limits: Limits) -> tuple[Progress, Stop]:
@@ -113,7 +111,8 @@ class TrialRun:
         tensorboard = task.study.tensorboard / task.study.trial(task.number, task.params).path.name
         hooks = hooks_for(self._settings, task.functions, task.params, tensorboard)
         heartbeat = partial(session.between_blocks, self._pipe, save_checkpoint)
-        plan = self._record.plan.for_rows(limits.max_rows)
+        is_expensive = self._record.search_space.is_expensive
+        plan = self._record.plan.for_rows(limits.max_rows, is_expensive=is_expensive)
         hooks.append(self._report)
         loop = session.loop(plan=plan, hooks=hooks, limits=limits, heartbeat=heartbeat)
         state = self._restore(session)

@@ -87,7 +87,7 @@ def test_neighbours_vary_and_stay_in_their_dimension(dimension):
 
 def test_the_portfolio_explores_the_users_own_dimensions():
     space = {"width": [8, 16, 24], "depth": 2, "custom": {"risk": {"low": 0.0, "high": 1.0}}}
-    points = search_space(space=space, code={"hooks": ["hooks.py:read"]}).initial_trials
+    points = search_space(space=space, code={"hooks": ["json:dumps"]}).initial_trials
 
     assert len({point["risk"] for point in points}) == len(points) == 10
     assert len({point["width"] for point in points}) > 1

@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from hparam.policy.finals import Finals
 from hparam.searching.pacing import Pacing
+from hparam.settings.dimensions import Range
 from hparam.study.records import StudyRecord
 from hparam.study.stored import Trial
 from tests import builders
@@ -24,11 +26,23 @@ def test_the_leader_trains_again_for_longer_at_the_end_and_is_not_pruned():
     leader = min((x for x in trials[:4] if x.state == "complete"), key=lambda x: x.value)
 
     assert {trial.params["length"] for trial in trials[:4]} == {1}
-    assert trials[4].params == leader.params | {"length": 6}
-    assert trials[5].params["width"] > leader.params["width"]
+    assert trials[4].params["learning_rate"] == leader.params["learning_rate"]
+    assert trials[4].params["width"] > leader.params["width"]  # Or it would train for 90 epochs.
+    assert trials[5].params != trials[4].params
     assert (trials[5].params["length"], trials[5].state) == (6, "complete")
-    finals = StudyRecord.load(Path("study/study.json")).finals
-    assert [finals.decay_share(trial.params) for trial in trials[3:]] == [0.3, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("epochs", "sizes"), [(1, [(3, 32), (4, 48)]), (7, [(4, 56), (5, 64)])], ids=["few", "many"]
+)
+def test_a_final_grows_by_what_it_would_spend_on_too_many_epochs(epochs, sizes):
+    dimensions = {"depth": Range(low=1, high=5), "width": Range(low=8, high=64)}
+    finals = Finals(dimensions=dimensions, longest_searched=1, longest=99, is_expensive=True)
+    leaders, chosen = [({"depth": 3, "width": 32, "length": 1}, epochs)], []
+    while final := finals.next(leaders, chosen, stretch=15):
+        chosen.append(final)
+
+    assert [(final["depth"], final["width"]) for final in chosen] == sizes
 
 
 @pytest.mark.parametrize(
