@@ -10,7 +10,13 @@ from hparam.base.durations import duration
 from hparam.base.errors import listing
 from hparam.base.messages import figure, skipping_damage
 from hparam.policy.schedule import Stop
-from hparam.review.evidence import MIN_TRIALS, TOP_SHARE, importances, noise_between
+from hparam.review.evidence import (
+    MIN_TRIALS,
+    TOP_SHARE,
+    compared_trials,
+    importances,
+    noise_between,
+)
 from hparam.settings.dimensions import Dimension, Range, describe
 from hparam.settings.space import DEFAULT_SPACE, typed
 from hparam.study.stored import StoredStudy, Trial, history_of
@@ -95,7 +101,7 @@ def follow_up(study: StoredStudy, *words: str) -> str:
 
 def _what_mattered(study: StoredStudy) -> Iterator[Advice]:
     """Name the parameters that set the best trials apart."""
-    trials = study.scored
+    trials = compared_trials(study)
     top = trials[: math.ceil(TOP_SHARE * len(trials))]
     shares = importances(study)
     facts = [

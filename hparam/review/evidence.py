@@ -21,13 +21,24 @@ _MIN_GROUPS = 8
 _T_VALUE = 2.1  # Student's t, for a two-sided 95% interval.
 
 
+def compared_trials(study: StoredStudy) -> list[Trial]:
+    """Return the best trial of each architecture, best first. If those are few, return all.
+
+    A search repeats its leaders' architectures, which would make their every part look important.
+    """
+    distinct: dict[object, Trial] = {}
+    for trial in study.scored:
+        distinct.setdefault(study.record.params_at(trial.params).architecture, trial)
+    return list(distinct.values()) if len(distinct) >= MIN_TRIALS else study.scored
+
+
 def importances(study: StoredStudy) -> dict[str, float]:
     """Return how much each parameter sets the best trials apart, by Optuna's PED-ANOVA.
 
     The shares add up to 1, the largest first. With too few trials there are none. Only ranks are
     used, since a pruned trial's value is from early in its training.
     """
-    trials = study.scored
+    trials = compared_trials(study)
     dimensions = study.record.search_space.dimensions
     varied = [name for name in dimensions if len({trial.params[name] for trial in trials}) > 1]
     if len(trials) < MIN_TRIALS or not varied:

@@ -171,7 +171,7 @@ class Coordinator:
         """Move the worker's result, with its SavedModel, to `trials`. Then tell Optuna."""
         Attempts(self.study.folder, record.number).promote()
         if not job.task.checkpoint:
-            self._pacing.note_overhead(time.time() - job.started - record.seconds)
+            self._pacing.note_overhead(record.number, time.time() - job.started - record.seconds)
         self._failures_in_a_row.clear()
         self._end(job, record)
 

@@ -30,11 +30,12 @@ class Pacing:
         self._record, self._settings, self._finals = record, record.settings, record.finals
         self._trials = trials
         self._deadline = deadline
-        self._overheads: list[float] = []
+        self._overheads: dict[int, float] = {}
+        """By trial, in the order in which they ended."""
 
-    def note_overhead(self, seconds: float) -> None:
+    def note_overhead(self, number: int, seconds: float) -> None:
         """Record how long a trial took besides its training."""
-        self._overheads.append(seconds)
+        self._overheads[number] = seconds
 
     def is_over(self, number: int) -> bool:
         """Return whether no trial of this number or a later one should start."""
@@ -42,7 +43,8 @@ class Pacing:
         if settings.n_trials and number >= settings.n_trials:
             return True
         # There must be time to build and export a model.
-        is_late = self._seconds_to_deadline() <= min(self._overheads[1:] or self._overheads or [0])
+        overheads = list(self._overheads.values())
+        is_late = self._seconds_to_testing() <= min(overheads[1:] or overheads or [0])
         return bool(self._trials) and (is_late or self.is_stale())
 
     def is_stale(self) -> bool:
@@ -88,7 +90,8 @@ class Pacing:
             return None
         if finals.includes(self._trials[number].params) or self._settings.n_trials == 1:
             return None
-        return max(_TRIAL_SHARE * limit, _MIN_TRIAL_SECONDS)
+        share = max(_TRIAL_SHARE * limit, _MIN_TRIAL_SECONDS)
+        return min(share, max(self._seconds_to_testing(), 1e-3))
 
     def expected_end(self, started: Mapping[int, float], n_workers: int) -> float | None:
         """Return the `time.time()` of the end, given when each running trial `started`."""
@@ -102,7 +105,7 @@ class Pacing:
         sampled = [x.seconds or 0 for x in trained if x.number >= n_initial]
         prior = mean(whole) * (_PRUNABLE_SHARE if self._settings.prune else 1)
         usual = (sum(sampled) + _PRIOR_TRIALS * prior) / (len(sampled) + _PRIOR_TRIALS)
-        overhead = mean(self._overheads[-n_workers * _PRIOR_TRIALS :] or [0])
+        overhead = mean(list(self._overheads.values())[-n_workers * _PRIOR_TRIALS :] or [0])
 
         last, final = range(0), 0.0
         if self._finals and (leaders := self._leaders()):
@@ -128,6 +131,15 @@ class Pacing:
 
     def _seconds_to_deadline(self) -> float:
         return self._deadline - time.time() if self._deadline else math.inf
+
+    def _seconds_to_testing(self) -> float:
+        """Return the time until the best trial must be tested, which on many rows takes a while.
+
+        It should take as long as scoring that trial on all the validation rows did.
+        """
+        leaders = self._complete() if self._deadline and self._record.steers_by_sample else []
+        testing = self._overheads.get(leaders[0].number, 0) if leaders else 0
+        return self._seconds_to_deadline() - testing
 
     def _is_final(self, trial: Trial) -> bool:
         return bool(self._finals and self._finals.includes(trial.params))

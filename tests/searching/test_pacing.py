@@ -91,7 +91,7 @@ def test_names_that_became_built_in_still_serve_as_custom_parameters():
     assert {(x.params["length"], x.params["bins"]) for x in study.trials} == {("short", 1000)}
 
 
-def pacing(seconds_left=None, **settings):
+def pacing(seconds_left=None, steers_by_sample=False, **settings):
     """Return the pacing of a search whose first two trials took 10 seconds, and trial 1 leads."""
     first = search(data=signals(), **settings | {"trials": 1}).trials[0].params
     record = StudyRecord.load(Path("study/study.json"))
@@ -108,7 +108,18 @@ def pacing(seconds_left=None, **settings):
         for n in range(2)
     }
     deadline = seconds_left and time.time() + seconds_left
-    return Pacing(record.model_copy(update={"settings": limits}), trials, deadline)
+    changes = {"settings": limits, "steers_by_sample": steers_by_sample}
+    return Pacing(record.model_copy(update=changes), trials, deadline)
+
+
+@pytest.mark.parametrize(("seconds_left", "is_over"), [(18, False), (10.5, True)])
+def test_the_time_to_test_the_winner_on_many_rows_is_kept_free(seconds_left, is_over):
+    paced = pacing(seconds_left, steers_by_sample=True, time=200)
+    for number, seconds in [(0, 1), (1, 10), (2, 1)]:
+        paced.note_overhead(number, seconds)
+
+    assert paced.is_over(3) == is_over
+    assert paced.max_seconds(0) <= seconds_left - 10
 
 
 def test_with_a_time_limit_exploring_is_brief_and_the_finals_get_the_rest():

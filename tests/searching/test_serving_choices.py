@@ -50,7 +50,8 @@ def test_a_huge_model_gets_the_default_models_arithmetic(tmp_path):
     default, huge = hparam.search(data, trials=2, workers=1, settings=settings).trials
 
     assert (default.reason, default.epochs) == ("max_epochs", 4)
-    assert (huge.reason, huge.epochs) == ("cost", 1)
+    assert huge.reason == "cost"
+    assert 0 < huge.epochs < 0.5
 
 
 def test_the_ensemble_is_the_announced_mean_of_trials_with_their_signature(cli):

@@ -66,9 +66,9 @@ def test_rebuilding_the_feed_and_changing_the_batch_leak_no_maps_files_or_thread
     def held_after(n_rebuilds):
         for i in range(n_rebuilds):
             block = next(session.feed(session.splits, 300 * i))
-            list(session.learner.train(block, 8 + i, 1e-3, [1.0]))
+            list(session.learner.train(block, 8 + i % 20, 1e-3, [1.0]))
         mappings = process.memory_maps(grouped=False)
         return np.array([len(mappings), process.num_fds(), process.num_threads()])
 
-    before = held_after(10)
+    before = held_after(20)  # oneDNN keeps a kernel for each shape that it has seen.
     assert (held_after(200) - before <= [20, 0, 1]).all()
