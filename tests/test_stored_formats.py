@@ -79,6 +79,17 @@ def test_a_search_that_a_release_left_killed_resumes_from_its_checkpoint():
     assert study.best.value == pytest.approx(134.93808, rel=0.1)
 
 
+def test_a_mixer_of_format_1_is_rebuilt_from_its_weights():
+    """Release 241291a wrote `formats/mixer-1`, on rows of 4 items. Its database was removed."""
+    shutil.copytree(builders.ROOT / "tests/formats/mixer-1/study", "study")
+    study, rows = hparam.load_study("study"), {"x": np.random.default_rng(0).normal(size=(9, 4, 2))}
+
+    rebuilt = hparam.predict(hparam.export(study, format="keras"), rows)
+
+    np.testing.assert_allclose(rebuilt, hparam.predict(study, rows), atol=1e-5)
+    assert rebuilt.to_numpy().std() > 0.1
+
+
 @pytest.mark.usefixtures("stored")
 @pytest.mark.parametrize(
     ("file", "command"),

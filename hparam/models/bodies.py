@@ -5,6 +5,7 @@ matrix products, one from the left and one from the right, with no transpose bet
 """
 
 import math
+from collections.abc import Sequence
 
 import keras
 import tensorflow as tf
@@ -73,21 +74,33 @@ def _conv(
 def token_mixer(items: keras.KerasTensor, params: Params, precision: str) -> keras.KerasTensor:
     """Map (rows, items, features) to tokens, which stay in `precision` from layer to layer."""
     width, policy = _N_MIXTURES * math.ceil(params.width / _N_MIXTURES), _POLICIES[precision]
-    tokens = ItemBias(dtype=policy)(ItemDense(width, dtype=policy)(to_tokens(items)))
-    for _ in range(params.depth):
-        tokens = within_items(ItemMix(dtype=policy)(tokens), params, precision)
+    tokens = ItemBias(dtype=policy)(ItemDense(width, dtype=policy)([to_tokens(items)]))
+    if params.mixing == "shared":  # How items relate is learnt once, from every block's gradient.
+        mix = ItemMix(dtype=policy)
+        for _ in range(params.depth):
+            tokens = within_items(tokens, params, precision, beside=[mix(tokens)])
+    else:
+        for _ in range(params.depth):
+            mix = ItemMix(dtype=policy, is_residual=True)
+            tokens = within_items(mix(tokens), params, precision)
     return tokens
 
 
 def within_items(
-    tokens: keras.KerasTensor, params: Params, precision: str = "float32"
+    tokens: keras.KerasTensor,
+    params: Params,
+    precision: str = "float32",
+    beside: Sequence[keras.KerasTensor] = (),
 ) -> keras.KerasTensor:
-    """Apply a small residual MLP to each token, with the same weights for every item."""
+    """Apply a small residual MLP to each token, with the same weights for every item.
+
+    The MLP also reads the features that are `beside` the token.
+    """
     width, policy = tokens.shape[0], _POLICIES[precision]
     activation = activation_in(precision, params.activation)
-    hidden = ItemDense(int(_EXPANSION * width), has_bias=True, dtype=policy)(tokens)
+    hidden = ItemDense(_EXPANSION * width, has_bias=True, dtype=policy)([tokens, *beside])
     hidden = keras.layers.Activation(activation, dtype=policy)(hidden)
-    return tokens + dropped(ItemDense(width, gain=0.5, dtype=policy)(hidden), params.dropout)
+    return tokens + dropped(ItemDense(width, gain=0.5, dtype=policy)([hidden]), params.dropout)
 
 
 def to_tokens(items: keras.KerasTensor) -> keras.KerasTensor:
@@ -101,7 +114,7 @@ def pooled(tokens: keras.KerasTensor) -> keras.KerasTensor:
 
 
 class ItemDense(keras.Layer):  # type: ignore[misc]
-    """One linear map of the features, for every item."""
+    """One linear map, for every item, of its features in a list of tokens."""
 
     def __init__(
         self, width: int, *, dtype: str, gain: float = 1.0, has_bias: bool = False
@@ -110,21 +123,21 @@ class ItemDense(keras.Layer):  # type: ignore[misc]
         self._width, self._gain = width, gain
         self._bias = self.add_weight((width,), "zeros") if has_bias else None
 
-    def build(self, input_shape: Shape) -> None:
+    def build(self, input_shape: list[Shape]) -> None:
         random = keras.initializers.VarianceScaling(self._gain, "fan_avg", "uniform")
-        self._kernel = self.add_weight((self._width, input_shape[0]), random)
+        n_features = sum(shape[0] for shape in input_shape)
+        self._kernel = self.add_weight((self._width, n_features), random)
 
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return (self._width, *input_shape[1:])
+    def compute_output_shape(self, input_shape: list[Shape]) -> Shape:
+        return (self._width, *input_shape[0][1:])
 
-    def call(self, tokens: tf.Tensor) -> tf.Tensor:
-        kernel, features = self._kernel.value, tf.reshape(tokens, [tokens.shape[0], -1])
+    def call(self, parts: list[tf.Tensor]) -> tf.Tensor:
+        kernel, features = self._kernel.value, [tf.reshape(x, [x.shape[0], -1]) for x in parts]
         if self._bias is not None:  # A feature that is always 1 costs less than adding to each sum.
             kernel = tf.concat([kernel, tf.expand_dims(self._bias.value, 1)], 1)
-            ones = tf.ones([1, tf.shape(features)[1]], tokens.dtype)
-            features = tf.concat([features, ones], 0)
-        mapped = product(kernel, features)
-        return tf.reshape(mapped, [self._width, -1, tokens.shape[2]])
+            features.append(tf.ones([1, tf.shape(features[0])[1]], features[0].dtype))
+        mapped = product(kernel, tf.concat(features, 0))
+        return tf.reshape(mapped, [self._width, -1, parts[0].shape[2]])
 
 
 class ItemBias(SameShapeLayer):
@@ -139,10 +152,14 @@ class ItemBias(SameShapeLayer):
 
 
 class ItemMix(SameShapeLayer):
-    """Adds to each token a learnt mixture of the row's tokens.
+    """Gives each item a learnt mixture of the row's tokens, plus its own if `is_residual`.
 
     Each group of features has its own mixture, which costs no more arithmetic than a shared one.
     """
+
+    def __init__(self, *, dtype: str, is_residual: bool = False) -> None:
+        super().__init__(dtype=dtype)
+        self.is_residual = is_residual
 
     def build(self, input_shape: Shape) -> None:
         shape = (_N_MIXTURES, input_shape[2], input_shape[2])
@@ -150,6 +167,8 @@ class ItemMix(SameShapeLayer):
 
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
         width, _, n_items = tokens.shape
-        keep_and_mix = tf.eye(n_items, dtype=tokens.dtype) + self._mixtures.value
-        mixed = tf.reshape(tokens, [_N_MIXTURES, -1, n_items]) @ keep_and_mix
+        mixtures = self._mixtures.value
+        if self.is_residual:
+            mixtures = tf.eye(n_items, dtype=tokens.dtype) + mixtures
+        mixed = tf.reshape(tokens, [_N_MIXTURES, -1, n_items]) @ mixtures
         return tf.reshape(mixed, [width, -1, n_items])

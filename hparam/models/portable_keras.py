@@ -69,7 +69,9 @@ def _apply_copy(layer: keras.Operation, *arguments: Any, **options: Any) -> Kera
             if kernel.ndim == 2:
                 return _apply([kernel, bias], layers.Dense(len(bias)), x)
             return _einsum("bmw,mwo->bo", x, kernel / len(kernel), bias)
-        case ItemDense() | ItemBias() | ItemMix() | heads.ItemHead():
+        case ItemDense():
+            return _for_tokens(layer, ops.concatenate(x, 0))
+        case ItemBias() | ItemMix() | heads.ItemHead():
             return _for_tokens(layer, x)
     return layer(x)
 
@@ -123,5 +125,6 @@ def _for_tokens(layer: keras.Layer, tokens: KerasTensor) -> KerasTensor:
         x = _einsum("biw,w->biw", x, np.ones(width), weights[0][:, 0].T)
     else:
         groups = ops.reshape(x, [-1, n_items, len(weights[0]), width // len(weights[0])])
-        x = x + ops.reshape(_einsum("bigw,gij->bjgw", groups, weights[0]), [-1, n_items, width])
+        mixtures = weights[0] + (np.eye(n_items) if layer.is_residual else 0)
+        x = ops.reshape(_einsum("bigw,gij->bjgw", groups, mixtures), [-1, n_items, width])
     return ops.transpose(x, [2, 0, 1])

@@ -18,6 +18,7 @@ _MOST_ROWS_PER_EVALUATION = 500_000
 _EPOCHS = 200
 _MOST_EPOCHS_BY_LENGTH = 2000
 _PATIENCE_SHARE = 0.1
+_EXPENSIVE_DECAY_SHARE = 0.9
 _OVERFITTING = 0.03
 
 RUNG_FACTOR = 3
@@ -65,6 +66,9 @@ class SchedulePlan(Record):
     """Where the pruner first compares trials."""
     budget_rows: int | None = None
     """The rows that the default model trains on at length 1, unless `max_epochs` is set."""
+    decay_share: float = 0.3
+    """A run that is cut off at its full rate ends far from its best. So the rate falls during this
+    last share of the time or the rows that it is allowed."""
     pause_at: int = 0
     """Never read. Stored plans have this key, and would not load without the field."""
 
@@ -176,14 +180,19 @@ class SchedulePlan(Record):
     def for_rows(self, n_rows: float, *, is_expensive: bool = False) -> Self:
         """Return the plan for a run that ends after so many rows.
 
-        A long one waits longer on a plateau, unless its epochs are too expensive for that.
+        A long one waits longer on a plateau. On expensive data the rate falls almost throughout,
+        which leaves fewer plateaus to wait on.
         """
         if n_rows == math.inf or self.settings.max_epochs:
             return self
         settings = self.settings.model_copy(update={"max_epochs": 2 * n_rows / self.rows_per_epoch})
-        patience = 0 if is_expensive else round(_PATIENCE_SHARE * n_rows / self.rows_per_evaluation)
-        patience = settings.patience or max(patience, self.patience)
-        return self.model_copy(update={"settings": settings, "patience": patience})
+        patience = round(_PATIENCE_SHARE * n_rows / self.rows_per_evaluation)
+        changes = {
+            "settings": settings,
+            "patience": settings.patience or max(patience, self.patience),
+            "decay_share": _EXPENSIVE_DECAY_SHARE if is_expensive else self.decay_share,
+        }
+        return self.model_copy(update=changes)
 
 
 def _power_of_two(limit: float, *, low: int, high: int) -> int:

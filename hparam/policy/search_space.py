@@ -85,7 +85,13 @@ def portfolio(workload: Workload, seconds: float | None = None) -> list[Point]:
     if statistics.has_mixer and workload.is_built_in:
         width = _width(2.2 * size, low=16, high=64)
         changes: list[Point] = [
-            {"width": width, "learning_rate": 6e-3, "dropout": 0.0, "optimizer": "muon"}
+            {
+                "width": width,
+                "learning_rate": 6e-3,
+                "dropout": 0.0,
+                "optimizer": "muon",
+                "mixing": "shared",
+            }
         ]
     elif statistics.has_grid:
         changes = [{"width": _width(1.1 * size, low=16, high=32), "dropout": 0.25}]
@@ -171,6 +177,7 @@ def _space_around(
         "embedding_size": has_numbers or has_categories,
         "category_dropout": has_categories,
         "category_encoding": workload.is_table and bool(workload.statistics.crosses),
+        "mixing": workload.is_built_in and workload.statistics.has_mixer,
     }
     return {name: each for name, each in space.items() if has_effect.get(name, True)}
 

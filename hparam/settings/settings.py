@@ -51,8 +51,8 @@ class ScheduleSettings(_Table):
     detector: Literal["patience", "slope"] = "patience"
     """Whether plateaus are found in the validation objective, or in the training loss's slope."""
     patience: Count | None = None
-    """Evaluations without a gain that make a plateau. Default: 2 to 12, for about 200 steps, or on
-    cheap data a tenth of the trial's length if that is more."""
+    """Evaluations without a gain that make a plateau. Default: 2 to 12, for about 200 steps, or a
+    tenth of the trial's length if that is more."""
     min_gain: Fraction | None = None
     """The smallest gain that counts, as a share of the remaining error: of each head's, or of 1
     minus a score such as `r2` or `auc`. Default: 0.001, or 0.01 with expensive rows."""

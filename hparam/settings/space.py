@@ -12,6 +12,7 @@ from hparam.settings.dimensions import Choice, Dimension, Range
 Activation = Literal["relu", "elu", "gelu", "silu", "leaky_relu", "swish5", "selu", "mish", "tanh"]
 Embedding = Literal["none", "piecewise", "fourier", "periodic"]
 CategoryEncoding = Literal["embedding", "target"]
+Mixing = Literal["shared", "residual"]
 Optimizer = Literal["adamw", "muon"]
 Point = dict[str, Choice]
 """A value for each parameter, built-in or custom, by name."""
@@ -36,6 +37,7 @@ DEFAULT_SPACE: dict[str, Dimension] = {
     "embedding_size": Range(low=2, high=16, log=True),
     "category_dropout": Range(low=0.0, high=0.5, step=0.05),
     "category_encoding": ["embedding", "target"],
+    "mixing": ["shared", "residual"],
 }
 """The space that is searched unless the settings give another, before it is scaled to the data."""
 
@@ -47,6 +49,7 @@ OPTIONAL = (
     "embedding_size",
     "category_dropout",
     "category_encoding",
+    "mixing",
 )
 """A study has these only where they have an effect. `space.custom` may take their names."""
 
@@ -72,6 +75,7 @@ class Params(Record):
     embedding_size: int | None = None
     category_dropout: float | None = None
     category_encoding: CategoryEncoding | None = None
+    mixing: Mixing | None = None
     custom: Point = Field(default_factory=dict)
 
     @classmethod
@@ -138,6 +142,8 @@ class SpaceSettings(Record):
     step 0.05."""
     category_encoding: Dimension | None = None
     """How columns with over 100 categories are read. Default: `embedding`, `target`."""
+    mixing: Dimension | None = None
+    """How the blocks of a mixer read the other items. Default: `shared`, `residual`."""
     custom: dict[str, Dimension] = Field(default_factory=dict)
     """A table of further parameters, which only your own functions read."""
 
@@ -213,6 +219,7 @@ _DOMAINS = {
     "embedding_size": _counts(256),
     "category_dropout": _SHARE,
     "category_encoding": _words(get_args(CategoryEncoding)),
+    "mixing": _words(get_args(Mixing)),
 }
 
 

@@ -27,10 +27,6 @@ from hparam.training.step import BlockReport
 # A run has diverged once its validation loss is this many times the untrained model's.
 _DIVERGENCE_FACTOR = 1e4
 
-# A run that is cut off at its full rate ends far from its best. So the rate falls during this
-# last share of the time or the rows that it is allowed.
-_DECAY_SHARE = 0.3
-
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Limits:
@@ -214,7 +210,7 @@ class Loop:
         started = time.perf_counter()
         due = self.plan.next_evaluation(state.rows_seen, pause_at)
         share_left = min(self._shares_left(state.rows_seen).values())
-        decay = min(max(share_left / _DECAY_SHARE, 0.01), 1)
+        decay = min(max(share_left / self.plan.decay_share, 0.01), 1)
 
         interval = state.interval
         interval.learning_rate = rate = state.schedule.learning_rate * decay * factor

@@ -1,6 +1,7 @@
 """Every format gives what the trained model gives, or is refused with the reason."""
 
 import importlib.util
+import itertools
 import json
 import shutil
 import subprocess
@@ -66,7 +67,8 @@ def test_every_body_with_every_activation_agrees_in_each_runtime_without_hparam(
     heads = {"y": {"kind": "regression"}, "each": {"kind": "binary"}}
     data = builders.write_dataset(Path("data.m"), inputs | targets, heads, inputs=list(inputs))
 
-    bundles = [trained(data, name, BODIES, activation=name) for name in ACTIVATIONS]
+    variants = zip(ACTIVATIONS, itertools.cycle(["shared", "residual"]))
+    bundles = [trained(data, x, BODIES, activation=x, mixing=mixing) for x, mixing in variants]
     request = {name: values[:9] for name, values in inputs.items()}
     assert_agree(
         {

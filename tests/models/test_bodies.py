@@ -56,6 +56,17 @@ def items(random, n):
     return {"x": x, "shift": shift, "y": np.abs(x[:, :, 0]) + shift[:, None]}
 
 
+def test_a_mixer_with_shared_mixtures_learns_how_items_relate(tmp_path):
+    x = np.random.default_rng(0).normal(size=(1000, 6, 2))
+    arrays = {"x": x, "y": np.abs(np.roll(x[:, :, 0], 1, axis=1)) + x[:, :, 1] / 2}
+    builders.write_dataset(tmp_path, arrays, REGRESSION)
+    options = {"width": 16, "learning_rate": 0.01, "mixing": "shared"}
+
+    progress, _ = builders.Session(tmp_path, {"max_epochs": 12}, **options).train()
+
+    assert progress.best.scores["y"].metrics["r2"] > 0.9
+
+
 def bump(random, n):
     x, y = random.normal(0, 0.1, size=(n, 128, 1)), random.uniform(0, 3, n)
     x[np.arange(n), random.integers(128, size=n), 0] = y
@@ -89,7 +100,8 @@ def wiggle(random, n):
 @pytest.mark.parametrize(
     ("make", "params"),
     [
-        (items, {}),
+        (items, {"mixing": "residual"}),
+        (items, {"mixing": "shared"}),
         (bump, {}),
         (lagged, {}),
         (spot, {}),
@@ -112,7 +124,7 @@ def test_bodies_and_embeddings_learn_and_export(tmp_path, make, params):
     assert scores["y"].loss == pytest.approx(progress.best.scores["y"].loss, rel=1e-4)
 
 
-@pytest.mark.parametrize("changes", [{}, {"activation": "silu", "dropout": 0.05}])
+@pytest.mark.parametrize("changes", [{"mixing": "shared"}, {"activation": "silu", "dropout": 0.05}])
 def test_a_mixer_learns_in_bfloat16_and_exports_in_float32(tmp_path, changes):
     arrays = items(np.random.default_rng(0), 400)
     builders.write_dataset(tmp_path, arrays, REGRESSION, inputs=["x", "shift"])

@@ -163,6 +163,12 @@ def test_a_long_trial_waits_longer_and_outlasts_the_default_epochs():
     assert plan.max_rows > 600_000
 
 
+def test_on_expensive_data_the_rate_falls_for_most_of_a_trial():
+    plan = SchedulePlan.fit(ScheduleSettings(), 1000, 100, budget_rows=30_000)
+    cheap, expensive = (plan.for_rows(30_000, is_expensive=x) for x in (False, True))
+    assert cheap.decay_share < 0.5 < expensive.decay_share
+
+
 def test_the_first_rung_of_large_data_is_a_fraction_of_an_epoch():
     plan = SchedulePlan.fit(ScheduleSettings(), 10**7, 10**4, budget_rows=900_000)
     first = plan.next_evaluation(0)

@@ -43,6 +43,8 @@ def test_the_default_grows_with_the_data_and_is_narrow_on_a_grid():
 def test_parameters_that_can_make_no_difference_are_not_searched():
     dimensions = search_space(grid=(9,), knots=False).dimensions
     assert (dimensions["embedding"], dimensions["members"]) == (["none"], [1])
+    assert "mixing" in dimensions
+    assert "mixing" not in search_space().dimensions
 
 
 def test_the_first_trial_is_as_near_the_default_as_the_space_allows():

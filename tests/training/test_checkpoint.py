@@ -27,7 +27,7 @@ def jitter(batch, seed):
     [
         (builders.regression, {"dropout": 0.2, "schedule": SCHEDULE | {"detector": "slope"}}),
         (builders.regression, {"code": {"model": with_random_layers, "augment": jitter}}),
-        (lambda folder: builders.every_head(folder)[0], {"width": 16, "depth": 1}),
+        (lambda folder: builders.every_head(folder)[0], {"width": 16, "mixing": "shared"}),
         (builders.sparse_rows, {}),
     ],
     ids=["dropout-and-slope", "own-code", "mixer-and-muon", "sparse"],
