@@ -6,6 +6,7 @@ Such a trial is called a final. It is known by its length, which is beyond the s
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from hparam.policy.schedule import SchedulePlan
 from hparam.settings.dimensions import Dimension, Range, nearest
@@ -21,6 +22,14 @@ _MIN_EXPENSIVE_STRETCH = 6.0
 _STRETCH_PER_TRIAL = 0.3
 _USEFUL_EPOCHS = 35  # On expensive data, a larger model gains more than further epochs do.
 _SECOND_GROWTH = 2.0
+
+
+class Leader(NamedTuple):
+    """A complete trial that more training might have improved."""
+
+    point: Point
+    epochs: float = 0
+    is_default: bool = False
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -65,23 +74,27 @@ class Finals:
         return max(_STRETCH_PER_TRIAL * n_trials, _MIN_EXPENSIVE_STRETCH)
 
     def next(
-        self, leaders: Sequence[tuple[Point, float]], earlier: Sequence[Point], stretch: float
+        self, leaders: Sequence[Leader], earlier: Sequence[Point], stretch: float
     ) -> Point | None:
         """Return a final for the best leader that has not had both of its own.
 
-        Each leader comes with the epochs that it trained for.
+        On expensive data the default model comes second. The trials there are so short that they
+        favour whatever learns fastest, and that often overfits in a final.
         """
-        for leader, epochs in leaders:
-            length = float(f"{min(float(leader['length']) * stretch, self.longest):.3g}")
-            growth = max(epochs * stretch / _USEFUL_EPOCHS, 1) if self.is_expensive else 1
-            for factor in (growth, growth * _SECOND_GROWTH):
-                final = self._grown(leader, factor) | {"length": length}
-                is_new = not any(
-                    other | {"length": length} == final and 2 * float(other["length"]) > length
-                    for other in earlier
-                )
-                if is_new and self.includes(final):
-                    return final
+        candidates = [(leader, factor) for leader in leaders for factor in (1, _SECOND_GROWTH)]
+        if self.is_expensive:
+            candidates[1:1] = [(leader, 1) for leader in leaders if leader.is_default]
+
+        for leader, factor in candidates:
+            length = float(f"{min(float(leader.point['length']) * stretch, self.longest):.3g}")
+            growth = max(leader.epochs * stretch / _USEFUL_EPOCHS, 1) if self.is_expensive else 1
+            final = self._grown(leader.point, growth * factor) | {"length": length}
+            is_new = not any(
+                other | {"length": length} == final and 2 * float(other["length"]) > length
+                for other in earlier
+            )
+            if is_new and self.includes(final):
+                return final
         return None
 
     def _grown(self, point: Point, factor: float) -> Point:

@@ -132,10 +132,11 @@ def _scaled_portfolio(workload: Workload) -> list[Point]:
     max_units, scaled = _max_units(workload), []
     for point in points:
         width = min(_width(widening * int(point["width"]), low=16, high=1024), max_units)
+        is_adam = point["optimizer"] == "adamw"  # Muon gains nothing from smaller steps.
         changes: Point = {
             "width": width,
             "members": min(int(point["members"]), max_units // width),
-            "learning_rate": float(point["learning_rate"]) / slowing,
+            "learning_rate": float(point["learning_rate"]) / (slowing if is_adam else 1),
             "bins": (int(point["bins"]) + 1) * refining - 1,
         }
         scaled.append(point | changes)

@@ -57,6 +57,8 @@ class Workload:
             n_rows = 4_000 * self.n_rows**0.4
         elif self.n_folds > 1:
             n_rows = 800 * self.n_rows**0.5
+        elif self.is_table and not self.is_expensive:
+            n_rows = 16_000 * self.n_rows**0.35
         else:
             n_rows = 10_000 * self.n_rows**0.35
         # A complete trial is scored on every validation row, which must not take most of its time.

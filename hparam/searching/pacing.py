@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from statistics import mean
 
-from hparam.policy.finals import EXPLORING_SHARE
+from hparam.policy.finals import EXPLORING_SHARE, Leader
 from hparam.policy.schedule import Stop
 from hparam.settings.space import Point
 from hparam.study.records import StudyRecord
@@ -71,7 +71,9 @@ class Pacing:
         if not leaders:  # With few trials, a final may start before any trial has ended.
             is_early = is_last and finals.is_expensive and not self._complete()
             return (
-                finals.next([(self._trials[0].params, 0)], earlier, stretch) if is_early else None
+                finals.next([Leader(self._trials[0].params)], earlier, stretch)
+                if is_early
+                else None
             )
 
         if self._deadline:
@@ -81,7 +83,8 @@ class Pacing:
             if not (is_last or (has_explored and seconds_left <= _OVERBOOKING * needed)):
                 return None
             stretch = min(stretch, _OVERBOOKING * seconds_left / seconds)
-        return finals.next([(x.params, x.epochs or 0) for x in leaders], earlier, stretch)
+        ranking = [Leader(x.params, x.epochs or 0, is_default=x.number == 0) for x in leaders]
+        return finals.next(ranking, earlier, stretch)
 
     def max_seconds(self, number: int) -> float | None:
         """Return how long a trial may train. On expensive data, only a final gets all the time."""

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hparam.policy.finals import Finals
+from hparam.policy.finals import Finals, Leader
 from hparam.searching.pacing import Pacing
 from hparam.settings.dimensions import Range
 from hparam.study.records import StudyRecord
@@ -38,11 +38,24 @@ def test_the_leader_trains_again_for_longer_at_the_end_and_is_not_pruned():
 def test_a_final_grows_by_what_it_would_spend_on_too_many_epochs(epochs, sizes):
     dimensions = {"depth": Range(low=1, high=5), "width": Range(low=8, high=64)}
     finals = Finals(dimensions=dimensions, longest_searched=1, longest=99, is_expensive=True)
-    leaders, chosen = [({"depth": 3, "width": 32, "length": 1}, epochs)], []
+    leaders, chosen = [Leader({"depth": 3, "width": 32, "length": 1}, epochs)], []
     while final := finals.next(leaders, chosen, stretch=15):
         chosen.append(final)
 
     assert [(final["depth"], final["width"]) for final in chosen] == sizes
+
+
+@pytest.mark.parametrize(("is_expensive", "dropouts"), [(True, [0, 0.25]), (False, [0, 0])])
+def test_on_expensive_data_the_second_final_is_the_default_models(is_expensive, dropouts):
+    dimensions = {"depth": Range(low=1, high=5), "width": Range(low=8, high=64)}
+    finals = Finals(dimensions=dimensions, longest_searched=1, longest=9, is_expensive=is_expensive)
+    sizes = {"depth": 3, "width": 32, "length": 1}
+    leaders = [Leader(sizes | {"dropout": x}, is_default=x == 0.25) for x in (0, 0.1, 0.25)]
+
+    first = finals.next(leaders, [], stretch=6)
+    second = finals.next(leaders, [first], stretch=6)
+
+    assert [first["dropout"], second["dropout"]] == dropouts
 
 
 @pytest.mark.parametrize(
