@@ -12,12 +12,13 @@ from tests.scripted import SHORT, ScriptedPool, outcomes, search
 
 
 def test_lagging_trials_are_pruned_by_default_but_not_in_their_warm_up():
-    def pruned_at(study):
+    def pruned_at(name, **settings):
+        study = search(name, trials=20, sampler="random", **settings)
         return {trial.epochs for trial in study.trials if trial.state == "pruned"}
 
-    assert min(pruned_at(search("default", trials=20, schedule=SHORT))) == 4
-    assert pruned_at(search("warm", trials=20, schedule=SHORT | {"warmup_epochs": 9})) == {9}
-    assert pruned_at(search("off", trials=20, schedule=SHORT, prune=False)) == set()
+    assert min(pruned_at("default", schedule=SHORT)) == 4
+    assert pruned_at("warm", schedule=SHORT | {"warmup_epochs": 9}) == {9}
+    assert pruned_at("off", schedule=SHORT, prune=False) == set()
 
 
 def test_the_direction_holds_for_the_pruner_and_the_best():
