@@ -19,7 +19,7 @@ EXPLORING_SHARE = 0.3
 _MIN_TRIALS = 20
 _STRETCH = 2.5
 _MIN_EXPENSIVE_STRETCH = 6.0
-_STRETCH_PER_TRIAL = 0.3
+_STRETCH_PER_TRIAL = 0.2
 _USEFUL_EPOCHS = 35  # On expensive data, a larger model gains more than further epochs do.
 _SECOND_GROWTH = 2.0
 
