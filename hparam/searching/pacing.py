@@ -108,7 +108,8 @@ class Pacing:
         sampled = [x.seconds or 0 for x in trained if x.number >= n_initial]
         prior = mean(whole) * (_PRUNABLE_SHARE if self._settings.prune else 1)
         usual = (sum(sampled) + _PRIOR_TRIALS * prior) / (len(sampled) + _PRIOR_TRIALS)
-        overhead = mean(list(self._overheads.values())[-n_workers * _PRIOR_TRIALS :] or [0])
+        overheads = list(self._overheads.values())[n_workers:]  # The first ones load TensorFlow.
+        overhead = mean(overheads[-n_workers * _PRIOR_TRIALS :] or [0])
 
         last, final = range(0), 0.0
         if self._finals and (leaders := self._leaders()):
@@ -121,7 +122,7 @@ class Pacing:
             )
 
         # A trial that has outlasted its estimate is expected to go on for a little while.
-        running = [max(seconds(n) - (now - x), 0.2 * (now - x)) for n, x in started.items()]
+        running = [max(seconds(n) - (now - x), 0.05 * (now - x)) for n, x in started.items()]
         unstarted = range(len(self._trials), n_trials)
         special = {
             *range(unstarted.start, min(n_initial, n_trials)),

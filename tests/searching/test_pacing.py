@@ -148,4 +148,4 @@ def test_the_time_left_counts_pruning_and_the_finals():
     left = pacing(trials=50).expected_end({}, n_workers=2) - time.time()
 
     usual = (10 + 4 * 4) / 5  # One sampled trial has ended. Four more count as pruned early.
-    assert left == pytest.approx((46 * usual + 2 * 150) / 2, abs=5)
+    assert left == pytest.approx((46 * usual + 2 * 100) / 2, abs=5)
