@@ -31,6 +31,8 @@ def decide(params, history):
         raise ValueError("<b>no tea</b>")
     if len(history) == 2 and fate == "run":
         os.kill(os.getppid(), signal.SIGKILL)
+    if len(history) == 15 and fate == "complete":
+        return {"batch_size": 32, "learning_rate": 1e-3}
     rates = {"diverge": 1e30, "lag": 0}
     return {"learning_rate": rates[fate]} if fate in rates else None
 """
