@@ -38,7 +38,7 @@ import json, os, time
 
 def note(params, history):
     with open("evaluations.jsonl", "a") as file:
-        seen = [params["learning_rate"], os.getpid(), history[-1]["rows_seen"], time.time()]
+        seen = [dict(params), os.getpid(), history[-1]["rows_seen"], time.time()]
         file.write(json.dumps(seen) + "\\n")
 """
 FAULTS = [
@@ -94,12 +94,17 @@ class Search:
                 found.append((int(path.parts[-3]), history[-1]["rows_seen"]))
         return found
 
-    def evaluations(self) -> dict[float, list[list]]:
-        by_rate = defaultdict(list)
+    def evaluations(self) -> dict[tuple, list[list]]:
+        by_trial = defaultdict(list)
         for line in (self.folder / "evaluations.jsonl").read_text().splitlines():
-            rate, *seen = json.loads(line)
-            by_rate[rate].append(seen)
-        return by_rate
+            params, *seen = json.loads(line)
+            by_trial[identity(params)].append(seen)
+        return by_trial
+
+
+def identity(params: dict) -> tuple:
+    """Return what tells a trial from the others. A hook is not told its trial's number."""
+    return tuple(f"{params[x]:.9g}" for x in ("learning_rate", "weight_decay", "width", "length"))
 
 
 def kill_at(search: Search, victim: str, moment: str, rng: random.Random) -> bool:
@@ -176,8 +181,7 @@ def problems_of(search: Search, data: Path, n_trials: int, saved: list[tuple]) -
 
     evaluations = search.evaluations()
     for killed_at, number, rows_saved in saved:
-        rate = study.trials[number].params["learning_rate"]
-        own = next(seen for key, seen in evaluations.items() if np.isclose(key, rate, 1e-12, 0))
+        own = evaluations[identity(study.trials[number].params)]
         if any(when > killed_at and rows < rows_saved for _, rows, when in own):
             problems.append(f"Trial {number} went back to before its checkpoint.")
     return problems

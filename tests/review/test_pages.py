@@ -32,7 +32,7 @@ def decide(params, history):
     if len(history) == 2 and fate == "run":
         os.kill(os.getppid(), signal.SIGKILL)
     if len(history) == 15 and fate == "complete":
-        return {"batch_size": 32, "learning_rate": 1e-3}
+        return {"learning_rate": 1e-3}
     rates = {"diverge": 1e30, "lag": 0}
     return {"learning_rate": rates[fate]} if fate in rates else None
 """
@@ -43,7 +43,7 @@ folds = 1
 tensorboard = true
 code.hooks = ["fates.py:decide"]
 space.custom.fate = ["complete", "lag", "diverge", "@fail", "run"]
-schedule = { max_epochs = 18 }
+schedule = { max_epochs = 18, growth = "epoch", max_batch_size = 32 }
 """
 
 
