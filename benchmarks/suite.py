@@ -57,7 +57,7 @@ class Table:
         kinds = {self.target: self.task}
         if checkout:  # Release 241291a refuses a column of text that has numbers among it.
             text = pd.read_csv(self.folder / "train.csv").select_dtypes(exclude=["number", "bool"])
-            kinds = {x: "category" for x in text if text[x].str.fullmatch(r"[\d.]+").any()} | kinds
+            kinds = {x: "category" for x in text if text[x].str.match(r"[<>=]*\d").any()} | kinds
         settings = [
             "prepare.test_fraction=0",
             *(f"prepare.kinds.{k}={v}" for k, v in kinds.items()),
