@@ -35,7 +35,7 @@ def main(results: Path, picture: Path) -> None:
     axes.set_ylim(top=min(axes.get_ylim()[1], 0.6))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(legend.values(), legend.keys(), frameon=False, loc="upper left")
+    axes.legend(legend.values(), legend.keys(), frameon=False, loc="center left")
     figure.savefig(picture, dpi=110)
 
 
