@@ -5,6 +5,7 @@ moments of a dead unit decay into that range, where arithmetic is many times slo
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -77,12 +78,13 @@ class Step:
         self._batch_step = self._train_batch
         if self.xla:
             self._batch_step = tf.function(self._train_batch, autograph=False, jit_compile=True)
-        self._compiled = tf.function(self._train_block, autograph=False).get_concrete_function(
-            block_spec(schema, schema.used_arrays, **extras),
-            tf.TensorSpec([], tf.int32),
-            tf.TensorSpec([], tf.float32),
-            [tf.TensorSpec([], tf.float32) for _ in schema.heads],
-        )
+        with _in_fixed_order(self.replicas):
+            self._compiled = tf.function(self._train_block, autograph=False).get_concrete_function(
+                block_spec(schema, schema.used_arrays, **extras),
+                tf.TensorSpec([], tf.int32),
+                tf.TensorSpec([], tf.float32),
+                [tf.TensorSpec([], tf.float32) for _ in schema.heads],
+            )
 
     def __call__(
         self, block: Tensors, batch_size: int, learning_rate: float, loss_weights: list[float]
@@ -92,12 +94,13 @@ class Step:
         heads = self.network.statistics.heads.values()
         expected_weights = batch_size * np.array([head.weight_per_row for head in heads])
 
-        losses, weights, n_steps, norm_sum = self._compiled(
-            block,
-            tf.constant(batch_size // self.replicas.n_replicas, tf.int32),
-            tf.constant(learning_rate, tf.float32),
-            [tf.constant(factor, tf.float32) for factor in loss_weights / expected_weights],
-        )
+        with _in_fixed_order(self.replicas):
+            losses, weights, n_steps, norm_sum = self._compiled(
+                block,
+                tf.constant(batch_size // self.replicas.n_replicas, tf.int32),
+                tf.constant(learning_rate, tf.float32),
+                [tf.constant(factor, tf.float32) for factor in loss_weights / expected_weights],
+            )
         by_row = [np.asarray(losses, np.float64), np.asarray(weights, np.float64)]
         if COUNTS in block:
             shares = zip(*self.replicas.gather([*by_row, block[COUNTS].numpy()]), strict=True)
@@ -194,6 +197,17 @@ class Step:
             by_copy = tf.reshape(row_losses, [n_copies, -1, len(targets)])
             row_losses = tf.reduce_sum(by_copy, axis=0) / network.n_folds
         return row_losses, self.optimizer.apply(gradients, learning_rate)
+
+
+def _in_fixed_order(replicas: Replicas) -> AbstractContextManager[None]:
+    """Return a scope in which a graph on one CPU runs its operations in the same order each time.
+
+    The usual executor orders them by how long they last took. A sum of gradients starts from
+    whichever term's memory is free, so its last bits would depend on how busy the machine is.
+    """
+    if replicas.n_replicas > 1 or tf.config.get_visible_devices("GPU"):
+        return nullcontext()
+    return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")  # type: ignore[no-any-return]
 
 
 def _for_each_copy(batch: Batch, network: Network) -> list[Targets]:
