@@ -159,6 +159,7 @@ class Session(WorkerSession):
         objective=None,
         n_folds=1,
         precision="float32",
+        symmetries=(),
         **params,
     ):
         dataset = open_dataset(path)
@@ -174,6 +175,7 @@ class Session(WorkerSession):
             optimizer=optimizer or {},
             code=functions.named(code or {}),
             objective=objective,
+            symmetries=list(symmetries),
         )
         problem = Problem(
             settings=settings, data_schema=self.schema, n_folds=n_folds, precision=precision

@@ -79,10 +79,15 @@ def test_a_search_that_a_release_left_killed_resumes_from_its_checkpoint():
     assert study.best.value == pytest.approx(134.93808, rel=0.1)
 
 
-def test_a_mixer_of_format_1_is_rebuilt_from_its_weights():
-    """Release 241291a wrote `formats/mixer-1`, on rows of 4 items. Its database was removed."""
-    shutil.copytree(builders.ROOT / "tests/formats/mixer-1/study", "study")
-    study, rows = hparam.load_study("study"), {"x": np.random.default_rng(0).normal(size=(9, 4, 2))}
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [("mixer-1", {"x": (4, 2)}), ("convnets-1", {"wave": (70, 2), "board": (3, 4, 2)})],
+)
+def test_a_body_of_format_1_is_rebuilt_from_its_weights(name, shapes):
+    """Release 241291a wrote these studies. Their databases were removed."""
+    shutil.copytree(builders.ROOT / "tests/formats" / name / "study", "study")
+    study, random = hparam.load_study("study"), np.random.default_rng(0)
+    rows = {name: random.normal(size=(9, *shape)) for name, shape in shapes.items()}
 
     rebuilt = hparam.predict(hparam.export(study, format="keras"), rows)
 

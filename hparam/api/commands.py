@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from hparam.base.errors import HparamError
 from hparam.settings.overrides import Overrides as Overrides
 from hparam.settings.overrides import parse_assignments as parse_assignments
-from hparam.settings.space import LABEL as LABEL
+from hparam.settings.space import label_of as label_of
 from hparam.study.folders import RunFolder
 
 if TYPE_CHECKING:

@@ -4,6 +4,7 @@ import functools
 import inspect
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -239,6 +240,7 @@ def predict(
 
     `source` is anything that `prepare` takes, or one array. A DataFrame's index is kept, and so is
     the column or array that `id` names. Of `config` and `settings`, only the `read` keys apply.
+    A model of windows gives one row for each window of a series, and keeps no index.
     """
     pieces = commands.predict(
         model if isinstance(model, Study) else checked.path("model", model),
@@ -246,8 +248,11 @@ def predict(
         checked.overrides(config, settings),
         None if id is None else checked.name("id", id),
     )
-    predictions = pd.concat((piece.as_frame() for piece in pieces), ignore_index=True)
-    return predictions.set_axis(source.index) if isinstance(source, pd.DataFrame) else predictions
+    first = next(pieces)
+    predictions = pd.concat((x.as_frame() for x in chain([first], pieces)), ignore_index=True)
+    if isinstance(source, pd.DataFrame) and not first.signature.windows:
+        return predictions.set_axis(source.index)
+    return predictions
 
 
 @_public

@@ -14,6 +14,9 @@ _USUAL = {"body": "mlp", "missing": 0, "transform": None, "mask": None, "weight"
 def description_text(found: dict[str, Any]) -> str:
     rows = ", ".join(f"{n_rows:,} {split}" for split, n_rows in found["splits"].items())
     opening = [f"{found['data']}, as described by {found['manifest']}", f"Rows: {rows}"]
+    if windows := found["windows"]:
+        target = f"the next {windows['horizon']:,}" if windows["horizon"] else "its last step"
+        opening.append(f"A row is a window of {windows['window']:,} steps. Its target: {target}.")
     if found["row_weights"]:
         opening.append(f"Row weights: {found['row_weights']}")
 
@@ -45,6 +48,8 @@ def _values(part: dict[str, Any]) -> str:
     else:
         facts = [" to ".join(figure(end, 4) for end in part["range"] or ()) or "no values"]
 
+    if part.get("other_bodies"):
+        part = part | {"body": " or ".join([part["body"], *part["other_bodies"]])}
     for key, default in _USUAL.items():
         if (value := part.get(key, default)) != default:
             facts.append(f"{key} {value if isinstance(value, str) else figure(value)}")

@@ -1,10 +1,11 @@
 """Lays out results as text: those of a study, a trial, an evaluation or `--overfit`."""
 
+import math
 import shlex
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
-from hparam.api.commands import LABEL
+from hparam.api.commands import label_of
 from hparam.base.errors import listing
 from hparam.base.messages import figure, printable
 from hparam.cli.printing import WIDTH, command, paragraph, table
@@ -38,6 +39,8 @@ def overview(summary: Summary, n_rows: int) -> str:
         kind = "out-of-fold" if summary["folds"] > 1 else "validation"
         criterion = f"by {kind} {summary['objective']} ({better} is better)"
         parts += [paragraph(f"Best: trial {best['number']}, {criterion}"), scores(summary, best)]
+        split = "test" if summary["test"] else "validation"
+        parts += _errors_by_step(split, summary[split], summary["last_value"].get(split))
         parts.append(
             "\n".join(filter(None, [_rows_scored(summary), _gain(summary), _ensemble(summary)]))
         )
@@ -74,7 +77,24 @@ def _rows_scored(summary: Summary) -> str | None:
         )
     if (fewest := min(trial["n_rows"] or n_rows for trial in summary["trials"])) < n_rows:
         text += f", but on {fewest:,} of them for trials that were cut short"
-    return paragraph(f"{text}. ± is one standard error.")
+    overlap = ", which is too small where windows overlap" if summary["windows"] else ""
+    return paragraph(f"{text}. ± is one standard error{overlap}.")
+
+
+def _errors_by_step(title: str, result: dict[str, Any], last: dict[str, Any] | None) -> list[str]:
+    """Return a table of a forecast's error at a few steps ahead, or nothing for other models."""
+    horizon = max(map(len, result["errors_by_step"].values()), default=0)
+    if horizon < 2:
+        return []
+
+    steps = sorted({1, 2, *(math.ceil(horizon * share) for share in (0.25, 0.5, 1))})
+    rows = []
+    for head in result["errors_by_step"]:
+        for label, each in ((next(iter(result["metrics"][head])), result), ("(last value)", last)):
+            errors = each["errors_by_step"][head] if each else []
+            rows += [[head, label, *(figure(errors[x - 1], 3) for x in steps)]] if errors else []
+    header = ["head", f"{title}, steps ahead:", *map(str, steps)]
+    return [table(header, rows, "<<" + ">" * len(steps))]
 
 
 def _with_error(value: float | None, standard_error: float | None) -> str:
@@ -148,7 +168,7 @@ def _leaderboard(summary: Summary, n_rows: int) -> str:
 def _leaderboard_row(trial: dict[str, Any]) -> list[Any]:
     params = trial["params"]
     state = _STATES_BY_REASON.get(trial["reason"], trial["state"])
-    label = LABEL.format_map(params)
+    label = label_of(params)
     rates = [figure(params[name], 2) for name in ("learning_rate", "weight_decay", "dropout")]
     return [
         trial["number"],
@@ -174,6 +194,9 @@ def scores(summary: Summary, trial: dict[str, Any]) -> str:
             constant = {key: summary["constant"][name][key] for key in ("value", "metrics")}
             header += [name, "(constant)"]
             results += [splits[name], constant]
+            if last := summary["last_value"].get(name):
+                header.append("(last value)")
+                results.append({key: last[key] for key in constant})
         return table(header, _score_rows(results, summary["objective"]), "<<" + ">" * len(results))
 
     side_by_side = scores_on(*splits)
@@ -235,7 +258,8 @@ def evaluation(found: dict[str, Any]) -> str:
             "so this is the out-of-fold score, from the fold that did not learn each row."
         )
     title = paragraph(f"{found['model']}, on {counted}")
-    return f"{title}\n\n{table(['head', 'metric', 'score'], rows, align='<<>')}"
+    scored = table(["head", "metric", "score"], rows, align="<<>")
+    return "\n\n".join([title, scored, *_errors_by_step("error", found, None)])
 
 
 def overfit(result: "OverfitResult") -> str:

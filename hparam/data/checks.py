@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError
+from hparam.data.split import FileRows
 from hparam.schema.schema import Rows, Schema, n_rows_in
 from hparam.scoring.elements import Elements, select_elements
 
@@ -22,7 +23,7 @@ class Checker:
     schema: Schema
     places: Mapping[str, object]
     """Where each array comes from."""
-    row_numbers: range | NDArray[np.integer[Any]]
+    row_numbers: FileRows
     """Each row's number in its file."""
 
     def check(self, rows: Rows, inputs: list[str]) -> dict[str, Elements]:

@@ -21,7 +21,8 @@ def find_crosses(dataset: Dataset) -> dict[str, Crosses]:
     """Return the crosses of each input that has any. They depend on no target."""
     schema = dataset.schema
     splits = [dataset.splits[name] for name in MAIN_SPLITS if name in dataset.splits]
-    if schema.encoded_head is None or sum(split.n_rows for split in splits) > _MOST_ROWS:
+    is_large = sum(split.n_rows for split in splits) > _MOST_ROWS
+    if schema.encoded_head is None or schema.windows or is_large:
         return {}
 
     found = {}

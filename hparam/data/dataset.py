@@ -12,17 +12,21 @@ from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError
 from hparam.data.locate import Located, locate
-from hparam.data.manifest import GROUPS, MAIN_SPLITS, DrawnBy
+from hparam.data.manifest import GROUPS, MAIN_SPLITS, DrawnBy, SplitEntry, check_row_size
 from hparam.data.memmaps import open_array
-from hparam.data.resolve import resolve_schema
-from hparam.data.split import Split
+from hparam.data.resolve import resolve_schema, with_outputs
+from hparam.data.runs import Integers, Runs
+from hparam.data.split import FileRows, Split, as_index
+from hparam.data.windows import WindowSplit, window_starts, window_views
 from hparam.schema.schema import Rows, Schema, n_rows_in
+from hparam.schema.windows import of_windows, stored_name
 from hparam.settings.settings import Settings
 
 _FINGERPRINT_BYTES = 2**25
 _FINGERPRINT_ROWS = 1024
 _SAMPLE_ROWS = 2**15
 _SAMPLE_OUTPUTS = 2**21
+_SAMPLE_WINDOW_OUTPUTS = 2**19  # Windows overlap, so more of them would say little more.
 _SAMPLE_VALUES = 2**24
 
 
@@ -35,6 +39,8 @@ class Dataset:
     """Training comes first, then validation if there is any."""
     drawn_by: DrawnBy | None = None
     groups: NDArray[Any] | None = None
+    steps: "Dataset | None" = None
+    """If the rows are windows, the same data as it is stored: one row for each time step."""
 
     @property
     def watched_splits(self) -> dict[str, Split]:
@@ -48,7 +54,11 @@ class Dataset:
         A small split is hashed whole, and a large one by some evenly spaced rows.
         """
         # Defaults are left out, so that a key added by a later release changes nothing.
-        ignored: Any = {"arrays": {"__all__": {"file_name"}}, "dialect": True}
+        ignored: Any = {
+            "arrays": {"__all__": {"file_name"}},
+            "heads": {"__all__": {"n_outputs"}},
+            "dialect": True,
+        }
         meaning = self.schema.model_dump_json(exclude=ignored, exclude_defaults=True)
         parts = {"its manifest": hashlib.sha256(meaning.encode()).hexdigest()[:16]}
         for name, split in self.splits.items():
@@ -73,17 +83,33 @@ class Dataset:
         """
         split = self.splits.get("validation", self.splits["training"])
         n_outputs = _n_outputs(self.schema)
-        most = min(_SAMPLE_ROWS, _SAMPLE_OUTPUTS // n_outputs, _SAMPLE_VALUES // split.row_values)
-
-        # Take one row from each equal interval. RandomState is the same in every numpy release.
-        ends = np.linspace(0, split.n_rows, min(max(most, 1), split.n_rows) + 1).round()
-        rows = np.random.RandomState(0).randint(ends[:-1].astype(np.intp), ends[1:].astype(np.intp))
+        most_outputs = _SAMPLE_WINDOW_OUTPUTS if self.schema.windows else _SAMPLE_OUTPUTS
+        most = min(_SAMPLE_ROWS, most_outputs // n_outputs, _SAMPLE_VALUES // split.row_values)
+        rows = spread_rows(split.n_rows, most)
         return Split(split.take(rows), split.files, range(len(rows)), n_outputs=n_outputs)
+
+
+def spread_rows(n_rows: int, most: int) -> NDArray[np.intp]:
+    """Draw one row from each of `most` equal intervals, the same in every release of numpy."""
+    ends = np.linspace(0, n_rows, min(max(most, 1), n_rows) + 1).round().astype(np.intp)
+    return np.random.RandomState(0).randint(ends[:-1], ends[1:])
 
 
 def open_dataset(path: Path, head_weights: Mapping[str, float] | None = None) -> Dataset:
     """Map the arrays that the inputs and the enabled heads use. It reads almost no data."""
     located = locate(path)
+    dataset = _open_stored(located, head_weights)
+    if located.manifest.windows:
+        dataset = _as_windows(dataset, located)
+    return replace(dataset, schema=with_outputs(dataset.schema))
+
+
+def open_stored(path: Path, head_weights: Mapping[str, float] | None = None) -> Dataset:
+    """Open a data set with its rows as they are stored. Those of a series are its time steps."""
+    return _open_stored(locate(path), head_weights)
+
+
+def _open_stored(located: Located, head_weights: Mapping[str, float] | None) -> Dataset:
     if "training" not in located.manifest.splits:
         raise HparamError(f"{located.source} has no training split. Add [splits.training].")
 
@@ -102,6 +128,39 @@ def open_dataset(path: Path, head_weights: Mapping[str, float] | None = None) ->
     return Dataset(
         located.source, schema, splits, drawn_by, open_array(groups) if has_groups else None
     )
+
+
+def _as_windows(steps: Dataset, located: Located) -> Dataset:
+    windows = located.manifest.windows
+    assert windows
+    schema = of_windows(steps.schema, windows, steps.source)
+    for name, array in schema.arrays.items():
+        check_row_size(array.shape, f"{steps.source}: with its windows, {name!r}")
+
+    splits: dict[str, Split] = {}
+    for name, split in steps.splits.items():
+        entry = located.manifest.splits[name]
+        stride = entry.stride or windows.stride
+        starts = window_starts(_runs_of(entry, n_rows_in(split.arrays)), windows, stride)
+        if len(starts) == 0:
+            raise HparamError(
+                f"{steps.source}: splits.{name} has too few steps for one window, which takes "
+                f"{windows.span:,} with its target. Give it more, or shorten the window."
+            )
+        splits[name] = WindowSplit(
+            window_views(split.arrays, schema),
+            {array: split.files[stored_name(schema, array)] for array in schema.arrays},
+            starts,
+            n_outputs=_n_outputs(schema),
+            stride=stride,
+            steps=split.arrays,
+            span=windows.span,
+        )
+    return replace(steps, schema=schema, splits=splits, steps=steps)
+
+
+def _runs_of(entry: SplitEntry, n_rows: int) -> Integers:
+    return np.array(entry.runs or [[0, *(entry.range or (0, n_rows))]])
 
 
 def open_for_study(path: Path, settings: Settings) -> Dataset:
@@ -148,7 +207,7 @@ def _open_split(located: Located, name: str, like: Split | None) -> Split:
             arrays[array_name] = open_array(file, dtype, known.shape[1:], committed_rows)
 
     n_rows = _count_rows(arrays, files, entry.rows, place)
-    file_rows: range | NDArray[np.integer[Any]] = range(n_rows)
+    file_rows: FileRows = range(n_rows)
     if entry.range:
         start, stop = entry.range
         if not 0 <= start <= stop <= n_rows:
@@ -159,6 +218,8 @@ def _open_split(located: Located, name: str, like: Split | None) -> Split:
         file_rows = range(start, stop)
     elif entry.index:
         file_rows = _open_index(folder / entry.index, n_rows)
+    elif entry.runs:
+        file_rows = _checked_runs(np.array(entry.runs), n_rows, place)
 
     if len(file_rows) == 0:
         raise HparamError(
@@ -185,6 +246,16 @@ def _count_rows(arrays: Rows, files: dict[str, Path], declared: int | None, plac
             "count, dtype or shape. To use only some of the rows, give a range."
         )
     return n_rows
+
+
+def _checked_runs(runs: Integers, n_rows: int, place: str) -> Runs:
+    is_wrong = (np.diff(runs, prepend=0, append=n_rows) < 0).any(axis=1)
+    if is_wrong.any():
+        raise HparamError(
+            f"{place}.runs has {runs[is_wrong][0].tolist()}, but the files have {n_rows:,} rows. "
+            "Give [first row of the series, start, stop], in that order and within the files."
+        )
+    return Runs.of(runs[:, 1], runs[:, 2])
 
 
 def _open_index(path: Path, n_rows: int) -> NDArray[np.integer[Any]]:
@@ -217,12 +288,13 @@ def _shared_rows(one: Split, other: Split) -> range | NDArray[np.intp]:
     a, b = one.file_rows, other.file_rows
     if isinstance(a, range) and isinstance(b, range):
         return range(max(a.start, b.start), min(a.stop, b.stop))
+    if isinstance(a, Runs) and isinstance(b, Runs):
+        return a.shared_with(b)
     return np.flatnonzero(_is_used(one) & _is_used(other))
 
 
 def _is_used(split: Split) -> NDArray[np.bool_]:
     """Flag each row of the files that the split uses."""
-    rows = split.file_rows
     flags = np.zeros(n_rows_in(split.arrays), np.bool_)
-    flags[slice(rows.start, rows.stop) if isinstance(rows, range) else rows] = True
+    flags[as_index(split.file_rows)] = True
     return flags

@@ -35,6 +35,11 @@ def pooled(dataset: Dataset, n_folds: int) -> Dataset:
     """
     if n_folds == 1:
         return dataset
+    if dataset.schema.windows:
+        raise HparamError(
+            f"folds is {n_folds}, but the rows of {dataset.source} are overlapping windows, so "
+            "each fold would learn the others' steps. Set folds=1."
+        )
     groups = _groups(dataset)
     if dataset.drawn_by == "groups" and groups is None:
         raise HparamError(

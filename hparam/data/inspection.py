@@ -6,20 +6,27 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError
 from hparam.base.messages import tracked
 from hparam.data.checks import Checker
 from hparam.data.crosses import find_crosses
-from hparam.data.dataset import Dataset
+from hparam.data.dataset import Dataset, spread_rows
 from hparam.data.profiles import InputSummary, TargetSummary
 from hparam.data.split import Split
+from hparam.data.traits import find_traits
 from hparam.data.warnings import RepeatFinder, find_warnings, rare_classes
+from hparam.schema.candidates import searched_layouts
+from hparam.schema.kernels import KernelFeatures
 from hparam.schema.layout import BodyChoice, choose_layouts
 from hparam.schema.schema import Array, Head, Rows, Schema, n_rows_in
-from hparam.schema.statistics import Statistics
+from hparam.schema.statistics import InputStatistics, Statistics
 from hparam.scoring.metrics import Scores, score_constant
 from hparam.scoring.objective import Objective
+from hparam.scoring.tallies import ratio
+
+_FITTED_ROWS = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,40 +37,77 @@ class Inspection:
     constant_scores: dict[str, Scores]
     """For each split except training, the scores of a prediction that ignores the inputs."""
     warnings: list[str]
+    warnings_with_folds: list[str]
 
 
 def inspect_dataset(
-    dataset: Dataset, body: BodyChoice | Mapping[str, BodyChoice] = "auto"
+    dataset: Dataset, body: BodyChoice | Mapping[str, BodyChoice] = "auto", *, is_open: bool = True
 ) -> Inspection:
-    schema, training = dataset.schema, dataset.splits["training"]
-    inputs = {
-        name: InputSummary(training.n_rows, layout)
-        for name, layout in choose_layouts(schema, body).items()
-    }
-    targets = {name: _target_summaries(schema) for name in dataset.splits}
-    repeats = RepeatFinder(dataset)
-    for rows in _checked_blocks(schema, training, targets["training"]):
-        repeats.add(rows)
+    """Unless `is_open`, each input gets the one plain body for its shape.
+
+    A series is read step by step. As windows, each step would be read many times.
+    """
+    schema, stored = dataset.schema, dataset.steps or dataset
+    layouts = (
+        searched_layouts(schema, body, find_traits(dataset))
+        if is_open
+        else choose_layouts(schema, body)
+    )
+    training = stored.splits["training"]
+    n_rows = training.n_rows / (schema.windows.window if schema.windows else 1)
+    inputs = {name: InputSummary(n_rows, layout) for name, layout in layouts.items()}
+    targets = {name: _target_summaries(stored.schema) for name in dataset.splits}
+    repeats = None if schema.windows else RepeatFinder(dataset)
+    for rows in _checked_blocks(stored.schema, training, targets["training"]):
+        if repeats:
+            repeats.add(rows)
         for name, summary in inputs.items():
             summary.add(rows[name])
+    statistics = _statistics(dataset, inputs, targets["training"])
 
-    statistics = Statistics(
-        inputs={name: summary.statistics() for name, summary in inputs.items()},
-        heads={name: summary.statistics() for name, summary in targets["training"].items()},
-    )
-    constant_scores = {
-        name: score_constant(schema, statistics, _checked_blocks(schema, split, targets[name]))
-        for name, split in dataset.splits.items()
-        if name != "training"
-    }
+    constant_scores = {}
+    for name in list(dataset.splits)[1:]:
+        blocks = _checked_blocks(stored.schema, stored.splits[name], targets[name])
+        if schema.windows:
+            deque(blocks, maxlen=0)
+            blocks = dataset.splits[name].blocks()
+        constant_scores[name] = score_constant(schema, statistics, blocks)
     statistics = statistics.model_copy(update={"crosses": find_crosses(dataset)})
 
     warnings = find_warnings(dataset, statistics)
-    warnings += repeats.warnings() if "validation" in dataset.splits else ()
+    warnings += repeats.warnings() if repeats and "validation" in dataset.splits else ()
+    with_folds = warnings.copy()
     for name, head in schema.heads.items():
         counts = {split: each[name].class_counts for split, each in targets.items()}
         warnings += rare_classes(name, head, counts)
-    return Inspection(inputs, targets["training"], statistics, constant_scores, warnings)
+        counts["validation"] = counts["training"] + counts.get("validation", 0)
+        with_folds += rare_classes(name, head, counts)
+    return Inspection(
+        inputs, targets["training"], statistics, constant_scores, warnings, with_folds
+    )
+
+
+def _statistics(
+    dataset: Dataset, inputs: dict[str, InputSummary], targets: dict[str, TargetSummary]
+) -> Statistics:
+    schema, training = dataset.schema, dataset.splits["training"]
+    found = {name: summary.statistics() for name, summary in inputs.items()}
+    for name in schema.forecasts.values():  # A forecast follows its past into any range.
+        spreads = [spread or 1.0 for spread in found[name].spread]
+        found[name] = found[name].model_copy(update={"low": None, "high": None, "spread": spreads})
+    for name in [name for name, each in found.items() if "kernels" in each.layout.candidates]:
+        signals = training.take(
+            spread_rows(training.n_rows, min(training.block_rows, _FITTED_ROWS))
+        )
+        found[name] = _with_kernels(found[name], signals[name])
+    heads = {name: x.statistics().repeated(schema.horizon or 1) for name, x in targets.items()}
+    return Statistics(inputs=found, heads=heads)
+
+
+def _with_kernels(statistics: InputStatistics, signals: NDArray[Any]) -> InputStatistics:
+    values = signals.reshape(len(signals), statistics.layout.n_positions, -1)
+    scaled = np.nan_to_num(ratio(values - np.array(statistics.center), np.array(statistics.spread)))
+    return statistics.model_copy(update={"kernels": KernelFeatures.fit(scaled.astype(np.float32))})
 
 
 def check_split(schema: Schema, split: Split, *, is_whole: bool) -> None:
@@ -109,6 +153,7 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         ],
         "heads": [_describe_head(name, head, found) for name, head in schema.heads.items()],
         "row_weights": schema.row_weights,
+        "windows": schema.windows and schema.windows.model_dump(),
         "objective": Objective.choose(schema.heads, None).name,
         "warnings": found.warnings,
     }
@@ -119,9 +164,10 @@ def _describe_input(name: str, array: Array, summary: InputSummary | None) -> li
     if array.sparse:
         ids = [0, array.sparse.n_ids - 1]
         return [{"name": name, "kind": "sparse", "shape": list(array.shape), "range": ids}]
+    column_shape = list(array.shape[:-1])
     if summary is None:
         return [
-            {"name": column, "kind": "category", "shape": [], "categories": categories}
+            {"name": column, "kind": "category", "shape": column_shape, "categories": categories}
             for column, categories in zip(array.columns or [], array.categories or [], strict=True)
         ]
 
@@ -132,6 +178,7 @@ def _describe_input(name: str, array: Array, summary: InputSummary | None) -> li
             "kind": "number",
             "shape": shape,
             "body": summary.layout.body,
+            "other_bodies": list(summary.layout.candidates[1:]),
             "dtype": np.dtype(array.dtype).name,
             "range": None if np.isnan(low) else [float(low), float(high)],
             "missing": int(summary.n_missing[part].sum()),
@@ -140,7 +187,8 @@ def _describe_input(name: str, array: Array, summary: InputSummary | None) -> li
     if array.columns is None:
         return [numbers(name, list(array.shape), slice(None))]
     return [
-        numbers(column, [], slice(i, i + 1)) | {"kind": array.readings.get(column, "number")}
+        numbers(column, column_shape, slice(i, i + 1))
+        | {"kind": array.readings.get(column, "number")}
         for column, i in array.source_columns.items()
     ]
 

@@ -11,14 +11,16 @@ from pydantic import Field, field_validator, model_validator
 
 from hparam.base import atomic
 from hparam.base.errors import HparamError, suggestion
-from hparam.base.records import FORMAT, Record, Shape
+from hparam.base.records import FORMAT, Count, Record, Shape
 from hparam.schema.kinds import KINDS, HeadKind
-from hparam.schema.schema import Dialect, Reading, Sparse, Transform
+from hparam.schema.schema import Dialect, Reading, Sparse, Transform, Windows
 
 MANIFEST = "manifest.toml"
 MAIN_SPLITS = ("training", "validation")
 GROUPS = "groups.npy"
 """The group of each training row, and then of each validation row, when they were prepared."""
+STEPS = "steps"
+"""The folder of a prepared series, which all its splits share."""
 MAX_CLASSES = 20_000
 MAX_ROW_VALUES = 2**24
 
@@ -101,12 +103,25 @@ class SplitEntry(Record):
     """Keeps rows start to stop - 1 of the files."""
     index: str | None = None
     """A `.npy` file with the numbers of the rows to keep."""
+    runs: list[Annotated[list[int], Field(min_length=3, max_length=3)]] | None = None
+    """With windows, like several ranges. Each is `[first row of its series, start, stop]`."""
+    stride: Count | None = None
+    """With windows, this split's own stride."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.range and self.index:
             raise ValueError("a split takes a range or an index, not both. Remove one.")
+        if self.runs and (self.range or self.index):
+            raise ValueError("a split with runs takes no range or index. Remove one.")
         return self
+
+
+class Clock(Record):
+    """The time of a series' last step, and the usual time between two, to check appended steps."""
+
+    last: int | float
+    step: float
 
 
 class Manifest(Record):
@@ -119,6 +134,9 @@ class Manifest(Record):
     row_weights: str | None = None
     missing_words: list[str] | None = None
     dialect: Dialect = Dialect()
+    windows: Windows | None = None
+    """If set, the rows of the files are time steps."""
+    clock: Clock | None = None
     arrays: dict[str, ArrayEntry]
     heads: dict[str, HeadEntry] = Field(min_length=1)
     splits: dict[str, SplitEntry] = Field(default_factory=dict)
@@ -142,6 +160,15 @@ class Manifest(Record):
             if name not in self.arrays:
                 cure = suggestion(name, self.arrays)
                 raise ValueError(f"{key} refers to {name!r}, which is not under [arrays]. {cure}")
+        return self
+
+    @model_validator(mode="after")
+    def _require_splits_that_suit_the_rows(self) -> Self:
+        for name, split in self.splits.items():
+            if self.windows and split.index:
+                raise ValueError(f"splits.{name} has an index, but windows need a range or runs.")
+            if not self.windows and (split.runs or split.stride):
+                raise ValueError(f"splits.{name} has runs or a stride, which need [windows].")
         return self
 
     def save(self, path: Path) -> None:

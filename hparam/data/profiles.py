@@ -24,7 +24,7 @@ _ROWS_PER_BIN = 50
 class InputSummary:
     """Each channel's exact minimum and maximum, and its quantiles from a random sample."""
 
-    def __init__(self, n_rows: int, layout: Layout) -> None:
+    def __init__(self, n_rows: float, layout: Layout) -> None:
         self.low = np.full(layout.n_channels, np.nan)
         self.high = np.full(layout.n_channels, np.nan)
         self.n_missing = np.zeros(layout.n_channels, dtype=np.int64)

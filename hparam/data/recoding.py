@@ -18,6 +18,7 @@ Reader = Callable[[Rows], NDArray[Any]]
 def recoder(own: Schema, wanted: Schema, source: object) -> Callable[[Rows], Rows]:
     """Return a converter from `own` to `wanted`, or raise now. Unknown categories get code 0."""
     try:
+        _require_same_windows(own, wanted)
         _require_same_units(own, wanted)
         readers = {head.array: _target(own, name, head) for name, head in wanted.heads.items()}
         readers |= {n: _array(own, wanted, n) for n in wanted.used_arrays if n not in readers}
@@ -26,6 +27,15 @@ def recoder(own: Schema, wanted: Schema, source: object) -> Callable[[Rows], Row
             f"{source} does not suit the model: {error.args[0]}. Give data like its training data."
         ) from None
     return lambda rows: {name: read(rows) for name, read in readers.items()}
+
+
+def _require_same_windows(own: Schema, wanted: Schema) -> None:
+    found, needed = (
+        f"windows of {x.window:,} steps with a horizon of {x.horizon:,}" if x else "no windows"
+        for x in (own.windows, wanted.windows)
+    )
+    if found != needed:
+        raise LookupError(f"it has {found}, but the model has {needed}")
 
 
 def _require_same_units(own: Schema, wanted: Schema) -> None:
@@ -46,7 +56,7 @@ def _array(own: Schema, wanted: Schema, name: str) -> Reader:
             _column(own, column, array.categories[i] if array.categories else None)
             for i, column in enumerate(array.columns)
         ]
-        return lambda rows: np.stack([read(rows) for read in readers], axis=1).astype(array.dtype)
+        return lambda rows: np.stack([read(rows) for read in readers], axis=-1).astype(array.dtype)
 
     if name not in own.used_arrays:
         raise LookupError(f"it has no array {name!r}")
@@ -67,11 +77,11 @@ def _column(own: Schema, column: str, categories: list[str] | None) -> Reader:
     if bool(array.categories) != bool(categories):
         raise LookupError(f"{column!r} holds {'numbers' if categories else 'categories'} in it")
     if not (array.categories and categories):
-        return lambda rows: rows[name][:, index]
+        return lambda rows: rows[name][..., index]
 
     known = {category: code for code, category in enumerate(categories, 1)}
     codes = np.array([0, *(known.get(category, 0) for category in array.categories[index])])
-    return lambda rows: codes[rows[name][:, index]]
+    return lambda rows: codes[rows[name][..., index]]
 
 
 def _target(own: Schema, name: str, wanted: Head) -> Reader:

@@ -9,6 +9,7 @@ from hparam.data.locate import Located
 from hparam.data.manifest import HeadEntry, check_row_size
 from hparam.data.split import Split
 from hparam.schema.kinds import KINDS
+from hparam.schema.layout import choose_layouts
 from hparam.schema.schema import DATE_PARTS, Array, Head, Mask, Schema
 
 
@@ -24,6 +25,11 @@ def resolve_schema(located: Located, training: Split) -> Schema:
         for name, entry in manifest.arrays.items()
     }
     for name, array in arrays.items():
+        if array.columns and not (array.shape or manifest.windows):
+            raise HparamError(
+                f"{located.source}: arrays.{name} names a column, but its rows have no axis. "
+                "Give it the shape [1]."
+            )
         _check_columns(array, f"{located.source}: arrays.{name}")
         is_list = np.dtype(array.dtype).kind in "iu" and len(array.shape) == 1
         if array.sparse and not (is_list and array.shape == arrays[array.sparse.values].shape):
@@ -53,9 +59,21 @@ def resolve_schema(located: Located, training: Split) -> Schema:
     )
 
 
+def with_outputs(schema: Schema) -> Schema:
+    """Mark the heads whose last axis lists different quantities, and not places or steps."""
+    grids = {layout.grid for layout in choose_layouts(schema).values()}
+    heads = dict(schema.heads)
+    for name, head in schema.heads.items():
+        is_plain = head.rules.has_units and not (head.mask or head.transform)
+        is_listed = len(head.shape) > 1 if schema.horizon else head.shape not in {(), *grids}
+        if is_plain and is_listed:
+            heads[name] = head.model_copy(update={"n_outputs": head.shape[-1]})
+    return schema.model_copy(update={"heads": heads})
+
+
 def _check_columns(array: Array, place: str) -> None:
     check_row_size(array.shape, place)
-    if array.columns is not None and array.shape != (len(set(array.columns)),):
+    if array.columns is not None and (array.shape or (1,)) != (len(set(array.columns)),):
         raise HparamError(
             f"{place} names {len(set(array.columns))} different columns, but its rows have shape "
             f"{list(array.shape)}. Give each value of a flat row its own name."

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.data import memmaps
+from hparam.data.runs import Runs
 from hparam.schema.schema import COUNTS, Rows
 
 # Small enough for a block and what is computed from it to stay in the processor's cache.
@@ -23,18 +24,22 @@ BUFFER_BYTES = 128 * 2**20
 _RUNS_PER_BUFFER = 512
 _INDEX_BYTES = 16
 
+FileRows = range | Runs | NDArray[np.integer[Any]]
+
 
 @dataclass(frozen=True, slots=True)
 class Split:
     arrays: Rows
     """Whole files, of which the split may use only some rows."""
     files: dict[str, Path]
-    file_rows: range | NDArray[np.integer[Any]]
+    file_rows: FileRows
     """For each row of the split, its row in the files."""
     recode: Callable[[Rows], Rows] | None = None
     """Converts each block that is read."""
     n_outputs: int = 0
     """How many numbers a model predicts for a row."""
+    stride: int = 1
+    """How far apart in the files two rows in a run are."""
 
     @property
     def n_rows(self) -> int:
@@ -43,6 +48,11 @@ class Split:
     @property
     def row_bytes(self) -> int:
         return sum(array[:1].nbytes for array in self.arrays.values())
+
+    @property
+    def stored_row_bytes(self) -> int:
+        """How much of the files each row accounts for."""
+        return self.row_bytes
 
     @property
     def row_values(self) -> int:
@@ -65,20 +75,27 @@ class Split:
         """Ask the system to cache these runs of rows. Its own read-ahead would read too much."""
         ends = np.minimum(starts + n_rows, self.n_rows) - 1
         runs = [(self.file_rows[a], self.file_rows[b]) for a, b in zip(starts, ends, strict=True)]
-        close = [(int(a), int(b)) for a, b in runs if 0 <= int(b) - int(a) < _MOST_SPREAD * n_rows]
+        most = _MOST_SPREAD * n_rows * self.stride
+        self._fetch([(int(a), int(b)) for a, b in runs if 0 <= int(b) - int(a) < most])
+
+    def _fetch(self, runs: list[tuple[int, int]]) -> None:
         for array in self.arrays.values():
-            memmaps.fetch_rows(array, close)
+            memmaps.fetch_rows(array, runs)
 
     def blocks(self, block_rows: int | None = None) -> Iterator[Rows]:
         """Yield every row once, in order."""
         step = block_rows or self.block_rows
         for start in range(0, self.n_rows, step):
             rows = self.file_rows[start : start + step]
-            yield self._read(slice(rows.start, rows.stop) if isinstance(rows, range) else rows)
+            yield self._read(as_index(rows))
 
     def _read(self, rows: slice | NDArray[np.integer[Any]]) -> Rows:
         found = {name: _read_rows(array, rows) for name, array in self.arrays.items()}
         return self.recode(found) if self.recode else found
+
+
+def as_index(rows: FileRows) -> slice | NDArray[np.integer[Any]]:
+    return slice(rows.start, rows.stop) if isinstance(rows, range) else np.asarray(rows)
 
 
 def _read_rows(array: NDArray[Any], rows: slice | NDArray[np.integer[Any]]) -> NDArray[Any]:

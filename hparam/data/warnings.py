@@ -49,8 +49,9 @@ def find_warnings(dataset: Dataset, statistics: Statistics) -> list[str]:
                 f"Training has no example of these classes of {name!r}, so they cannot be learnt: "
                 f"{listing(absent, 6)}. Add some, or merge them into others."
             )
-        warnings += _leaks(name, targets, columns)
-        warnings += _drift(name, targets)
+        if not schema.windows:  # A series is expected to drift, and to follow from its past.
+            warnings += _leaks(name, targets, columns)
+            warnings += _drift(name, targets)
     return warnings
 
 

@@ -104,13 +104,15 @@ def synthetic_request(card: Card) -> Rows:
 
 def _typical(tensor: InputTensor, card: Card) -> NDArray[Any]:
     array = card.data_schema.arrays[tensor.array]
+    shape = [size or 1 for size in tensor.shape]
     if tensor.categories:
-        return np.array(tensor.categories[:1], object)
+        return np.full(shape, tensor.categories[0], object)
     if tensor.column is None or tensor.array not in card.statistics.inputs:
-        return np.ones([size or 1 for size in tensor.shape], tensor.numpy_dtype)
+        return np.ones(shape, tensor.numpy_dtype)
 
     center = card.statistics.inputs[tensor.array].center[array.source_columns[tensor.column]]
-    return np.array([date_seconds(center, 0) if tensor.reading == "date" else center], tensor.dtype)
+    value = date_seconds(center, 0) if tensor.reading == "date" else center
+    return np.full(shape, value, tensor.dtype)
 
 
 def write_card(card: Card, kind: Format, folder: Path) -> None:

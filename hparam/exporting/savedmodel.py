@@ -70,7 +70,7 @@ class ModelWriter:
 
     def _look_up(self, tensor: InputTensor, names: tf.Tensor) -> tf.Tensor:
         codes = self._module.vocabularies[tensor.name].lookup(names)
-        return tf.reshape(codes, [-1])  # Converters cannot tell the shape of a lookup.
+        return tf.reshape(codes, [-1, *tensor.shape[1:]])  # Converters cannot tell that shape.
 
 
 def rows_from_inputs(
@@ -93,7 +93,7 @@ def rows_from_inputs(
             columns[tensor.array] += [ops.cast(part, "float32") for part in date_parts(values)]
         else:
             columns[tensor.array].append(values)
-    return rows | {array: ops.stack(values, axis=1) for array, values in columns.items()}
+    return rows | {array: ops.stack(x, axis=len(x[0].shape)) for array, x in columns.items()}
 
 
 def save_ensemble(models: list[Path], weights: list[float], folder: Path) -> None:

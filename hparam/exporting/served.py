@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from hparam.data.split import Split
 from hparam.exporting import formats
 from hparam.exporting.signature import SIGNATURE, InputTensor, Signature
-from hparam.schema.schema import Rows, Schema, date_seconds
+from hparam.schema.schema import MOST_CALL_VALUES, Rows, Schema, date_seconds
 from hparam.schema.statistics import Statistics
 from hparam.scoring.metrics import Scorer, Scores
 
@@ -31,9 +31,12 @@ class ServedModel:
 
     @property
     def block_rows(self) -> int:
-        """The most rows to pass in one call, so that their predictions take little memory."""
-        n_outputs = sum(math.prod(filter(None, x.shape)) for x in self.signature.outputs)
-        return max(_BLOCK_OUTPUTS // n_outputs, 1)
+        """The most rows to pass in one call, so that it takes little memory."""
+        n_inputs, n_outputs = (
+            sum(math.prod(filter(None, tensor.shape)) for tensor in tensors)
+            for tensors in (self.signature.inputs, self.signature.outputs)
+        )
+        return max(min(MOST_CALL_VALUES // n_inputs, _BLOCK_OUTPUTS // n_outputs), 1)
 
     def __call__(self, inputs: Rows) -> Rows:
         """Map values by input tensor to predictions by head."""
@@ -49,7 +52,7 @@ class ServedModel:
 
     def predict(self, split: Split, schema: Schema) -> Iterator[tuple[Rows, Rows]]:
         """Yield each block of stored rows with its predictions."""
-        for rows in split.blocks():
+        for rows in split.blocks(min(split.block_rows, self.block_rows)):
             yield rows, self.predict_stored(rows, schema)
 
     def score(
@@ -90,8 +93,9 @@ def _as_sent(tensor: InputTensor, rows: Rows, schema: Schema) -> NDArray[Any]:
 
     index = array.columns.index(tensor.column + (".day" if tensor.reading == "date" else ""))
     if tensor.reading == "date":
-        return np.asarray(date_seconds(*values[:, index : index + 2].astype(np.float64).T))
+        day, hour = (values[..., i].astype(np.float64) for i in (index, index + 1))
+        return np.asarray(date_seconds(day, hour))
     if array.categories is None:
-        return values[:, index].astype(np.float32)
+        return values[..., index].astype(np.float32)
     unnamed = "\x01unseen"  # A name for code 0, which is in no vocabulary.
-    return np.array([unnamed, *array.categories[index]], dtype=object)[values[:, index]]
+    return np.array([unnamed, *array.categories[index]], dtype=object)[values[..., index]]

@@ -8,7 +8,8 @@ from typing import Literal, Self, TypeVar
 
 from hparam.base.records import FORMAT, Record
 from hparam.schema.kinds import HeadKind
-from hparam.schema.schema import Dialect, Reading, Schema
+from hparam.schema.schema import Dialect, Reading, Schema, Windows
+from hparam.schema.windows import AHEAD
 
 SIGNATURE = "signature.json"
 
@@ -65,6 +66,8 @@ class Signature(Record):
     missing_words: list[str] | None = None
     """The words for a missing value in the training table, if they are not the default ones."""
     dialect: Dialect = Dialect()
+    windows: Windows | None = None
+    """Set if each input is a window of time steps, on its second axis and with the oldest first."""
 
     @property
     def sparse_pairs(self) -> dict[str, str]:
@@ -75,7 +78,7 @@ class Signature(Record):
         inputs = [tensor for name in schema.served_arrays for tensor in _inputs(schema, name)]
         outputs = [
             OutputTensor(
-                name=name,
+                name=name + (AHEAD if schema.horizon else ""),  # ONNX's inputs need other names.
                 shape=[None, *head.output_shape],
                 head=name,
                 kind=head.kind,
@@ -88,6 +91,7 @@ class Signature(Record):
             outputs=_renamed(outputs),
             missing_words=schema.missing_words,
             dialect=schema.dialect,
+            windows=schema.windows,
         )
 
 
@@ -101,7 +105,9 @@ def _inputs(schema: Schema, name: str) -> list[InputTensor]:
             shape=[None, None] if is_list else [None, *array.shape],
             array=name,
             values=schema.sparse_pairs.get(name),
-            trained_on=None if is_list else RawFile(name=array.file_name, dtype=array.dtype),
+            trained_on=None
+            if is_list or schema.windows
+            else RawFile(name=array.file_name, dtype=array.dtype),
         )
         return [whole]
 
@@ -109,7 +115,7 @@ def _inputs(schema: Schema, name: str) -> list[InputTensor]:
         InputTensor(
             name=column,
             dtype="string" if array.categories else _DTYPES[array.readings.get(column, "number")],
-            shape=[None],
+            shape=[None, *array.shape[:-1]],
             array=name,
             column=column,
             categories=array.categories[i] if array.categories else None,

@@ -4,6 +4,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,15 @@ from hparam.data.checks import check_rows
 from hparam.data.dataset import open_for_study
 from hparam.data.locate import is_dataset
 from hparam.data.recoding import recoder
+from hparam.data.windows import window_views
 from hparam.exporting.card import Card
 from hparam.exporting.served import ServedModel
 from hparam.ingest.prepare.columns import TableLayout
-from hparam.ingest.rows import array_request, in_pieces, read_rows, table_request
+from hparam.ingest.rows import array_request, read_rows, table_request
+from hparam.ingest.series import series_blocks, with_keys
 from hparam.ingest.sources import Source
-from hparam.schema.schema import Rows, Schema, n_rows_in
+from hparam.schema.schema import Rows, Schema, in_pieces, n_rows_in
+from hparam.schema.windows import of_steps
 from hparam.scoring.metrics import Scorer
 from hparam.settings.sources import ReadSettings
 from hparam.study.data_changes import has_split_of
@@ -62,16 +66,31 @@ def evaluate_model(
     elif split:
         raise HparamError(f"{place} is not a data set, so it has no splits. Leave out --split.")
     else:
-        request = (
-            table_request(TableLayout.of_schema(schema), "an input or a target of the model")
-            if schema.is_table
-            else array_request(schema)
-        )
-        blocks = read_rows(given, request, reading.as_trained(schema), schema.dialect).blocks
+        blocks = _read_files(given, schema, reading.as_trained(schema))
 
     served = ServedModel(model)
     pieces = tracked(in_pieces(blocks, served.block_rows), "Scoring", n_rows_in, n_expected)
     return {"split": split, "is_out_of_fold": False, **_score(pieces, served, card, schema, place)}
+
+
+def _read_files(given: Sequence[Source], schema: Schema, reading: ReadSettings) -> Iterator[Rows]:
+    """Return blocks of rows with their targets. A series is cut into windows as in training."""
+    stored, windows = of_steps(schema), schema.windows
+    request = (
+        table_request(TableLayout.of_schema(stored), "an input or a target of the model")
+        if stored.is_table
+        else array_request(stored)
+    )
+    if windows is None:
+        return read_rows(given, request, reading, schema.dialect).blocks
+
+    steps = read_rows(given, with_keys(request, windows), reading, schema.dialect)
+
+    def cut(first_step: int, rows: Rows) -> Rows:
+        kept = slice(-first_step % windows.stride, None, windows.stride)
+        return {name: view[kept] for name, view in window_views(rows, schema).items()}
+
+    return starmap(cut, series_blocks(steps.blocks, steps.source, windows, windows.span))
 
 
 def _score(

@@ -41,7 +41,8 @@ class InputCheck:
         for array, statistics in self._inputs.items():
             tensors = [tensor for tensor in self._tensors if tensor.array == array]
             values, names = _as_stored(tensors, inputs, statistics)
-            by_name = _is_far(values, statistics).reshape(len(values), len(names), -1)
+            by_name = np.moveaxis(_is_far(values, statistics), -1, 1 if len(names) > 1 else -1)
+            by_name = by_name.reshape(len(values), len(names), -1)
             is_far = np.asarray(by_name.any(axis=2))
             is_any_far |= is_far.any(axis=1)
             for i in np.flatnonzero(is_far.any(axis=0)):
@@ -78,7 +79,7 @@ def _as_stored(
         else:
             columns.append(values)
         names += [repr(tensor.column)] * (len(columns) - len(names))
-    return np.stack(columns, axis=1), names
+    return np.stack(columns, axis=-1), names
 
 
 def _is_far(values: NDArray[np.floating], statistics: InputStatistics) -> NDArray[np.bool_]:

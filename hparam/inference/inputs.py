@@ -12,21 +12,23 @@ from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError, listing
 from hparam.data.memmaps import has_npy_header, open_array
+from hparam.data.windows import sliding_views
 from hparam.exporting.signature import InputTensor, Signature
 from hparam.inference.input_check import InputCheck
 from hparam.ingest import sources
 from hparam.ingest.arrays.part import Part
-from hparam.ingest.rows import ArrayRequest, TableRequest, read_rows
+from hparam.ingest.rows import ArrayRequest, NewRows, TableRequest, read_rows
+from hparam.ingest.series import series_blocks, with_keys
 from hparam.ingest.sources import format_of
 from hparam.ingest.tables.cells import Cells
 from hparam.ingest.tables.table import Chunk
-from hparam.schema.schema import Rows
+from hparam.schema.schema import Rows, Windows
 from hparam.settings.sources import ReadSettings
 
 Source = sources.Source | NDArray[Any]
 
-ID = "--id"
-"""The key of the id column in a block of inputs. No tensor has this name."""
+ID = "--id "
+"""Starts the key of an id column in a block of inputs. No tensor's name does."""
 
 
 def read_inputs(
@@ -45,26 +47,55 @@ def read_inputs(
         wanted = "a table" if is_tabular else "numpy arrays"
         raise HparamError(f"This model reads {wanted}, with {listing(t.name for t in tensors)}.")
 
-    named = tables if is_tabular else _with_names(arrays, tensors)
+    settings, windows = settings.as_trained(signature), signature.windows
+    named: Sequence[sources.Source] = tables
+    if not is_tabular:
+        named = parts = sources.open_parts(sources.expand(_with_names(arrays, tensors)), settings)
+        windows = windows and _for_series(parts[0], tensors[0], windows)
+
+    ids = [name for name in (*(windows.keys if windows else ()), id_name) if name]
     request = (
-        _table_request(tensors, id_name, check) if is_tabular else _array_request(tensors, id_name)
+        _table_request(tensors, ids, id_name, check)
+        if is_tabular
+        else _array_request(tensors, ids, are_steps=windows is not None)
     )
-    blocks = read_rows(named, request, settings.as_trained(signature), signature.dialect).blocks
+    found = read_rows(
+        named, with_keys(request, windows) if windows else request, settings, signature.dialect
+    )
+    blocks = _slide(found, windows) if windows else found.blocks
     return itertools.chain(list(itertools.islice(blocks, 1)), blocks)
 
 
+def _for_series(part: Part, tensor: InputTensor, windows: Windows) -> Windows | None:
+    """Return how to cut a part that holds steps, with the keys that it has. Windows get None."""
+    first = next(part.blocks({tensor.array: None}), None)
+    if first and first[tensor.array].ndim == len(tensor.shape):
+        return None
+    absent = [key for key in ("group", "time") if getattr(windows, key) not in part.names]
+    return windows.model_copy(update=dict.fromkeys(absent))
+
+
+def _slide(steps: NewRows, windows: Windows) -> Iterator[Rows]:
+    """Yield the window that ends at each step, with the ids of that step."""
+    for _, rows in series_blocks(steps.blocks, steps.source, windows, windows.window):
+        views = sliding_views(rows, windows.window)
+        yield {name: x[:, -1] if name.startswith(ID) else x for name, x in views.items()}
+
+
 def _table_request(
-    tensors: list[InputTensor], id_name: str | None, check: InputCheck
+    tensors: list[InputTensor], ids: list[str], id_name: str | None, check: InputCheck
 ) -> TableRequest:
     """Request the input columns. Every row gets a prediction, even a blank one."""
     names = [str(tensor.column) for tensor in tensors]
+    is_series = len(tensors[0].shape) > 1
 
     def encode(chunk: Chunk) -> Rows:
         columns = [chunk[name] for name in names]
         is_blank = np.logical_and.reduce([cells.is_missing for cells in columns])
         check.flag(columns[0], is_blank, "where every input is empty")
         inputs = {t.name: _values(t, x, check) for t, x in zip(tensors, columns, strict=True)}
-        return inputs | ({ID: chunk[id_name].values} if id_name else {})
+        own = {ID + name: chunk[name].values for name in ids}
+        return inputs | ({n: np.asarray(x) for n, x in own.items()} if is_series else own)
 
     role = "an input of the model"
     return TableRequest(names, role, encode, id_column=id_name, keep_blank_rows=True)
@@ -85,7 +116,7 @@ def _values(tensor: InputTensor, cells: Cells, check: InputCheck) -> NDArray[Any
     return np.where(positions < 0, np.asarray(cells.text), known)
 
 
-def _array_request(tensors: list[InputTensor], id_name: str | None) -> ArrayRequest:
+def _array_request(tensors: list[InputTensor], ids: list[str], *, are_steps: bool) -> ArrayRequest:
     def encode(rows: Rows, part: Part, first_row: int) -> Rows:
         with np.errstate(over="ignore"):
             inputs = {tensor.name: rows[tensor.array].astype(tensor.dtype) for tensor in tensors}
@@ -95,10 +126,10 @@ def _array_request(tensors: list[InputTensor], id_name: str | None) -> ArrayRequ
                     f"{part.place(tensor.array)}: row {first_row + infinite[0, 0]:,} (counting "
                     "from 0) has a value that is infinite in float32. Replace it, or make it NaN."
                 )
-        return inputs | ({ID: pa.array(rows[id_name])} if id_name else {})
+        return inputs | {ID + name: rows[name] for name in ids}
 
-    shapes = {tensor.array: tensor.row_shape for tensor in tensors}
-    return ArrayRequest(shapes | ({id_name: ()} if id_name else {}), encode)
+    shapes = {t.array: (t.row_shape or ())[1:] if are_steps else t.row_shape for t in tensors}
+    return ArrayRequest(shapes | dict.fromkeys(ids, ()), encode)
 
 
 def _with_names(given: Sequence[Any], tensors: list[InputTensor]) -> Sequence[sources.Source]:

@@ -18,9 +18,8 @@ from hparam.exporting.served import ServedModel
 from hparam.exporting.signature import SIGNATURE, OutputTensor, Signature
 from hparam.inference.input_check import InputCheck
 from hparam.inference.inputs import ID, Source, read_inputs
-from hparam.ingest.rows import in_pieces
 from hparam.schema.kinds import KINDS
-from hparam.schema.schema import ColumnFormat, Rows, n_rows_in
+from hparam.schema.schema import ColumnFormat, Rows, in_pieces, n_rows_in
 from hparam.schema.statistics import Statistics
 from hparam.settings.sources import ReadSettings
 
@@ -64,7 +63,10 @@ def predict_pieces(
     for rows in tracked(in_pieces(blocks, served.block_rows), "Predicting", n_rows_in):
         inputs = {tensor.name: rows[tensor.name] for tensor in signature.inputs}
         check.check_ranges(inputs)
-        yield Predicted(signature, served(inputs), {id_name: rows[ID]} if id_name else {})
+        ids = {
+            name.removeprefix(ID): pa.array(x) for name, x in rows.items() if name.startswith(ID)
+        }
+        yield Predicted(signature, served(inputs), ids)
         is_empty = False
 
     if is_empty:

@@ -4,7 +4,7 @@ Held-out files, `--append`, `evaluate` and `predict` all use `read_rows`. A requ
 columns or arrays the caller needs, and how to encode each block of them.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -80,17 +80,11 @@ def read_rows(
     return NewRows(request.read(parts), parts[0].source, parts)
 
 
-def in_pieces(blocks: Iterable[Rows], max_rows: int) -> Iterator[Rows]:
-    """Cut blocks into pieces of at most `max_rows` rows."""
-    for rows in blocks:
-        for start in range(0, n_rows_in(rows), max_rows):
-            yield {name: values[start : start + max_rows] for name, values in rows.items()}
-
-
 def table_request(layout: TableLayout, role: str) -> TableRequest:
     """Request a table's inputs and targets, encoded as a data set stores them."""
     summed = [column.name for column in layout.columns if column.kind in ("number", "regression")]
-    return TableRequest([column.name for column in layout.columns], role, layout.encode, summed)
+    names = list(dict.fromkeys(column.name for column in layout.columns))
+    return TableRequest(names, role, layout.encode, summed)
 
 
 def array_request(known: Manifest | Schema) -> ArrayRequest:

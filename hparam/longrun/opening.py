@@ -12,7 +12,7 @@ from hparam.data.locate import is_dataset
 from hparam.exporting import formats
 from hparam.exporting.card import CARD, Card
 from hparam.exporting.publishing import versions_in
-from hparam.longrun.choice import TrainRequest, choose
+from hparam.longrun.choice import Choice, TrainRequest, choose
 from hparam.policy.schedule import SchedulePlan
 from hparam.pools.resources import Resources
 from hparam.schema.schema import Schema
@@ -45,7 +45,7 @@ def create_training(folder: TrainingFolder, request: TrainRequest) -> Opened:
     origin = _obtain_data(folder, request, choice.study, settings)
     dataset = _open_when_ready(origin.dataset, settings)
     data = None if settings.train.follow else WatchedDataset(dataset, origin.dataset)
-    schema, statistics = _schema_and_statistics(dataset, origin.data, settings, choice.card)
+    schema, statistics = _schema_and_statistics(dataset, origin.data, choice)
     opening.require_heads(settings, schema)
     Objective.choose(schema.heads, settings.objective)
 
@@ -72,7 +72,7 @@ def create_training(folder: TrainingFolder, request: TrainRequest) -> Opened:
         precision=resources.precision(settings),
         plan=plan,
         rows_per_export=_default_rows_per_export(plan, settings),
-        most_cached_rows=resources.most_cached_rows(training.row_bytes),
+        most_cached_rows=resources.most_cached_rows(training.stored_row_bytes),
         has_validation="validation" in dataset.splits,
         data_schema=schema,
     )
@@ -193,12 +193,13 @@ def _open_when_ready(data: Path, settings: Settings) -> Dataset:
 
 
 def _schema_and_statistics(
-    dataset: Dataset, data: Path, settings: Settings, card: Card | None
+    dataset: Dataset, data: Path, choice: Choice
 ) -> tuple[Schema, Statistics]:
     """Return the schema and statistics: the card's if the data fits it, or else the data's own.
 
     Trained weights only work with the scaling and category codes that they were trained with.
     """
+    card, settings = choice.card, choice.settings
     if card:
         with suppress(HparamError):
             if card.data_schema.heads.keys() == dataset.schema.heads.keys():
@@ -209,7 +210,10 @@ def _schema_and_statistics(
             f"{data} is unlike the data that the weights were trained on, so it is rescaled."
         )
 
-    inspection = opening.inspect_and_warn(dataset, settings)
+    is_open = "body" in choice.point or not choice.point  # An older trial keeps its plain body.
+    inspection = opening.inspect_data(dataset, settings, is_open=is_open)
+    for warning in inspection.warnings:
+        log.warning(warning)
     return _allowing_missing_targets(dataset.schema), inspection.statistics
 
 

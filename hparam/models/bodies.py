@@ -1,4 +1,4 @@
-"""The bodies for rows with a grid: a convnet for images and sequences, and a mixer for items.
+"""The mixer, which is the body for items, and the layers for a token at each place of a grid.
 
 Tokens have the shape (width, rows, items). Mixing within items and across items are then plain
 matrix products, one from the left and one from the right, with no transpose between them.
@@ -10,65 +10,14 @@ from collections.abc import Sequence
 import keras
 import tensorflow as tf
 
-from hparam.models.layers import ACTIVATIONS, SameShapeLayer, activation_in, dropped, product
+from hparam.models.layers import SameShapeLayer, activation_in, dropped, product
 from hparam.settings.space import Params
 
-_MOST_FINAL_POSITIONS = {1: 16, 2: 64}
-_STRIDES = {1: 4, 2: 2}
-_MOST_WIDENING = 4
 _EXPANSION = 2
 _N_MIXTURES = 4
 _POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16"}  # Weights stay float32.
 
 Shape = tuple[int, int | None, int]
-
-
-def shrinking_convnet(grid: keras.KerasTensor, params: Params) -> keras.KerasTensor:
-    """Map (rows, *grid, channels) to (rows, features), shrinking the grid until it is small.
-
-    The `depth` layers after the first go to the stages in turn, the smallest and cheapest first.
-    """
-    n_axes = len(grid.shape) - 2
-    stride = _STRIDES[n_axes]
-    sides = grid.shape[1:-1]
-    n_stages = 0
-    while math.prod(sides) > _MOST_FINAL_POSITIONS[n_axes]:
-        sides = [math.ceil(side / stride) for side in sides]
-        n_stages += 1
-
-    hidden = grid if n_stages else _conv(grid, params.width, params)
-    for stage in range(n_stages):
-        channels = params.width * min(2**stage, _MOST_WIDENING)
-        size = stride + 1 if stage else 2 * stride + 1
-        hidden = _conv(hidden, channels, params, size=size, strides=stride)
-        for _ in range(n_stages - 1 - stage, params.depth - 1, n_stages):
-            hidden = hidden + _conv(hidden, channels, params)
-    if n_stages == 0:
-        for _ in range(params.depth - 1):
-            hidden = hidden + _conv(hidden, params.width, params)
-
-    # Join the flattened map with its global max pooling.
-    maxima = keras.ops.max(hidden, axis=list(range(1, n_axes + 1)))
-    return keras.ops.concatenate([keras.layers.Flatten()(hidden), maxima], axis=1)
-
-
-def full_size_convnet(grid: keras.KerasTensor, params: Params) -> keras.KerasTensor:
-    """Map (rows, *grid, channels) to (rows, positions, width), for heads on the same grid."""
-    sides = grid.shape[1:-1]
-    hidden = _conv(grid, params.width, params)
-    for layer in range(params.depth):
-        # A growing dilation gives a few layers a long receptive field on a sequence.
-        rate = min(3 ** (layer + 1), max(sides[0] // 4, 1)) if len(sides) == 1 else 1
-        hidden = hidden + _conv(hidden, params.width, params, dilation_rate=rate)
-    return keras.ops.reshape(hidden, [-1, math.prod(sides), params.width])
-
-
-def _conv(
-    x: keras.KerasTensor, channels: int, params: Params, size: int = 3, **options: int
-) -> keras.KerasTensor:
-    kind = keras.layers.Conv1D if len(x.shape) == 3 else keras.layers.Conv2D
-    activation = ACTIVATIONS[params.activation]
-    return kind(channels, size, padding="same", activation=activation, **options)(x)
 
 
 def token_mixer(items: keras.KerasTensor, params: Params, precision: str) -> keras.KerasTensor:

@@ -40,7 +40,11 @@ def encode_inputs(
             encoded[name] = _encode_sparse(raw, rows[array.sparse.values], array.sparse.n_ids)
         else:
             encoded[name] = encode_numbers(
-                raw, statistics.inputs[name], flags_missing=array.missing, finds_bins=finds_bins
+                raw,
+                statistics.inputs[name],
+                flags_missing=array.missing or name in schema.forecasts.values(),
+                finds_bins=finds_bins,
+                is_clipped=name not in schema.forecasts.values(),
             )
     return encoded
 
@@ -56,7 +60,12 @@ def _encode_sparse(ids: Tensor, values: Tensor, n_ids: int) -> Parts:
 
 
 def encode_numbers(
-    raw: Tensor, statistics: InputStatistics, *, flags_missing: bool, finds_bins: bool
+    raw: Tensor,
+    statistics: InputStatistics,
+    *,
+    flags_missing: bool,
+    finds_bins: bool,
+    is_clipped: bool = True,
 ) -> Parts:
     """Centre and scale each channel. NaN is replaced by the channel's centre.
 
@@ -69,8 +78,13 @@ def encode_numbers(
     values = ops.where(is_missing, center, values)
 
     scaled = (values - center) * _inverse(statistics.spread).reshape(shape)
+    if statistics.kernels and statistics.layout.body == "kernels":
+        signals = ops.reshape(scaled, [-1, *statistics.layout.grid, statistics.layout.n_channels])
+        return {"features": statistics.kernels.of(ops, signals)}
+
     is_signal = statistics.layout.body in ("conv1d", "conv2d")
-    parts = {"values": _clip_softly(scaled, _SIGNAL_SOFT_LIMIT if is_signal else _SOFT_LIMIT)}
+    limit = _SIGNAL_SOFT_LIMIT if is_signal else _SOFT_LIMIT
+    parts = {"values": _clip_softly(scaled, limit) if is_clipped else scaled}
     if flags_missing:
         parts["missing"] = ops.cast(is_missing, "float32")
     if finds_bins and statistics.knots:

@@ -22,12 +22,14 @@ from hparam.models.layers import Dropout
 from hparam.models.mlp import Members, Stack
 from hparam.models.target_encoding import TargetEncoding, encode_crosses
 from hparam.policy.sizes import is_flat
-from hparam.schema.schema import COUNTS, FOLD, Rows, Schema, n_rows_in
+from hparam.schema.schema import COUNTS, FOLD, MOST_CALL_VALUES, Rows, Schema, in_pieces, n_rows_in
 from hparam.schema.statistics import Statistics
 from hparam.settings.functions import Function
 from hparam.settings.space import Params
 
 Tensors = Mapping[str, tf.Tensor]
+
+_KERNEL_BLOCK_ROWS = 32
 
 
 def block_spec(
@@ -64,6 +66,12 @@ class Blueprint:
         """Whether one Keras model holds all the folds. Otherwise each has its own."""
         return self.build is None and is_flat(self.schema, self.statistics)
 
+    @property
+    def most_block_rows(self) -> float:
+        """How many rows to encode at once. Kernels' responses are slow outside the cache."""
+        has_kernels = any(x.layout.body == "kernels" for x in self.statistics.inputs.values())
+        return _KERNEL_BLOCK_ROWS if has_kernels else math.inf
+
     @cached_property
     def binned(self) -> Statistics:
         """The statistics, with only as many bins as the parameters allow."""
@@ -91,7 +99,7 @@ class Network:
 
         n_stacked = self.n_folds if blueprint.is_stacked else 1
         self.keras_models = [self._build(n_stacked) for _ in range(self.n_folds // n_stacked)]
-        has_members = not (blueprint.build or self.statistics.has_grid)
+        has_members = not (blueprint.build or self.statistics.has_grid or self.schema.windows)
         self.n_members = params.members if has_members else 1
         """In training, each fold's logits hold this many copies of the batch."""
 
@@ -239,8 +247,17 @@ class Network:
         }
 
 
-def predict_rows(by_fold: Callable[[Tensors], Tensors], schema: Schema, rows: Rows) -> Rows:
+def predict_rows(
+    by_fold: Callable[[Tensors], Tensors], schema: Schema, rows: Rows, most_rows: float = math.inf
+) -> Rows:
     """Predict each pooled row by the fold that did not learn it, and any other by all the folds."""
+    n_values = sum(schema.arrays[name].size for name in schema.inputs)
+    piece_rows = int(min(max(MOST_CALL_VALUES // n_values, 1), most_rows))
+    pieces = [_predict_piece(by_fold, schema, x) for x in in_pieces([rows], piece_rows)]
+    return {name: np.concatenate([piece[name] for piece in pieces]) for name in schema.heads}
+
+
+def _predict_piece(by_fold: Callable[[Tensors], Tensors], schema: Schema, rows: Rows) -> Rows:
     n_rows = n_rows_in(rows)
     outputs = by_fold(_as_served(schema, rows))
     stacks = {name: x.numpy().reshape(-1, n_rows, *x.shape[1:]) for name, x in outputs.items()}

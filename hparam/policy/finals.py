@@ -4,8 +4,8 @@ Such a trial is called a final. It is known by its length, which is beyond the s
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from hparam.policy.schedule import SchedulePlan
@@ -14,13 +14,17 @@ from hparam.settings.space import Point
 
 N_FINALS = 2
 EXPLORING_SHARE = 0.3
-"""On expensive data with a time limit, the share of the time that passes before the finals."""
+"""With a time limit, the share of the time that passes before long finals."""
 
 _MIN_TRIALS = 20
 _STRETCH = 2.5
 _MIN_EXPENSIVE_STRETCH = 6.0
 _STRETCH_PER_TRIAL = 0.2
+_NOISELESS_STRETCH_PER_TRIAL = 0.5
+_NOISELESS_ERROR = 0.15  # As a share of a target's standard deviation.
+_NOISELESS_LIMITS = {"dropout": 0.0, "weight_decay": 0.01}
 _USEFUL_EPOCHS = 35  # On expensive data, a larger model gains more than further epochs do.
+_USEFUL_ROWS = 150_000  # But few rows need many epochs to make enough steps.
 _SECOND_GROWTH = 2.0
 
 
@@ -40,6 +44,9 @@ class Finals:
     longest_searched: float
     longest: float
     is_expensive: bool
+    useful_epochs: float = _USEFUL_EPOCHS
+    is_noiseless: bool = False
+    """Whether the targets have so little noise that a model gains for as long as it trains."""
 
     @classmethod
     def of(
@@ -54,7 +61,14 @@ class Finals:
             longest_searched=lengths.high,
             longest=plan.longest,
             is_expensive=is_expensive,
+            useful_epochs=max(_USEFUL_EPOCHS, _USEFUL_ROWS / plan.rows_per_epoch),
         )
+
+    def after(self, metrics: Mapping[str, Mapping[str, float | None]]) -> "Finals":
+        """Return the rules, given the leader's metrics by head. Its error bounds the noise."""
+        errors = [x.get("nrmse") or (1 - (x.get("r2") or 0)) ** 0.5 for x in metrics.values()]
+        is_noiseless = max(errors, default=1) < _NOISELESS_ERROR and not self.is_expensive
+        return replace(self, is_noiseless=is_noiseless)
 
     def includes(self, point: Point) -> bool:
         return float(point["length"]) > self.longest_searched
@@ -67,10 +81,12 @@ class Finals:
 
     def stretch(self, n_trials: int | None) -> float:
         """Return how many times as long as its leader a final is, if there is time for that."""
-        if not self.is_expensive:
+        if not (self.is_expensive or self.is_noiseless):
             return _STRETCH
         if n_trials is None:
             return self.longest
+        if self.is_noiseless:
+            return _NOISELESS_STRETCH_PER_TRIAL * n_trials
         return max(_STRETCH_PER_TRIAL * n_trials, _MIN_EXPENSIVE_STRETCH)
 
     def next(
@@ -78,17 +94,20 @@ class Finals:
     ) -> Point | None:
         """Return a final for the best leader that has not had both of its own.
 
-        On expensive data the default model comes second. The trials there are so short that they
-        favour whatever learns fastest, and that often overfits in a final.
+        On expensive data another body, or else the default model, comes second. The trials there
+        are so short that they favour whatever learns fastest, and that often overfits in a final.
         """
         candidates = [(leader, factor) for leader in leaders for factor in (1, _SECOND_GROWTH)]
         if self.is_expensive:
-            candidates[1:1] = [(leader, 1) for leader in leaders if leader.is_default]
+            candidates[1:1] = [(leader, 1) for leader in _rivals(leaders)[:1]]
 
         for leader, factor in candidates:
             length = float(f"{min(float(leader.point['length']) * stretch, self.longest):.3g}")
-            growth = max(leader.epochs * stretch / _USEFUL_EPOCHS, 1) if self.is_expensive else 1
+            excess = leader.epochs * stretch / self.useful_epochs
+            growth = max(excess, 1) if self.is_expensive else 1
             final = self._grown(leader.point, growth * factor) | {"length": length}
+            if self.is_noiseless:
+                final |= self._unregularised(final)
             is_new = not any(
                 other | {"length": length} == final and 2 * float(other["length"]) > length
                 for other in earlier
@@ -96,6 +115,13 @@ class Finals:
             if is_new and self.includes(final):
                 return final
         return None
+
+    def _unregularised(self, point: Point) -> Point:
+        """Return changes that weaken the regularisation, as far as the space allows."""
+        return {
+            name: nearest(self.dimensions[name], min(float(point[name]), most))
+            for name, most in _NOISELESS_LIMITS.items()
+        }
 
     def _grown(self, point: Point, factor: float) -> Point:
         """Return a model that costs about `factor` times as much, as far as the space allows."""
@@ -105,3 +131,16 @@ class Finals:
         if self.is_expensive:
             sizes["depth"] = round(int(point["depth"]) * factor**0.3)
         return point | {name: nearest(self.dimensions[name], x) for name, x in sizes.items()}
+
+
+def _rivals(leaders: Sequence[Leader]) -> list[Leader]:
+    """Return the leaders with another body than the best one's, and then the default model.
+
+    An MLP that is behind on a grid does not catch up.
+    """
+    others = [
+        leader
+        for leader in leaders
+        if leader.point.get("body") not in (leaders[0].point.get("body"), "mlp")
+    ]
+    return others + [leader for leader in leaders if leader.is_default]

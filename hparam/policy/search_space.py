@@ -8,6 +8,7 @@ from typing import Self
 
 from pydantic import Field
 
+from hparam.base.errors import HparamError, listing, setting
 from hparam.base.records import Record
 from hparam.policy.portfolio import PORTFOLIO, REFERENCE_ROWS, REFERENCE_WIDTH
 from hparam.policy.workload import PLENTY_OF_ROWS, Workload
@@ -18,6 +19,9 @@ from hparam.settings.space import DEFAULT_SPACE, MOST_MEMBERS, OPTIONAL, Params,
 # Each member has a head of its own, and training holds about ten copies of every weight.
 _MAX_HEAD_WEIGHTS = 2_000_000
 _MIN_UNITS = 64
+_FEW_GRID_ROWS = 10_000
+_FEW_CELLS = 128
+_VARIATIONS = ("shift", "scaling", "noise")
 
 _USUAL = Params(
     optimizer="adamw", length=1.0, bins=31, frequency=0.3, embedding_size=8, category_dropout=0.0
@@ -41,6 +45,7 @@ class SearchSpace(Record):
         listed = [*settings.enqueue, *inherited]
         first, *others = portfolio(workload, settings.time)
         dimensions = _space_around([first, *others], workload, settings)
+        _require_candidates(settings, workload)
         for point in settings.enqueue:
             dimensions |= {
                 n: [x] for n, x in point.items() if n in OPTIONAL and n not in dimensions
@@ -73,6 +78,21 @@ class SearchSpace(Record):
         )
 
 
+def _require_candidates(settings: Settings, workload: Workload) -> None:
+    """Refuse a body to try that these inputs have no layout for."""
+    candidates = workload.statistics.candidates
+    listed = settings.space.body if isinstance(settings.space.body, list) else []
+    enqueued = [
+        x["body"] for x in settings.enqueue if "body" in x and "body" not in settings.space.custom
+    ]
+    if wrong := [body for body in (*listed, *enqueued) if body not in candidates]:
+        choice = f"chooses only among {listing(candidates)}" if candidates else "has no choice"
+        raise HparamError(
+            f"The space or enqueue has the body {wrong[0]!r}, but for this data the search "
+            f"{choice}. To fix the body instead, add {setting('body', str(wrong[0]))}."
+        )
+
+
 def portfolio(workload: Workload, seconds: float | None = None) -> list[Point]:
     """Return the configurations to try first, starting with the default model's.
 
@@ -82,9 +102,12 @@ def portfolio(workload: Workload, seconds: float | None = None) -> list[Point]:
     max_units = _max_units(workload)
 
     # On a grid each weight is used once per position, so even a narrow body is expensive.
-    if statistics.has_mixer and workload.is_built_in:
+    changes: list[Point]
+    if statistics.candidates:
+        changes = _body_portfolio(workload)
+    elif statistics.has_mixer and workload.is_built_in:
         width = _width(2.2 * size, low=16, high=64)
-        changes: list[Point] = [
+        changes = [
             {
                 "width": width,
                 "learning_rate": 6e-3,
@@ -93,7 +116,7 @@ def portfolio(workload: Workload, seconds: float | None = None) -> list[Point]:
                 "mixing": "shared",
             }
         ]
-    elif statistics.has_grid:
+    elif workload.has_grid:
         changes = [{"width": _width(1.1 * size, low=16, high=32), "dropout": 0.25}]
     elif workload.n_rows > PLENTY_OF_ROWS:
         width = _width(min(6 * size, 32 * (seconds or 1e9) ** 0.25), low=96, high=384)
@@ -118,6 +141,43 @@ def portfolio(workload: Workload, seconds: float | None = None) -> list[Point]:
     # Where it is possible, target encoding usually wins. Embeddings still help an ensemble.
     encodings = itertools.cycle(["target", "target", "embedding"])
     return [_USUAL | each | {"category_encoding": next(encodings)} for each in changes]
+
+
+def _body_portfolio(workload: Workload) -> list[Point]:
+    """Return a configuration for each candidate body, and one more with augmented signals."""
+    is_small = workload.n_rows <= _FEW_GRID_ROWS
+    n_positions = max(each.layout.n_positions for each in workload.statistics.inputs.values())
+    shared: Point = {
+        "width": 32,
+        "optimizer": "muon",
+        "learning_rate": 6e-3,
+        "dropout": 0.1 if is_small or workload.schema.horizon else 0.0,
+        "mixing": "shared",
+        "label_smoothing": 0.05 if is_small else 0.0,
+        **dict.fromkeys(_VARIATIONS, 0.0),
+    }
+    by_body: dict[str, Point] = {
+        "kernels": {"optimizer": "adamw", "learning_rate": 0.01, "dropout": 0.2},
+        "conv2d": {
+            **({"depth": 2, "width": 16} if n_positions > _FEW_CELLS else {}),
+            "learning_rate": 0.01,
+            "weight_decay": 0.3 if is_small else 0.05,
+            "dropout": 0.2 if is_small else 0.0,
+        },
+    }
+
+    points = []
+    for body in workload.statistics.candidates:
+        points.append(shared | by_body.get(body, {}) | {"body": body})
+        if body == "conv1d" and _may_shift(workload):
+            points.append(points[-1] | {"shift": 0.5, "scaling": 0.1})
+    return points
+
+
+def _may_shift(workload: Workload) -> bool:
+    """Return whether there are signals whose targets could stay put. Windows slide already."""
+    is_fixed = workload.has_target_on_grid or workload.schema.windows
+    return bool(workload.statistics.signals) and not is_fixed
 
 
 def _scaled_portfolio(workload: Workload) -> list[Point]:
@@ -154,7 +214,7 @@ def _space_around(
         "width": Range(low=width // 4, high=widest, log=True),
         "members": Range(low=1, high=max_members, log=True),
     }
-    if workload.statistics.has_grid or not workload.is_built_in or max_members == 1:
+    if workload.has_grid or not workload.is_built_in or max_members == 1:
         space["members"] = [1]
     if workload.is_expensive:  # Its trials are compared at one length, and the finals run longer.
         space["length"] = Range(low=1.0, high=1.0, log=True)
@@ -170,6 +230,10 @@ def _space_around(
     else:
         space["embedding"] = ["none"]
 
+    candidates = workload.statistics.candidates
+    space["body"] = list(candidates)
+    has_signals = bool(workload.statistics.signals)
+    has_labels = any(head.rules.has_labels for head in schema.heads.values())
     has_effect = {
         "optimizer": workload.is_built_in and settings.optimizer.method == "auto",
         "length": settings.prune and settings.sampler != "grid",
@@ -178,7 +242,12 @@ def _space_around(
         "embedding_size": has_numbers or has_categories,
         "category_dropout": has_categories,
         "category_encoding": workload.is_table and bool(workload.statistics.crosses),
-        "mixing": workload.is_built_in and workload.statistics.has_mixer,
+        "mixing": workload.is_built_in and (workload.statistics.has_mixer or "mixer" in candidates),
+        "body": bool(candidates),
+        "shift": _may_shift(workload),
+        "scaling": has_signals and not schema.horizon,
+        "noise": has_signals,
+        "label_smoothing": bool(candidates) and has_labels,
     }
     return {name: each for name, each in space.items() if has_effect.get(name, True)}
 

@@ -41,7 +41,7 @@ def n_slots(knots: list[Knots]) -> int:
 
 def is_flat(schema: Schema, statistics: Statistics) -> bool:
     """Return whether the built-in model is only embeddings of columns and an MLP."""
-    return not (statistics.has_grid or schema.sparse_pairs)
+    return not (statistics.has_grid or schema.sparse_pairs or schema.windows)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -55,7 +55,29 @@ def gather(study: StoredStudy) -> list[Advice]:
     return advice
 
 
-def against_constant(study: StoredStudy) -> list[str]:
+def against_baselines(study: StoredStudy) -> list[str]:
+    """Return warnings if the best trial does not beat a constant, or a series' last value."""
+    return [*_against_constant(study), *_against_last_value(study)]
+
+
+def _against_last_value(study: StoredStudy) -> list[str]:
+    best, objective = study.best, study.objective
+    if best is None or not study.record.last_value:
+        return []
+
+    results = {"validation": study.trial_record(best).validation, "test": study.test_result(best)}
+    for split, result in results.items():
+        value, last = (result.value, study.record.last_value[split].value) if result else (None, 0)
+        if value is not None and not objective.improves(value, last, study.record.plan.min_gain):
+            return [
+                f"The best trial is no better than repeating the last value: its {split} "
+                f"{objective.name} is {figure(value)} against {figure(last)}. The series may be a "
+                "random walk. Try a longer window, or add inputs that lead it."
+            ]
+    return []
+
+
+def _against_constant(study: StoredStudy) -> list[str]:
     """Return a warning if the best trial has not been shown to beat a constant prediction."""
     best = study.best
     if best is None:

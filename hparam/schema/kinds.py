@@ -22,6 +22,7 @@ HeadKind = Literal["regression", "probability", "binary", "classes", "distributi
 
 SUM_TOLERANCE = 0.01
 """How far from 1 the sum of a distribution may be."""
+_MOST_LISTED_OUTPUTS = 64
 _ROUNDING = 1e-4
 # float32 cannot get nearer to 1 than this, so probabilities are clipped to it before a log.
 _LEAST_PROBABILITY = 1e-7
@@ -94,6 +95,9 @@ class _Numbers(Kind):
 
     def metric_names(self, head: "Head") -> list[str]:
         names = ["rmse", "mae", "r2"]
+        if head.n_outputs > 1:  # In the user's units, a large output would hide the small ones.
+            listed = range(head.n_outputs if head.n_outputs <= _MOST_LISTED_OUTPUTS else 0)
+            return ["nrmse", *names, *(f"rmse[{output}]" for output in listed)]
         return [f"{head.transform}_rmse", *names] if head.transform else names
 
     def metric_terms(

@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Mapping
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Strict
 
 from hparam.base.errors import HparamError, suggestion
 from hparam.base.records import Record, Shape
 from hparam.schema.schema import Head, Schema
 
-Body = Literal["mlp", "mixer", "conv1d", "conv2d"]
+Body = Literal["mlp", "mixer", "conv1d", "conv2d", "kernels", "linear"]
 BodyChoice = Literal["auto", Body]
 
-_MOST_ITEMS = 128  # The cost of mixing items grows with the square of their number.
-_LEAST_IMAGE_SIDE = 16
+MOST_ITEMS = 128  # The cost of mixing items grows with the square of their number.
+LEAST_IMAGE_SIDE = 16
 _SHAPES_READ = {
     "mixer": "[items, features]",
     "conv1d": "[steps] or [steps, channels]",
+    "kernels": "[steps] or [steps, channels]",
     "conv2d": "[height, width] or [height, width, channels]",
 }
 
@@ -27,6 +30,9 @@ class Layout(Record):
     grid: Shape
     channel_shape: Shape
     """The shape that broadcasts one value per channel over a row."""
+    candidates: Annotated[tuple[Body, ...], Strict(False)] = ()
+    """The bodies that a trial may choose from. Without any, `conv1d` and `conv2d` are the plain
+    convnets that are right for images, and that formats 1 to 3 had for every grid."""
 
     @property
     def n_positions(self) -> int:
@@ -38,7 +44,7 @@ class Layout(Record):
 
     @property
     def has_channels_first(self) -> bool:
-        return bool(self.grid) and len(self.channel_shape) > 1
+        return len(self.grid) == 2 and len(self.channel_shape) > 1
 
     def matches(self, head: Head) -> bool:
         """Return whether the head has outputs for each position of the grid, flattened or not."""
@@ -50,18 +56,25 @@ class Layout(Record):
 def choose_layouts(
     schema: Schema, wanted: BodyChoice | Mapping[str, BodyChoice] = "auto"
 ) -> dict[str, Layout]:
-    """Choose each numeric input's layout. A single body applies to the inputs with most axes."""
+    """Choose each numeric input's layout, from the shape of its rows alone."""
+    return {name: layout_for(name, x, schema) for name, x in wanted_bodies(schema, wanted).items()}
+
+
+def wanted_bodies(
+    schema: Schema, wanted: BodyChoice | Mapping[str, BodyChoice]
+) -> dict[str, BodyChoice]:
+    """Return the choice for each numeric input. A single body applies to those with most axes."""
     shapes = {
         name: schema.arrays[name].shape for name in schema.inputs if schema.arrays[name].is_dense
     }
     if isinstance(wanted, str):
         most_axes = max(map(len, shapes.values()), default=0)
-        wanted = {n: wanted for n in shapes if wanted == "mlp" or len(shapes[n]) == most_axes}
+        is_for_all = wanted == "mlp" or schema.windows
+        wanted = {n: wanted for n in shapes if is_for_all or len(shapes[n]) == most_axes}
     if unknown := sorted(wanted.keys() - shapes.keys()):
         cure = suggestion(unknown[0], shapes)
         raise HparamError(f"body names {unknown[0]!r}, which is not a numeric input. {cure}")
-
-    return {n: _layout(n, shape, wanted.get(n, "auto"), schema) for n, shape in shapes.items()}
+    return {name: wanted.get(name, "auto") for name in shapes}
 
 
 def _default_body(shape: tuple[int, ...], schema: Schema) -> Body:
@@ -72,25 +85,34 @@ def _default_body(shape: tuple[int, ...], schema: Schema) -> Body:
 
     n_items, n_features = shape
     outputs = [head.output_shape for head in schema.heads.values()]
-    if n_items <= _MOST_ITEMS and any(output[:1] == (n_items,) for output in outputs):
+    if n_items <= MOST_ITEMS and any(output[:1] == (n_items,) for output in outputs):
         return "mixer"
-    if min(shape) >= _LEAST_IMAGE_SIDE and max(shape) <= 2 * min(shape):
+    if min(shape) >= LEAST_IMAGE_SIDE and max(shape) <= 2 * min(shape):
         return "conv2d"
-    if n_items >= _MOST_ITEMS // 2:
+    if n_items >= MOST_ITEMS // 2:
         return "conv1d"
     return "mixer" if n_features > 1 else "mlp"
 
 
-def _layout(name: str, shape: Shape, choice: BodyChoice, schema: Schema) -> Layout:
+def layout_for(name: str, choice: BodyChoice, schema: Schema) -> Layout:
+    shape = schema.arrays[name].shape
+    if choice == "linear" and schema.forecasts.keys() != schema.heads.keys():
+        raise HparamError("body is 'linear', which only forecasts numbers. Choose another body.")
+    if schema.windows:  # A channel has the same scale at every step, whatever the body.
+        if choice in ("conv2d", "kernels"):
+            raise HparamError(f"body is {choice!r}, which does not read windows. Give conv1d.")
+        body: Body = "conv1d" if choice == "auto" else choice
+        return Layout(body=body, grid=shape[:1], channel_shape=shape[1:])
+
     body = _default_body(shape, schema) if choice == "auto" else choice
     match body, shape:
         case "mlp", _:
             return Layout(body=body, grid=(), channel_shape=shape)
-        case ("conv1d", [_]) | ("conv2d", [_, _]):
+        case ("conv1d" | "kernels", [_]) | ("conv2d", [_, _]):
             return Layout(body=body, grid=shape, channel_shape=())
         case "conv2d", [channels, height, width] if channels != height == width:
             return Layout(body=body, grid=(height, width), channel_shape=(channels, 1, 1))
-        case ("mixer" | "conv1d", [_, _]) | ("conv2d", [_, _, _]):
+        case ("mixer" | "conv1d" | "kernels", [_, _]) | ("conv2d", [_, _, _]):
             return Layout(body=body, grid=shape[:-1], channel_shape=shape[-1:])
     raise HparamError(
         f"body is {body!r}, which reads rows of shape {_SHAPES_READ[body]}, but those of {name!r} "

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from hparam.base.errors import HparamError, suggestion
-from hparam.base.records import Record, Shape
+from hparam.base.records import Count, Record, Shape
 from hparam.schema.kinds import KINDS, Floats, HeadKind, Kind
 
 MAX_IDS = 2**24
+MOST_CALL_VALUES = 2**18
+"""The inputs of one call to a model, which may compute hundreds of numbers from each."""
 DURATION = "duration"
 DATE_PARTS = ("day", "hour", "weekday", "yearday")
 
@@ -45,6 +47,13 @@ _INVERSES: dict[Transform, Callable[[Floats], Floats]] = {"log": np.exp, "asinh"
 
 def n_rows_in(rows: Mapping[str, Any]) -> int:
     return len(next(iter(rows.values())))
+
+
+def in_pieces(blocks: Iterable[Rows], max_rows: int) -> Iterator[Rows]:
+    """Cut blocks into pieces of at most `max_rows` rows."""
+    for rows in blocks:
+        for start in range(0, n_rows_in(rows), max_rows):
+            yield {name: values[start : start + max_rows] for name, values in rows.items()}
 
 
 class Sparse(Record):
@@ -130,6 +139,10 @@ class Head(Record):
     transform: Transform | None = None
     weight: float = 1.0
     scale: float = 1.0
+    past: str | None = None
+    """For a forecast, the input that holds the target's earlier steps."""
+    n_outputs: int = 1
+    """Above 1, the last axis lists different quantities. Formats 1 to 3 do not store this."""
 
     @property
     def n_elements(self) -> int:
@@ -191,6 +204,26 @@ class Dialect(Record):
     """The target arrays that have their own labels, instead of class numbers from 0."""
 
 
+class Windows(Record):
+    """How a series of time steps is cut into rows."""
+
+    window: Count
+    horizon: int = Field(default=0, ge=0)
+    stride: Count = 1
+    group: str | None = None
+    time: str | None = None
+    """`group` and `time` are the columns or arrays that put a source's steps in order."""
+
+    @property
+    def span(self) -> int:
+        """How many steps a row takes up, with its target."""
+        return self.window + self.horizon
+
+    @property
+    def keys(self) -> list[str]:
+        return [name for name in (self.group, self.time) if name]
+
+
 class Schema(Record):
     arrays: dict[str, Array]
     inputs: list[str]
@@ -199,6 +232,18 @@ class Schema(Record):
     missing_words: list[str] | None = None
     """The words for a missing value in the table, if they are not the default ones."""
     dialect: Dialect = Dialect()
+    windows: Windows | None = None
+    """Set if the first axis of each input's row, and with a horizon of each target's, is time."""
+
+    @property
+    def horizon(self) -> int:
+        return self.windows.horizon if self.windows else 0
+
+    @property
+    def forecasts(self) -> dict[str, str]:
+        """Map each head whose earlier values the model sees, as plain numbers, to that input."""
+        plain = {n: x for n, x in self.heads.items() if x.rules.has_units and not x.transform}
+        return {name: head.past for name, head in plain.items() if head.past}
 
     @property
     def encoded_head(self) -> str | None:

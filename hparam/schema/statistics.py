@@ -4,8 +4,9 @@ import numpy as np
 from pydantic import Field
 
 from hparam.base.records import Record
+from hparam.schema.kernels import KernelFeatures
 from hparam.schema.kinds import Floats
-from hparam.schema.layout import Layout
+from hparam.schema.layout import Body, Layout
 from hparam.schema.schema import Head
 
 
@@ -32,6 +33,8 @@ class InputStatistics(Record):
     """`low` and `high` are each channel's minimum and maximum. Format 1 does not store them."""
     knots: list[Knots]
     """For the columns of a flat row that get an embedding."""
+    kernels: KernelFeatures | None = None
+    """For a signal that may have that body."""
 
 
 class HeadStatistics(Record):
@@ -41,6 +44,14 @@ class HeadStatistics(Record):
     """Per element: the standard deviation of a regression target, and otherwise 1."""
     weight_per_row: float
     """The mean total weight of a row's unmasked elements."""
+
+    def repeated(self, n_steps: int) -> "HeadStatistics":
+        """Return the statistics of so many steps in a row."""
+        return HeadStatistics(
+            mean=self.mean * n_steps,
+            spread=self.spread * n_steps,
+            weight_per_row=self.weight_per_row * n_steps,
+        )
 
     def constant_prediction(self, head: Head) -> Floats:
         """Return the best prediction that ignores the inputs: one row, in the user's units."""
@@ -78,6 +89,28 @@ class Statistics(Record):
     @property
     def has_mixer(self) -> bool:
         return any(each.layout.body == "mixer" for each in self.inputs.values())
+
+    @property
+    def candidates(self) -> tuple[Body, ...]:
+        """The bodies for a search to try: those of the largest input that has a choice."""
+        layouts = [each.layout for each in self.inputs.values() if each.layout.candidates]
+        largest = max(layouts, key=lambda x: x.n_positions * x.n_channels, default=None)
+        return largest.candidates if largest else ()
+
+    @property
+    def signals(self) -> dict[str, InputStatistics]:
+        """The inputs that run in time."""
+        inputs = self.inputs.items()
+        return {name: x for name, x in inputs if x.kernels or "conv1d" in x.layout.candidates}
+
+    def with_body(self, body: Body | None) -> "Statistics":
+        """Return these statistics with `body` for each input that may have it."""
+        changed = {
+            name: each.model_copy(update={"layout": each.layout.model_copy(update={"body": body})})
+            for name, each in self.inputs.items()
+            if body in each.layout.candidates
+        }
+        return self.model_copy(update={"inputs": self.inputs | changed})
 
     def coarsened(self, n_bins: int) -> "Statistics":
         """Return these statistics with at most `n_bins` bins in each column."""

@@ -4,10 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from hparam.schema.schema import Head, Rows, Schema
+from hparam.schema.schema import Head, Rows, Schema, n_rows_in
 from hparam.schema.statistics import HeadStatistics, Statistics
 from hparam.scoring.elements import Elements, select_elements
 from hparam.scoring.tallies import ColumnMoments, Floats, LossTally, RankingTally, ratio
@@ -26,6 +28,8 @@ class HeadScore:
     """Of each metric, as an estimate from independent rows."""
     n_rows: int = 0
     """The rows that were given, whether or not they counted."""
+    errors_by_step: list[float] = field(default_factory=list)
+    """For a forecast, the head's error at each step ahead."""
 
 
 Scores = dict[str, HeadScore]
@@ -36,7 +40,10 @@ class Scorer:
 
     def __init__(self, schema: Schema, statistics: Statistics) -> None:
         self._schema = schema
-        self._heads = {n: _HeadScorer(h, statistics.heads[n]) for n, h in schema.heads.items()}
+        self._heads = {
+            name: _HeadScorer(head, statistics.heads[name], schema.horizon)
+            for name, head in schema.heads.items()
+        }
 
     def add(self, rows: Rows, predictions: Rows) -> None:
         """Add one block. `rows` is keyed by array, and `predictions` by head."""
@@ -68,6 +75,26 @@ def score_constant(schema: Schema, statistics: Statistics, blocks: Iterable[Rows
     return scorer.scores()
 
 
+def score_last_value(schema: Schema, statistics: Statistics, blocks: Iterable[Rows]) -> Scores:
+    """Score the baseline of a forecast, which repeats the last value that is not missing."""
+    scorer = Scorer(schema, statistics)
+    for rows in blocks:
+        predictions = {}
+        for name, head in schema.heads.items():
+            predicted = statistics.heads[name].constant_prediction(head)
+            if name in schema.forecasts:
+                last = _last_values(rows[schema.forecasts[name]]).reshape(-1, 1, *head.shape[1:])
+                predicted = np.where(np.isnan(last), predicted, last)
+            predictions[name] = np.broadcast_to(predicted, (n_rows_in(rows), *head.output_shape))
+        scorer.add(rows, predictions)
+    return scorer.scores()
+
+
+def _last_values(windows: NDArray[Any]) -> NDArray[Any]:
+    backwards = windows[:, ::-1]
+    return np.take_along_axis(backwards, np.isnan(backwards).argmin(axis=1, keepdims=True), axis=1)
+
+
 def _predict_constant(elements: Elements, statistics: HeadStatistics) -> Floats:
     constant = statistics.constant_prediction(elements.head)
     predicted = elements.pick(np.broadcast_to(constant, (elements.n_rows, *constant.shape)))
@@ -80,12 +107,14 @@ def _predict_constant(elements: Elements, statistics: HeadStatistics) -> Floats:
 
 
 class _HeadScorer:
-    def __init__(self, head: Head, statistics: HeadStatistics) -> None:
-        self._head = head
+    def __init__(self, head: Head, statistics: HeadStatistics, horizon: int) -> None:
+        self._head, self._horizon = head, horizon
         self._spread = np.array(statistics.spread)
         self._terms: dict[str, LossTally] = defaultdict(LossTally)
         self._targets = ColumnMoments(head.n_elements)
         self._ranking = RankingTally()
+        self._by_element = np.zeros((2, head.n_elements))
+        """Each element's weighted sum of losses, and its total weight."""
         self._n_rows = 0
 
     def add(self, elements: Elements, predicted: Floats) -> None:
@@ -99,6 +128,10 @@ class _HeadScorer:
         if "auc" in self._head.metric_names:
             self._ranking.add(head.rules.class_probabilities(predicted)[:, 1], targets, weights)
 
+        if self._horizon or head.n_outputs > 1:
+            sums = (weights * terms["loss"], weights)
+            self._by_element += [np.bincount(columns, x, head.n_elements) for x in sums]
+
         self._n_rows += elements.n_rows
         row_weights = np.bincount(rows, weights, elements.n_rows).astype(np.float64)
         for name, values in terms.items():
@@ -109,6 +142,7 @@ class _HeadScorer:
         self._n_rows += other._n_rows
         self._targets.merge(other._targets)
         self._ranking.merge(other._ranking)
+        self._by_element += other._by_element
         for name, tally in other._terms.items():
             self._terms[name].merge(tally)
 
@@ -120,6 +154,8 @@ class _HeadScorer:
             squares, weight = float(self._targets.squares.sum()), float(self._targets.weight.sum())
             mse, error = (x * weight / (squares or math.nan) for x in found["mse"])
             found["r2"] = 1 - mse, error
+        if self._head.n_outputs > 1:
+            found |= self._by_output(*found["loss"])
         if "auc" in self._head.metric_names:
             found |= self._ranking.metrics(self._terms["loss"].n_rows)
 
@@ -129,7 +165,40 @@ class _HeadScorer:
             metrics={name: found[name][0] for name in self._head.metric_names},
             standard_errors={name: found[name][1] for name in self._head.metric_names},
             n_rows=self._n_rows,
+            errors_by_step=[self._error_in(x) for x in self._steps()],
         )
+
+    def _by_output(self, loss: float, loss_error: float) -> dict[str, tuple[float, float]]:
+        """Return `nrmse`, with the relative standard error of the loss's root, and each RMSE."""
+        errors, _ = self._errors_and_spreads(slice(None))
+        nrmse = self._error_in(slice(None))
+        each = {f"rmse[{i}]": (float(error), math.nan) for i, error in enumerate(errors)}
+        return each | {"nrmse": (nrmse, nrmse * loss_error / (2 * loss) if loss else 0.0)}
+
+    def _steps(self) -> list[slice]:
+        """Return the elements of each step ahead."""
+        size = self._head.n_elements // (self._horizon or 1)
+        return [slice(step * size, (step + 1) * size) for step in range(self._horizon)]
+
+    def _error_in(self, elements: slice) -> float:
+        """Return the head's first metric on some elements, or NaN if none of them counted."""
+        losses, weights = self._by_element[:, elements]
+        if not weights.any():
+            return math.nan
+        if self._head.rules.has_classes:
+            return float(losses.sum() / weights.sum())
+        errors, spreads = self._errors_and_spreads(elements)
+        is_scored = weights.reshape(-1, len(errors)).any(axis=0)
+        return float((errors / spreads)[is_scored].mean() if len(errors) > 1 else errors[0])
+
+    def _errors_and_spreads(self, elements: slice) -> tuple[Floats, Floats]:
+        """Return each output's RMSE on some elements, and its standard deviation in training."""
+        shape = (-1, self._head.n_outputs)
+        losses, weights = (x[elements].reshape(shape) for x in self._by_element)
+        variances = self._spread[elements].reshape(shape) ** 2
+        with np.errstate(all="ignore"):
+            errors = np.sqrt((losses * variances).sum(axis=0) / weights.sum(axis=0))
+        return errors, np.sqrt(variances.mean(axis=0))
 
 
 def _root(mean: float, standard_error: float) -> tuple[float, float]:

@@ -15,7 +15,7 @@ from hparam.policy.workload import Workload
 from hparam.pools.resources import Resources
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import Statistics
-from hparam.scoring.metrics import Scores, score_constant
+from hparam.scoring.metrics import Scores, score_constant, score_last_value
 from hparam.scoring.objective import Objective
 from hparam.settings.settings import Settings
 from hparam.settings.space import Params
@@ -54,10 +54,14 @@ def create_study(
         )
 
     objective = Objective.choose(dataset.schema.heads, settings.objective)
-    inspection = opening.inspect_and_warn(dataset, settings)
+    inspection = opening.inspect_data(dataset, settings)
     statistics = inspection.statistics
 
     n_folds = _choose_folds(dataset, statistics, settings, resources)
+    warnings = inspection.warnings_with_folds if n_folds > 1 else inspection.warnings
+    for warning in warnings:
+        log.warning(warning)
+
     dataset = folds.pooled(dataset, n_folds)
     training, validation = dataset.splits["training"], dataset.splits["validation"]
     constant_scores = inspection.constant_scores
@@ -67,13 +71,14 @@ def create_study(
 
     workload = _workload(dataset, statistics, settings, training.n_rows, n_folds)
     sample = dataset.validation_sample()
-    steers_by_sample = _MIN_STEERING_ROWS <= sample.n_rows < validation.n_rows
+    is_sample_enough = sample.n_rows >= _MIN_STEERING_ROWS or bool(dataset.schema.windows)
+    steers_by_sample = is_sample_enough and sample.n_rows < validation.n_rows
     plan = SchedulePlan.fit(
         settings.schedule,
         training.n_rows,
         (sample if steers_by_sample else validation).n_rows,
         training.row_values,
-        has_grid=statistics.has_grid,
+        has_grid=workload.has_grid,
         n_folds=n_folds,
         budget_rows=workload.budget_rows(validation.n_rows),
     )
@@ -89,10 +94,11 @@ def create_study(
         n_folds=n_folds,
         steers_by_sample=steers_by_sample,
         precision=resources.precision(settings),
-        fits_in_memory=training.n_rows <= resources.most_cached_rows(training.row_bytes),
+        fits_in_memory=training.n_rows <= resources.most_cached_rows(training.stored_row_bytes),
         data_schema=dataset.schema,
         constant=_constant_results(constant_scores, objective),
-        warnings=inspection.warnings,
+        last_value=_last_value_results(dataset, statistics, objective),
+        warnings=warnings,
     )
     _save_sample_and_probe(folder, dataset.schema, sample)
     opening.save_new_run(folder, record, statistics, data)
@@ -125,7 +131,7 @@ def _choose_folds(
     most_rows = resources.most_cached_rows(
         dataset.splits["training"].row_bytes * resources.n_workers
     )
-    if settings.folds > 1 and n_rows > most_rows:
+    if settings.folds > 1 and n_rows > most_rows and not dataset.schema.windows:
         raise HparamError(
             f"folds is {settings.folds}, but each worker would hold all {n_rows:,} rows of "
             f"{dataset.source} in memory, where {most_rows:,} fit. Set folds=1."
@@ -167,6 +173,16 @@ def _constant_results(scores: dict[str, Scores], objective: Objective) -> dict[s
     return results
 
 
+def _last_value_results(
+    dataset: Dataset, statistics: Statistics, objective: Objective
+) -> dict[str, Result]:
+    held_out = list(dataset.splits.items())[1:] if dataset.schema.forecasts else []
+    return {
+        name: Result.of(score_last_value(dataset.schema, statistics, split.blocks()), objective)
+        for name, split in held_out
+    }
+
+
 def _save_sample_and_probe(folder: StudyFolder, schema: Schema, sample: Split) -> None:
     Sample.of(schema, sample.arrays).save(folder.sample)
     save_rows(choose_rows(schema, sample.arrays), folder.probe)
@@ -178,7 +194,10 @@ def _rebuild_damaged_files(study: StoredStudy, dataset: Dataset) -> None:
         Statistics.load(folder.statistics)
     except HparamError:
         log.warning(f"{folder.statistics} is missing or damaged, so it is rebuilt.")
-        inspect_dataset(dataset, study.record.settings.body).statistics.save(folder.statistics)
+        record = study.record
+        is_open = record.params_at(record.search_space.initial_trials[0]).body is not None
+        inspection = inspect_dataset(dataset, record.settings.body, is_open=is_open)
+        inspection.statistics.save(folder.statistics)
     try:
         Sample.load(folder.sample, study.record.data_schema)
         load_rows(folder.probe)

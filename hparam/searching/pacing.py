@@ -66,6 +66,7 @@ class Pacing:
             return None
 
         leaders = self._leaders()
+        finals = finals.after(leaders[0].metrics) if leaders else finals
         earlier = [x.params for x in self._trials.values() if finals.includes(x.params)]
         stretch = finals.stretch(n_trials)
         if not leaders:  # With few trials, a final may start before any trial has ended.
@@ -114,7 +115,9 @@ class Pacing:
         last, final = range(0), 0.0
         if self._finals and (leaders := self._leaders()):
             last = self._finals.numbers(n_trials)
-            final = (leaders[0].seconds or 0) * self._finals.stretch(n_trials)
+            final = (leaders[0].seconds or 0) * self._finals.after(leaders[0].metrics).stretch(
+                n_trials
+            )
 
         def seconds(number: int) -> float:
             return overhead + (

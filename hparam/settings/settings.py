@@ -13,6 +13,8 @@ from hparam.base.durations import Seconds
 from hparam.base.errors import suggestion
 from hparam.base.records import Count, Fraction, Record, Seed
 from hparam.schema.layout import BodyChoice
+from hparam.schema.schema import Schema
+from hparam.schema.symmetries import Symmetries, Symmetry
 from hparam.settings.dimensions import Choice, count_values, describe, nearest
 from hparam.settings.functions import CodeSettings
 from hparam.settings.sources import PrepareSettings, ReadSettings
@@ -168,7 +170,12 @@ class Settings(_Table):
     """Whether to swap the training and validation splits if training is the larger."""
     body: BodyChoice | dict[str, BodyChoice] = "auto"
     """The body for the inputs with most axes, or a table of bodies by input. With `auto`, the
-    shape of an input's rows decides."""
+    shape of an input's rows decides, or leaves the search a choice."""
+    symmetries: list[Symmetry] = Field(default_factory=list)
+    """The moves that leave a board or a field as valid as before: `left_right`, `up_down`,
+    `transpose`, `rotate_90` and `rotate_180`. Each training row gets a random combination."""
+    symmetric_arrays: list[str] | None = None
+    """The arrays that `symmetries` move. Default: those with a value or a class for each cell."""
     space: SpaceSettings = SpaceSettings()
     enqueue: list[Point] = Field(default_factory=list)
     """Trials to run right after trial 0, like `[{ depth = 4, width = 64 }]`. Parameters that they
@@ -257,6 +264,12 @@ class Settings(_Table):
             {name: typed(name, x) if space.is_built_in(name) else x for name, x in point.items()}
             for point in points
         ]
+
+    def symmetries_of(self, schema: Schema) -> Symmetries | None:
+        """Return how `symmetries` move this data. Refuse if they do not fit it."""
+        if not self.symmetries:
+            return None
+        return Symmetries.of(schema, self.symmetries, self.symmetric_arrays)
 
     def excesses(self, n_parameters: int, latency_ms: float) -> dict[str, float]:
         """Return the share by which a model is over each serving limit: 0 or less if within it."""

@@ -7,13 +7,14 @@ from typing import Annotated, Literal, Protocol, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from hparam.base.records import Fraction, Record, Seed, Shape
+from hparam.base.records import Count, Fraction, Record, Seed, Shape
 from hparam.schema.kinds import HeadKind
-from hparam.schema.schema import Dialect, RawDtype, Reading
+from hparam.schema.schema import Dialect, RawDtype, Reading, Windows
 
 InputKind = Literal[Reading, "category"]
 ColumnKind = Literal[InputKind, HeadKind]
 
+_MOST_STEPS = 2**24
 _MISSING_WORDS = ["?", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "nat", "null", "\\n"]
 
 Name = Annotated[str, BeforeValidator(lambda x: str(x) if isinstance(x, Integral) else x)]
@@ -116,11 +117,19 @@ class PrepareSettings(Record):
     copy_arrays: bool = False
     """Whether to copy `.npy` files that could be used in place."""
     split: Literal["auto", "random", "order", "file"] = "auto"
-    """`auto` splits three or more shards of arrays by file, and anything else at random."""
+    """`auto` splits three or more shards of arrays by file, and anything else at random. With
+    windows, `order` divides each series in time, and the other two hold out whole series."""
     group: Name | None = None
-    """Rows that share this column's value go to the same split."""
+    """Rows that share this column's value go to one split. With windows, it names the series."""
     time: Name | None = None
-    """The rows that are latest by this column are held out."""
+    """The rows that are latest by this column are held out. With windows, it orders the steps."""
+    window: Count | None = None
+    """If set, the source's rows are time steps, and the model reads this many of them in a row."""
+    horizon: int = Field(default=0, ge=0)
+    """The model forecasts this many steps after its window. With 0, it predicts the target of the
+    window's last step."""
+    stride: Count = 1
+    """The steps from one window to the next."""
     validation_fraction: Fraction = 0.15
     """The share of rows for validation, unless a file is given. Only `hparam train` allows 0."""
     test_fraction: Fraction = 0.15
@@ -132,9 +141,19 @@ class PrepareSettings(Record):
     def _check(self) -> Self:
         if self.validation_fraction + self.test_fraction >= 1:
             raise ValueError("the two fractions leave no rows for training. Lower them.")
-        if [self.split != "auto", bool(self.group), bool(self.time)].count(True) > 1:
+        if self.window is None and (self.horizon or self.stride > 1):
+            raise ValueError("horizon and stride need a window. Set prepare.window too.")
+        if max(self.window or 0, self.horizon, self.stride) > _MOST_STEPS:
+            raise ValueError(f"window, horizon and stride are limited to {_MOST_STEPS:,} steps.")
+        deciding = [self.split != "auto", bool(self.group), bool(self.time)]
+        if deciding.count(True) > 1 and not self.window:
             raise ValueError("split, group and time each decide the split. Keep only one of them.")
         return self
+
+    @property
+    def windows(self) -> Windows | None:
+        values = self.model_dump(include=set(Windows.model_fields))
+        return Windows(**values) if self.window else None
 
     def dropping(self, names: list[str]) -> Self:
         return self.model_copy(update={"drop": [*self.drop, *names]})

@@ -7,6 +7,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from hparam.base.errors import listing
 from hparam.base.records import Record
+from hparam.schema.layout import Body
 from hparam.settings.dimensions import Choice, Dimension, Range
 
 Activation = Literal["relu", "elu", "gelu", "silu", "leaky_relu", "swish5", "selu", "mish", "tanh"]
@@ -17,7 +18,6 @@ Optimizer = Literal["adamw", "muon"]
 Point = dict[str, Choice]
 """A value for each parameter, built-in or custom, by name."""
 
-LABEL = "d{depth}w{width}_{activation}"
 MOST_MEMBERS = 8
 _LARGEST = 3e38  # In float32.
 
@@ -38,6 +38,11 @@ DEFAULT_SPACE: dict[str, Dimension] = {
     "category_dropout": Range(low=0.0, high=0.5, step=0.05),
     "category_encoding": ["embedding", "target"],
     "mixing": ["shared", "residual"],
+    "body": list(get_args(Body)),
+    "shift": Range(low=0.0, high=0.5, step=0.05),
+    "scaling": Range(low=0.0, high=0.5, step=0.05),
+    "noise": Range(low=0.0, high=0.3, step=0.05),
+    "label_smoothing": Range(low=0.0, high=0.2, step=0.05),
 }
 """The space that is searched unless the settings give another, before it is scaled to the data."""
 
@@ -50,6 +55,11 @@ OPTIONAL = (
     "category_dropout",
     "category_encoding",
     "mixing",
+    "body",
+    "shift",
+    "scaling",
+    "noise",
+    "label_smoothing",
 )
 """A study has these only where they have an effect. `space.custom` may take their names."""
 
@@ -76,6 +86,11 @@ class Params(Record):
     category_dropout: float | None = None
     category_encoding: CategoryEncoding | None = None
     mixing: Mixing | None = None
+    body: Body | None = None
+    shift: float | None = None
+    scaling: float | None = None
+    noise: float | None = None
+    label_smoothing: float | None = None
     custom: Point = Field(default_factory=dict)
 
     @classmethod
@@ -97,7 +112,15 @@ class Params(Record):
 
     @property
     def label(self) -> str:
-        return LABEL.format_map(self.point)
+        return label_of(self.point | {"body": self.body or ""})
+
+
+def label_of(point: Point) -> str:
+    """Return a model's short name, such as `d3w64_relu` or `conv1d_d3w32_gelu`."""
+    body, sizes = point.get("body"), "d{depth}w{width}_{activation}".format_map(point)
+    if body in ("kernels", "linear"):  # They have no hidden layers.
+        return str(body)
+    return f"{body}_{sizes}" if body in get_args(Body) else sizes
 
 
 class SpaceSettings(Record):
@@ -144,6 +167,20 @@ class SpaceSettings(Record):
     """How columns with over 100 categories are read. Default: `embedding`, `target`."""
     mixing: Dimension | None = None
     """How the blocks of a mixer read the other items. Default: `shared`, `residual`."""
+    body: Dimension | None = None
+    """The bodies to try, where the shape of the rows leaves that open. Default: all that suit."""
+    shift: Dimension | None = None
+    """Training moves each signal in time by up to this share of its length, wrapping it around.
+    Default: 0 to 0.5, step 0.05."""
+    scaling: Dimension | None = None
+    """Training scales each signal by a random factor, whose log has this standard deviation.
+    Default: 0 to 0.5, step 0.05."""
+    noise: Dimension | None = None
+    """Training adds noise to signals, of this share of each channel's spread. Default: 0 to 0.3,
+    step 0.05."""
+    label_smoothing: Dimension | None = None
+    """The share of each training label that is spread over all the legal classes. Default: 0 to
+    0.2, step 0.05, where the search chooses the body."""
     custom: dict[str, Dimension] = Field(default_factory=dict)
     """A table of further parameters, which only your own functions read."""
 
@@ -220,6 +257,11 @@ _DOMAINS = {
     "category_dropout": _SHARE,
     "category_encoding": _words(get_args(CategoryEncoding)),
     "mixing": _words(get_args(Mixing)),
+    "body": _words(get_args(Body)),
+    "shift": _SHARE,
+    "scaling": _SHARE,
+    "noise": _SHARE,
+    "label_smoothing": _SHARE,
 }
 
 

@@ -16,12 +16,17 @@ from hparam.data.memmaps import has_npy_header
 from hparam.data.recoding import recoder
 from hparam.data.split import Split
 from hparam.schema.schema import Rows, Schema, n_rows_in
+from hparam.schema.windows import of_steps
 from hparam.settings.settings import TrainSettings
 from hparam.study.folders import RunFolder
 from hparam.study.records import RunRecord
 
 _N_HASHED_ROWS = 64
-_IGNORED_FIELDS: Any = {"arrays": {"__all__": {"file_name", "missing"}}, "dialect": True}
+_IGNORED_FIELDS: Any = {
+    "arrays": {"__all__": {"file_name", "missing"}},
+    "heads": {"__all__": {"n_outputs"}},
+    "dialect": True,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +110,7 @@ def _stamp(file: Path) -> _Stamp | None:
 def _mapped_bytes(dataset: Dataset) -> dict[Path, int]:
     """Return the number of mapped bytes of each file that holds rows or row numbers."""
     sizes: dict[Path, int] = {}
-    for split in dataset.splits.values():
+    for split in (dataset.steps or dataset).splits.values():
         sizes |= {split.files[name].absolute(): x.nbytes for name, x in split.arrays.items()}
         index = split.file_rows
         while isinstance(index, np.ndarray) and isinstance(index.base, np.ndarray):
@@ -179,7 +184,8 @@ def recoded(dataset: Dataset, schema: Schema, place: Path) -> Dataset:
     if dataset.schema.model_dump(exclude=_IGNORED_FIELDS) == schema.model_dump(
         exclude=_IGNORED_FIELDS
     ):
-        return replace(dataset, schema=schema)
+        steps = dataset.steps and replace(dataset.steps, schema=of_steps(schema))
+        return replace(dataset, schema=schema, steps=steps)
     convert = recoder(dataset.schema, schema, place)
 
     def recode(rows: Rows) -> Rows:
@@ -202,6 +208,7 @@ def check_new_rows(
     dataset: Dataset, n_known: Mapping[str, int], place: Path, heartbeat: Callable[[], None]
 ) -> None:
     """Raise HparamError for an invalid row after the first `n_known` of each split."""
+    dataset = dataset.steps or dataset  # There are no fewer known steps than known windows.
     for name, split in dataset.splits.items():
         first_row = n_known[name]
         for rows in replace(split, file_rows=split.file_rows[first_row:]).blocks():

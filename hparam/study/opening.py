@@ -107,12 +107,10 @@ def digest_of(table: Path) -> str:
         raise HparamError(f"Cannot read {table}: {error.strerror}. Check the path.") from None
 
 
-def inspect_and_warn(dataset: Dataset, settings: Settings) -> Inspection:
-    """Check and summarise the data, and log its warnings."""
-    inspection = inspect_dataset(dataset, settings.body)
-    for warning in inspection.warnings:
-        log.warning(warning)
-    return inspection
+def inspect_data(dataset: Dataset, settings: Settings, *, is_open: bool = True) -> Inspection:
+    """Check and summarise the data. Only the built-in model can have a choice of bodies."""
+    is_open = is_open and not settings.code.model and settings.space.is_built_in("body")
+    return inspect_dataset(dataset, settings.body, is_open=is_open)
 
 
 def save_new_run(
@@ -135,7 +133,9 @@ def require_functions(settings: Settings, overrides: Overrides, owner: Path | Ru
 
 
 def require_heads(settings: Settings, schema: Schema) -> None:
-    """Refuse a user's loss for a head that the data does not have."""
+    """Refuse a user's loss for a head that the data lacks, and symmetries that do not fit it."""
+    if symmetries := settings.symmetries_of(schema):
+        log.info(f"The symmetries move {listing([*symmetries.orders, *symmetries.labels])}.")
     if unknown := settings.code.losses.keys() - schema.heads.keys():
         head = min(unknown)
         cure = suggestion(head, schema.heads)

@@ -51,6 +51,8 @@ class Result(Record):
     metrics_se: Metrics = Field(default_factory=dict)
     n_rows: int | None = None
     """How many rows were scored. Like the standard errors, formats 1 and 2 do not store it."""
+    errors_by_step: dict[str, list[float | None]] = Field(default_factory=dict)
+    """For a forecast: each head's first metric, at each step ahead."""
 
     @classmethod
     def of(cls, scores: Scores, objective: Objective) -> Self:
@@ -60,6 +62,11 @@ class Result(Record):
             se=_finite(objective.standard_error(scores)),
             metrics_se={head: _each_finite(x.standard_errors) for head, x in scores.items()},
             n_rows=max(score.n_rows for score in scores.values()) or None,
+            errors_by_step={
+                head: list(map(_finite, score.errors_by_step))
+                for head, score in scores.items()
+                if score.errors_by_step
+            },
         )
 
 
@@ -106,6 +113,8 @@ class StudyRecord(RunRecord):
     """Whether the training rows fit in memory. It is stored because it decides their order."""
     constant: dict[str, Result]
     """The result of a constant prediction on each split."""
+    last_value: dict[str, Result] = Field(default_factory=dict)
+    """For a forecast, the result of repeating the last value."""
     warnings: list[str] = Field(default_factory=list)
     """The warnings about the data, from when the study was created."""
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from hparam.base import archive
 from hparam.schema.schema import Rows, Schema, n_rows_in
@@ -90,12 +90,16 @@ def load_predictions(path: Path, dtype: DTypeLike = np.float64) -> Predictions:
         return [saved[f"head_{i}"].astype(dtype) for i in range(max(len(saved), 1))]
 
 
+def probe_rows(schema: Schema, n_rows: int) -> NDArray[np.intp]:
+    """Return which of the sample's rows the probe has."""
+    row_values = sum(schema.arrays[name].size for name in schema.served_arrays)
+    n_picks = min(max(_MAX_PROBE_VALUES // row_values, 2), _MAX_PROBE_ROWS)
+    return np.linspace(0, n_rows - 1, n_picks, dtype=np.intp)
+
+
 def choose_rows(schema: Schema, rows: Rows) -> Rows:
     """Return a few rows for the probe. A table's last row gets only missing and unseen values."""
-    row_values = sum(schema.arrays[name].size for name in schema.served_arrays)
-    n_rows = min(max(_MAX_PROBE_VALUES // row_values, 2), _MAX_PROBE_ROWS)
-    picks = np.linspace(0, n_rows_in(rows) - 1, n_rows, dtype=np.intp)
-
+    picks = probe_rows(schema, n_rows_in(rows))
     chosen = {name: rows[name][picks] for name in schema.served_arrays}
     for name, values in chosen.items():
         if schema.arrays[name].categories:

@@ -236,7 +236,9 @@ def as_trial(record: Entry, folder: StudyFolder) -> Trial:
         return trial
     model = folder.trial(number, record.params).model
     scores = record.validation
-    return replace(trial, model=model, **scores.model_dump(exclude={"metrics_se"}))
+    return replace(
+        trial, model=model, **scores.model_dump(exclude={"metrics_se", "errors_by_step"})
+    )
 
 
 def read_ending(folder: TrialFolder) -> TrialRecord | FailureRecord:

@@ -5,17 +5,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
-import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from hparam.base.errors import HparamError, listing
 from hparam.data.dataset import Dataset
 from hparam.data.split import BUFFER_BYTES, Split, shuffled_blocks, take_share
 from hparam.models.network import Tensors, block_spec
 from hparam.policy.schedule import SchedulePlan
-from hparam.schema.schema import COUNTS, FOLD, Rows, Schema, n_rows_in
+from hparam.schema.schema import FOLD, Rows, Schema
 from hparam.settings.functions import Function
+from hparam.training.augmentation import Variation, augmented, varied
 from hparam.training.replicas import Replicas
 
 
@@ -52,8 +51,10 @@ def feed(
     schema: Schema,
     plan: SchedulePlan,
     seed: int,
+    variations: list[Variation],
     load_augment: Callable[[], Function | None],
     replicas: Replicas,
+    most_block_rows: float,
 ) -> Iterator[Tensors]:
     """Return an endless stream of shuffled training blocks, from after the first `start` rows.
 
@@ -69,7 +70,8 @@ def feed(
     )
 
     # A multiple of the largest batch size is also a multiple of each size that doubles up to it.
-    block_rows = plan.max_batch_size * max(split.block_rows // plan.max_batch_size, 1)
+    n_batches = int(min(split.block_rows, most_block_rows)) // plan.max_batch_size
+    block_rows = plan.max_batch_size * max(n_batches, 1)
     blocks = shuffled_blocks(
         split,
         seed=seed + origin,
@@ -79,8 +81,10 @@ def feed(
         start=start - origin,
         take=share if is_shared else Split.take,
     )
+    if variations:
+        blocks = varied(blocks, variations, seed + replicas.rank, start)
     if augment := load_augment():
-        blocks = _augmented(blocks, augment, seed + replicas.rank, plan.batch_size, start)
+        blocks = augmented(blocks, augment, seed + replicas.rank, plan.batch_size, start)
     extras = {"is_padded": is_shared, "has_folds": FOLD in split.arrays}
     return _prefetched(blocks, block_spec(schema, schema.used_arrays, **extras))
 
@@ -114,46 +118,3 @@ def _prefetched(blocks: Iterator[Rows], specs: dict[str, tf.TensorSpec]) -> Iter
         yield from dataset.prefetch(1).with_options(options)
     except tf.errors.OpError as wrapped:  # tf.data keeps only the text of what was raised.
         raise (errors[0] if errors else wrapped) from None
-
-
-def _augmented(
-    blocks: Iterator[Rows], augment: Function, seed: int, batch_size: int, rows_seen: int
-) -> Iterator[Rows]:
-    """Apply `augment` to each batch, with a seed that depends only on `seed` and its position."""
-    for block in blocks:
-        for places in _batches(block, batch_size):
-            batch = {name: x[places] for name, x in block.items() if name not in (COUNTS, FOLD)}
-            position = rows_seen + int(places[0])
-            own_seed = np.random.SeedSequence([seed, position]).generate_state(1)[0] >> 1
-            changed = augment({name: rows.copy() for name, rows in batch.items()}, int(own_seed))
-
-            if not isinstance(changed, Mapping) or changed.keys() != batch.keys():
-                raise HparamError(f"code.augment must return a dict of {listing(batch)}.")
-            for name, rows in batch.items():
-                _overwrite(rows, np.asarray(changed[name]), name)
-                block[name][places] = rows
-        rows_seen += n_rows_in(block)
-        yield block
-
-
-def _batches(block: Rows, batch_size: int) -> Iterator[NDArray[np.intp]]:
-    """Yield the places of each batch's rows. None spans two folds, since `augment` may mix rows."""
-    folds = block.get(FOLD, np.zeros(n_rows_in(block)))
-    for fold in np.unique(folds):
-        places = np.flatnonzero(folds == fold)
-        yield from np.split(places, range(batch_size, len(places), batch_size))
-
-
-def _overwrite(rows: NDArray[Any], changed: NDArray[Any], name: str) -> None:
-    if changed.shape != rows.shape:
-        raise HparamError(
-            f"code.augment turned {name!r} from shape {list(rows.shape)} into "
-            f"{list(changed.shape)}. Have it keep every shape."
-        )
-    with np.errstate(invalid="ignore"):
-        rows[...] = changed
-    if rows.dtype.kind != "f" and not np.array_equal(rows, changed):
-        raise HparamError(
-            f"code.augment gave {name!r} values that its dtype, {rows.dtype}, cannot hold. "
-            "Round and clip them, or store the array as floats."
-        )

@@ -170,7 +170,9 @@ class Learner:
 
     def predict(self, rows: Rows) -> Rows:
         """Return the predictions of `averaged`: out of fold for pooled rows, or else the mean."""
-        return predict_rows(self.averaged.traced_by_fold, self.averaged.schema, rows)
+        network = self.averaged
+        most_rows = network.blueprint.most_block_rows
+        return predict_rows(network.traced_by_fold, network.schema, rows, most_rows)
 
     def start_from_average(self) -> None:
         """Copy the weights of `averaged` into the working network."""

@@ -166,11 +166,12 @@ class Step:
     ) -> tuple[tf.Tensor, tf.Tensor]:
         network = self.network
         encoded, targets = batch.encoded, _for_each_copy(batch, network)
+        smoothing = network.blueprint.params.label_smoothing or 0.0
 
         with tf.GradientTape() as tape:
             logits = network.logits(encoded, training=True)
             losses = [
-                _element_losses(head, self.user_losses.get(name), logits[i], targets[i])
+                _element_losses(head, self.user_losses.get(name), logits[i], targets[i], smoothing)
                 for i, (name, head) in enumerate(network.schema.heads.items())
             ]
             penalties = [each / self.replicas.n_replicas for each in network.penalties]
@@ -259,13 +260,16 @@ def _make_targets(schema: Schema, head: Head, statistics: HeadStatistics, rows: 
 
 
 def _element_losses(
-    head: Head, user_loss: Function | None, logits: tf.Tensor, targets: Targets
+    head: Head, user_loss: Function | None, logits: tf.Tensor, targets: Targets, smoothing: float
 ) -> tf.Tensor:
     """Return the unweighted losses, (rows, elements). A user's loss sees the head's own shapes."""
     rules = head.rules
     logits = shaped_logits(head, logits, targets.legal)
     if user_loss is None:
-        return rules.loss(tf, logits, targets.values)
+        losses = rules.loss(tf, logits, targets.values)
+        if smoothing and rules.has_labels:
+            return losses + smoothing * (_uniform_losses(head, logits, targets.legal) - losses)
+        return losses
 
     values = targets.values
     if rules.has_labels and rules.has_class_axis:  # Such labels index the logits.
@@ -281,6 +285,15 @@ def _element_losses(
             f"for each element is {(None, *head.shape)}. Leave the averaging to hparam."
         )
     return tf.reshape(losses, [-1, head.n_elements])
+
+
+def _uniform_losses(head: Head, logits: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
+    """Return the cross-entropy with a target in which every legal class is equally likely."""
+    if not head.rules.has_class_axis:
+        return head.rules.loss(tf, logits, 0.5)
+    shares = tf.ones_like(logits) if legal is None else tf.cast(legal, tf.float32)
+    shares /= tf.maximum(tf.reduce_sum(shares, axis=-1, keepdims=True), 1)
+    return -tf.reduce_sum(shares * tf.nn.log_softmax(logits), axis=-1)
 
 
 def _interleaved(shares: Sequence[tf.Tensor]) -> tf.Tensor:

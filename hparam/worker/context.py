@@ -101,12 +101,12 @@ class StudyContext:
         record, batch_size = self.record, self.record.plan.batch_size
         blueprint = learner.averaged.blueprint
         if blueprint.is_stacked:
-            own, default = (
+            own, usual = (
                 FlatModel.of(record.data_schema, self.statistics, params)
                 for params in (blueprint.params, self.default_params)
             )
             sizes = batch_size, record.n_folds
-            return own.cost_per_row(*sizes) / default.cost_per_row(*sizes)
+            return own.cost_per_row(*sizes) / usual.cost_per_row(*sizes)
 
         # A default model that is too large to be built gives no cost to compare with.
         if blueprint.params == self.default_params or self.size_if_too_large(
@@ -114,7 +114,8 @@ class StudyContext:
         ):
             return 1.0
         if self._default_cost is None:
-            self._default_cost = Cost.of(Network(replace(blueprint, params=self.default_params)))
+            default = blueprint_of(record, self.statistics, self.default_params, functions)
+            self._default_cost = Cost.of(Network(default))
         return learner.cost.per_row(batch_size) / self._default_cost.per_row(batch_size)
 
     def save_predictions(

@@ -13,6 +13,7 @@ from hparam.schema.statistics import Statistics
 from hparam.settings.functions import Functions
 from hparam.settings.space import Params
 from hparam.study.records import Problem
+from hparam.training.augmentation import SignalVariation, Variation
 from hparam.training.checkpoint import Checkpointer
 from hparam.training.feed import feed
 from hparam.training.learner import Learner
@@ -27,8 +28,22 @@ def blueprint_of(
     """Describe the network for `params`: the user's own model, or else the built-in one."""
     build = functions.optional(problem.settings.code.model)
     return Blueprint(
-        problem.data_schema, statistics, params, build, problem.n_folds, problem.precision
+        problem.data_schema,
+        statistics.with_body(params.body),
+        params,
+        build,
+        problem.n_folds,
+        problem.precision,
     )
+
+
+def _variations(problem: Problem, statistics: Statistics, params: Params) -> list[Variation]:
+    variations: list[Variation] = []
+    if symmetries := problem.settings.symmetries_of(problem.data_schema):
+        variations.append(symmetries.apply)
+    if params.shift or params.scaling or params.noise:
+        variations.append(SignalVariation(statistics.signals, params))
+    return variations
 
 
 class Session:
@@ -67,6 +82,8 @@ class Session:
             schema=problem.data_schema,
             plan=plan,
             seed=seed,
+            variations=_variations(problem, statistics, params),
+            most_block_rows=blueprint.most_block_rows,
             load_augment=partial(functions.optional, settings.code.augment),
             replicas=self._replicas,
         )

@@ -58,6 +58,15 @@ def assert_agree(by_format):
                 np.testing.assert_allclose(found[name], values, 0, 1e-4 * unit, err_msg=kind)
 
 
+def assert_agree_in_every_format(bundles, request):
+    assert_agree(
+        {
+            name: run_alone(name, request, [publish(each, kind, Path(name)) for each in bundles])
+            for name, kind in FORMATS.items()
+        }
+    )
+
+
 @pytest.mark.slow
 def test_every_body_with_every_activation_agrees_in_each_runtime_without_hparam():
     random = np.random.default_rng(0)
@@ -70,12 +79,20 @@ def test_every_body_with_every_activation_agrees_in_each_runtime_without_hparam(
     variants = zip(ACTIVATIONS, itertools.cycle(["shared", "residual"]))
     bundles = [trained(data, x, BODIES, activation=x, mixing=mixing) for x, mixing in variants]
     request = {name: values[:9] for name, values in inputs.items()}
-    assert_agree(
-        {
-            name: run_alone(name, request, [publish(each, kind, Path(name)) for each in bundles])
-            for name, kind in FORMATS.items()
-        }
-    )
+    assert_agree_in_every_format(bundles, request)
+
+
+@pytest.mark.slow
+def test_fixed_kernels_a_board_and_a_field_agree_in_each_runtime_without_hparam():
+    random = np.random.default_rng(0)
+    shapes = {"x": [70, 2], "board": [2, 6, 6], "field": [19, 17, 1]}
+    inputs = {name: random.normal(size=(200, *x)).astype(np.float32) for name, x in shapes.items()}
+    targets = {"y": inputs["x"].std(axis=(1, 2)) * 9, "flow": inputs["field"] ** 2}
+    heads = {name: {"kind": "regression"} for name in targets}
+    data = builders.write_dataset(Path("data.m"), inputs | targets, heads, inputs=list(inputs))
+
+    bundle = trained(data, "trial", {"x": "kernels", "board": "conv2d", "field": "conv2d"})
+    assert_agree_in_every_format([bundle], {name: x[:9] for name, x in inputs.items()})
 
 
 @pytest.mark.slow

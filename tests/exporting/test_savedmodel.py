@@ -48,7 +48,7 @@ def test_serving_default_takes_raw_columns_by_name_without_hparam(searched):
     assert found["values"]["size"][0] > 0.9 > 0.1 > found["values"]["size"][1]
 
     documented = json.loads((version / "signature.json").read_text())
-    assert documented["format"] == 3
+    assert documented["format"] == 4
     for side in ("inputs", "outputs"):
         assert {t["name"]: [t["dtype"], t["shape"]] for t in documented[side]} == found[side]
     assert [tensor["column"] for tensor in documented["inputs"]] == ["Area (m2)", "Age", "class"]

@@ -127,7 +127,7 @@ def test_writers_take_turns(monkeypatch, first, second, expected):
         if not is_waiting.is_set():
             rivals.append(pool.submit(write, 100, {second: True}))
             assert is_waiting.wait(60)
-        describe(*arguments)
+        return describe(*arguments)
 
     monkeypatch.setattr(writer.DatasetWriter, "describe", describe_beside_a_rival)
     with ThreadPoolExecutor(1) as pool:

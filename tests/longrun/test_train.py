@@ -290,3 +290,21 @@ def test_all_processes_stop_together_when_one_is_told_to(tmp_path, hosts):
 
     assert (chief.wait(), other.wait()) == (130, 130)
     assert pd.read_csv("out/training/history.csv")["rows_seen"].iloc[-1] > 0
+
+
+@pytest.mark.slow
+def test_following_a_series_trains_on_a_window_for_each_appended_step():
+    series = np.sin(np.arange(700, dtype=np.float32) / 3)
+    settings = {"window": 16, "horizon": 4, "validation_fraction": 0.2, "test_fraction": 0}
+    first = {"series": series[:500]}
+    hparam.prepare(first, out="live.m", target="series", settings={"prepare": settings})
+    command = ["train", "--data", "live.m", "--follow", "--set", "train.rows_per_new_row=1"]
+
+    with started(*command, "--out", "served", *SMALL) as training:
+        wait_for_line(training, "Waiting for new rows, with 381 trained.")
+        hparam.prepare({"series": series[500:]}, out="live.m", append=True)
+        wait_for_line(training, "Waiting for new rows, with 578 trained.")
+        training.terminate()
+        training.wait()
+
+    assert hparam.predict("served", series[-16:]).shape == (1, 4)

@@ -92,6 +92,18 @@ def board(random, n):
     }
 
 
+def pitch(random, n):
+    y = random.uniform(0.2, 1, n)
+    return {"x": np.sin(y[:, None] * np.arange(60) + random.uniform(0, 7, (n, 1))), "y": y}
+
+
+def field(random, n):
+    """Each cell's target depends on the far corner, and the sides do not halve evenly."""
+    x = random.normal(0, 0.3, size=(n, 19, 17, 1))
+    x[:, :4, :4] += (level := random.normal(size=(n, 1, 1, 1)))
+    return {"x": x, "y": x + level}
+
+
 def wiggle(random, n):
     x = random.uniform(-1, 1, size=(8 * n, 2))
     return {"x": x, "y": np.sin(12 * x[:, 0])}
@@ -102,10 +114,12 @@ def wiggle(random, n):
     [
         (items, {"mixing": "residual"}),
         (items, {"mixing": "shared"}),
-        (bump, {}),
+        (bump, {"body": "conv1d"}),
         (lagged, {}),
         (spot, {}),
         (board, {"dropout": 0.1}),
+        (pitch, {"body": "kernels"}),
+        (field, {"depth": 1}),
         (wiggle, {"embedding": "piecewise"}),
         (wiggle, {"embedding": "periodic", "members": 3}),
     ],

@@ -162,3 +162,18 @@ def test_standard_errors_match_the_spread_over_fresh_samples(tmp_path, kind):
     scores = [sample() for _ in range(200)]
     for metric, error in scores[0].standard_errors.items():
         assert error == pytest.approx(np.std([x.metrics[metric] for x in scores]), rel=0.25), metric
+
+
+def test_a_small_output_counts_as_much_as_a_large_one(tmp_path):
+    y = np.random.default_rng(0).normal(size=(400, 2)) * [0.01, 1000]
+    dataset = open_dataset(
+        builders.write_dataset(tmp_path, {"x": y, "y": y}, {"y": {"kind": "regression"}})
+    )
+    scorer = Scorer(dataset.schema, inspect_dataset(dataset).statistics)
+
+    scorer.add({"y": y}, {"y": y + np.array([0.005, 1])})
+
+    metrics = scorer.scores()["y"].metrics
+    assert Objective.choose(dataset.schema.heads, None).name == "nrmse"
+    assert [metrics["rmse[0]"], metrics["rmse[1]"]] == pytest.approx([0.005, 1])
+    assert metrics["nrmse"] == pytest.approx(np.mean([0.005, 1] / y[:300].std(axis=0)))

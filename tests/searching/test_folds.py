@@ -8,7 +8,7 @@ import pytest
 
 import hparam
 from hparam.study.stored import StoredStudy
-from tests import builders
+from tests import builders, scripted
 
 
 def test_a_trials_value_is_out_of_fold_and_every_command_says_so(searched, cli):
@@ -54,3 +54,12 @@ def test_training_from_a_folded_model_starts_from_one_fold_and_warns(searched, c
     assert "has learnt its study's validation rows" in " ".join(trained.err.split())
     assert "no match" not in trained.err
     assert hparam.evaluate("out", searched.study / "data.m")["metrics"]["price"]["r2"] > 0.9
+
+
+@pytest.mark.parametrize(("folds", "is_warned"), [("auto", False), (1, True)])
+def test_a_class_is_rare_only_if_it_is_among_all_the_rows_that_are_scored(folds, is_warned):
+    arrays = {"x": np.random.default_rng(0).normal(size=(100, 3)), "y": np.arange(100) % 10}
+    data = hparam.prepare(arrays, out="d.m", target="y", settings={"prepare.test_fraction": 0})
+    scripted.search(data=data, trials=1, folds=folds)
+    warnings = StoredStudy.find(Path("study")).record.warnings
+    assert any("few or no examples" in each for each in warnings) == is_warned

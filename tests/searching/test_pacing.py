@@ -9,20 +9,21 @@ import pytest
 from hparam.policy.finals import Finals, Leader
 from hparam.searching.pacing import Pacing
 from hparam.settings.dimensions import Range
+from hparam.settings.space import DEFAULT_SPACE
 from hparam.study.records import StudyRecord
 from hparam.study.stored import Trial
 from tests import builders
 from tests.scripted import ScriptedPool, outcomes, search
 
 
-def signals():
-    x = np.random.default_rng(0).normal(size=(4000, 64, 1))
+def images():
+    x = np.random.default_rng(0).normal(size=(4000, 16, 16))
     arrays = {"x": x, "y": x[:, 0, 0]}
-    return builders.write_dataset(Path("signals.m"), arrays, {"y": {"kind": "regression"}})
+    return builders.write_dataset(Path("images.m"), arrays, {"y": {"kind": "regression"}})
 
 
 def test_the_leader_trains_again_for_longer_at_the_end_and_is_not_pruned():
-    trials = search(data=signals(), pool=ScriptedPool(stop="cost"), trials=6).trials
+    trials = search(data=images(), pool=ScriptedPool(stop="cost"), trials=6).trials
     leader = min((x for x in trials[:4] if x.state == "complete"), key=lambda x: x.value)
 
     assert {trial.params["length"] for trial in trials[:4]} == {1}
@@ -58,18 +59,49 @@ def test_on_expensive_data_the_second_final_is_the_default_models(is_expensive, 
     assert [first["dropout"], second["dropout"]] == dropouts
 
 
+def test_the_second_final_is_for_the_best_other_body_but_not_for_an_mlp():
+    dimensions = {"depth": Range(low=1, high=5), "width": Range(low=8, high=64)}
+    finals = Finals(dimensions=dimensions, longest_searched=1, longest=9, is_expensive=True)
+    bodies = ["kernels", "kernels", "mlp", "conv1d"]
+    leaders = [Leader({"depth": 3, "width": 32, "length": 1, "body": x}) for x in bodies]
+
+    first = finals.next(leaders, [], stretch=6)
+
+    assert [first["body"], finals.next(leaders, [first], stretch=6)["body"]] == bodies[::3]
+
+
+@pytest.mark.parametrize(
+    ("metrics", "expected"),
+    [
+        ({"y": {"r2": 0.995}}, (25, 0, 0.01)),
+        ({"y": {"r2": 0.9}}, (2.5, 0.2, 0.3)),
+        ({"y": {"r2": 0.9999, "nrmse": 0.4}}, (2.5, 0.2, 0.3)),
+        ({"y": {"r2": 0.995}, "z": {"log_loss": 0.01}}, (2.5, 0.2, 0.3)),
+    ],
+    ids=["little-noise", "noisy", "a-small-output-is-noisy", "classes"],
+)
+def test_with_little_noise_a_final_is_long_and_hardly_regularised(metrics, expected):
+    finals = Finals(dimensions=DEFAULT_SPACE, longest_searched=2, longest=99, is_expensive=False)
+    finals = finals.after(metrics)
+    leader = Leader({"width": 32, "length": 1, "dropout": 0.2, "weight_decay": 0.3})
+
+    final = finals.next([leader], [], finals.stretch(n_trials=50))
+
+    assert (final["length"], final["dropout"], final["weight_decay"]) == expected
+
+
 @pytest.mark.parametrize(
     ("stop", "settings"),
     [("converged", {}), ("cost", {"space.length": 1}), ("cost", {"schedule.max_epochs": 30})],
     ids=["needs-no-more", "length-is-set", "epochs-are-set"],
 )
 def test_there_is_no_final_where_it_is_not_wanted(stop, settings):
-    study = search(data=signals(), pool=ScriptedPool(stop=stop), trials=4, **settings)
+    study = search(data=images(), pool=ScriptedPool(stop=stop), trials=4, **settings)
     assert {trial.params["length"] for trial in study.trials} == {1}
 
 
 def test_a_search_with_finals_can_be_rebuilt_extended_and_summarised():
-    data = signals()
+    data = images()
     before = search(data=data, pool=ScriptedPool(stop="cost"), trials=10)
     Path("study/study.db").unlink()
     after = search(data=data, pool=ScriptedPool(stop="cost"), trials=14)
@@ -106,7 +138,7 @@ def test_names_that_became_built_in_still_serve_as_custom_parameters():
 
 def pacing(seconds_left=None, steers_by_sample=False, **settings):
     """Return the pacing of a search whose first two trials took 10 seconds, and trial 1 leads."""
-    first = search(data=signals(), **settings | {"trials": 1}).trials[0].params
+    first = search(data=images(), **settings | {"trials": 1}).trials[0].params
     record = StudyRecord.load(Path("study/study.json"))
     limits = record.settings.model_copy(update={"trials": settings.get("trials")})
     trials = {

@@ -129,3 +129,19 @@ def test_bfloat16_products_learn_as_float32_does_and_predictions_stay_float32(tm
     assert found == pytest.approx(expected, rel=0.05)
     exact.learner.averaged.set_weights(rounded.learner.averaged.get_weights())
     assert exact.learner.score(exact.validation)["y"].metrics["rmse"] == found
+
+
+@pytest.mark.parametrize(("n_classes", "surest"), [(2, 0.85), (4, 0.8)])
+def test_label_smoothing_spreads_its_share_over_the_legal_classes(tmp_path, n_classes, surest):
+    y = np.arange(400) % min(n_classes, 3)
+    arrays, head = {"x": np.eye(4)[y], "y": y}, {"kind": "binary"}
+    if n_classes > 2:
+        arrays["legal"] = np.tile(np.arange(4) < 3, (400, 1))
+        head = {"kind": "classes", "classes": 4, "mask": "legal"}
+    data = builders.write_dataset(tmp_path, arrays, {"y": head})
+    session = builders.Session(data, label_smoothing=0.3, learning_rate=0.01, weight_decay=0.0)
+    for _ in range(60):
+        session.learner.step()(next(session.blocks), 32, 0.003, [1.0])
+
+    predicted = session.learner.predict(next(session.validation.blocks()))["y"]
+    assert predicted.max() == pytest.approx(surest, abs=0.01)

@@ -55,7 +55,7 @@ def _outputs_by_fold(
     params = (
         member.params.model_copy(update={"embedding": "none"}) if is_users_own else member.params
     )
-    blueprint = Blueprint(schema, statistics, params)
+    blueprint = Blueprint(schema, statistics.with_body(params.body), params)
     encoded = keras.tree.flatten(blueprint.encode(rows))
 
     for fold in range(card.n_folds):

@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,12 @@ from hparam.base.messages import tracked
 from hparam.data.locate import presets
 from hparam.data.manifest import ArrayEntry, Manifest, SplitEntry
 from hparam.ingest.arrays.part import Part, RowLengths, name_among
+from hparam.ingest.prepare import series
 from hparam.ingest.prepare.splitting import SPLITS, Assignment, RowKeys, assign, record_draw
 from hparam.ingest.prepare.targets import TargetProfile
 from hparam.ingest.prepare.writer import DatasetWriter
-from hparam.ingest.rows import array_request
+from hparam.ingest.rows import NewRows, array_request
+from hparam.ingest.series import with_keys
 from hparam.schema.kinds import KINDS
 from hparam.schema.schema import MAX_IDS, Dialect, Sparse, n_rows_in
 from hparam.settings.settings import Settings
@@ -38,13 +41,16 @@ def write_arrays(
     """Write `parts`, split by the settings except for the splits that `held_out` supplies."""
     settings = all_settings.prepare
     sparse = {**parts[0].sparse, **all_settings.read.sparse}
-    preset = _preset_for(parts[0], targets)
+    if settings.horizon:  # Whole numbers in a series are mostly counts.
+        kinds = dict.fromkeys(targets, "regression") | settings.kinds
+        settings = settings.model_copy(update={"kinds": kinds})
+    preset = None if settings.window else _preset_for(parts[0], targets)
     names = [*preset.arrays] if preset else _names_used(parts[0], targets, settings, sparse)
     profile = ArrayProfile(names, [] if preset else targets, settings, sparse)
     for part in parts:
-        profile.add(part, is_main=True)
+        profile.add(part, needs_keys=not settings.window)
     for part in (part for each in held_out.values() for part in each):
-        profile.add(part, is_main=False)
+        profile.add(part, needs_keys=False)
 
     for warning in (x for lengths in profile.lengths.values() for x in lengths.warnings()):
         log.warning(warning)
@@ -58,6 +64,15 @@ def write_arrays(
     manifest = profile.manifest(preset)
     raw = {"shapes": all_settings.read.shapes, "dtypes": all_settings.read.dtypes}
     manifest = manifest.model_copy(update={"dialect": manifest.dialect.model_copy(update=raw)})
+    are_whole = all(len(x) == 1 and x[0].npy_files for x in (parts, *held_out.values()))
+    may_stay = are_whole and profile.is_uniform and not settings.copy_arrays
+    if may_stay and (labelled := manifest.dialect.labelled):
+        log.info(f"The arrays are copied, because {listing(labelled)} is not numbered from 0.")
+        may_stay = False
+    if settings.window:
+        sources = {"training": parts, **held_out}
+        return _write_series(writer, manifest, sources, settings, may_stay=may_stay)
+
     if settings.split == "auto" and len(parts) > 2:  # The rows of a shard tend to be alike.
         settings = settings.model_copy(update={"split": "file"})
     keys = profile.keys(parts[0].source, manifest)
@@ -65,18 +80,48 @@ def write_arrays(
     drawn_by = record_draw(keys, splits, settings, writer.folder)
     manifest = manifest.model_copy(update={"drawn_by": drawn_by})
 
-    are_whole = all(len(x) == 1 and x[0].npy_files for x in (parts, *held_out.values()))
-    if are_whole and profile.is_uniform and not settings.copy_arrays:
-        if not (labelled := manifest.dialect.labelled):
-            given = {split: each[0] for split, each in held_out.items()}
-            return _in_place(writer.folder, manifest, parts[0], given, splits)
-        log.info(f"The arrays are copied, because {listing(labelled)} is not numbered from 0.")
+    if may_stay:
+        given = {split: each[0] for split, each in held_out.items()}
+        return _in_place(writer.folder, manifest, parts[0], given, splits)
 
     request = array_request(manifest)
     writer.distribute(request.read(parts), splits)
     for split, each in held_out.items():
         writer.fill(split, request.read(each), each[0].source)
     return manifest
+
+
+def _write_series(
+    writer: DatasetWriter,
+    manifest: Manifest,
+    sources: Mapping[str, Sequence[Part]],
+    settings: PrepareSettings,
+    *,
+    may_stay: bool,
+) -> Manifest:
+    """Use arrays of time steps in place, or else copy them in order."""
+    windows = settings.windows
+    assert windows
+    if windows.horizon and (labelled := manifest.dialect.labelled):
+        raise HparamError(
+            f"The past of {labelled[0]!r} is an input, so its classes must be numbered from 0. "
+            "Renumber them, or give the series as a table."
+        )
+
+    request = with_keys(array_request(manifest), windows)
+    stored = {}
+    for split, (part, *_) in sources.items() if may_stay else ():
+        found = series.arrange(request.read([part]), part.source, windows)
+        stored[split] = series.Stored(
+            found, SplitEntry(files=_files(writer.folder, manifest, part))
+        )
+    if any(each.arrangement.order is not None for each in stored.values()):
+        log.info("The arrays are copied, because their steps must be sorted.")
+        may_stay = False
+    if not may_stay:
+        rows = {split: NewRows(request.read(x), x[0].source) for split, x in sources.items()}
+        stored = series.store(writer, rows, windows)
+    return series.with_splits(manifest, stored, settings)
 
 
 def _preset_for(part: Part, targets: Sequence[str]) -> Manifest | None:
@@ -100,18 +145,21 @@ def _names_used(
             cure = suggestion(name, part.names)
             raise HparamError(f"{part.source} has no array {name!r}. {cure}")
     unused = {*settings.drop, settings.group, *set(part.keys).difference(named)}
+    unused |= {settings.time if settings.window else None}
     return [name for name in part.names if name not in unused]
+
+
+def _files(folder: Path, manifest: Manifest, part: Part) -> dict[str, str]:
+    """Return the path of each array, relative to `folder` so that both can move together."""
+    paths = {name: part.npy_files[part.own_name(name)].resolve() for name in manifest.arrays}
+    return {name: os.path.relpath(path, folder.resolve()) for name, path in paths.items()}
 
 
 def _in_place(
     folder: Path, manifest: Manifest, part: Part, given: Mapping[str, Part], splits: Assignment
 ) -> Manifest:
-    """Point the manifest at the user's files, by relative paths so that both can move together."""
-
-    def files(part: Part) -> dict[str, str]:
-        paths = {name: part.npy_files[part.own_name(name)].resolve() for name in manifest.arrays}
-        return {name: os.path.relpath(path, folder.resolve()) for name, path in paths.items()}
-
+    """Point the manifest at the user's files."""
+    files = partial(_files, folder, manifest)
     entries = {}
     for index, split in enumerate(SPLITS):
         rows = np.flatnonzero(splits == index)
@@ -143,8 +191,8 @@ class ArrayProfile:
     _keys: dict[str | None, list[NDArray[Any]]] = field(default_factory=dict)
     lengths: dict[str, RowLengths] = field(default_factory=lambda: defaultdict(RowLengths))
 
-    def add(self, part: Part, *, is_main: bool) -> None:
-        by = [name for name in (self.settings.group, self.settings.time) if name and is_main]
+    def add(self, part: Part, *, needs_keys: bool) -> None:
+        by = [name for name in (self.settings.group, self.settings.time) if name and needs_keys]
         shapes = dict.fromkeys([*self.names, *by])
 
         n_rows = 0
@@ -158,12 +206,12 @@ class ArrayProfile:
                 self._profiles.setdefault(name, TargetProfile()).add(rows[name])
 
             labels = [name for name in self.targets if self._profiles[name].may_be_labels]
-            for name in dict.fromkeys([*by, *labels] if is_main else []):
+            for name in dict.fromkeys([*by, *labels] if needs_keys else []):
                 if name in by and rows[name][0].size != 1:
                     raise HparamError(f"To split by {name!r}, it needs one value per row.")
                 if rows[name][0].size == 1:
                     self._keys.setdefault(name, []).append(rows[name].ravel().copy())
-        self._rows_per_file += [n_rows] if is_main else []
+        self._rows_per_file += [n_rows] if needs_keys else []
 
     def _describe(self, name: str, values: NDArray[Any], part: Part) -> None:
         dtype, shape = values.dtype.name, values.shape[1:]
@@ -198,11 +246,14 @@ class ArrayProfile:
             return preset
 
         settings = self.settings
-        others = {*self.targets, settings.row_weights, settings.time}
+        others = {*(() if settings.horizon else self.targets), settings.row_weights, settings.time}
         others |= {*settings.masks.values(), *self.sparse.values()}
         inputs = [name for name in self.names if name not in others]
         if not inputs:
-            raise HparamError("No array is left to predict from. Give at least one more.")
+            forecast = ", or set prepare.horizon to forecast the target" if settings.window else ""
+            raise HparamError(
+                f"No array is left to predict from. Give at least one more{forecast}."
+            )
 
         heads = {name: self._head(name) for name in self.targets}
         classes = {name: head.get("classes", []) for name, head in heads.items()}

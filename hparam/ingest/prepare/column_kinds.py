@@ -181,6 +181,8 @@ class ColumnKindRules:
         return self._is_few or sum(word[0].isalpha() for word in words) > _FEW_TEXTS
 
     def _holds_class_numbers(self) -> bool:
+        if self.settings.horizon:  # Whole numbers in a series are mostly counts.
+            return False
         profile = self.profile
         counts: Counter[float] = Counter()
         for text, value in profile.numbers.items():

@@ -59,12 +59,20 @@ class TableLayout:
     """Both are keyed by the name of the stored array."""
 
     @classmethod
-    def of_columns(cls, features: list[Column], targets: list[Column]) -> Self:
+    def of_columns(
+        cls, features: list[Column], targets: list[Column], *, has_past: bool = False
+    ) -> Self:
+        """With `has_past`, targets are inputs too. Only labels are then stored twice."""
+        heads = {f"target_{i}": column for i, column in enumerate(targets)}
         inputs = {
             "numbers": [column for column in features if column.kind != "category"],
             "categories": [column for column in features if column.kind == "category"],
         }
-        heads = {f"target_{i}": column for i, column in enumerate(targets)}
+        for array, column in heads.items() if has_past else ():
+            if column.labels:
+                inputs["categories"].append(Column(column.name, "category", column.labels))
+            else:
+                inputs[array] = [Column(column.name, "number")]
         return cls({array: columns for array, columns in inputs.items() if columns}, heads)
 
     @classmethod
@@ -108,7 +116,8 @@ class TableLayout:
                 "readings": {c.name: c.kind for c in columns if c.kind in ("boolean", "date")},
                 "categories": [c.labels for c in columns if c.kind == "category"] or None,
             }
-        arrays |= {name: {"dtype": "float32", "shape": []} for name in self.targets}
+        for name in self.targets:
+            arrays[name] = arrays.get(name, {}) | {"dtype": "float32", "shape": []}
 
         heads = {
             column.name: {"kind": column.kind, "array": array}

@@ -8,15 +8,17 @@ from typing import Any, TypeVar
 
 from hparam.base.errors import HparamError, listing
 from hparam.data.checks import check_source
-from hparam.data.dataset import Dataset, open_dataset
+from hparam.data.dataset import Dataset, open_dataset, open_stored
 from hparam.data.inspection import check_split, describe
-from hparam.data.manifest import MANIFEST, Manifest
+from hparam.data.manifest import MANIFEST, Manifest, SplitEntry
 from hparam.ingest.arrays.part import Part
+from hparam.ingest.prepare import series
 from hparam.ingest.prepare.arrays import write_arrays
 from hparam.ingest.prepare.columns import TableLayout
 from hparam.ingest.prepare.tables import write_tables
-from hparam.ingest.prepare.writer import appending, creating
-from hparam.ingest.rows import TableRequest, array_request, read_rows, table_request
+from hparam.ingest.prepare.writer import DatasetWriter, appending, creating
+from hparam.ingest.rows import NewRows, TableRequest, array_request, read_rows, table_request
+from hparam.ingest.series import with_keys
 from hparam.ingest.sources import Source, expand, holds_arrays, open_parts
 from hparam.schema.schema import Schema
 from hparam.settings.settings import Settings
@@ -62,29 +64,63 @@ def append(sources: Sources, out: Path, settings: Settings) -> None:
     All rows of the main sources go to training, so that scores before and after stay comparable.
     """
     by_split = {"training": sources.main} | {s: [each] for s, each in sources.held_out.items()}
-    parts: list[Part] = []
     with appending(out) as writer:
         manifest = Manifest.load(out / MANIFEST)
         schema = _with_every_array(out, manifest)
         request = _request_for_table(schema, out) if schema.is_table else array_request(manifest)
-        for split, given in by_split.items():
-            rows = read_rows(given, request, settings.read.as_trained(schema), schema.dialect)
-            writer.fill(split, rows.blocks, rows.source)
-            parts += rows.parts
-        is_users = "validation" in by_split and manifest.drawn_by == "rows"
-        drawn_by = None if is_users else manifest.drawn_by
-        writer.describe(manifest.model_copy(update={"splits": {}, "drawn_by": drawn_by}))
+        if manifest.windows:
+            request = with_keys(request, manifest.windows)
+        reading = settings.read.as_trained(schema)
+        new = {s: read_rows(x, request, reading, schema.dialect) for s, x in by_split.items()}
+        parts = [part for rows in new.values() for part in rows.parts]
+        if manifest.windows:
+            grown = _append_steps(writer, manifest, new, parts, out)
+        else:
+            grown = _append_rows(writer, manifest, new, parts, out)
+        grown.save(writer.folder / MANIFEST)
 
-        def check(added: Dataset) -> None:
-            for name, split in added.splits.items():
-                check_split(added.schema, split, is_whole=name not in manifest.splits)
 
-        _check_draft(writer.folder, check, parts, out)
+def _append_rows(
+    writer: DatasetWriter, before: Manifest, new: dict[str, NewRows], parts: list[Part], out: Path
+) -> Manifest:
+    """Write and check new rows. Return the manifest of the data set with them."""
+    for split, rows in new.items():
+        writer.fill(split, rows.blocks, rows.source)
+    added = writer.describe(before.model_copy(update={"splits": {}}))
+
+    def check(dataset: Dataset) -> None:
+        for name, split in dataset.splits.items():
+            check_split(dataset.schema, split, is_whole=name not in before.splits)
+
+    _check_draft(writer.folder, check, parts, out)
+    splits = dict(before.splits)
+    for name in added.splits:
+        n_before = splits.get(name, SplitEntry()).rows or 0
+        splits[name] = SplitEntry(folder=name, rows=n_before + writer.n_rows[name])
+    is_users = "validation" in new and before.drawn_by == "rows"
+    drawn_by = None if is_users else before.drawn_by
+    return added.model_copy(update={"splits": splits, "drawn_by": drawn_by})
+
+
+def _append_steps(
+    writer: DatasetWriter, before: Manifest, new: dict[str, NewRows], parts: list[Part], out: Path
+) -> Manifest:
+    """Write and check new steps. Return the manifest of the data set with them."""
+    assert before.windows
+    stored = series.store(writer, new, before.windows)
+    draft = {"splits": {"training": stored["training"].files}}
+    added = writer.describe(before.model_copy(update=draft))
+
+    def check(steps: Dataset) -> None:
+        check_split(steps.schema, steps.splits["training"], is_whole=False)
+
+    _check_draft(writer.folder, check, parts, out, opener=open_stored)
+    return series.extended(before.model_copy(update={"arrays": added.arrays}), stored)
 
 
 def _with_every_array(out: Path, manifest: Manifest) -> Schema:
     """Return the schema with the heads and columns that are switched off, whose files grow too."""
-    schema = open_dataset(out, dict.fromkeys(manifest.heads, 1)).schema
+    schema = open_stored(out, dict.fromkeys(manifest.heads, 1)).schema
     columns = [name for name, array in schema.arrays.items() if array.columns]
     return schema.model_copy(update={"inputs": list(dict.fromkeys([*schema.inputs, *columns]))})
 
@@ -100,14 +136,18 @@ def _request_for_table(schema: Schema, out: Path) -> TableRequest:
 
 
 def _check_draft(
-    draft: Path, check: Callable[[Dataset], Found], parts: Sequence[Part], out: Path
+    draft: Path,
+    check: Callable[[Dataset], Found],
+    parts: Sequence[Part],
+    out: Path,
+    opener: Callable[[Path], Dataset] = open_dataset,
 ) -> Found:
     """Open a draft and check it. A refusal names the user's file and row, if one is at fault."""
     manifest = Manifest.load(draft / MANIFEST)
     schema = None
     try:
-        schema = open_dataset(draft).schema
-        return check(open_dataset(draft))
+        schema = open_stored(draft).schema
+        return check(opener(draft))
     except HparamError as error:
         # The old traceback keeps the draft's files mapped, and NFS cannot remove mapped files.
         refusal = HparamError(str(error).replace(str(draft), str(out)))

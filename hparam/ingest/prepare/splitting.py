@@ -29,28 +29,33 @@ class RowKeys:
     times: Sequence[NDArray[Any]] = ()
 
 
-def assign(keys: RowKeys, given: Collection[str], settings: PrepareSettings) -> Assignment:
-    """Choose rows for the splits not `given` as files. If any is given, no test rows are drawn."""
+def split_shares(given: Collection[str], settings: PrepareSettings) -> NDArray[np.float64]:
+    """Return each split's share of the main source. If any is `given`, no test rows are drawn."""
     validation = 0 if "validation" in given else settings.validation_fraction
     test = 0 if given else settings.test_fraction
-    shares = np.array([1 - validation - test, validation, test])
+    return np.array([1 - validation - test, validation, test])
+
+
+def assign(keys: RowKeys, given: Collection[str], settings: PrepareSettings) -> Assignment:
+    """Choose rows for the splits that are not `given` as files."""
+    shares = split_shares(given, settings)
     n_rows = sum(keys.rows_per_file)
 
     # RandomState, unlike Generator, gives the same split in every release of numpy.
     random = np.random.RandomState(settings.seed)
     if blocks := keys.times or keys.groups:
         _, ranks, sizes = np.unique(np.concatenate(blocks), return_inverse=True, return_counts=True)
-        whole = _in_order(sizes, shares) if keys.times else _shuffled_whole(sizes, shares, random)
+        whole = _in_order(sizes, shares) if keys.times else shuffled_whole(sizes, shares, random)
         splits, unit = whole[ranks], "different times" if keys.times else "groups"
     elif settings.split == "file":
         sizes = np.array(keys.rows_per_file)
-        splits, unit = _shuffled_whole(sizes, shares, random).repeat(sizes), "files"
+        splits, unit = shuffled_whole(sizes, shares, random).repeat(sizes), "files"
     elif settings.split == "order":
         splits, unit = _runs(np.round(n_rows * shares[1:]), n_rows), "rows"
     else:
         splits, unit = _at_random(n_rows, keys.classes, shares, random), "rows"
 
-    if not (splits == 0).any() or (validation and not (splits == 1).any()):
+    if not (splits == 0).any() or (shares[1] and not (splits == 1).any()):
         raise HparamError(
             f"{keys.source} has too few {unit} to split into training and validation. Add some, "
             "give a --validation file, or change prepare.validation_fraction."
@@ -102,7 +107,7 @@ def _runs(held_out: NDArray[Any], n_rows: int) -> Assignment:
     return np.arange(3, dtype=np.uint8).repeat(counts)[:n_rows]
 
 
-def _shuffled_whole(
+def shuffled_whole(
     sizes: NDArray[Any], shares: NDArray[Any], random: np.random.RandomState
 ) -> Assignment:
     order = random.permutation(len(sizes))

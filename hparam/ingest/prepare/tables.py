@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.base.errors import HparamError, listing
+from hparam.base.errors import HparamError, listing, setting
 from hparam.base.messages import tracked
 from hparam.data.manifest import MAX_CLASSES, Manifest
+from hparam.ingest.prepare import series
 from hparam.ingest.prepare.column_kinds import ColumnKindRules
 from hparam.ingest.prepare.column_profile import ColumnProfile
 from hparam.ingest.prepare.columns import Column, TableLayout
 from hparam.ingest.prepare.splitting import RowKeys, assign, record_draw
 from hparam.ingest.prepare.writer import DatasetWriter
-from hparam.ingest.rows import read_rows, table_request
+from hparam.ingest.rows import NewRows, read_rows, table_request
+from hparam.ingest.series import with_keys
 from hparam.ingest.sources import Source, open_tables
-from hparam.ingest.tables import parsing
 from hparam.ingest.tables.cells import composed
-from hparam.ingest.tables.table import Chunk, Table, refusing_total
+from hparam.ingest.tables.table import Chunk, Table, read_times, refusing_total
 from hparam.schema.schema import Dialect
 from hparam.settings.settings import Settings
 from hparam.settings.sources import PrepareSettings
@@ -48,15 +49,23 @@ def write_tables(
     tables, features = _aligned(tables, targets, settings)
     layout, dialect, keys = _infer_layout(tables, features, targets, settings)
     request = table_request(layout, f"which {tables[0].source} has")
+    if settings.windows:
+        request = with_keys(request, settings.windows)
     given = {split: read_rows(x, request, reading, dialect) for split, x in held_out.items()}
+    remembered = {"missing_words": reading.missing, "dialect": dialect}
+    manifest = layout.manifest().model_copy(update=remembered)
+
+    if settings.windows:
+        main = {"training": NewRows(request.read(tables), tables[0].source)}
+        stored = series.store(writer, main | given, settings.windows)
+        return series.with_splits(manifest, stored, settings)
 
     splits = assign(keys, held_out, settings)
     writer.distribute(request.read(tables), splits)
     for split, rows in given.items():
         writer.fill(split, rows.blocks, rows.source)
     drawn_by = record_draw(keys, splits, settings, writer.folder)
-    remembered = {"missing_words": reading.missing, "dialect": dialect, "drawn_by": drawn_by}
-    return layout.manifest().model_copy(update=remembered)
+    return manifest.model_copy(update={"drawn_by": drawn_by})
 
 
 def _aligned(
@@ -82,6 +91,8 @@ def _aligned(
         first.with_columns(sorted(extra), f"which {table.source} has")
 
     unused |= {*targets, settings.group or ""}
+    if settings.window and settings.time and settings.time not in settings.kinds:
+        unused.add(settings.time)  # A model would learn its trend, which soon leaves its range.
     return [first, *aligned], [name for name in first.columns if name not in unused]
 
 
@@ -129,13 +140,21 @@ def _infer_layout(
 
     found = {name: ColumnKindRules(first.source, name, x, settings) for name, x in profiles.items()}
     heads = [found[name].as_target() for name in targets]
-    inputs = _useful([found[name] for name in features], first)
+    inputs = _useful([found[name] for name in features], first, may_be_none=settings.horizon > 0)
     formats = {each.name: found[each.name].format_as(each.kind) for each in (*inputs, *heads)}
-    layout = TableLayout.of_columns(inputs, heads)
+    if settings.window and settings.time:
+        own = value_formats[settings.time].column
+        formats.setdefault(settings.time, own.model_copy(update={"date_numbers": None}))
+    elif settings.window and (dates := [each.name for each in inputs if each.kind == "date"]):
+        log.warning(
+            f"The rows of {first.source} are taken as even steps, oldest first. To sort and check "
+            f"them by {dates[0]!r}, add {setting('prepare.time', dates[0])}."
+        )
+    layout = TableLayout.of_columns(inputs, heads, has_past=settings.horizon > 0)
     return layout, first.dialect(formats, targets), keys.result(first.source, heads)
 
 
-def _useful(features: list[ColumnKindRules], table: Table) -> list[Column]:
+def _useful(features: list[ColumnKindRules], table: Table, *, may_be_none: bool) -> list[Column]:
     useless = defaultdict(list)
     for each in features:
         is_first = each.name == table.columns[0] and len(features) > 1
@@ -143,7 +162,7 @@ def _useful(features: list[ColumnKindRules], table: Table) -> list[Column]:
 
     kept = useless.pop(None, [])
     reasons = "; ".join(f"{listing(x.name for x in each)} ({why})" for why, each in useless.items())
-    if not kept:
+    if not (kept or may_be_none):
         left_out = f" Left out: {reasons}. {_USE_ANYWAY}" if reasons else " Keep at least one."
         raise HparamError(f"{table.source} has no column left to predict from.{left_out}")
     if reasons:
@@ -163,6 +182,8 @@ class _KeyCollector:
 
     def add(self, chunk: Chunk) -> None:
         self.rows_per_file[-1] += _n_rows(chunk)
+        if self._settings.window:  # A series finds its keys as it is written.
+            return
         for name, codes in list(self._codes.items()):
             distinct, which = chunk[name].unique()
             own = [codes.setdefault(composed(x), len(codes)) for x in distinct.text.to_pylist()]
@@ -171,10 +192,7 @@ class _KeyCollector:
                 del self._codes[name], self._coded[name]
 
         if self._settings.time:
-            cells = chunk[self._settings.time]
-            cells.refuse(cells.is_missing, "A split by prepare.time needs each row's time.")
-            is_dated = parsing.look_like_dates(cells.text[:1])[0]
-            self._times.append(cells.read("date" if is_dated else "number"))
+            self._times.append(read_times(chunk[self._settings.time]))
 
     def result(self, source: str, heads: list[Column]) -> RowKeys:
         classes = self._coded[next((head.name for head in heads if head.labels), None)]

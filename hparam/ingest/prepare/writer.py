@@ -8,18 +8,22 @@ import logging
 import math
 import os
 import shutil
+import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import filelock
 import numpy as np
+from numpy.typing import NDArray
 
 from hparam.base import atomic
 from hparam.base.errors import HparamError
 from hparam.base.messages import tracked
-from hparam.data.manifest import MANIFEST, Manifest, SplitEntry
+from hparam.data.manifest import MANIFEST, STEPS, Manifest, SplitEntry
+from hparam.data.split import Split
 from hparam.ingest.prepare.splitting import SPLITS, Assignment
 from hparam.schema.schema import Rows, n_rows_in
 
@@ -34,7 +38,8 @@ class DatasetWriter:
         folder.mkdir()
         self.folder = folder
         self._files = dict(files)
-        self._n_rows: Counter[str] = Counter()
+        self.n_rows: Counter[str] = Counter()
+        """How many rows each folder has."""
         self._arrays_with_nan: set[str] = set()
 
     def distribute(self, blocks: Iterable[Rows], splits: Assignment) -> None:
@@ -54,23 +59,37 @@ class DatasetWriter:
             )
 
     def fill(self, split: str, blocks: Iterable[Rows], source: str) -> None:
+        n_before = self.n_rows[split]
         for rows in tracked(blocks, f"Writing {split}", n_rows_in):
             self._append(split, rows)
-        if not self._n_rows[split]:
-            raise HparamError(f"{source} has no rows for the {split} split. Check it.")
+        if self.n_rows[split] == n_before:
+            purpose = f" for the {split} split" if split in SPLITS else ""
+            raise HparamError(f"{source} has no rows{purpose}. Check it.")
 
-    def describe(self, manifest: Manifest) -> None:
-        """Complete a manifest with what has been written, if anything has, and save it."""
+    def reorder(self, split: str, order: NDArray[np.integer[Any]]) -> None:
+        """Put the last rows that were written into this order, through a temporary file."""
+        for path in (self.folder / split).iterdir():
+            rows = np.memmap(path, np.uint8).reshape(self.n_rows[split], -1)[-len(order) :]
+            with tempfile.TemporaryFile(dir=self.folder) as spare:
+                for block in Split({"bytes": rows}, {}, order).blocks():
+                    spare.write(block["bytes"].data)
+                spare.flush()
+                rows[:] = np.memmap(spare, np.uint8, "r", shape=rows.shape)
+
+    def describe(self, manifest: Manifest) -> Manifest:
+        """Complete a manifest with what has been written, if anything has. Save and return it."""
         arrays = {}
         for name, entry in manifest.arrays.items():
             file = self._files.get(name, entry.file)
             missing = entry.missing or name in self._arrays_with_nan
             arrays[name] = entry.model_copy(update={"file": file, "missing": missing})
 
-        written = [name for name in SPLITS if self._n_rows[name]]
-        splits = {name: SplitEntry(folder=name, rows=self._n_rows[name]) for name in written}
+        written = [name for name in SPLITS if self.n_rows[name]]
+        splits = {name: SplitEntry(folder=name, rows=self.n_rows[name]) for name in written}
         update = {"prepared": True, "arrays": arrays, "splits": manifest.splits | splits}
-        manifest.model_copy(update=update).save(self.folder / MANIFEST)
+        described = manifest.model_copy(update=update)
+        described.save(self.folder / MANIFEST)
+        return described
 
     def _append(self, split: str, rows: Rows) -> None:
         (self.folder / split).mkdir(parents=True, exist_ok=True)
@@ -82,7 +101,7 @@ class DatasetWriter:
                 file.write(np.ascontiguousarray(values).data)
             if values.dtype.kind == "f" and np.isnan(values).any():
                 self._arrays_with_nan.add(name)
-        self._n_rows[split] += n_rows_in(rows)
+        self.n_rows[split] += n_rows_in(rows)
 
 
 @contextmanager
@@ -103,7 +122,10 @@ def creating(out: Path, *, force: bool) -> Iterator[DatasetWriter]:
 
 @contextmanager
 def appending(out: Path) -> Iterator[DatasetWriter]:
-    """Yield the writer of a draft, whose rows are added to the data set if nothing is raised."""
+    """Yield the writer of a draft, whose rows are added to the data set if nothing is raised.
+
+    By then, the draft's manifest must describe the data set with those rows added.
+    """
     with _locked(out):
         if not (out / MANIFEST).is_file():
             raise HparamError(f"There is no data set at {out} to append to. Leave out --append.")
@@ -137,15 +159,12 @@ def _locked(out: Path) -> Iterator[None]:
 
 def _merge(draft: Path, out: Path, before: Manifest) -> None:
     """Copy the draft's rows to the ends of the files. They count once the manifest is replaced."""
-    added = Manifest.load(draft / MANIFEST)
-    grown = {
-        name: SplitEntry(folder=name, rows=_n_rows(before, name) + _n_rows(added, name))
-        for name in added.splits
-    }
+    after = Manifest.load(draft / MANIFEST)
+    grown = {file.parent.name for file in draft.glob("*/*")}
     with ExitStack() as stack:
-        for split in grown:
-            stack.enter_context(atomic.folder_if_used(out / split))
-        _trim(out, before, before.splits | grown)  # A killed append may have left bytes.
+        for folder in grown:
+            stack.enter_context(atomic.folder_if_used(out / folder))
+        _trim(out, before, grown | _rows_by_folder(before).keys())  # A kill may have left bytes.
         # Whatever happens, the manifest on the disk says which rows stay.
         stack.callback(lambda: _trim(out, Manifest.load(out / MANIFEST), grown))
 
@@ -155,24 +174,25 @@ def _merge(draft: Path, out: Path, before: Manifest) -> None:
                 target.flush()
                 os.fsync(target.fileno())
             file.unlink()
-        added.model_copy(update={"splits": before.splits | grown}).save(out / MANIFEST)
+        after.save(out / MANIFEST)
 
 
-def _trim(out: Path, manifest: Manifest, splits: Iterable[str]) -> None:
-    """Remove the bytes of these splits that the manifest does not count."""
-    for split in splits:
+def _trim(out: Path, manifest: Manifest, folders: Iterable[str]) -> None:
+    """Remove the bytes in these folders that the manifest does not count."""
+    n_rows = _rows_by_folder(manifest)
+    for folder in folders:
         for array in manifest.arrays.values():
-            path = out / split / str(array.file)
-            n_values = _n_rows(manifest, split) * math.prod(array.shape or ())
+            path = out / folder / str(array.file)
+            n_values = n_rows.get(folder, 0) * math.prod(array.shape or ())
             n_bytes = n_values * np.dtype(array.dtype).itemsize
-            if split not in manifest.splits:
+            if folder not in n_rows:
                 path.unlink(missing_ok=True)
             elif path.stat().st_size > n_bytes:
                 os.truncate(path, n_bytes)
 
 
-def _n_rows(manifest: Manifest, split: str) -> int:
-    return manifest.splits.get(split, SplitEntry()).rows or 0
+def _rows_by_folder(manifest: Manifest) -> dict[str, int]:
+    return {split.folder: split.rows or 0 for split in manifest.splits.values()}
 
 
 def _require_replaceable(out: Path, *, force: bool) -> None:
@@ -187,9 +207,14 @@ def _require_replaceable(out: Path, *, force: bool) -> None:
 
 def _require_own_files(manifest: Manifest, out: Path) -> None:
     """Refuse to append unless all the files are raw files in the data set's own folders."""
-    splits = {*SPLITS, *manifest.splits}
-    files = [out / split / str(a.file) for split in splits for a in manifest.arrays.values()]
-    are_plain = all(s == SplitEntry(folder=n, rows=s.rows or 0) for n, s in manifest.splits.items())
+    folders = {*SPLITS, STEPS, *manifest.splits}
+    files = [out / folder / str(a.file) for folder in folders for a in manifest.arrays.values()]
+    are_plain = all(
+        split.folder == (STEPS if split.runs else name)
+        and split.rows is not None
+        and not (split.files or split.range or split.index)
+        for name, split in manifest.splits.items()
+    )
     are_inside = all(file.resolve().parent.parent == out.resolve() for file in files)
     are_raw = all(a.dtype and a.shape is not None for a in manifest.arrays.values())
     if not (manifest.prepared and manifest.splits and are_plain and are_inside and are_raw):

@@ -14,9 +14,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError, suggestion
-from hparam.ingest.tables import typed, value_formats
+from hparam.ingest.tables import parsing, typed, value_formats
 from hparam.ingest.tables.cells import Cells
 from hparam.ingest.tables.delimited import open_delimited
 from hparam.ingest.tables.heading import fold
@@ -105,6 +106,12 @@ class Table:
             is_kept = np.ones(len(rows), bool) if keep_blank_rows else ~_are_blank(readable)
             if is_kept.any():
                 yield chunk if is_kept.all() else {n: x.only(is_kept) for n, x in chunk.items()}
+
+
+def read_times(cells: Cells) -> NDArray[np.float64]:
+    """Return the numbers of the column that `prepare.time` names, or its dates as seconds."""
+    cells.refuse(cells.is_missing, "A split by prepare.time needs each row's time.")
+    return cells.read("date" if parsing.look_like_dates(cells.text[:1])[0] else "number")
 
 
 def open_table(

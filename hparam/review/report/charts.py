@@ -1,77 +1,26 @@
 """Draws the charts of the report and of the dashboard, as SVG."""
 
-import io
 import itertools
-import threading
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import wraps
-from typing import Any, Concatenate, ParamSpec
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-import matplotlib
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from hparam.base.messages import printable
+from hparam.review.report.drawing import BEST, COMPLETE, GROWTH, INK, PRUNED, chart, legend_above
 from hparam.scoring.elements import Elements
 from hparam.scoring.objective import Objective
 from hparam.scoring.tallies import Floats, ratio
 from hparam.study.history import Row
 from hparam.study.stored import Trial
 
-Arguments = ParamSpec("Arguments")
-
-_BEST = "#d9480f"
-_COMPLETE = "#1c6fb8"
-_PRUNED = "#b4bcc6"
-_GROWTH = "#2b8a3e"
-_INK = "#39424e"
-
-_STYLE: Any = {
-    "axes.edgecolor": _PRUNED,
-    "axes.formatter.useoffset": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.labelcolor": _INK,
-    "axes.spines.right": False,
-    "axes.spines.top": False,
-    "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
-    "font.size": 9,
-    "grid.color": "#eef0f3",
-    "legend.frameon": False,
-    "svg.fonttype": "none",
-    "text.color": _INK,
-    "text.parse_math": False,  # A name with dollar signs is not a formula.
-    "xtick.color": _INK,
-    "ytick.color": _INK,
-}
-_STYLE_LOCK = threading.Lock()  # matplotlib's style is global.
-
 _MAX_MARKS = 12
 _MAX_POINTS = 1500
 _MAX_CLASSES = 12
 _N_BINS = 10
-
-
-def _chart(draw: Callable[Concatenate[Axes, Arguments], None]) -> Callable[Arguments, str]:
-    """Turn a function that draws on axes into one that returns an `<svg>` element."""
-
-    @wraps(draw)
-    def as_svg(*arguments: Arguments.args, **options: Arguments.kwargs) -> str:
-        # The browser renders the text, so warnings about glyphs missing do not matter.
-        with _STYLE_LOCK, matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
-            figure = Figure((5.2, 3.4), layout="constrained")
-            draw(figure.add_subplot(), *arguments, **options)
-            text = io.StringIO()
-            no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-            figure.savefig(text, format="svg", metadata=no_metadata)
-        return "<svg" + text.getvalue().partition("<svg")[2]
-
-    return as_svg
 
 
 def _label(name: object, limit: int = 40) -> str:
@@ -100,24 +49,24 @@ def _focus(axes: Axes, values: Iterable[float], *, maximize: bool, share: float)
 # A search and its trials.
 
 
-@_chart
+@chart
 def training(axes: Axes, history: list[Row], objective: Objective) -> None:
     """Draw one trial's curve, and mark the evaluations that changed its batch size or rate."""
     trained = history[1:] or history
     epochs, values = (np.array([row[key] for row in trained]) for key in ("epoch", "value"))
-    axes.plot(epochs, values, color=_COMPLETE, marker="." if len(epochs) < 30 else None)
+    axes.plot(epochs, values, color=COMPLETE, marker="." if len(epochs) < 30 else None)
     best = (max if objective.maximize else min)(history, key=lambda row: row["value"])
-    axes.plot(best["epoch"], best["value"], "o", color=_BEST, label=f"best, {best['value']:.5g}")
+    axes.plot(best["epoch"], best["value"], "o", color=BEST, label=f"best, {best['value']:.5g}")
 
     steps = list(itertools.pairwise(history))
     growths = [(a["epoch"], b["batch_size"]) for a, b in steps if b["batch_size"] > a["batch_size"]]
     cuts = [
         (a["epoch"], b["learning_rate"])
         for a, b in steps
-        if b["learning_rate"] < a["learning_rate"]
+        if b["learning_rate"] <= a["learning_rate"] / 2  # The steady decay takes smaller steps.
     ]
-    _mark(axes, growths, "batch grows to", "{:.0f}", _GROWTH)
-    _mark(axes, cuts, "rate is cut to", "{:.2g}", _BEST)
+    _mark(axes, growths, "batch grows to", "{:.0f}", GROWTH)
+    _mark(axes, cuts, "rate is cut to", "{:.2g}", BEST)
 
     _focus(axes, values, maximize=objective.maximize, share=1 if len(values) < 15 else 0.93)
     _label_axes(axes, "epoch", objective)
@@ -139,7 +88,7 @@ def _mark(axes: Axes, marks: list[tuple[float, float]], title: str, form: str, c
         )
 
 
-@_chart
+@chart
 def progress(
     axes: Axes, trials: Sequence[Trial], ends: Mapping[int, float], objective: Objective
 ) -> None:
@@ -153,12 +102,12 @@ def progress(
         times, values = zip(*complete, strict=True)
         bests = list(itertools.accumulate(values, max if objective.maximize else min))
         steps = [*times, max(when.values())], [*bests, bests[-1]]
-        axes.step(*steps, where="post", color=_BEST, label="best so far")
+        axes.step(*steps, where="post", color=BEST, label="best so far")
     axes.set_xlim(left=0)
     _label_axes(axes, f"{unit} of searching", objective)
 
 
-@_chart
+@chart
 def trade_off(
     axes: Axes, trials: Sequence[Trial], cost: str, title: str, objective: Objective
 ) -> None:
@@ -173,9 +122,9 @@ def trade_off(
             front.append(trial)
     points = [(costs[trial.number], trial.value or 0) for trial in front]
     if points:
-        axes.step(*zip(*points, strict=True), where="pre", color=_BEST, label="trade-off front")
+        axes.step(*zip(*points, strict=True), where="pre", color=BEST, label="trade-off front")
     for trial, point in zip(front, points, strict=True):
-        axes.annotate(str(trial.number), point, (4, 4), textcoords="offset points", color=_BEST)
+        axes.annotate(str(trial.number), point, (4, 4), textcoords="offset points", color=BEST)
 
     if max(costs.values()) > 5 * min(costs.values()) > 0:
         axes.set_xscale("log")
@@ -186,7 +135,7 @@ def trade_off(
 def _scatter(
     axes: Axes, trials: Sequence[Trial], xs: Mapping[int, float], objective: Objective
 ) -> None:
-    for state, colour in (("pruned", _PRUNED), ("complete", _COMPLETE)):
+    for state, colour in (("pruned", PRUNED), ("complete", COMPLETE)):
         if own := [(xs[trial.number], trial.value) for trial in trials if trial.state == state]:
             axes.plot(*zip(*own, strict=True), "o", markersize=4.5, color=colour, label=state)
 
@@ -195,7 +144,7 @@ def _scatter(
     _focus(axes, values, maximize=objective.maximize, share=min(n_shown / len(trials), 1))
 
 
-@_chart
+@chart
 def curves(axes: Axes, runs: Sequence[tuple[Trial, list[Row]]], objective: Objective) -> None:
     """Draw the learning curves of ranked trials, with the best one on top."""
     values: list[float] = []
@@ -203,7 +152,7 @@ def curves(axes: Axes, runs: Sequence[tuple[Trial, list[Row]]], objective: Objec
         epochs, own = ([row[key] for row in history[1:]] for key in ("epoch", "value"))
         is_complete = trial.state == "complete"
         is_best = is_complete and rank == 0
-        colour = _BEST if is_best else _COMPLETE if is_complete else _PRUNED
+        colour = BEST if is_best else COMPLETE if is_complete else PRUNED
         title = f"trial {trial.number}" if is_best else trial.state
         axes.plot(epochs, own, color=colour, linewidth=2 if is_best else 0.8, label=title)
         values += own
@@ -216,17 +165,15 @@ def curves(axes: Axes, runs: Sequence[tuple[Trial, list[Row]]], objective: Objec
 
 
 def _label_axes(axes: Axes, xlabel: str, objective: Objective) -> None:
-    """Name both axes, and put a legend above them that has each label once."""
+    """Name both axes, and add a legend."""
     axes.set(xlabel=xlabel, ylabel=f"validation {_label(objective.name)}")
-    handles, labels = axes.get_legend_handles_labels()
-    lines = dict(zip(labels, handles, strict=True)).values()
-    axes.legend(handles=lines, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderpad=0)
+    legend_above(axes)
 
 
-@_chart
+@chart
 def importances(axes: Axes, shares: Mapping[str, float]) -> None:
     places = range(len(shares), 0, -1)
-    bars = axes.barh(places, list(shares.values()), 0.6, color=_COMPLETE)
+    bars = axes.barh(places, list(shares.values()), 0.6, color=COMPLETE)
     axes.bar_label(bars, fmt="{:.0%}", padding=3)
     axes.set_yticks(places, [_label(name, 20) for name in shares])
     axes.xaxis.set_major_formatter(ticker.PercentFormatter(1, 0))
@@ -261,13 +208,13 @@ def errors(elements: Elements, predicted: Floats) -> Iterator[tuple[str, str]]:
     yield "calibration", _calibration(probabilities[rows, shown_class], outcomes, subject)
 
 
-@_chart
+@chart
 def _against_actual(axes: Axes, actual: Floats, predicted: Floats, is_log: bool) -> None:
     shown = np.linspace(0, len(actual) - 1, min(len(actual), _MAX_POINTS), dtype=np.intp)
     alpha = 0.3 if len(shown) > 300 else 0.7
-    axes.plot(actual[shown], predicted[shown], ".", color=_COMPLETE, alpha=alpha, markeredgewidth=0)
+    axes.plot(actual[shown], predicted[shown], ".", color=COMPLETE, alpha=alpha, markeredgewidth=0)
     ends = [actual.min(), actual.max()]
-    axes.plot(ends, ends, color=_INK, linewidth=0.8)
+    axes.plot(ends, ends, color=INK, linewidth=0.8)
     axes.set(xlabel="actual", ylabel="predicted")
     if is_log:
         axes.loglog()
@@ -275,7 +222,7 @@ def _against_actual(axes: Axes, actual: Floats, predicted: Floats, is_log: bool)
         _plain_log_ticks(axes.yaxis)
 
 
-@_chart
+@chart
 def _confusion(
     axes: Axes, labels: NDArray[np.intp], predictions: NDArray[np.intp], classes: list[str]
 ) -> None:
@@ -291,7 +238,7 @@ def _confusion(
     axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1.15, edgecolors="white", linewidth=0.5)
     style = {"fontsize": 10 if len(names) < 7 else 7, "ha": "center", "va": "center"}
     for row, column in np.argwhere(counts):
-        colour = "white" if shares[row, column] > 0.6 else _INK
+        colour = "white" if shares[row, column] > 0.6 else INK
         axes.text(column + 0.5, row + 0.5, f"{counts[row, column]:,.0f}", style, color=colour)
 
     middles = np.arange(len(names)) + 0.5
@@ -302,7 +249,7 @@ def _confusion(
     axes.grid(visible=False)
 
 
-@_chart
+@chart
 def _calibration(
     axes: Axes, probabilities: Floats, outcomes: NDArray[np.generic], subject: str
 ) -> None:
@@ -312,7 +259,7 @@ def _calibration(
     mean_predicted = np.bincount(bins, probabilities)[used] / counts[used]
     observed = np.bincount(bins, outcomes.astype(float))[used] / counts[used]
 
-    axes.plot([0, 1], [0, 1], color=_INK, linewidth=0.8)
-    axes.plot(mean_predicted, observed, color=_COMPLETE, linewidth=1)
-    axes.scatter(mean_predicted, observed, 10 + 150 * counts[used] / counts.max(), _COMPLETE)
+    axes.plot([0, 1], [0, 1], color=INK, linewidth=0.8)
+    axes.plot(mean_predicted, observed, color=COMPLETE, linewidth=1)
+    axes.scatter(mean_predicted, observed, 10 + 150 * counts[used] / counts.max(), COMPLETE)
     axes.set(xlabel=f"predicted probability of {subject}", ylabel="observed frequency")

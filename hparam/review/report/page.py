@@ -12,8 +12,9 @@ from hparam.base.messages import figure, printable, skipping_damage
 from hparam.review.advice import export_command, follow_up
 from hparam.review.evidence import importances
 from hparam.review.report import charts
+from hparam.review.report.forecasts import forecast_charts
 from hparam.review.study import summarise
-from hparam.settings.space import LABEL
+from hparam.settings.space import label_of
 from hparam.study.stored import StoredStudy, Trial, history_of
 
 _MAX_CURVES = 100
@@ -54,7 +55,7 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters |= {"figure": figure, "label": LABEL.format_map}
+    environment.filters |= {"figure": figure, "label": label_of}
     return environment.get_template("page.html")
 
 
@@ -95,7 +96,7 @@ def _error_charts(study: StoredStudy, best: Trial) -> dict[str, str]:
     with skipping_damage():
         names = study.record.data_schema.heads
         heads = zip(names, study.sample.elements, study.predictions(best), strict=True)
-        return {
+        return dict(forecast_charts(study, best)) | {
             f"{name}: {title}": svg
             for name, elements, predicted in list(heads)[:_MAX_HEADS]
             for title, svg in charts.errors(elements, predicted)

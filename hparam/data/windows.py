@@ -1,0 +1,80 @@
+"""Presents the steps of a series as overlapping windows, which are views and never copies."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from hparam.data import memmaps
+from hparam.data.runs import Integers, Runs
+from hparam.data.split import Split
+from hparam.schema.schema import Rows, Schema, Windows, n_rows_in
+from hparam.schema.windows import stored_name
+
+
+def window_starts(runs: Integers, windows: Windows, stride: int) -> Runs:
+    """Return the first step of each window, for runs of (series' first step, start, stop).
+
+    A window's targets lie between `start` and `stop`. A forecast may read earlier steps of its
+    series, as it will in use. A window that is labelled may not: it would share them with another
+    split, and neighbouring windows mostly have the same label.
+    """
+    first, start, stop = runs.T
+    earliest = np.maximum(first, start - windows.window) if windows.horizon else start
+    return Runs.of(earliest, stop - windows.span + 1, stride)
+
+
+def window_views(steps: Rows, schema: Schema) -> Rows:
+    """Return each array of `schema`, in which row i is the window that starts at step i."""
+    assert schema.windows
+    window, horizon = schema.windows.window, schema.windows.horizon
+    n_windows = n_rows_in(steps) - schema.windows.span + 1
+
+    views = {}
+    for name, array in schema.arrays.items():
+        stored = stored_name(schema, name)
+        if name in schema.inputs:
+            view = _sliding(steps[name], window)
+        elif stored != name:
+            view = _sliding(steps[stored][window:], horizon)
+        else:
+            view = steps[name][window - 1 :]
+        has_column_axis = len(array.shape) == view.ndim
+        views[name] = view[:n_windows, ..., None] if has_column_axis else view[:n_windows]
+    return views
+
+
+def _sliding(steps: np.ndarray, length: int) -> np.ndarray:
+    return np.moveaxis(sliding_window_view(steps, length, axis=0), -1, 1)
+
+
+def overlapping(blocks: Iterable[Rows], span: int) -> Iterator[Rows]:
+    """Regroup one series' blocks, so that any `span` steps in a row lie whole in exactly one."""
+    held: Rows = {}
+    for rows in blocks:
+        held = {name: np.concatenate([held[name], x]) for name, x in rows.items()} if held else rows
+        if (n_windows := n_rows_in(held) - span + 1) > 0:
+            yield held
+            held = {name: values[n_windows:] for name, values in held.items()}
+
+
+def sliding_views(steps: Rows, length: int) -> Rows:
+    """Return every window of `length` steps, of each array."""
+    return {name: _sliding(values, length) for name, values in steps.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class WindowSplit(Split):
+    """A split whose arrays are views of `steps`."""
+
+    steps: Rows = field(default_factory=dict)
+    span: int = 1
+
+    @property
+    def stored_row_bytes(self) -> int:
+        return self.stride * sum(array[:1].nbytes for array in self.steps.values())
+
+    def _fetch(self, runs: list[tuple[int, int]]) -> None:
+        for array in self.steps.values():
+            memmaps.fetch_rows(array, [(first, last + self.span - 1) for first, last in runs])

@@ -1,0 +1,86 @@
+"""The part of a model that forecasts a series from its own past.
+
+Each channel of each window is scaled by its own mean and spread, and the forecast is scaled back.
+So a level that drifts out of the training range does no harm. A linear map over time, which all
+channels share, gives the change from the last value. The body only corrects that.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import keras
+import numpy as np
+from keras import KerasTensor, ops
+
+from hparam.models.encoders import Parts
+from hparam.schema.schema import Schema
+from hparam.schema.statistics import Statistics
+
+_LEAST_SPREAD = 0.01  # As a share of the whole series' spread. A window may be constant.
+_CORRECTION_GAIN = 0.1  # The linear map then learns what it can before the body overfits.
+
+
+@dataclass(frozen=True, slots=True)
+class Past:
+    """The windows of every channel that is forecast, side by side."""
+
+    schema: Schema
+    statistics: Statistics
+    scaled: KerasTensor
+    """(rows, steps, channels), with 0 for a missing value."""
+    level: KerasTensor
+    spread: KerasTensor
+    """`level` and `spread` are (rows, 1, channels), in the units of the encoded inputs."""
+
+    @classmethod
+    def of(cls, schema: Schema, statistics: Statistics, inputs: Mapping[str, Parts]) -> Self:
+        values, shares = [], []
+        for name in schema.forecasts.values():
+            shape = [-1, schema.arrays[name].shape[0], statistics.inputs[name].layout.n_channels]
+            values.append(ops.reshape(inputs[name]["values"], shape))
+            shares.append(1 - ops.reshape(inputs[name]["missing"], shape))
+        x, is_present = ops.concatenate(values, axis=2), ops.concatenate(shares, axis=2)
+
+        n_present = ops.maximum(ops.sum(is_present, axis=1, keepdims=True), 1.0)
+        level = ops.sum(x * is_present, axis=1, keepdims=True) / n_present
+        centred = (x - level) * is_present
+        variance = ops.sum(centred * centred, axis=1, keepdims=True) / n_present
+        spread = ops.sqrt(variance + _LEAST_SPREAD**2)
+        return cls(schema, statistics, centred / spread, level, spread)
+
+    def logits(self, features: KerasTensor) -> dict[str, KerasTensor]:
+        """Return each forecast's flat logits. Before training, they repeat the last value.
+
+        `features` are (rows, width) for the whole window, or (rows, channels, width).
+        """
+        horizon, n_channels = self.schema.horizon, self.scaled.shape[2]
+        by_channel = ops.transpose(self.scaled, [0, 2, 1])
+        linear = _starting_at_zero(horizon)(by_channel)
+        if len(features.shape) == 3:
+            correction = _starting_at_zero(horizon)(features[:, :n_channels])
+        else:
+            flat = _starting_at_zero(n_channels * horizon)(features)
+            correction = ops.reshape(flat, [-1, n_channels, horizon])
+
+        change = ops.transpose(linear + _CORRECTION_GAIN * correction, [0, 2, 1])
+        ahead = self.level + self.spread * (self.scaled[:, -1:] + change)
+
+        logits, start = {}, 0
+        for name, array in self.schema.forecasts.items():
+            stop = start + self.statistics.inputs[array].layout.n_channels
+            logits[name] = self._in_target_units(ahead[:, :, start:stop], name, array)
+            start = stop
+        return logits
+
+    def _in_target_units(self, ahead: KerasTensor, head: str, array: str) -> KerasTensor:
+        """Undo the scaling of the input, and apply that of the target."""
+        source, target = self.statistics.inputs[array], self.statistics.heads[head]
+        centers, spreads = (np.tile(x, self.schema.horizon) for x in (source.center, source.spread))
+        factors = (spreads / target.spread).astype(np.float32)
+        offsets = ((centers - target.mean) / target.spread).astype(np.float32)
+        return keras.layers.Flatten()(ahead) * factors + offsets
+
+
+def _starting_at_zero(n_outputs: int) -> keras.Layer:
+    return keras.layers.Dense(n_outputs, kernel_initializer="zeros")

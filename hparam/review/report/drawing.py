@@ -1,0 +1,64 @@
+"""The colours and the style that all charts share, and their conversion to SVG."""
+
+import io
+import threading
+import warnings
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+Arguments = ParamSpec("Arguments")
+
+BEST = "#d9480f"
+COMPLETE = "#1c6fb8"
+PRUNED = "#b4bcc6"
+GROWTH = "#2b8a3e"
+INK = "#39424e"
+
+_STYLE: Any = {
+    "axes.edgecolor": PRUNED,
+    "axes.formatter.useoffset": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.labelcolor": INK,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
+    "font.size": 9,
+    "grid.color": "#eef0f3",
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "text.color": INK,
+    "text.parse_math": False,  # A name with dollar signs is not a formula.
+    "xtick.color": INK,
+    "ytick.color": INK,
+}
+_STYLE_LOCK = threading.Lock()  # matplotlib's style is global.
+
+
+def chart(draw: Callable[Concatenate[Axes, Arguments], None]) -> Callable[Arguments, str]:
+    """Turn a function that draws on axes into one that returns an `<svg>` element."""
+
+    @wraps(draw)
+    def as_svg(*arguments: Arguments.args, **options: Arguments.kwargs) -> str:
+        # The browser renders the text, so warnings about glyphs missing do not matter.
+        with _STYLE_LOCK, matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
+            figure = Figure((5.2, 3.4), layout="constrained")
+            draw(figure.add_subplot(), *arguments, **options)
+            text = io.StringIO()
+            no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+            figure.savefig(text, format="svg", metadata=no_metadata)
+        return "<svg" + text.getvalue().partition("<svg")[2]
+
+    return as_svg
+
+
+def legend_above(axes: Axes) -> None:
+    """Add a legend that has each label once."""
+    handles, labels = axes.get_legend_handles_labels()
+    lines = dict(zip(labels, handles, strict=True)).values()
+    axes.legend(handles=lines, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderpad=0)

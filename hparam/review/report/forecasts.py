@@ -1,0 +1,76 @@
+"""Draws how a forecast's error grows with the steps ahead, and some forecasts beside the truth."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from hparam.review.report.drawing import BEST, COMPLETE, INK, PRUNED, chart, legend_above
+from hparam.scoring.elements import Elements
+from hparam.scoring.tallies import Floats
+from hparam.study.sample import load_rows, probe_rows
+from hparam.study.stored import StoredStudy, Trial
+
+_EXAMPLE_PLACES = (0.15, 0.5, 0.85)  # As shares of the validation split.
+_MOST_HEADS = 4
+_LEAST_PAST_STEPS = 40
+
+
+def forecast_charts(study: StoredStudy, trial: Trial) -> Iterator[tuple[str, str]]:
+    """Yield the title and the SVG of each chart. A model without a horizon has none."""
+    schema, record = study.record.data_schema, study.trial_record(trial)
+    last_value = study.record.last_value.get("validation")
+    heads = list(zip(schema.heads.items(), study.sample.elements, strict=True))[:_MOST_HEADS]
+    for (name, head), elements in heads:
+        if schema.horizon > 1:
+            errors = record.validation.errors_by_step[name]
+            baseline = last_value.errors_by_step[name] if last_value else None
+            yield f"{name}: error by step ahead", _by_step(errors, baseline, head.metric_names[0])
+        if name in schema.forecasts:
+            yield from _examples(study, trial, name, elements)
+
+
+def _examples(
+    study: StoredStudy, trial: Trial, name: str, elements: Elements
+) -> Iterator[tuple[str, str]]:
+    """Draw some of the probe's rows, which are the only ones whose inputs a study keeps."""
+    schema, head = study.record.data_schema, elements.head
+    truths = np.full((elements.n_rows, head.n_elements), np.nan)
+    truths.put(elements.positions, elements.targets)
+    rows = probe_rows(schema, elements.n_rows)
+    pasts = study.probe[schema.forecasts[name]]
+    forecasts = load_rows(study.files(trial).probe)[name]
+
+    n_channels = head.n_elements // schema.horizon
+    for i, place in enumerate(_EXAMPLE_PLACES):
+        pick, channel = int(place * (len(rows) - 1)), i * n_channels // len(_EXAMPLE_PLACES)
+        series = (
+            x.reshape(-1, n_channels) for x in (pasts[pick], truths[rows[pick]], forecasts[pick])
+        )
+        title = f"{name}[{channel}]" if n_channels > 1 else name
+        yield f"{title}: forecast {i + 1}", _against_truth(*(x[:, channel] for x in series))
+
+
+@chart
+def _by_step(
+    axes: Axes, errors: Sequence[float | None], baseline: Sequence[float | None] | None, metric: str
+) -> None:
+    steps = np.arange(1, len(errors) + 1)
+    axes.plot(steps, np.array(errors, float), color=BEST, label="best trial")
+    if baseline:
+        axes.plot(steps, np.array(baseline, float), color=PRUNED, label="repeating the last value")
+    axes.set(xlabel="steps ahead", ylabel=f"validation {metric}", ylim=(0, None))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    legend_above(axes)
+
+
+@chart
+def _against_truth(axes: Axes, past: Floats, truth: Floats, forecast: Floats) -> None:
+    past = past[-max(2 * len(truth), _LEAST_PAST_STEPS) :]
+    ahead, marker = np.arange(1, len(truth) + 1), "." if len(truth) < 30 else None
+    axes.plot(np.arange(1 - len(past), 1), past, color=INK, linewidth=0.8, label="window")
+    axes.plot(ahead, truth, color=COMPLETE, linewidth=0.8, marker=marker, label="truth")
+    axes.plot(ahead, forecast, color=BEST, marker=marker, label="forecast")
+    axes.set(xlabel="steps ahead")
+    legend_above(axes)

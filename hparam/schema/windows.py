@@ -1,0 +1,82 @@
+"""Converts between the schema of a series, whose rows are steps, and the schema of its windows."""
+
+from hparam.base.errors import HparamError
+from hparam.schema.schema import Array, Schema, Windows
+
+AHEAD = "_ahead"
+"""Ends the names of a forecast's target array and of its output tensor."""
+
+
+def of_windows(steps: Schema, windows: Windows, source: object) -> Schema:
+    """Return the schema in which a row is a window, with the target that belongs to it.
+
+    With a horizon, a target gets a second array for the steps ahead, as its past may be an input.
+    """
+    _require_supported(steps, windows, source)
+    arrays = {name: steps.arrays[name] for name in steps.used_arrays}
+    heads = dict(steps.heads)
+    for name, head in steps.heads.items() if windows.horizon else ():
+        target = steps.arrays[head.array]
+        arrays[head.array + AHEAD] = target.model_copy(
+            update={"shape": (windows.horizon, *target.shape), "columns": None}
+        )
+        changes = {
+            "array": head.array + AHEAD,
+            "shape": (windows.horizon, *head.shape),
+            "past": head.array if head.array in steps.inputs else None,
+        }
+        heads[name] = head.model_copy(update=changes)
+
+    for name in steps.inputs:
+        array = steps.arrays[name]
+        step_shape = (len(array.columns),) if array.columns else array.shape
+        arrays[name] = array.model_copy(update={"shape": (windows.window, *step_shape)})
+    schema = steps.model_copy(update={"arrays": arrays, "heads": heads, "windows": windows})
+    return schema.model_copy(update={"arrays": {n: arrays[n] for n in schema.used_arrays}})
+
+
+def of_steps(schema: Schema) -> Schema:
+    """Undo `of_windows`. A schema without windows stays as it is."""
+    if schema.windows is None:
+        return schema
+
+    arrays = dict(schema.arrays) | {name: _one_step(schema.arrays[name]) for name in schema.inputs}
+    heads = dict(schema.heads)
+    for name, head in schema.heads.items() if schema.windows.horizon else ():
+        stored = stored_name(schema, head.array)
+        columns = arrays[stored].columns if head.past else None
+        arrays[stored] = _one_step(arrays.pop(head.array)).model_copy(update={"columns": columns})
+        changes = {"array": stored, "shape": head.shape[1:], "past": None, "n_outputs": 1}
+        heads[name] = head.model_copy(update=changes)
+    return schema.model_copy(update={"arrays": arrays, "heads": heads, "windows": None})
+
+
+def stored_name(schema: Schema, name: str) -> str:
+    """Return the array of steps that an array of windows is a view of."""
+    is_ahead = schema.horizon and any(head.array == name for head in schema.heads.values())
+    return name.removesuffix(AHEAD) if is_ahead else name
+
+
+def _one_step(array: Array) -> Array:
+    return array.model_copy(update={"shape": array.shape[1:]})
+
+
+def _require_supported(steps: Schema, windows: Windows, source: object) -> None:
+    targets = {head.array for head in steps.heads.values()}
+    if steps.sparse_pairs or any(head.mask for head in steps.heads.values()):
+        raise HparamError(
+            f"{source}: windows take neither sparse inputs nor masks. To leave a target out, "
+            "make it NaN."
+        )
+
+    unseen = {steps.row_weights, *(() if windows.horizon else targets)}
+    if both := [name for name in steps.inputs if name in unseen]:
+        raise HparamError(
+            f"{source}: {both[0]!r} is an input, and also the weight or the target of the same "
+            "step. Remove it from the inputs, or give a target a horizon."
+        )
+    if taken := [name for name in targets if windows.horizon and name + AHEAD in steps.arrays]:
+        raise HparamError(
+            f"{source}: the name {taken[0] + AHEAD!r} is needed for the steps ahead of "
+            f"{taken[0]!r}. Rename that array."
+        )
