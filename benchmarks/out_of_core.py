@@ -1,9 +1,10 @@
 """Compares a search on a memmap four times the size of its memory with one on cached data.
 
-    python benchmarks/out_of_core.py SCRATCH_DIR --cgroup CGROUP_DIR
+    python benchmarks/out_of_core.py SCRATCH_DIR --cgroup CGROUP_DIR [--series]
 
 CGROUP_DIR is an empty memory control group that you have made and may write to. The model is tiny,
-so that the feed sets the pace. Linux only.
+so that the feed sets the pace. With --series the rows are steps, which are cut into windows. Linux
+only.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from commands import anonymous_mb, report, watched
 import hparam
 
 LIMIT_BYTES, N_FEATURES, N_VALIDATION, N_EPOCHS = 1_250_000_000, 256, 5_000, 2
+WINDOW, STRIDE = 16, 8
 SETTINGS = [
     *("space.depth=1", "space.width=16", "space.embedding=none", "space.members=1"),
     f"schedule.max_epochs={N_EPOCHS}",
@@ -25,7 +27,7 @@ SETTINGS = [
 ]
 
 
-def write_data(folder: Path) -> None:
+def write_data(folder: Path, *, is_series: bool) -> None:
     random, n_blocks, row_bytes = np.random.default_rng(0), 100, 4 * N_FEATURES
     block_rows = 4 * LIMIT_BYTES // (n_blocks * row_bytes) + 1
     x = random.standard_normal((block_rows, N_FEATURES), dtype=np.float32)
@@ -36,14 +38,18 @@ def write_data(folder: Path) -> None:
             (x[:, 0] + x[:, 1]).tofile(targets)
 
     cut = n_blocks * block_rows - N_VALIDATION
+    windows = f"windows = {{ window = {WINDOW}, horizon = 0 }}" if is_series else ""
+    stride = f"splits.training.stride = {STRIDE}" if is_series else ""
     (folder / "manifest.toml").write_text(
         f"""
+        {windows}
         inputs = ["x"]
         arrays.x = {{ file = "x.bin", dtype = "float32", shape = [{N_FEATURES}] }}
         arrays.y = {{ file = "y.bin", dtype = "float32", shape = [] }}
         heads.y.kind = "regression"
         splits.training.range = [0, {cut}]
         splits.validation.range = [{cut}, {cut + N_VALIDATION}]
+        {stride}
         """
     )
 
@@ -66,10 +72,11 @@ def measure(case: str, folder: Path, prefix: list[str]) -> None:
     watched([*prefix, *command], sample)
     last = hparam.load_study(folder / case).history(0).iloc[-1]
     memory, reads = zip(*samples, strict=True)
+    n_bytes = sum(path.stat().st_size for path in folder.glob("*.bin"))
     report(
         case=case,
         rows_per_second=round(last["rows_seen"] / last["seconds"]),
-        reads_per_byte_and_epoch=round(max(reads) / (4 * (N_FEATURES + 1) * last["rows_seen"]), 2),
+        reads_per_byte_and_epoch=round(max(reads) / (n_bytes * last["epoch"]), 2),
         peak_anonymous_mb_by_quarter=[int(each.max()) for each in np.array_split(memory, 4)],
     )
 
@@ -78,6 +85,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--cgroup", type=Path, required=True)
+    parser.add_argument("--series", action="store_true")
     arguments = parser.parse_args()
 
     limits = [arguments.cgroup / name for name in ("memory.max", "memory.limit_in_bytes")]
@@ -86,7 +94,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory(dir=arguments.folder) as name:
         folder = Path(name)
-        write_data(folder)
+        write_data(folder, is_series=arguments.series)
         measure("cached", folder, [])
         evict(folder / "x.bin")
         measure("limited", folder, joining)
