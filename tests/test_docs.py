@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from docs import write_settings
@@ -64,6 +65,12 @@ def test_the_example_manifest_opens(cli):
     assert "900 training, 100 validation" in cli("inspect", "--data", ".").out
 
 
+def test_the_example_manifest_of_windows_opens(cli):
+    Path("manifest.toml").write_text(example("docs/reference/windows.md", "toml"))
+    np.ones((1000, 7), np.float32).tofile("series.bin")
+    assert "662 training, 16 validation" in cli("inspect", "--data", ".").out
+
+
 @pytest.mark.slow
 def test_the_demo_and_the_python_examples_run(tmp_path):
     shutil.copytree(ROOT / "data_prep", "data_prep")
@@ -85,24 +92,81 @@ def test_the_demo_and_the_python_examples_run(tmp_path):
         assert finished.stdout
 
 
+def run_guide(name):
+    """Run a guide's commands, with tiny searches for its long ones. Return what they print."""
+    page = (ROOT / f"docs/guides/{name}.md").read_text()
+    script = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
+    tiny = "--trials 1 --set folds=1 --set space.width=8 --set schedule.max_epochs=2"
+    script = re.sub(r"(hparam search .*)--time 3m", rf"\1{tiny}", script)
+    script = script.replace("--time 3m", "--time 20s")
+    variables = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+
+    finished = subprocess.run(
+        ["bash", "-ec", script], env=variables, capture_output=True, text=True
+    )
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout + finished.stderr
+
+
+def save(**arrays):
+    for name, values in arrays.items():
+        np.save(f"{name}.npy", values)
+
+
 @pytest.mark.slow
 def test_the_walkthrough_runs():
     shutil.copytree(ROOT / "data_prep", "data_prep")
-    blocks = re.findall(
-        r"```sh\n(.*?)```", (ROOT / "docs/guides/walkthrough.md").read_text(), re.DOTALL
-    )
-    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-
-    finished = subprocess.run(
-        ["bash", "-ec", "".join(blocks)],
-        env=os.environ | {"PATH": path},
-        capture_output=True,
-        text=True,
-    )
-
-    assert finished.returncode == 0, finished.stderr
-    assert 7 < float(re.search(r"rings: \[(.*)\]", finished.stdout)[1]) < 13
+    assert 7 < float(re.search(r"rings: \[(.*)\]", run_guide("walkthrough"))[1]) < 13
     assert Path("exports/walk-long/10/saved_model.pb").is_file()
+
+
+@pytest.mark.slow
+def test_the_guide_to_recordings_runs():
+    series = np.sin(np.arange(1100)[:, None] * [0.3, 0.11])
+    clips = series[np.arange(200)[:, None] + np.arange(50)]
+    save(
+        series=series[:1000], activity=series[:1000, 0] > 0, clips=clips, labels=clips[:, 0, 0] > 0
+    )
+    Path("later").mkdir()
+    np.save("later/series.npy", series[1000:])
+    days = pd.date_range("2025", periods=100).repeat(2)
+    sales = pd.DataFrame({"day": days, "shop": ["a", "b"] * 100, "units": days.day_of_week})
+    sales.to_csv("sales.csv", index=False)
+
+    printed = run_guide("recording")
+
+    assert "(last value)" in printed
+    assert "steps ahead" in printed
+    assert "series[0]: forecast 1" in Path("studies/series/report.html").read_text()
+    assert np.load("forecasts.npy").shape == (1000 - 95, 24, 2)
+    assert pd.read_csv("forecasts.csv").iloc[-1].tolist()[:2] == ["b", "2025-04-10"]
+    assert Path("exports/live/1/saved_model.pb").is_file()
+
+
+@pytest.mark.slow
+def test_the_guide_to_simulations_runs():
+    random = np.random.default_rng(0)
+    settings, material = random.normal(size=(300, 3)), random.normal(size=(60, 16, 16))
+    save(settings=settings, results=settings[:, :2] * [1, 1e5], material=material)
+    save(pressure=material**2)
+
+    assert "rmse[1]" in run_guide("simulation")
+    assert np.load("predicted.npy").shape == (60, 16, 16)
+
+
+@pytest.mark.slow
+def test_the_guide_to_games_runs():
+    random = np.random.default_rng(0)
+    board = random.random((400, 8, 8, 2)) < 0.2
+    legal = ~board.any(axis=-1).reshape(400, 64)
+    move = (legal * random.random(legal.shape)).argmax(axis=1)
+    save(board=board, legal=legal, move=move, outcome=board.sum(axis=(1, 2)) @ [1, -1])
+    save(game=np.arange(400) // 20)
+    Path("new").mkdir()
+    save(**{"new/board": board, "new/legal": legal})
+
+    assert "The symmetries move board, legal, move" in run_guide("game")
+    assert not np.load("moves.npz")["move"][~legal].any()
 
 
 def test_the_development_page_names_every_folder_and_only_files_that_exist():
