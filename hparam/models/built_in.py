@@ -101,8 +101,6 @@ def _window_channels(
             channels.append(keras.ops.reshape(embedded, [-1, n_steps, embedded.shape[1]]))
         elif name not in schema.forecasts.values():
             channels += [_channels_last(x, statistics.inputs[name].layout) for x in parts.values()]
-    if past and layout.body in ("conv1d", "mlp"):  # The search finds out whether the level matters.
-        channels.append(keras.ops.tanh(past.level + past.spread * past.scaled))
     return {layout: _joined(channels)}
 
 

@@ -49,6 +49,11 @@ def test_a_forecast_starts_at_the_last_value_and_follows_a_level_that_drifts(bod
     untrained, best = (x.scores["series"] for x in (progress.history[0], progress.best))
     assert untrained.metrics == pytest.approx(last["series"].metrics, rel=1e-3)
     assert best.metrics["nrmse"] < untrained.metrics["nrmse"] / 4
+    window = next(session.validation.blocks())["series"]
+    usual, raised = (
+        session.learner.predict({"series": window + x})["series"] for x in (0, [9, 9e3])
+    )
+    np.testing.assert_allclose(raised - [9, 9e3], usual, rtol=1e-3)
     assert last["series"].errors_by_step[0] < last["series"].errors_by_step[3]
 
 
