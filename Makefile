@@ -20,7 +20,8 @@ test-lowest:  ## The fast tests, at the lowest versions that pyproject.toml allo
 	$(PYTHON) -m venv $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet uv
 	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct \
-		--extra dask --extra litert --extra onnx --extra postgres pyproject.toml > $(LOWEST)/pins.txt
+		--extra dask --extra litert --extra onnx --extra postgres --extra serve --extra sklearn \
+		pyproject.toml > $(LOWEST)/pins.txt
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --compile-bytecode \
 		--constraint $(LOWEST)/pins.txt --editable '.[dev]'
 	$(LOWEST)/bin/pytest -n 2 -m "not slow"

@@ -3,12 +3,17 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hparam.api.estimators import HparamClassifier as HparamClassifier
+    from hparam.api.estimators import HparamRegressor as HparamRegressor
     from hparam.api.public import (
         HparamError,
+        Model,
         Study,
         Trial,
         evaluate,
+        explain,
         export,
+        load_model,
         load_study,
         overfit,
         predict,
@@ -20,10 +25,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "HparamError",
+    "Model",
     "Study",
     "Trial",
     "evaluate",
+    "explain",
     "export",
+    "load_model",
     "load_study",
     "overfit",
     "predict",
@@ -32,15 +40,22 @@ __all__ = [
     "search",
     "train",
 ]
+_ESTIMATORS = ["HparamClassifier", "HparamRegressor"]
+"""Public too. They need scikit-learn, which `from hparam import *` should not."""
 
 
 def __getattr__(name: str) -> Any:
     # On first use, so that workers and `--help` do not pay for Optuna and pandas.
-    if name not in __all__:
+    if name not in (*__all__, *_ESTIMATORS):
         raise AttributeError(f"module 'hparam' has no attribute {name!r}")
-    from hparam.base.errors import require_posix
+    from hparam.base.errors import require_extra, require_posix
 
     require_posix()
+    if name in _ESTIMATORS:
+        require_extra("sklearn", ["sklearn"], name)
+        from hparam.api import estimators
+
+        return getattr(estimators, name)
     from hparam.api import public
 
     return getattr(public, name)

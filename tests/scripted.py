@@ -71,14 +71,14 @@ class ScriptedPool:
         yield Finished(record)
 
 
-def search(name="study", pool=None, parent=None, data=None, **settings):
+def search(name="study", pool=None, parent=None, data=None, target=(), **settings):
     if not (data or parent):
         data = builders.regression(Path("data.m"))
     with (
         mock.patch("hparam.searching.run.LocalPool", return_value=pool or ScriptedPool()),
         mock.patch("hparam.searching.run.conclude"),
     ):
-        return hparam.search(data, study=name, from_study=parent, settings=settings)
+        return hparam.search(data, study=name, from_study=parent, target=target, settings=settings)
 
 
 def outcomes(study):

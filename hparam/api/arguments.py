@@ -8,13 +8,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from hparam.base.errors import HparamError
 from hparam.settings.overrides import Overrides, parse_assignments
 
 _SOURCES = (str, PathLike, pd.DataFrame, Mapping)
-_SWITCHES = ("append", "ensemble", "follow", "force")
+_SWITCHES = ("append", "ensemble", "follow", "force", "refit")
 _OPTION = re.compile(
     r"""(?<![^\s(])(?:
         (?P<verb>add\ )?(?:
@@ -82,6 +83,26 @@ def trial_number(trial: int | None) -> int | None:
 def source(argument: str, value: Any) -> Any:
     require(argument, value, _SOURCES, 'a path, a DataFrame, or arrays like {"x": x, "y": y}')
     return Path(value) if isinstance(value, str | PathLike) else value
+
+
+def labelled(data: Any, targets: list[str]) -> tuple[Any, list[str]]:
+    """Return a search's data as one source, with its targets. A pair is inputs and a target."""
+    if not isinstance(data, tuple):
+        return None if data is None else source("data", data), targets
+    if len(data) != 2 or targets:
+        raise HparamError("data= is a tuple, so it must be the pair (X, y), and without target=.")
+
+    inputs, values = data
+    if not isinstance(inputs, pd.DataFrame):
+        return {"x": np.asarray(inputs), "y": np.asarray(values)}, ["y"]
+    target = str(values.name) if isinstance(values, pd.Series) and values.name else "y"
+    if target in inputs.columns or np.shape(values) != (len(inputs),):
+        raise HparamError(
+            f"In data=(X, y), y must have one value for each of X's {len(inputs):,} rows, and X "
+            f"must have no column {target!r}. Or give one DataFrame, with target=."
+        )
+    by_position = values.array if isinstance(values, pd.Series) else values
+    return inputs.assign(**{target: by_position}), [target]
 
 
 def sources(argument: str, value: object) -> list[Any]:

@@ -12,21 +12,23 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hparam.base.errors import HparamError
+from hparam.base.errors import HparamError, require_extra
+from hparam.base.messages import skipping_damage
 from hparam.settings.overrides import Overrides as Overrides
 from hparam.settings.overrides import parse_assignments as parse_assignments
 from hparam.settings.space import label_of as label_of
-from hparam.study.folders import RunFolder
+from hparam.study.folders import RunFolder, TrialFolder
 
 if TYPE_CHECKING:
     from wsgiref.simple_server import WSGIServer
 
-    from hparam.inference.predictions import Predicted
+    from hparam.exporting.bundles import FoundModel
+    from hparam.inference.predictions import Predicted, Predictor
     from hparam.ingest.sources import Source
     from hparam.review.study import Study
     from hparam.searching.status import Watcher
     from hparam.study.records import OverfitResult
-    from hparam.study.stored import StoredStudy
+    from hparam.study.stored import StoredStudy, Trial
 
 Description = dict[str, Any]
 """How a data set is understood, as `hparam inspect --json` prints it."""
@@ -80,7 +82,7 @@ def inspect(data: Path, targets: list[str], overrides: Overrides) -> Description
 
 def search(
     study: Path | None,
-    data: Path | None,
+    data: Source | None,
     targets: list[str],
     overrides: Overrides,
     *,
@@ -88,19 +90,31 @@ def search(
     cluster: Any,
     storage: str | None,
     watch: Watcher = lambda _: None,
+    callback: Callable[[Trial], object] = lambda _: None,
     on_interrupt: OnInterrupt = lambda _: None,
 ) -> Study:
     """Run or resume a search, and return its study."""
     started = time.time()  # A time limit counts the imports too.
     from hparam.review.study import Study
-    from hparam.searching.run import choose_folder, run_search
+    from hparam.searching.run import choose_folder, folder_for_rows, run_search
     from hparam.study.opening import Request
 
-    request = Request(data, targets, overrides, parent)
-    folder = choose_folder(study, data, parent)
+    if data is None or isinstance(data, Path):
+        request = Request(data, targets, overrides, parent)
+        folder = choose_folder(study, data, parent)
+    else:
+        request = Request(None, targets, overrides, parent, rows=data)
+        folder = choose_folder(study, None, parent) if study or parent else folder_for_rows(request)
+
     with _resumable(folder, on_interrupt):
         stored = run_search(
-            folder, request, started=started, cluster=cluster, storage=storage, watch=watch
+            folder,
+            request,
+            started=started,
+            cluster=cluster,
+            storage=storage,
+            watch=watch,
+            callback=callback,
         )
     return Study(stored)
 
@@ -139,6 +153,7 @@ def train(
     out: Path | None,
     trial: int | None,
     weights: Path | None,
+    refit: bool,
     on_interrupt: OnInterrupt = lambda _: None,
 ) -> Path:
     """Run or resume a long training, and return the folder of its generations."""
@@ -146,7 +161,9 @@ def train(
     from hparam.longrun.choice import TrainRequest
     from hparam.longrun.supervisor import choose_out, run_training
 
-    request = TrainRequest(data, targets, overrides, study, trial=trial, weights=weights)
+    request = TrainRequest(
+        data, targets, overrides, study, trial=trial, weights=weights, refit=refit
+    )
     folder = choose_out(out, request)
     with _resumable(folder, on_interrupt):
         run_training(folder, request, started=started)
@@ -158,6 +175,13 @@ def load_study(study: Study | Path | None) -> Study:
     from hparam.review.study import Study
 
     return Study(_stored(study))
+
+
+def compare(studies: Sequence[Path]) -> dict[str, Any]:
+    """Return several studies' summaries, and whether they share their data and their split."""
+    from hparam.review import comparison
+
+    return comparison.compare([_stored(study) for study in studies])
 
 
 def trial_summary(study: Study, summary: dict[str, Any], number: int) -> dict[str, Any]:
@@ -192,7 +216,13 @@ def report(study: Study | Path | None, out: Path | None) -> Path:
 
 
 def export(
-    study: Study | Path | None, out: Path | None, *, trial: int | None, ensemble: bool, format: str
+    study: Study | Path | None,
+    out: Path | None,
+    *,
+    trial: int | None,
+    ensemble: bool,
+    format: str,
+    threshold: float | None,
 ) -> Path:
     """Publish a trial or the ensemble as the next version in `out`, and return that version."""
     from hparam.exporting import formats
@@ -206,20 +236,17 @@ def export(
 
     # TensorFlow Serving cannot load a version of another format, so each format has a folder.
     name = stored.name + ("" if format == "savedmodel" else f"-{format}")
-    bundle = ensemble_bundle(stored) if ensemble else trial_bundle(stored, trial)
+    bundle = (
+        ensemble_bundle(stored, threshold) if ensemble else trial_bundle(stored, trial, threshold)
+    )
     return publish(bundle, kind, out or Path("exports", name))
 
 
-def predict(
-    model: Study | Path, sources: Sequence[Any], overrides: Overrides, id_name: str | None
-) -> Iterator[Predicted]:
-    """Return the predictions for some rows, in pieces."""
-    from hparam.exporting.bundles import find_model
-    from hparam.inference.predictions import predict_pieces
+def predictor(model: Study | Path) -> Predictor:
+    """Return a study's best model or an export's newest version, ready to be given rows."""
+    from hparam.inference.predictions import Predictor
 
-    found = find_model(model if isinstance(model, Path) else _stored(model))
-    reading = overrides.applied().read
-    return predict_pieces(found.folder, found.statistics(), sources, reading, id_name)
+    return Predictor(_found(model))
 
 
 def write_predictions(pieces: Iterator[Predicted], out: Path | None) -> int:
@@ -233,14 +260,44 @@ def evaluate(
     model: Study | Path, sources: Sequence[Source], split: str | None, overrides: Overrides
 ) -> dict[str, Any]:
     """Score a model on some rows, or with no `sources` on its study's own data."""
-    from hparam.exporting.bundles import find_model
-    from hparam.inference.evaluation import evaluate_model
+    from hparam.inference.evaluation import HeldOut, evaluate_model
 
-    found = find_model(model if isinstance(model, Path) else _stored(model))
-    reading = overrides.applied().read
-    given = sources or [found.own_data()]
-    scores = evaluate_model(found.folder, found.card(), given, split, reading)
+    found = _found(model)
+    card = found.card()
+    given = HeldOut.open(card, sources or [found.own_data()], split, overrides.applied().read)
+    scores = evaluate_model(found.folder, card, given, overrides.functions)
     return {"model": str(found.folder), **scores}
+
+
+def explain(
+    model: Study | Path, sources: Sequence[Source], split: str | None, overrides: Overrides
+) -> dict[str, Any]:
+    """Find how much each input matters. On a study's own data, also save that for its report."""
+    from hparam.inference import explanation
+    from hparam.inference.evaluation import HeldOut
+
+    found = _found(model)
+    card = found.card()
+    given = HeldOut.open(card, sources or [found.own_data()], split, overrides.applied().read)
+    explained = explanation.explain(found, card, given)
+    if not sources:
+        with skipping_damage("The report will not show these figures."):
+            explained.save(TrialFolder(found.folder.parent).explanation)
+    return {"model": str(found.folder), **explained.model_dump()}
+
+
+def serve(model: Path, host: str, port: int, announce: Callable[[Path, str], None]) -> None:
+    """Answer requests until interrupted. `announce` gets the model and its address."""
+    require_extra("serve", ["starlette", "uvicorn"], "hparam serve")
+    from hparam.serving import server
+
+    server.serve(model, host, port, announce)
+
+
+def _found(model: Study | Path) -> FoundModel:
+    from hparam.exporting.bundles import find_model
+
+    return find_model(model if isinstance(model, Path) else _stored(model))
 
 
 def _stored(study: Study | Path | None) -> StoredStudy:

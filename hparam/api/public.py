@@ -4,20 +4,24 @@ import functools
 import inspect
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
+from contextlib import nullcontext
+from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import pandas as pd
 from numpy.typing import NDArray
 
 from hparam.api import arguments as checked
-from hparam.api import commands
+from hparam.api import commands, notebook
 from hparam.base import messages
 from hparam.base.errors import HparamError as HparamError
 from hparam.review.study import Study as Study
 from hparam.study.stored import Trial as Trial
+
+if TYPE_CHECKING:
+    from hparam.inference.predictions import Predictor
 
 Location = str | PathLike[str]
 Source = Location | pd.DataFrame | Mapping[str, NDArray[Any]]
@@ -81,13 +85,14 @@ def prepare(
 
 @_public
 def search(
-    data: Location | None = None,
+    data: Source | tuple[Any, Any] | None = None,
     *,
     trials: int | None = None,
     time: float | str | None = None,
     study: Location | None = None,
     from_study: Study | Location | None = None,
     target: Names = (),
+    objective: Function | None = None,
     workers: int | None = None,
     seed: int | None = None,
     devices: str | Sequence[int] | None = None,
@@ -99,11 +104,15 @@ def search(
     augment: Function | None = None,
     hooks: Sequence[Function] | None = None,
     losses: Mapping[str, Function] | None = None,
+    callback: Callable[[Trial], object] | None = None,
     quiet: bool = False,
 ) -> Study:
     """Run or resume a study until it has `trials` trials in all, or `time` has passed.
 
-    `data` is a data set, or a table with `target`. `time` is seconds, or text like "10m".
+    `data` is a data set, or a pair `(X, y)`. With `target`, it may be a table's file, a DataFrame
+    or a dict of arrays. `time` is seconds, or text like "10m".
+    `objective` is the name of a metric, or a function `(targets, predictions, weights)`.
+    `callback` is called with each `Trial` that ends.
     `config` is a study file. `settings` overrides it, and its keys may be dotted.
     `from_study` supplies the data, the settings and its best trials to a new study.
     `model`, `augment`, `hooks` and `losses` are the study file's `code` settings.
@@ -116,15 +125,23 @@ def search(
 
     given = {"trials": trials, "time": time, "workers": workers, "seed": seed, "devices": devices}
     code = _code(model=model, augment=augment, hooks=hooks, losses=losses)
-    return commands.search(
-        checked.optional_path("study", study),
-        checked.optional_path("data", data),
-        checked.names("target", target),
-        checked.overrides(config, settings, given, code),
-        parent=_place("from_study", from_study),
-        cluster=cluster,
-        storage=storage,
-    )
+    code["code.metric" if callable(objective) else "objective"] = objective
+    checked.require("callback", callback, Callable | None, "a function")
+    source, targets = checked.labelled(data, checked.names("target", target))
+
+    has_bar = notebook.is_in_notebook() and not quiet
+    with messages.only_warnings() if has_bar else nullcontext():
+        return commands.search(
+            checked.optional_path("study", study),
+            source,
+            targets,
+            checked.overrides(config, settings, given, code),
+            parent=_place("from_study", from_study),
+            cluster=cluster,
+            storage=storage,
+            watch=notebook.ProgressBar() if has_bar else lambda _: None,
+            callback=callback or (lambda _: None),
+        )
 
 
 @_public
@@ -139,6 +156,7 @@ def train(
     epochs: float | None = None,
     time: float | str | None = None,
     follow: bool | None = None,
+    refit: bool = False,
     format: str | None = None,
     devices: str | Sequence[int] | None = None,
     config: Location | None = None,
@@ -147,16 +165,18 @@ def train(
     augment: Function | None = None,
     hooks: Sequence[Function] | None = None,
     losses: Mapping[str, Function] | None = None,
+    metric: Function | None = None,
     quiet: bool = False,
 ) -> Path:
     """Train one model for a long time: a study's best, a trial's, or the one that the settings fix.
 
     Returns `out`, which holds the numbered generations. A training that is there is resumed.
-    The weights start at random, unless `from_model` supplies them.
+    The weights start at random, unless `from_model` supplies them. With `refit`, it replays the
+    trial's schedule on the training and validation rows. `metric` is a search's own objective.
     The other arguments are those of the command, and of `search`.
     """
     given = {"train.epochs": epochs, "train.follow": follow, "train.format": format}
-    code = _code(model=model, augment=augment, hooks=hooks, losses=losses)
+    code = _code(model=model, augment=augment, hooks=hooks, losses=losses, metric=metric)
     return commands.train(
         _place("study", study),
         checked.optional_path("data", data),
@@ -165,6 +185,7 @@ def train(
         out=checked.optional_path("out", out),
         trial=checked.trial_number(trial),
         weights=_place("from_model", from_model),
+        refit=refit,
     )
 
 
@@ -211,12 +232,15 @@ def export(
     trial: int | None = None,
     ensemble: bool = False,
     format: str = "savedmodel",
+    threshold: float | None = None,
 ) -> Path:
     """Publish the best trial, the given one or an ensemble as the next version in `out`.
 
     Returns that version. `out` is `exports/<the study's name>` by default.
-    `format` may also be "keras", "onnx" or "litert".
+    `format` may also be "keras", "onnx" or "litert". `threshold` replaces the one that decides
+    between two classes.
     """
+    checked.require("threshold", threshold, Real | None, "a probability")
     checked.require("format", format, str, "the name of a format")
     return commands.export(
         _study(study),
@@ -224,7 +248,56 @@ def export(
         trial=checked.trial_number(trial),
         ensemble=ensemble,
         format=format,
+        threshold=threshold,
     )
+
+
+class Model:
+    """A model that stays loaded. It needs its files no more."""
+
+    path: Path
+    """The folder that it was loaded from."""
+
+    def __init__(self, predictor: "Predictor") -> None:
+        self._predictor = predictor
+        self.path = predictor.folder.absolute()
+
+    def __repr__(self) -> str:
+        return f"<Model {self.path}>"
+
+    @_public
+    def predict(
+        self,
+        source: Source | NDArray[Any] | Sequence[Source],
+        *,
+        id: str | int | None = None,
+        interval: float | None = None,
+        config: Location | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame:
+        """Return one row for each row in, as `hparam.predict` does."""
+        checked.require("interval", interval, Real | None, "a share, like 0.9")
+        given: list[Any] = (
+            [source] if checked.is_array(source) else checked.sources("source", source)
+        )
+        pieces = self._predictor.pieces(
+            given,
+            checked.overrides(config, settings).applied().read,
+            None if id is None else checked.name("id", id),
+            interval,
+        )
+        predictions = pd.concat((each.as_frame() for each in pieces), ignore_index=True)
+        if isinstance(source, pd.DataFrame) and not self._predictor.signature.windows:
+            return predictions.set_axis(source.index)
+        return predictions
+
+
+@_public
+def load_model(model: Study | Location) -> Model:
+    """Load a study's best trial or an export's newest version, to predict with it many times."""
+    predictor = commands.predictor(_model(model))
+    predictor.load()
+    return Model(predictor)
 
 
 @_public
@@ -233,6 +306,7 @@ def predict(
     source: Source | NDArray[Any] | Sequence[Source],
     *,
     id: str | int | None = None,
+    interval: float | None = None,
     config: Location | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
@@ -240,19 +314,12 @@ def predict(
 
     `source` is anything that `prepare` takes, or one array. A DataFrame's index is kept, and so is
     the column or array that `id` names. Of `config` and `settings`, only the `read` keys apply.
+    With `interval`, such as 0.9, each number gets bounds that hold that share of the targets.
     A model of windows gives one row for each window of a series, and keeps no index.
     """
-    pieces = commands.predict(
-        model if isinstance(model, Study) else checked.path("model", model),
-        [source] if checked.is_array(source) else checked.sources("source", source),
-        checked.overrides(config, settings),
-        None if id is None else checked.name("id", id),
+    return Model(commands.predictor(_model(model))).predict(
+        source, id=id, interval=interval, config=config, settings=settings
     )
-    first = next(pieces)
-    predictions = pd.concat((x.as_frame() for x in chain([first], pieces)), ignore_index=True)
-    if isinstance(source, pd.DataFrame) and not first.signature.windows:
-        return predictions.set_axis(source.index)
-    return predictions
 
 
 @_public
@@ -271,11 +338,37 @@ def evaluate(
     """
     checked.require("split", split, str | None, "the name of a split")
     return commands.evaluate(
-        model if isinstance(model, Study) else checked.path("model", model),
+        _model(model),
         [] if data is None else checked.sources("data", data),
         split,
         checked.overrides(config, settings),
     )
+
+
+@_public
+def explain(
+    model: Study | Location,
+    data: Source | Sequence[Source] | None = None,
+    *,
+    split: str | None = None,
+    config: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Find how much each input matters, as `hparam explain --json` does.
+
+    `inputs` lists each one's `name`, `importance` and `se`. The arguments are those of `evaluate`.
+    """
+    checked.require("split", split, str | None, "the name of a split")
+    return commands.explain(
+        _model(model),
+        [] if data is None else checked.sources("data", data),
+        split,
+        checked.overrides(config, settings),
+    )
+
+
+def _model(model: Study | Location) -> Study | Path:
+    return model if isinstance(model, Study) else checked.path("model", model)
 
 
 def _study(study: Study | Location | None) -> Study | Path | None:

@@ -84,6 +84,19 @@ def to_stderr(*, quiet: bool = False, reword: Callable[[str], str] = str) -> Ite
         raise
 
 
+@contextmanager
+def only_warnings() -> Iterator[None]:
+    """Keep lines of progress from stderr, while something else shows the progress."""
+    levels = {x: x.level for x in _logger.handlers if isinstance(x, _StandardError)}
+    for handler in levels:
+        handler.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        for handler, level in levels.items():
+            handler.setLevel(level)
+
+
 def to_file(path: Path) -> AbstractContextManager[None]:
     handler = _File(path, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))

@@ -1,6 +1,7 @@
 """Imports TensorFlow, and keeps it from printing, taking the GPUs or misreading paths."""
 
 import importlib
+import logging
 import os
 import re
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 _PATTERN_CHARACTERS = re.compile(r"[][*?\\]")
+_CHATTY_LOGGERS = ["tf2onnx"]
 
 _hides_gpus = False
 
@@ -75,12 +77,17 @@ def silenced() -> Iterator[None]:
     """Drop whatever is printed or warned of, by native code too."""
     sys.stderr.flush()
     original = os.dup(2)
+    levels = {logger: logger.level for logger in map(logging.getLogger, _CHATTY_LOGGERS)}
     with Path(os.devnull).open("w") as nowhere, warnings.catch_warnings(action="ignore"):
         try:
             os.dup2(nowhere.fileno(), 2)
+            for logger in levels:  # They would reach the handlers of a host program.
+                logger.setLevel(logging.CRITICAL)
             with redirect_stdout(nowhere):
                 yield
         finally:
             sys.stderr.flush()
             os.dup2(original, 2)
             os.close(original)
+            for logger, level in levels.items():
+                logger.setLevel(level)

@@ -3,6 +3,7 @@
 import shlex
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,17 @@ from hparam.base.csv_text import write_csv_rows
 from hparam.base.errors import HparamError
 from hparam.base.messages import printable, skipping_damage
 from hparam.base.records import read_document
-from hparam.cli import results
+from hparam.cli import choices, results
 from hparam.cli.description import description_text
 from hparam.cli.live import live_display
 from hparam.cli.printing import ReaderGoneError, print_json
 
 
 def search(arguments: Namespace) -> None:
-    flags = ("trials", "time", "workers", "seed", "devices")
+    if arguments.source and arguments.data:
+        raise HparamError(f"The data is both {arguments.source} and {arguments.data}. Give one.")
+    arguments.data = arguments.source or arguments.data
+    flags = ("trials", "time", "workers", "seed", "devices", "objective")
     overrides = _overrides(arguments, {name: getattr(arguments, name) for name in flags})
     if arguments.overfit:
         _overfit(arguments, overrides)
@@ -93,14 +97,14 @@ def _default_out(source: Path) -> Path:
 def inspect(arguments: Namespace) -> None:
     description = commands.inspect(arguments.data, arguments.target, _overrides(arguments))
     found = {"data": str(arguments.data), **description}
-    if arguments.json:
-        print_json(found)
-    else:
-        print(description_text(found))
+    _print(arguments, found, description_text)
 
 
 def show(arguments: Namespace) -> None:
-    study, number = commands.load_study(arguments.study), arguments.trial
+    if len(arguments.studies) > 1:
+        _compare(arguments)
+        return
+    study, number = commands.load_study(next(iter(arguments.studies), None)), arguments.trial
     summary = study.summary()
     shown = summary if number is None else commands.trial_summary(study, summary, number)
 
@@ -118,6 +122,12 @@ def show(arguments: Namespace) -> None:
                 print(f"\n{results.stages(study.history(number))}")
 
 
+def _compare(arguments: Namespace) -> None:
+    if arguments.csv or arguments.trial is not None:
+        raise HparamError("--csv and --trial are for one study. Name only one, or leave them out.")
+    _print(arguments, commands.compare(arguments.studies), choices.comparison)
+
+
 def dashboard(arguments: Namespace) -> None:
     host = arguments.host
     study, serving = commands.dashboard(arguments.study, host, arguments.port, arguments.storage)
@@ -133,6 +143,7 @@ def report(arguments: Namespace) -> None:
 
 def export(arguments: Namespace) -> None:
     choice = {"trial": arguments.trial, "ensemble": arguments.ensemble}
+    choice["threshold"] = arguments.threshold
     format = arguments.format or "savedmodel"
     print(commands.export(arguments.study, arguments.out, format=format, **choice))
 
@@ -142,8 +153,8 @@ def predict(arguments: Namespace) -> None:
     if out and out.exists() and arguments.input.exists() and out.samefile(arguments.input):
         raise HparamError(f"--out is {out}, which is also the input. Choose another file.")
 
-    overrides = _overrides(arguments)
-    pieces = commands.predict(arguments.model, [arguments.input], overrides, arguments.id)
+    predictor, reading = commands.predictor(arguments.model), _overrides(arguments).applied().read
+    pieces = predictor.pieces([arguments.input], reading, arguments.id, arguments.interval)
     n_rows = commands.write_predictions(pieces, out)
     if out:
         print(f"Wrote {n_rows:,} rows to {out}", file=sys.stderr)
@@ -152,10 +163,21 @@ def predict(arguments: Namespace) -> None:
 def evaluate(arguments: Namespace) -> None:
     sources = [arguments.data] if arguments.data else []
     found = commands.evaluate(arguments.model, sources, arguments.split, _overrides(arguments))
-    if arguments.json:
-        print_json(found)
-    else:
-        print(results.evaluation(found))
+    _print(arguments, found, results.evaluation)
+
+
+def explain(arguments: Namespace) -> None:
+    sources = [arguments.data] if arguments.data else []
+    found = commands.explain(arguments.model, sources, arguments.split, _overrides(arguments))
+    _print(arguments, found, choices.importances)
+
+
+def serve(arguments: Namespace) -> None:
+    def announce(model: Path, address: str) -> None:
+        with suppress(ReaderGoneError):
+            print(f"{printable(str(model))} is at {address}:predict (Ctrl-C to stop)", flush=True)
+
+    commands.serve(arguments.model, arguments.host, arguments.port, announce)
 
 
 def train(arguments: Namespace) -> None:
@@ -169,9 +191,17 @@ def train(arguments: Namespace) -> None:
         out=arguments.out,
         trial=arguments.trial,
         weights=arguments.weights,
+        refit=arguments.refit,
         on_interrupt=lambda out: _print_stopped(_resume_command(arguments, "train", "--out", out)),
     )
     print(out)
+
+
+def _print(arguments: Namespace, found: dict[str, Any], as_text: Callable[[Any], str]) -> None:
+    if arguments.json:
+        print_json(found)
+    else:
+        print(as_text(found))
 
 
 def _overrides(arguments: Namespace, flags: dict[str, Any] | None = None) -> Overrides:

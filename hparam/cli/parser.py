@@ -1,7 +1,7 @@
 """The commands and their flags. This imports nothing slow, so that `--help` is quick."""
 
 import re
-from argparse import ArgumentParser
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
@@ -49,12 +49,52 @@ _SUMMARIES = {
     "export": "Publish a trial's model, or an ensemble, for serving.",
     "predict": "Predict for a file of new rows.",
     "evaluate": "Score a model on rows whose targets are known.",
+    "explain": "Show how much each input matters to a model.",
+    "serve": "Answer HTTP requests with a model, as TensorFlow Serving does.",
     "train": "Train one model for a long time, and publish versions of it as it improves.",
 }
+_EXAMPLES = {
+    "search": [
+        "table.csv --target price",
+        "churn.csv --target left --objective f1 --time 5m",
+        "xx.m --trials 100 --set space.depth=[2,3]",
+    ],
+    "prepare": [
+        "X.npy Y.npy --target Y --out xx.m",
+        "visits.csv --target ill --set prepare.group=patient",
+        "new.csv --out visits.m --append",
+    ],
+    "inspect": ["--data xx.m", "--data table.csv --target price"],
+    "show": ["studies/xx", "studies/xx --trial 7", "studies/xx studies/xx-next"],
+    "dashboard": ["studies/xx --port 8090"],
+    "report": ["studies/xx --out xx.html"],
+    "export": ["studies/xx --out served --ensemble", "studies/xx --format onnx --threshold 0.3"],
+    "predict": ["served new.csv --id customer --out answers.csv", "served new.csv --interval 0.9"],
+    "evaluate": ["studies/xx", "served --data labelled.csv --json"],
+    "explain": ["studies/xx", "served --data labelled.csv"],
+    "serve": ["served", "exports/xx-onnx --port 9000"],
+    "train": ["studies/xx --refit", "studies/xx --epochs 500", "studies/xx --data live.m --follow"],
+}
+_OBJECTIVE = """\
+The objective is the score on held-out rows that chooses the best trial. By
+default it is the error: rmse for a number, nrmse for several outputs, and
+log_loss for classes. Numbers also have mae and r2. Classes have accuracy, f1,
+balanced_accuracy and mcc, and two classes auc and average_precision. With two,
+f1, balanced_accuracy and mcc also choose the threshold that decides between
+them. For a metric of your own, add --set code.metric=FILE.py:FUNCTION.
+
+"""
+_ROWS = {
+    "--data": _flag(None, "a data set, a table or arrays (default: a study's own data)", Path),
+    "--split": _flag("NAME", "the split of a data set (default: test, or else validation)"),
+}
+_HOST = {"--host": _flag(None, "where to listen (default: 127.0.0.1)", default="127.0.0.1")}
 _ARGUMENTS = {
     "search": {
-        "--data": _flag(None, "a data set, or a table with --target", Path),
+        "source": _flag("DATA", "a data set, or a table with --target", Path, nargs="?"),
+        "--data": _flag(None, "the same, by name", Path),
         **_TARGET,
+        "--objective": _flag("METRIC", "what to optimise (default: the error); see below"),
         "--trials": _flag("N", "trials in total (default: 50, or no limit with --time)", int),
         **_TIME,
         "--study": _flag("DIR", "the study folder (default: studies/<data name>)", Path),
@@ -94,14 +134,16 @@ _ARGUMENTS = {
         **_JSON,
     },
     "show": {
-        **_STUDY,
+        "studies": _flag(
+            "STUDY", "several are compared (default: the only one under studies/)", Path, nargs="*"
+        ),
         "--trial": _flag("N", "show this trial in detail", int),
         **_JSON,
         "--csv": _switch("print every trial, or one trial's history"),
     },
     "dashboard": {
         **_STUDY,
-        "--host": _flag(None, "where to listen (default: 127.0.0.1)", default="127.0.0.1"),
+        **_HOST,
         "--port": _flag(None, "0 for any free one (default: 8080)", int, default=8080),
         **_STORAGE,
     },
@@ -111,6 +153,7 @@ _ARGUMENTS = {
         "--out": _flag("DIR", "the folder of versions (default: exports/<study name>)", Path),
         "--trial": _flag("N", "publish this trial (default: the best)", int),
         "--ensemble": _switch("publish the best weighted mean of trials"),
+        "--threshold": _flag("P", "decide on the second of two classes above this", float),
         **_FORMAT,
     },
     "predict": {
@@ -118,14 +161,15 @@ _ARGUMENTS = {
         "input": _flag("INPUT", "a table or arrays, as for prepare", Path),
         "--out": _flag("FILE", "a .csv, .parquet, .npy or .npz file (default: print CSV)", Path),
         "--id": _flag("COLUMN", "a column or an array to copy beside the predictions"),
+        "--interval": _flag("0.9", "add bounds that hold this share of the true numbers", float),
         **_SETTINGS,
     },
-    "evaluate": {
+    "evaluate": {**_MODEL, **_ROWS, **_SETTINGS, **_JSON},
+    "explain": {**_MODEL, **_ROWS, **_SETTINGS, **_JSON},
+    "serve": {
         **_MODEL,
-        "--data": _flag(None, "a data set, a table or arrays (default: a study's own data)", Path),
-        "--split": _flag("NAME", "the split of a data set (default: test, or else validation)"),
-        **_SETTINGS,
-        **_JSON,
+        **_HOST,
+        "--port": _flag(None, "0 for any free one (default: 8501)", int, default=8501),
     },
     "train": {
         **_STUDY,
@@ -139,6 +183,7 @@ _ARGUMENTS = {
             Path,
             dest="weights",
         ),
+        "--refit": _switch("replay the trial's training, on the training and validation rows"),
         "--epochs": _flag("N", "epochs in total (default: until it converges)", float),
         **_TIME,
         "--follow": _switch("keep taking in new data", default=None),
@@ -160,14 +205,22 @@ def build_parser() -> ArgumentParser:
     parser = _Parser(
         prog="hparam",
         description="Turn arrays on disk into the best small neural net for them, ready to serve.",
-        epilog="To begin: hparam search --data table.csv --target COLUMN",
+        epilog="To begin: hparam search table.csv --target COLUMN",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=version("hparam-search"))
 
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command")
     for name, summary in _SUMMARIES.items():
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        examples = "".join(f"\n  hparam {name} {words}" for words in _EXAMPLES[name])
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=f"{_OBJECTIVE if name == 'search' else ''}examples:{examples}",
+            formatter_class=RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
         arguments = _ARGUMENTS[name]
         outputs = command.add_mutually_exclusive_group() if "--csv" in arguments else command
         for flag, options in arguments.items():

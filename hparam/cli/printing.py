@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hparam.base.errors import HparamError
-from hparam.base.messages import printable
+from hparam.base.messages import figure, printable
 
 WIDTH = 80
 _STDOUT = 1
@@ -26,6 +26,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     formats = [f"{side}{width}" for side, width in zip(align, widths, strict=True)]
     return "\n".join("  ".join(map(format, line, formats)).rstrip() for line in lines)
+
+
+def with_error(value: float | None, standard_error: float | None) -> str:
+    return figure(value) + (f" ± {figure(standard_error, 2)}" if standard_error else "")
 
 
 def paragraph(text: str, hanging: int = 0) -> str:

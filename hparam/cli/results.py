@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from hparam.api.commands import label_of
 from hparam.base.errors import listing
 from hparam.base.messages import figure, printable
-from hparam.cli.printing import WIDTH, command, paragraph, table
+from hparam.cli.choices import shipping
+from hparam.cli.printing import WIDTH, command, paragraph, table, with_error
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,9 +42,8 @@ def overview(summary: Summary, n_rows: int) -> str:
         parts += [paragraph(f"Best: trial {best['number']}, {criterion}"), scores(summary, best)]
         split = "test" if summary["test"] else "validation"
         parts += _errors_by_step(split, summary[split], summary["last_value"].get(split))
-        parts.append(
-            "\n".join(filter(None, [_rows_scored(summary), _gain(summary), _ensemble(summary)]))
-        )
+        notes = [*_thresholds(summary["validation"]), _rows_scored(summary), _gain(summary)]
+        parts += ["\n".join(filter(None, notes)), shipping(summary)]
     parts += [paragraph(f"Warning: {text}", hanging=2) for text in summary["warnings"]]
     if summary["advice"]:
         parts.append("\n".join(map(_advice, summary["advice"])))
@@ -97,23 +97,19 @@ def _errors_by_step(title: str, result: dict[str, Any], last: dict[str, Any] | N
     return [table(header, rows, "<<" + ">" * len(steps))]
 
 
-def _with_error(value: float | None, standard_error: float | None) -> str:
-    return figure(value) + (f" ± {figure(standard_error, 2)}" if standard_error else "")
-
-
 def _score_rows(results: list[dict[str, Any]], objective: str) -> list[list[str]]:
     """Return a row for each metric, with a cell for each result."""
 
     def cells(head: str, metric: str) -> list[str]:
         errors = (result.get("metrics_se", {}).get(head, {}).get(metric) for result in results)
-        values = (result["metrics"][head][metric] for result in results)
-        return list(map(_with_error, values, errors))
+        values = (result["metrics"][head].get(metric) for result in results)
+        return list(map(with_error, values, errors))
 
     metrics = results[0]["metrics"]
     rows = [[head, metric, *cells(head, metric)] for head in metrics for metric in metrics[head]]
     if objective == "objective":
         rows.append(
-            ["all heads", objective, *(_with_error(x["value"], x.get("se")) for x in results)]
+            ["all heads", objective, *(with_error(x["value"], x.get("se")) for x in results)]
         )
     return rows
 
@@ -127,28 +123,11 @@ def _gain(summary: Summary) -> str:
     return paragraph(f"{effort}, and went from {start} (trial {first['number']}) to {end}.")
 
 
-def _ensemble(summary: Summary) -> str | None:
-    if not _has_ensemble(summary):
-        return None
-
-    ensemble = summary["ensemble"]
-    together, alone = (
-        _with_error(x["value"], x["se"]) for x in (ensemble["validation"], ensemble["best_alone"])
-    )
-    text = (
-        f"An ensemble of {len(ensemble['weights'])} trials scores {together} against the best "
-        f"trial's {alone} on the {ensemble['n_rows']:,} validation rows that chose it"
-    )
-    if ensemble["test"] and summary["test"]:
-        together, alone = (
-            _with_error(x["test"]["value"], x["test"]["se"]) for x in (ensemble, summary)
-        )
-        text += f", and {together} against {alone} on the test split"
-    return paragraph(f"{text}.")
-
-
-def _has_ensemble(summary: Summary) -> bool:
-    return bool(summary["ensemble"] and len(summary["ensemble"]["weights"]) > 1)
+def _thresholds(result: dict[str, Any]) -> list[str]:
+    return [
+        paragraph(f"The second class of {head!r} is decided on above a probability of {x:.3g}.")
+        for head, x in result["thresholds"].items()
+    ]
 
 
 def _leaderboard(summary: Summary, n_rows: int) -> str:
@@ -208,11 +187,12 @@ def _fits(text: str) -> bool:
 
 
 def next_steps(summary: Summary, input_hint: str, resume: str) -> str:
-    study = shlex.quote(summary["study"])
+    study, ship = shlex.quote(summary["study"]), summary["ship"]
     steps = {
         "Review": f"hparam report {study}",
         "Explore": f"hparam dashboard {study}",
-        "Publish": f"hparam export {study}" + (" [--ensemble]" if _has_ensemble(summary) else ""),
+        "Explain": f"hparam explain {study}",
+        "Publish": next(x["command"] for x in ship["options"] if x["model"] == ship["model"]),
         "Predict": f"hparam predict {study} {input_hint}",
         "Continue": f"{resume} --trials {2 * len(summary['trials'])}",
     }
@@ -259,7 +239,7 @@ def evaluation(found: dict[str, Any]) -> str:
         )
     title = paragraph(f"{found['model']}, on {counted}")
     scored = table(["head", "metric", "score"], rows, align="<<>")
-    return "\n\n".join([title, scored, *_errors_by_step("error", found, None)])
+    return "\n\n".join([title, scored, *_thresholds(found), *_errors_by_step("error", found, None)])
 
 
 def overfit(result: "OverfitResult") -> str:

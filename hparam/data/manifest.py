@@ -13,7 +13,7 @@ from hparam.base import atomic
 from hparam.base.errors import HparamError, suggestion
 from hparam.base.records import FORMAT, Count, Record, Shape
 from hparam.schema.kinds import KINDS, HeadKind
-from hparam.schema.schema import Dialect, Reading, Sparse, Transform, Windows
+from hparam.schema.schema import ClassWeights, Dialect, Reading, Sparse, Transform, Windows
 
 MANIFEST = "manifest.toml"
 MAIN_SPLITS = ("training", "validation")
@@ -67,6 +67,7 @@ class HeadEntry(Record):
     classes: int | list[str] | None = None
     mask: str | None = None
     transform: Transform | None = None
+    class_weights: ClassWeights | None = None
     weight: float = Field(default=1.0, ge=0)
     scale: float = Field(default=1.0, gt=0)
 
@@ -87,6 +88,8 @@ class HeadEntry(Record):
         rules = KINDS[self.kind]
         if self.transform and not rules.has_units:
             raise ValueError("only a regression head takes a transform. Remove it.")
+        if self.class_weights and not rules.has_labels:
+            raise ValueError("only a head with labels takes class_weights. Remove them.")
         if self.classes and not rules.has_classes:
             raise ValueError(f"a {self.kind} head has no classes. Remove them, or change its kind.")
         if rules.has_labels and not (self.classes or rules.fixed_n_classes):

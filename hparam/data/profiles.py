@@ -134,4 +134,10 @@ class TargetSummary:
             mean=mean.ravel().tolist(),
             spread=spread.tolist(),
             weight_per_row=float(weight.sum() / self._n_rows),
+            class_weights=self._balancing(mean, weight) if self._head.class_weights else None,
         )
+
+    def _balancing(self, means: Floats, weights: Floats) -> list[float]:
+        """Return the factors that give each class that occurs the same total weight."""
+        shares = np.average(self._head.rules.class_probabilities(means), axis=0, weights=weights)
+        return list(map(float, 1 / np.where(shares > 0, shares * np.count_nonzero(shares), 1)))

@@ -68,7 +68,8 @@ def _array(own: Schema, wanted: Schema, name: str) -> Reader:
 
 
 def _column(own: Schema, column: str, categories: list[str] | None) -> Reader:
-    name = next((n for n in own.inputs if column in (own.arrays[n].columns or ())), None)
+    tables = filter(None, [*own.inputs, own.row_weights])
+    name = next((n for n in tables if column in (own.arrays[n].columns or ())), None)
     if name is None:
         raise LookupError(f"it has no column {column!r}")
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hparam.base.errors import HparamError
+from hparam.base.messages import skipping_damage
 from hparam.exporting.card import CARD, Bundle, Card, Member
 from hparam.exporting.publishing import newest_version
 from hparam.schema.statistics import Statistics
-from hparam.study.ensemble import choose_ensemble, weighted_trials
+from hparam.scoring.intervals import Residuals
+from hparam.study.ensemble import choose_ensemble, mean_predictions, weighted_trials
 from hparam.study.folders import StudyFolder, TrialFolder
 from hparam.study.records import Result, TrialRecord
 from hparam.study.stored import StoredStudy, Trial
@@ -56,22 +58,30 @@ def find_model(place: StoredStudy | Path) -> FoundModel:
     return FoundModel(newest_version(place))
 
 
-def trial_bundle(study: StoredStudy, number: int | None) -> Bundle:
+def trial_bundle(study: StoredStudy, number: int | None, threshold: float | None = None) -> Bundle:
     """Bundle the trial with that number, or with None the best."""
     trial = study.trained_trial(number)
-    validation = study.trial_record(trial).validation
-    return _bundle(study, [(trial, 1.0)], validation, study.test_result(trial))
+    scores = {"validation": study.trial_record(trial).validation, "test": study.test_result(trial)}
+    return _bundle(study, [(trial, 1.0)], scores, threshold)
 
 
-def ensemble_bundle(study: StoredStudy) -> Bundle:
+def ensemble_bundle(study: StoredStudy, threshold: float | None = None) -> Bundle:
     """Bundle an ensemble of the trials that have ended by now."""
     ensemble = choose_ensemble(study)
-    return _bundle(study, weighted_trials(study, ensemble), ensemble.validation, ensemble.test)
+    scores = {"validation": ensemble.validation, "test": ensemble.test}
+    return _bundle(study, weighted_trials(study, ensemble), scores, threshold)
 
 
 def _bundle(
-    study: StoredStudy, trials: list[tuple[Trial, float]], validation: Result, test: Result | None
+    study: StoredStudy,
+    trials: list[tuple[Trial, float]],
+    results: dict[str, Result | None],
+    threshold: float | None,
 ) -> Bundle:
+    scores = {split: result for split, result in results.items() if result}
+    if threshold is not None:  # The test's scores were at another threshold.
+        scores = {"validation": _scored_at(study, trials, threshold)}
+
     members = [
         Member(
             trial=trial.number,
@@ -86,7 +96,9 @@ def _bundle(
         members=members,
         n_folds=study.record.n_folds,
         precision=study.record.precision,
-        scores={"validation": validation} | ({"test": test} if test else {}),
+        scores=scores,
+        thresholds=scores["validation"].thresholds,
+        residuals=_residuals(study, trials),
         constant=study.record.constant,
         fingerprint=study.record.fingerprint,
         settings=study.record.settings,
@@ -94,3 +106,28 @@ def _bundle(
         statistics=study.statistics,
     )
     return Bundle(card, [study.files(trial) for trial, _ in trials], study.probe)
+
+
+def _scored_at(study: StoredStudy, trials: list[tuple[Trial, float]], threshold: float) -> Result:
+    """Score the study's sample at the user's threshold."""
+    heads = [name for name, head in study.objective.heads.items() if head.has_threshold]
+    if study.objective.metric and study.objective.metric[0] in heads:
+        heads = [study.objective.metric[0]]
+    if len(heads) != 1:
+        raise HparamError(
+            f"--threshold is for one target with two classes, but {study.folder} has "
+            f"{len(heads) or 'none'}. Leave it out."
+        )
+    if not 0 <= threshold <= 1:
+        raise HparamError(f"--threshold is {threshold}. Give a probability, from 0 to 1.")
+
+    objective = study.objective.at({heads[0]: float(threshold)})
+    predictions = mean_predictions(study, trials)
+    return Result.of(study.sample.score(predictions, study.statistics, objective), objective)
+
+
+def _residuals(study: StoredStudy, trials: list[tuple[Trial, float]]) -> dict[str, Residuals]:
+    if not all(head.rules.has_classes for head in study.objective.heads.values()):
+        with skipping_damage("The model gives no intervals."):
+            return study.sample.residuals(mean_predictions(study, trials))
+    return {}

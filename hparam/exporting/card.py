@@ -22,6 +22,7 @@ from hparam.exporting.formats import Format
 from hparam.exporting.signature import InputTensor, Signature
 from hparam.schema.schema import Rows, date_seconds
 from hparam.schema.statistics import Statistics
+from hparam.scoring.intervals import Residuals
 from hparam.settings.space import Params
 from hparam.study.folders import TrialFolder
 from hparam.study.records import Problem, Result
@@ -36,9 +37,12 @@ _FOLDS = (
     "The model is the mean of {} folds, which between them learnt the training and validation "
     "rows. Validation is out of fold: each row is scored by the fold that did not learn it."
 )
+_REFIT = "The model has learnt the training and validation rows, so it has no validation score."
+_THRESHOLD = "For {}, decide on the second class if its probability is above {:.4g}."
 _USAGE = {
     "savedmodel": """```sh
 tensorflow_model_server --rest_api_port=8501 --model_name=model --model_base_path="$PWD/.."
+# Or: hparam serve ..
 curl --data @request.json http://127.0.0.1:8501/v1/models/model:predict
 ```""",
     "keras": '`keras.saving.load_model("model.keras")(inputs)`, with a dict of tensors.',
@@ -85,6 +89,18 @@ class Card(Problem):
     fingerprint: dict[str, str]
     versions: dict[str, str] = Field(default_factory=_versions)
     statistics: Statistics
+    thresholds: dict[str, float] = Field(default_factory=dict)
+    """By head, where two classes are not divided at 0.5."""
+    residuals: dict[str, Residuals] = Field(default_factory=dict)
+    """By head, for intervals."""
+    is_refit: bool = False
+    """Whether it has learnt the validation rows too, as one model."""
+    latency_ms: float | None = None
+    """For a refit, the time of one request to its SavedModel."""
+
+    @property
+    def signature(self) -> Signature:
+        return Signature.of(self.data_schema, self.thresholds)
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,20 +115,17 @@ class Bundle:
 
 def synthetic_request(card: Card) -> Rows:
     """Return a made-up row: medians and first categories for a table, and otherwise ones."""
-    return {t.name: _typical(t, card) for t in Signature.of(card.data_schema).inputs}
+    return {t.name: _typical(t, card) for t in card.signature.inputs}
 
 
 def _typical(tensor: InputTensor, card: Card) -> NDArray[Any]:
     array = card.data_schema.arrays[tensor.array]
-    shape = [size or 1 for size in tensor.shape]
-    if tensor.categories:
-        return np.full(shape, tensor.categories[0], object)
-    if tensor.column is None or tensor.array not in card.statistics.inputs:
-        return np.ones(shape, tensor.numpy_dtype)
+    if tensor.categories or tensor.column is None or tensor.array not in card.statistics.inputs:
+        return tensor.example()
 
     center = card.statistics.inputs[tensor.array].center[array.source_columns[tensor.column]]
     value = date_seconds(center, 0) if tensor.reading == "date" else center
-    return np.full(shape, value, tensor.dtype)
+    return np.full_like(tensor.example(), value)
 
 
 def write_card(card: Card, kind: Format, folder: Path) -> None:
@@ -124,7 +137,7 @@ def write_card(card: Card, kind: Format, folder: Path) -> None:
 
 
 def _readme(card: Card, kind: Format) -> str:
-    signature = Signature.of(card.data_schema)
+    signature = card.signature
     tensors = [["input", f"`{t.name}`", t.dtype, t.shape] for t in signature.inputs]
     tensors += [["output", f"`{t.name}`", t.dtype, t.shape] for t in signature.outputs]
     members = []
@@ -140,10 +153,12 @@ def _readme(card: Card, kind: Format) -> str:
         "## Scores",
         _score_table(card) if card.scores else "None.",
         *([_FOLDS.format(card.n_folds)] if card.n_folds > 1 else []),
+        *([_REFIT] if card.is_refit else []),
         "## Use",
         _USAGE[kind.name],
         "`request.json` holds a made-up row, and `signature.json` each tensor's meaning.",
         _table(["Side", "Tensor", "dtype", "Shape"], tensors),
+        *(_THRESHOLD.format(code_span(head), x) for head, x in card.thresholds.items()),
         "## Training",
         *([_GENERATION.format(card.generation)] if card.generation else []),
         _table(["From trial", "Weight", "Size", "Parameters"], members),
@@ -158,7 +173,7 @@ def _score_table(card: Card) -> str:
     baselines = {f"{s}, constant": x for s, x in card.constant.items() if s in card.scores}
     results = card.scores | baselines
     rows = [
-        [code_span(head), metric, *(figure(x.metrics[head][metric]) for x in results.values())]
+        [code_span(head), metric, *(figure(x.metrics[head].get(metric)) for x in results.values())]
         for head, metrics in next(iter(results.values())).metrics.items()
         for metric in metrics
     ]

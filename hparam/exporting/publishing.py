@@ -10,7 +10,7 @@ from hparam.base.errors import HparamError, listing
 from hparam.exporting.card import Bundle, write_card
 from hparam.exporting.formats import Format, gist
 from hparam.exporting.served import ServedModel
-from hparam.exporting.signature import SIGNATURE, Signature
+from hparam.exporting.signature import SIGNATURE
 from hparam.study.sample import load_rows
 
 _TOLERANCE = 1e-4
@@ -46,7 +46,7 @@ def _write_checked(bundle: Bundle, kind: Format, folder: Path) -> None:
         with atomic.writing_to(folder.parent), tensorflow_setup.on_cpu():
             folder.mkdir()
             implementation.write(bundle, folder)
-            Signature.of(bundle.card.data_schema).save(folder / SIGNATURE)
+            bundle.card.signature.save(folder / SIGNATURE)
         _compare(bundle, folder)
     except OSError:
         raise

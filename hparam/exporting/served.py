@@ -15,6 +15,7 @@ from hparam.exporting.signature import SIGNATURE, InputTensor, Signature
 from hparam.schema.schema import MOST_CALL_VALUES, Rows, Schema, date_seconds
 from hparam.schema.statistics import Statistics
 from hparam.scoring.metrics import Scorer, Scores
+from hparam.scoring.objective import Objective
 
 _BLOCK_OUTPUTS = 2**22
 _TIMED_CALLS = (3, 25)
@@ -61,8 +62,9 @@ class ServedModel:
         schema: Schema,
         statistics: Statistics,
         heartbeat: Callable[[], None] = lambda: None,
+        objective: Objective | None = None,
     ) -> Scores:
-        scorer = Scorer(schema, statistics)
+        scorer = Scorer(schema, statistics, objective)
         for rows, predictions in self.predict(split, schema):
             heartbeat()
             scorer.add(rows, predictions)

@@ -4,12 +4,17 @@ import itertools
 import keyword
 import re
 import unicodedata
-from typing import Literal, Self, TypeVar
+from collections.abc import Mapping
+from typing import Any, Literal, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from hparam.base.records import FORMAT, Record
 from hparam.schema.kinds import HeadKind
 from hparam.schema.schema import Dialect, Reading, Schema, Windows
 from hparam.schema.windows import AHEAD
+from hparam.scoring.decisions import USUAL_THRESHOLD
 
 SIGNATURE = "signature.json"
 
@@ -48,6 +53,11 @@ class InputTensor(Record):
         sizes = tuple(size for size in self.shape if size is not None)
         return sizes if len(sizes) == len(self.shape) - 1 else None
 
+    def example(self) -> NDArray[Any]:
+        """Return one valid row: the first category, or ones."""
+        value = self.categories[0] if self.categories else 1
+        return np.full([size or 1 for size in self.shape], value, self.numpy_dtype)
+
 
 class OutputTensor(Record):
     name: str
@@ -57,6 +67,9 @@ class OutputTensor(Record):
     kind: HeadKind
     classes: list[str] | None = None
     """In the order of the last axis. A binary head gives the second one's probability."""
+    threshold: float | None = None
+    """Of two classes, the second is decided on if its probability is above this. Formats 1 to 3
+    do not store it, and mean 0.5."""
 
 
 class Signature(Record):
@@ -74,7 +87,8 @@ class Signature(Record):
         return {tensor.array: tensor.values for tensor in self.inputs if tensor.values}
 
     @classmethod
-    def of(cls, schema: Schema) -> Self:
+    def of(cls, schema: Schema, thresholds: Mapping[str, float] | None = None) -> Self:
+        usual = {name: USUAL_THRESHOLD for name, x in schema.heads.items() if x.has_threshold}
         inputs = [tensor for name in schema.served_arrays for tensor in _inputs(schema, name)]
         outputs = [
             OutputTensor(
@@ -83,6 +97,7 @@ class Signature(Record):
                 head=name,
                 kind=head.kind,
                 classes=head.classes,
+                threshold=(thresholds or {}).get(name, usual.get(name)),
             )
             for name, head in schema.heads.items()
         ]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,14 @@ from pandas.api.extensions import ExtensionArray
 
 from hparam.base.errors import HparamError
 from hparam.base.messages import tracked
+from hparam.exporting.bundles import FoundModel
+from hparam.exporting.card import Card
 from hparam.exporting.served import ServedModel
 from hparam.exporting.signature import SIGNATURE, OutputTensor, Signature
 from hparam.inference.input_check import InputCheck
 from hparam.inference.inputs import ID, Source, read_inputs
 from hparam.schema.kinds import KINDS
 from hparam.schema.schema import ColumnFormat, Rows, in_pieces, n_rows_in
-from hparam.schema.statistics import Statistics
 from hparam.settings.sources import ReadSettings
 
 
@@ -32,6 +34,8 @@ class Predicted:
     outputs: Rows
     """The model's output for each head."""
     ids: dict[str, pa.Array]
+    bounds: dict[str, Rows]
+    """If an interval was asked for: `low` and `high`, by head."""
 
     def as_frame(self) -> pd.DataFrame:
         parts: list[Any] = [
@@ -39,59 +43,128 @@ class Predicted:
         ]
         for tensor in self.signature.outputs:
             written = self.signature.dialect.columns.get(tensor.head, ColumnFormat())
-            parts += _columns(tensor, self.outputs[tensor.head], is_text=written.is_text)
+            outputs = self.outputs[tensor.head]
+            if tensor.classes:
+                parts += _class_columns(tensor, outputs, is_text=written.is_text)
+            else:
+                parts.append(
+                    _number_columns(tensor.head, outputs, self.bounds.get(tensor.head, {}))
+                )
         return pd.DataFrame(pd.concat(parts, axis=1))
 
 
-def predict_pieces(
-    model: Path,
-    statistics: Statistics | None,
-    given: Sequence[Source],
-    settings: ReadSettings,
-    id_name: str | None = None,
-) -> Iterator[Predicted]:
-    """Yield the predictions in pieces, so that any number of rows fits in memory."""
-    signature = Signature.load(model / SIGNATURE)
-    if id_name in [tensor.head for tensor in signature.outputs]:
-        raise HparamError(f"--id is {id_name!r}, which is the name of a target. Choose another.")
-    check = InputCheck(signature.inputs, statistics)
-    blocks = read_inputs(given, signature, settings, id_name, check)
+class Predictor:
+    """A model that predicts for the user's files or rows. Once loaded, it stays so."""
 
-    # The model is slow to load, so it is loaded only after the input has been checked.
-    served = ServedModel(model)
-    is_empty = True
-    for rows in tracked(in_pieces(blocks, served.block_rows), "Predicting", n_rows_in):
-        inputs = {tensor.name: rows[tensor.name] for tensor in signature.inputs}
-        check.check_ranges(inputs)
-        ids = {
-            name.removeprefix(ID): pa.array(x) for name, x in rows.items() if name.startswith(ID)
-        }
-        yield Predicted(signature, served(inputs), ids)
-        is_empty = False
+    def __init__(self, found: FoundModel) -> None:
+        self.folder = found.folder
+        self.signature = Signature.load(found.folder / SIGNATURE)
+        self._found = found
+        self._statistics = found.statistics()
 
-    if is_empty:
-        place = given[0] if isinstance(given[0], Path) else "The input"
-        raise HparamError(f"{place} has no rows to predict for. Check it.")
-    check.warn()
+    @cached_property
+    def _served(self) -> ServedModel:
+        return ServedModel(self.folder)
+
+    @cached_property
+    def _card(self) -> Card:
+        return self._found.card()
+
+    def load(self) -> None:
+        """Read all that predicting needs, so that the model's files may then be removed."""
+        _ = self._served
+        with suppress(HparamError):  # Only intervals need the card.
+            _ = self._card
+
+    def pieces(
+        self,
+        given: Sequence[Source],
+        settings: ReadSettings,
+        id_name: str | None = None,
+        interval: float | None = None,
+    ) -> Iterator[Predicted]:
+        """Yield the predictions in pieces, so that any number of rows fits in memory."""
+        signature = self.signature
+        if id_name in [tensor.head for tensor in signature.outputs]:
+            raise HparamError(
+                f"--id is {id_name!r}, which is the name of a target. Choose another."
+            )
+        if interval is not None:
+            self._require_interval(interval)
+        check = InputCheck(signature.inputs, self._statistics)
+        blocks = read_inputs(given, signature, settings, id_name, check)
+
+        # The model is slow to load, so it is loaded only after the input has been checked.
+        is_empty = True
+        for rows in tracked(in_pieces(blocks, self._served.block_rows), "Predicting", n_rows_in):
+            inputs = {tensor.name: rows[tensor.name] for tensor in signature.inputs}
+            check.check_ranges(inputs)
+            ids = {n.removeprefix(ID): pa.array(x) for n, x in rows.items() if n.startswith(ID)}
+            outputs = self._served(inputs)
+            yield Predicted(signature, outputs, ids, self._bounds(outputs, interval))
+            is_empty = False
+
+        if is_empty:
+            place = given[0] if isinstance(given[0], Path) else "The input"
+            raise HparamError(f"{place} has no rows to predict for. Check it.")
+        check.warn()
+
+    def _require_interval(self, level: float) -> None:
+        if all(tensor.classes for tensor in self.signature.outputs):
+            raise HparamError(
+                f"--interval is for numbers, but {self.folder} predicts only classes."
+            )
+        if not 0.5 <= level < 1:
+            raise HparamError(
+                f"--interval is {level:g}. Give a share from 0.5 to below 1, like 0.9."
+            )
+        if not self._card.residuals:
+            raise HparamError(
+                f"{self.folder} stores no held-out residuals, so it has no intervals. Export it "
+                "again, or train it with a validation split."
+            )
+        highest = min(max(x.levels, default=0) for x in self._card.residuals.values())
+        if level > highest:
+            raise HparamError(
+                f"--interval is {level:g}, but the held-out rows of {self.folder} can vouch for at "
+                f"most {highest:g}. Ask for less, or search with more validation rows."
+            )
+
+    def _bounds(self, outputs: Rows, level: float | None) -> dict[str, Rows]:
+        if level is None:
+            return {}
+        heads = self._card.data_schema.heads
+        return {n: x.bounds(heads[n], outputs[n], level) for n, x in self._card.residuals.items()}
 
 
-def _columns(
+def _element_names(head: str, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+    """Map `y`, or `y[i]` for each element, to its index."""
+    return {head + "".join(f"[{i}]" for i in element): element for element in np.ndindex(shape)}
+
+
+def _number_columns(head: str, outputs: NDArray[Any], bounds: Rows) -> pd.DataFrame:
+    """Return each element's number, followed by its `y:low` and `y:high` if there are bounds."""
+    endings = ["", *(f":{side}" for side in bounds)]
+    names = [name + x for name in _element_names(head, outputs.shape[1:]) for x in endings]
+    values = np.stack([outputs, *bounds.values()], axis=-1)
+    return pd.DataFrame(values.reshape(len(outputs), -1), columns=names)
+
+
+def _class_columns(
     tensor: OutputTensor, outputs: NDArray[Any], *, is_text: bool
 ) -> Iterator["pd.Series[Any] | pd.DataFrame"]:
-    """Yield `y`, or `y[i]` for each element; after a label come its classes, as `y:class`."""
+    """Yield each element's label, followed by the probabilities of its classes, as `y:class`."""
+    classes = tensor.classes or []
     outputs = KINDS[tensor.kind].class_probabilities(outputs)
-    elements = list(np.ndindex(outputs.shape[1 : -1 if tensor.classes else None]))
-    names = [tensor.head + "".join(f"[{i}]" for i in element) for element in elements]
-    if tensor.classes is None:
-        yield pd.DataFrame(outputs.reshape(len(outputs), -1), columns=names)
-        return
-
-    labels = pd.array(tensor.classes) if is_text else _typed(tensor.classes)
-    for name, element in zip(names, elements, strict=True):
-        values = outputs[:, *element]
-        # An element that its mask rules out has no most likely class.
-        yield pd.Series(labels[values.argmax(axis=-1)], name=name).where(values.max(axis=-1) > 0)
-        yield pd.DataFrame(values, columns=[f"{name}:{label}" for label in tensor.classes])
+    labels = pd.array(classes) if is_text else _typed(classes)
+    for name, element in _element_names(tensor.head, outputs.shape[1:-1]).items():
+        values = np.moveaxis(outputs, 0, -2)[element]
+        decided = values.argmax(axis=-1)
+        if tensor.threshold is not None:  # In float64, as when the threshold was chosen.
+            decided = (values[:, 1].astype(np.float64) > tensor.threshold).astype(np.intp)
+        # An element that its mask rules out has no class.
+        yield pd.Series(labels[decided], name=name).where(values.max(axis=-1) > 0)
+        yield pd.DataFrame(values, columns=[f"{name}:{label}" for label in classes])
 
 
 def _typed(classes: list[str]) -> ExtensionArray:

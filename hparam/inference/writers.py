@@ -83,6 +83,7 @@ def _arrays(piece: Predicted) -> Rows:
     return {
         **{n: x.astype(str) if x.dtype == object else x for n, x in ids.items()},
         **piece.outputs,
+        **{f"{head}:{side}": x for head, own in piece.bounds.items() for side, x in own.items()},
     }
 
 

@@ -19,12 +19,13 @@ from hparam.study.opening import Request, digest_of, require_functions
 from hparam.study.stored import StoredStudy
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(frozen=True, kw_only=True)
 class TrainRequest(Request):
     """What the user asked of `hparam train`. `parent` is the study that was named."""
 
     trial: int | None
     weights: Path | None
+    refit: bool = False
 
     def find_study(self) -> StoredStudy | None:
         """Return the study that is named, or that owns the weights, or that used the same data."""

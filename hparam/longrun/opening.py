@@ -12,6 +12,7 @@ from hparam.data.locate import is_dataset
 from hparam.exporting import formats
 from hparam.exporting.card import CARD, Card
 from hparam.exporting.publishing import versions_in
+from hparam.longrun import refit
 from hparam.longrun.choice import Choice, TrainRequest, choose
 from hparam.policy.schedule import SchedulePlan
 from hparam.pools.resources import Resources
@@ -47,7 +48,10 @@ def create_training(folder: TrainingFolder, request: TrainRequest) -> Opened:
     data = None if settings.train.follow else WatchedDataset(dataset, origin.dataset)
     schema, statistics = _schema_and_statistics(dataset, origin.data, choice)
     opening.require_heads(settings, schema)
-    Objective.choose(schema.heads, settings.objective)
+    Objective.of(schema.heads, settings)
+    functions = request.overrides.functions
+    fitted = recoded(dataset, schema, origin.data)
+    settings = opening.with_metric_direction(settings, functions, fitted, statistics)
 
     training = dataset.splits["training"]
     plan = _plan(dataset, settings, statistics, request.overrides)
@@ -76,6 +80,13 @@ def create_training(folder: TrainingFolder, request: TrainRequest) -> Opened:
         has_validation="validation" in dataset.splits,
         data_schema=schema,
     )
+    if request.refit:
+        record = refit.as_refit(record, choice, dataset)
+    elif choice.study and not (record.has_validation or settings.train.follow):
+        log.warning(
+            f"{origin.data} has no validation split, so nothing will show if the model overfits. "
+            f"To train on all of a study's rows, for as long as its trial needed, use --refit."
+        )
     _check_export_settings(record)
     opening.save_new_run(folder, record, statistics, data)
     return record, data
@@ -135,6 +146,10 @@ def _require_same_model(
             f"{folder} was not started from {source}. Leave out {argument}, {folder.START_ANOTHER}."
         )
 
+    if request.refit and not record.refit:
+        raise refusal("a refit", "--refit")
+    if record.refit:
+        refit.require_plain(request)
     if request.trial not in (None, record.trial):
         raise refusal(f"trial {request.trial}", "--trial")
     first_weights = Path(record.first_weights).resolve() if record.first_weights else Path()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hparam.base import interruption
 from hparam.base.errors import HparamError
+from hparam.longrun import refit
 from hparam.longrun.choice import TrainRequest
 from hparam.longrun.opening import create_training, resume_training
 from hparam.pools import devices
@@ -37,11 +38,13 @@ def choose_out(out: Path | None, request: TrainRequest) -> TrainingFolder:
         return TrainingFolder(out)
     study = request.find_study()
     name = study.name if study else (request.data or Path()).absolute().stem
-    return TrainingFolder(Path("exports", f"{name}-trained"))
+    return TrainingFolder(Path("exports", f"{name}-{'refit' if request.refit else 'trained'}"))
 
 
 def run_training(folder: TrainingFolder, request: TrainRequest, *, started: float) -> None:
     """Create or resume the training in `folder`. A time limit counts from `started`."""
+    if request.refit:
+        refit.require_plain(request)
     rank, _ = own_rank()
     functions = request.overrides.functions
     if rank > 0:  # This process gets the record from the chief, and never writes to the folder.
@@ -64,6 +67,8 @@ def run_training(folder: TrainingFolder, request: TrainRequest, *, started: floa
         deadline = record.settings.time and started + record.settings.time
         task = LongTask(folder=folder.absolute(), functions=functions, deadline=deadline)
         _supervise(task, record.settings, folder.log, data)
+        if record.refit:
+            refit.tell_study(folder, record)
 
 
 def _supervise(

@@ -23,7 +23,7 @@ class HeadLayer(keras.Layer):  # type: ignore[misc]
 
     def __init__(self, head: Head, statistics: HeadStatistics, n_folds: int = 1) -> None:
         super().__init__(autocast=False)
-        prior = np.clip(statistics.mean, _LEAST_PRIOR, 1 - _LEAST_PRIOR)
+        prior = np.clip(statistics.prior(head).ravel(), _LEAST_PRIOR, 1 - _LEAST_PRIOR)
         logits = head.rules.prior_logits(prior)
 
         self._n_outputs = len(logits)

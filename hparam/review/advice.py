@@ -14,6 +14,7 @@ from hparam.review.evidence import (
     MIN_TRIALS,
     TOP_SHARE,
     compared_trials,
+    constant_predictions,
     importances,
     noise_between,
 )
@@ -108,14 +109,20 @@ def _constant_noise(study: StoredStudy, trial: Trial) -> float:
     """Return how far chance could put a trial's value from the constant's, or NaN if unknown."""
     if study.files(trial).predictions.exists():
         with skipping_damage():
-            return noise_between(study, trial, None)
+            return noise_between(study, study.predictions(trial), constant_predictions(study))
     return math.nan
 
 
 def follow_up(study: StoredStudy, *words: str) -> str:
     """Return the command for a study that starts from this one."""
-    code = ["--config", "YOUR_STUDY.toml"] if study.record.settings.code.names else []
-    return shlex.join(["hparam", "search", "--from", str(study.folder), *code, *words])
+    return shlex.join(
+        ["hparam", "search", "--from", str(study.folder), *code_option(study), *words]
+    )
+
+
+def code_option(study: StoredStudy) -> list[str]:
+    """Return the words that a command needs to name the user's functions again."""
+    return ["--config", "YOUR_STUDY.toml"] if study.record.settings.code.names else []
 
 
 # Each kind of advice. A function yields its advice if it applies.
@@ -203,10 +210,12 @@ def _within_noise(study: StoredStudy, best: Trial, rivals: list[Trial]) -> Itera
     if not all(study.files(trial).predictions.exists() for trial in (best, *rivals)):
         return
 
+    own = study.predictions(best)
     tied = [
         rival
         for rival in rivals
-        if abs((rival.value or 0) - (best.value or 0)) <= noise_between(study, best, rival)
+        if abs((rival.value or 0) - (best.value or 0))
+        <= noise_between(study, own, study.predictions(rival))
     ]
     if not tied:
         return

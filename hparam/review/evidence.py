@@ -1,24 +1,21 @@
 """The statistics behind the advice: which parameters matter, and which differences are noise."""
 
-import math
 import warnings
-from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
 from hparam.scoring.tallies import Floats
 from hparam.settings.dimensions import widened
-from hparam.study.sample import Predictions
+from hparam.study.records import Result
+from hparam.study.sample import Predictions, error_of_mean
 from hparam.study.stored import StoredStudy, Trial
 
 MIN_TRIALS = 10
 TOP_SHARE = 0.2
 """The share of the trials that count as the best."""
 
-_N_GROUPS = 20
-_MIN_GROUPS = 8
-_T_VALUE = 2.1  # Student's t, for a two-sided 95% interval.
+T_VALUE = 2.1  # Student's t, for a two-sided 95% interval.
 
 
 def compared_trials(study: StoredStudy) -> list[Trial]:
@@ -62,22 +59,15 @@ def importances(study: StoredStudy) -> dict[str, float]:
         return optuna.importance.get_param_importances(ranks, evaluator=evaluator)
 
 
-def noise_between(study: StoredStudy, trial: Trial, other: Trial | None) -> float:
-    """Return how far apart the choice of validation rows alone could put two trials' values.
+def noise_between(study: StoredStudy, one: Predictions, other: Predictions) -> float:
+    """Return how far apart the choice of validation rows alone could put two models' values.
 
-    With no `other`, the trial is compared with a constant prediction. The result is NaN if too few
-    groups of rows have a value.
+    The result is NaN if too few groups of rows have a value.
     """
-    baseline = study.predictions(other) if other else _constant_predictions(study)
-    own = _values_by_group(study, study.predictions(trial))
-    differences = own - _values_by_group(study, baseline)
-    differences = differences[np.isfinite(differences)]
-    if len(differences) < _MIN_GROUPS:
-        return math.nan
-    return float(_T_VALUE * differences.std(ddof=1) / math.sqrt(len(differences)))
+    return T_VALUE * error_of_mean(_values_by_group(study, one) - _values_by_group(study, other))
 
 
-def _constant_predictions(study: StoredStudy) -> Predictions:
+def constant_predictions(study: StoredStudy) -> Predictions:
     outputs = {}
     for name, head in study.sample.schema.heads.items():
         constant = study.statistics.heads[name].constant_prediction(head)
@@ -86,18 +76,7 @@ def _constant_predictions(study: StoredStudy) -> Predictions:
 
 
 def _values_by_group(study: StoredStudy, predictions: Predictions) -> Floats:
-    """Return the objective on groups of neighbouring rows. That keeps related rows together."""
-    sample = study.sample
-    ends = np.linspace(0, sample.n_rows, _N_GROUPS + 1).round()
-    bounds = [np.searchsorted(elements.rows, ends) for elements in sample.elements]
-    values = []
-    for group in range(_N_GROUPS):
-        spans = [slice(*each[group : group + 2]) for each in bounds]
-        elements = [
-            replace(x, positions=x.positions[s], targets=x.targets[s], weights=x.weights[s])
-            for x, s in zip(sample.elements, spans, strict=True)
-        ]
-        own = [each[span] for each, span in zip(predictions, spans, strict=True)]
-        scores = replace(sample, elements=elements).score(own, study.statistics)
-        values.append(study.objective.value(scores))
-    return np.array(values)
+    """Return the objective on groups of rows, all at the thresholds that the whole sample chose."""
+    sample, statistics, objective = study.sample, study.statistics, study.objective
+    chosen = Result.of(sample.score(predictions, statistics, objective), objective).thresholds
+    return sample.values_by_group(predictions, statistics, objective.at(chosen))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from hparam.base.lock import LockOwner
 from hparam.review import advice
 from hparam.review.evidence import importances
+from hparam.review.shipping import recommend
 from hparam.study.history import read_history
 from hparam.study.stored import STATES, StoredStudy, Trial
 
@@ -30,6 +31,11 @@ class Study:
 
     def __repr__(self) -> str:
         return f"<Study {self.path}: {len(self.trials)} trials>"
+
+    def _repr_html_(self) -> str:
+        from hparam.review.report.page import notebook_html
+
+        return notebook_html(self._stored)
 
     @property
     def best(self) -> Trial | None:
@@ -73,6 +79,7 @@ def summarise(study: StoredStudy) -> dict[str, Any]:
     states = Counter(trial.state for trial in study.trials)
     test_result = study.test_result(best) if best else None
     ensemble = study.ensemble()
+    recommendation = recommend(study)
     epochs = sum(trial.epochs or 0 for trial in study.trials)
     return {
         "study": str(study.folder),
@@ -85,6 +92,7 @@ def summarise(study: StoredStudy) -> dict[str, Any]:
         "validation": best and study.trial_record(best).validation.model_dump(),
         "test": test_result and test_result.model_dump(),
         "ensemble": ensemble and ensemble.model_dump(),
+        "ship": recommendation and asdict(recommendation),
         "rows_trained": round(epochs * record.plan.rows_per_epoch),
         "constant": {split: result.model_dump() for split, result in record.constant.items()},
         "last_value": {split: result.model_dump() for split, result in record.last_value.items()},

@@ -168,8 +168,9 @@ class _Labels(Kind):
             yield targets, ~is_legal, f"{rule}. Correct the label or the mask"
 
     def metric_names(self, head: "Head") -> list[str]:
-        names = ["log_loss", "accuracy"]
-        return [*names, "auc", "average_precision"] if head.n_classes == 2 else names
+        ranking = ["auc", "average_precision"] if head.n_classes == 2 else []
+        decisions = ["f1", "precision", "recall", "balanced_accuracy", "mcc"]
+        return ["log_loss", "accuracy", *ranking, *decisions]
 
     def metric_terms(
         self, head: "Head", targets: Floats, predicted: Floats, spreads: Floats

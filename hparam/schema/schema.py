@@ -27,6 +27,7 @@ RawDtype = Literal[
     "uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64"
 ]
 Transform = Literal["log", "asinh"]
+ClassWeights = Literal["balanced"]
 Rows = Mapping[str, NDArray[Any]]
 """Some rows of each array, by the array's name."""
 COUNTS = " counts"
@@ -137,6 +138,7 @@ class Head(Record):
     classes: list[str] | None = None
     mask: Mask | None = None
     transform: Transform | None = None
+    class_weights: ClassWeights | None = None
     weight: float = 1.0
     scale: float = 1.0
     past: str | None = None
@@ -160,6 +162,11 @@ class Head(Record):
     @property
     def n_classes(self) -> int:
         return len(self.classes or ())
+
+    @property
+    def has_threshold(self) -> bool:
+        """Whether a threshold on the second class's probability decides between two classes."""
+        return self.rules.has_labels and self.n_classes == 2
 
     @property
     def output_shape(self) -> tuple[int, ...]:

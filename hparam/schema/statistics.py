@@ -44,6 +44,8 @@ class HeadStatistics(Record):
     """Per element: the standard deviation of a regression target, and otherwise 1."""
     weight_per_row: float
     """The mean total weight of a row's unmasked elements."""
+    class_weights: list[float] | None = None
+    """For each class, the factor on its examples' losses. Over the examples, their mean is 1."""
 
     def repeated(self, n_steps: int) -> "HeadStatistics":
         """Return the statistics of so many steps in a row."""
@@ -51,11 +53,21 @@ class HeadStatistics(Record):
             mean=self.mean * n_steps,
             spread=self.spread * n_steps,
             weight_per_row=self.weight_per_row * n_steps,
+            class_weights=self.class_weights,
         )
 
     def constant_prediction(self, head: Head) -> Floats:
         """Return the best prediction that ignores the inputs: one row, in the user's units."""
-        return head.untransformed(np.reshape(self.mean, head.output_shape))
+        return head.untransformed(self.prior(head))
+
+    def prior(self, head: Head) -> Floats:
+        """Return the mean targets as the loss weighs them, in the shape of one row's output."""
+        means = np.reshape(self.mean, head.output_shape)
+        if self.class_weights is None:
+            return means
+        weighted = head.rules.class_probabilities(means) * self.class_weights
+        shares: Floats = weighted / weighted.sum(axis=-1, keepdims=True)
+        return shares if head.rules.has_class_axis else shares[..., 1]
 
 
 class Crosses(Record):

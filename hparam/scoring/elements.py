@@ -31,6 +31,12 @@ class Elements:
     def columns(self) -> NDArray[np.intp]:
         return self.positions % self.head.n_elements
 
+    def perfect_predictions(self) -> NDArray[np.float64]:
+        rules = self.head.rules
+        if rules.has_labels and rules.has_class_axis:
+            return np.asarray(self.targets[:, None] == np.arange(self.head.n_classes), np.float64)
+        return self.targets
+
     def pick(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
         """Take these elements from an array of shape (n_rows, *head.output_shape)."""
         flat = outputs.reshape(-1, *self.head.output_shape[len(self.head.shape) :])

@@ -2,19 +2,33 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hparam.schema.schema import Head, Rows, Schema, n_rows_in
 from hparam.schema.statistics import HeadStatistics, Statistics
+from hparam.scoring.decisions import (
+    TUNED_METRICS,
+    USUAL_THRESHOLD,
+    Cuts,
+    decision_metrics,
+    decisions,
+    threshold_for,
+)
 from hparam.scoring.elements import Elements, select_elements
 from hparam.scoring.tallies import ColumnMoments, Floats, LossTally, RankingTally, ratio
 
-HIGHER_IS_BETTER = frozenset({"r2", "accuracy", "auc", "average_precision"})
+if TYPE_CHECKING:
+    from hparam.scoring.objective import Objective
+
+HIGHER_IS_BETTER = TUNED_METRICS | {"precision", "recall", "accuracy"}
+HIGHER_IS_BETTER |= {"r2", "auc", "average_precision"}
+OWN_METRIC = "metric"
+"""The name under which the user's own metric is reported."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -30,18 +44,26 @@ class HeadScore:
     """The rows that were given, whether or not they counted."""
     errors_by_step: list[float] = field(default_factory=list)
     """For a forecast, the head's error at each step ahead."""
+    threshold: float | None = None
+    """The threshold between two classes, if one was chosen or given."""
 
 
 Scores = dict[str, HeadScore]
 
 
 class Scorer:
-    """Accumulates the scores of one split, from blocks of any size."""
+    """Accumulates the scores of one split, from blocks of any size.
 
-    def __init__(self, schema: Schema, statistics: Statistics) -> None:
-        self._schema = schema
-        self._heads = {
-            name: _HeadScorer(head, statistics.heads[name], schema.horizon)
+    The `objective` supplies the user's metric, and the thresholds or the metric to choose them by.
+    """
+
+    def __init__(
+        self, schema: Schema, statistics: Statistics, objective: "Objective | None" = None
+    ) -> None:
+        self._schema, self._objective = schema, objective
+        keeps = objective.metric[0] if objective and objective.is_own and objective.metric else None
+        self.heads = {
+            name: HeadScorer(head, statistics.heads[name], schema.horizon, keeps=name == keeps)
             for name, head in schema.heads.items()
         }
 
@@ -54,20 +76,49 @@ class Scorer:
     def add_elements(self, head: str, elements: Elements, predicted: Floats) -> None:
         # A diverged model predicts inf or NaN, and gets such a score without a warning.
         with np.errstate(over="ignore", invalid="ignore"):
-            self._heads[head].add(elements, predicted)
+            self.heads[head].add(elements, predicted)
 
-    def merge(self, other: "Scorer") -> None:
-        """Add what another scorer has accumulated for the same split."""
-        for name, scorer in self._heads.items():
-            scorer.merge(other._heads[name])
+    def merge(self, heads: Mapping[str, "HeadScorer"]) -> None:
+        """Add what another scorer's `heads` have accumulated for the same split."""
+        for name, scorer in self.heads.items():
+            scorer.merge(heads[name])
 
     def scores(self) -> Scores:
-        return {name: scorer.score() for name, scorer in self._heads.items()}
+        return {name: self._score(name, scorer) for name, scorer in self.heads.items()}
+
+    def _score(self, name: str, scorer: "HeadScorer") -> HeadScore:
+        objective = self._objective
+        given = objective.thresholds if objective else {}
+        threshold = (given or {}).get(name)
+        if not (objective and objective.metric and objective.metric[0] == name):
+            return scorer.score(threshold)
+
+        may_choose = given is None and self._schema.heads[name].has_threshold
+        if may_choose and objective.metric[1] in TUNED_METRICS:
+            threshold = scorer.cuts().best_threshold(objective.metric[1])
+        if not objective.is_own:
+            return scorer.score(threshold)
+
+        targets, predicted, weights = scorer.kept()
+        sign = 1 if objective.maximize else -1
+        if may_choose and objective.function and len(targets):
+            threshold = threshold_for(
+                lambda x: sign * objective.own(targets, x, weights), predicted
+            )
+        judged = predicted if threshold is None else decisions(predicted, threshold)
+        score = scorer.score(threshold)
+        own = objective.own(targets, judged, weights)
+        return replace(score, metrics={**score.metrics, OWN_METRIC: own})
 
 
-def score_constant(schema: Schema, statistics: Statistics, blocks: Iterable[Rows]) -> Scores:
+def score_constant(
+    schema: Schema,
+    statistics: Statistics,
+    blocks: Iterable[Rows],
+    objective: "Objective | None" = None,
+) -> Scores:
     """Score the baseline: the best prediction that ignores the inputs, among the legal classes."""
-    scorer = Scorer(schema, statistics)
+    scorer = Scorer(schema, statistics, objective)
     for rows in blocks:
         for name, head in schema.heads.items():
             elements = select_elements(schema, head, rows)
@@ -75,9 +126,14 @@ def score_constant(schema: Schema, statistics: Statistics, blocks: Iterable[Rows
     return scorer.scores()
 
 
-def score_last_value(schema: Schema, statistics: Statistics, blocks: Iterable[Rows]) -> Scores:
+def score_last_value(
+    schema: Schema,
+    statistics: Statistics,
+    blocks: Iterable[Rows],
+    objective: "Objective | None" = None,
+) -> Scores:
     """Score the baseline of a forecast, which repeats the last value that is not missing."""
-    scorer = Scorer(schema, statistics)
+    scorer = Scorer(schema, statistics, objective)
     for rows in blocks:
         predictions = {}
         for name, head in schema.heads.items():
@@ -106,15 +162,23 @@ def _predict_constant(elements: Elements, statistics: HeadStatistics) -> Floats:
     return ratio(legal, legal.sum(axis=-1, keepdims=True))
 
 
-class _HeadScorer:
-    def __init__(self, head: Head, statistics: HeadStatistics, horizon: int) -> None:
+class HeadScorer:
+    """The sums for one head. It `keeps` every element only for the user's metric."""
+
+    def __init__(
+        self, head: Head, statistics: HeadStatistics, horizon: int, *, keeps: bool
+    ) -> None:
         self._head, self._horizon = head, horizon
         self._spread = np.array(statistics.spread)
+        self._class_weights = statistics.class_weights
         self._terms: dict[str, LossTally] = defaultdict(LossTally)
         self._targets = ColumnMoments(head.n_elements)
         self._ranking = RankingTally()
+        self._by_class = np.zeros((3, head.n_classes))
+        """The weight of each class among the targets, the decisions and the right decisions."""
         self._by_element = np.zeros((2, head.n_elements))
         """Each element's weighted sum of losses, and its total weight."""
+        self._kept: list[tuple[Floats, Floats, Floats]] | None = [] if keeps else None
         self._n_rows = 0
 
     def add(self, elements: Elements, predicted: Floats) -> None:
@@ -123,30 +187,54 @@ class _HeadScorer:
         rows, columns = elements.rows, elements.columns
         terms = head.rules.metric_terms(head, targets, predicted, self._spread[columns])
 
-        if "r2" in self._head.metric_names:
+        if head.has_threshold:
+            predicted = head.rules.class_probabilities(predicted)[:, 1]
+            self._ranking.add(predicted, targets, weights)
+        elif head.rules.has_labels:
+            labels, decided = head.rules.labels(targets), predicted.argmax(axis=-1)
+            parts = (labels, weights), (decided, weights), (labels, weights * (labels == decided))
+            self._by_class += [np.bincount(classes, x, head.n_classes) for classes, x in parts]
+        elif "r2" in head.metric_names:
             self._targets.add(columns, targets, weights)
-        if "auc" in self._head.metric_names:
-            self._ranking.add(head.rules.class_probabilities(predicted)[:, 1], targets, weights)
+        if self._kept is not None:
+            self._kept.append((targets, predicted, weights))
 
+        loss_weights = weights
+        if self._class_weights:
+            loss_weights = weights * np.take(self._class_weights, head.rules.labels(targets))
         if self._horizon or head.n_outputs > 1:
-            sums = (weights * terms["loss"], weights)
+            sums = (loss_weights * terms["loss"], loss_weights)
             self._by_element += [np.bincount(columns, x, head.n_elements) for x in sums]
 
-        self._n_rows += elements.n_rows
-        row_weights = np.bincount(rows, weights, elements.n_rows).astype(np.float64)
-        for name, values in terms.items():
-            row_sums = np.bincount(rows, weights * values, elements.n_rows).astype(np.float64)
-            self._terms[name].add(row_sums, row_weights)
+        def by_row(values: Floats) -> Floats:
+            return np.bincount(rows, values, elements.n_rows).astype(np.float64)
 
-    def merge(self, other: "_HeadScorer") -> None:
+        self._n_rows += elements.n_rows
+        plain = weights, by_row(weights)
+        for_losses = (loss_weights, by_row(loss_weights)) if self._class_weights else plain
+        for name, values in terms.items():
+            own, row_weights = for_losses if name.endswith("loss") else plain
+            self._terms[name].add(by_row(own * values), row_weights)
+
+    def merge(self, other: "HeadScorer") -> None:
         self._n_rows += other._n_rows
         self._targets.merge(other._targets)
         self._ranking.merge(other._ranking)
+        self._by_class += other._by_class
         self._by_element += other._by_element
         for name, tally in other._terms.items():
             self._terms[name].merge(tally)
+        if self._kept is not None:
+            self._kept += other._kept or []
 
-    def score(self) -> HeadScore:
+    def kept(self) -> list[Floats]:
+        """Return all the targets, predictions and weights. Of two classes, the second's is kept."""
+        return [np.concatenate(part) for part in zip(*self._kept or (), strict=True)]
+
+    def cuts(self) -> Cuts:
+        return Cuts(self._ranking.by_falling_score())
+
+    def score(self, threshold: float | None) -> HeadScore:
         found = {name: (x.mean, x.standard_error) for name, x in self._terms.items()}
         if "mse" in found:
             found["rmse"] = _root(*found["mse"])
@@ -156,8 +244,10 @@ class _HeadScorer:
             found["r2"] = 1 - mse, error
         if self._head.n_outputs > 1:
             found |= self._by_output(*found["loss"])
-        if "auc" in self._head.metric_names:
+        if self._head.has_threshold:
             found |= self._ranking.metrics(self._terms["loss"].n_rows)
+        if self._head.rules.has_labels:
+            found |= self._of_decisions(threshold)
 
         return HeadScore(
             loss=self._terms["loss"].mean,
@@ -166,7 +256,24 @@ class _HeadScorer:
             standard_errors={name: found[name][1] for name in self._head.metric_names},
             n_rows=self._n_rows,
             errors_by_step=[self._error_in(x) for x in self._steps()],
+            threshold=threshold,
         )
+
+    def _of_decisions(self, threshold: float | None) -> dict[str, tuple[float, float]]:
+        """Return the metrics of the classes decided on. Of two classes, with standard errors."""
+        losses, errors = self._terms["loss"], {}
+        if self._head.has_threshold:
+            cuts = self.cuts()
+            cut = cuts.at(USUAL_THRESHOLD if threshold is None else threshold)
+            figures, errors = cuts.metrics(cut), cuts.standard_errors(cut, losses.n_rows)
+        else:
+            figures = decision_metrics(*self._by_class)
+        if threshold is None:  # Its own tally is exact, and knows which elements share a row.
+            figures.pop("accuracy", None)
+
+        if not math.isfinite(losses.mean):
+            return dict.fromkeys(figures, (math.nan, math.nan))
+        return {name: (float(x), errors.get(name, math.nan)) for name, x in figures.items()}
 
     def _by_output(self, loss: float, loss_error: float) -> dict[str, tuple[float, float]]:
         """Return `nrmse`, with the relative standard error of the loss's root, and each RMSE."""

@@ -1,12 +1,19 @@
 """The number that a search optimises, and the loss weights that make training follow it."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Self
 
-from hparam.base.errors import HparamError, suggestion
+import numpy as np
+
+from hparam.base.errors import HparamError, listing, suggestion
 from hparam.schema.schema import Head
-from hparam.scoring.metrics import HIGHER_IS_BETTER, Scores
+from hparam.scoring.decisions import TUNED_METRICS
+from hparam.scoring.metrics import HIGHER_IS_BETTER, OWN_METRIC, Scores
+from hparam.scoring.tallies import Floats
+from hparam.settings.functions import Function
+from hparam.settings.settings import Settings
 
 # Keeps logs and quotients finite when a head is predicted perfectly.
 _LEAST_ERROR = 1e-12
@@ -17,6 +24,30 @@ class Objective:
     heads: dict[str, Head]
     metric: tuple[str, str] | None
     """(head, metric), or None for the weighted sum of every head's log error."""
+    direction: str | None = None
+    function: Function | None = None
+    """`direction` and `function` are those of the user's metric. Without the function, its value
+    is NaN."""
+    thresholds: Mapping[str, float] | None = None
+    """By head. None has the scorer choose one, if this is the metric of a decision."""
+
+    @classmethod
+    def of(cls, heads: dict[str, Head], settings: Settings) -> Self:
+        """Return the objective that the settings name: `objective`, or else `code.metric`."""
+        code = settings.code
+        if not code.metric:
+            return cls.choose(heads, settings.objective)
+
+        wanted = {f"{name}.{OWN_METRIC}": name for name in heads}
+        name = settings.objective or OWN_METRIC
+        if len(heads) == 1:
+            wanted[OWN_METRIC] = next(iter(heads))
+        if name not in wanted:
+            raise HparamError(
+                f"code.metric is the objective, so objective may only say which head it scores. "
+                f"Set it to one of: {listing(wanted)}."
+            )
+        return cls(heads, (wanted[name], OWN_METRIC), code.metric_direction)
 
     @classmethod
     def choose(cls, heads: dict[str, Head], wanted: str | None) -> Self:
@@ -41,7 +72,37 @@ class Objective:
 
     @property
     def maximize(self) -> bool:
-        return self.metric is not None and self.metric[1] in HIGHER_IS_BETTER
+        is_score = self.metric is not None and self.metric[1] in HIGHER_IS_BETTER
+        return is_score or self.direction == "maximize"
+
+    @property
+    def is_own(self) -> bool:
+        return self.metric is not None and self.metric[1] == OWN_METRIC
+
+    @property
+    def affects_scoring(self) -> bool:
+        """Whether a scorer that is given this objective finds other figures than one without."""
+        return self.is_own or (self.metric is not None and self.metric[1] in TUNED_METRICS)
+
+    def using(self, function: Function | None) -> Self:
+        return replace(self, function=function)
+
+    def at(self, thresholds: Mapping[str, float]) -> Self:
+        """Return the objective for rows that must not choose a threshold."""
+        return replace(self, thresholds=thresholds)
+
+    def own(self, targets: Floats, predictions: Floats, weights: Floats) -> float:
+        """Return the user's metric, or NaN for a model that has diverged."""
+        if not (self.function and len(targets) and np.isfinite(predictions).all()):
+            return math.nan
+        try:
+            return float(self.function(targets.copy(), predictions.copy(), weights.copy()))
+        except Exception as error:
+            raise HparamError(
+                f"code.metric gave no number, for targets of shape {list(targets.shape)} and "
+                f"predictions of shape {list(predictions.shape)}: {error!r}. Correct it. For "
+                "classes, it is given probabilities."
+            ) from error
 
     def value(self, scores: Scores) -> float:
         if self.metric:
@@ -72,8 +133,8 @@ class Objective:
         if best is None or not math.isfinite(value):
             return math.isfinite(value)
 
-        if self.maximize:  # These metrics are 1 at best, so the error is 1 minus the metric.
-            return value - best > min_gain * abs(1 - best)
+        if self.maximize:  # Built-in scores are 1 at best, so the error is 1 minus the score.
+            return value - best > min_gain * abs(best if self.is_own else 1 - best)
         # A difference of logs is already relative.
         unit = abs(best) if self.metric else sum(head.weight for head in self.heads.values())
         return best - value > min_gain * unit

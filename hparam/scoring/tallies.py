@@ -99,9 +99,14 @@ class RankingTally:
         self._chunks += other._chunks
         self._n_held += other._n_held
 
+    def by_falling_score(self) -> Floats:
+        """Return (3, n): each distinct score, and the weights of its positives and negatives."""
+        self._chunks = [_by_falling_score(np.concatenate(self._chunks, axis=1))]
+        return self._chunks[0]
+
     def metrics(self, n_rows: int) -> dict[str, tuple[float, float]]:
         """Return AUC and average precision with their standard errors. Both classes must occur."""
-        _, positives, negatives = _by_falling_score(np.concatenate(self._chunks, axis=1))
+        _, positives, negatives = self.by_falling_score()
         if not (positives.sum() and negatives.sum()):
             return dict.fromkeys(["auc", "average_precision"], (math.nan, math.nan))
 

@@ -2,10 +2,12 @@
 
 import logging
 import time
+from functools import partial
 
 from hparam.base.errors import HparamError
 from hparam.policy.schedule import Stop
 from hparam.pools.pool import Pool, run_alone
+from hparam.settings.functions import Functions
 from hparam.study.ensemble import choose_ensemble, ensemble_candidates, weighted_trials
 from hparam.study.protocol import ScoreTask
 from hparam.study.records import Result
@@ -18,22 +20,26 @@ log = logging.getLogger(__name__)
 _GRACE = 0.03
 
 
-def conclude(study: StoredStudy, pool: Pool, deadline: float) -> None:
+def conclude(study: StoredStudy, pool: Pool, functions: Functions, deadline: float) -> None:
     """Save the best trial's test result, and the ensemble. Both are chosen on validation rows."""
     best = study.best
     if best is None:
         raise _no_complete_trial(study)
 
+    study.use(functions)
+    score = partial(_score, study, pool, functions)
     has_test = "test" in study.record.constant
     started = time.time()
     needs_test = has_test and not study.test_result(best)
-    if needs_test and (result := _score(study, [(best, 1.0)], "test", pool)):
+    thresholds = study.trial_record(best).validation.thresholds
+    if needs_test and (result := score([(best, 1.0)], "test", thresholds)):
         result.save(study.files(best).test_result)
     seconds_per_model = time.time() - started
 
     try:
         for trial in ensemble_candidates(study):
-            _rebuild_damaged_predictions(study, trial, pool)
+            if _has_damaged_predictions(study, trial):
+                score([(trial, 1.0)], SAMPLE, {})
         ensemble = choose_ensemble(study)
     except HparamError as error:
         log.warning(f"No ensemble was chosen. {error}")
@@ -44,24 +50,36 @@ def conclude(study: StoredStudy, pool: Pool, deadline: float) -> None:
     trials = weighted_trials(study, ensemble)
     seconds_left = deadline + _GRACE * (study.record.settings.time or 0) - time.time()
     if has_test and len(trials) > 1 and len(trials) * seconds_per_model < seconds_left:
-        ensemble = ensemble.model_copy(update={"test": _score(study, trials, "test", pool)})
+        tested = score(trials, "test", ensemble.validation.thresholds)
+        ensemble = ensemble.model_copy(update={"test": tested})
     ensemble.save(study.folder.ensemble)
 
 
-def _rebuild_damaged_predictions(study: StoredStudy, trial: Trial, pool: Pool) -> None:
+def _has_damaged_predictions(study: StoredStudy, trial: Trial) -> bool:
     try:
         study.predictions(trial)
     except HparamError:
         log.warning(f"{study.files(trial).predictions} is missing or damaged, so it is rebuilt.")
-        _score(study, [(trial, 1.0)], SAMPLE, pool)
+        return True
+    return False
 
 
 def _score(
-    study: StoredStudy, trials: list[tuple[Trial, float]], split: str, pool: Pool
+    study: StoredStudy,
+    pool: Pool,
+    functions: Functions,
+    trials: list[tuple[Trial, float]],
+    split: str,
+    thresholds: dict[str, float],
 ) -> Result | None:
     """Have a worker score the weighted mean of trials. If that fails, warn and return None."""
-    models = {study.files(trial).model: weight for trial, weight in trials}
-    task = ScoreTask(study=study.folder.absolute(), models=models, split=split)
+    task = ScoreTask(
+        study=study.folder.absolute(),
+        models={study.files(trial).model: weight for trial, weight in trials},
+        split=split,
+        thresholds=thresholds,
+        functions=functions,
+    )
     try:
         return run_alone(pool, task, Result)
     except HparamError as error:

@@ -8,7 +8,7 @@ import itertools
 import logging
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -67,6 +67,8 @@ class Coordinator:
     functions: Functions
     deadline: float | None
     watch: Watcher
+    callback: Callable[[Trial], object]
+    """Called with each trial that ends, once it is stored."""
 
     _jobs: dict[int, _Job] = field(default_factory=dict)
     _pacing: Pacing = field(init=False)
@@ -89,6 +91,7 @@ class Coordinator:
                 else:
                     break
             self._save_running_trials()
+        self.watch(self._status())
         if self._pacing.is_stale():
             limit = self.study.record.settings.stop_after_stale_trials
             log.info(f"The search stops, since {limit} trials in a row brought no new best.")
@@ -198,6 +201,7 @@ class Coordinator:
         del self._jobs[trial.number]
         Attempts(self.study.folder, trial.number).remove()
         _log_ending(trial, job.progress.label, self._status())
+        self.callback(trial)
 
     def _save_running_trials(self) -> None:
         if self._jobs:

@@ -23,7 +23,7 @@ from hparam.study import opening
 from hparam.study.data_changes import WatchedDataset, reopen
 from hparam.study.folders import StudyFolder
 from hparam.study.opening import Request
-from hparam.study.records import Result, StudyRecord
+from hparam.study.records import Problem, Result, StudyRecord
 from hparam.study.sample import Sample, choose_rows, load_rows, save_rows
 from hparam.study.stored import StoredStudy
 
@@ -53,9 +53,12 @@ def create_study(
             "Add [splits.validation], or prepare the data with one."
         )
 
-    objective = Objective.choose(dataset.schema.heads, settings.objective)
+    Objective.of(dataset.schema.heads, settings)  # A wrong name is refused before the long check.
     inspection = opening.inspect_data(dataset, settings)
     statistics = inspection.statistics
+    functions = request.overrides.functions
+    settings = opening.with_metric_direction(settings, functions, dataset, statistics)
+    objective = Problem(settings=settings, data_schema=dataset.schema).objective_with(functions)
 
     n_folds = _choose_folds(dataset, statistics, settings, resources)
     warnings = inspection.warnings_with_folds if n_folds > 1 else inspection.warnings
@@ -64,10 +67,13 @@ def create_study(
 
     dataset = folds.pooled(dataset, n_folds)
     training, validation = dataset.splits["training"], dataset.splits["validation"]
-    constant_scores = inspection.constant_scores
+    known = {} if objective.affects_scoring else dict(inspection.constant_scores)
     if n_folds > 1:
-        pooled = score_constant(dataset.schema, statistics, validation.blocks())
-        constant_scores = constant_scores | {"validation": pooled}
+        known.pop("validation", None)
+    constant_scores = {
+        name: known.get(name) or score_constant(dataset.schema, statistics, x.blocks(), objective)
+        for name, x in list(dataset.splits.items())[1:]
+    }
 
     workload = _workload(dataset, statistics, settings, training.n_rows, n_folds)
     sample = dataset.validation_sample()
@@ -178,7 +184,9 @@ def _last_value_results(
 ) -> dict[str, Result]:
     held_out = list(dataset.splits.items())[1:] if dataset.schema.forecasts else []
     return {
-        name: Result.of(score_last_value(dataset.schema, statistics, split.blocks()), objective)
+        name: Result.of(
+            score_last_value(dataset.schema, statistics, split.blocks(), objective), objective
+        )
         for name, split in held_out
     }
 

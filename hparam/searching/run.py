@@ -1,7 +1,9 @@
 """One run of a search, from locking the study's folder to scoring what it found."""
 
+import hashlib
 import logging
 import math
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,7 @@ from hparam.searching.status import Watcher
 from hparam.study.database import LOCAL, Database, server_url
 from hparam.study.folders import STUDIES, StudyFolder
 from hparam.study.opening import Request
-from hparam.study.stored import StoredStudy
+from hparam.study.stored import StoredStudy, Trial
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +37,7 @@ def run_search(
     cluster: Any = None,
     storage: str | None = None,
     watch: Watcher = lambda _: None,
+    callback: Callable[[Trial], object] = lambda _: None,
 ) -> StoredStudy:
     """Create or resume the study in `folder`, run its trials, and return it.
 
@@ -71,11 +74,12 @@ def run_search(
                 functions=request.overrides.functions,
                 deadline=deadline,
                 watch=watch,
+                callback=callback,
             ).run()
 
             # 4. Read the trials from their folders, choose an ensemble, and test it and the best.
             finished = StoredStudy.open(folder)
-            conclude(finished, pool, deadline or math.inf)
+            conclude(finished, pool, request.overrides.functions, deadline or math.inf)
             data.check()
             return finished
 
@@ -90,6 +94,12 @@ def choose_folder(study: Path | None, data: Path | None, parent: Path | None) ->
     if data is not None:
         return StudyFolder(STUDIES / data.absolute().stem)
     return StudyFolder.find(None)
+
+
+def folder_for_rows(request: Request) -> StudyFolder:
+    """Name a study after its rows and targets, so that the same call finds it again."""
+    key = hashlib.sha256(repr((request.digest, request.targets)).encode()).hexdigest()[:8]
+    return StudyFolder(STUDIES / f"data-{key}")
 
 
 def _check_services(cluster: Any, storage: str | None) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import cloudpickle
 from pydantic import Field
@@ -31,10 +31,15 @@ class CodeSettings(Record):
     """A list. `(params, history)` returns None, or stops the trial or changes its rate."""
     losses: dict[str, str] = Field(default_factory=dict)
     """A table by head. `(target, output)` returns each element's loss. Default: built in."""
+    metric: str | None = None
+    """`(targets, predictions, weights)` returns a number, which is then the objective."""
+    metric_direction: Literal["minimize", "maximize"] | None = None
+    """Which way that number is better. Default: towards its value for perfect predictions."""
 
     @property
     def names(self) -> list[str]:
-        return list(filter(None, [self.model, self.augment, *self.hooks, *self.losses.values()]))
+        single = [self.model, self.augment, self.metric]
+        return list(filter(None, [*single, *self.hooks, *self.losses.values()]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +52,10 @@ class Functions:
     def register(self, given: Any, folder: Path) -> Any:
         """Record every function in a setting, and return the setting with only names."""
         if isinstance(given, Mapping):
-            return {key: self.register(each, folder) for key, each in given.items()}
+            return {
+                key: each if key == "metric_direction" else self.register(each, folder)
+                for key, each in given.items()
+            }
         if isinstance(given, list | tuple):
             return [self.register(each, folder) for each in given]
         if callable(given):

@@ -14,7 +14,7 @@ from hparam.settings.settings import Settings
 # In these tables the rest of a key is the user's own name, which may hold dots.
 _TABLES_OF_NAMES = (
     *("head_weights", "body", "code.losses"),
-    *("prepare.kinds", "prepare.positive", "prepare.masks"),
+    *("prepare.kinds", "prepare.positive", "prepare.masks", "prepare.transforms"),
     *("read.shapes", "read.dtypes", "read.sparse"),
 )
 

@@ -161,7 +161,8 @@ class Settings(_Table):
     prune: bool = True
     """Whether to stop trials that lag behind the others, or that cost too much."""
     objective: str | None = None
-    """Any metric: `"auc"`, or `"HEAD.auc"` where several heads report it. Default: the error."""
+    """Any metric: `"auc"`, or `"HEAD.auc"` where several heads report it. For two classes, `f1`,
+    `balanced_accuracy` and `mcc` also choose the threshold. Default: the error."""
     head_weights: dict[str, Annotated[float, Field(ge=0), AfterValidator(_clamp)]] = Field(
         default_factory=dict
     )

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from hparam.base.records import Count, Fraction, Record, Seed, Shape
 from hparam.schema.kinds import HeadKind
-from hparam.schema.schema import Dialect, RawDtype, Reading, Windows
+from hparam.schema.schema import ClassWeights, Dialect, RawDtype, Reading, Transform, Windows
 
 InputKind = Literal[Reading, "category"]
 ColumnKind = Literal[InputKind, HeadKind]
@@ -112,8 +112,12 @@ class PrepareSettings(Record):
     """The class whose probability is predicted, by binary target. Default: the later label."""
     masks: dict[str, str] = Field(default_factory=dict)
     """The mask of each target array, as a manifest writes it."""
-    row_weights: str | None = None
-    """The array that holds a weight for each row."""
+    row_weights: Name | None = None
+    """The column or array that holds a weight for each row, for training and for every score."""
+    class_weights: ClassWeights | None = None
+    """`"balanced"` gives every class the same total weight, in training and in the log-loss."""
+    transforms: dict[Name, Transform] = Field(default_factory=dict)
+    """By regression target: `log`, or `asinh` if it may be 0 or less. Errors are then relative."""
     copy_arrays: bool = False
     """Whether to copy `.npy` files that could be used in place."""
     split: Literal["auto", "random", "order", "file"] = "auto"
@@ -161,4 +165,4 @@ class PrepareSettings(Record):
     @property
     def named_columns(self) -> list[str]:
         others = [self.row_weights, self.group, self.time]
-        return [*self.kinds, *self.positive, *self.masks, *filter(None, others)]
+        return [*self.kinds, *self.positive, *self.masks, *self.transforms, *filter(None, others)]

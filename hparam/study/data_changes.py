@@ -125,7 +125,7 @@ def reopen(folder: RunFolder, record: RunRecord, *, may_have_grown: bool = True)
     path = folder.dataset_path(record)
     before = record.fingerprint
     whole = open_for_study(path, record.settings)
-    watch = WatchedDataset(_first_rows(whole, before) if may_have_grown else whole, path)
+    watch = WatchedDataset(as_when_started(whole, before) if may_have_grown else whole, path)
 
     now = watch.fingerprint
     changed = [part for part in before | now if before.get(part) != now.get(part)]
@@ -141,14 +141,14 @@ def reopen(folder: RunFolder, record: RunRecord, *, may_have_grown: bool = True)
 
 def has_split_of(dataset: Dataset, name: str, fingerprint: Mapping[str, str]) -> bool:
     """Return whether a split starts with the rows that it had when the fingerprint was taken."""
-    own = _first_rows(dataset, fingerprint).fingerprint()
+    own = as_when_started(dataset, fingerprint).fingerprint()
     parts = [part for part in fingerprint if part.endswith(f" in the {name} split")]
     return any(own.get(part) == fingerprint[part] for part in parts) and all(
         own[part] == fingerprint[part] for part in parts if part in own
     )
 
 
-def _first_rows(dataset: Dataset, fingerprint: Mapping[str, str]) -> Dataset:
+def as_when_started(dataset: Dataset, fingerprint: Mapping[str, str]) -> Dataset:
     """Return the data set without the rows that were appended after the fingerprint was taken."""
     splits = {
         name: replace(split, file_rows=split.file_rows[: int(n_rows)])

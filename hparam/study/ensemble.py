@@ -24,6 +24,9 @@ def choose_ensemble(study: StoredStudy) -> EnsembleRecord:
     If the stored ensemble has the same weights, its test result is kept.
     """
     objective = study.objective
+    if objective.is_own and not objective.function:
+        return _stored_ensemble(study)
+
     candidates = {trial.number: trial for trial in ensemble_candidates(study)}
     sample = study.sample
     predictions = _load_predictions(study, list(candidates.values()))
@@ -32,7 +35,7 @@ def choose_ensemble(study: StoredStudy) -> EnsembleRecord:
         return [a + b for a, b in zip(total, predictions[number], strict=True)]
 
     def score(total: Predictions, n_picks: int) -> Scores:
-        return sample.score([each / n_picks for each in total], study.statistics)
+        return sample.score([each / n_picks for each in total], study.statistics, objective)
 
     def loss(scores: Scores) -> float:
         value = objective.value(scores)
@@ -68,9 +71,24 @@ def choose_ensemble(study: StoredStudy) -> EnsembleRecord:
     )
 
 
+def _stored_ensemble(study: StoredStudy) -> EnsembleRecord:
+    if ensemble := study.ensemble():
+        return ensemble
+    raise HparamError(
+        f"{study.folder} has no ensemble yet, and only its search has code.metric to choose one "
+        "by. Let the search end."
+    )
+
+
 def weighted_trials(study: StoredStudy, ensemble: EnsembleRecord) -> list[tuple[Trial, float]]:
     """Return each trial of an ensemble with its weight."""
     return [(study.trial(int(number)), weight) for number, weight in ensemble.weights.items()]
+
+
+def mean_predictions(study: StoredStudy, trials: list[tuple[Trial, float]]) -> Predictions:
+    """Return the predictions of a weighted mean of trials, for the study's sample."""
+    weighted = [[weight * x for x in study.predictions(trial)] for trial, weight in trials]
+    return [np.sum(by_trial, axis=0) for by_trial in zip(*weighted, strict=True)]
 
 
 def ensemble_candidates(study: StoredStudy) -> list[Trial]:

@@ -39,6 +39,8 @@ class TrialFolder:
     predictions = _Entry("predictions.npz")  # For the study's sample of validation rows.
     probe = _Entry("probe.npz")  # Its outputs for the study's probe rows. Exports must match them.
     test_result = _Entry("test.json")
+    explanation = _Entry("explanation.json")
+    refit = _Entry("refit.json")
 
     def keras_model(self, fold: int) -> Path:
         """Return the file of the user's own Keras model, if the trial trained one."""

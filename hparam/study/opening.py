@@ -8,20 +8,29 @@ import logging
 import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from hparam.base.errors import HparamError, listing, suggestion
+import numpy as np
+
+from hparam.base.errors import HparamError, listing, setting, suggestion
 from hparam.data.dataset import Dataset
 from hparam.data.inspection import Inspection, inspect_dataset
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import Statistics
+from hparam.scoring.metrics import score_constant
+from hparam.settings.functions import Functions
 from hparam.settings.overrides import Overrides
 from hparam.settings.settings import Settings
 from hparam.study.data_changes import WatchedDataset
 from hparam.study.folders import RunFolder
-from hparam.study.records import RunRecord
+from hparam.study.records import Problem, RunRecord
+from hparam.study.sample import Sample
 from hparam.study.stored import StoredStudy
+
+if TYPE_CHECKING:
+    from hparam.ingest.sources import Source
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +44,7 @@ _MAY_CHANGE = {
 """The settings that may differ when a run is resumed."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Request:
     """What the user asked for this time. An existing run supplies the rest."""
 
@@ -44,6 +53,15 @@ class Request:
     overrides: Overrides
     parent: Path | None = None
     """An earlier study, from which a new run inherits what is not given."""
+    rows: "Source | None" = None
+    """A DataFrame or a dict of arrays, in place of `data`."""
+
+    @cached_property
+    def digest(self) -> str | None:
+        """The hash of the rows or the table that were given, if any were."""
+        if self.rows is not None:
+            return _digest_of_rows(self.rows)
+        return digest_of(self.data) if self.data and not self.data.is_dir() else None
 
 
 class Origin(NamedTuple):
@@ -63,6 +81,10 @@ def obtain_data(
     folder: RunFolder, request: Request, settings: Settings, parent: StoredStudy | None
 ) -> Origin:
     """Find the data that is named or inherited, and prepare it into the folder if it is a table."""
+    if request.rows is not None:
+        _prepare(request.rows, request.targets, settings, folder.prepared_table)
+        return Origin(folder.prepared_table, request.targets, request.digest, folder.prepared_table)
+
     data = request.data or (Path(parent.record.data) if parent else None)
     if data is None:
         raise HparamError(f"There is no study at {folder} yet. Start it with --data.")
@@ -78,7 +100,7 @@ def obtain_data(
         shutil.copytree(parent.folder.prepared_table, folder.prepared_table, dirs_exist_ok=True)
         return Origin(data, targets, parent.record.table_digest, folder.prepared_table)
 
-    _prepare_table(data, targets, settings, folder.prepared_table)
+    _prepare(data, targets, settings, folder.prepared_table)
     return Origin(data, targets, digest_of(data), folder.prepared_table)
 
 
@@ -87,10 +109,10 @@ def _is_prepared_alike(record: RunRecord, targets: list[str], settings: Settings
     return before == (targets, settings.read, settings.prepare)
 
 
-def _prepare_table(table: Path, targets: list[str], settings: Settings, out: Path) -> None:
+def _prepare(table: "Source", targets: list[str], settings: Settings, out: Path) -> None:
     from hparam.ingest.prepare.dataset import Sources, prepare  # Only a table waits for pandas.
 
-    if table.is_dir():
+    if isinstance(table, Path) and table.is_dir():
         raise HparamError(
             f"{table} is a folder. Omit --target if it is a data set, which names its own targets. "
             "Otherwise run hparam prepare on it first."
@@ -107,10 +129,50 @@ def digest_of(table: Path) -> str:
         raise HparamError(f"Cannot read {table}: {error.strerror}. Check the path.") from None
 
 
+def _digest_of_rows(rows: Any) -> str:
+    """Return a hash of the names, types and values of a DataFrame or a dict of arrays."""
+    import pandas as pd
+
+    digest = hashlib.sha256()
+    for name, given in rows.items():
+        values = given if isinstance(given, pd.Series) else np.asarray(given)
+        flat = values if isinstance(values, pd.Series) else pd.Series(values.ravel(), copy=False)
+        digest.update(repr((name, str(values.dtype), values.shape)).encode())
+        digest.update(
+            pd.util.hash_pandas_object(flat, index=False, categorize=False).to_numpy().data
+        )
+    return digest.hexdigest()
+
+
 def inspect_data(dataset: Dataset, settings: Settings, *, is_open: bool = True) -> Inspection:
     """Check and summarise the data. Only the built-in model can have a choice of bodies."""
     is_open = is_open and not settings.code.model and settings.space.is_built_in("body")
     return inspect_dataset(dataset, settings.body, is_open=is_open)
+
+
+def with_metric_direction(
+    settings: Settings, functions: Functions, dataset: Dataset, statistics: Statistics
+) -> Settings:
+    """If the user's metric has no direction, find it: perfect predictions beat a constant."""
+    if not settings.code.metric or settings.code.metric_direction:
+        return settings
+
+    schema, rows = dataset.schema, dataset.validation_sample().arrays
+    objective = Problem(settings=settings, data_schema=schema).objective_with(functions).at({})
+    sample = Sample.of(schema, rows)
+    perfect = [each.perfect_predictions() for each in sample.elements]
+    scores = sample.score(perfect, statistics, objective)
+    constant = score_constant(schema, statistics, [rows], objective)
+    gain = objective.value(scores) - objective.value(constant)
+    if not abs(gain) > 0:
+        raise HparamError(
+            "code.metric does not tell perfect predictions from a constant, so it is not clear "
+            f"which way is better. Add {setting('code.metric_direction', 'maximize')}, or minimize."
+        )
+    code = settings.code.model_copy(
+        update={"metric_direction": "maximize" if gain > 0 else "minimize"}
+    )
+    return settings.model_copy(update={"code": code})
 
 
 def save_new_run(
@@ -163,10 +225,11 @@ def resumed_record(folder: RunFolder, stored: AnyRunRecord, request: Request) ->
 
     # A run has its own copy of a table, so the table itself is compared only if it is named.
     data = request.data or Path(stored.data)
-    is_comparable = request.data and stored.table_digest
-    if is_comparable and (data.is_dir() or digest_of(data) != stored.table_digest):
+    is_given = request.rows is not None or (request.data and stored.table_digest)
+    if is_given and request.digest != stored.table_digest:
         raise HparamError(
-            f"{data} is not the table that {folder} was started on. Leave out --data to resume "
+            f"{request.data or 'This'} is not the table that {folder} was started on. "
+            "Leave out --data to resume "
             f"with the stored copy of that table, {folder.START_ANOTHER}."
         )
     return stored.model_copy(update={"settings": settings, "data": str(data.absolute())})

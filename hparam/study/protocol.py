@@ -41,6 +41,8 @@ class ScoreTask:
     study: StudyFolder
     models: dict[Path, float]
     split: str
+    thresholds: dict[str, float]
+    functions: Functions
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

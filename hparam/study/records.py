@@ -8,11 +8,14 @@ from pydantic import Field, Strict
 
 from hparam.base.records import FORMAT, Record
 from hparam.policy.finals import Finals
+from hparam.policy.replay import Replay
 from hparam.policy.schedule import SchedulePlan, Stop
 from hparam.policy.search_space import SearchSpace
 from hparam.schema.schema import Schema
+from hparam.scoring.intervals import Residuals
 from hparam.scoring.metrics import Scores
 from hparam.scoring.objective import Objective
+from hparam.settings.functions import Functions
 from hparam.settings.settings import Precision, Settings
 from hparam.settings.space import Params, Point
 
@@ -35,7 +38,12 @@ class Problem(Record):
 
     @property
     def objective(self) -> Objective:
-        return Objective.choose(self.data_schema.heads, self.settings.objective)
+        return Objective.of(self.data_schema.heads, self.settings)
+
+    def objective_with(self, functions: Functions) -> Objective:
+        """Return the objective, with the user's metric if that is among the functions given."""
+        name = self.settings.code.metric
+        return self.objective.using(functions.optional(name if name in functions.sources else None))
 
     def params_at(self, point: Point) -> Params:
         return Params.at(point, self.settings.space.custom)
@@ -53,6 +61,8 @@ class Result(Record):
     """How many rows were scored. Like the standard errors, formats 1 and 2 do not store it."""
     errors_by_step: dict[str, list[float | None]] = Field(default_factory=dict)
     """For a forecast: each head's first metric, at each step ahead."""
+    thresholds: dict[str, float] = Field(default_factory=dict)
+    """By head, where a decision between two classes was not made at 0.5."""
 
     @classmethod
     def of(cls, scores: Scores, objective: Objective) -> Self:
@@ -67,6 +77,7 @@ class Result(Record):
                 for head, score in scores.items()
                 if score.errors_by_step
             },
+            thresholds={n: x.threshold for n, x in scores.items() if x.threshold is not None},
         )
 
 
@@ -127,6 +138,15 @@ class StudyRecord(RunRecord):
         return Finals.of(space.dimensions, self.plan, is_expensive=space.is_expensive)
 
 
+class Refit(Record):
+    """What a refit takes from its trial, since it has no held-out rows of its own."""
+
+    study: str
+    replay: Replay
+    thresholds: dict[str, float]
+    residuals: dict[str, Residuals]
+
+
 class TrainingRecord(RunRecord):
     """What a long training trains, and on which data."""
 
@@ -142,6 +162,7 @@ class TrainingRecord(RunRecord):
     """The default number of rows between exports."""
     most_cached_rows: int
     has_validation: bool
+    refit: Refit | None = None
 
 
 class Entry(Record):
@@ -185,6 +206,34 @@ class EnsembleRecord(Record):
     best_alone: Result
     """The best trial on those same rows."""
     test: Result | None = None
+
+
+class RefitRecord(Record):
+    """The figures of a trial's latest refit."""
+
+    model: str
+    n_parameters: int
+    latency_ms: float | None
+    test: Result | None
+
+
+class Importance(Record):
+    name: str
+    importance: float
+    """How much the error rises when this input is shuffled."""
+    se: float | None
+
+
+class Explanation(Record):
+    """How much each input matters to a model, the most important first."""
+
+    split: str | None
+    is_out_of_fold: bool
+    n_rows: int
+    objective: str
+    value: float
+    """The error that the importances add to."""
+    inputs: list[Importance]
 
 
 class HeadFit(Record):

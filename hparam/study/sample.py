@@ -3,7 +3,8 @@
 The sample has targets, for comparing and combining trials. The probe has inputs, to check exports.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -14,7 +15,9 @@ from hparam.base import archive
 from hparam.schema.schema import Rows, Schema, n_rows_in
 from hparam.schema.statistics import Statistics
 from hparam.scoring.elements import Elements, select_elements
+from hparam.scoring.intervals import Residuals
 from hparam.scoring.metrics import Scorer, Scores
+from hparam.scoring.objective import Objective
 from hparam.scoring.tallies import Floats
 
 SAMPLE = "sampled validation"
@@ -23,6 +26,7 @@ SAMPLE = "sampled validation"
 Predictions = list[Floats]
 """For each head in order, a prediction for each of the sample's elements."""
 
+_N_GROUPS, _MIN_GROUPS = 20, 8
 _MAX_PROBE_ROWS = 64
 _MAX_PROBE_VALUES = 2**18
 
@@ -72,11 +76,49 @@ class Sample:
         by_head = zip(self.schema.heads, self.elements, strict=True)
         return [elements.pick(outputs[name]) for name, elements in by_head]
 
-    def score(self, predictions: Predictions, statistics: Statistics) -> Scores:
-        scorer = Scorer(self.schema, statistics)
+    def score(
+        self, predictions: Predictions, statistics: Statistics, objective: Objective | None = None
+    ) -> Scores:
+        scorer = Scorer(self.schema, statistics, objective)
         for each in zip(self.schema.heads, self.elements, predictions, strict=True):
             scorer.add_elements(*each)
         return scorer.scores()
+
+    def values_by_group(
+        self, predictions: Predictions, statistics: Statistics, objective: Objective
+    ) -> Floats:
+        """Return the objective on groups of neighbouring rows. That keeps related rows together."""
+        ends = np.linspace(0, self.n_rows, _N_GROUPS + 1).round()
+        bounds = [np.searchsorted(elements.rows, ends) for elements in self.elements]
+        values = []
+        for group in range(_N_GROUPS):
+            spans = [slice(*each[group : group + 2]) for each in bounds]
+            elements = [
+                replace(x, positions=x.positions[s], targets=x.targets[s], weights=x.weights[s])
+                for x, s in zip(self.elements, spans, strict=True)
+            ]
+            own = [each[span] for each, span in zip(predictions, spans, strict=True)]
+            scores = replace(self, elements=elements).score(own, statistics, objective)
+            values.append(objective.value(scores))
+        return np.array(values)
+
+    def residuals(self, predictions: Predictions) -> dict[str, Residuals]:
+        """Return what intervals need, for each head that predicts numbers."""
+        return {
+            name: Residuals.of(elements, predicted)
+            for name, elements, predicted in zip(
+                self.schema.heads, self.elements, predictions, strict=True
+            )
+            if not elements.head.rules.has_classes and np.isfinite(predicted).all()
+        }
+
+
+def error_of_mean(by_group: Floats) -> float:
+    """Return the standard error of the mean of groups' figures, or NaN if too few have one."""
+    defined = by_group[np.isfinite(by_group)]
+    if len(defined) < _MIN_GROUPS:
+        return math.nan
+    return float(defined.std(ddof=1) / math.sqrt(len(defined)))
 
 
 def save_predictions(predictions: Predictions, path: Path) -> None:

@@ -19,13 +19,16 @@ from hparam.policy.schedule import Stop
 from hparam.schema.schema import Rows
 from hparam.schema.statistics import Statistics
 from hparam.scoring.objective import Objective
+from hparam.settings.functions import Functions
 from hparam.study.folders import StudyFolder, TrialFolder, by_number
 from hparam.study.history import Row, read_history
 from hparam.study.records import (
     EnsembleRecord,
     Entry,
+    Explanation,
     FailureRecord,
     Metrics,
+    RefitRecord,
     Result,
     StudyRecord,
     TrialRecord,
@@ -103,6 +106,10 @@ class StoredStudy:
     @property
     def dataset_path(self) -> Path:
         return self.folder.dataset_path(self.record)
+
+    def use(self, functions: Functions) -> None:
+        """Give the objective the user's metric, if it needs that and the user has named it."""
+        self.objective = self.record.objective_with(functions)
 
     # The trials.
 
@@ -203,10 +210,20 @@ class StoredStudy:
             command = shlex.join(["hparam", "search", "--study", str(self.folder)])
             raise HparamError(f"{error} Or rebuild it with {command}.") from None
 
-    # Files that a search writes as it ends. Each is None if it is absent or damaged.
+    # Files that are written once trials have ended. Each is None if it is absent or damaged.
 
     def test_result(self, trial: Trial) -> Result | None:
         return _load_optional(Result, self.files(trial).test_result)
+
+    def refit(self, trial: Trial) -> RefitRecord | None:
+        return _load_optional(
+            RefitRecord, self.files(trial).refit, "hparam train --refit writes it"
+        )
+
+    def explanation(self, trial: Trial) -> Explanation | None:
+        return _load_optional(
+            Explanation, self.files(trial).explanation, "hparam explain writes it"
+        )
 
     def ensemble(self) -> EnsembleRecord | None:
         return _load_optional(EnsembleRecord, self.folder.ensemble)
@@ -236,9 +253,8 @@ def as_trial(record: Entry, folder: StudyFolder) -> Trial:
         return trial
     model = folder.trial(number, record.params).model
     scores = record.validation
-    return replace(
-        trial, model=model, **scores.model_dump(exclude={"metrics_se", "errors_by_step"})
-    )
+    figures = scores.model_dump(include={"value", "se", "n_rows", "metrics"})
+    return replace(trial, model=model, **figures)
 
 
 def read_ending(folder: TrialFolder) -> TrialRecord | FailureRecord:
@@ -271,7 +287,9 @@ def best_of(trials: Iterable[Trial], objective: Objective) -> Trial | None:
     return next((trial for trial in ranked(trials, objective) if trial.state == "complete"), None)
 
 
-def _load_optional(kind: type[AnyRecord], path: Path) -> AnyRecord | None:
-    with skipping_damage("It is left out, and the search rebuilds it when it next ends."):
+def _load_optional(
+    kind: type[AnyRecord], path: Path, cure: str = "the search rebuilds it when it next ends"
+) -> AnyRecord | None:
+    with skipping_damage(f"It is left out, and {cure}."):
         return kind.load(path) if path.exists() else None
     return None

@@ -16,6 +16,7 @@ from hparam.data.split import Split
 from hparam.models.network import Blueprint, Network, Tensors, predict_rows
 from hparam.schema.schema import Rows, n_rows_in
 from hparam.scoring.metrics import Scorer, Scores
+from hparam.scoring.objective import Objective
 from hparam.settings.functions import Function
 from hparam.settings.settings import OptimizerSettings
 from hparam.training.cost import Cost
@@ -153,20 +154,25 @@ class Learner:
         rows = {name: tf.constant(values) for name, values in self._batch_norm_rows[1].items()}
         self.averaged.logits(self.averaged.encode(rows), training=True)
 
-    def score(self, split: Split, heartbeat: Callable[[], None] = lambda: None) -> Scores:
+    def score(
+        self,
+        split: Split,
+        heartbeat: Callable[[], None] = lambda: None,
+        objective: Objective | None = None,
+    ) -> Scores:
         """Score `averaged` on a split. Each process scores a share, and all get the total."""
         replicas = self.replicas
-        scorer = Scorer(self.averaged.schema, self.averaged.statistics)
+        scorer = Scorer(self.averaged.schema, self.averaged.statistics, objective)
         start = split.n_rows * replicas.rank // replicas.n_processes
         stop = split.n_rows * (replicas.rank + 1) // replicas.n_processes
         for rows in replace(split, file_rows=split.file_rows[start:stop]).blocks():
             heartbeat()
             scorer.add(rows, self.predict(rows))
 
-        total, *others = replicas.gather(scorer)
+        scorer.heads, *others = replicas.gather(scorer.heads)
         for other in others:
-            total.merge(other)
-        return total.scores()
+            scorer.merge(other)
+        return scorer.scores()
 
     def predict(self, rows: Rows) -> Rows:
         """Return the predictions of `averaged`: out of fold for pooled rows, or else the mean."""

@@ -233,7 +233,7 @@ class Loop:
         """Score the averaged model on the validation split and on the watched ones."""
 
         def score(split: Split) -> Scores:
-            return self.learner.score(split, heartbeat=lambda: self.heartbeat(state))
+            return self.learner.score(split, lambda: self.heartbeat(state), self.objective)
 
         started = time.perf_counter()
         scores = known_scores or score(splits.validation)

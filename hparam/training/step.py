@@ -254,6 +254,10 @@ def _make_targets(schema: Schema, head: Head, statistics: HeadStatistics, rows: 
         totals = tf.reduce_sum(values, axis=-1) if is_soft else values
         weights = tf.where(tf.math.is_nan(totals), 0.0, weights)
 
+    if statistics.class_weights:
+        labels = tf.cast(tf.where(weights > 0, values, 0.0), tf.int32)
+        weights *= tf.gather(statistics.class_weights, labels)
+
     values = head.rules.encode_targets(tf, head, statistics, values)
     used = weights > 0
     return Targets(tf.where(used[:, :, None] if is_soft else used, values, 0.0), weights, legal)

@@ -144,6 +144,7 @@ def run_scoring(task: ScoreTask, pipe: CoordinatorPipe) -> Result:
     context = open_context(task.study)
     record = context.record
     served = ServedModel(task.models)
+    objective = record.objective_with(task.functions).at(task.thresholds)
     if task.split == SAMPLE:
         (model,) = task.models
         predict = partial(served.predict_stored, schema=record.data_schema)
@@ -152,9 +153,11 @@ def run_scoring(task: ScoreTask, pipe: CoordinatorPipe) -> Result:
             predict = partial(predict_rows, loaded.predict_by_fold, record.data_schema)
         path = TrialFolder(model.parent).predictions
         predictions = context.save_predictions(predict, path, pipe.heartbeat)
-        scores = context.study.sample.score(predictions, context.statistics)
+        scores = context.study.sample.score(predictions, context.statistics, objective)
     else:
         split = context.dataset.splits[task.split]
-        scores = served.score(split, record.data_schema, context.statistics, pipe.heartbeat)
+        scores = served.score(
+            split, record.data_schema, context.statistics, pipe.heartbeat, objective
+        )
     context.watch.check()
-    return Result.of(scores, record.objective)
+    return Result.of(scores, objective)

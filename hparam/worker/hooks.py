@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from hparam.base import atomic
 from hparam.base.errors import HparamError
-from hparam.policy.schedule import ScheduleState, Stop
+from hparam.policy.replay import Replay
+from hparam.policy.schedule import SchedulePlan, ScheduleState, Stop
 from hparam.settings.functions import Function, Functions
 from hparam.settings.settings import Settings
 from hparam.settings.space import Params
@@ -30,6 +31,20 @@ def hooks_for(
     if settings.tensorboard and tensorboard:
         hooks.append(_tensorboard_hook(tensorboard, earlier))
     return hooks
+
+
+def replaying(replay: Replay, plan: SchedulePlan, n_replicas: int) -> Hook:
+    """Return a hook that sets the batch size and the rate that a trial had at the same epoch."""
+
+    def follow(progress: Progress, schedule: ScheduleState) -> ScheduleState:
+        latest = progress.history[-1]
+        end = plan.next_evaluation(latest.rows_seen) / plan.rows_per_epoch
+        batch_size, rate = replay.between(latest.epoch, end)
+        even = n_replicas * math.ceil(batch_size / n_replicas)
+        stop = None if schedule.stop == Stop.HOOK else schedule.stop
+        return replace(schedule, batch_size=even, learning_rate=rate, stop=stop)
+
+    return follow
 
 
 def _tensorboard_hook(folder: Path, earlier: Sequence[Row]) -> Hook:

@@ -33,6 +33,7 @@ def run_check(task: OverfitTask, pipe: CoordinatorPipe) -> OverfitResult:
             "dropout": 0.0,
             "weight_decay": 0.0,
             "category_dropout": None,
+            "label_smoothing": None,
             "category_encoding": None,
         }
     )

@@ -87,8 +87,9 @@ class Session:
             load_augment=partial(functions.optional, settings.code.augment),
             replicas=self._replicas,
         )
+        self.objective = problem.objective_with(functions)
         self.loop = partial(
-            Loop, learner=self.learner, feed=self.feed, plan=plan, objective=problem.objective
+            Loop, learner=self.learner, feed=self.feed, plan=plan, objective=self.objective
         )
         """Returns a `Loop` for this learner and feed. Give it any hooks, limits and heartbeat."""
 

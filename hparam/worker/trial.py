@@ -10,6 +10,7 @@ import numpy as np
 
 from hparam.base import atomic
 from hparam.exporting.served import ServedModel
+from hparam.exporting.signature import SIGNATURE, Signature
 from hparam.policy.schedule import ScheduleState, Stop
 from hparam.study.folders import TrialFolder
 from hparam.study.history import write_history
@@ -57,7 +58,7 @@ class TrialRun:
         splits = context.splits()
         limits = self._limits(session, splits, building_seconds)
         progress, stop = self._train(session, splits, limits)
-        return self._save_result(model, progress, stop)
+        return self._save_result(session, model, progress, stop)
 
     def _refuse(self, stop: Stop, n_parameters: int, latency_ms: float | None) -> TrialRecord:
         """Record a trial that is over a serving limit. It has no model and no score."""
@@ -148,17 +149,22 @@ class TrialRun:
             print(f"{path} cannot be used: {error}. The trial starts over.", file=sys.stderr)
             return None
 
-    def _save_result(self, model: Model, progress: Progress, stop: Stop) -> TrialRecord:
+    def _save_result(
+        self, session: Session, model: Model, progress: Progress, stop: Stop
+    ) -> TrialRecord:
         """Write the model, its predictions, its history and its record. All appear at once."""
         context, learner = self._context, model.learner
         scores = progress.best.scores
         is_cut_short = stop == Stop.PRUNED or (stop == Stop.TIME and self._task.max_seconds)
         if self._record.steers_by_sample and not (is_cut_short or stop.disqualifies):
-            scores = learner.score(context.dataset.splits["validation"], self._pipe.heartbeat)
+            split = context.dataset.splits["validation"]
+            scores = learner.score(split, self._pipe.heartbeat, session.objective)
+        result = Result.of(scores, session.objective)
 
         with atomic.drafting(self._task.attempt.result.path) as draft:
             folder = TrialFolder(draft)
             self._export(model, folder)
+            Signature.of(self._record.data_schema, result.thresholds).save(folder.model / SIGNATURE)
             context.save_predictions(learner.predict, folder.predictions, self._pipe.heartbeat)
             write_history(progress.history, folder.history)
             record = TrialRecord(
@@ -166,7 +172,7 @@ class TrialRun:
                 params=self._task.params,
                 seed=self._task.seed,
                 stop=stop,
-                validation=Result.of(scores, self._record.objective),
+                validation=result,
                 best_epoch=progress.best.epoch,
                 epochs=progress.history[-1].epoch,
                 seconds=progress.history[-1].seconds,

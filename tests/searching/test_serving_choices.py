@@ -78,7 +78,7 @@ def test_the_ensemble_is_the_announced_mean_of_trials_with_their_signature(cli):
     assert len(ensemble["weights"]) > 1
     assert ensemble["validation"]["value"] < ensemble["best_alone"]["value"]
     assert ensemble["best_alone"]["value"] == pytest.approx(study.best.value, abs=1e-4)
-    assert f"An ensemble of {len(ensemble['weights'])} trials scores" in searched.out
+    assert f"ensemble of {len(ensemble['weights'])} trials" in " ".join(searched.out.split())
     assert (version / "signature.json").read_text() == Path(
         study.best.model, "signature.json"
     ).read_text()

@@ -56,11 +56,17 @@ class Column:
 class TableLayout:
     inputs: dict[str, list[Column]]
     targets: dict[str, Column]
-    """Both are keyed by the name of the stored array."""
+    weights: dict[str, str]
+    """All are keyed by the name of the stored array. `weights` names at most one column."""
 
     @classmethod
     def of_columns(
-        cls, features: list[Column], targets: list[Column], *, has_past: bool = False
+        cls,
+        features: list[Column],
+        targets: list[Column],
+        *,
+        row_weights: str | None,
+        has_past: bool,
     ) -> Self:
         """With `has_past`, targets are inputs too. Only labels are then stored twice."""
         heads = {f"target_{i}": column for i, column in enumerate(targets)}
@@ -73,7 +79,8 @@ class TableLayout:
                 inputs["categories"].append(Column(column.name, "category", column.labels))
             else:
                 inputs[array] = [Column(column.name, "number")]
-        return cls({array: columns for array, columns in inputs.items() if columns}, heads)
+        used = {array: columns for array, columns in inputs.items() if columns}
+        return cls(used, heads, {"row_weights": row_weights} if row_weights else {})
 
     @classmethod
     def of_schema(cls, schema: Schema) -> Self:
@@ -87,12 +94,19 @@ class TableLayout:
                 else Column(column, array.readings.get(column, "number"))
                 for column, index in array.source_columns.items()
             ]
-        heads = schema.heads.items()
-        return cls(inputs, {h.array: Column(name, h.kind, h.classes or []) for name, h in heads})
+        heads = {x.array: Column(name, x.kind, x.classes or []) for name, x in schema.heads.items()}
+        weights = {
+            array: column
+            for array in filter(None, [schema.row_weights])
+            for column in schema.arrays[array].columns or ()
+        }
+        return cls(inputs, heads, weights)
 
     @property
     def columns(self) -> list[Column]:
-        return [*(x for columns in self.inputs.values() for x in columns), *self.targets.values()]
+        inputs = [x for columns in self.inputs.values() for x in columns]
+        weights = [Column(name, "number") for name in self.weights.values()]
+        return [*inputs, *self.targets.values(), *weights]
 
     def encode(self, chunk: Chunk) -> dict[str, NDArray[Any]]:
         arrays = {}
@@ -101,6 +115,10 @@ class TableLayout:
             arrays[array] = np.array(parts, _dtype(columns)).T
         for array, column in self.targets.items():
             arrays[array] = column.encode(chunk[column.name])[0].astype(np.float32)
+        for array, name in self.weights.items():
+            weights = chunk[name].read("number")
+            chunk[name].refuse(~(weights >= 0), "Each row needs a weight of 0 or more.")
+            arrays[array] = weights.astype(np.float32)[:, None]
         return arrays
 
     def manifest(self) -> Manifest:
@@ -118,13 +136,16 @@ class TableLayout:
             }
         for name in self.targets:
             arrays[name] = arrays.get(name, {}) | {"dtype": "float32", "shape": []}
+        for name, weights in self.weights.items():
+            arrays[name] = {"dtype": "float32", "shape": [1], "columns": [weights]}
 
         heads = {
             column.name: {"kind": column.kind, "array": array}
             | ({"classes": column.labels} if column.labels else {})
             for array, column in self.targets.items()
         }
-        return Manifest.model_validate({"inputs": [*self.inputs], "arrays": arrays, "heads": heads})
+        values = {"inputs": [*self.inputs], "arrays": arrays, "heads": heads}
+        return Manifest.model_validate(values | {"row_weights": next(iter(self.weights), None)})
 
 
 def _dtype(columns: list[Column]) -> np.dtype[Any]:

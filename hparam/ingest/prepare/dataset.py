@@ -16,6 +16,7 @@ from hparam.ingest.prepare import series
 from hparam.ingest.prepare.arrays import write_arrays
 from hparam.ingest.prepare.columns import TableLayout
 from hparam.ingest.prepare.tables import write_tables
+from hparam.ingest.prepare.targets import with_head_settings
 from hparam.ingest.prepare.writer import DatasetWriter, appending, creating
 from hparam.ingest.rows import NewRows, TableRequest, array_request, read_rows, table_request
 from hparam.ingest.series import with_keys
@@ -49,11 +50,12 @@ def prepare(
         if holds_arrays(main[0]):
             others = {split: open_parts(each, settings.read) for split, each in held_out.items()}
             main_parts = open_parts(main, settings.read)
-            writer.describe(write_arrays(writer, main_parts, others, targets, settings))
+            manifest = write_arrays(writer, main_parts, others, targets, settings)
             parts += chain(main_parts, *others.values())
         else:
-            writer.describe(write_tables(writer, main, held_out, targets, settings))
+            manifest = write_tables(writer, main, held_out, targets, settings)
 
+        writer.describe(with_head_settings(manifest, settings.prepare))
         description = _check_draft(writer.folder, describe, parts, out)
     return description | {"manifest": str(out / MANIFEST)}
 
@@ -122,12 +124,13 @@ def _with_every_array(out: Path, manifest: Manifest) -> Schema:
     """Return the schema with the heads and columns that are switched off, whose files grow too."""
     schema = open_stored(out, dict.fromkeys(manifest.heads, 1)).schema
     columns = [name for name, array in schema.arrays.items() if array.columns]
+    columns = [name for name in columns if name != schema.row_weights]
     return schema.model_copy(update={"inputs": list(dict.fromkeys([*schema.inputs, *columns]))})
 
 
 def _request_for_table(schema: Schema, out: Path) -> TableRequest:
     layout = TableLayout.of_schema(schema)
-    if orphans := sorted(schema.arrays.keys() - {*layout.inputs, *layout.targets}):
+    if orphans := sorted(schema.arrays.keys() - {*layout.inputs, *layout.targets, *layout.weights}):
         raise HparamError(
             f"{out / MANIFEST} names no column for {listing(orphans)}, so a table cannot extend "
             "that. Remove it from [arrays], or give it a head of weight 0."

@@ -43,8 +43,12 @@ def write_tables(
     tables = open_tables(sources, reading, targets)
     if not targets:
         raise HparamError(f"Name the column of {tables[0].source} to predict with --target.")
-    if settings.masks or settings.row_weights:
-        raise HparamError("prepare.masks and prepare.row_weights are for arrays. Leave them out.")
+    if settings.masks:
+        raise HparamError("prepare.masks is for arrays. Leave it out.")
+    if settings.row_weights in targets:
+        raise HparamError(
+            f"{settings.row_weights!r} is a target and prepare.row_weights. Choose one."
+        )
 
     tables, features = _aligned(tables, targets, settings)
     layout, dialect, keys = _infer_layout(tables, features, targets, settings)
@@ -84,13 +88,13 @@ def _aligned(
         *_index_and_folder_columns(tables, {*targets, *settings.named_columns}),
     }
     needed = [name for name in first.columns if name not in unused]
-    needed += [name for name in (*targets, settings.group, settings.time) if name]
+    needed += filter(None, [*targets, settings.group, settings.time, settings.row_weights])
     aligned = [table.with_columns(needed, f"which {first.source} has") for table in tables[1:]]
     for table in aligned:
         extra = {*table.columns} - {*needed, *unused}
         first.with_columns(sorted(extra), f"which {table.source} has")
 
-    unused |= {*targets, settings.group or ""}
+    unused |= {*targets, settings.group or "", settings.row_weights or ""}
     if settings.window and settings.time and settings.time not in settings.kinds:
         unused.add(settings.time)  # A model would learn its trend, which soon leaves its range.
     return [first, *aligned], [name for name in first.columns if name not in unused]
@@ -150,7 +154,9 @@ def _infer_layout(
             f"The rows of {first.source} are taken as even steps, oldest first. To sort and check "
             f"them by {dates[0]!r}, add {setting('prepare.time', dates[0])}."
         )
-    layout = TableLayout.of_columns(inputs, heads, has_past=settings.horizon > 0)
+    layout = TableLayout.of_columns(
+        inputs, heads, row_weights=settings.row_weights, has_past=settings.horizon > 0
+    )
     return layout, first.dialect(formats, targets), keys.result(first.source, heads)
 
 

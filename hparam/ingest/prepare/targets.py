@@ -10,8 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError, listing, setting, suggestion
-from hparam.data.manifest import MAX_CLASSES
-from hparam.schema.kinds import SUM_TOLERANCE
+from hparam.data.manifest import MAX_CLASSES, Manifest
+from hparam.schema.kinds import KINDS, SUM_TOLERANCE
 from hparam.settings.sources import ColumnKind, PrepareSettings
 
 log = logging.getLogger(__name__)
@@ -50,6 +50,25 @@ def with_positive_last(name: str, labels: list[str], settings: PrepareSettings) 
             f"prepare.positive.{name} is {positive!r}, which is not one of two classes. {cure}"
         )
     return sorted(labels, key=lambda label: label == str(positive))
+
+
+def with_head_settings(manifest: Manifest, settings: PrepareSettings) -> Manifest:
+    """Give the heads their transforms and class weights. Refuse those that fit no head."""
+    heads = dict(manifest.heads)
+    for name, transform in settings.transforms.items():
+        if name not in heads or not KINDS[heads[name].kind].has_units:
+            raise HparamError(
+                f"prepare.transforms names {name!r}, which is not a regression target. Remove it, "
+                f"or give it --target and {setting(f'prepare.kinds.{name}', 'regression')}."
+            )
+        heads[name] = heads[name].model_copy(update={"transform": transform})
+
+    labelled = [name for name, head in heads.items() if KINDS[head.kind].has_labels]
+    if settings.class_weights and not labelled:
+        raise HparamError("prepare.class_weights is set, but no target has classes. Leave it out.")
+    for name in labelled:
+        heads[name] = heads[name].model_copy(update={"class_weights": settings.class_weights})
+    return manifest.model_copy(update={"heads": heads})
 
 
 def class_numbers(labels: NDArray[Any], classes: Collection[str], place: str) -> NDArray[Any]:

@@ -8,8 +8,12 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec
 
 import matplotlib
+from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+
+from hparam.base.messages import printable
 
 Arguments = ParamSpec("Arguments")
 
@@ -62,3 +66,17 @@ def legend_above(axes: Axes) -> None:
     handles, labels = axes.get_legend_handles_labels()
     lines = dict(zip(labels, handles, strict=True)).values()
     axes.legend(handles=lines, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderpad=0)
+
+
+def short(name: object, limit: int = 40) -> str:
+    """Return a name as printable text of at most `limit` characters."""
+    text = printable(str(name))
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def plain_log_ticks(axis: Axis) -> None:
+    low, high = axis.get_view_interval()
+    steps = (1,) if high / low > 300 else (1, 2, 5) if high / low > 5 else (1, 1.5, 2, 3, 4, 5, 7)
+    axis.set_major_locator(ticker.LogLocator(subs=steps))
+    axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+    axis.set_minor_locator(ticker.NullLocator())

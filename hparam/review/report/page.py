@@ -1,5 +1,6 @@
 """Gathers a study's figures and charts into one HTML file."""
 
+import shlex
 from pathlib import Path
 
 import jinja2
@@ -11,7 +12,7 @@ from hparam.base.errors import HparamError
 from hparam.base.messages import figure, printable, skipping_damage
 from hparam.review.advice import export_command, follow_up
 from hparam.review.evidence import importances
-from hparam.review.report import charts
+from hparam.review.report import charts, errors
 from hparam.review.report.forecasts import forecast_charts
 from hparam.review.study import summarise
 from hparam.settings.space import label_of
@@ -19,6 +20,7 @@ from hparam.study.stored import StoredStudy, Trial, history_of
 
 _MAX_CURVES = 100
 _MAX_HEADS = 12
+_MAX_NOTEBOOK_TRIALS = 10
 
 
 def write_report(study: StoredStudy, out: Path) -> Path:
@@ -30,7 +32,8 @@ def write_report(study: StoredStudy, out: Path) -> Path:
     best = study.best
     ends = _seconds_searched(study)
     settings = record.settings.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
-    page = _template().render(
+    explanation = study.explanation(best) if best else None
+    page = _template("page.html").render(
         name=study.name,
         summary=summarise(study),
         trials=study.ranked,
@@ -39,6 +42,9 @@ def write_report(study: StoredStudy, out: Path) -> Path:
         searched=duration(max(ends.values(), default=0)),
         search_charts=_search_charts(study, ends) if ends else {},
         error_charts=_error_charts(study, best) if best else {},
+        importances=errors.input_importances(explanation) if explanation else None,
+        explanation=explanation,
+        explain=shlex.join(["hparam", "explain", str(study.folder)]),
         commands=_commands(study, best) if best else {},
         settings=tomli_w.dumps(settings).splitlines(),
         fingerprint=record.fingerprint,
@@ -47,7 +53,19 @@ def write_report(study: StoredStudy, out: Path) -> Path:
     return out
 
 
-def _template() -> jinja2.Template:
+def notebook_html(study: StoredStudy) -> str:
+    """Return the leaderboard and the charts of the search, for a notebook's cell."""
+    ends = _seconds_searched(study)
+    return _template("notebook.html").render(
+        name=study.name,
+        objective=study.objective.name,
+        trials=study.ranked,
+        n_shown=_MAX_NOTEBOOK_TRIALS,
+        charts=_search_charts(study, ends) if ends else {},
+    )
+
+
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -56,7 +74,7 @@ def _template() -> jinja2.Template:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"figure": figure, "label": label_of}
-    return environment.get_template("page.html")
+    return environment.get_template(name)
 
 
 def _seconds_searched(study: StoredStudy) -> dict[int, float]:
@@ -96,10 +114,11 @@ def _error_charts(study: StoredStudy, best: Trial) -> dict[str, str]:
     with skipping_damage():
         names = study.record.data_schema.heads
         heads = zip(names, study.sample.elements, study.predictions(best), strict=True)
+        thresholds = study.trial_record(best).validation.thresholds
         return dict(forecast_charts(study, best)) | {
             f"{name}: {title}": svg
             for name, elements, predicted in list(heads)[:_MAX_HEADS]
-            for title, svg in charts.errors(elements, predicted)
+            for title, svg in errors.of_head(elements, predicted, thresholds.get(name))
         }
     return {}
 
@@ -116,8 +135,7 @@ def _commands(study: StoredStudy, best: Trial) -> dict[str, list[str]]:
         "Publish it": [f"{export} --out served", f"{export} --format onnx"],
         "Predict with it": ["hparam predict served NEW_ROWS --out predictions.csv"],
         "Serve it": [
-            "tensorflow_model_server --rest_api_port=8501 --model_name=model "
-            '--model_base_path="$PWD/served"',
+            "hparam serve served",
             "curl --data @served/1/request.json http://127.0.0.1:8501/v1/models/model:predict",
         ],
         "Train it again, with the same seed and rows": [again],

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hparam.base.errors import HparamError
 from hparam.data.dataset import Dataset, open_for_study
+from hparam.data.joined import with_validation_joined
 from hparam.study import data_changes
 from hparam.study.data_changes import FollowState, SplitDigest, allowed_after, n_known_rows
 from hparam.study.folders import TrainingFolder
@@ -86,6 +87,8 @@ class DataWatcher:
         dataset = data_changes.recoded(raw, record.data_schema, path)
         n_known = {name: n_known_rows(x, before.marks.get(name)) for name, x in raw.splits.items()}
         data_changes.check_new_rows(dataset, n_known, path, self.pipe.heartbeat)
+        if record.refit:
+            dataset = with_validation_joined(dataset)
 
         n_rows = digests["training"].n_rows
         n_new = n_rows - n_known["training"]

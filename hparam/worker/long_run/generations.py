@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from hparam.base import atomic
 from hparam.base.errors import HparamError
 from hparam.base.messages import figure
@@ -17,10 +19,12 @@ from hparam.exporting.card import CARD, Bundle, Card, Generation, Member
 from hparam.exporting.publishing import publish, versions_in
 from hparam.exporting.savedmodel import ModelWriter
 from hparam.exporting.served import ServedModel
+from hparam.scoring.intervals import Residuals
+from hparam.scoring.objective import Objective
 from hparam.study.folders import TrainingFolder, TrialFolder
 from hparam.study.history import write_history
 from hparam.study.records import Result, TrainingRecord
-from hparam.study.sample import choose_rows
+from hparam.study.sample import Sample, choose_rows
 from hparam.training.learner import Learner
 from hparam.training.loop import LoopState
 from hparam.worker.pipe import CoordinatorPipe
@@ -33,6 +37,7 @@ class Generations:
     folder: TrainingFolder
     record: TrainingRecord
     learner: Learner
+    objective: Objective
     pipe: CoordinatorPipe
     weights: Literal["averaged", "raw"]
 
@@ -49,11 +54,7 @@ class Generations:
         learner = self.learner
         training = dataset.splits["training"]
         with learner.using_raw_weights(training) if self.weights == "raw" else nullcontext():
-            scores = {
-                name: Result.of(learner.score(split, self.pipe.heartbeat), self.record.objective)
-                for name, split in dataset.splits.items()
-                if name not in ("training", "test")
-            }
+            scores = self._scores(dataset)
             check()
             if learner.replicas.is_chief and self._is_good_enough(scores, dataset):
                 version = self._publish(state, dataset, scores)
@@ -61,6 +62,33 @@ class Generations:
                 facts = ", ".join([f"{state.rows_seen:,} rows trained", *values])
                 self.pipe.say(f"Published {os.path.relpath(version)}: {facts}.")
                 self._remove_old()
+
+    def _scores(self, dataset: Dataset) -> dict[str, Result]:
+        """Score the held-out splits, at the thresholds that validation or a refit's trial chose.
+
+        The test split is left for the user, except by a refit, which publishes only once.
+        """
+        refit = self.record.refit
+        objective = self.objective.at(refit.thresholds) if refit else self.objective
+        scores = {}
+        for name, split in list(dataset.splits.items())[1:]:
+            if name != "test" or refit:
+                found = self.learner.score(split, self.pipe.heartbeat, objective)
+                scores[name] = Result.of(found, objective)
+                objective = objective.at(scores[name].thresholds)
+        return scores
+
+    def _residuals(self, dataset: Dataset) -> dict[str, Residuals]:
+        if self.record.refit:
+            return self.record.refit.residuals
+        has_numbers = not all(head.rules.has_classes for head in dataset.schema.heads.values())
+        if not (has_numbers and self.record.has_validation):
+            return {}
+        split = dataset.validation_sample()
+        blocks = [self.learner.predict(rows) for rows in split.blocks()]
+        outputs = {name: np.concatenate([each[name] for each in blocks]) for name in blocks[0]}
+        sample = Sample.of(dataset.schema, split.arrays)
+        return sample.residuals(sample.pick(outputs))
 
     def _versions(self) -> list[Path]:
         """Return the folders of the published generations, oldest first."""
@@ -87,10 +115,10 @@ class Generations:
         served = ServedModel(versions[-1])
         split = dataset.splits["validation"]
         statistics = self.learner.averaged.statistics
-        last = served.score(split, dataset.schema, statistics, self.pipe.heartbeat)
-        to_beat = self.record.objective.value(last)
+        last = served.score(split, dataset.schema, statistics, self.pipe.heartbeat, self.objective)
+        to_beat = self.objective.value(last)
         value = scores["validation"].value
-        if value is not None and self.record.objective.improves(value, to_beat):
+        if value is not None and self.objective.improves(value, to_beat):
             return True
         self.pipe.say(f"Not published: {figure(value)} does not beat {figure(to_beat)}.")
         return False
@@ -102,6 +130,7 @@ class Generations:
         member = Member(
             trial=record.trial, weight=1.0, params=record.params, n_parameters=network.n_parameters
         )
+        chosen = record.refit or scores.get("validation")
         card = Card(
             origin=self.folder.out.name,
             members=[member],
@@ -110,7 +139,10 @@ class Generations:
             generation=Generation(
                 rows_trained=state.rows_seen, data_rows=training.n_rows, weights=self.weights
             ),
-            fingerprint=dataset.fingerprint(),
+            fingerprint=record.fingerprint if record.refit else dataset.fingerprint(),
+            thresholds=chosen.thresholds if chosen else {},
+            residuals=self._residuals(dataset),
+            is_refit=record.refit is not None,
             settings=record.settings,
             precision=record.precision,
             data_schema=record.data_schema,
@@ -122,6 +154,12 @@ class Generations:
             self._writer.save_trial(self.learner.predict(rows), kept)
             write_history(state.progress.history, kept.history)
             self.pipe.heartbeat()
+            if record.refit:
+                timed = training.take(
+                    np.arange(record.settings.latency_batch_size) % training.n_rows
+                )
+                latency_ms = ServedModel(kept.model).latency_ms(timed, record.data_schema)
+                card = card.model_copy(update={"latency_ms": round(latency_ms, 3)})
             kind = formats.named(record.settings.train.format)
             return publish(Bundle(card, [kept], rows), kind, self.out)
 

@@ -23,7 +23,7 @@ from hparam.study.records import TrainingRecord
 from hparam.training.feed import Splits
 from hparam.training.loop import Hook, Limits, Loop, LoopState
 from hparam.training.replicas import Replicas
-from hparam.worker.hooks import hooks_for
+from hparam.worker.hooks import hooks_for, replaying
 from hparam.worker.long_run.checkpoint_store import CheckpointStore
 from hparam.worker.long_run.data_watcher import DataWatcher
 from hparam.worker.long_run.generations import Generations
@@ -67,7 +67,7 @@ class LongRun:
             task.folder, session.checkpointer, settings.train, replicas, pipe
         )
         self._series = [
-            Generations(task.folder, record, session.learner, pipe, weights)
+            Generations(task.folder, record, session.learner, session.objective, pipe, weights)
             for weights in ("averaged", "raw")
             if settings.train.weights in (weights, "both")
         ]
@@ -164,7 +164,10 @@ class LongRun:
             history = replicas.gather(history)[0]
 
         tensorboard = self._task.folder.path / "tensorboard" if replicas.is_chief else None
-        return hooks_for(settings, self._task.functions, self._record.params, tensorboard, history)
+        hooks = hooks_for(settings, self._task.functions, self._record.params, tensorboard, history)
+        if refit := self._record.refit:  # Last, so that it overrules the others.
+            hooks.append(replaying(refit.replay, self._record.plan, replicas.n_replicas))
+        return hooks
 
     def _begin(self, loop: Loop, splits: Splits) -> LoopState:
         """Load the weights of `--from`, if any. Then make the first evaluation and checkpoint."""

@@ -1,0 +1,152 @@
+"""Permutation importance: how much a model's error grows when one input is shuffled among rows."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hparam.base import tensorflow_setup
+from hparam.base.errors import HparamError
+from hparam.base.messages import tracked
+from hparam.data import folds
+from hparam.data.dataset import open_for_study, spread_rows
+from hparam.exporting.bundles import FoundModel
+from hparam.exporting.card import Card
+from hparam.exporting.served import ServedModel
+from hparam.inference.evaluation import HeldOut
+from hparam.schema.schema import Rows, Schema, in_pieces, n_rows_in
+from hparam.schema.statistics import Statistics
+from hparam.scoring.objective import Objective
+from hparam.study.data_changes import as_when_started
+from hparam.study.records import Explanation, Importance
+from hparam.study.sample import Sample, error_of_mean
+
+_MOST_ROWS, _MOST_VALUES = 4096, 2**22
+_SHUFFLED_ROWS, _MOST_SHUFFLES = 8192, 10
+_MOST_PARTS = 256
+
+
+class _Input(NamedTuple):
+    """What is shuffled together: some arrays, or the same part of each row of one."""
+
+    name: str
+    arrays: list[str]
+    part: tuple[Any, ...] = (...,)
+
+
+def explain(found: FoundModel, card: Card, given: HeldOut) -> Explanation:
+    """Explain a model on some of the given rows, which it must not have learnt from."""
+    schema, served = given.schema, ServedModel(found.folder)
+    n_values = sum(schema.arrays[name].size for name in schema.used_arrays)
+    most_rows = min(_MOST_ROWS, max(_MOST_VALUES // n_values, 64))
+    predict: Callable[[Rows], Rows] = partial(served.predict_stored, schema=schema)
+    if not given.is_learnt:
+        rows = _some_rows(given, most_rows)
+    elif found.study and card.n_folds > 1 and given.split == "validation":
+        rows, predict = _out_of_fold(found, card, most_rows)
+    else:
+        raise HparamError(
+            f"{found.folder} has learnt the {given.split} rows of {given.place}, and may lean on "
+            "any input to recall them. Give --data or --split with other rows."
+        )
+
+    sample, objective = Sample.of(schema, rows), Objective.choose(schema.heads, None)
+
+    def errors(rows: Rows) -> NDArray[np.float64]:
+        """Return the error on all the rows, and then on each group of them."""
+        pieces = [predict(piece) for piece in in_pieces([rows], served.block_rows)]
+        outputs = {name: np.concatenate([x[name] for x in pieces]) for name in schema.heads}
+        predictions = sample.pick(outputs)
+        whole = objective.value(sample.score(predictions, card.statistics))
+        return np.append(whole, sample.values_by_group(predictions, card.statistics, objective))
+
+    n_rows, usual = sample.n_rows, errors(rows)
+    if n_rows < 2 or not math.isfinite(usual[0]):
+        raise HparamError(f"{given.place} has too few rows with targets to shuffle. Give more.")
+
+    random = np.random.default_rng(0)
+    n_shuffles = min(math.ceil(_SHUFFLED_ROWS / n_rows), _MOST_SHUFFLES)
+    inputs, importances = list(_inputs(schema, card.statistics)), []
+    for each in tracked(inputs, "Shuffling", lambda _: n_rows, n_rows * len(inputs)):
+        shuffled = (_shuffled(rows, each, random.permutation(n_rows)) for _ in range(n_shuffles))
+        growth = np.mean([errors(x) for x in shuffled], axis=0) - usual
+        error = error_of_mean(growth[1:])
+        se = None if math.isnan(error) else error
+        importances.append(Importance(name=each.name, importance=float(growth[0]), se=se))
+
+    return Explanation(
+        split=given.split,
+        is_out_of_fold=given.is_learnt,
+        n_rows=n_rows,
+        objective=objective.name,
+        value=float(usual[0]),
+        inputs=sorted(importances, key=lambda each: -each.importance),
+    )
+
+
+def _some_rows(given: HeldOut, most: int) -> Rows:
+    """Return a sample of the rows, in their order. It takes one pass, whatever their number."""
+    random, kept = np.random.default_rng(0), dict[str, NDArray[Any]]()
+    lots = np.zeros(0)
+    for rows in given.checked_blocks():
+        lots = np.append(lots, random.random(n_rows_in(rows)))
+        picks = np.sort(np.argsort(lots)[:most])
+        joined = {n: np.concatenate([kept[n], x]) for n, x in rows.items()} if kept else rows
+        lots, kept = lots[picks], {name: values[picks] for name, values in joined.items()}
+    return kept
+
+
+def _out_of_fold(found: FoundModel, card: Card, most: int) -> tuple[Rows, Callable[[Rows], Rows]]:
+    """Return some of a study's pooled rows, and what predicts each by the fold that lacked it."""
+    tensorflow_setup.import_tensorflow()
+    from hparam.exporting import savedmodel
+    from hparam.models.network import predict_rows
+
+    assert found.study
+    dataset = as_when_started(open_for_study(found.own_data(), card.settings), card.fingerprint)
+    split = folds.pooled(dataset, card.n_folds).splits["validation"]
+    model = savedmodel.load(found.folder)
+
+    def predict(rows: Rows) -> Rows:
+        return predict_rows(model.predict_by_fold, card.data_schema, rows)
+
+    return split.take(spread_rows(split.n_rows, most)), predict
+
+
+def _inputs(schema: Schema, statistics: Statistics) -> Iterator[_Input]:
+    """Yield each column of a table, each channel of an array, or else the array as a whole."""
+    for name in schema.inputs:
+        array = schema.arrays[name]
+        if array.columns:  # A date is stored as several columns.
+            bounds = itertools.pairwise([*array.source_columns.values(), len(array.columns)])
+            for column, (start, stop) in zip(array.source_columns, bounds, strict=True):
+                yield _Input(column, [name], (..., slice(start, stop)))
+        elif array.sparse:
+            yield _Input(name, [name, array.sparse.values])
+        else:
+            yield from _channels(name, array.shape, statistics)
+
+
+def _channels(name: str, shape: tuple[int, ...], statistics: Statistics) -> Iterator[_Input]:
+    layout = statistics.inputs[name].layout
+    if not 1 < layout.n_channels <= _MOST_PARTS:
+        yield _Input(name, [name])
+        return
+
+    # `channel_shape` broadcasts over a row, so its long axes are the ones that list channels.
+    sizes = (1,) * (len(shape) - len(layout.channel_shape)) + layout.channel_shape
+    for index in np.ndindex(sizes):
+        part = [i if size > 1 else slice(None) for i, size in zip(index, sizes, strict=True)]
+        text = ", ".join(":" if isinstance(i, slice) else str(i) for i in part)
+        yield _Input(f"{name}[:, {text}]", [name], (slice(None), *part))
+
+
+def _shuffled(rows: Rows, shuffled: _Input, order: NDArray[np.intp]) -> Rows:
+    changed = {name: rows[name].copy() for name in shuffled.arrays}
+    for values in changed.values():
+        values[shuffled.part] = values[shuffled.part][order]
+    return {**rows, **changed}

@@ -1,0 +1,94 @@
+"""A refit: a trial's model trained once more, alone, on the training and validation rows."""
+
+import logging
+import math
+from pathlib import Path
+
+from hparam.base.errors import HparamError
+from hparam.data.dataset import Dataset
+from hparam.data.joined import with_validation_joined
+from hparam.exporting.bundles import trial_bundle
+from hparam.exporting.card import CARD, Card
+from hparam.exporting.publishing import newest_version
+from hparam.longrun.choice import Choice, TrainRequest
+from hparam.policy.replay import Replay
+from hparam.study.folders import TrainingFolder
+from hparam.study.history import read_history
+from hparam.study.records import Refit, RefitRecord, TrainingRecord
+from hparam.study.stored import StoredStudy
+
+log = logging.getLogger(__name__)
+
+_LEAST_EVALUATIONS = 30  # The rate changes only at an evaluation.
+
+
+def require_plain(request: TrainRequest) -> None:
+    """Refuse whatever would change the rows, the start or the length that the trial had."""
+    overrides = request.overrides
+    given = {
+        "--data": request.data,
+        "--from": request.weights,
+        "--time": "time" in overrides.values,
+        "--epochs": overrides.gives("train", "epochs"),
+        "--follow": overrides.gives("train", "follow"),
+    }
+    if flags := [flag for flag, value in given.items() if value]:
+        raise HparamError(
+            f"--refit repeats a trial's training, on its study's rows. Leave out {flags[0]}."
+        )
+
+
+def as_refit(record: TrainingRecord, choice: Choice, dataset: Dataset) -> TrainingRecord:
+    """Change a new training's record, so that it replays its trial and publishes once."""
+    study = choice.study
+    assert study
+    trial = study.trained_trial(choice.trial)
+    history = read_history(study.files(trial).history)
+    replay = Replay.of(history, study.trial_record(trial).best_epoch)
+    card = trial_bundle(study, trial.number).card
+
+    n_rows = with_validation_joined(dataset).splits["training"].n_rows
+    total_rows, trial_plan = math.ceil(replay.epochs[-1] * n_rows), study.record.plan
+    n_evaluations = max(len(replay.epochs) - 1, _LEAST_EVALUATIONS)
+    largest = max(replay.batch_sizes)
+    changes = {
+        "rows_per_epoch": n_rows,
+        **dict.fromkeys(
+            ["rows_per_evaluation", "first_rung_rows"],
+            largest * math.ceil(total_rows / n_evaluations / largest),
+        ),
+        "decay_share": 1e-9,  # The replayed rates have their own decay.
+    }
+    train = record.settings.train.model_copy(update={"epochs": replay.epochs[-1]})
+    refit = Refit(
+        study=str(study.path), replay=replay, thresholds=card.thresholds, residuals=card.residuals
+    )
+    return record.model_copy(
+        update={
+            "refit": refit,
+            "settings": record.settings.model_copy(update={"train": train}),
+            "plan": trial_plan.model_copy(update=changes),
+            "precision": study.record.precision,
+            "rows_per_export": total_rows,
+            "has_validation": False,
+        }
+    )
+
+
+def tell_study(folder: TrainingFolder, record: TrainingRecord) -> None:
+    """Leave the refit's figures in its trial's folder, for the study's summary."""
+    assert record.refit
+    version = newest_version(folder.out)
+    card = Card.load(version / CARD)
+    figures = RefitRecord(
+        model=str(version.absolute()),
+        n_parameters=card.members[0].n_parameters,
+        latency_ms=card.latency_ms,
+        test=card.scores.get("test"),
+    )
+    try:
+        study = StoredStudy.find(Path(record.refit.study))
+        if study.record.id == record.study_id:
+            figures.save(study.files(study.trained_trial(record.trial)).refit)
+    except HparamError as error:
+        log.warning(f"The study's summary will not show this refit. {error}")

@@ -1,0 +1,34 @@
+"""Sets studies side by side, and says whether their scores are from the same rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from hparam.review.study import summarise
+from hparam.study.stored import StoredStudy
+
+
+def compare(studies: Sequence[StoredStudy]) -> dict[str, Any]:
+    """Return what `hparam show A B --json` prints."""
+    first, *others = studies
+    return {
+        "same_data": all(_has_same_data(first, other) for other in others),
+        "same_split": all(_targets_by_split(first) == _targets_by_split(x) for x in others),
+        "studies": [summarise(study) for study in studies],
+    }
+
+
+def _has_same_data(one: StoredStudy, other: StoredStudy) -> bool:
+    """Return whether both began with the same table, or with data sets of the same arrays."""
+    digest = one.record.table_digest
+    is_same_table = digest is not None and digest == other.record.table_digest
+    return is_same_table or _splits(one) == _splits(other)
+
+
+def _splits(study: StoredStudy) -> dict[str, str]:
+    return {part: x for part, x in study.record.fingerprint.items() if part.endswith(" split")}
+
+
+def _targets_by_split(study: StoredStudy) -> dict[str, str]:
+    """Return the hashes of each split's targets. Those tell its rows, whatever the inputs."""
+    arrays = tuple(f"{head.array!r} in " for head in study.record.data_schema.heads.values())
+    return {part: digest for part, digest in _splits(study).items() if part.startswith(arrays)}

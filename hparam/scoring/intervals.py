@@ -1,0 +1,52 @@
+"""Prediction intervals for numbers, by split conformal prediction from held-out residuals."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hparam.base.records import Record
+from hparam.schema.schema import Head
+from hparam.scoring.elements import Elements
+from hparam.scoring.tallies import Floats, ratio
+
+_PERMILLES = np.array([*range(500, 1000, 10), 975, 995, 999])
+
+
+class Residuals(Record):
+    """How far one head's predictions were from held-out targets, after any transform."""
+
+    scales: list[float]
+    """For each element, the root mean square of its residuals."""
+    levels: list[float]
+    """Increasing. Few rows cannot vouch for the highest levels, which are then left out."""
+    quantiles: list[float]
+    """For each level, the size that so many residuals stay within, in units of `scales`."""
+
+    @classmethod
+    def of(cls, elements: Elements, predicted: Floats) -> Self:
+        """Every element counts once, whatever its row's weight."""
+        head, columns = elements.head, elements.columns
+        sizes = np.abs(head.transformed(predicted) - head.transformed(elements.targets))
+        squares, counts = (np.bincount(columns, x, head.n_elements) for x in (sizes**2, None))
+        scales = np.sqrt(ratio(squares.astype(np.float64), counts.astype(np.float64)))
+        scales[counts == 0] = scales.max()
+
+        # A new residual is as likely to take any of the n + 1 ranks.
+        permilles = np.sort(_PERMILLES)
+        ranks = -(-(len(sizes) + 1) * permilles // 1000)
+        is_known = ranks <= len(sizes)
+        quantiles = np.sort(ratio(sizes, scales[columns]))[ranks[is_known] - 1]
+        levels = permilles[is_known] / 1000
+        return cls(scales=scales.tolist(), levels=levels.tolist(), quantiles=quantiles.tolist())
+
+    def bounds(self, head: Head, predicted: NDArray[Any], level: float) -> dict[str, NDArray[Any]]:
+        """Return `low` and `high`, for the lowest of `levels` that is at least `level`."""
+        quantile = self.quantiles[np.searchsorted(self.levels, level)]
+        reach = quantile * np.reshape(self.scales, head.shape)
+        centre = head.transformed(predicted.astype(np.float64))
+        limits = (-np.inf, np.inf) if head.rules.has_units else (0, 1)
+        return {
+            name: head.untransformed(centre + sign * reach).clip(*limits).astype(np.float32)
+            for name, sign in (("low", -1), ("high", 1))
+        }

@@ -1,0 +1,1 @@
+"""`hparam serve`: TensorFlow Serving's REST routes, for an export of any format."""

@@ -1,0 +1,165 @@
+"""Reads and writes the JSON of TensorFlow Serving's REST API."""
+
+import base64
+import json
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hparam.base.errors import HparamError, listing, suggestion
+from hparam.exporting.signature import InputTensor, OutputTensor, Signature
+from hparam.schema.schema import Rows, n_rows_in
+
+SIGNATURE_NAME = "serving_default"
+
+_TYPES = {"float32": "DT_FLOAT", "float64": "DT_DOUBLE", "int64": "DT_INT64", "string": "DT_STRING"}
+
+
+def read_request(body: bytes, signature: Signature) -> tuple[Rows, bool]:
+    """Return the values by input tensor, and whether they came row by row, as `instances`."""
+    try:
+        request = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise HparamError(
+            f"The body is not JSON: {error}. See the export's request.json."
+        ) from None
+    if not isinstance(request, dict) or ("instances" in request) == ("inputs" in request):
+        raise HparamError('The body must be an object with either "instances" or "inputs".')
+    if request.get("signature_name", "") not in ("", SIGNATURE_NAME):
+        raise HparamError(f'The only signature_name is "{SIGNATURE_NAME}". Give that, or none.')
+
+    names = [tensor.name for tensor in signature.inputs]
+    is_by_row = "instances" in request
+    if is_by_row:
+        columns = _columns_of(request["instances"], names)
+    else:
+        columns = _by_name(request["inputs"], names, '"inputs"')
+
+    inputs = {tensor.name: _as_array(columns[tensor.name], tensor) for tensor in signature.inputs}
+    _require_same_rows(inputs, signature)
+    return inputs, is_by_row
+
+
+def _columns_of(instances: Any, names: list[str]) -> dict[str, Any]:
+    if not (isinstance(instances, list) and instances):
+        raise HparamError('"instances" must be a list with at least one row.')
+    rows = [_by_name(each, names, f"instances[{i}]") for i, each in enumerate(instances)]
+    return {name: [row[name] for row in rows] for name in names}
+
+
+def _by_name(given: Any, names: list[str], place: str) -> dict[str, Any]:
+    """Return exactly the model's inputs. Its only input need not be named."""
+    if not isinstance(given, dict) or _is_base64(given):
+        if len(names) > 1:
+            raise HparamError(f"{place} must be an object with the inputs {listing(names)}.")
+        return {names[0]: given}
+
+    if unknown := sorted(given.keys() - names):
+        cure = suggestion(unknown[0], names)
+        raise HparamError(f"{place} has {unknown[0]!r}, which is not an input. {cure}")
+    if absent := [name for name in names if name not in given]:
+        raise HparamError(f"{place} lacks the input {absent[0]!r}. Send null for a missing value.")
+    return given
+
+
+def _as_array(given: Any, tensor: InputTensor) -> NDArray[Any]:
+    shape = ["rows", *(size or "any" for size in tensor.shape[1:])]
+    values = np.array(given, dtype=object)  # A ragged list gets too few axes, or holds lists.
+    sizes = zip(tensor.shape, values.shape, strict=False)
+    if values.ndim != len(shape) or not values.size or any(a not in (None, b) for a, b in sizes):
+        raise HparamError(
+            f"The input {tensor.name!r} has the shape {list(values.shape)}, but it must have "
+            f"[{listing(shape)}], with at least one row."
+        )
+
+    read, wanted = _READERS[tensor.dtype]
+    try:
+        with np.errstate(over="raise"):
+            flat = np.array([read(value) for value in values.ravel()], tensor.numpy_dtype)
+    except (ValueError, TypeError, ArithmeticError) as error:
+        raise HparamError(f"The input {tensor.name!r} takes {wanted}: {error!s:.200}.") from None
+    return flat.reshape(values.shape)
+
+
+def _number(value: Any) -> float:
+    if value is None:
+        return math.nan
+    if not isinstance(value, int | float) or math.isinf(value):
+        raise ValueError(f"it has {value!r}")
+    return value
+
+
+def _id(value: Any) -> int:
+    if type(value) is not int:
+        raise ValueError(f"it has {value!r}")
+    return value
+
+
+def _text(value: Any) -> str:
+    if _is_base64(value):
+        return base64.b64decode(value["b64"], validate=True).decode()
+    if not isinstance(value, str | None):
+        raise ValueError(f"it has {value!r}")
+    return (value or "").encode().decode()  # JSON can spell half of a character, which fails here.
+
+
+def _is_base64(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() == {"b64"}
+
+
+_READERS: dict[str, tuple[Any, str]] = {
+    "float32": (_number, "finite numbers, or null"),
+    "float64": (_number, "seconds since 1970, or null"),
+    "int64": (_id, "whole numbers"),
+    "string": (_text, "strings, or null"),
+}
+
+
+def _require_same_rows(inputs: Rows, signature: Signature) -> None:
+    first, n_rows = next(iter(inputs)), n_rows_in(inputs)
+    for name, values in inputs.items():
+        if len(values) != n_rows:
+            raise HparamError(
+                f"The input {name!r} has {len(values):,} rows, but {first!r} has {n_rows:,}."
+            )
+    by_array = {tensor.array: tensor.name for tensor in signature.inputs}
+    for ids, entries in ((by_array[a], by_array[b]) for a, b in signature.sparse_pairs.items()):
+        if inputs[ids].shape != inputs[entries].shape:
+            raise HparamError(f"The input {entries!r} must have one value for each of {ids!r}.")
+
+
+def response(outputs: Rows, signature: Signature, *, is_by_row: bool) -> dict[str, Any]:
+    """Answer in the form of the request. A model's only output is not named."""
+    columns = {tensor.name: outputs[tensor.head].tolist() for tensor in signature.outputs}
+    key = "predictions" if is_by_row else "outputs"
+    if len(columns) == 1:
+        return {key: next(iter(columns.values()))}
+    if is_by_row:
+        rows = zip(*columns.values(), strict=True)
+        return {key: [dict(zip(columns, row, strict=True)) for row in rows]}
+    return {key: columns}
+
+
+def status(version: str) -> dict[str, Any]:
+    healthy = {"error_code": "OK", "error_message": ""}
+    return {"model_version_status": [{"version": version, "state": "AVAILABLE", "status": healthy}]}
+
+
+def metadata(signature: Signature, name: str, version: str) -> dict[str, Any]:
+    definition = {
+        "inputs": {tensor.name: _described(tensor) for tensor in signature.inputs},
+        "outputs": {tensor.name: _described(tensor) for tensor in signature.outputs},
+        "method_name": "tensorflow/serving/predict",
+    }
+    return {
+        "model_spec": {"name": name, "signature_name": "", "version": version},
+        "metadata": {"signature_def": {"signature_def": {SIGNATURE_NAME: definition}}},
+    }
+
+
+def _described(tensor: InputTensor | OutputTensor) -> dict[str, Any]:
+    axes = [{"size": str(size or -1), "name": ""} for size in tensor.shape]
+    shape = {"dim": axes, "unknown_rank": False}
+    return {"dtype": _TYPES[tensor.dtype], "tensor_shape": shape, "name": f"{tensor.name}:0"}

@@ -1,0 +1,98 @@
+"""Requests in each of TensorFlow Serving's forms, and the faults that name their input."""
+
+import json
+
+import numpy as np
+import pytest
+
+from hparam import HparamError
+from hparam.exporting.signature import InputTensor, OutputTensor, Signature
+from hparam.serving.protocol import read_request, response
+
+GRID = InputTensor(name="grid", dtype="float32", shape=[None, 2], array="grid")
+TOWN = InputTensor(name="town", dtype="string", shape=[None], array="town")
+OUTPUTS = [OutputTensor(name=name, shape=[None], head=name, kind="regression") for name in "yz"]
+
+
+def read(request, inputs=(GRID, TOWN)):
+    body = request if isinstance(request, bytes) else json.dumps(request).encode()
+    return read_request(body, Signature(inputs=list(inputs), outputs=OUTPUTS))
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        {"inputs": {"grid": [[1, None], [True, 2.5]], "town": ["Å", None]}},
+        {
+            "signature_name": "serving_default",
+            "instances": [
+                {"grid": [1, float("nan")], "town": {"b64": "w4U="}},
+                {"town": "", "grid": [1, 2.5]},
+            ],
+        },
+    ],
+)
+def test_rows_and_columns_give_the_same_inputs(sent):
+    inputs, is_by_row = read(sent)
+
+    np.testing.assert_array_equal(inputs["grid"], [[1, np.nan], [1, 2.5]])
+    assert (inputs["town"].tolist(), is_by_row) == (["Å", ""], "instances" in sent)
+
+
+@pytest.mark.parametrize("key", ["inputs", "instances"])
+def test_a_models_only_input_needs_no_name(key):
+    assert read({key: [[1, 2]]}, [GRID])[0]["grid"].tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"grid": [[1, "2"]]}, "'grid' takes finite numbers.*'2'"),
+        ({"grid": [[1, 1e39]]}, "'grid' takes finite numbers"),
+        ({"grid": [[1, 10**400]]}, "'grid' takes finite numbers"),
+        ({"grid": [[1, float("inf")]]}, "'grid' takes finite numbers"),
+        ({"grid": [1, 2]}, r"'grid' has the shape \[2\], but it must have \[rows, 2\]"),
+        ({"grid": [[1, 2], [3]]}, "'grid' has the shape"),
+        ({"grid": [[1, [2]]]}, "'grid' takes finite numbers"),
+        ({"grid": []}, "at least one row"),
+        ({"town": [7]}, "'town' takes strings"),
+        ({"town": ["\ud800"]}, "'town' takes strings"),
+        ({"town": ["a", "b"]}, "'town' has 2 rows, but 'grid' has 1"),
+        ({"twon": ["a"]}, "'twon', which is not an input. Did you mean 'town'"),
+    ],
+)
+def test_a_bad_input_is_named(changes, message):
+    with pytest.raises(HparamError, match=message):
+        read({"inputs": {"grid": [[1, 2]], "town": ["a"]} | changes})
+
+
+@pytest.mark.parametrize(
+    ("sent", "message"),
+    [
+        (b"grid=1", "not JSON"),
+        (b"[" * 10**5, "not JSON"),
+        ({"rows": []}, 'either "instances" or "inputs"'),
+        ({"instances": [{"town": "a"}]}, r"instances\[0\] lacks the input 'grid'"),
+        ({"inputs": [[1, 2]]}, "an object with the inputs grid, town"),
+        ({"inputs": {}, "signature_name": "other"}, "only signature_name"),
+    ],
+    ids=lambda x: str(x)[:20],
+)
+def test_a_bad_request_is_explained(sent, message):
+    with pytest.raises(HparamError, match=message):
+        read(sent)
+
+
+@pytest.mark.parametrize(
+    ("n_outputs", "is_by_row", "expected"),
+    [
+        (1, True, {"predictions": [1, 2]}),
+        (1, False, {"outputs": [1, 2]}),
+        (2, True, {"predictions": [{"y": 1, "z": 3}, {"y": 2, "z": 4}]}),
+        (2, False, {"outputs": {"y": [1, 2], "z": [3, 4]}}),
+    ],
+)
+def test_the_answer_has_the_form_of_the_request(n_outputs, is_by_row, expected):
+    outputs = {"y": np.array([1, 2]), "z": np.array([3, 4])}
+    signature = Signature(inputs=[GRID], outputs=OUTPUTS[:n_outputs])
+    assert response(outputs, signature, is_by_row=is_by_row) == expected

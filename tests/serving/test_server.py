@@ -1,0 +1,98 @@
+"""`hparam serve`, as a real process on 127.0.0.1."""
+
+import http.client
+import json
+import re
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import hparam
+from hparam.serving.server import MAX_BODY_BYTES
+from tests import builders
+
+MODEL = "/v1/models/model"
+
+
+@contextmanager
+def serving(model):
+    with builders.started("serve", model, "--port", 0) as server:
+        yield server, int(re.search(r"127\.0\.0\.1:(\d+)", server.stdout.readline())[1])
+
+
+def ask(port, path, body=None, **headers):
+    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET" if body is None else "POST", path, body, headers)
+        answer = connection.getresponse()
+        return answer.status, json.loads(answer.read())
+
+
+def price_of(version):
+    """Return what `predict` gives for the export's own example request."""
+    inputs = json.loads((version / "request.json").read_text())["inputs"]
+    rows = pd.DataFrame(inputs).rename(columns={"Area_m2": "Area (m2)", "class_": "class"})
+    return pytest.approx(hparam.predict(version, rows).price.item(), rel=1e-6)
+
+
+def test_no_request_is_lost_while_new_versions_appear(searched):
+    first = hparam.export(searched.study, out="served", trial=0)
+    body, is_over = (first / "request.json").read_bytes(), threading.Event()
+
+    def keep_asking():
+        answers = []
+        while not is_over.wait(0.002):
+            answers.append(ask(port, f"{MODEL}:predict", body))
+        return [*answers, ask(port, f"{MODEL}:predict", body)]
+
+    with serving("served") as (server, port), ThreadPoolExecutor() as pool:
+        clients = [pool.submit(keep_asking) for _ in range(3)]
+        try:
+            Path("served/2").mkdir()
+            builders.wait_for_line(server, "Until then, served/1 is served.")
+            third = hparam.export(searched.study, out="served", trial=1)
+            builders.wait_for_line(server, "Now serving served/3")
+        finally:
+            is_over.set()
+        answers = [client.result() for client in clients]
+        assert ask(port, MODEL)[1]["model_version_status"][0]["version"] == "3"
+        server.send_signal(signal.SIGTERM)
+        assert (server.wait(), server.stderr.read()) == (130, "")
+
+    old, new = price_of(first), price_of(third)
+    for own in answers:
+        assert {status for status, _ in own} == {200}
+        prices = [answer["outputs"]["price"][0] for _, answer in own]
+        n_old = sum(price == old for price in prices)
+        assert 0 < n_old < len(prices)
+        assert prices == [old] * n_old + [new] * (len(prices) - n_old)
+
+
+@pytest.mark.parametrize(
+    "kind", ["onnx", *(pytest.param(x, marks=pytest.mark.slow) for x in ("keras", "litert"))]
+)
+def test_each_format_is_served_and_bad_requests_do_no_harm(searched, kind, cli):
+    version = hparam.export(searched.study, out="served", format=kind)
+    body = (version / "request.json").read_bytes()
+
+    with serving("served") as (_, port):
+        too_long = {"Content-Length": str(MAX_BODY_BYTES + 1)}
+        refusals = [
+            ask(port, f"{MODEL}:predict", body.replace(b"Age", b"age")),
+            ask(port, f"{MODEL}:predict", b"", **too_long),
+            ask(port, f"{MODEL}/versions/2:predict", body),
+            ask(port, "/v1/models/other"),
+        ]
+        _, answer = ask(port, f"{MODEL}/versions/1:predict", body)
+        _, metadata = ask(port, f"{MODEL}/metadata")
+        assert "Choose another --port" in cli("serve", "served", "--port", port).err
+
+    assert [status for status, _ in refusals] == [400, 413, 404, 404]
+    assert "Did you mean 'Age'?" in refusals[0][1]["error"]
+    assert answer["outputs"]["price"] == [price_of(version)]
+    inputs = metadata["metadata"]["signature_def"]["signature_def"]["serving_default"]["inputs"]
+    assert inputs["class_"]["dtype"] == "DT_STRING"
