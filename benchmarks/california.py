@@ -19,6 +19,7 @@ from commands import Run, outcome, prepare, python, report, search
 import hparam
 
 PEERS = ["keras_fit", "hyperband", "boosted_trees"]
+SIDES = ["low", "high"]
 ABLATIONS = {
     "growth": "schedule.growth=none",
     "embeddings": "space.embedding=none",
@@ -60,7 +61,10 @@ def main() -> None:
         for seed in arguments.seeds:
             run = search("--data", data, "--study", scratch / str(seed), "--seed", seed)
             seconds.append(run.seconds)
-            report(tool="hparam", seed=seed, **outcome(run, "rmse"), curve=curve(run, test))
+            bounds = hparam.predict(run.document["study"], test, interval=0.9)
+            covered = test["MedHouseVal"].between(*(bounds[f"MedHouseVal:{x}"] for x in SIDES))
+            figures = outcome(run, "rmse") | {"coverage": covered.mean()}
+            report(tool="hparam", seed=seed, **figures, curve=curve(run, test))
 
         for peer in arguments.peers:
             script = Path(__file__).parent / "peers" / f"{peer}.py"

@@ -1,0 +1,107 @@
+"""Measures what follows a search, on the studies that suite.py has left in SCRATCH_DIR.
+
+    python benchmarks/after_search.py SCRATCH_DIR TABLE_DIR... [--f1 NAME...]
+
+For each table, the refit's test error is divided by the mean error of the winner's single folds.
+For a number, 90% intervals are checked. The tables under --f1 get a second search, for F1.
+"""
+
+import argparse
+import statistics
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from commands import python, report, search
+from sklearn import metrics
+from suite import Table
+
+import hparam
+from hparam.exporting import savedmodel
+from hparam.exporting.bundles import find_model
+from hparam.inference.evaluation import HeldOut
+from hparam.settings.sources import ReadSettings
+
+DECISIONS = {
+    "f1": metrics.f1_score,
+    "precision": metrics.precision_score,
+    "recall": metrics.recall_score,
+    "balanced_accuracy": metrics.balanced_accuracy_score,
+    "mcc": metrics.matthews_corrcoef,
+}
+
+
+def fold_errors(table: Table, study: Path) -> list[float]:
+    found = find_model(study)
+    card, model = found.card(), savedmodel.load(found.folder)
+    head = card.data_schema.heads[table.target]
+    blocks = HeldOut.open(card, [table.folder / "test.csv"], None, ReadSettings()).blocks
+
+    pieces = []
+    for rows in blocks:
+        arrays = {name: card.data_schema.arrays[name] for name in card.data_schema.inputs}
+        inputs = {n: rows[n].astype("int64" if x.categories else "f") for n, x in arrays.items()}
+        outputs = model.predict_by_fold(inputs)[table.target].numpy()
+        pieces.append(outputs.reshape(card.n_folds, -1, *outputs.shape[1:]))
+    by_fold = head.rules.class_probabilities(np.concatenate(pieces, axis=1))
+    if head.classes:
+        by_fold = by_fold[..., [head.classes.index(str(name)) for name in table.classes]]
+    return [table.error(predicted) for predicted in by_fold]
+
+
+def refit_error(table: Table, study: Path) -> dict:
+    run = python("-m", "hparam", "train", study, "--refit", "--out", table.scratch / "refit")
+    found = hparam.predict(table.scratch / "refit", table.folder / "test.csv")
+    names = [f"{table.target}:{name}" for name in table.classes]
+    predicted = found[table.target if table.task == "regression" else names]
+    return {"error": table.error(predicted.to_numpy()), "seconds": run.seconds}
+
+
+def coverage(table: Table, study: Path) -> float:
+    found = hparam.predict(study, table.folder / "test.csv", interval=0.9)
+    return table.truth.between(*(found[f"{table.target}:{x}"] for x in ("low", "high"))).mean()
+
+
+def decisions(table: Table, study: Path) -> dict:
+    """Return the test's F1 and threshold, and how far any metric is from scikit-learn's."""
+    test, positive = table.folder / "test.csv", table.classes[1]
+    decided = hparam.predict(study, test)[table.target] == positive
+    own = hparam.evaluate(study, test)
+    expected = {name: x(table.truth == positive, decided) for name, x in DECISIONS.items()}
+    difference = max(abs(own["metrics"][table.target][name] - x) for name, x in expected.items())
+    threshold = own["thresholds"].get(table.target, 0.5)
+    return {"f1": expected["f1"], "threshold": threshold, "difference": difference}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("scratch", type=Path)
+    parser.add_argument("tables", type=Path, nargs="+")
+    parser.add_argument("--f1", nargs="*", default=[])
+    arguments = parser.parse_args()
+
+    rows = []
+    for folder in arguments.tables:
+        table = Table(folder, arguments.scratch)
+        study = table.scratch / "hparam"
+        winner = table.kept("hparam", table.search, "hparam", None)["winner"]
+        refit = table.kept("refit", refit_error, table, study)
+        one_fold = statistics.mean(fold_errors(table, study))
+        row = {"refit": refit["error"] / one_fold, "winner": winner / one_fold}
+        if table.task == "regression":
+            row["coverage"] = coverage(table, study)
+        rows.append(row)
+
+        if folder.name in arguments.f1:
+            tuned = table.scratch / "f1"
+            search("--data", table.scratch / "hparam.m", "--study", tuned, "--objective", "f1")
+            row = row | {"default": decisions(table, study), "for_f1": decisions(table, tuned)}
+        report(table=folder.name, **row, refit_seconds=refit["seconds"])
+
+    found = pd.DataFrame(rows)
+    medians = found[["refit", "winner"]].median()
+    report(table="all", **medians, **found.drop(columns=medians.index).mean())
+
+
+if __name__ == "__main__":
+    main()
