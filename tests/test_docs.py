@@ -14,9 +14,13 @@ import pytest
 from docs import write_settings
 from hparam.base.records import Record
 from hparam.cli.main import main
+from hparam.cli.parser import build_parser
 from hparam.settings.overrides import Overrides
 from hparam.settings.settings import Settings
+from tests import builders
 from tests.builders import ROOT, run
+
+COMMANDS = ROOT / "docs/reference/commands.md"
 
 
 def example(page, language):
@@ -38,9 +42,7 @@ def test_the_settings_reference_is_up_to_date():
 
 
 def test_every_flag_is_documented(capsys):
-    rows = re.findall(
-        r"^\| `hparam (\w+)(.*)", (ROOT / "docs/reference/commands.md").read_text(), re.MULTILINE
-    )
+    rows = re.findall(r"^\| `hparam (\w+)(.*)", COMMANDS.read_text(), re.MULTILINE)
     assert rows
     for command, row in rows:
         with pytest.raises(SystemExit):
@@ -167,6 +169,27 @@ def test_the_guide_to_games_runs():
 
     assert "The symmetries move board, legal, move" in run_guide("game")
     assert not np.load("moves.npz")["move"][~legal].any()
+
+
+@pytest.mark.slow
+def test_the_guides_to_imbalanced_classes_and_small_data_run():
+    houses = builders.houses(300)
+    houses.assign(left=houses.price > 700).to_csv("churn.csv", index=False)
+    houses.rename(columns={"price": "stay"}).to_csv("clinic.csv", index=False)
+
+    assert "is decided on above a probability" in run_guide("imbalanced")
+    assert "importance" in run_guide("small-data")
+    assert list(pd.read_csv("stays.csv")) == ["stay", "stay:low", "stay:high"]
+    code = example("docs/guides/imbalanced.md", "python")
+    assert b"left" in subprocess.check_output([sys.executable, "-c", code])
+
+
+def test_every_example_in_the_help_is_a_valid_command(capsys):
+    for command in re.findall(r"^\| `hparam (\w+)", COMMANDS.read_text(), re.MULTILINE):
+        with pytest.raises(SystemExit):
+            main([command, "--help"])
+        examples = capsys.readouterr().out.partition("examples:\n")[2].splitlines()
+        assert {build_parser().parse_args(x.split()[1:]).command for x in examples} == {command}
 
 
 def test_the_development_page_names_every_folder_and_only_files_that_exist():
