@@ -16,6 +16,9 @@ EXPECTED_TO_FAIL = {
     "check_sample_weight_equivalence_on_dense_data": (
         "Repeating a row changes the split and the batches, and so the model. Its weight does not."
     ),
+    "check_methods_subset_invariance": (
+        "Models compute in float32, whose last digit depends on the batch. The check allows 1e-7."
+    ),
 }
 QUICK = {"folds": 1, "schedule.max_epochs": 20}
 

@@ -72,7 +72,7 @@ class ScriptedPool:
 
 
 def search(name="study", pool=None, parent=None, data=None, target=(), **settings):
-    if not (data or parent):
+    if data is None and not parent:
         data = builders.regression(Path("data.m"))
     with (
         mock.patch("hparam.searching.run.LocalPool", return_value=pool or ScriptedPool()),

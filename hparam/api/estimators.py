@@ -74,6 +74,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         settings = {f"prepare.kinds.{_TARGET}": kind, "prepare.test_fraction": 0}
         if sample_weight is not None:
             weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+            if not weights.any():
+                raise ValueError("Every sample_weight is zero. Give some rows a weight above 0.")
             added[_WEIGHT] = column_or_1d(weights)
             settings["prepare.row_weights"] = _WEIGHT
         check_consistent_length(

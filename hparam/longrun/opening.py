@@ -150,6 +150,14 @@ def _require_same_model(
         raise refusal("a refit", "--refit")
     if record.refit:
         refit.require_plain(request)
+    if request.refit and (request.parent or len(StudyFolder.all()) == 1):
+        study = StoredStudy.find(request.parent)
+        wanted = study.trial(request.trial).number
+        if (study.record.id, wanted) != (record.study_id, record.trial):
+            raise HparamError(
+                f"{folder} is the refit of another trial than {wanted} of {study.folder}. "
+                "Give another --out."
+            )
     if request.trial not in (None, record.trial):
         raise refusal(f"trial {request.trial}", "--trial")
     first_weights = Path(record.first_weights).resolve() if record.first_weights else Path()

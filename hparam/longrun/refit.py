@@ -27,6 +27,7 @@ def require_plain(request: TrainRequest) -> None:
     overrides = request.overrides
     given = {
         "--data": request.data,
+        "--target": request.targets,
         "--from": request.weights,
         "--time": "time" in overrides.values,
         "--epochs": overrides.gives("train", "epochs"),

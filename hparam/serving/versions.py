@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from hparam.base.errors import HparamError
 from hparam.exporting.bundles import FoundModel, find_model
 from hparam.exporting.served import ServedModel
 from hparam.schema.schema import Rows, in_pieces
@@ -68,7 +67,7 @@ class Versions:
             if found.folder != self.current.folder:
                 self.current = Version(found)
                 log.info(f"Now serving {found.folder}.")
-        except (HparamError, OSError) as error:
+        except Exception as error:  # Each runtime has errors of its own, and serving goes on.
             if str(error) != self._last_warning:
                 self._last_warning = str(error)
                 log.warning(f"{error} Until then, {self.current.folder} is served.")

@@ -10,7 +10,7 @@ from sklearn import metrics
 
 import hparam
 from hparam import HparamError
-from tests import builders
+from tests import builders, scripted
 
 SMALL = {"space.width": [8, 16], "space.depth": 1, "schedule.max_epochs": 8, "folds": 1}
 
@@ -117,6 +117,8 @@ def test_a_refit_replays_the_winner_on_all_the_rows_that_may_teach(churn, cli):
     assert options["refit"]["validation"] is None
     assert "too good" in cli("evaluate", out, "--data", churn.data, "--split", "validation").err
     assert "Leave out --epochs" in cli("train", "--out", out, "--epochs", 99).err
+    other = ["--trial", (best.number + 1) % 3]
+    assert "refit of another trial" in cli("train", churn.study.path, "--refit", *other).err
 
 
 def test_the_users_metric_is_optimised_and_never_run_unasked(cli):
@@ -145,3 +147,9 @@ def test_the_users_metric_is_optimised_and_never_run_unasked(cli):
 def test_a_metric_that_fails_is_refused_before_any_trial():
     with pytest.raises(HparamError, match=r"code.metric gave no number.*ZeroDivisionError"):
         hparam.search(customers(200, 0), target="left", objective=lambda *_: 1 / 0)
+
+
+def test_an_f1_of_the_common_class_gets_a_warning(caplog):
+    settings = {"prepare.positive.left": "no", "objective": "f1", "trials": 1}
+    scripted.search(data=customers(200, 0), target="left", **settings)
+    assert "f1 is that of the class 'no', which 8" in caplog.text
