@@ -25,6 +25,7 @@ SETTINGS = [
     f"schedule.max_epochs={N_EPOCHS}",
     f"schedule.warmup_epochs={N_EPOCHS}",
 ]
+FOR_SERIES = ["body=mlp", "space.width=4", "space.optimizer=adamw", "schedule.max_epochs=1"]
 
 
 def write_data(folder: Path, *, is_series: bool) -> None:
@@ -60,9 +61,9 @@ def evict(path: Path) -> None:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def measure(case: str, folder: Path, prefix: list[str]) -> None:
+def measure(case: str, folder: Path, prefix: list[str], settings: list[str]) -> None:
     command = [sys.executable, "-m", "hparam", "search", "--data", folder, "--trials", 1]
-    command += ["--study", folder / case, *(word for each in SETTINGS for word in ("--set", each))]
+    command += ["--study", folder / case, *(word for each in settings for word in ("--set", each))]
     samples = []
 
     def sample(processes: list) -> None:
@@ -95,9 +96,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=arguments.folder) as name:
         folder = Path(name)
         write_data(folder, is_series=arguments.series)
-        measure("cached", folder, [])
+        settings = SETTINGS + FOR_SERIES * arguments.series
+        measure("cached", folder, [], settings)
         evict(folder / "x.bin")
-        measure("limited", folder, joining)
+        measure("limited", folder, joining, settings)
 
 
 if __name__ == "__main__":
