@@ -262,6 +262,7 @@ def test_two_devices_and_two_processes_match_one_device(tmp_path, hosts, data):
     data(Path("data.m"))
     command = ["train", "--data", "data.m", "--epochs", 3, "--set", "space.dropout=0"]
     command += ["--set", "schedule.growth=epoch", "--set", "train.rows_per_export=1000000"]
+    command += ["--set", "optimizer.precision=float32"]  # bfloat16 rounds each replica's share.
     for out, devices in (("one", "cpu"), ("devices", "cpu:2")):
         finished = builders.run(*command, "--out", out, "--devices", devices, cwd=tmp_path)
         assert finished.returncode == 0, finished.stderr
