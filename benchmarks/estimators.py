@@ -19,6 +19,9 @@ EXPECTED_TO_FAIL = {
     "check_methods_subset_invariance": (
         "Models compute in float32, whose last digit depends on the batch. The check allows 1e-7."
     ),
+    "check_methods_sample_order_invariance": (
+        "On some processors, that digit also depends on a row's place in the batch."
+    ),
 }
 QUICK = {"folds": 1, "schedule.max_epochs": 20}
 
