@@ -60,13 +60,23 @@ def test_the_live_display_shows_count_time_running_trials_and_best(study):
     )
 
 
-def test_the_batch_grows_and_the_rate_falls_in_a_default_search(study):
+def test_the_rate_falls_and_the_batch_never_does_in_a_default_search(study):
     histories = [study.history(trial.number) for trial in study.trials]
 
     assert all(each["batch_size"].is_monotonic_increasing for each in histories)
     assert all(each["learning_rate"].is_monotonic_decreasing for each in histories)
-    assert any(each["batch_size"].nunique() > 1 for each in histories)
     assert any(each["learning_rate"].nunique() > 1 for each in histories)
+
+
+def test_the_batch_grows_in_a_default_search_that_soon_has_only_noise_to_learn():
+    random = np.random.default_rng(0)
+    x = random.integers(2, size=2000)
+    rows = pd.DataFrame({"x": x, "y": x + random.normal(size=2000)})
+    study = hparam.search(rows, target="y", trials=2, workers=1, study="noise")
+
+    sizes = [study.history(trial.number)["batch_size"] for trial in study.trials]
+    assert all(each.is_monotonic_increasing for each in sizes)
+    assert any(each.nunique() > 1 for each in sizes)
 
 
 def test_every_trial_has_its_folder_settings_history_and_model(study):
