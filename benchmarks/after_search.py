@@ -1,9 +1,9 @@
 """Measures what follows a search, on the studies that suite.py has left in SCRATCH_DIR.
 
-    python benchmarks/after_search.py SCRATCH_DIR TABLE_DIR... [--f1 NAME...]
+    python benchmarks/after_search.py SCRATCH_DIR TABLE_DIR...
 
 For each table, the refit's test error is divided by the mean error of the winner's single folds.
-For a number, 90% intervals are checked. The tables under --f1 get a second search, for F1.
+For a number, 90% intervals are checked.
 """
 
 import argparse
@@ -12,8 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from commands import python, report, search
-from sklearn import metrics
+from commands import python, report
 from suite import Table
 
 import hparam
@@ -21,14 +20,6 @@ from hparam.exporting import savedmodel
 from hparam.exporting.bundles import find_model
 from hparam.inference.evaluation import HeldOut
 from hparam.settings.sources import ReadSettings
-
-DECISIONS = {
-    "f1": metrics.f1_score,
-    "precision": metrics.precision_score,
-    "recall": metrics.recall_score,
-    "balanced_accuracy": metrics.balanced_accuracy_score,
-    "mcc": metrics.matthews_corrcoef,
-}
 
 
 def fold_errors(table: Table, study: Path) -> list[float]:
@@ -62,22 +53,10 @@ def coverage(table: Table, study: Path) -> float:
     return table.truth.between(*(found[f"{table.target}:{x}"] for x in ("low", "high"))).mean()
 
 
-def decisions(table: Table, study: Path) -> dict:
-    """Return the test's F1 and threshold, and how far any metric is from scikit-learn's."""
-    test, positive = table.folder / "test.csv", table.classes[1]
-    decided = hparam.predict(study, test)[table.target] == positive
-    own = hparam.evaluate(study, test)
-    expected = {name: x(table.truth == positive, decided) for name, x in DECISIONS.items()}
-    difference = max(abs(own["metrics"][table.target][name] - x) for name, x in expected.items())
-    threshold = own["thresholds"].get(table.target, 0.5)
-    return {"f1": expected["f1"], "threshold": threshold, "difference": difference}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("scratch", type=Path)
     parser.add_argument("tables", type=Path, nargs="+")
-    parser.add_argument("--f1", nargs="*", default=[])
     arguments = parser.parse_args()
 
     rows = []
@@ -91,11 +70,6 @@ def main() -> None:
         if table.task == "regression":
             row["coverage"] = coverage(table, study)
         rows.append(row)
-
-        if folder.name in arguments.f1:
-            tuned = table.scratch / "f1"
-            search("--data", table.scratch / "hparam.m", "--study", tuned, "--objective", "f1")
-            row = row | {"default": decisions(table, study), "for_f1": decisions(table, tuned)}
         report(table=folder.name, **row, refit_seconds=refit["seconds"])
 
     found = pd.DataFrame(rows)
