@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from hparam.base.errors import HparamError
+from hparam.data.manifest import is_numeric
 from hparam.settings.overrides import Overrides, parse_assignments
 
 _SOURCES = (str, PathLike, pd.DataFrame, Mapping)
@@ -93,8 +95,19 @@ def labelled(data: Any, targets: list[str]) -> tuple[Any, list[str]]:
         raise HparamError("data= is a tuple, so it must be the pair (X, y), and without target=.")
 
     inputs, values = data
+    if _are_ordered_differently(inputs, values):
+        raise HparamError(
+            "In data=(X, y), X and y have the same index in different orders. Give y.loc[X.index] "
+            "to pair their rows by index, or y.to_numpy() to pair them by position."
+        )
     if not isinstance(inputs, pd.DataFrame):
+        if not is_numeric(np.asarray(values).dtype):
+            raise HparamError(
+                "In data=(X, y), y must hold numbers if X is an array. Number its classes, or "
+                "give X as a DataFrame."
+            )
         return {"x": np.asarray(inputs), "y": np.asarray(values)}, ["y"]
+
     target = str(values.name) if isinstance(values, pd.Series) and values.name else "y"
     if target in inputs.columns or np.shape(values) != (len(inputs),):
         raise HparamError(
@@ -103,6 +116,35 @@ def labelled(data: Any, targets: list[str]) -> tuple[Any, list[str]]:
         )
     by_position = values.array if isinstance(values, pd.Series) else values
     return inputs.assign(**{target: by_position}), [target]
+
+
+def _are_ordered_differently(*pair: object) -> bool:
+    indexes = [x.index for x in pair if isinstance(x, pd.DataFrame | pd.Series)]
+    if len(indexes) < 2 or indexes[0].equals(indexes[1]):
+        return False
+    return len(indexes[0]) == len(indexes[1]) and set(indexes[0]) == set(indexes[1])
+
+
+def as_table(value: Any) -> Any:
+    """Return a DataFrame for a dict of columns, for one row by name, or for a list of such rows."""
+    if isinstance(value, Mapping) and any(map(is_list_like, value.values())):
+        try:
+            return pd.DataFrame(dict(value))
+        except (TypeError, ValueError) as error:
+            raise HparamError(
+                f"source= is not a table: {error}. Give each column one value for each row."
+            ) from None
+
+    rows = value if isinstance(value, list | tuple) else [value]
+    if not (rows and all(isinstance(row, Mapping) for row in rows)):
+        return value
+    for i, row in enumerate(rows):
+        if odd := row.keys() ^ rows[0].keys():
+            raise HparamError(
+                f"In source=, only one of rows 0 and {i} has {min(odd, key=str)!r}. Give every row "
+                "the same names, with None for a missing value."
+            )
+    return pd.DataFrame([dict(row) for row in rows])
 
 
 def sources(argument: str, value: object) -> list[Any]:
@@ -123,4 +165,14 @@ def overrides(config: object, settings: Any, *layers: Mapping[str, Any]) -> Over
     require("settings", settings, Mapping | None, 'a dict, like {"schedule.patience": 5}')
     for key in settings or {}:
         require("A key of settings", key, str, "text")
-    return Overrides.gather(optional_path("config", config), settings or {}, *layers)
+    plain = map(_without_numpy, (settings or {}, *layers))
+    return Overrides.gather(optional_path("config", config), *plain)
+
+
+def _without_numpy(value: Any) -> Any:
+    """Return Python's own numbers and lists. A grid search gives numpy's."""
+    if isinstance(value, Mapping):
+        return {key: _without_numpy(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_without_numpy(each) for each in value]
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from hparam.inference.predictions import Predictor
 
 Location = str | PathLike[str]
-Source = Location | pd.DataFrame | Mapping[str, NDArray[Any]]
+Source = Location | pd.DataFrame | Mapping[str, Any]
 Function = Callable[..., Any] | str
 Names = str | int | Sequence[str | int]
 
@@ -277,6 +277,8 @@ class Model:
     ) -> pd.DataFrame:
         """Return one row for each row in, as `hparam.predict` does."""
         checked.require("interval", interval, Real | None, "a share, like 0.9")
+        if self._predictor.signature.is_tabular:
+            source = checked.as_table(source)
         given: list[Any] = (
             [source] if checked.is_array(source) else checked.sources("source", source)
         )
@@ -312,8 +314,9 @@ def predict(
 ) -> pd.DataFrame:
     """Predict with a study's best trial or an export's newest version: one row for each row in.
 
-    `source` is anything that `prepare` takes, or one array. A DataFrame's index is kept, and so is
-    the column or array that `id` names. Of `config` and `settings`, only the `read` keys apply.
+    `source` is anything that `prepare` takes, or one array. A table may also be a dict of columns,
+    one row as a dict, or a list of those rows. A DataFrame's index is kept, and so is the column or
+    array that `id` names. Of `config` and `settings`, only the `read` keys apply.
     With `interval`, such as 0.9, each number gets bounds that hold that share of the targets.
     A model of windows gives one row for each window of a series, and keeps no index.
     """

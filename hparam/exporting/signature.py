@@ -83,6 +83,10 @@ class Signature(Record):
     """Set if each input is a window of time steps, on its second axis and with the oldest first."""
 
     @property
+    def is_tabular(self) -> bool:
+        return all(tensor.column is not None for tensor in self.inputs)
+
+    @property
     def sparse_pairs(self) -> dict[str, str]:
         return {tensor.array: tensor.values for tensor in self.inputs if tensor.values}
 

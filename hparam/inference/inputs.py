@@ -39,13 +39,16 @@ def read_inputs(
     check: InputCheck,
 ) -> Iterator[Rows]:
     """Return blocks of rows by input tensor. The first is read now, so that errors come early."""
-    tensors = signature.inputs
-    is_tabular = all(tensor.column is not None for tensor in tensors)
+    tensors, is_tabular = signature.inputs, signature.is_tabular
     tables = [x for x in given if isinstance(x, Path | pd.DataFrame)]
     arrays = [x for x in given if not isinstance(x, pd.DataFrame)]
     if len(tables if is_tabular else arrays) < len(given):
         wanted = "a table" if is_tabular else "numpy arrays"
-        raise HparamError(f"This model reads {wanted}, with {listing(t.name for t in tensors)}.")
+        form = "a DataFrame" if is_tabular else "a dict of arrays"
+        raise HparamError(
+            f"This model reads {wanted}, with {listing(t.name for t in tensors)}. "
+            f"Give a file, or {form} with those names."
+        )
 
     settings, windows = settings.as_trained(signature), signature.windows
     named: Sequence[sources.Source] = tables

@@ -100,8 +100,8 @@ class Objective:
         except Exception as error:
             raise HparamError(
                 f"code.metric gave no number, for targets of shape {list(targets.shape)} and "
-                f"predictions of shape {list(predictions.shape)}: {error!r}. Correct it. For "
-                "classes, it is given probabilities."
+                f"predictions of shape {list(predictions.shape)}: {error!r}. It must take "
+                "(targets, predictions, weights). For classes, it is given probabilities."
             ) from error
 
     def value(self, scores: Scores) -> float:

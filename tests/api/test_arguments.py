@@ -11,7 +11,7 @@ import pytest
 
 import hparam
 from hparam import HparamError
-from hparam.api.arguments import in_python_words
+from hparam.api.arguments import in_python_words, labelled, overrides
 from hparam.data.dataset import open_dataset
 from tests import builders
 
@@ -47,6 +47,44 @@ def test_columns_that_pandas_numbered_are_named_by_their_numbers():
     out = hparam.prepare(ROWS, out="d.m", target=np.int64(3), drop=[0], settings=settings)
     schema = open_dataset(out).schema
     assert (schema.arrays["numbers"].columns, [*schema.heads]) == (["1", "2"], ["3"])
+
+
+def test_numpy_numbers_set_what_pythons_do():
+    given = {"space": {"depth": np.arange(2, 4), "width": [np.int32(8)]}, "prune": np.False_}
+    usual = {"space": {"depth": [2, 3], "width": [8]}, "prune": False}
+    settings = overrides(None, given, {"trials": np.int64(3)}).applied()
+    assert settings == overrides(None, usual, {"trials": 3}).applied()
+
+
+def test_a_pair_is_matched_by_position_unless_its_indexes_say_otherwise():
+    inputs, y = ROWS[[0, 1]].set_axis(range(100, 140)), ROWS[3].rename("y")
+    assert labelled((inputs, y), [])[0]["y"].tolist() == y.tolist()
+    with pytest.raises(HparamError, match=r"different orders. Give y.loc\[X.index\]"):
+        hparam.search((ROWS[[0, 1]], y.sort_values()))
+    with pytest.raises(HparamError, match="Number its classes, or give X as a DataFrame"):
+        hparam.search((ROWS.to_numpy(), ["a", "b"] * 20))
+
+
+def test_a_tables_rows_may_be_dicts():
+    model = hparam.load_model(STORED / "export")
+    rows = [
+        {"Area (m2)": 44.6, "class": "Bern", "Age": None},
+        {"Area (m2)": 70.3, "class": None, "Age": 70},
+    ]
+    frame = pd.DataFrame(rows)
+    expected = model.predict(frame)
+
+    pd.testing.assert_frame_equal(model.predict(rows), expected)
+    pd.testing.assert_frame_equal(model.predict(frame.to_dict("list")), expected)
+    for i, row in enumerate(rows):
+        np.testing.assert_allclose(model.predict(row), expected[i : i + 1], rtol=1e-5)
+
+    with pytest.raises(HparamError, match="only one of rows 0 and 1 has 'Age'"):
+        model.predict([rows[0], {"Area (m2)": 70.3, "class": "Bern", "age": 70}])
+    with pytest.raises(HparamError, match="one value for each row"):
+        model.predict({"Area (m2)": [1, 2], "class": ["Bern"], "Age": [3]})
+    with pytest.raises(HparamError, match="Give a file, or a DataFrame"):
+        model.predict(frame.to_numpy())
 
 
 @pytest.mark.parametrize(
