@@ -8,7 +8,7 @@ from pathlib import Path
 from commands import report, toy_data
 
 from hparam.settings.settings import Settings
-from hparam.settings.space import Params
+from hparam.space.parameters import Params
 from hparam.worker.main import start_for_training
 
 

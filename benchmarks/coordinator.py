@@ -16,8 +16,8 @@ from unittest import mock
 from commands import report, toy_data
 
 import hparam
+from hparam.runs.protocol import Evaluated, Event, Finished, TrainTask, Verdict
 from hparam.searching.optuna_study import OptunaStudy
-from hparam.study.protocol import Evaluated, Event, Finished, TrainTask, Verdict
 from hparam.study.records import Result, StudyRecord, TrialRecord
 
 N_EVALUATIONS = 40

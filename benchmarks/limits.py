@@ -37,7 +37,7 @@ ONE_TRIAL = ["--trials", 1, "--workers", 1]
 SMALL = ["space.depth=1", "space.width=16", "space.members=1", "space.embedding=none"]
 FORMATS = ["savedmodel", "keras", "onnx", "litert"]
 PREDICT = "/v1/models/model:predict"
-MOST_STOPPING_SECONDS = 20
+MAX_STOPPING_SECONDS = 20
 N_GENERATIONS, EVALUATIONS_PER_GENERATION = 30, 100
 OPEN = """
 import pathlib, time
@@ -100,7 +100,7 @@ class Checkout:
                 stopping = time.time()
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.terminate()
-                    if not futures.wait([watching], MOST_STOPPING_SECONDS).done:
+                    if not futures.wait([watching], MAX_STOPPING_SECONDS).done:
                         process.kill()
 
         peak_mb, _ = watching.result()

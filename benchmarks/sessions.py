@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from hparam.data.dataset import open_dataset
-from hparam.data.inspection import inspect_dataset
 from hparam.policy.schedule import SchedulePlan
 from hparam.policy.search_space import SearchSpace
 from hparam.policy.workload import Workload
+from hparam.profiling.inspection import inspect_dataset
 from hparam.settings.functions import Functions
 from hparam.settings.settings import Settings
-from hparam.settings.space import Params
+from hparam.space.parameters import Params
 from hparam.study.records import Problem
 from hparam.training.feed import Splits
 from hparam.worker.session import Session

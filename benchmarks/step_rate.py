@@ -17,7 +17,7 @@ import numpy as np
 import threadpoolctl
 
 from hparam.policy.schedule import ScheduleState
-from hparam.settings.space import Params
+from hparam.space.parameters import Params
 from hparam.worker.main import start_for_training
 
 N_ROWS, N_FEATURES, BATCH_SIZE = 2**19, 54, 256

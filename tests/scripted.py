@@ -5,7 +5,7 @@ from pathlib import Path
 from unittest import mock
 
 import hparam
-from hparam.study.protocol import Evaluated, Finished
+from hparam.runs.protocol import Evaluated, Finished
 from hparam.study.records import Result, TrialRecord
 from tests import builders
 

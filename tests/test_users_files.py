@@ -15,10 +15,10 @@ from hparam.base import atomic, permissions
 from hparam.exporting.publishing import require_same_requests
 from hparam.exporting.signature import SIGNATURE, Signature
 from hparam.pools.resources import Resources
+from hparam.runs.opening import Request
 from hparam.searching.opening import create_study
 from hparam.settings.overrides import Overrides
 from hparam.study.folders import StudyFolder
-from hparam.study.opening import Request
 from tests import builders
 
 

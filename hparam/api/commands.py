@@ -16,7 +16,7 @@ from hparam.base.errors import HparamError, require_extra
 from hparam.base.messages import skipping_damage
 from hparam.settings.overrides import Overrides as Overrides
 from hparam.settings.overrides import parse_assignments as parse_assignments
-from hparam.settings.space import label_of as label_of
+from hparam.space.parameters import label_of as label_of
 from hparam.study.folders import RunFolder, TrialFolder
 
 if TYPE_CHECKING:
@@ -67,8 +67,8 @@ def prepare(
 def inspect(data: Path, targets: list[str], overrides: Overrides) -> Description:
     """Check every value of a data set, or of a table with `targets`, and describe it."""
     from hparam.data.dataset import open_dataset
-    from hparam.data.inspection import describe
     from hparam.data.locate import is_dataset
+    from hparam.profiling.inspection import describe
 
     settings = overrides.applied()
     if is_dataset(data) or not targets:
@@ -98,8 +98,8 @@ def search(
     """Run or resume a search, and return its study."""
     started = time.time()  # A time limit counts the imports too.
     from hparam.review.study import Study
+    from hparam.runs.opening import Request
     from hparam.searching.run import choose_folder, folder_for_rows, run_search
-    from hparam.study.opening import Request
 
     if data is None or isinstance(data, Path):
         request = Request(data, targets, overrides, parent)
@@ -132,8 +132,8 @@ def overfit(
     data: Path | None, targets: list[str], overrides: Overrides, *, parent: Path | None = None
 ) -> OverfitResult:
     """Train the default model on one small batch. `parent` is a study with data and settings."""
+    from hparam.runs.opening import Request
     from hparam.searching.overfit import check_overfitting
-    from hparam.study.opening import Request
 
     return check_overfitting(Request(data, targets, overrides, parent))
 

@@ -7,7 +7,7 @@ from hparam.cli.printing import paragraph, table, with_error
 
 Summary = dict[str, Any]
 
-_MOST_INPUTS = 40
+_MAX_INPUTS = 40
 
 
 def shipping(summary: Summary) -> str:
@@ -85,11 +85,11 @@ def importances(found: dict[str, Any]) -> str:
     inputs = found["inputs"]
     rows = [
         [x["name"], figure(x["importance"], 3), f"± {figure(x['se'], 2)}", _verdict(x)]
-        for x in inputs[:_MOST_INPUTS]
+        for x in inputs[:_MAX_INPUTS]
     ]
     text = table(["input", "importance", "se", ""], rows, "<><<")
-    if len(inputs) > _MOST_INPUTS:
-        text += f"\n... and {len(inputs) - _MOST_INPUTS:,} more, which --json lists"
+    if len(inputs) > _MAX_INPUTS:
+        text += f"\n... and {len(inputs) - _MAX_INPUTS:,} more, which --json lists"
     return f"{paragraph(title)}\n\n{text}"
 
 

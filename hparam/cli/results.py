@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Summary = dict[str, Any]
 
-_MOST_REASONS = 8
+_MAX_REASONS = 8
 _UNITS = {"group": "whole groups", "block": "blocks of neighbours", "time": "stretches of time"}
 _STATES_BY_REASON = {
     "diverged": "diverged",
@@ -64,7 +64,7 @@ def _failures(summary: Summary) -> str:
         if trial["state"] == "failed":
             by_reason[trial["reason"] or "ended from outside"].append(trial["number"])
     lines = [f"Failed ({listing(numbers, 6)}): {reason}" for reason, numbers in by_reason.items()]
-    return "\n".join(paragraph(line, hanging=2) for line in lines[:_MOST_REASONS])
+    return "\n".join(paragraph(line, hanging=2) for line in lines[:_MAX_REASONS])
 
 
 def _rows_scored(summary: Summary) -> str | None:

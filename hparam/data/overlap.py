@@ -7,16 +7,16 @@ from numpy.typing import NDArray
 from hparam.data.keys import Keys, mixed
 from hparam.data.runs import Integers
 
-_MOST_KNOWN_STEPS = 2**22
+_MAX_KNOWN_STEPS = 2**22
 _PHRASE_LENGTHS = (4, 8, 16, 32, 64)
-_LEAST_TAIL = 2 * _PHRASE_LENGTHS[-1]
+_MIN_TAIL = 2 * _PHRASE_LENGTHS[-1]
 _RARELY = 0.01
 
 
 def tails(starts: Integers, stops: Integers) -> tuple[Integers, Integers]:
     """Return the rows of some series to recognise: all, or of too many the latest of each."""
-    if (stops - starts).sum() > _MOST_KNOWN_STEPS:
-        starts = np.maximum(starts, stops - max(_MOST_KNOWN_STEPS // len(stops), _LEAST_TAIL))
+    if (stops - starts).sum() > _MAX_KNOWN_STEPS:
+        starts = np.maximum(starts, stops - max(_MAX_KNOWN_STEPS // len(stops), _MIN_TAIL))
     return starts, stops
 
 

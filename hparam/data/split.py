@@ -19,7 +19,7 @@ from hparam.schema.units import UNIT
 # Small enough for a block and what is computed from it to stay in the processor's cache.
 _BLOCK_VALUES = 2**20
 _MAX_BLOCK_ROWS = 2**14
-_MOST_SPREAD = 4  # An index may skip rows. A run that it stretches more is not prefetched.
+_MAX_SPREAD = 4  # An index may skip rows. A run that it stretches more is not prefetched.
 
 BUFFER_BYTES = 128 * 2**20
 _RUNS_PER_BUFFER = 512
@@ -85,7 +85,7 @@ class Split:
         """Ask the system to cache these runs of rows. Its own read-ahead would read too much."""
         ends = np.minimum(starts + n_rows, self.n_rows) - 1
         runs = [(self.file_rows[a], self.file_rows[b]) for a, b in zip(starts, ends, strict=True)]
-        most = _MOST_SPREAD * n_rows * self.stride
+        most = _MAX_SPREAD * n_rows * self.stride
         self._fetch([(int(a), int(b)) for a, b in runs if 0 <= int(b) - int(a) < most])
 
     def _fetch(self, runs: list[tuple[int, int]]) -> None:

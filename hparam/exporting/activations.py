@@ -9,10 +9,10 @@ from pathlib import Path
 
 from hparam.base.errors import HparamError
 from hparam.exporting.card import CARD, Card
-from hparam.policy.sizes import N_WAVES, category_size, number_size
 from hparam.schema.schema import Array, Schema
 from hparam.schema.statistics import InputStatistics, Statistics
-from hparam.settings.space import Params
+from hparam.space.parameters import Params
+from hparam.space.sizes import N_WAVES, category_size, number_size
 from hparam.study.folders import StudyFolder, TrialFolder
 from hparam.study.records import Problem, StudyRecord, TrialRecord
 

@@ -21,9 +21,9 @@ from hparam.base.records import FORMAT, Record
 from hparam.exporting.formats import Format
 from hparam.exporting.signature import InputTensor, Signature
 from hparam.schema.schema import Rows, date_seconds
-from hparam.schema.statistics import LEAST_ROWS, Statistics
+from hparam.schema.statistics import MIN_ROWS, Statistics
 from hparam.scoring.intervals import Residuals
-from hparam.settings.space import Params
+from hparam.space.parameters import Params
 from hparam.study.folders import TrialFolder
 from hparam.study.records import Problem, Result
 
@@ -152,7 +152,7 @@ def _for_others(card: Card) -> Card:
 
 
 def is_of_few_rows(result: Result) -> bool:
-    return result.n_rows is not None and result.n_rows < LEAST_ROWS
+    return result.n_rows is not None and result.n_rows < MIN_ROWS
 
 
 def _shown(result: Result) -> Result:

@@ -14,7 +14,7 @@ from hparam.data.split import Split
 from hparam.exporting import formats
 from hparam.exporting.activations import rows_per_call
 from hparam.exporting.signature import SIGNATURE, InputTensor, Signature
-from hparam.schema.schema import MOST_CALL_VALUES, Rows, Schema, date_seconds, in_pieces
+from hparam.schema.schema import MAX_CALL_VALUES, Rows, Schema, date_seconds, in_pieces
 from hparam.schema.statistics import Statistics
 from hparam.scoring.metrics import Scorer, Scores
 from hparam.scoring.objective import Objective
@@ -44,7 +44,7 @@ class ServedModel:
             sum(math.prod(filter(None, tensor.shape)) for tensor in tensors)
             for tensors in (self.signature.inputs, self.signature.outputs)
         )
-        return max(min(MOST_CALL_VALUES // n_inputs, _BLOCK_OUTPUTS // n_outputs, _BLOCK_ROWS), 1)
+        return max(min(MAX_CALL_VALUES // n_inputs, _BLOCK_OUTPUTS // n_outputs, _BLOCK_ROWS), 1)
 
     def __call__(self, inputs: Rows, heartbeat: Callable[[], None] = lambda: None) -> Rows:
         """Map values by input tensor to predictions by head. `heartbeat` may raise, to give up."""

@@ -15,7 +15,6 @@ import numpy as np
 
 from hparam.base.errors import HparamError, suggestion
 from hparam.base.messages import tracked
-from hparam.data.checks import check_rows
 from hparam.data.dataset import open_for_study
 from hparam.data.locate import is_dataset
 from hparam.data.recoding import recoder
@@ -29,6 +28,8 @@ from hparam.ingest.prepare.columns import TableLayout
 from hparam.ingest.rows import array_request, read_rows, table_request
 from hparam.ingest.series import with_keys
 from hparam.ingest.sources import Source
+from hparam.profiling.checks import check_rows
+from hparam.runs.data_changes import has_split_of
 from hparam.schema.schema import Rows, Schema, in_pieces, n_rows_in
 from hparam.schema.units import UNIT
 from hparam.schema.windows import of_steps
@@ -36,7 +37,6 @@ from hparam.scoring.metrics import Scorer, Scores
 from hparam.scoring.objective import Objective
 from hparam.settings.functions import Functions
 from hparam.settings.sources import ReadSettings
-from hparam.study.data_changes import has_split_of
 from hparam.study.records import Result
 
 log = logging.getLogger(__name__)

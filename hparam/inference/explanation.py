@@ -15,23 +15,23 @@ from hparam.base.errors import HparamError
 from hparam.base.messages import tracked
 from hparam.data import folds
 from hparam.data.dataset import open_for_study, spread_rows
-from hparam.data.disclosure import validated_as_new
 from hparam.exporting.bundles import FoundModel
 from hparam.exporting.card import Card
 from hparam.exporting.served import ServedModel
 from hparam.inference.evaluation import HeldOut
+from hparam.profiling.disclosure import validated_as_new
+from hparam.runs.data_changes import as_when_started, recoded
 from hparam.schema.schema import Rows, Schema, in_pieces, n_rows_in
 from hparam.schema.statistics import Statistics
 from hparam.scoring.elements import Elements
 from hparam.scoring.objective import Objective
-from hparam.study.data_changes import as_when_started, recoded
 from hparam.study.records import Explanation, Importance
 from hparam.study.sample import Predictions, Sample, error_of_mean
 
-_MOST_ROWS, _MOST_VALUES = 4096, 2**22
-_SHUFFLED_ROWS, _MOST_SHUFFLES = 8192, 10
+_MAX_ROWS, _MAX_VALUES = 4096, 2**22
+_SHUFFLED_ROWS, _MAX_SHUFFLES = 8192, 10
 _SHUFFLES_OF_ALL_INPUTS = 2000
-_MOST_PARTS = 256
+_MAX_PARTS = 256
 
 
 class _Input(NamedTuple):
@@ -47,7 +47,7 @@ def explain(found: FoundModel, card: Card, given: HeldOut) -> Explanation:
     schema, served = given.schema, ServedModel(found.folder)
     n_outputs = sum(math.prod(head.output_shape) for head in schema.heads.values())
     n_values = n_outputs + sum(schema.arrays[name].size for name in schema.used_arrays)
-    most_rows = min(_MOST_ROWS, max(_MOST_VALUES // n_values, 64))
+    most_rows = min(_MAX_ROWS, max(_MAX_VALUES // n_values, 64))
     predict: Callable[[Rows], Rows] = partial(served.predict_stored, schema=schema)
     if not given.is_learnt:
         rows = _some_rows(given, most_rows)
@@ -75,8 +75,8 @@ def explain(found: FoundModel, card: Card, given: HeldOut) -> Explanation:
         raise HparamError(f"{given.place} has too few rows with targets to shuffle. Give more.")
 
     random, importances = np.random.default_rng(0), []
-    shuffled_rows = min(_SHUFFLED_ROWS, _MOST_VALUES / n_outputs)
-    enough = min(shuffled_rows / n_rows, _SHUFFLES_OF_ALL_INPUTS / len(inputs), _MOST_SHUFFLES)
+    shuffled_rows = min(_SHUFFLED_ROWS, _MAX_VALUES / n_outputs)
+    enough = min(shuffled_rows / n_rows, _SHUFFLES_OF_ALL_INPUTS / len(inputs), _MAX_SHUFFLES)
     for each in tracked(inputs, "Shuffling", lambda _: n_rows, n_rows * len(inputs)):
         orders = np.array([random.permutation(n_rows) for _ in range(math.ceil(enough))])
         growth = errors(each, orders) - usual
@@ -143,7 +143,7 @@ def _inputs(schema: Schema, statistics: Statistics) -> Iterator[_Input]:
 
 def _channels(name: str, shape: tuple[int, ...], statistics: Statistics) -> Iterator[_Input]:
     layout = statistics.inputs[name].layout
-    if not 1 < layout.n_channels <= _MOST_PARTS:
+    if not 1 < layout.n_channels <= _MAX_PARTS:
         yield _Input(name, [name])
         return
 

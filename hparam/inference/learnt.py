@@ -12,10 +12,10 @@ from hparam.data.dataset import open_for_study
 from hparam.data.keys import Keys, is_among, mixed, repeats_are_natural, row_keys, with_targets
 from hparam.data.manifest import MAIN_SPLITS
 from hparam.data.recoding import recoder
-from hparam.data.sketches import clear_share
 from hparam.exporting.card import Card
+from hparam.profiling.sketches import clear_share
+from hparam.runs.data_changes import as_when_started
 from hparam.schema.schema import Rows, n_rows_in
-from hparam.study.data_changes import as_when_started
 
 log = logging.getLogger(__name__)
 

@@ -25,7 +25,7 @@ Cell = str | float | None
 
 _LARGEST_NUMBER = float(np.finfo(np.float32).max)
 _DAY_SECONDS = 86_400
-_MOST_SECONDS = 1e10  # The year 2286.
+_MAX_SECONDS = 1e10  # The year 2286.
 
 
 class SentValues:
@@ -99,7 +99,7 @@ class SentValues:
 
 def _are_seconds(numbers: NDArray[np.float64]) -> bool:
     """Return whether dates are in seconds, and not milliseconds, spreadsheet days or the like."""
-    if (np.abs(numbers) >= _MOST_SECONDS).any():
+    if (np.abs(numbers) >= _MAX_SECONDS).any():
         return False
     are_midnights = not (numbers % _DAY_SECONDS).any()  # In 1970, they are as small as 20240131.
     return are_midnights or parsing.detect_date_numbers(numbers) in (None, "s")

@@ -19,8 +19,8 @@ from hparam.exporting.card import Card
 from hparam.inference.learnt import learnt_splits
 from hparam.ingest.rows import NewRows
 from hparam.ingest.series import Steps, arranged
+from hparam.runs.data_changes import as_when_started, has_split_of
 from hparam.schema.schema import Rows, Schema
-from hparam.study.data_changes import as_when_started, has_split_of
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ _HOUR = 3_600
 _DAY = 24 * _HOUR
 _CENTURY = 36_525 * _DAY
 _CYCLES = (7 * _DAY, _DAY, 100)  # The last is for months and weeks that are numbered like 202412.
-_LEAST_CYCLES = 3
-_MOST_PAUSES = 32
+_MIN_CYCLES = 3
+_MAX_PAUSES = 32
 _SLACK = 0.25  # As a share of a step. Months differ by less.
 _LONGEST_WAIT = 10  # Between two events, as a multiple of the mean.
 
@@ -99,7 +99,7 @@ def _pauses(times: Times, step: float, n_slots: int) -> list[list[float]]:
     usual = np.median(counts)
     edges = np.concatenate([[-1], slots[counts >= usual / 4], [n_slots]])
     pauses = np.column_stack([edges[:-1] + 1, edges[1:]])[np.diff(edges) > 1] * step
-    return list(pauses.tolist()) if usual >= _LEAST_CYCLES and len(pauses) <= _MOST_PAUSES else []
+    return list(pauses.tolist()) if usual >= _MIN_CYCLES and len(pauses) <= _MAX_PAUSES else []
 
 
 def in_steps(pace: Pace, times: Times, waits: Times) -> Times:

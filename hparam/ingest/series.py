@@ -31,11 +31,11 @@ BLANK = -1
 """Stands for the row of a step that fills a gap. All its values are missing."""
 
 _MAX_SERIES = 100_000
-_MOST_REPEATS = 0.1
-_LEAST_WAITS = 3  # Fewer do not show a series' pace.
-_LEAST_MEAN_WAIT = 0.8  # In steps. Seven days a week have 5/7, if the calendar has five.
-_LEAST_EVENT_WAIT = 0.05
-_LEAST_SINGLE_STEPS = 0.25
+_MAX_REPEATS = 0.1
+_MIN_WAITS = 3  # Fewer do not show a series' pace.
+_MIN_MEAN_WAIT = 0.8  # In steps. Seven days a week have 5/7, if the calendar has five.
+_MIN_EVENT_WAIT = 0.05
+_MIN_SINGLE_STEPS = 0.25
 
 
 def with_keys(request: TableRequest | ArrayRequest, windows: Windows) -> Any:
@@ -213,7 +213,7 @@ def _are_one_series(files: Integers, times: Times) -> bool:
         return True
     joined = pace.in_order(np.zeros_like(files), times)
     found = pace.find_pace(joined.times, joined.waits, 0)
-    return bool(found and found.is_even and _share_of_repeats(joined) <= _MOST_REPEATS)
+    return bool(found and found.is_even and _share_of_repeats(joined) <= _MAX_REPEATS)
 
 
 def _share_of_repeats(steps: Ordered) -> float:
@@ -222,7 +222,7 @@ def _share_of_repeats(steps: Ordered) -> float:
 
 def _require_pace(source: str, windows: Windows, usual: Pace | None, steps: Ordered) -> None:
     """Refuse steps that often share a time, or that come at another pace than the usual one."""
-    if (usual is None or usual.is_even) and _share_of_repeats(steps) > _MOST_REPEATS:
+    if (usual is None or usual.is_even) and _share_of_repeats(steps) > _MAX_REPEATS:
         group = [*windows.groups, "ID"] if windows.groups else "ID"
         raise HparamError(
             f"{source}: {windows.time!r} repeats the time of the step before in "
@@ -236,16 +236,16 @@ def _require_pace(source: str, windows: Windows, usual: Pace | None, steps: Orde
         return
     lengths = pace.in_steps(usual, steps.times, steps.waits)[is_wait]
     if not usual.is_even:
-        if lengths.mean() < _LEAST_EVENT_WAIT:
+        if lengths.mean() < _MIN_EVENT_WAIT:
             refuse_pace(source, windows, lengths.mean())
         return
 
     series = np.isnan(steps.waits).cumsum()[is_wait]
     n_waits, totals = np.bincount(series), np.bincount(series, np.minimum(lengths, 2))
-    is_judged = n_waits >= min(_LEAST_WAITS, n_waits.max())
-    if len(hasty := np.flatnonzero(is_judged & (totals < _LEAST_MEAN_WAIT * n_waits))):
+    is_judged = n_waits >= min(_MIN_WAITS, n_waits.max())
+    if len(hasty := np.flatnonzero(is_judged & (totals < _MIN_MEAN_WAIT * n_waits))):
         refuse_pace(source, windows, totals[hasty[0]] / n_waits[hasty[0]])
-    if len(lengths) >= _LEAST_WAITS and pace.share_of_single_steps(lengths) < _LEAST_SINGLE_STEPS:
+    if len(lengths) >= _MIN_WAITS and pace.share_of_single_steps(lengths) < _MIN_SINGLE_STEPS:
         refuse_pace(source, windows, float(np.median(lengths)))
 
 

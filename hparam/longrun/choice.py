@@ -10,12 +10,12 @@ from hparam.exporting.bundles import FoundModel, find_model
 from hparam.exporting.card import Card
 from hparam.policy.search_space import SearchSpace
 from hparam.policy.workload import Workload
+from hparam.runs.opening import Request, digest_of, require_functions
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import Statistics
 from hparam.settings.settings import Settings, TrainSettings
-from hparam.settings.space import Params, Point
+from hparam.space.parameters import Params, Point
 from hparam.study.folders import STUDIES, StudyFolder
-from hparam.study.opening import Request, digest_of, require_functions
 from hparam.study.stored import StoredStudy
 
 

@@ -14,12 +14,12 @@ from hparam.data.dataset import Dataset, open_for_study
 from hparam.data.exchange import Exchange, keys_of, matched
 from hparam.data.keys import Keys, repeats_are_natural, with_targets
 from hparam.data.manifest import MAIN_SPLITS
-from hparam.data.sketches import clear_share
 from hparam.exporting.bundles import find_model
 from hparam.exporting.card import Card
 from hparam.inference.learnt import learnt_splits
+from hparam.profiling.sketches import clear_share
+from hparam.runs.data_changes import as_when_started, has_split_of, recoded
 from hparam.schema.schema import FOLD, Schema
-from hparam.study.data_changes import as_when_started, has_split_of, recoded
 from hparam.study.folders import StudyFolder, TrainingFolder
 from hparam.study.records import TrainingRecord
 from hparam.study.stored import StoredStudy

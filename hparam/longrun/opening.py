@@ -9,11 +9,9 @@ from pathlib import Path
 
 from hparam.base import atomic
 from hparam.base.errors import HparamError
-from hparam.data.crosses import with_keys
 from hparam.data.dataset import Dataset, open_for_study
 from hparam.data.locate import is_dataset
 from hparam.data.manifest import MAIN_SPLITS
-from hparam.data.repeats import RepeatFinder
 from hparam.exporting import formats
 from hparam.exporting.card import CARD, Card
 from hparam.exporting.publishing import versions_in
@@ -23,13 +21,15 @@ from hparam.longrun.first_weights import FirstWeights
 from hparam.policy.schedule import SchedulePlan
 from hparam.pools import devices
 from hparam.pools.resources import Resources
+from hparam.profiling.crosses import with_keys
+from hparam.profiling.repeats import RepeatFinder
+from hparam.runs import opening
+from hparam.runs.data_changes import WatchedDataset, recoded, reopen
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import Statistics
 from hparam.scoring.objective import Objective
 from hparam.settings.overrides import Overrides
 from hparam.settings.settings import Settings
-from hparam.study import opening
-from hparam.study.data_changes import WatchedDataset, recoded, reopen
 from hparam.study.folders import StudyFolder, TrainingFolder
 from hparam.study.records import TrainingRecord
 from hparam.study.stored import StoredStudy

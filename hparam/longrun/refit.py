@@ -19,7 +19,7 @@ from hparam.study.stored import StoredStudy
 
 log = logging.getLogger(__name__)
 
-_LEAST_EVALUATIONS = 30  # The rate changes only at an evaluation.
+_MIN_EVALUATIONS = 30  # The rate changes only at an evaluation.
 _NOT_SHOWN = "The study's summary will not show this refit."
 
 
@@ -51,7 +51,7 @@ def as_refit(record: TrainingRecord, choice: Choice, dataset: Dataset) -> Traini
 
     n_rows = with_validation_joined(dataset).splits["training"].n_rows
     total_rows, trial_plan = math.ceil(replay.epochs[-1] * n_rows), study.record.plan
-    n_evaluations = max(len(replay.epochs) - 1, _LEAST_EVALUATIONS)
+    n_evaluations = max(len(replay.epochs) - 1, _MIN_EVALUATIONS)
     largest = max(replay.batch_sizes)
     changes = {
         "rows_per_epoch": n_rows,

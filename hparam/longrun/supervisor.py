@@ -15,11 +15,8 @@ from hparam.pools import devices
 from hparam.pools.local import TOLD_TO_STOP, LocalPool
 from hparam.pools.pool import SAVING_SECONDS, Retries
 from hparam.pools.resources import Resources
-from hparam.schema.statistics import Statistics
-from hparam.settings.settings import Settings
-from hparam.study.data_changes import WatchedDataset
-from hparam.study.folders import TrainingFolder
-from hparam.study.protocol import (
+from hparam.runs.data_changes import WatchedDataset
+from hparam.runs.protocol import (
     Died,
     Failed,
     Finished,
@@ -29,6 +26,9 @@ from hparam.study.protocol import (
     Saved,
     own_rank,
 )
+from hparam.schema.statistics import Statistics
+from hparam.settings.settings import Settings
+from hparam.study.folders import TrainingFolder
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ def run_training(folder: TrainingFolder, request: TrainRequest, *, started: floa
 def _supervise(
     task: LongTask, settings: Settings, log_file: Path, data: WatchedDataset | None = None
 ) -> None:
-    """Have a worker run the task to its end, in `hparam.worker.long_run`."""
+    """Have a worker run the task to its end, in `hparam.worker.longrun`."""
     placement = devices.for_one_model(settings, Resources.detect().n_cores)
     _, n_processes = own_rank()
     retries = Retries() if n_processes == 1 else Retries(limit=0)  # A new replica cannot join.

@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 
 from hparam.models.layers import SameShapeLayer, activation_in, dropped, product
-from hparam.settings.space import Params
+from hparam.space.parameters import Params
 
 _EXPANSION = 2
 _N_MIXTURES = 4

@@ -18,7 +18,7 @@ from hparam.models.target_encoding import TargetEncoding
 from hparam.schema.layout import Layout
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import Statistics
-from hparam.settings.space import Params
+from hparam.space.parameters import Params
 
 _JOINED_WIDENING = 4
 _LATEST_STEPS = 8

@@ -10,15 +10,15 @@ import numpy as np
 from keras import KerasTensor, ops
 
 from hparam.models.layers import ACTIVATIONS, dropped
-from hparam.settings.space import Params
+from hparam.space.parameters import Params
 
-_MOST_FINAL_POSITIONS = {1: 16, 2: 64}
+_MAX_FINAL_POSITIONS = {1: 16, 2: 64}
 _STRIDES = {1: 4, 2: 2}
-_MOST_WIDENING = 4
+_MAX_WIDENING = 4
 
 _FILTER_LENGTHS = (3, 11)
-_MOST_FIRST_STEPS, _MOST_FINAL_STEPS = 128, 16
-_MOST_UNPOOLED_SIDE = 8
+_MAX_FIRST_STEPS, _MAX_FINAL_STEPS = 128, 16
+_MAX_UNPOOLED_SIDE = 8
 
 
 def signal_net(signal: KerasTensor, params: Params) -> KerasTensor:
@@ -27,8 +27,8 @@ def signal_net(signal: KerasTensor, params: Params) -> KerasTensor:
     A long signal is first cut into patches. Each stage halves the length, so its filters see twice
     as far. The `depth` - 1 residual layers go to the stages in turn, the cheapest first.
     """
-    patches = _folded(signal, math.ceil(signal.shape[1] / _MOST_FIRST_STEPS))
-    n_stages = max(math.ceil(math.log2(patches.shape[1] / _MOST_FINAL_STEPS)), 1)
+    patches = _folded(signal, math.ceil(signal.shape[1] / _MAX_FIRST_STEPS))
+    n_stages = max(math.ceil(math.log2(patches.shape[1] / _MAX_FINAL_STEPS)), 1)
     n_filters = math.ceil(params.width / len(_FILTER_LENGTHS))
     filtered = [_convolved(patches, n_filters, x, use_bias=False) for x in _FILTER_LENGTHS]
     hidden = _normalised(ops.concatenate(filtered, axis=2), params)
@@ -64,7 +64,7 @@ def residual_net(grid: KerasTensor, params: Params) -> KerasTensor:
 
 def _at_every_scale(hidden: KerasTensor, params: Params, channels: int) -> KerasTensor:
     sides = hidden.shape[1:-1]
-    if max(sides) <= _MOST_UNPOOLED_SIDE:
+    if max(sides) <= _MAX_UNPOOLED_SIDE:
         for _ in range(params.depth):
             hidden = _residual_block(hidden, params)
         return hidden
@@ -101,13 +101,13 @@ def shrinking_convnet(grid: KerasTensor, params: Params) -> KerasTensor:
     stride = _STRIDES[n_axes]
     sides = grid.shape[1:-1]
     n_stages = 0
-    while math.prod(sides) > _MOST_FINAL_POSITIONS[n_axes]:
+    while math.prod(sides) > _MAX_FINAL_POSITIONS[n_axes]:
         sides = [math.ceil(side / stride) for side in sides]
         n_stages += 1
 
     hidden = grid if n_stages else _conv(grid, params.width, params)
     for stage in range(n_stages):
-        channels = params.width * min(2**stage, _MOST_WIDENING)
+        channels = params.width * min(2**stage, _MAX_WIDENING)
         size = stride + 1 if stage else 2 * stride + 1
         hidden = _conv(hidden, channels, params, size=size, strides=stride)
         for _ in range(n_stages - 1 - stage, params.depth - 1, n_stages):

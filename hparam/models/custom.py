@@ -12,7 +12,7 @@ from hparam.base.errors import HparamError, listing
 from hparam.models.encoders import Parts
 from hparam.schema.schema import Schema
 from hparam.settings.functions import Function
-from hparam.settings.space import Params
+from hparam.space.parameters import Params
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -14,14 +14,14 @@ from keras.initializers import RandomNormal, RandomUniform
 
 from hparam.models.encoders import Parts
 from hparam.models.layers import Dropout, per_fold
-from hparam.policy.sizes import N_WAVES, category_size, n_slots, number_size
 from hparam.schema.statistics import InputStatistics, Knots
-from hparam.settings.space import Params
+from hparam.space.parameters import Params
+from hparam.space.sizes import N_WAVES, category_size, n_slots, number_size
 
 _SPARSE_FEATURES = 16
-_MOST_SPARSE_WEIGHTS = 2**23  # Every trial's export holds the table, so a huge one gets narrower.
+_MAX_SPARSE_WEIGHTS = 2**23  # Every trial's export holds the table, so a huge one gets narrower.
 _RISE_GAIN = 2.0  # Adam moves every weight about equally far, so this sets how fast curves bend.
-_MOST_DENSE_SLOTS = 64
+_MAX_DENSE_SLOTS = 64
 _FREQUENCY = 0.3
 
 
@@ -114,7 +114,7 @@ class EmbeddingSum(keras.Layer):  # type: ignore[misc]
 
     def __init__(self, n_ids: int) -> None:
         super().__init__()
-        size = min(max(_MOST_SPARSE_WEIGHTS // n_ids, 4), _SPARSE_FEATURES)
+        size = min(max(_MAX_SPARSE_WEIGHTS // n_ids, 4), _SPARSE_FEATURES)
         self.table = self.add_weight((n_ids, size), "zeros")
 
     def compute_output_shape(self, _: object) -> tuple[int | None, int]:
@@ -167,7 +167,7 @@ class Piecewise(ColumnEmbedding):
 
     def call(self, inputs: list[tf.Tensor], training: bool = False) -> tf.Tensor:
         # A lookup has a slow gradient, so with few bins a product trains several times faster.
-        is_dense = training and self._n_slots <= _MOST_DENSE_SLOTS
+        is_dense = training and self._n_slots <= _MAX_DENSE_SLOTS
         return self._by_product(*inputs) if is_dense else self._by_lookup(*inputs)
 
     def _by_product(self, values: tf.Tensor, bins: tf.Tensor, fractions: tf.Tensor) -> tf.Tensor:

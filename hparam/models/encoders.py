@@ -14,11 +14,11 @@ from keras import ops
 from numpy.typing import NDArray
 
 from hparam.models.centring import Centring, float32_input
-from hparam.policy.sizes import n_slots
 from hparam.schema.forecasts import Window
 from hparam.schema.kinds import Tensor as Tensor
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import SOFT_LIMIT, InputStatistics, Knots, Statistics
+from hparam.space.sizes import n_slots
 
 _SIGNAL_SOFT_LIMIT = 20.0  # In a sequence or an image, a spike is often what matters.
 _HARD_LIMIT = 1e6

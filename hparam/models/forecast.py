@@ -20,7 +20,7 @@ from hparam.models.encoders import Parts
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import Statistics
 
-_LEAST_SPREAD = 0.01  # As a share of the whole series' spread. A window may be constant.
+_MIN_SPREAD = 0.01  # As a share of the whole series' spread. A window may be constant.
 _CORRECTION_GAIN = 0.1  # The linear map then learns what it can before the body overfits.
 
 
@@ -53,7 +53,7 @@ class Past:
         level = ops.sum(x * is_present, axis=1, keepdims=True) / n_present
         centred = (x - level) * is_present
         variance = ops.sum(centred * centred, axis=1, keepdims=True) / n_present
-        spread = ops.sqrt(variance + _LEAST_SPREAD**2)
+        spread = ops.sqrt(variance + _MIN_SPREAD**2)
         return cls(schema, statistics, centred / spread, level, spread)
 
     def logits(self, features: KerasTensor) -> dict[str, KerasTensor]:

@@ -16,12 +16,12 @@ from hparam.schema.statistics import HeadStatistics, Statistics
 
 # Finite, unlike -inf, so that a row with no legal class gives no NaN.
 _ILLEGAL_LOGIT = -1e9
-_LEAST_PRIOR = 1e-4
+_MIN_PRIOR = 1e-4
 
 
 def clipped_prior(head: Head, statistics: HeadStatistics) -> Floats:
     """Return one row's mean targets as the loss weighs them, kept away from 0 and from 1."""
-    return np.clip(statistics.prior(head), _LEAST_PRIOR, 1 - _LEAST_PRIOR)
+    return np.clip(statistics.prior(head), _MIN_PRIOR, 1 - _MIN_PRIOR)
 
 
 class HeadLayer(keras.Layer):  # type: ignore[misc]

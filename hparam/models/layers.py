@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from hparam.settings.space import Activation
+from hparam.space.parameters import Activation
 
 _MIN_BFLOAT16_SIDE = 128
 _MASK_VALUES = 2**16

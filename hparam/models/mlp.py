@@ -12,7 +12,7 @@ import keras
 import tensorflow as tf
 
 from hparam.models.layers import ACTIVATIONS, dropped, per_fold, precision_for
-from hparam.settings.space import Activation, Params
+from hparam.space.parameters import Activation, Params
 
 _FIRST_BIAS = 0.1
 

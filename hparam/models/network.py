@@ -23,12 +23,12 @@ from hparam.models.layers import Dropout
 from hparam.models.mlp import Members, Stack
 from hparam.models.scales import HeadScales, head_scales
 from hparam.models.target_encoding import TargetEncoding, encode_crosses
-from hparam.policy.sizes import is_flat
 from hparam.schema.kinds import Tensor
-from hparam.schema.schema import COUNTS, FOLD, MOST_CALL_VALUES, Rows, Schema, in_pieces, n_rows_in
+from hparam.schema.schema import COUNTS, FOLD, MAX_CALL_VALUES, Rows, Schema, in_pieces, n_rows_in
 from hparam.schema.statistics import Statistics
 from hparam.settings.functions import Function
-from hparam.settings.space import Params
+from hparam.space.parameters import Params
+from hparam.space.sizes import is_flat
 
 Tensors = Mapping[str, tf.Tensor]
 
@@ -290,7 +290,7 @@ def predict_rows(
 ) -> Rows:
     """Predict each pooled row by the fold that did not learn it, and any other by all the folds."""
     n_values = sum(schema.arrays[name].size for name in schema.inputs)
-    piece_rows = int(min(max(MOST_CALL_VALUES // n_values, 1), most_rows))
+    piece_rows = int(min(max(MAX_CALL_VALUES // n_values, 1), most_rows))
     pieces = [_predict_piece(by_fold, schema, x) for x in in_pieces([rows], piece_rows)]
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in schema.heads}
 

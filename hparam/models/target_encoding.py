@@ -17,9 +17,9 @@ import tensorflow as tf
 from keras import ops
 from numpy.typing import NDArray
 
-from hparam.data.disclosure import safe_keys
 from hparam.models.encoders import Parts, Tensor, gather, last_at_most
 from hparam.models.layers import per_fold
+from hparam.profiling.disclosure import safe_keys
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import Crosses, Statistics
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from hparam.policy.schedule import SchedulePlan
-from hparam.settings.dimensions import Dimension, Range, nearest
-from hparam.settings.space import Point
+from hparam.space.dimensions import Dimension, Range, nearest
+from hparam.space.parameters import Point
 
 N_FINALS = 2
 EXPLORING_SHARE = 0.3

@@ -4,13 +4,13 @@ A step is hundreds of operations, and a GPU takes some milliseconds to launch th
 they are. The limits here are estimates from that. They have not been measured on a GPU.
 """
 
-from hparam.policy.sizes import FlatModel, is_flat
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import Statistics
-from hparam.settings.space import Params
+from hparam.space.parameters import Params
+from hparam.space.sizes import FlatModel, is_flat
 
-_LEAST_STEP_COST = 1e9  # In multiply-adds. One core takes about ten times as long as the launches.
-_LEAST_GRID_VALUES = 256
+_MIN_STEP_COST = 1e9  # In multiply-adds. One core takes about ten times as long as the launches.
+_MIN_GRID_VALUES = 256
 
 
 def repays_gpu(
@@ -19,7 +19,7 @@ def repays_gpu(
     """Judge a built-in model: an MLP by the cost of its step, and any other by its rows' size."""
     if is_flat(schema, statistics):
         model = FlatModel.of(schema, statistics, params)
-        return batch_size * model.cost_per_row(batch_size, n_folds) >= _LEAST_STEP_COST
+        return batch_size * model.cost_per_row(batch_size, n_folds) >= _MIN_STEP_COST
 
     dense = [name for name in schema.inputs if name not in schema.sparse_pairs]
-    return sum(schema.arrays[name].size for name in dense) >= _LEAST_GRID_VALUES
+    return sum(schema.arrays[name].size for name in dense) >= _MIN_GRID_VALUES

@@ -14,9 +14,9 @@ from hparam.scoring.tallies import Floats
 from hparam.settings.settings import ScheduleSettings
 
 _MAX_BATCH_VALUES = 2**22
-_MOST_ROWS_PER_EVALUATION = 500_000
+_MAX_ROWS_PER_EVALUATION = 500_000
 _EPOCHS = 200
-_MOST_EPOCHS_BY_LENGTH = 2000
+_MAX_EPOCHS_BY_LENGTH = 2000
 _PATIENCE_SHARE = 0.1
 _EXPENSIVE_DECAY_SHARE = 0.9
 _OVERFITTING = 0.03
@@ -89,7 +89,7 @@ class SchedulePlan(Record):
         `n_validation` counts the rows that an evaluation scores.
         """
         # Scoring a row costs about a third of training on one, so evaluation stays under a tenth.
-        interval = min(n_training, max(_MOST_ROWS_PER_EVALUATION, 4 * n_validation))
+        interval = min(n_training, max(_MAX_ROWS_PER_EVALUATION, 4 * n_validation))
         if n_folds > 1:  # All the rows are scored, and an epoch has few steps.
             interval = n_training * min(max(round((budget_rows or 0) / n_training / 20), 2), 5)
         interval = settings.rows_per_evaluation or interval
@@ -164,7 +164,7 @@ class SchedulePlan(Record):
         """The length beyond which the default model gets no more rows."""
         if self.settings.max_epochs or not self.budget_rows:
             return 1.0
-        return _MOST_EPOCHS_BY_LENGTH * self.rows_per_epoch / self.budget_rows
+        return _MAX_EPOCHS_BY_LENGTH * self.rows_per_epoch / self.budget_rows
 
     def rows_allowed(self, length: float | None, relative_cost: float) -> float:
         """Return how many rows a model may train on. At equal length, all get equal compute.

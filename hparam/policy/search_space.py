@@ -12,9 +12,9 @@ from hparam.base.errors import HparamError, listing, setting
 from hparam.base.records import Record
 from hparam.policy.portfolio import PORTFOLIO, REFERENCE_ROWS, REFERENCE_WIDTH
 from hparam.policy.workload import PLENTY_OF_ROWS, Workload
-from hparam.settings.dimensions import Dimension, Range, every_value, nearest, nudged, widened
 from hparam.settings.settings import Settings
-from hparam.settings.space import DEFAULT_SPACE, MOST_MEMBERS, OPTIONAL, Params, Point
+from hparam.space.dimensions import Dimension, Range, every_value, nearest, nudged, widened
+from hparam.space.parameters import DEFAULT_SPACE, MAX_MEMBERS, OPTIONAL, Params, Point
 
 # Each member has a head of its own, and training holds about ten copies of every weight.
 _MAX_HEAD_WEIGHTS = 2_000_000
@@ -209,7 +209,7 @@ def _space_around(
     """Return default ranges around `points`. A parameter without effect is fixed or left out."""
     width, max_units = max(int(point["width"]) for point in points), _max_units(workload)
     widest = min(2 * width, max_units)
-    max_members = min(MOST_MEMBERS, max(max_units // widest, int(points[0]["members"])))
+    max_members = min(MAX_MEMBERS, max(max_units // widest, int(points[0]["members"])))
     space = DEFAULT_SPACE | {
         "width": Range(low=width // 4, high=widest, log=True),
         "members": Range(low=1, high=max_members, log=True),

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from hparam.policy.sizes import is_flat
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import Statistics
+from hparam.space.sizes import is_flat
 
 PLENTY_OF_ROWS = 300_000
 """Beyond this, a small network no longer overfits, so regularisation only wastes time."""
@@ -12,8 +12,8 @@ PLENTY_OF_ROWS = 300_000
 _FOLDS_UP_TO_ROWS = {5_000: 8, 40_000: 5}
 _UNSTACKED_FOLDS_UP_TO_ROWS = {300: 5, 1_000: 3}  # These folds share no work.
 _MIN_ROWS = 40
-_MOST_FOLDED_VALUES = 2**23
-_MOST_FOLDED_OUTPUTS = 256
+_MAX_FOLDED_VALUES = 2**23
+_MAX_FOLDED_OUTPUTS = 256
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -55,7 +55,7 @@ class Workload:
     def folds_that_pay(self) -> int:
         """Return how many folds to take, if these are the pooled rows and the user has no wish."""
         n_values = self.n_rows * sum(self.schema.arrays[x].size for x in self.schema.used_arrays)
-        is_wide = n_values > _MOST_FOLDED_VALUES or self.n_outputs > _MOST_FOLDED_OUTPUTS
+        is_wide = n_values > _MAX_FOLDED_VALUES or self.n_outputs > _MAX_FOLDED_OUTPUTS
         if is_wide or self.has_target_on_grid or self.n_rows < _MIN_ROWS:
             return 1
         limits = _FOLDS_UP_TO_ROWS if self.is_table else _UNSTACKED_FOLDS_UP_TO_ROWS

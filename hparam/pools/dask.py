@@ -19,9 +19,9 @@ from hparam.base.errors import HparamError, listing
 from hparam.base.lock import LockOwner
 from hparam.pools import relay
 from hparam.pools.pool import POLL_SECONDS
+from hparam.runs.protocol import Died, Ending, Event, Message, Task
 from hparam.settings.settings import Settings
 from hparam.study.folders import StudyFolder
-from hparam.study.protocol import Died, Ending, Event, Message, Task
 
 log = logging.getLogger(__name__)
 

@@ -16,9 +16,9 @@ from hparam.policy.gpu import repays_gpu
 from hparam.pools.local import LocalPool
 from hparam.pools.pool import run_alone
 from hparam.pools.resources import Resources
+from hparam.runs.protocol import GpuFeatures, GpuTask, Placement, own_rank
 from hparam.schema.statistics import Statistics
 from hparam.settings.settings import GpuSettings, Settings
-from hparam.study.protocol import GpuFeatures, GpuTask, Placement, own_rank
 from hparam.study.records import StudyRecord, TrainingRecord
 
 log = logging.getLogger(__name__)

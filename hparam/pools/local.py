@@ -18,8 +18,8 @@ import psutil
 from hparam.base.durations import duration
 from hparam.pools.pool import POLL_SECONDS
 from hparam.pools.resources import WORKER_BYTES
-from hparam.study import protocol
-from hparam.study.protocol import Died, Ending, Event, Heartbeat, Message, Placement, Task
+from hparam.runs import protocol
+from hparam.runs.protocol import Died, Ending, Event, Heartbeat, Message, Placement, Task
 
 Report = tuple["WorkerProcess", Event]
 

@@ -5,7 +5,7 @@ from typing import Protocol, TypeVar
 
 from hparam.base.errors import HparamError
 from hparam.base.records import Record
-from hparam.study.protocol import Died, Ending, Event, Finished, Message, Saved, Task
+from hparam.runs.protocol import Died, Ending, Event, Finished, Message, Saved, Task
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)
 

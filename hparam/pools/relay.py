@@ -18,9 +18,9 @@ from hparam.base.errors import HparamError
 from hparam.base.lock import LockOwner
 from hparam.pools import devices
 from hparam.pools.local import LocalPool
-from hparam.study.data_changes import reopen
+from hparam.runs.data_changes import reopen
+from hparam.runs.protocol import Died, Ending, Event, Message, Placement, Task, TrainTask
 from hparam.study.folders import StudyFolder
-from hparam.study.protocol import Died, Ending, Event, Message, Placement, Task, TrainTask
 from hparam.study.stored import StoredStudy
 
 _IDLE_SECONDS = 120

@@ -18,8 +18,8 @@ from hparam.review.evidence import (
     importances,
     noise_between,
 )
-from hparam.settings.dimensions import Dimension, Range, describe
-from hparam.settings.space import DEFAULT_SPACE, typed
+from hparam.space.dimensions import Dimension, Range, describe
+from hparam.space.parameters import DEFAULT_SPACE, typed
 from hparam.study.stored import StoredStudy, Trial, history_of
 
 _MIN_VALIDATION_ROWS, _MIN_VALIDATION_UNITS = 20, 4

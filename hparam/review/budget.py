@@ -6,7 +6,7 @@ from hparam.searching.pacing import Pacing
 from hparam.study.stored import StoredStudy
 
 _TIME_FACTOR = 10
-_LEAST_ADVISED_SECONDS = 60
+_MIN_ADVISED_SECONDS = 60
 
 
 def was_time_too_short(study: StoredStudy) -> bool:
@@ -38,4 +38,4 @@ def further_limit(study: StoredStudy) -> dict[str, int | str] | None:
 
 
 def _longer_time(study: StoredStudy) -> str:
-    return duration(max(_TIME_FACTOR * (study.record.settings.time or 0), _LEAST_ADVISED_SECONDS))
+    return duration(max(_TIME_FACTOR * (study.record.settings.time or 0), _MIN_ADVISED_SECONDS))

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from hparam.scoring.tallies import Floats
-from hparam.settings.dimensions import widened
+from hparam.space.dimensions import widened
 from hparam.study.records import Result
 from hparam.study.sample import Predictions, error_of_mean
 from hparam.study.stored import StoredStudy, Trial

@@ -14,7 +14,7 @@ from hparam.study.stored import StoredStudy, Trial
 
 Kind = Literal["winner", "ensemble", "refit"]
 
-_LEAST_ADDED_ROWS = 0.1  # As a share of the training rows. Fewer are not worth a refit.
+_MIN_ADDED_ROWS = 0.1  # As a share of the training rows. Fewer are not worth a refit.
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -71,7 +71,7 @@ def _choice(study: StoredStudy, best: Trial, ensemble: EnsembleRecord | None) ->
         return "winner", f"{close}, and its folds have learnt the validation rows already"
     n_validation = study.record.constant["validation"].n_rows or 0
     added = n_validation / study.record.plan.rows_per_epoch
-    if added >= _LEAST_ADDED_ROWS:
+    if added >= _MIN_ADDED_ROWS:
         return "refit", f"{close}, and it learns from {added:.0%} more rows than the winner"
     return "winner", f"{close}, and a refit would add few rows"
 

@@ -13,7 +13,7 @@ from hparam.schema.kinds import Floats, Tensor
 _ROUNDING = 1e-6  # A window that varies by less than this share of its level is flat.
 _FLAT_SIZE = 0.01  # As a share of the window's level, or of the whole spread if that is less.
 _FLOORS = np.logspace(2, -10, 25)
-_LEAST_GAIN = 0.1
+_MIN_GAIN = 0.1
 
 
 class Window(NamedTuple):
@@ -106,5 +106,5 @@ def _most_likely(sizes: Floats, squares: Floats) -> tuple[float, float]:
     variances = sizes**2 + _FLOORS[:, None] ** 2
     factors = (squares / variances).mean(axis=1) / squares.mean()
     costs = np.log(factors) + np.log(variances).mean(axis=1)
-    best = costs.argmin() if costs.min() < costs[0] - _LEAST_GAIN else 0
+    best = costs.argmin() if costs.min() < costs[0] - _MIN_GAIN else 0
     return float(_FLOORS[best]), float(factors[best])

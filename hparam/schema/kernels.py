@@ -18,11 +18,11 @@ from hparam.base.records import Record
 _N_TAPS = 9
 _N_DILATIONS = 12
 _N_THRESHOLDS = 3
-_MOST_POSITIONS = 384
+_MAX_POSITIONS = 384
 _N_DRAWS = 2000
 _N_POOLED = 20  # A threshold is the mean of so many similar responses, and so is no one row's.
-_LEAST_SOFTNESS = 1e-3
-_LEAST_SPREAD = 2e-3
+_MIN_SOFTNESS = 1e-3
+_MIN_SPREAD = 2e-3
 _NORM = 4.0  # Of a row's features. One learning rate then suits this body and the others.
 
 _KERNELS = np.array(
@@ -51,7 +51,7 @@ class KernelFeatures(Record):
         for taps, weights in _dilations(np, signals):
             rows, positions = (random.randint(n, size=_N_DRAWS) for n in taps.shape[:2])
             responses = taps[rows, positions] @ weights
-            least = _LEAST_SOFTNESS * (np.abs(responses).mean(axis=0) + 0.01)
+            least = _MIN_SOFTNESS * (np.abs(responses).mean(axis=0) + 0.01)
             for drawn in responses[:_N_THRESHOLDS]:
                 distances = np.abs(responses - drawn)
                 nearest = distances.argpartition(_N_POOLED, axis=0)[:_N_POOLED]
@@ -62,7 +62,7 @@ class KernelFeatures(Record):
         steps["softnesses"] = np.ravel(softnesses).tolist()
         pieces = np.array_split(signals, len(signals) // 16 + 1)
         features = np.concatenate([_shares(np, piece, **steps) for piece in pieces])
-        spreads = features.std(axis=0) + _LEAST_SPREAD
+        spreads = features.std(axis=0) + _MIN_SPREAD
         return cls(**steps, means=features.mean(axis=0).tolist(), spreads=spreads.tolist())
 
     def of(self, ops: Any, signals: Any) -> Any:
@@ -97,7 +97,7 @@ def _dilations(ops: Any, signals: Any) -> Iterator[tuple[Any, NDArray[np.float32
     widest = max((n_steps - 1) / (_N_TAPS - 1), 1)
     for dilation in np.unique(np.geomspace(1, widest, _N_DILATIONS).astype(int)):
         reach = int(dilation) * (_N_TAPS // 2)
-        positions = np.sort(random.permutation(n_steps)[:_MOST_POSITIONS])
+        positions = np.sort(random.permutation(n_steps)[:_MAX_POSITIONS])
         taps = (positions[:, None] + dilation * np.arange(_N_TAPS)).astype(np.int32)
         padded = ops.pad(signals, [(0, 0), (reach, reach), (0, 0)])
         read = ops.take(padded, taps.ravel(), axis=1)

@@ -22,10 +22,10 @@ HeadKind = Literal["regression", "probability", "binary", "classes", "distributi
 
 SUM_TOLERANCE = 0.01
 """How far from 1 the sum of a distribution may be."""
-_MOST_LISTED_OUTPUTS = 64
+_MAX_LISTED_OUTPUTS = 64
 _ROUNDING = 1e-4
 # float32 cannot get nearer to 1 than this, so probabilities are clipped to it before a log.
-_LEAST_PROBABILITY = 1e-7
+_MIN_PROBABILITY = 1e-7
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -107,7 +107,7 @@ class _Numbers(Kind):
     def metric_names(self, head: "Head") -> list[str]:
         names = ["rmse", "mae", "r2"]
         if head.n_outputs > 1:  # In the user's units, a large output would hide the small ones.
-            listed = range(head.n_outputs if head.n_outputs <= _MOST_LISTED_OUTPUTS else 0)
+            listed = range(head.n_outputs if head.n_outputs <= _MAX_LISTED_OUTPUTS else 0)
             return ["nrmse", *names, *(f"rmse[{output}]" for output in listed)]
         return [f"{head.transform}_rmse", *names] if head.transform else names
 
@@ -264,4 +264,4 @@ def _check_probabilities(targets: Floats) -> Checks:
 
 
 def _log(probabilities: Floats) -> Floats:
-    return np.log(np.maximum(probabilities, _LEAST_PROBABILITY))
+    return np.log(np.maximum(probabilities, _MIN_PROBABILITY))

@@ -13,8 +13,8 @@ from hparam.schema.schema import Head, Schema
 Body = Literal["mlp", "mixer", "conv1d", "conv2d", "kernels", "linear"]
 BodyChoice = Literal["auto", Body]
 
-MOST_ITEMS = 128  # The cost of mixing items grows with the square of their number.
-LEAST_IMAGE_SIDE = 16
+MAX_ITEMS = 128  # The cost of mixing items grows with the square of their number.
+MIN_IMAGE_SIDE = 16
 _SHAPES_READ = {
     "mixer": "[items, features]",
     "conv1d": "[steps] or [steps, channels]",
@@ -92,11 +92,11 @@ def _default_body(shape: tuple[int, ...], schema: Schema) -> Body:
 
     n_items, n_features = shape
     outputs = [head.output_shape for head in schema.heads.values()]
-    if n_items <= MOST_ITEMS and any(output[:1] == (n_items,) for output in outputs):
+    if n_items <= MAX_ITEMS and any(output[:1] == (n_items,) for output in outputs):
         return "mixer"
-    if min(shape) >= LEAST_IMAGE_SIDE and max(shape) <= 2 * min(shape):
+    if min(shape) >= MIN_IMAGE_SIDE and max(shape) <= 2 * min(shape):
         return "conv2d"
-    if n_items >= MOST_ITEMS // 2:
+    if n_items >= MAX_ITEMS // 2:
         return "conv1d"
     return "mixer" if n_features > 1 else "mlp"
 

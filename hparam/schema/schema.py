@@ -15,7 +15,7 @@ from hparam.schema.kinds import KINDS, Floats, HeadKind, Kind
 from hparam.schema.units import Unit
 
 MAX_IDS = 2**24
-MOST_CALL_VALUES = 2**18
+MAX_CALL_VALUES = 2**18
 """The inputs of one call to a model, which may compute hundreds of numbers from each."""
 DURATION = "duration"
 DATE_PARTS = ("day", "hour", "weekday", "yearday")

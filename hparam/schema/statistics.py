@@ -11,7 +11,7 @@ from hparam.schema.layout import Body, Layout
 from hparam.schema.schema import Head
 from hparam.schema.units import Sketch
 
-LEAST_ROWS = 5
+MIN_ROWS = 5
 """An export holds no statistic of fewer rows, nor two that differ by fewer."""
 SOFT_LIMIT = 3.0
 """How many spreads from its centre a model lets a flat input's value lie."""

@@ -5,7 +5,7 @@ from hparam.schema.schema import Array, Schema, Windows
 
 AHEAD = "_ahead"
 """Ends the names of a forecast's target array and of its output tensor."""
-_MOST_STEP_PAIRS = 2**23
+_MAX_STEP_PAIRS = 2**23
 
 
 def of_windows(steps: Schema, windows: Windows, source: object) -> Schema:
@@ -64,10 +64,10 @@ def _one_step(array: Array) -> Array:
 
 def require_affordable(windows: Windows, source: object) -> None:
     """Refuse a forecast that is too large: it has a weight from each step to each step ahead."""
-    if windows.window * windows.horizon > _MOST_STEP_PAIRS:
+    if windows.window * windows.horizon > _MAX_STEP_PAIRS:
         raise HparamError(
             f"{source}: prepare.window times prepare.horizon is {windows.window:,} x "
-            f"{windows.horizon:,}, but the limit is {_MOST_STEP_PAIRS:,}. Shorten one of them, or "
+            f"{windows.horizon:,}, but the limit is {_MAX_STEP_PAIRS:,}. Shorten one of them, or "
             "resample the series to longer steps."
         )
 

@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from hparam.base.records import Record
 from hparam.schema.schema import Head
-from hparam.schema.statistics import LEAST_ROWS
+from hparam.schema.statistics import MIN_ROWS
 from hparam.scoring.elements import Elements
 from hparam.scoring.tallies import Floats, ratio
 
 _PERMILLES = np.array([*range(500, 1000, 10), 975, 995, 999])
-_MOST_RUNS = 2000
+_MAX_RUNS = 2000
 
 
 class Residuals(Record):
@@ -30,12 +30,12 @@ class Residuals(Record):
         """Every element counts once, whatever its row's weight."""
         head, columns = elements.head, elements.columns
         sizes = np.abs(head.transformed(predicted) - head.transformed(elements.targets))
-        if len(np.unique(elements.rows)) < LEAST_ROWS:
+        if len(np.unique(elements.rows)) < MIN_ROWS:
             return cls(scales=[0.0] * head.n_elements, levels=[], quantiles=[])
 
         squares, counts = (np.bincount(columns, x, head.n_elements) for x in (sizes**2, None))
         scales = np.sqrt(ratio(squares.astype(np.float64), counts.astype(np.float64)))
-        is_rare = counts < LEAST_ROWS
+        is_rare = counts < MIN_ROWS
         scales[is_rare] = scales[~is_rare].max(initial=np.sqrt(np.mean(sizes**2)))
         middles, means = _mean_by_rank(ratio(sizes, scales[columns]), elements.rows)
 
@@ -65,8 +65,8 @@ def _mean_by_rank(sizes: Floats, rows: NDArray[np.intp]) -> tuple[list[float], l
     An exact quantile would be the residual of one row.
     """
     order = np.argsort(sizes)
-    runs = np.array_split(order, min(len(order) // LEAST_ROWS, _MOST_RUNS))
-    while any(len(np.unique(rows[run])) < LEAST_ROWS for run in runs):
+    runs = np.array_split(order, min(len(order) // MIN_ROWS, _MAX_RUNS))
+    while any(len(np.unique(rows[run])) < MIN_ROWS for run in runs):
         runs = np.array_split(order, len(runs) // 2)
     lengths = np.array([len(run) for run in runs])
     middles = lengths.cumsum() - (lengths - 1) / 2

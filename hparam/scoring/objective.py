@@ -17,9 +17,9 @@ from hparam.settings.functions import Function
 from hparam.settings.settings import Settings
 
 # Keeps logs and quotients finite when a head is predicted perfectly.
-_LEAST_ERROR = 1e-12
+_MIN_ERROR = 1e-12
 # A target that never varies in the scored rows can be hit ever more exactly, which proves nothing.
-_LEAST_LOSS_OF_CONSTANT = 0.01
+_MIN_LOSS_OF_CONSTANT = 0.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,7 +128,7 @@ class Objective:
             score, metric = scores[name], head.metric_names[0]
             if _is_solved(score):
                 continue
-            error = max(score.metrics[metric], _LEAST_ERROR)
+            error = max(score.metrics[metric], _MIN_ERROR)
             parts.append(head.weight * score.standard_errors.get(metric, math.nan) / error)
         return math.hypot(*parts)
 
@@ -155,7 +155,7 @@ class Objective:
         """
         gradients = []
         for name, head in self.heads.items():
-            least = _LEAST_LOSS_OF_CONSTANT if _is_constant(scores[name]) else _LEAST_ERROR
+            least = _MIN_LOSS_OF_CONSTANT if _is_constant(scores[name]) else _MIN_ERROR
             loss = max(scores[name].loss, least, (floors or {}).get(name, 0.0))
             gradients.append(head.weight * head.rules.error_power / loss)
         return [gradient / sum(gradients) for gradient in gradients]
@@ -164,12 +164,12 @@ class Objective:
 def _counted_error(head: Head, score: HeadScore) -> float:
     """Return a head's error. That of a constant target is relative to its spread in training."""
     if _is_constant(score):
-        return float(max(score.loss, _LEAST_LOSS_OF_CONSTANT) ** head.rules.error_power)
-    return max(score.metrics[head.metric_names[0]], _LEAST_ERROR)
+        return float(max(score.loss, _MIN_LOSS_OF_CONSTANT) ** head.rules.error_power)
+    return max(score.metrics[head.metric_names[0]], _MIN_ERROR)
 
 
 def _is_solved(score: HeadScore) -> bool:
-    return _is_constant(score) and score.loss <= _LEAST_LOSS_OF_CONSTANT
+    return _is_constant(score) and score.loss <= _MIN_LOSS_OF_CONSTANT
 
 
 def _is_constant(score: HeadScore) -> bool:

@@ -16,16 +16,8 @@ from hparam.base import atomic, interruption
 from hparam.base.durations import duration
 from hparam.base.errors import HparamError
 from hparam.pools.pool import SAVING_SECONDS, Pool, Retries
-from hparam.searching.limits import within_limits
-from hparam.searching.optuna_study import OptunaStudy
-from hparam.searching.pacing import Pacing
-from hparam.searching.recovery import Attempts
-from hparam.searching.status import Running, Status, Watcher
-from hparam.settings.functions import Functions
-from hparam.settings.space import Params
-from hparam.study.data_changes import WatchedDataset
-from hparam.study.folders import TrialFolder
-from hparam.study.protocol import (
+from hparam.runs.data_changes import WatchedDataset
+from hparam.runs.protocol import (
     Died,
     Evaluated,
     Event,
@@ -36,6 +28,14 @@ from hparam.study.protocol import (
     TrainTask,
     Verdict,
 )
+from hparam.searching.limits import within_limits
+from hparam.searching.optuna_study import OptunaStudy
+from hparam.searching.pacing import Pacing
+from hparam.searching.recovery import Attempts
+from hparam.searching.status import Running, Status, Watcher
+from hparam.settings.functions import Functions
+from hparam.space.parameters import Params
+from hparam.study.folders import TrialFolder
 from hparam.study.records import FailureRecord, TrialRecord
 from hparam.study.stored import StoredStudy, Trial
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterator
 
 from hparam.policy.schedule import Stop
-from hparam.policy.sizes import FlatModel, is_flat
-from hparam.settings.dimensions import nearest
-from hparam.settings.space import Point
+from hparam.space.dimensions import nearest
+from hparam.space.parameters import Point
+from hparam.space.sizes import FlatModel, is_flat
 from hparam.study.stored import StoredStudy, Trial
 
 _SHRINKING = 0.85

@@ -5,27 +5,27 @@ from dataclasses import replace
 
 from hparam.base.errors import HparamError
 from hparam.data import folds
-from hparam.data.crosses import find_crosses
 from hparam.data.dataset import Dataset, open_for_study
-from hparam.data.inspection import inspect_dataset
 from hparam.data.manifest import MAIN_SPLITS
 from hparam.data.split import Split
 from hparam.policy.schedule import SchedulePlan
 from hparam.policy.search_space import SearchSpace
-from hparam.policy.sizes import FlatModel
 from hparam.policy.workload import Workload
 from hparam.pools import devices
 from hparam.pools.resources import Resources
+from hparam.profiling.crosses import find_crosses
+from hparam.profiling.inspection import inspect_dataset
+from hparam.runs import opening
+from hparam.runs.data_changes import WatchedDataset, recoded, reopen
+from hparam.runs.opening import Request
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import Statistics
 from hparam.scoring.metrics import Scores, score_constant, score_last_value
 from hparam.scoring.objective import Objective
 from hparam.settings.settings import Settings
-from hparam.settings.space import Params
-from hparam.study import opening
-from hparam.study.data_changes import WatchedDataset, recoded, reopen
+from hparam.space.parameters import Params
+from hparam.space.sizes import FlatModel
 from hparam.study.folders import StudyFolder
-from hparam.study.opening import Request
 from hparam.study.records import Problem, Result, StudyRecord
 from hparam.study.sample import Sample, choose_rows, load_rows, save_rows
 from hparam.study.stored import StoredStudy

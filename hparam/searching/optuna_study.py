@@ -18,8 +18,8 @@ from optuna.trial import FrozenTrial, TrialState
 from hparam.policy.halving import Halving
 from hparam.searching import sampling
 from hparam.searching.limits import within_limits
-from hparam.settings.dimensions import widened
-from hparam.settings.space import Params, Point
+from hparam.space.dimensions import widened
+from hparam.space.parameters import Params, Point
 from hparam.study.optuna_support import distribution_of
 from hparam.study.records import Entry, FailureRecord, TrialRecord
 from hparam.study.stored import StoredStudy, Trial, as_trial, best_of

@@ -8,10 +8,10 @@ from hparam.pools import devices
 from hparam.pools.local import LocalPool
 from hparam.pools.pool import run_alone
 from hparam.pools.resources import Resources
+from hparam.runs.opening import Request
+from hparam.runs.protocol import OverfitTask
 from hparam.searching.opening import create_study
 from hparam.study.folders import StudyFolder
-from hparam.study.opening import Request
-from hparam.study.protocol import OverfitTask
 from hparam.study.records import OverfitResult
 
 

@@ -13,6 +13,7 @@ from hparam.pools import devices
 from hparam.pools.local import LocalPool
 from hparam.pools.pool import Pool
 from hparam.pools.resources import Resources
+from hparam.runs.opening import Request
 from hparam.searching.closing import conclude
 from hparam.searching.coordinator import Coordinator
 from hparam.searching.opening import create_study, resume_study
@@ -20,7 +21,6 @@ from hparam.searching.recovery import recovered_optuna_study
 from hparam.searching.status import Watcher
 from hparam.study.database import LOCAL, Database, server_url
 from hparam.study.folders import STUDIES, StudyFolder
-from hparam.study.opening import Request
 from hparam.study.stored import StoredStudy, Trial
 
 log = logging.getLogger(__name__)

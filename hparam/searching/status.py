@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hparam.study.protocol import Evaluated
+from hparam.runs.protocol import Evaluated
 from hparam.study.stored import Trial
 
 

@@ -16,15 +16,15 @@ MAX_BODY_BYTES = 16 * 2**20
 BODY_SECONDS = 30
 
 _SMALL_BODY_BYTES = 2**18
-_MOST_LARGE_BODIES = 4
-_MOST_LARGE_ANSWERS = 8
+_MAX_LARGE_BODIES = 4
+_MAX_LARGE_ANSWERS = 8
 
 
 class Bodies:
     """Holds only a few large bodies at a time. The others wait, unread, for their turn."""
 
     def __init__(self) -> None:
-        self._turns = asyncio.Semaphore(_MOST_LARGE_BODIES)
+        self._turns = asyncio.Semaphore(_MAX_LARGE_BODIES)
 
     @asynccontextmanager
     async def received(self, request: Request) -> AsyncIterator[bytes]:
@@ -54,7 +54,7 @@ class Answers:
     """Holds only a few large answers at a time, and none for long, if clients do not read them."""
 
     def __init__(self) -> None:
-        self._turns = asyncio.Semaphore(_MOST_LARGE_ANSWERS)
+        self._turns = asyncio.Semaphore(_MAX_LARGE_ANSWERS)
 
     def paced(self, answer: Response) -> Response:
         if len(answer.body) <= _SMALL_BODY_BYTES:

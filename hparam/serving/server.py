@@ -31,8 +31,8 @@ log = logging.getLogger(__name__)
 
 MODEL_NAME = "model"
 
-_MOST_CONNECTIONS = 512
-_MOST_PREDICTIONS = 4
+_MAX_CONNECTIONS = 512
+_MAX_PREDICTIONS = 4
 _STOPPING_SECONDS = 3
 
 
@@ -50,7 +50,7 @@ def serve(model: Path, host: str, port: int, announce: Callable[[Path, str], Non
             application(versions, hosts),
             log_config=None,
             access_log=False,
-            limit_concurrency=_MOST_CONNECTIONS,
+            limit_concurrency=_MAX_CONNECTIONS,
             timeout_graceful_shutdown=_STOPPING_SECONDS,
         )
         with versions.following():
@@ -71,7 +71,7 @@ def _listening(host: str, port: int) -> socket.socket:
 
 def application(versions: Versions, hosts: list[str] | None) -> Starlette:
     """Return the routes. With `hosts`, they refuse any other `Host`, and other sites' pages."""
-    bodies, answers, predicting = Bodies(), Answers(), asyncio.Semaphore(_MOST_PREDICTIONS)
+    bodies, answers, predicting = Bodies(), Answers(), asyncio.Semaphore(_MAX_PREDICTIONS)
     is_stopped = threading.Event()
 
     def version_for(request: Request) -> Version:

@@ -15,17 +15,17 @@ from hparam.base.records import Count, Fraction, Record, Seed
 from hparam.schema.layout import BodyChoice
 from hparam.schema.schema import Schema
 from hparam.schema.symmetries import Symmetries, Symmetry
-from hparam.settings.dimensions import Choice, count_values, describe, nearest
 from hparam.settings.functions import CodeSettings
 from hparam.settings.sources import PrepareSettings, ReadSettings
-from hparam.settings.space import DEFAULT_SPACE, Point, SpaceSettings, typed
+from hparam.space.dimensions import Choice, count_values, describe, nearest
+from hparam.space.parameters import DEFAULT_SPACE, Point, SpaceSettings, typed
 
 Precision = Literal["float32", "bfloat16"]
 
 DEFAULT_TRIALS = 50
-_MOST_GRID_POINTS = 10**6
-_MOST_LOGICAL_DEVICES = 256
-_MOST_FOLDS = 32
+_MAX_GRID_POINTS = 10**6
+_MAX_LOGICAL_DEVICES = 256
+_MAX_FOLDS = 32
 
 
 def _clamp(number: float) -> float:
@@ -215,15 +215,15 @@ class Settings(_Table):
         text = ",".join(map(str, devices)).replace(" ", "")
         if not re.fullmatch(r"auto|cpu(:[1-9]\d*)?|\d+(,\d+)*", text):
             raise ValueError(f"{given!r} names no devices. Give auto, cpu, or GPUs like 0,1.")
-        if float(text.partition(":")[2] or 1) > _MOST_LOGICAL_DEVICES:
-            raise ValueError(f"{given!r} is too many. Give up to cpu:{_MOST_LOGICAL_DEVICES}.")
+        if float(text.partition(":")[2] or 1) > _MAX_LOGICAL_DEVICES:
+            raise ValueError(f"{given!r} is too many. Give up to cpu:{_MAX_LOGICAL_DEVICES}.")
         return text
 
     @field_validator("folds", mode="before")
     @classmethod
     def _require_countable_folds(cls, given: object) -> object:
-        if given != "auto" and not (type(given) is int and 1 <= given <= _MOST_FOLDS):
-            raise ValueError(f"{given!r} is not allowed. Give auto, or 1 to {_MOST_FOLDS}.")
+        if given != "auto" and not (type(given) is int and 1 <= given <= _MAX_FOLDS):
+            raise ValueError(f"{given!r} is not allowed. Give auto, or 1 to {_MAX_FOLDS}.")
         return given
 
     @field_validator("body", mode="before")
@@ -242,10 +242,10 @@ class Settings(_Table):
             raise ValueError("nothing reads space.custom. Name a function under [code].")
         if self.sampler == "grid" and self.enqueue:
             raise ValueError("a grid takes no enqueue. Add those values to its space instead.")
-        if self.sampler == "grid" and self._count_grid_points() > _MOST_GRID_POINTS:
+        if self.sampler == "grid" and self._count_grid_points() > _MAX_GRID_POINTS:
             raise ValueError(
                 f"the grid has {self._count_grid_points():,} points, and the most is "
-                f"{_MOST_GRID_POINTS:,}. Give the space fewer values, or choose another sampler."
+                f"{_MAX_GRID_POINTS:,}. Give the space fewer values, or choose another sampler."
             )
         for point in self.enqueue:
             for name, value in point.items():

@@ -14,7 +14,7 @@ from hparam.schema.schema import ClassWeights, Dialect, RawDtype, Reading, Trans
 InputKind = Literal[Reading, "category"]
 ColumnKind = Literal[InputKind, HeadKind]
 
-_MOST_STEPS = 2**24
+_MAX_STEPS = 2**24
 _MISSING_WORDS = ["?", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "nat", "null", "\\n"]
 
 Name = Annotated[str, BeforeValidator(lambda x: str(x) if isinstance(x, Integral) else x)]
@@ -159,8 +159,8 @@ class PrepareSettings(Record):
             raise ValueError("the two fractions leave no rows for training. Lower them.")
         if self.window is None and (self.horizon or self.stride > 1):
             raise ValueError("horizon and stride need a window. Set prepare.window too.")
-        if max(self.window or 0, self.horizon, self.stride) > _MOST_STEPS:
-            raise ValueError(f"window, horizon and stride are limited to {_MOST_STEPS:,} steps.")
+        if max(self.window or 0, self.horizon, self.stride) > _MAX_STEPS:
+            raise ValueError(f"window, horizon and stride are limited to {_MAX_STEPS:,} steps.")
         deciding = [self.split != "auto", bool(self.group), bool(self.time)]
         if deciding.count(True) > 1 and not self.window:
             raise ValueError("split, group and time each decide the split. Keep only one of them.")

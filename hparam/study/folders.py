@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 from hparam.base import atomic, messages
 from hparam.base.errors import HparamError, listing
 from hparam.base.lock import OWNER_FILE, locked
-from hparam.settings.space import Params
+from hparam.space.parameters import Params
 from hparam.study.records import RunRecord
 
 STUDIES = Path("studies")

@@ -13,7 +13,7 @@ from optuna.distributions import (
 )
 from optuna.exceptions import ExperimentalWarning
 
-from hparam.settings.dimensions import Dimension, Range
+from hparam.space.dimensions import Dimension, Range
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from hparam.scoring.metrics import Scores
 from hparam.scoring.objective import Objective
 from hparam.settings.functions import Functions
 from hparam.settings.settings import Precision, Settings
-from hparam.settings.space import Params, Point
+from hparam.space.parameters import Params, Point
 
 Metrics = dict[str, dict[str, float | None]]
 """Figures by head, then by metric. None where a metric is undefined."""

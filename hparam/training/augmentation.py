@@ -15,7 +15,7 @@ from hparam.schema.schema import COUNTS, FOLD, Rows, n_rows_in
 from hparam.schema.statistics import InputStatistics
 from hparam.schema.units import UNIT
 from hparam.settings.functions import Function
-from hparam.settings.space import Params
+from hparam.space.parameters import Params
 
 _EXTRAS = (COUNTS, FOLD, UNIT)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from hparam.base import archive
-from hparam.study.data_changes import FollowState
+from hparam.runs.data_changes import FollowState
 from hparam.training.learner import Learner, LearnerState
 from hparam.training.loop import LoopState
 

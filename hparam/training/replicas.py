@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar, cast
 import numpy as np
 import tensorflow as tf
 
-from hparam.study.protocol import own_rank
+from hparam.runs.protocol import own_rank
 
 Value = TypeVar("Value")
 

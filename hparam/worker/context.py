@@ -7,22 +7,22 @@ from pathlib import Path
 
 import numpy as np
 
-from hparam.data.disclosure import validated_as_new
 from hparam.data.folds import pooled
 from hparam.data.split import Split
 from hparam.exporting import savedmodel
 from hparam.exporting.savedmodel import ModelWriter
 from hparam.exporting.served import ServedModel
 from hparam.models.network import Network, count_parameters, predict_rows
-from hparam.policy.sizes import FlatModel
+from hparam.profiling.disclosure import validated_as_new
+from hparam.runs.data_changes import recoded, reopen
+from hparam.runs.protocol import ScoreTask
 from hparam.schema.schema import Rows
 from hparam.scoring.metrics import Scores
 from hparam.settings.functions import Functions
-from hparam.settings.space import Params
-from hparam.study.data_changes import recoded, reopen
+from hparam.space.parameters import Params
+from hparam.space.sizes import FlatModel
 from hparam.study.folders import StudyFolder, TrialFolder
 from hparam.study.new_ids import with_new_ids
-from hparam.study.protocol import ScoreTask
 from hparam.study.records import Result
 from hparam.study.sample import SAMPLE, Predictions, save_predictions
 from hparam.study.stored import StoredStudy
@@ -32,8 +32,8 @@ from hparam.training.learner import Learner
 from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import Session, blueprint_of
 
-_MOST_KEPT_MODELS = 5  # The graphs of each take about 40 MB.
-_MOST_KEPT_PARAMETERS = 2_000_000
+_MAX_KEPT_MODELS = 5  # The graphs of each take about 40 MB.
+_MAX_KEPT_PARAMETERS = 2_000_000
 
 
 @dataclass(slots=True)
@@ -85,9 +85,9 @@ class StudyContext:
         )
         network = session.learner.averaged
         model = model or Model(session.learner, ModelWriter(network))
-        if record.search_space.is_cheap and network.n_parameters <= _MOST_KEPT_PARAMETERS:
+        if record.search_space.is_cheap and network.n_parameters <= _MAX_KEPT_PARAMETERS:
             self._models[params.architecture] = model
-            if len(self._models) > _MOST_KEPT_MODELS:
+            if len(self._models) > _MAX_KEPT_MODELS:
                 del self._models[next(iter(self._models))]
         return session, model
 

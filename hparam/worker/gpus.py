@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from hparam.base.errors import HparamError
 from hparam.exporting.formats import gist
-from hparam.study.protocol import GpuFeatures
+from hparam.runs.protocol import GpuFeatures
 
 _BFLOAT16_CAPABILITY = (8, 0)  # Ampere, which also brought TF32.
 

@@ -14,7 +14,7 @@ from hparam.policy.replay import Replay
 from hparam.policy.schedule import SchedulePlan, ScheduleState, Stop
 from hparam.settings.functions import Function, Functions
 from hparam.settings.settings import Settings
-from hparam.settings.space import Params
+from hparam.space.parameters import Params
 from hparam.study.history import Row, flatten
 from hparam.training.loop import Hook, Progress
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from hparam.base import tensorflow_setup
 from hparam.base.errors import HparamError
 from hparam.base.records import Record
-from hparam.study.protocol import (
+from hparam.runs.protocol import (
     Failed,
     Finished,
     GpuTask,
@@ -119,7 +119,7 @@ def _handle_signals(pipe: CoordinatorPipe) -> None:
 
 def _run(task: Task, pipe: CoordinatorPipe) -> Record | None:
     from hparam.worker import context, gpus, overfit, trial
-    from hparam.worker.long_run.run import LongRun
+    from hparam.worker.longrun.run import LongRun
 
     match task:
         case TrainTask():

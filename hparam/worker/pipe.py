@@ -8,8 +8,8 @@ import threading
 import time
 from typing import Any, NoReturn
 
-from hparam.study import protocol
-from hparam.study.protocol import Evaluated, Event, Heartbeat, LogLine, SaveAndExit, Task, Verdict
+from hparam.runs import protocol
+from hparam.runs.protocol import Evaluated, Event, Heartbeat, LogLine, SaveAndExit, Task, Verdict
 
 _HEARTBEAT_SECONDS = 0.5
 

@@ -11,7 +11,7 @@ from hparam.models.network import Blueprint
 from hparam.policy.schedule import SchedulePlan
 from hparam.schema.statistics import Statistics
 from hparam.settings.functions import Functions
-from hparam.settings.space import Params
+from hparam.space.parameters import Params
 from hparam.study.records import Problem
 from hparam.training.augmentation import SignalVariation, Variation
 from hparam.training.checkpoint import Checkpointer

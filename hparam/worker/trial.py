@@ -12,9 +12,9 @@ from hparam.base import atomic
 from hparam.exporting.served import ServedModel
 from hparam.exporting.signature import SIGNATURE, Signature
 from hparam.policy.schedule import ScheduleState, Stop
+from hparam.runs.protocol import Evaluated, Saved, TrainTask
 from hparam.study.folders import TrialFolder
 from hparam.study.history import write_history
-from hparam.study.protocol import Evaluated, Saved, TrainTask
 from hparam.study.records import Result, TrialRecord
 from hparam.training.feed import Splits
 from hparam.training.loop import Limits, LoopState, Progress

@@ -14,8 +14,8 @@ from rich.console import Console
 import hparam
 from hparam.cli.live import render
 from hparam.data.dataset import open_dataset
+from hparam.runs.protocol import Evaluated
 from hparam.searching.status import Running, Status
-from hparam.study.protocol import Evaluated
 from hparam.study.records import TrialRecord
 from tests import builders
 

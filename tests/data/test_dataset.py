@@ -6,7 +6,7 @@ import pytest
 
 from hparam import HparamError
 from hparam.data.dataset import open_dataset
-from tests import builders
+from tests import builders, sessions
 
 X, Y = np.arange(120).reshape(20, 2, 3), np.arange(20.0)
 REGRESSION = {"y": {"kind": "regression"}}
@@ -28,7 +28,7 @@ def test_raw_files_of_any_dtype_are_read_and_trained_on_in_place(tmp_path, dtype
         heads=REGRESSION,
         splits={"training": {"range": [0, 15]}, "validation": {"range": [15, 20]}},
     )
-    session = builders.Session(tmp_path)
+    session = sessions.Session(tmp_path)
 
     rows = session.validation.take(np.array([4, 0]))
     np.testing.assert_array_equal(rows["x"], X.astype(dtype)[[19, 15]])

@@ -11,9 +11,7 @@ import pytest
 import tensorflow as tf
 
 import hparam
-from hparam.data.crosses import find_crosses, with_keys
 from hparam.data.dataset import open_dataset
-from hparam.data.disclosure import safe_keys, validated_as_new, without_rare_categories
 from hparam.data.folds import pooled
 from hparam.exporting import savedmodel
 from hparam.exporting.card import CARD, Card, write_card
@@ -22,13 +20,15 @@ from hparam.exporting.publishing import publish
 from hparam.models.network import predict_rows
 from hparam.models.target_encoding import TargetEncoding
 from hparam.pools.resources import Resources
+from hparam.profiling.crosses import find_crosses, with_keys
+from hparam.profiling.disclosure import safe_keys, validated_as_new, without_rare_categories
+from hparam.runs.opening import Request
 from hparam.schema.statistics import Crosses
 from hparam.searching.opening import create_study
 from hparam.settings.overrides import Overrides
 from hparam.study.folders import StudyFolder
-from hparam.study.opening import Request
 from hparam.study.records import Result
-from tests import builders
+from tests import builders, sessions
 
 
 def visits():
@@ -91,11 +91,11 @@ def test_no_total_and_no_difference_is_of_a_few_rows():
 
 
 def test_the_folds_of_an_export_share_one_table_and_their_study_keeps_their_own():
-    session = builders.Session(
+    session = sessions.Session(
         prepared_visits(), {"max_epochs": 2}, n_folds=3, category_encoding="target", width=4
     )
     session.train()
-    version = publish(builders.bundled(session, Path("trial")), FORMATS["savedmodel"], Path("out"))
+    version = publish(sessions.bundled(session, Path("trial")), FORMATS["savedmodel"], Path("out"))
 
     first, *others = exported_totals(version)
     np.testing.assert_array_equal(others, [first, first])

@@ -26,17 +26,17 @@ from hparam.exporting.served import ServedModel
 from hparam.models.layers import ACTIVATIONS
 from hparam.settings.settings import Settings
 from hparam.study.sample import load_rows, save_rows
-from tests import builders
+from tests import builders, sessions
 
 BODIES = {"x": "mlp", "items": "mixer", "wave": "conv1d", "image": "conv2d"}
 
 
 def trained(data, name, body="auto", code=None, **params):
     options = {"width": 8, "learning_rate": 0.02, "dropout": 0.1} | params
-    session = builders.Session(data, {"max_epochs": 2}, body=body, code=code, **options)
+    session = sessions.Session(data, {"max_epochs": 2}, body=body, code=code, **options)
     session.learner.step()(next(session.blocks), 16, 0.02, [1.0] * len(session.schema.heads))
     settings = Settings.parse({"code": {"model": "own"}} if code else {}, "test")
-    return builders.bundled(session, Path(name), settings)
+    return sessions.bundled(session, Path(name), settings)
 
 
 def run_alone(kind, request, versions):

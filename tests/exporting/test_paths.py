@@ -11,7 +11,7 @@ from hparam.data.dataset import open_dataset
 from hparam.exporting import savedmodel
 from hparam.exporting.formats import FORMATS
 from hparam.exporting.served import ServedModel
-from tests import builders, scripted
+from tests import builders, scripted, sessions
 
 ODD = "a [1-9] *?\\%s {b}"
 
@@ -23,11 +23,11 @@ def in_odd_folder(in_scratch_folder):
 
 
 def test_a_model_is_saved_and_loaded_at_any_path():
-    session = builders.Session(builders.regression(Path("data.m")), {"max_epochs": 1})
+    session = sessions.Session(builders.regression(Path("data.m")), {"max_epochs": 1})
     session.train()
     model, (rows,) = Path("[x]").absolute(), session.validation.blocks()
 
-    builders.exported(session, model)
+    sessions.exported(session, model)
 
     assert ServedModel(model)(rows)["y"] == pytest.approx(session.learner.predict(rows)["y"])
     assert savedmodel.load_weights(session.learner.averaged, model) == []

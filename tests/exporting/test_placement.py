@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from hparam.exporting.formats import FORMATS
 from hparam.exporting.publishing import publish
-from tests import builders
+from tests import builders, sessions
 
 
 @pytest.fixture
@@ -20,8 +20,8 @@ def without_soft_placement():
 
 @pytest.mark.usefixtures("without_soft_placement")
 def test_an_export_is_written_and_checked_on_the_cpu_though_its_caller_works_on_a_gpu():
-    session = builders.Session(builders.regression(Path("data.m")), width=4, embedding="none")
-    bundle = builders.bundled(session, Path("trial"))
+    session = sessions.Session(builders.regression(Path("data.m")), width=4, embedding="none")
+    bundle = sessions.bundled(session, Path("trial"))
 
     with tf.device("GPU:1"):
         versions = [publish(bundle, FORMATS[name], Path("out")) for name in ("savedmodel", "keras")]

@@ -11,7 +11,7 @@ from hparam import HparamError
 from hparam.base.records import FORMAT
 from hparam.exporting import savedmodel
 from hparam.exporting.served import ServedModel
-from tests import builders
+from tests import builders, sessions
 
 WITHOUT_HPARAM = """
 import json, sys
@@ -60,7 +60,7 @@ def test_any_column_names_can_be_served(tmp_path):
     names = ["a", "A", "self", "1st", "é", "価格", "重さ", "_x", "a b", "a_b", "name", "inputs"]
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40, len(names))), columns=names)
     data = hparam.prepare(frame.assign(**{"y/z": frame["A"]}), out="data.m", target="y/z")
-    session = builders.Session(data, {"max_epochs": 3})
+    session = sessions.Session(data, {"max_epochs": 3})
     session.train()
     savedmodel.ModelWriter(session.learner.averaged).save(tmp_path / "model")
 
@@ -72,7 +72,7 @@ def test_any_column_names_can_be_served(tmp_path):
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     folder, arrays = builders.every_head(tmp_path_factory.mktemp("every_head"))
-    session = builders.Session(folder, {"max_epochs": 3})
+    session = sessions.Session(folder, {"max_epochs": 3})
     progress, _ = session.train()
     savedmodel.ModelWriter(session.learner.averaged).save(folder / "model")
     return folder, arrays, session, progress.best
@@ -132,7 +132,7 @@ def test_wrong_arrays_are_refused(exported, changes, message):
 
 def test_an_empty_line_of_a_single_column_keeps_its_row(tmp_path, capsys):
     data = hparam.prepare(builders.houses()[["Age", "price"]], out="data.m", target="price")
-    savedmodel.ModelWriter(builders.Session(data).learner.averaged).save(tmp_path / "model")
+    savedmodel.ModelWriter(sessions.Session(data).learner.averaged).save(tmp_path / "model")
     (tmp_path / "rows.csv").write_text("Age\n1\n\n3\n")
 
     assert len(hparam.predict("model", "rows.csv")) == 3
@@ -147,9 +147,9 @@ def test_dates_and_booleans_go_in_raw_and_any_format_predicts_the_same(tmp_path)
     data = hparam.prepare(
         frame.assign(y=y), out="d.m", target="y", settings={"read.missing": [-999]}
     )
-    session = builders.Session(data, {"max_epochs": 30}, learning_rate=0.01)
+    session = sessions.Session(data, {"max_epochs": 30}, learning_rate=0.01)
     progress, _ = session.train()
-    served = builders.exported(session, tmp_path / "model")
+    served = sessions.exported(session, tmp_path / "model")
 
     frame.to_csv("new.csv", sep=";", date_format="%d.%m.%Y %H:%M", index=False, encoding="utf-16")
     raw = frame.assign(

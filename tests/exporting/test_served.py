@@ -13,7 +13,7 @@ from hparam.exporting.activations import rows_per_call
 from hparam.exporting.card import CARD, Card
 from hparam.exporting.publishing import publish
 from hparam.exporting.served import ServedModel
-from tests import builders
+from tests import builders, sessions
 
 STORED = builders.ROOT / "tests/formats/4"
 
@@ -52,9 +52,9 @@ def test_a_block_reaches_the_runtime_in_pieces(model, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", formats.FORMATS)
 def test_a_model_answers_several_threads_and_leaves_stderr_open(kind):
-    session = builders.Session(builders.regression(Path("data.m")), {"max_epochs": 1})
+    session = sessions.Session(builders.regression(Path("data.m")), {"max_epochs": 1})
     session.train()
-    version = publish(builders.bundled(session, Path("trial")), formats.named(kind), Path("out"))
+    version = publish(sessions.bundled(session, Path("trial")), formats.named(kind), Path("out"))
     batches = [np.random.default_rng(i).normal(size=(500 + i % 3, 6)) for i in range(120)]
     stderr = os.fstat(2)
 

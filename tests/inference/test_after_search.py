@@ -12,7 +12,7 @@ import hparam
 from hparam import HparamError
 from hparam.exporting.formats import FORMATS
 from hparam.exporting.publishing import publish
-from tests import builders
+from tests import builders, sessions
 
 
 def test_intervals_cover_new_rows_from_a_loaded_model_whose_files_are_gone(searched, cli):
@@ -67,9 +67,9 @@ def test_arrays_are_explained_by_channel_or_whole():
     arrays["y"] = arrays["x"][:, 1].sum(axis=(1, 2)) + arrays["extra"]
     heads = {"y": {"kind": "regression"}}
     data = builders.write_dataset(Path("d.m"), arrays, heads, inputs=["x", "extra"])
-    session = builders.Session(data, {"max_epochs": 8}, width=8, depth=1, learning_rate=0.01)
+    session = sessions.Session(data, {"max_epochs": 8}, width=8, depth=1, learning_rate=0.01)
     session.train()
-    model = publish(builders.bundled(session, Path("trial")), FORMATS["savedmodel"], Path("out"))
+    model = publish(sessions.bundled(session, Path("trial")), FORMATS["savedmodel"], Path("out"))
 
     names = [each["name"] for each in hparam.explain(model, data)["inputs"]]
 

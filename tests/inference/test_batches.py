@@ -11,7 +11,7 @@ import hparam
 from hparam import HparamError
 from hparam.exporting.formats import FORMATS
 from hparam.exporting.publishing import publish
-from tests import builders
+from tests import builders, sessions
 
 
 @pytest.fixture(scope="module")
@@ -68,9 +68,9 @@ def test_an_output_that_cannot_be_written_is_refused(searched, served, cli, argu
 
 def test_arrays_predict_to_npy_and_are_scored_from_any_source(cli):
     data = builders.regression(Path("data.m"))
-    session = builders.Session(data, {"max_epochs": 2})
+    session = sessions.Session(data, {"max_epochs": 2})
     progress, _ = session.train()
-    publish(builders.bundled(session, Path("trial")), FORMATS["savedmodel"], Path("out"))
+    publish(sessions.bundled(session, Path("trial")), FORMATS["savedmodel"], Path("out"))
     x, y = np.load("data.m/x.npy")[300:], np.load("data.m/y.npy")[300:]  # It has not learnt these.
     np.save("rows.npy", x)
 

@@ -11,10 +11,10 @@ import hparam
 from hparam import HparamError
 from hparam.data.dataset import open_dataset
 from hparam.data.keys import mixed
-from hparam.data.sketches import SketchBuilder, clear_share
 from hparam.exporting.bundles import find_model
 from hparam.inference.learnt import unlearnt_rows
-from hparam.study.data_changes import recoded
+from hparam.profiling.sketches import SketchBuilder, clear_share
+from hparam.runs.data_changes import recoded
 from tests import builders, shapes
 
 

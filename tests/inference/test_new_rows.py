@@ -12,7 +12,7 @@ from hparam import HparamError
 from hparam.exporting import served as serving
 from hparam.exporting.formats import FORMATS
 from hparam.exporting.publishing import publish
-from tests import builders
+from tests import builders, sessions
 
 N = 200
 STEPS = np.arange(N)
@@ -32,9 +32,9 @@ TARGETS = ["label", "code", 3]
 
 def model_of(source, folder, **options):
     data = hparam.prepare(source, out=folder / "d.m", **options)
-    session = builders.Session(data, {"max_epochs": 1})
+    session = sessions.Session(data, {"max_epochs": 1})
     session.train()
-    publish(builders.bundled(session, folder / "trial"), FORMATS["savedmodel"], folder / "out")
+    publish(sessions.bundled(session, folder / "trial"), FORMATS["savedmodel"], folder / "out")
     return folder / "out"
 
 

@@ -6,11 +6,11 @@ import pytest
 
 from hparam import HparamError
 from hparam.data.dataset import open_dataset
-from hparam.data.inspection import inspect_dataset
 from hparam.exporting.card import Card
 from hparam.inference.evaluation import HeldOut
 from hparam.inference.input_check import InputCheck
 from hparam.inference.inputs import ID, read_inputs
+from hparam.profiling.inspection import inspect_dataset
 from hparam.settings.settings import Settings
 from hparam.settings.sources import ReadSettings
 from tests.ingest.test_series import FAR, prepared

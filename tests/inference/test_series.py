@@ -11,7 +11,7 @@ from hparam import HparamError
 from hparam.exporting.formats import FORMATS
 from hparam.exporting.publishing import publish
 from hparam.scoring.metrics import score_last_value
-from tests import builders
+from tests import sessions
 
 WINDOWS = {"prepare.window": 24, "prepare.horizon": 6}
 
@@ -35,9 +35,9 @@ def shops():
 
 def bundle_of(data, body, n_epochs=2):
     params = {"width": 8, "depth": 1, "learning_rate": 0.01, "mixing": "shared"}
-    session = builders.Session(data, {"max_epochs": n_epochs}, body=body, **params)
+    session = sessions.Session(data, {"max_epochs": n_epochs}, body=body, **params)
     progress, _ = session.train()
-    return session, progress, builders.bundled(session, Path(f"trial-{body}"))
+    return session, progress, sessions.bundled(session, Path(f"trial-{body}"))
 
 
 @pytest.mark.parametrize("body", ["mixer", "linear", "conv1d", "mlp"])

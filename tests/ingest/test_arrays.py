@@ -12,8 +12,8 @@ import hparam
 from hparam import HparamError
 from hparam.base.records import FORMAT
 from hparam.data.dataset import open_dataset
-from hparam.data.inspection import inspect_dataset
 from hparam.data.manifest import Manifest
+from hparam.profiling.inspection import inspect_dataset
 from tests import builders
 
 RANDOM = np.random.default_rng(0)

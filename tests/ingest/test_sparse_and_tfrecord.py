@@ -10,7 +10,7 @@ import tensorflow as tf
 import hparam
 from hparam import HparamError
 from hparam.data.dataset import open_dataset
-from tests import builders
+from tests import sessions
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.random((60, 3, 2), np.float32), np.arange(60) % 3
@@ -123,13 +123,13 @@ def test_sparse_rows_are_learnt_and_served_at_any_length(tmp_path):
     Path("rows.txt").write_text("\n".join(lines))
     Path("new.txt").write_text("0 2500:1 50000:1\n0 50000:1 60000:1 70000:1 80000:1 9999999:1\n")
 
-    session = builders.Session(
+    session = sessions.Session(
         hparam.prepare("rows.txt", out="d.m", target="label"), {"max_epochs": 8}
     )
     (table,) = session.learner.averaged.tables
     unused = table[1:2500].numpy()
     progress, _ = session.train()
-    served = builders.exported(session, tmp_path / "model")
+    served = sessions.exported(session, tmp_path / "model")
 
     scores = served.score(session.validation, session.schema, session.statistics)
     assert scores["label"].metrics["accuracy"] > 0.97

@@ -10,7 +10,7 @@ from hparam import HparamError
 from hparam.data.dataset import open_dataset
 from hparam.exporting.formats import FORMATS
 from hparam.exporting.publishing import publish
-from tests import builders
+from tests import builders, sessions
 
 SETTINGS = {"prepare.row_weights": "w", "prepare.transforms.price": "log"}
 
@@ -22,9 +22,9 @@ def weighted(n_rows=200):
 def test_a_column_of_weights_is_no_input_and_weighs_appended_and_scored_rows():
     data = hparam.prepare(weighted(), out="d.m", target="price", settings=SETTINGS)
     training = open_dataset(hparam.prepare(weighted(6), out=data, append=True)).splits["training"]
-    session = builders.Session(data, {"max_epochs": 2})
+    session = sessions.Session(data, {"max_epochs": 2})
     session.train()
-    model = publish(builders.bundled(session, Path("trial")), FORMATS["savedmodel"], Path("out"))
+    model = publish(sessions.bundled(session, Path("trial")), FORMATS["savedmodel"], Path("out"))
 
     rows = weighted(50)
     errors = np.log(hparam.predict(model, rows.drop(columns="w")).price / rows.price)
@@ -40,7 +40,7 @@ def test_balanced_classes_are_learnt_as_if_equally_common():
     x = np.arange(800) % 2
     rows = {"x": x, "y": (np.arange(800) // 2 % 20 < 1 + 3 * x) * 1}  # 5% or 20%: 12.5% in all.
     settings = {"prepare.class_weights": "balanced", "prepare.split": "order"}
-    session = builders.Session(hparam.prepare(rows, out="d.m", target="y", settings=settings))
+    session = sessions.Session(hparam.prepare(rows, out="d.m", target="y", settings=settings))
     session.train()
 
     predicted = session.learner.predict({"x": np.array([0, 1])})["y"]

@@ -14,18 +14,18 @@ from hparam.data.dataset import open_dataset
 from hparam.data.exchange import matched
 from hparam.data.folds import pooled
 from hparam.data.keys import split_keys
-from hparam.data.sketches import clear_share
 from hparam.exporting.bundles import find_model
 from hparam.exporting.card import CARD, Card, Member
 from hparam.exporting.signature import SIGNATURE
+from hparam.profiling.sketches import clear_share
 from hparam.schema.schema import FOLD
 from hparam.schema.statistics import Statistics
-from hparam.settings.space import Params
+from hparam.space.parameters import Params
 from hparam.study.folders import TrainingFolder
 from hparam.study.records import TrainingRecord
 from hparam.study.stored import StoredStudy
 from hparam.training.replicas import Replicas
-from hparam.worker.long_run.data_watcher import DataWatcher
+from hparam.worker.longrun.data_watcher import DataWatcher
 from tests import scripted
 
 

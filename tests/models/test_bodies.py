@@ -10,7 +10,7 @@ from hparam import HparamError
 from hparam.data.dataset import open_dataset
 from hparam.models.layers import activation_in
 from hparam.schema.layout import choose_layouts
-from tests import builders
+from tests import builders, sessions
 
 REGRESSION = {"y": {"kind": "regression"}}
 
@@ -62,7 +62,7 @@ def test_a_mixer_with_shared_mixtures_learns_how_items_relate(tmp_path):
     builders.write_dataset(tmp_path, arrays, REGRESSION)
     options = {"width": 16, "learning_rate": 0.01, "mixing": "shared"}
 
-    progress, _ = builders.Session(tmp_path, {"max_epochs": 12}, **options).train()
+    progress, _ = sessions.Session(tmp_path, {"max_epochs": 12}, **options).train()
 
     assert progress.best.scores["y"].metrics["r2"] > 0.9
 
@@ -128,10 +128,10 @@ def test_bodies_and_embeddings_learn_and_export(tmp_path, make, params):
     arrays = make(np.random.default_rng(0), 400)
     inputs = [name for name in arrays if name != "y"]
     builders.write_dataset(tmp_path, arrays, REGRESSION, inputs=inputs)
-    session = builders.Session(tmp_path, {"max_epochs": 12}, width=16, learning_rate=0.01, **params)
+    session = sessions.Session(tmp_path, {"max_epochs": 12}, width=16, learning_rate=0.01, **params)
 
     progress, _ = session.train()
-    served = builders.exported(session, tmp_path / "model")
+    served = sessions.exported(session, tmp_path / "model")
 
     scores = served.score(session.validation, session.schema, session.statistics)
     assert progress.best.scores["y"].metrics["r2"] > 0.85
@@ -143,10 +143,10 @@ def test_a_mixer_learns_in_bfloat16_and_exports_in_float32(tmp_path, changes):
     arrays = items(np.random.default_rng(0), 400)
     builders.write_dataset(tmp_path, arrays, REGRESSION, inputs=["x", "shift"])
     options = {"width": 16, "learning_rate": 0.01, "precision": "bfloat16"}
-    session = builders.Session(tmp_path, {"max_epochs": 12}, **options, **changes)
+    session = sessions.Session(tmp_path, {"max_epochs": 12}, **options, **changes)
 
     progress, _ = session.train()
-    served = builders.exported(session, tmp_path / "model")
+    served = sessions.exported(session, tmp_path / "model")
 
     scores = served.score(session.validation, session.schema, session.statistics)
     assert progress.best.scores["y"].metrics["r2"] > 0.85
@@ -167,6 +167,6 @@ def test_the_relu_of_bfloat16_has_the_usual_values_and_gradients():
 def test_categories_alone_are_learnt_from():
     towns = np.random.default_rng(0).choice(list("abcdef"), 600)
     frame = pd.DataFrame({"town": towns, "y": [ord(town) ** 2 % 7 / 2 for town in towns]})
-    session = builders.Session(hparam.prepare(frame, out="d.m", target="y"), {"max_epochs": 10})
+    session = sessions.Session(hparam.prepare(frame, out="d.m", target="y"), {"max_epochs": 10})
 
     assert session.train()[0].best.scores["y"].metrics["r2"] > 0.9

@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras import layers
 
 from hparam import HparamError
-from tests import builders
+from tests import builders, sessions
 
 
 def sequential(*last):
@@ -32,12 +32,12 @@ def by_name(params, data):
 
 def test_a_model_with_several_inputs_and_heads_learns_and_keeps_its_masks(tmp_path):
     _, arrays = builders.every_head(tmp_path)
-    session = builders.Session(tmp_path, {"max_epochs": 15}, code={"model": by_name})
+    session = sessions.Session(tmp_path, {"max_epochs": 15}, code={"model": by_name})
     progress, _ = session.train()
 
     for name, untrained in progress.history[0].scores.items():
         assert progress.best.scores[name].loss < 0.6 * untrained.loss, name
-    policy = builders.exported(session, tmp_path / "model")(arrays)["policy"]
+    policy = sessions.exported(session, tmp_path / "model")(arrays)["policy"]
     assert ((policy != 0) == arrays["legal"]).all()
 
 
@@ -49,11 +49,11 @@ def test_batch_statistics_are_those_of_the_averaged_weights_and_dropout_is_off(t
         last = [layers.ReLU(), layers.Dropout(0.2), layers.Dense(1)]
         return keras.Sequential([first, normalize, *last], name="own")
 
-    session = builders.Session(
+    session = sessions.Session(
         builders.regression(tmp_path), {"max_epochs": 25}, code={"model": build}
     )
     progress, _ = session.train()
-    served = builders.exported(session, tmp_path / "model")
+    served = sessions.exported(session, tmp_path / "model")
 
     network, (rows,) = session.learner.averaged, session.training.blocks()
     own = network.keras_models[0].get_layer("own")
@@ -87,7 +87,7 @@ def test_weights_within_the_users_layers_and_models_keep_their_stored_names(tmp_
         inner = keras.Sequential([layers.Dense(2), layers.Dense(3, use_bias=False), Block()])
         return keras.Model(x, layers.Dense(1, use_bias=False)(inner(x)))
 
-    session = builders.Session(builders.regression(tmp_path), code={"model": build})
+    session = sessions.Session(builders.regression(tmp_path), code={"model": build})
     network = session.learner.averaged
 
     assert {name: tuple(x.shape) for name, x in network.named_weights.items()} == {
@@ -107,7 +107,7 @@ def test_a_layers_own_penalty_is_trained_on(tmp_path):
     def build(params, data):
         return keras.Sequential([layers.Dense(1, kernel_regularizer=keras.regularizers.L2(100))])
 
-    session = builders.Session(builders.regression(tmp_path), code={"model": build})
+    session = sessions.Session(builders.regression(tmp_path), code={"model": build})
     for _ in range(10):
         session.learner.step()(next(session.blocks), 16, 0.02, [1])
     assert np.abs(session.learner.optimizer.variables[0]).max() < 0.05
@@ -118,7 +118,7 @@ def test_a_custom_loss_replaces_the_heads_own(tmp_path):
         return tf.maximum(0.9 * (target - output), 0.1 * (output - target))
 
     data = builders.regression(tmp_path, noise=5)
-    session = builders.Session(data, code={"losses": {"y": upper_decile}}, width=4)
+    session = sessions.Session(data, code={"losses": {"y": upper_decile}}, width=4)
     for _ in range(15):
         session.learner.step()(next(session.blocks), 16, 0.01, [1])
 
@@ -135,7 +135,7 @@ def test_augmentation_changes_training_rows_only_and_is_seeded(tmp_path):
             seeds.append(seed)
             return batch | {"y": -batch["y"]}
 
-        session = builders.Session(builders.regression(tmp_path / name), code={"augment": mirror})
+        session = sessions.Session(builders.regression(tmp_path / name), code={"augment": mirror})
         assert (next(session.blocks)["y"].numpy() < 0).all()
         assert (next(session.validation.blocks())["y"] > 0).all()
         return seeds[:19]
@@ -163,4 +163,4 @@ def test_augmentation_changes_training_rows_only_and_is_seeded(tmp_path):
 )
 def test_a_function_that_breaks_its_contract_is_told_how(tmp_path, code, message):
     with pytest.raises(HparamError, match=message):
-        builders.Session(builders.regression(tmp_path), {"max_epochs": 1}, code=code).train()
+        sessions.Session(builders.regression(tmp_path), {"max_epochs": 1}, code=code).train()

@@ -6,13 +6,13 @@ import tensorflow as tf
 
 import hparam
 from hparam.models.network import block_spec
-from tests import builders
+from tests import builders, sessions
 
 
 def test_a_batch_keeps_no_values_in_int32_which_would_stay_on_the_host(tmp_path):
     path = hparam.prepare(builders.houses(), out=tmp_path / "data", target="class")
     options = {"embedding": "piecewise", "dropout": 0.1, "category_dropout": 0.1}
-    session = builders.Session(path, n_folds=2, **options)
+    session = sessions.Session(path, n_folds=2, **options)
     step, schema = session.learner.step(), session.schema
 
     block = block_spec(schema, schema.used_arrays, has_folds=True)
@@ -45,7 +45,7 @@ def test_a_recurrent_layer_trains_with_cudnn_but_is_exported_without(tmp_path):
 
     arrays = {"x": np.random.default_rng(0).normal(size=(40, 3, 2)), "y": np.arange(40) / 7}
     builders.write_dataset(tmp_path, arrays, {"y": {"kind": "regression"}})
-    learner = builders.Session(tmp_path, code={"model": build}).learner
+    learner = sessions.Session(tmp_path, code={"model": build}).learner
 
     assert learner.predict(arrays)["y"].shape == (40,)
     assert choices(learner.averaged) == [False] * 3

@@ -10,7 +10,7 @@ import hparam
 from hparam.exporting.formats import FORMATS
 from hparam.exporting.publishing import publish
 from hparam.exporting.served import ServedModel
-from tests import builders
+from tests import builders, sessions
 
 EFFECTS = np.array([-4.0, 1.0, 2.0, 3.0, 9.0])
 
@@ -29,7 +29,7 @@ def coded(folder):
 
 
 def trained(data):
-    session = builders.Session(data, {"max_epochs": 12}, members=2, learning_rate=0.01)
+    session = sessions.Session(data, {"max_epochs": 12}, members=2, learning_rate=0.01)
     session.train()
     return session
 
@@ -51,7 +51,7 @@ def test_a_held_out_category_is_unseen_until_it_is_trained_on():
 
 @pytest.mark.slow
 def test_a_held_out_category_is_unseen_in_every_format():
-    bundle = builders.bundled(trained(coded(Path("data.m"))), Path("trial"))
+    bundle = sessions.bundled(trained(coded(Path("data.m"))), Path("trial"))
     for name, kind in FORMATS.items():
         served = ServedModel(publish(bundle, kind, Path(name)))
         late, unseen, known = served({"c": np.array(["late", "never", "a"])})["y"]
@@ -59,7 +59,7 @@ def test_a_held_out_category_is_unseen_in_every_format():
 
 
 def test_curves_are_the_same_by_product_in_training_and_by_lookup_afterwards():
-    session = builders.Session(builders.regression(Path("data.m")), {"max_epochs": 2}, n_folds=2)
+    session = sessions.Session(builders.regression(Path("data.m")), {"max_epochs": 2}, n_folds=2)
     session.train()
     network = session.learner.averaged
     encoded = network.encode(next(session.blocks))

@@ -9,7 +9,7 @@ from hparam.models.encoders import encode_numbers
 from hparam.models.layers import ACTIVATIONS, Dropout
 from hparam.schema.layout import Layout
 from hparam.schema.statistics import InputStatistics, Knots
-from hparam.settings.space import Activation
+from hparam.space.parameters import Activation
 
 X = np.linspace(-4, 4, 33, dtype=np.float32)
 

@@ -6,12 +6,13 @@ import pytest
 
 import hparam
 from hparam.data.dataset import open_dataset
-from hparam.data.inspection import inspect_dataset
 from hparam.exporting import formats
 from hparam.exporting.publishing import publish
 from hparam.exporting.served import ServedModel
 from hparam.exporting.signature import Signature
-from tests.builders import Session, bundled, column, write_dataset
+from hparam.profiling.inspection import inspect_dataset
+from tests.builders import column, write_dataset
+from tests.sessions import Session, bundled
 
 QUANTITY = {"y": {"kind": "regression"}}
 CAESIUM = 9_192_631_770

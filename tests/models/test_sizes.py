@@ -9,14 +9,14 @@ import pytest
 
 import hparam
 from hparam.data.dataset import open_dataset
-from hparam.data.inspection import inspect_dataset
 from hparam.models.network import Blueprint, Network, count_parameters
 from hparam.policy.search_space import SearchSpace
-from hparam.policy.sizes import FlatModel
 from hparam.policy.workload import Workload
+from hparam.profiling.inspection import inspect_dataset
 from hparam.settings.settings import Settings
-from hparam.settings.space import Params
-from tests import builders
+from hparam.space.parameters import Params
+from hparam.space.sizes import FlatModel
+from tests import builders, sessions
 
 
 def blueprint_of(path, build=None):
@@ -85,8 +85,8 @@ def test_the_default_space_keeps_a_head_of_many_classes_small():
 
 
 def test_a_model_of_many_classes_predicts_few_rows_at_a_time():
-    session = builders.Session(many_classes(Path("data.m")), width=4, embedding="none")
-    served = builders.exported(session, Path("model"))
+    session = sessions.Session(many_classes(Path("data.m")), width=4, embedding="none")
+    served = sessions.exported(session, Path("model"))
 
     sizes = [each["y"].size for _, each in served.predict(session.training, session.schema)]
     assert (sum(sizes), max(sizes)) == (300 * 20_000, 52 * 20_000)

@@ -7,8 +7,8 @@ from hparam.policy.workload import Workload
 from hparam.schema.layout import Layout
 from hparam.schema.schema import Array, Schema
 from hparam.schema.statistics import InputStatistics, Knots, Statistics
-from hparam.settings.dimensions import Range, nearest, nudged
 from hparam.settings.overrides import Overrides
+from hparam.space.dimensions import Range, nearest, nudged
 
 
 def search_space(n_rows=10_000, grid=(), knots=True, inherited=(), **settings):

@@ -11,9 +11,9 @@ import distributed
 import pytest
 
 from hparam.pools import dask, relay
+from hparam.runs.protocol import Died, Placement, Saved, Verdict
 from hparam.settings.settings import Settings
 from hparam.study.folders import StudyFolder
-from hparam.study.protocol import Died, Placement, Saved, Verdict
 from tests.builders import wait_until
 
 

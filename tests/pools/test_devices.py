@@ -13,11 +13,11 @@ from hparam import HparamError
 from hparam.pools import devices
 from hparam.pools.devices import _tried
 from hparam.pools.resources import Resources
+from hparam.runs.protocol import GpuFeatures
 from hparam.settings.settings import Settings
-from hparam.study.protocol import GpuFeatures
 from hparam.study.stored import StoredStudy
 from hparam.worker import gpus
-from tests import builders, scripted
+from tests import builders, scripted, sessions
 
 
 @pytest.fixture(autouse=True)
@@ -140,7 +140,7 @@ def test_the_precision_is_that_of_the_device_that_trains(monkeypatch, has_bfloat
 @pytest.mark.parametrize(("precision", "expected"), [("bfloat16", True), ("float32", False)])
 def test_tf32_is_on_only_within_a_step_of_reduced_precision(precision, expected):
     is_on = tf.config.experimental.tensor_float_32_execution_enabled
-    session = builders.Session(builders.regression(Path("data.m")), precision=precision)
+    session = sessions.Session(builders.regression(Path("data.m")), precision=precision)
     session.learner._steps[False] = lambda *_: is_on()
 
     assert list(session.learner.train(next(session.blocks), 16, 0.1, [1.0])) == [expected]

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import psutil
 
 from hparam.pools.local import WorkerProcess
-from hparam.study.protocol import Placement
+from hparam.runs.protocol import Placement
 
 
 def test_mapped_data_is_not_taken_for_growth_where_it_is_not_counted_apart(monkeypatch):

@@ -10,8 +10,8 @@ import pytest
 
 import hparam
 from hparam.review.advice import widened_text
-from hparam.settings.dimensions import Range
 from hparam.settings.overrides import parse_assignments
+from hparam.space.dimensions import Range
 from hparam.study.records import Result, StudyRecord, TrialRecord
 from hparam.study.sample import save_predictions
 from hparam.study.stored import StoredStudy

@@ -7,7 +7,7 @@ import pytest
 
 import hparam
 from hparam.data.dataset import open_dataset
-from hparam.data.inspection import inspect_dataset
+from hparam.profiling.inspection import inspect_dataset
 from hparam.scoring.objective import Objective
 from hparam.study.sample import Sample, error_of_mean
 from tests import builders, scripted, shapes

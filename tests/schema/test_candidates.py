@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from hparam.data.dataset import open_dataset
-from hparam.data.inspection import inspect_dataset
 from hparam.models.network import Blueprint, Network
-from hparam.settings.space import Params
+from hparam.profiling.inspection import inspect_dataset
+from hparam.space.parameters import Params
 from tests import builders
 
 RANDOM = np.random.default_rng(0)

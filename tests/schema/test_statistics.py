@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hparam.data.dataset import open_dataset
-from hparam.data.inspection import inspect_dataset
+from hparam.profiling.inspection import inspect_dataset
 from tests import builders
 
 RANDOM = np.random.default_rng(0)

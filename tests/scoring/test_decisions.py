@@ -5,7 +5,7 @@ import pytest
 from sklearn import metrics
 
 from hparam.data.dataset import open_dataset
-from hparam.data.inspection import inspect_dataset
+from hparam.profiling.inspection import inspect_dataset
 from hparam.scoring.metrics import Scorer
 from hparam.scoring.objective import Objective
 from hparam.settings.settings import Settings

@@ -6,7 +6,7 @@ from sklearn import metrics as reference
 
 from hparam import HparamError
 from hparam.data.dataset import open_dataset
-from hparam.data.inspection import inspect_dataset
+from hparam.profiling.inspection import inspect_dataset
 from hparam.schema.schema import Array, Head, Schema
 from hparam.schema.statistics import HeadStatistics, Statistics
 from hparam.scoring.head_scorer import HeadScore

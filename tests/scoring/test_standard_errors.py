@@ -8,9 +8,9 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from hparam.data.dataset import open_dataset
-from hparam.data.inspection import inspect_dataset
 from hparam.data.keys import mixed
 from hparam.data.units import window_units
+from hparam.profiling.inspection import inspect_dataset
 from hparam.schema.schema import Array, Head, Schema, Windows
 from hparam.schema.statistics import HeadStatistics, Statistics
 from hparam.schema.units import UNIT

@@ -7,7 +7,7 @@ import pytest
 
 import hparam
 from hparam import HparamError
-from hparam.study.protocol import Died, Failed, Saved
+from hparam.runs.protocol import Died, Failed, Saved
 from tests.scripted import SHORT, ScriptedPool, outcomes, search
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from hparam.policy.finals import Finals, Leader
 from hparam.searching.pacing import Pacing
-from hparam.settings.dimensions import Range
-from hparam.settings.space import DEFAULT_SPACE
+from hparam.space.dimensions import Range
+from hparam.space.parameters import DEFAULT_SPACE
 from hparam.study.records import StudyRecord
 from hparam.study.stored import Trial
 from tests import builders

@@ -9,8 +9,8 @@ import pytest
 import sqlalchemy
 
 from hparam import HparamError
+from hparam.runs.protocol import Failed
 from hparam.searching.recovery import Attempts
-from hparam.study.protocol import Failed
 from tests.scripted import SHORT, ScriptedPool, outcomes, search
 
 

@@ -14,7 +14,7 @@ from hparam.exporting.signature import InputTensor, Signature
 from hparam.inference.sent import SentValues
 from hparam.serving.protocol import read_request
 from hparam.serving.versions import Versions
-from tests import builders
+from tests import sessions
 
 SECONDS = 1_709_251_200  # 1 March 2024.
 USUAL = {
@@ -46,10 +46,10 @@ def version(tmp_path_factory):
         "prepare.kinds": {"size": "category", "share": "number"},
     }
     data = hparam.prepare(rows, out=folder / "d.m", target="y", settings=settings)
-    session = builders.Session(data, {"max_epochs": 1}, depth=1, embedding="none")
+    session = sessions.Session(data, {"max_epochs": 1}, depth=1, embedding="none")
     weights = session.learner.averaged.get_weights()  # Every input must matter.
     session.learner.averaged.set_weights([random.normal(0, 0.3, x.shape) for x in weights])
-    bundle = builders.bundled(session, folder / "trial")
+    bundle = sessions.bundled(session, folder / "trial")
     return Versions(publish(bundle, FORMATS["savedmodel"], folder / "out")).current
 
 

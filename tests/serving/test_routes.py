@@ -101,7 +101,7 @@ def test_large_bodies_take_turns_and_small_ones_pass_them(port, monkeypatch):
     large = BODY.ljust(200)
 
     with ExitStack() as stalled:
-        for _ in range(bodies._MOST_LARGE_BODIES):
+        for _ in range(bodies._MAX_LARGE_BODIES):
             stalled.enter_context(sending(port, large[:150], {"Content-Length": "200"}))
         assert ask(port)[0] == 200
         with monkeypatch.context() as impatient:
@@ -118,7 +118,7 @@ def test_large_answers_that_are_not_read_are_not_piled_up(port, monkeypatch):
     with ExitStack() as clients:
         unread = [
             clients.enter_context(sending(port, BODY, {})).getresponse()
-            for _ in range(bodies._MOST_LARGE_ANSWERS)
+            for _ in range(bodies._MAX_LARGE_ANSWERS)
         ]
         assert ask(port)[0] == 503
         assert json.loads(unread[0].read()) == answer

@@ -5,9 +5,9 @@ from contextlib import suppress
 import pytest
 
 from hparam import HparamError
-from hparam.settings.dimensions import Range
 from hparam.settings.overrides import Overrides, parse_assignments
 from hparam.settings.settings import Settings
+from hparam.space.dimensions import Range
 
 
 def settings(*assignments, config=None, stored=None):

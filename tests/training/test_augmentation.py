@@ -6,7 +6,7 @@ import pytest
 from hparam import HparamError
 from hparam.data.dataset import open_dataset
 from hparam.schema.symmetries import Symmetries
-from tests import builders
+from tests import builders, sessions
 
 ALL = ["left_right", "up_down", "transpose"]
 
@@ -67,7 +67,7 @@ def test_a_symmetry_teaches_the_positions_that_training_lacks(tmp_path, symmetri
     cells = np.arange(400) % 8 + 8 * (np.arange(400) >= 300)  # Training has the upper half.
     arrays = {"x": np.eye(16)[cells].reshape(-1, 4, 4, 1), "y": cells}
     builders.write_dataset(tmp_path, arrays, {"y": {"kind": "classes", "classes": 16}})
-    session = builders.Session(tmp_path, {"max_epochs": 6}, width=8, symmetries=symmetries)
+    session = sessions.Session(tmp_path, {"max_epochs": 6}, width=8, symmetries=symmetries)
 
     accuracy = session.train()[0].history[-1].scores["y"].metrics["accuracy"]
 
@@ -77,7 +77,7 @@ def test_a_symmetry_teaches_the_positions_that_training_lacks(tmp_path, symmetri
 def test_signals_vary_within_their_dtype_and_the_same_way_after_resuming(tmp_path):
     x = np.tile((np.sin(np.arange(64) / 3) * 120).astype(np.int8), (200, 1))[..., None]
     builders.write_dataset(tmp_path, {"x": x, "y": np.arange(200.0)}, {"y": {"kind": "regression"}})
-    session = builders.Session(tmp_path, width=4, depth=1, shift=0.5, scaling=0.3, noise=0.01)
+    session = sessions.Session(tmp_path, width=4, depth=1, shift=0.5, scaling=0.3, noise=0.01)
 
     first, second = (next(session.blocks)["x"].numpy() for _ in range(2))
     resumed = next(session.feed(session.splits, start=len(first)))["x"].numpy()

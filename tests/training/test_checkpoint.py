@@ -6,7 +6,7 @@ import pytest
 
 from hparam.study.history import flatten
 from hparam.training.checkpoint import Checkpointer
-from tests import builders
+from tests import builders, sessions
 
 SCHEDULE = {"max_epochs": 6, "rows_per_evaluation": 700, "max_batch_size": 32, "patience": 1}
 
@@ -34,7 +34,7 @@ def jitter(batch, seed):
 )
 def test_a_run_resumes_between_any_two_blocks_as_if_uninterrupted(data, options):
     path, options = data(Path("data.m")), {"schedule": SCHEDULE} | options
-    first, saved = builders.Session(path, **options), []
+    first, saved = sessions.Session(path, **options), []
 
     def save(state):
         if state:
@@ -47,7 +47,7 @@ def test_a_run_resumes_between_any_two_blocks_as_if_uninterrupted(data, options)
         return history, progress.best.rows_seen, stop, weights
 
     uninterrupted = outcome(first, *first.train(heartbeat=save))
-    second = builders.Session(path, **options)
+    second = sessions.Session(path, **options)
     assert len(saved) > 9
     for checkpoint in saved:
         state = Checkpointer(second.learner, 0, 1).restore(checkpoint).loop
@@ -56,14 +56,14 @@ def test_a_run_resumes_between_any_two_blocks_as_if_uninterrupted(data, options)
 
 def test_a_damaged_or_foreign_checkpoint_is_refused(tmp_path):
     data, path = builders.regression(tmp_path), Path("checkpoint.npz")
-    session = builders.Session(data, {"max_epochs": 1})
+    session = sessions.Session(data, {"max_epochs": 1})
     checkpointer = Checkpointer(session.learner, 0, 1)
     session.train(heartbeat=lambda state: state and checkpointer.save(state, path))
 
     with pytest.raises(ValueError, match="other parameters"):
         Checkpointer(session.learner, 1, 1).restore(path)
     with pytest.raises(ValueError, match="another model"):
-        Checkpointer(builders.Session(data, width=8).learner, 0, 1).restore(path)
+        Checkpointer(sessions.Session(data, width=8).learner, 0, 1).restore(path)
 
     whole = path.read_bytes()
     for damaged in (whole[:5000], whole[:5000] + bytes(99) + whole[5099:]):

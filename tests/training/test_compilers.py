@@ -10,7 +10,7 @@ import tensorflow as tf
 from hparam.training.checkpoint import Checkpointer
 from hparam.training.cost import Cost
 from hparam.training.step import Step
-from tests import builders
+from tests import builders, sessions
 
 SCHEDULE = {"max_epochs": 4, "batch_size": 32, "growth": "none"}
 
@@ -54,7 +54,7 @@ def test_the_xla_step_trains_as_the_graph_step_does(data, options, steps_taken):
     path, found = data(Path("data.m")), {}
     schedule = SCHEDULE | {"max_epochs": 1}
     for compiler in ("graph", "xla"):
-        session = builders.Session(path, schedule, {"compiler": compiler}, **options)
+        session = sessions.Session(path, schedule, {"compiler": compiler}, **options)
         history = session.train()[0].history
         losses = [[loss for loss, _ in each.training_losses.values()] for each in history[1:]]
         found[compiler] = np.array(losses), weights_of(session)
@@ -69,7 +69,7 @@ def test_a_run_resumed_before_or_after_its_switch_to_xla_equals_an_uninterrupted
 ):
     monkeypatch.setattr(Cost, "rows_to_repay_xla", lambda *_: 600)
     data = builders.regression(Path("data.m"))
-    first, second = (builders.Session(data, SCHEDULE, dropout=0.2) for _ in range(2))
+    first, second = (sessions.Session(data, SCHEDULE, dropout=0.2) for _ in range(2))
 
     def save(state):
         if state and not state.interval.is_over:
@@ -88,7 +88,7 @@ def test_a_run_resumed_before_or_after_its_switch_to_xla_equals_an_uninterrupted
 @pytest.mark.parametrize("fault", [tf.errors.InternalError, tf.errors.UnimplementedError])
 def test_the_graph_step_takes_over_when_xla_fails(monkeypatch, fault):
     monkeypatch.setattr(Cost, "rows_to_repay_xla", lambda *_: 0)
-    session, tries = builders.Session(builders.regression(Path("data.m")), SCHEDULE), []
+    session, tries = sessions.Session(builders.regression(Path("data.m")), SCHEDULE), []
 
     def fail(*arguments):
         tries.append(arguments)
@@ -103,5 +103,5 @@ def test_the_graph_step_takes_over_when_xla_fails(monkeypatch, fault):
 
 @pytest.mark.parametrize(("width", "may_compile"), [(32, True), (256, False)])
 def test_only_short_products_are_left_to_xla(tmp_path, width, may_compile):
-    cost = builders.Session(builders.regression(tmp_path), depth=3, width=width).learner.cost
+    cost = sessions.Session(builders.regression(tmp_path), depth=3, width=width).learner.cost
     assert np.isfinite(cost.rows_to_repay_xla(256)) == may_compile

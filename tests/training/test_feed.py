@@ -13,7 +13,7 @@ from hparam.study.history import flatten
 from hparam.study.records import StudyRecord
 from hparam.training import feed
 from hparam.training.checkpoint import Checkpointer
-from tests import builders
+from tests import builders, sessions
 
 
 def sorted_rows(folder, n_rows, n_columns):
@@ -25,7 +25,7 @@ def sorted_rows(folder, n_rows, n_columns):
 
 
 def test_sorted_rows_are_learnt_through_a_small_buffer_and_a_resume_changes_nothing(monkeypatch):
-    session = builders.Session(sorted_rows(Path("data.m"), 8500, 4), {"max_epochs": 2})
+    session = sessions.Session(sorted_rows(Path("data.m"), 8500, 4), {"max_epochs": 2})
     session.splits = replace(session.splits, fits_in_memory=False)
     read, take = [], Split.take
     monkeypatch.setattr(feed, "BUFFER_BYTES", 36 * 1000)
@@ -60,7 +60,7 @@ def test_a_search_trains_on_data_that_exceeds_its_memory(monkeypatch):
 
 
 def test_rebuilding_the_feed_and_changing_the_batch_leak_no_maps_files_or_threads(tmp_path):
-    session = builders.Session(builders.regression(tmp_path))
+    session = sessions.Session(builders.regression(tmp_path))
     process = psutil.Process(os.getpid())
 
     def held_after(n_rebuilds):

@@ -14,7 +14,7 @@ from hparam.exporting.publishing import publish
 from hparam.exporting.served import ServedModel
 from hparam.schema.schema import FOLD
 from hparam.settings.settings import Settings
-from tests import builders
+from tests import builders, sessions
 
 
 def shops(folder, n_rows=600):
@@ -56,7 +56,7 @@ MODELS = {
 
 def trained(path, params, change_rows=lambda rows: rows):
     unclipped = {"clip_norm": 1e9, "method": "muon"}  # Clipping is all that the folds share.
-    session = builders.Session(path, None, unclipped, n_folds=3, **params)
+    session = sessions.Session(path, None, unclipped, n_folds=3, **params)
     training = replace(session.training, arrays=change_rows(session.training.arrays))
     session.learner.count_targets(training)
     blocks = session.feed(replace(session.splits, training=training))
@@ -95,7 +95,7 @@ def test_an_export_is_the_mean_of_the_folds(name, formats):
     data, params = MODELS[name]
     session = trained(data(Path("data.m")), params)
     settings = Settings.parse({"code": {"model": "own"}} if name == "own" else {}, "test")
-    bundle = builders.bundled(session, Path("trial"), settings)
+    bundle = sessions.bundled(session, Path("trial"), settings)
 
     rows = next(session.training.blocks(20))
     with session.learner.averaged.as_exported():
@@ -110,7 +110,7 @@ def test_an_export_is_the_mean_of_the_folds(name, formats):
 @pytest.mark.parametrize("n_folds", [1, 3])
 def test_a_target_encoding_learns_rare_categories(n_folds):
     params = {"category_encoding": "target", "learning_rate": 0.01, "n_folds": n_folds}
-    session = builders.Session(shops(Path("data.m"), 2400), {"max_epochs": 5}, **params)
+    session = sessions.Session(shops(Path("data.m"), 2400), {"max_epochs": 5}, **params)
     progress, _ = session.train()
 
     assert progress.best.value < 0.4 * progress.history[0].value
@@ -120,7 +120,7 @@ def test_a_target_encoding_does_not_show_a_row_its_own_target():
     def shuffled(rows):
         return rows | {"target_0": np.random.default_rng(0).permutation(rows["target_0"])}
 
-    session = builders.Session(shops(Path("data.m")), {"max_epochs": 6}, category_encoding="target")
+    session = sessions.Session(shops(Path("data.m")), {"max_epochs": 6}, category_encoding="target")
     noise = replace(session.training, arrays=shuffled(next(session.training.blocks())))
     splits = replace(session.splits, training=replace(noise, file_rows=range(noise.n_rows)))
     progress, _ = session.train(splits=splits)

@@ -11,7 +11,7 @@ from hparam.exporting.served import ServedModel
 from hparam.policy.schedule import Stop
 from hparam.study.history import flatten
 from hparam.training import loop
-from tests import builders
+from tests import builders, sessions
 
 
 def at_evaluation(n, **changes):
@@ -23,7 +23,7 @@ def at_evaluation(n, **changes):
 
 def test_every_kind_of_head_learns(tmp_path):
     builders.every_head(tmp_path, n_rows=1500)
-    session = builders.Session(tmp_path, {"max_epochs": 25}, width=64, embedding="none")
+    session = sessions.Session(tmp_path, {"max_epochs": 25}, width=64, embedding="none")
     progress, _ = session.train()
 
     for name, untrained in progress.history[0].scores.items():
@@ -32,7 +32,7 @@ def test_every_kind_of_head_learns(tmp_path):
 
 def test_the_untrained_model_comes_first_then_one_evaluation_per_interval(tmp_path):
     schedule = {"rows_per_evaluation": 125, "max_epochs": 2}
-    progress, stop = builders.Session(builders.regression(tmp_path), schedule).train()
+    progress, stop = sessions.Session(builders.regression(tmp_path), schedule).train()
 
     assert [each.rows_seen for each in progress.history] == [0, 125, 250, 375, 500, 625]
     assert math.isnan(progress.history[0].gradient_norm)
@@ -41,7 +41,7 @@ def test_the_untrained_model_comes_first_then_one_evaluation_per_interval(tmp_pa
 
 def test_the_step_sees_the_grown_batch_and_the_optimizer_keeps_its_state(tmp_path):
     schedule = {"growth": "epoch", "batch_size": 25, "max_batch_size": 100, "max_epochs": 4}
-    session = builders.Session(builders.regression(tmp_path), schedule)
+    session = sessions.Session(builders.regression(tmp_path), schedule)
     optimizer, steps, bests = session.learner.optimizer, [], []
 
     def watch(_, schedule):
@@ -64,7 +64,7 @@ def test_the_step_sees_the_grown_batch_and_the_optimizer_keeps_its_state(tmp_pat
 
 
 def test_a_hook_changes_the_rate_that_the_step_uses(tmp_path):
-    session = builders.Session(
+    session = sessions.Session(
         builders.regression(tmp_path), {"max_epochs": 4}, {"average_decay": 0}
     )
     progress, _ = session.train(hooks=[at_evaluation(2, learning_rate=0.0)])
@@ -76,7 +76,7 @@ def test_a_hook_changes_the_rate_that_the_step_uses(tmp_path):
 
 def test_the_slope_detector_grows_cuts_and_stops(tmp_path):
     data = builders.regression(tmp_path, n_rows=1000, noise=3)
-    session = builders.Session(
+    session = sessions.Session(
         data, {"detector": "slope", "slope_window": 2}, width=4, embedding="none"
     )
     progress, stop = session.train()
@@ -87,7 +87,7 @@ def test_the_slope_detector_grows_cuts_and_stops(tmp_path):
 
 
 def test_a_maximised_objective_keeps_its_highest_evaluation(tmp_path):
-    session = builders.Session(builders.regression(tmp_path), {"max_epochs": 5}, objective="r2")
+    session = sessions.Session(builders.regression(tmp_path), {"max_epochs": 5}, objective="r2")
     progress, _ = session.train()
     assert progress.best.value == max(each.value for each in progress.history) > 0.2
 
@@ -111,7 +111,7 @@ def test_the_export_scores_the_early_peak_however_the_trial_ends(tmp_path, monke
     }.get(ending, {})
     schedule = {"max_epochs": 20} if ending == Stop.MAX_EPOCHS else {}
     data = builders.regression(tmp_path, noise=2)
-    session = builders.Session(data, schedule, width=128, learning_rate=0.005, weight_decay=0.0)
+    session = sessions.Session(data, schedule, width=128, learning_rate=0.005, weight_decay=0.0)
 
     progress, stop = session.train(**options)
     savedmodel.ModelWriter(session.learner.averaged).save(tmp_path / "model")
@@ -127,7 +127,7 @@ def test_the_export_scores_the_early_peak_however_the_trial_ends(tmp_path, monke
 
 
 def test_the_rate_falls_towards_a_limit(tmp_path):
-    session = builders.Session(builders.regression(tmp_path), {"patience": 99}, learning_rate=0.03)
+    session = sessions.Session(builders.regression(tmp_path), {"patience": 99}, learning_rate=0.03)
     progress, _ = session.train(limits=loop.Limits(max_rows=10 * session.training.n_rows))
 
     rates = [evaluation.learning_rate for evaluation in progress.history]
@@ -135,7 +135,7 @@ def test_the_rate_falls_towards_a_limit(tmp_path):
 
 
 def test_one_advance_can_pause_early_and_scale_the_rate_without_changing_the_schedule(tmp_path):
-    session = builders.Session(builders.regression(tmp_path), learning_rate=0.02)
+    session = sessions.Session(builders.regression(tmp_path), learning_rate=0.02)
     own_loop = session.loop()
     state = own_loop.begin(session.splits, 0.02)
 
@@ -148,7 +148,7 @@ def test_one_advance_can_pause_early_and_scale_the_rate_without_changing_the_sch
 
 def test_a_schedule_that_may_not_stop_trains_past_convergence_and_max_epochs(tmp_path):
     schedule = {"max_epochs": 8, "patience": 1, "growth": "none"}
-    session = builders.Session(builders.regression(tmp_path), schedule, learning_rate=1e-30)
+    session = sessions.Session(builders.regression(tmp_path), schedule, learning_rate=1e-30)
 
     progress, stop = session.train(limits=loop.Limits(max_rows=3000, schedule_may_stop=False))
 
@@ -158,7 +158,7 @@ def test_a_schedule_that_may_not_stop_trains_past_convergence_and_max_epochs(tmp
 
 def test_a_watched_split_is_scored_at_each_evaluation_but_decides_nothing(tmp_path):
     def values(**options):
-        session = builders.Session(builders.regression(tmp_path), {"max_epochs": 3})
+        session = sessions.Session(builders.regression(tmp_path), {"max_epochs": 3})
         watched = {name: getattr(session, split) for name, split in options.items()}
         progress, _ = session.train(splits=replace(session.splits, watched=watched))
         return [flatten(each) for each in progress.history]

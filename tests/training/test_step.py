@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from hparam.data.split import Split
 from hparam.scoring.metrics import Scorer
-from tests import builders
+from tests import builders, sessions
 
 
 def as_tensors(rows):
@@ -14,7 +14,7 @@ def as_tensors(rows):
 def trained_a_little(folder, **options):
     """Train on one block, without averaging, so that `averaged` shows what the step sees."""
     _, arrays = builders.every_head(folder, **options)
-    session = builders.Session(folder, optimizer={"average_decay": 0})
+    session = sessions.Session(folder, optimizer={"average_decay": 0})
     session.learner.step()(next(session.blocks), 32, 0.01, [1 / 6] * 6)
     return session, arrays
 
@@ -80,7 +80,7 @@ def test_a_missing_target_is_masked_and_a_missing_input_is_learnt_from(tmp_path)
     y = np.where(np.arange(400) % 5 == 0, np.nan, is_missing * 10.0)
     builders.write_dataset(tmp_path, {"x": x, "y": y}, {"y": {"kind": "regression"}}, missing="xy")
 
-    progress, _ = builders.Session(tmp_path, {"max_epochs": 15}).train()
+    progress, _ = sessions.Session(tmp_path, {"max_epochs": 15}).train()
     assert progress.best.scores["y"].metrics["r2"] > 0.95
 
 
@@ -104,7 +104,7 @@ def test_1001_validation_rows_score_the_same_at_any_batch_size(tmp_path, monkeyp
 
 
 def test_subnormal_numbers_are_flushed_in_the_step(tmp_path):
-    session = builders.Session(builders.regression(tmp_path))
+    session = sessions.Session(builders.regression(tmp_path))
     momenta = session.learner.optimizer.momenta
     least_normal = np.finfo(np.float32).tiny
     for momentum in momenta:
@@ -121,7 +121,7 @@ def test_bfloat16_products_learn_as_float32_does_and_predictions_stay_float32(tm
     data = builders.regression(tmp_path / "data.m")
     options = {"schedule": {"max_epochs": 4}, "optimizer": {"method": "muon"}, "width": 128}
     exact, rounded = (
-        builders.Session(data, precision=x, **options) for x in ("float32", "bfloat16")
+        sessions.Session(data, precision=x, **options) for x in ("float32", "bfloat16")
     )
     expected, found = (session.train()[0].best.value for session in (exact, rounded))
 
@@ -139,7 +139,7 @@ def test_label_smoothing_spreads_its_share_over_the_legal_classes(tmp_path, n_cl
         arrays["legal"] = np.tile(np.arange(4) < 3, (400, 1))
         head = {"kind": "classes", "classes": 4, "mask": "legal"}
     data = builders.write_dataset(tmp_path, arrays, {"y": head})
-    session = builders.Session(data, label_smoothing=0.3, learning_rate=0.01, weight_decay=0.0)
+    session = sessions.Session(data, label_smoothing=0.3, learning_rate=0.01, weight_decay=0.0)
     for _ in range(60):
         session.learner.step()(next(session.blocks), 32, 0.003, [1.0])
 

@@ -5,11 +5,11 @@ import numpy as np
 import hparam
 from hparam.exporting.savedmodel import ModelWriter
 from hparam.exporting.served import ServedModel
-from tests import builders
+from tests import builders, sessions
 
 
 def test_a_session_trains_and_validates_only_on_the_rows_that_it_is_handed(tmp_path):
-    session = builders.Session(builders.regression(tmp_path), {"max_epochs": 1})
+    session = sessions.Session(builders.regression(tmp_path), {"max_epochs": 1})
     training = replace(session.training, file_rows=np.arange(0, 300, 2))
     validation = replace(session.training, file_rows=np.arange(1, 300, 2))
     fold = replace(session.splits, training=training, validation=validation)
@@ -26,8 +26,8 @@ def test_a_restarted_learner_trains_and_saves_exactly_like_a_new_one(tmp_path):
     data = hparam.prepare(builders.houses(), target="price", out=tmp_path / "data.m")
     options = {"n_folds": 2, "schedule": {"max_epochs": 2}}
     wanted = {"dropout": 0.1, "weight_decay": 0.5, "category_dropout": 0.3}
-    new = builders.Session(data, **options, **wanted)
-    used = builders.Session(data, **options, dropout=0.5, category_dropout=0.1)
+    new = sessions.Session(data, **options, **wanted)
+    used = sessions.Session(data, **options, dropout=0.5, category_dropout=0.1)
     writer = ModelWriter(used.learner.averaged)
     used.train()
     writer.save(tmp_path / "first")
@@ -38,5 +38,5 @@ def test_a_restarted_learner_trains_and_saves_exactly_like_a_new_one(tmp_path):
     writer.save(tmp_path / "second")
     rows = next(new.splits.validation.blocks())
     found = ServedModel(tmp_path / "second").predict_stored(rows, new.schema)
-    expected = builders.exported(new, tmp_path / "new").predict_stored(rows, new.schema)
+    expected = sessions.exported(new, tmp_path / "new").predict_stored(rows, new.schema)
     assert found["price"].tolist() == expected["price"].tolist()

@@ -10,9 +10,7 @@ from typing import Any, TypeVar
 
 from hparam.base.errors import HparamError, listing, setting
 from hparam.base.messages import muted
-from hparam.data.checks import check_source
 from hparam.data.dataset import Dataset, open_dataset, open_stored
-from hparam.data.inspection import check_split, describe
 from hparam.data.manifest import MANIFEST, Manifest, SplitEntry
 from hparam.ingest.arrays.part import Part
 from hparam.ingest.keys import SourceKeys, with_groups
@@ -29,6 +27,8 @@ from hparam.ingest.prepare.writer import DatasetWriter, appending, creating
 from hparam.ingest.rows import NewRows, TableRequest, array_request, read_rows, table_request
 from hparam.ingest.series import with_keys
 from hparam.ingest.sources import Source, expand, holds_arrays, open_parts
+from hparam.profiling.checks import check_source
+from hparam.profiling.inspection import check_split, describe
 from hparam.schema.schema import Schema
 from hparam.schema.units import Unit
 from hparam.settings.settings import Settings

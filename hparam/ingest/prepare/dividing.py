@@ -14,7 +14,6 @@ from hparam.base.errors import HparamError, setting
 from hparam.data.dataset import Dataset
 from hparam.data.keys import Keys, is_among, repeats_are_natural, split_keys, with_targets
 from hparam.data.manifest import UNITS, ArrayEntry, Manifest, SplitEntry
-from hparam.data.repeats import MAX_REPEATED_SHARE
 from hparam.data.split import Split
 from hparam.data.units import units_of
 from hparam.ingest.keys import GROUP, SourceKeys
@@ -22,6 +21,7 @@ from hparam.ingest.prepare import splitting
 from hparam.ingest.prepare.splitting import SPLITS, TRAINING, VALIDATION, Assignment
 from hparam.ingest.prepare.units import Draw, UnitFinder
 from hparam.ingest.prepare.writer import DatasetWriter
+from hparam.profiling.repeats import MAX_REPEATED_SHARE
 from hparam.schema.schema import Schema, n_rows_in
 from hparam.settings.sources import PrepareSettings
 

@@ -28,7 +28,7 @@ from hparam.settings.sources import PrepareSettings
 
 log = logging.getLogger(__name__)
 
-_MOST_HELD_OUT_WINDOWS = 2**15
+_MAX_HELD_OUT_WINDOWS = 2**15
 _SEASONS = 2 * 3 * 5 * 7  # A stride with none of these factors meets every hour and weekday.
 _FILLED_SHARE = 0.25  # Of a window.
 _ADDED_ROWS = 2**14  # At a time.
@@ -189,8 +189,8 @@ def _entry(
         )
 
     stride = None
-    if split != "training" and n_windows > _MOST_HELD_OUT_WINDOWS:
-        factors = itertools.count(math.ceil(n_windows / _MOST_HELD_OUT_WINDOWS))
+    if split != "training" and n_windows > _MAX_HELD_OUT_WINDOWS:
+        factors = itertools.count(math.ceil(n_windows / _MAX_HELD_OUT_WINDOWS))
         stride = windows.stride * next(x for x in factors if math.gcd(x, _SEASONS) == 1)
         log.info(f"The {split} split is long, so it has a window every {stride:,} steps.")
     return files.model_copy(update={"runs": (runs - first_row).tolist(), "stride": stride})

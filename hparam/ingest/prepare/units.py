@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.data import dependence
-from hparam.data.dependence import Excerpt
 from hparam.data.folds import classes_of
 from hparam.data.keys import Keys, has_repeats, mixed, repeats_are_natural, split_keys, with_targets
 from hparam.data.manifest import DrawnBy
 from hparam.data.split import Split
 from hparam.data.units import stretches, times_of
 from hparam.ingest.keys import GROUP, LOT, TIME, SourceKeys
+from hparam.profiling import dependence
+from hparam.profiling.dependence import Excerpt
 from hparam.schema.schema import Schema
 from hparam.schema.units import Unit
 from hparam.settings.sources import PrepareSettings

@@ -13,15 +13,15 @@ from hparam.study.sample import load_rows, probe_rows
 from hparam.study.stored import StoredStudy, Trial
 
 _EXAMPLE_PLACES = (0.15, 0.5, 0.85)  # As shares of the validation split.
-_MOST_HEADS = 4
-_LEAST_PAST_STEPS = 40
+_MAX_HEADS = 4
+_MIN_PAST_STEPS = 40
 
 
 def forecast_charts(study: StoredStudy, trial: Trial) -> Iterator[tuple[str, str]]:
     """Yield the title and the SVG of each chart. A model without a horizon has none."""
     schema, record = study.record.data_schema, study.trial_record(trial)
     last_value = study.record.last_value.get("validation")
-    heads = list(zip(schema.heads.items(), study.sample.elements, strict=True))[:_MOST_HEADS]
+    heads = list(zip(schema.heads.items(), study.sample.elements, strict=True))[:_MAX_HEADS]
     for (name, head), elements in heads:
         if schema.horizon > 1:
             errors = record.validation.errors_by_step[name]
@@ -67,7 +67,7 @@ def _by_step(
 
 @chart
 def _against_truth(axes: Axes, past: Floats, truth: Floats, forecast: Floats) -> None:
-    past = past[-max(2 * len(truth), _LEAST_PAST_STEPS) :]
+    past = past[-max(2 * len(truth), _MIN_PAST_STEPS) :]
     ahead, marker = np.arange(1, len(truth) + 1), "." if len(truth) < 30 else None
     axes.plot(np.arange(1 - len(past), 1), past, color=INK, linewidth=0.8, label="window")
     axes.plot(ahead, truth, color=COMPLETE, linewidth=0.8, marker=marker, label="truth")

@@ -15,7 +15,7 @@ from hparam.review.evidence import importances
 from hparam.review.report import charts, errors
 from hparam.review.report.forecasts import forecast_charts
 from hparam.review.study import summarise
-from hparam.settings.space import label_of
+from hparam.space.parameters import label_of
 from hparam.study.stored import StoredStudy, Trial, history_of
 
 _MAX_CURVES = 100

@@ -1,0 +1,73 @@
+"""Watches the training rows as they are read: to sketch them, and to find them in validation."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hparam.data.dataset import Dataset
+from hparam.data.keys import is_among, repeats_are_natural, row_keys, with_targets
+from hparam.data.manifest import MAIN_SPLITS
+from hparam.data.split import Split
+from hparam.profiling.sketches import SketchBuilder
+from hparam.schema.schema import Rows
+from hparam.schema.units import Sketch
+
+MAX_REPEATED_SHARE = 0.02
+"""The share of held-out rows that may also occur in training, as they do in many public sets."""
+
+_MAX_WINDOW_VALUES = 2**28
+
+
+class RepeatFinder:
+    """It finds nothing in rows so coarse that fresh ones repeat them too."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        training = dataset.splits["training"]
+        self._dataset, self._names = dataset, with_targets(dataset.schema)
+        self._are_natural = repeats_are_natural(dataset.schema, training, self._names)
+        self._sketch = SketchBuilder(training.n_rows)
+
+        # `prepare` has kept copies together, or has been told not to.
+        self._wanted = np.zeros(0, np.uint64)
+        if dataset.schema.unit is None:
+            self._wanted = row_keys(dataset.validation_sample().arrays, self._names)
+        self._is_found = np.zeros(len(self._wanted), dtype=bool)
+
+    def add(self, rows: Rows) -> None:
+        """Add a block of training rows."""
+        keys = row_keys(rows, self._names)
+        self._sketch.add(keys)
+        if len(self._wanted):
+            self._is_found |= is_among(self._wanted, np.sort(keys))
+
+    def sketches(self) -> dict[str, Sketch]:
+        if self._are_natural:
+            return {}
+        validation = self._dataset.splits.get("validation")
+        others = {"validation": _sketch(validation, self._names)} if validation else {}
+        return {"training": self._sketch.sketch(), **others}
+
+    def warnings(self) -> Iterator[str]:
+        share = self._is_found.sum() / max(len(self._is_found), 1)
+        if share > MAX_REPEATED_SHARE and not self._are_natural:
+            yield (
+                f"{share:.0%} of the validation rows also occur in training, with the same "
+                "targets, so validation scores will be too good. Remove the copies, or let "
+                "hparam prepare split the rows."
+            )
+
+
+def window_sketches(dataset: Dataset) -> dict[str, Sketch]:
+    """Sketch the windows of a series, unless there are too many or their values are coarse."""
+    training, names = dataset.splits["training"], with_targets(dataset.schema)
+    is_large = training.n_rows * training.row_values > _MAX_WINDOW_VALUES
+    if is_large or repeats_are_natural(dataset.schema, training, names):
+        return {}
+    return {name: _sketch(x, names) for name, x in dataset.splits.items() if name in MAIN_SPLITS}
+
+
+def _sketch(split: Split, names: list[str]) -> Sketch:
+    builder = SketchBuilder(split.n_rows)
+    for rows in split.blocks():
+        builder.add(row_keys(rows, names))
+    return builder.sketch()

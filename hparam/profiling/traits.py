@@ -1,0 +1,58 @@
+"""Looks at a sample of each input, to tell signals and boards from lists of unrelated numbers."""
+
+import math
+import warnings
+
+import numpy as np
+
+from hparam.data.dataset import Dataset, spread_rows
+from hparam.scoring.tallies import Floats, ratio
+from hparam.space.candidates import MIN_STEPS, Traits
+
+_SAMPLE_ROWS = 1000
+_SAMPLE_VALUES = 2**20
+_LAGS = (1, 2, 3, 4)
+_MIN_CORRELATION = 0.1
+_SMOOTH_CORRELATION = 0.9
+_MAX_SCALE_RATIO = 4.0
+
+
+def find_traits(dataset: Dataset) -> Traits:
+    schema, training = dataset.schema, dataset.splits["training"]
+    n_rows = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // training.row_values, 8))
+    rows = training.take(spread_rows(training.n_rows, n_rows))
+    dense = {n: rows[n].astype(np.float64) for n in schema.inputs if schema.arrays[n].is_dense}
+
+    with warnings.catch_warnings(action="ignore"):  # The values have not been checked yet.
+        return Traits(
+            n_rows=training.n_rows,
+            signals=[name for name, x in dense.items() if x.ndim in (2, 3) and _is_signal(x)],
+            planes=[name for name, x in dense.items() if x.ndim == 3 and _share_a_scale(x, (0, 1))],
+            signals_across=[
+                name for name, x in dense.items() if x.ndim == 3 and _is_signal(x.swapaxes(1, 2))
+            ],
+        )
+
+
+def _is_signal(rows: Floats) -> bool:
+    """Return whether nearby steps vary together, and more so than distant ones do."""
+    n_steps = rows.shape[1]
+    if n_steps < MIN_STEPS:
+        return False
+    scaled = np.nan_to_num(ratio(rows - np.nanmean(rows, axis=0), np.nanstd(rows, axis=0)))
+
+    def correlation(lag: int) -> float:
+        return float(np.mean(scaled[:, lag:] * scaled[:, :-lag]))
+
+    if correlation(1) > _SMOOTH_CORRELATION:  # A spectrum's scale may change along its axis.
+        return True
+    distant = np.mean([correlation(n_steps // 2 + lag) for lag in _LAGS])
+    contrast = max(abs(correlation(lag) - distant) for lag in _LAGS)
+    is_related = contrast > max(_MIN_CORRELATION, 4 / math.sqrt(scaled.size))
+    return bool(is_related) and (rows.ndim == 3 or _share_a_scale(rows, (0,)))
+
+
+def _share_a_scale(rows: Floats, axes: tuple[int, ...]) -> bool:
+    """Return whether one centre and one spread would do for nearly all the columns."""
+    overall, spreads = np.nanstd(rows), np.nanstd(rows, axis=axes)
+    return bool(np.quantile(spreads, 0.1) * _MAX_SCALE_RATIO >= overall > 0)

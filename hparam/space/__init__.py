@@ -1,0 +1,1 @@
+"""The models that can be built: their parameters, their bodies and their sizes."""
