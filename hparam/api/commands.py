@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hparam.base.errors import HparamError, require_extra
+from hparam.base.errors import HparamError, option, require_extra
 from hparam.base.messages import skipping_damage
 from hparam.settings.overrides import Overrides as Overrides
 from hparam.settings.overrides import parse_assignments as parse_assignments
@@ -53,7 +53,10 @@ def prepare(
     from hparam.ingest.prepare import dataset
 
     if append and force:
-        raise HparamError("--append adds to a data set, and --force replaces it. Give only one.")
+        raise HparamError(
+            f"{option('append', True)} adds to a data set, and {option('force', True)} replaces "
+            "it. Give only one."
+        )
     given = dataset.Sources(sources, held_out)
     settings = overrides.applied()
     if append:
@@ -240,7 +243,10 @@ def export(
     from hparam.exporting.publishing import publish, require_same_requests
 
     if ensemble and trial is not None:
-        raise HparamError("An export is one --trial or the --ensemble. Ask for only one of them.")
+        raise HparamError(
+            f"{option('trial', trial)} and {option('ensemble', True)} each choose what to export. "
+            "Give only one."
+        )
     kind = formats.named(format)
     stored = _stored(study)
 

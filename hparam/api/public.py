@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from hparam.api import arguments as checked
 from hparam.api import commands, notebook
 from hparam.base import messages
+from hparam.base.errors import IS_FROM_PYTHON
 from hparam.base.errors import HparamError as HparamError
 from hparam.review.study import Study as Study
 from hparam.study.stored import Trial as Trial
@@ -41,8 +42,12 @@ def _public(function: Callable[Arguments, Returned]) -> Callable[Arguments, Retu
 
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
-        with messages.to_stderr(quiet=bool(kwargs.get("quiet")), reword=reword):
-            return function(*args, **kwargs)
+        token = IS_FROM_PYTHON.set(True)
+        try:
+            with messages.to_stderr(quiet=bool(kwargs.get("quiet")), reword=reword):
+                return function(*args, **kwargs)
+        finally:
+            IS_FROM_PYTHON.reset(token)
 
     return call
 

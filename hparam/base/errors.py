@@ -6,6 +6,13 @@ import json
 import shlex
 import sys
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+
+IS_FROM_PYTHON = ContextVar("is_from_python", default=False)
+"""Whether the user called a Python function, rather than a command. Hand it on to any thread or
+process that words messages."""
+
+_FLAGS_BY_ARGUMENT = {"from_study": "from", "from_model": "from", "settings": "set"}
 
 
 class HparamError(Exception):
@@ -28,10 +35,24 @@ def suggestion(unknown: str, known: Iterable[str]) -> str:
     return f"Choose from: {listing(by_folded_name.values())}."
 
 
-def setting(key: str, value: str | list[str]) -> str:
-    """Return the option that gives a setting, quoted so that it can be pasted into a shell."""
+def option(argument: str, value: object = None) -> str:
+    """Spell a Python argument for whoever called: `--trial` or `trial=`.
+
+    With a value it is `--devices cpu` or `devices='cpu'`. A switch takes True.
+    """
+    if IS_FROM_PYTHON.get():
+        return f"{argument}=" if value is None else f"{argument}={value!r}"
+
+    flag = "--" + _FLAGS_BY_ARGUMENT.get(argument, argument.replace("_", "-"))
+    return flag if value is None or value is True else f"{flag} {shlex.quote(str(value))}"
+
+
+def setting(key: str, value: object) -> str:
+    """Spell the option that gives a setting, so that whoever called can paste it."""
+    if IS_FROM_PYTHON.get():
+        return option("settings", {key: value})
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return "--set " + shlex.quote(f"{key}={text}")
+    return option("settings", f"{key}={text}")
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:

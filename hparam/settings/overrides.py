@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from hparam.base.errors import HparamError
+from hparam.base.errors import HparamError, option, setting
 from hparam.base.records import read_document
 from hparam.settings.functions import Functions
 from hparam.settings.settings import Settings
@@ -67,7 +67,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, text = assignment.partition("=")
         if not (key.strip() and equals):
             raise HparamError(
-                f"--set {assignment} is not KEY=VALUE. Write it like --set schedule.patience=5."
+                f"{option('settings', assignment)} is not KEY=VALUE. Write it like "
+                f"{setting('schedule.patience', 5)}."
             )
         values[key.strip()] = _parse_value(text.strip())
     return values
@@ -77,7 +78,9 @@ def _parse_value(text: str) -> Any:
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except RecursionError:
-        raise HparamError("A value of --set is nested too deeply to be read. Flatten it.") from None
+        raise HparamError(
+            f"A value of {option('settings')} is nested too deeply to be read. Flatten it."
+        ) from None
     except ValueError:
         if text.startswith("[") and text.endswith("]"):  # The shell has removed the quotes.
             return [_parse_value(item.strip()) for item in text[1:-1].split(",")]
