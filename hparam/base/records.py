@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Annotated, Any, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, Strict, ValidationError
+from pydantic_core import to_json
 
+from hparam import migrations
 from hparam.base import atomic
 from hparam.base.errors import HparamError, listing
 
-FORMAT = 5
-"""The version of everything that is stored. Each format so far only adds keys to the one before."""
+FORMAT = migrations.FORMAT
 
 Count = Annotated[int, Field(ge=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -44,14 +45,22 @@ class Record(BaseModel):
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Read a file of this format or of an earlier one."""
         values = read_document(path)
-        if "format" in cls.model_fields:
-            _require_known_format(values.get("format"), path)
-            values["format"] = FORMAT  # If it is saved again, it has this format's keys.
+        stored_format = _known_format(values.pop("format", 1), path)
+        try:
+            values = migrations.upgrade(
+                path.name, values, stored_format, lambda name: _read_or_empty(path.with_name(name))
+            )
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else "it is damaged"
+            raise HparamError(f"Cannot read {path}: {cause}. Restore it.") from None
         return cls.parse(values, path)
 
     def save(self, path: Path) -> None:
-        atomic.write_text(path, self.model_dump_json(indent=2) + "\n")
+        """Write a JSON file, which states its format."""
+        values = {"format": FORMAT} | self.model_dump(mode="json")
+        atomic.write_text(path, to_json(values, indent=2).decode() + "\n")
 
 
 def read_document(path: Path) -> dict[str, Any]:
@@ -74,12 +83,22 @@ def read_document(path: Path) -> dict[str, Any]:
     return values
 
 
-def _require_known_format(found: object, path: Path) -> None:
-    if isinstance(found, int) and found > FORMAT:
+def _read_or_empty(path: Path) -> dict[str, Any]:
+    try:
+        return read_document(path)
+    except HparamError:
+        return {}
+
+
+def _known_format(found: object, path: Path) -> int:
+    if not isinstance(found, int):
+        raise HparamError(f"{path}: format is {found!r}, but it should be a number, like {FORMAT}.")
+    if found > FORMAT:
         raise HparamError(
             f"{path} is in format {found}, but this hparam reads formats up to {FORMAT}. "
             "Upgrade hparam to open it."
         )
+    return found
 
 
 def _explain(error: ValidationError, record: type[Record], values: Mapping[str, Any]) -> str:
