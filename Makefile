@@ -3,12 +3,15 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 LOWEST ?= .venv-lowest
 
-.PHONY: demo test test-slow test-lowest lint format docs setup
+.PHONY: demo quick test test-slow test-lowest lint format docs setup
 
 demo: $(INSTALLED)  ## Search on the abalone table, then export the winner.
 	$(BIN)/hparam search --data data_prep/abalone.csv --target rings --config studies/abalone.toml
 	$(BIN)/hparam export studies/abalone
 	@echo "To type those commands yourself, first run: source $(BIN)/activate"
+
+quick: $(INSTALLED)  ## The tests that need neither TensorFlow nor a second Python.
+	$(BIN)/pytest -n 2 -m "not slow" --quick
 
 test: lint
 	$(BIN)/pytest -n 2 -m "not slow"

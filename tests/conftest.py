@@ -4,9 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from hparam.cli.main import main
-from hparam.worker.main import start_for_training
 
-start_for_training()
+pytest_plugins = ["tests.tensorflow_gate"]
 pytest.register_assert_rewrite("tests.builders")
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
