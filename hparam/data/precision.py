@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hparam.data.quantiles import column_quantiles
 from hparam.data.split import Split
-from hparam.profiling.profiles import column_quantiles
 from hparam.schema.schema import Schema
 from hparam.scoring.tallies import Floats
 

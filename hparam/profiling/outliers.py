@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hparam.base.errors import listing, setting
+from hparam.data.quantiles import column_quantiles
 from hparam.data.split import FileRows
-from hparam.profiling.profiles import column_quantiles
 from hparam.schema.schema import Rows, Schema, n_rows_in
 from hparam.scoring.elements import Elements, select_elements
 from hparam.scoring.tallies import Floats

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hparam.data.quantiles import column_quantiles
 from hparam.schema.layout import Layout
 from hparam.schema.schema import Head
 from hparam.schema.statistics import MIN_ROWS, HeadStatistics, InputStatistics, Knots
@@ -78,13 +79,6 @@ class InputSummary:
             high=np.nan_to_num(high).tolist(),
             knots=[] if self.layout.grid else _knots(sample),
         )
-
-
-def column_quantiles(columns: Floats, shares: list[float]) -> Floats:
-    """Return (shares, columns): the nearest value to each quantile. NaN is ignored, if possible."""
-    last = np.maximum(np.count_nonzero(~np.isnan(columns), axis=0) - 1, 0)
-    places = np.outer(shares, last).round().astype(np.intp)
-    return np.take_along_axis(np.sort(columns, axis=0), places, axis=0)
 
 
 def _pooled(sample: NDArray[Any]) -> Floats:
