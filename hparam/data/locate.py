@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from hparam.base.errors import HparamError
+from hparam.base.errors import HparamError, option
 from hparam.base.records import FORMAT
 from hparam.data.manifest import MAIN_SPLITS, MANIFEST, Manifest, SplitEntry
 from hparam.data.memmaps import has_npy_header
@@ -35,7 +35,7 @@ def locate(path: Path) -> Located:
     if path.is_file():
         raise HparamError(
             f"{path} is a file, not a data set. For a table or an archive, name what to predict "
-            "with --target. For .npy files, run hparam prepare on them first."
+            f"with {option('target')}. For .npy files, run hparam prepare on them first."
         )
 
     own = Manifest.load(path / MANIFEST) if (path / MANIFEST).is_file() else None

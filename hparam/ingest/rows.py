@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.base.errors import HparamError
+from hparam.base.errors import HparamError, option
 from hparam.data.manifest import ArrayEntry, Manifest
 from hparam.ingest.arrays.part import Part
 from hparam.ingest.prepare.columns import TableLayout
@@ -36,7 +36,9 @@ class TableRequest:
     def read(self, tables: Sequence[Table]) -> Iterator[Rows]:
         """Check every table's columns now, and read its rows on demand."""
         tables = [table.with_columns(self.columns, self.role) for table in tables]
-        tables = [table.with_columns(self.id_columns, "named by --id") for table in tables]
+        tables = [
+            table.with_columns(self.id_columns, f"named by {option('id')}") for table in tables
+        ]
         names = [*self.columns, *self.id_columns]
         passes = (table.chunks(names, keep_blank_rows=self.keep_blank_rows) for table in tables)
         return (self.encode(x) for chunks in passes for x in refusing_total(chunks, self.summed))

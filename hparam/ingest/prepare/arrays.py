@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.base.errors import HparamError, listing, suggestion
+from hparam.base.errors import HparamError, listing, option, suggestion
 from hparam.base.messages import tracked
 from hparam.data.locate import presets
 from hparam.data.manifest import ArrayEntry, Manifest, SplitEntry
@@ -135,7 +135,9 @@ def _names_used(
     part: Part, targets: Sequence[str], settings: PrepareSettings, sparse: Mapping[str, str]
 ) -> list[str]:
     if not targets:
-        raise HparamError(f"Name the array to predict with --target: {listing(part.names)}.")
+        raise HparamError(
+            f"Name the array to predict with {option('target')}: {listing(part.names)}."
+        )
     named = [*targets, *settings.drop, *settings.named_columns, *settings.masks.values()]
     for name in (*named, *sparse, *sparse.values()):
         if name.partition("[")[0] not in part.names:

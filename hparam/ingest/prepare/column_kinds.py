@@ -9,7 +9,7 @@ from typing import get_args
 
 import numpy as np
 
-from hparam.base.errors import HparamError, listing, setting
+from hparam.base.errors import HparamError, listing, option, setting
 from hparam.data.manifest import MAX_CLASSES
 from hparam.data.precision import needs_float64
 from hparam.ingest.prepare.column_profile import MAX_CATEGORIES, MAX_LABEL_LENGTH, ColumnProfile
@@ -97,7 +97,7 @@ class ColumnKindRules:
         if len(labels) < 2 or (kind == "binary" and len(labels) > 2):
             raise HparamError(
                 f"{self._place} has the classes [{listing(labels)}], but a target needs "
-                f"{'exactly' if kind == 'binary' else 'at least'} two. Check --target."
+                f"{'exactly' if kind == 'binary' else 'at least'} two. Check {option('target')}."
             )
         kind = kind or ("binary" if len(labels) == 2 else "classes")
         return Column(self.name, kind, with_positive_last(self.name, labels, self.settings))
@@ -223,8 +223,8 @@ class ColumnKindRules:
 
         if not is_declared and len(self._labels) > max(_FEW_TEXTS, 0.9 * profile.n_values):
             raise HparamError(
-                f"{self._place} has a different text in most rows. Check --target, or add "
-                f"{self._kind_option('regression')} if they are numbers."
+                f"{self._place} has a different text in most rows. Check {option('target')}, or "
+                f"add {self._kind_option('regression')} if they are numbers."
             )
         self._refuse_classes_like_missing_values()
         if (similar := self._similar_labels()) and not is_declared:

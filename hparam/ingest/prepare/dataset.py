@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hparam.base.errors import HparamError, listing, setting
+from hparam.base.errors import HparamError, listing, option, setting
 from hparam.base.messages import muted
 from hparam.data.dataset import Dataset, open_dataset, open_stored
 from hparam.data.manifest import MANIFEST, Manifest, SplitEntry
@@ -55,7 +55,9 @@ def prepare(
     held_out = {split: expand([source]) for split, source in sources.held_out.items()}
     files = _files_among(main, *held_out.values())
     if inside := [file for file in files if file.resolve().is_relative_to(out.resolve())]:
-        raise HparamError(f"{inside[0]} is in {out}, which is to be written. Choose another --out.")
+        raise HparamError(
+            f"{inside[0]} is in {out}, which is to be written. Choose another {option('out')}."
+        )
 
     try:
         return _create(main, held_out, out, targets, settings, force=force)

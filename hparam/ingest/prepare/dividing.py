@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hparam.base.errors import HparamError, setting
+from hparam.base.errors import HparamError, option, setting
 from hparam.data.dataset import Dataset
 from hparam.data.keys import Keys, is_among, repeats_are_natural, split_keys, with_targets
 from hparam.data.manifest import UNITS, ArrayEntry, Manifest, SplitEntry
@@ -60,7 +60,8 @@ def divide(
     if (splits == TRAINING).sum() < 2 or (shares[VALIDATION] and VALIDATION not in splits):
         raise HparamError(
             f"{source} has too few {_DRAWN_UNITS.get(draw.by, draw.by)} to split into training and "
-            "validation. Add some, give a --validation file, or change prepare.validation_fraction."
+            f"validation. Add some, give a file with {option('validation')}, or change "
+            "prepare.validation_fraction."
         )
     if splits.any():
         _announce(draw, source, settings)

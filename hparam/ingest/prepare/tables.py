@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from hparam.base.errors import HparamError, listing
+from hparam.base.errors import HparamError, listing, option
 from hparam.base.messages import tracked
 from hparam.data.manifest import Manifest
 from hparam.ingest.keys import SourceKeys, with_groups, with_lots, with_times
@@ -41,7 +41,9 @@ def write_tables(
     tables = open_tables(sources, reading, targets)
     settings = series.with_time(settings, tables[0])
     if not targets:
-        raise HparamError(f"Name the column of {tables[0].source} to predict with --target.")
+        raise HparamError(
+            f"Name the column of {tables[0].source} to predict with {option('target')}."
+        )
     if settings.masks:
         raise HparamError("prepare.masks is for arrays. Leave it out.")
     if settings.row_weights in targets:
@@ -94,7 +96,7 @@ def _aligned(
     tables: Sequence[Table], targets: Sequence[str], settings: PrepareSettings
 ) -> tuple[list[Table], list[str]]:
     """Return the tables under the same column names, and the columns that might be inputs."""
-    first = tables[0].with_columns(targets, "named by --target")
+    first = tables[0].with_columns(targets, f"named by {option('target')}")
     first = first.with_columns(settings.drop, "named to be dropped")
     first = first.with_columns(settings.named_columns, "named under [prepare]")
     if "" in first.columns:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from hparam.base.errors import HparamError, listing, setting, suggestion
+from hparam.base.errors import HparamError, listing, option, setting, suggestion
 from hparam.data.manifest import MAX_CLASSES, Manifest
 from hparam.ingest.arrays.values import is_text
 from hparam.ingest.prepare.whole_numbers import are_classes
@@ -49,7 +49,8 @@ def with_head_settings(manifest: Manifest, settings: PrepareSettings) -> Manifes
         if name not in heads or not KINDS[heads[name].kind].has_units:
             raise HparamError(
                 f"prepare.transforms names {name!r}, which is not a regression target. Remove it, "
-                f"or give it --target and {setting(f'prepare.kinds.{name}', 'regression')}."
+                f"or name it with {option('target')} and add "
+                f"{setting(f'prepare.kinds.{name}', 'regression')}."
             )
         heads[name] = heads[name].model_copy(update={"transform": transform})
 
@@ -133,8 +134,8 @@ class TargetProfile:
         kind = settings.kinds.get(name) or ("binary" if len(labels) == 2 else "classes")
         if kind not in ("binary", "classes") or not 2 <= len(labels) <= MAX_CLASSES:
             raise HparamError(
-                f"The target {name!r} holds text, so it must be from 2 to {MAX_CLASSES:,} "
-                "classes. Check --target and prepare.kinds, or convert it to numbers."
+                f"The target {name!r} holds text, so it must be from 2 to {MAX_CLASSES:,} classes. "
+                f"Check {option('target')} and prepare.kinds, or convert it to numbers."
             )
         return {"kind": kind, "classes": with_positive_last(name, labels, settings)}
 

@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.base import atomic, permissions
-from hparam.base.errors import HparamError, listing
+from hparam.base.errors import HparamError, listing, option, setting
 from hparam.base.messages import tracked
 from hparam.data.manifest import GROUPS, MANIFEST, STEPS, UNITS, Manifest, SplitEntry
 from hparam.data.split import Split
@@ -120,7 +120,9 @@ def appending(out: Path, sources: Sequence[Path] = ()) -> Iterator[DatasetWriter
     """
     with _locked(out):
         if not (out / MANIFEST).is_file():
-            raise HparamError(f"There is no data set at {out} to append to. Leave out --append.")
+            raise HparamError(
+                f"There is no data set at {out} to append to. Leave out {option('append', True)}."
+            )
         manifest = Manifest.load(out / MANIFEST)
         _require_own_files(manifest, out)
 
@@ -194,16 +196,19 @@ def _rows_by_folder(manifest: Manifest) -> dict[str, int]:
 
 def _require_replaceable(out: Path, *, force: bool) -> None:
     if not ((out / MANIFEST).is_file() and Manifest.load(out / MANIFEST).prepared):
-        raise HparamError(f"{out} exists, and prepare did not write it. Choose another --out.")
+        raise HparamError(
+            f"{out} exists, and prepare did not write it. Choose another {option('out')}."
+        )
     if not force:
         raise HparamError(
-            f"{out} exists. Choose another --out, add to it with --append, or replace it with "
-            "--force."
+            f"{out} exists. Choose another {option('out')}, add to it with "
+            f"{option('append', True)}, or replace it with {option('force', True)}."
         )
     if foreign := _foreign_files(out):
         raise HparamError(
-            f"{out} holds {listing(foreign, 3)}, which prepare did not write and --force would "
-            "delete. Move that elsewhere, or choose another --out."
+            f"{out} holds {listing(foreign, 3)}, which prepare did not write and "
+            f"{option('force', True)} would delete. Move that elsewhere, or choose another "
+            f"{option('out')}."
         )
 
 
@@ -232,5 +237,6 @@ def _require_own_files(manifest: Manifest, out: Path) -> None:
     if not (manifest.prepared and manifest.splits and are_plain and are_inside and are_raw):
         raise HparamError(
             f"{out} uses your own files in place, and hparam never writes to those. Prepare it "
-            "again with --set prepare.copy_arrays=true to get a data set that can be appended to."
+            f"again with {setting('prepare.copy_arrays', True)} to get a data set that can be "
+            "appended to."
         )

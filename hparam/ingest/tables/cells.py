@@ -202,15 +202,15 @@ class Cells:
         if reading == "date" and not self.format.date_order:
             self.refuse(
                 is_unread & parsing.need_order(self.text),
-                "The first rows do not show whether the day or the month comes first. "
-                "Add --set read.date_order=dmy, or mdy.",
+                "The first rows do not show whether the day or the month comes first. Add "
+                f"{setting('read.date_order', 'dmy')}, or mdy.",
             )
         has_mark = self.format.decimal or self.format.column.unit == DURATION
         if reading == "number" and not has_mark and is_unread.any():
             self.refuse(
                 is_unread & parsing.are_numbers(self.bare, ","),
-                "The first rows do not show whether the decimal mark is a point or a comma. "
-                "Add --set read.decimal=point, or comma.",
+                "The first rows do not show whether the decimal mark is a point or a comma. Add "
+                f"{setting('read.decimal', 'point')}, or comma.",
             )
 
     def positions_in(self, labels: list[str]) -> NDArray[np.int32]:

@@ -6,6 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -16,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hparam.base.errors import HparamError, suggestion
+from hparam.base.errors import HparamError, setting, suggestion
 from hparam.ingest.tables import typed, value_formats
 from hparam.ingest.tables.cells import Cells
 from hparam.ingest.tables.delimited import open_delimited
@@ -64,9 +65,9 @@ class Table:
     def _hint(self, name: str) -> str:
         if not self.reader.heading.has_header and self.columns[0] == "column_1":
             return (
-                f"It has no header, so its columns are called column_1 to {self.columns[-1]}. "
-                "Use those names, or give others with --set 'read.names=[a,b,...]'. If its first "
-                "row is a header after all, add --set read.header=true."
+                f"It has no header, so its columns are called column_1 to {self.columns[-1]}. Use "
+                f"those names, or give others with {setting('read.names', ['a', 'b', '...'])}. If "
+                f"its first row is a header after all, add {setting('read.header', True)}."
             )
         if len(self.columns) == 1:
             key = "separator" if self.reader.dialect.separator else "sheet, for a workbook"
@@ -217,7 +218,7 @@ def _checked_names(columns: list[str], source: str) -> list[str]:
     if repeated := [name for name, count in Counter(filter(None, names)).items() if count > 1]:
         raise HparamError(
             f"{source} has two columns named {repeated[0]!r}. Rename one of them, or add "
-            "--set read.header=false if its first row is data."
+            f"{setting('read.header', False)} if its first row is data."
         )
     return names
 
@@ -236,8 +237,9 @@ def _are_blank(columns: list[pa.Array]) -> Flags:
 
 def _prefetched(batches: Iterator[Batch]) -> Iterator[Batch]:
     """Parse the next batch on another core, while the caller works on this one."""
+    context = copy_context()  # For the wording of its errors.
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, batches, None)
+        coming = pool.submit(context.run, next, batches, None)
         while (batch := coming.result()) is not None:
-            coming = pool.submit(next, batches, None)
+            coming = pool.submit(context.run, next, batches, None)
             yield batch

@@ -12,7 +12,7 @@ from typing import IO, Self
 import chardet
 import pyarrow as pa
 
-from hparam.base.errors import HparamError, listing
+from hparam.base.errors import HparamError, listing, setting
 
 MAX_ROW_BYTES = 2**22
 
@@ -82,8 +82,8 @@ def opened(path: Path) -> Iterator[pa.NativeFile]:
             if isinstance(error, UnicodeDecodeError) or "invalid UTF8" in str(error):
                 raise HparamError(
                     f"{path} is not all {getattr(error, 'encoding', 'utf-8')} text. Save it as "
-                    "UTF-8, or name its encoding, like --set read.encoding=cp1252 for Western "
-                    "European Windows, or cp1251 for Cyrillic."
+                    f"UTF-8, or name its encoding, like {setting('read.encoding', 'cp1252')} for "
+                    "Western European Windows, or cp1251 for Cyrillic."
                 ) from error
             raise
 
