@@ -15,7 +15,7 @@ from optuna.artifacts import FileSystemArtifactStore
 from optuna.artifacts.exceptions import ArtifactNotFound
 
 from hparam.base import loopback
-from hparam.base.errors import HparamError
+from hparam.base.errors import HparamError, option
 from hparam.review.report import charts
 from hparam.study.database import Database, open_storage
 from hparam.study.folders import TrialFolder, by_number
@@ -86,7 +86,8 @@ def dashboard_server(
             server = make_server(host, port, app, _Server, _QuietHandler)
         except (OSError, OverflowError) as error:
             raise HparamError(
-                f"Cannot listen on {host}:{port} ({error}). Choose another --port or --host."
+                f"Cannot listen on {host}:{port} ({error}). Choose another {option('port')} or "
+                f"{option('host')}."
             ) from None
 
         if loopback.is_loopback(server.socket.getsockname()[0]):

@@ -8,7 +8,7 @@ import tomli_w
 
 from hparam.base import atomic, permissions
 from hparam.base.durations import duration
-from hparam.base.errors import HparamError
+from hparam.base.errors import HparamError, option
 from hparam.base.messages import figure, printable, skipping_damage
 from hparam.review.advice import export_command, follow_up
 from hparam.review.evidence import importances
@@ -28,9 +28,13 @@ _TITLE_BYTES = 4096
 def write_report(study: StoredStudy, out: Path) -> Path:
     """Write the report to `out`, and return that path. It is no more open than the study."""
     if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
-        raise HparamError(f"--out is {out}, but a report is one file. End its name in .html.")
+        raise HparamError(
+            f"{option('out')} is {out}, but a report is one file. End its name in .html."
+        )
     if out.exists() and _is_another_page(out):
-        raise HparamError(f"{out} exists, and is not a report. Give another --out, or remove it.")
+        raise HparamError(
+            f"{out} exists, and is not a report. Give another {option('out')}, or remove it."
+        )
 
     record = study.record
     best = study.best
