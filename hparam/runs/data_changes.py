@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hparam.base.errors import HparamError, listing
+from hparam.base.errors import HparamError, listing, option
 from hparam.data.dataset import CHECKSUM, Dataset, open_for_study
 from hparam.data.locate import locate
 from hparam.data.memmaps import has_npy_header
@@ -150,7 +150,8 @@ def reopen(
     if changed and not is_appended:
         raise HparamError(
             f"{path} is not the data that {folder} was started on. It differs in "
-            f"{listing(changed, limit=3)}. Give the original with --data, {folder.START_ANOTHER}."
+            f"{listing(changed, limit=3)}. Give the original with {option('data')}, "
+            f"{folder.START_ANOTHER}."
         )
     return watch
 

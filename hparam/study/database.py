@@ -16,7 +16,7 @@ from optuna.exceptions import StorageInternalError
 from optuna.storages import RDBStorage
 
 from hparam.base import atomic
-from hparam.base.errors import HparamError, causes, require_extra
+from hparam.base.errors import HparamError, causes, option, require_extra
 from hparam.study.optuna_support import quiet_optuna
 from hparam.study.records import Server
 from hparam.study.stored import StoredStudy
@@ -55,8 +55,8 @@ class Database:
         if (server := study.record.server) and not storage:
             raise HparamError(
                 f"{study.folder} last used the database {server.url!r}, and hparam connects only "
-                "to a server that you name. If you trust that one, name it with --storage. "
-                f"To search without it, add --storage {LOCAL}."
+                "to a server that you name. If you trust that one, name it with "
+                f"{option('storage')}. To search without it, add {option('storage', LOCAL)}."
             )
         if not storage or storage == LOCAL:
             return cls.at(study.folder.database)
@@ -97,10 +97,10 @@ def server_url(text: str) -> sqlalchemy.URL:
     is_valid = url and text.count("@") <= 1 and "@" not in f"{url.host}{url.database}"
     if not (url and is_valid and url.get_backend_name() in ("postgres", "postgresql")):
         raise HparamError(
-            "--storage is not a URL like postgresql://USER:PASSWORD@HOST:5432/DATABASE. Correct "
-            "it, and write each @ or / in a password as %40 or %2F."
+            f"{option('storage')} is not a URL like postgresql://USER:PASSWORD@HOST:5432/DATABASE. "
+            "Correct it, and write each @ or / in a password as %40 or %2F."
         )
-    require_extra("postgres", ["psycopg"], "--storage")
+    require_extra("postgres", ["psycopg"], option("storage"))
     return url.set(drivername="postgresql+psycopg")
 
 
@@ -176,8 +176,8 @@ def _errors_explained(database: Database) -> Iterator[None]:
         )
         if database.file is None:
             cure = (
-                "Check the server, and give any password in --storage or in PGPASSWORD. "
-                f"To search without it, add --storage {LOCAL}."
+                f"Check the server, and give any password in {option('storage')} or in PGPASSWORD. "
+                f"To search without it, add {option('storage', LOCAL)}."
             )
         elif isinstance(cause, sqlite3.OperationalError):
             cure = "Check that its disk has room and that nothing else writes to it."

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from hparam.base import atomic, messages
-from hparam.base.errors import HparamError, listing
+from hparam.base.errors import HparamError, listing, option
 from hparam.base.lock import OWNER_FILE, locked
 from hparam.space.parameters import Params
 from hparam.study.records import RunRecord
@@ -71,8 +71,9 @@ class RunFolder:
 
     # Words for messages.
     ACTIVITY: ClassVar[str]
-    FLAG: ClassVar[str]
-    START_ANOTHER: ClassVar[str]
+    NOUN: ClassVar[str]
+    ARGUMENT: ClassVar[str]
+    """The option that names this folder."""
 
     record: ClassVar[_Entry]
     log: ClassVar[_Entry]
@@ -82,6 +83,10 @@ class RunFolder:
 
     def __str__(self) -> str:
         return str(self.out)
+
+    @property
+    def START_ANOTHER(self) -> str:  # noqa: N802
+        return f"or start another {self.NOUN} with {option(self.ARGUMENT)}"
 
     @property
     def path(self) -> Path:
@@ -105,7 +110,10 @@ class RunFolder:
         """Hold the folder's lock, and log to its file. If no run is created, leave no files."""
         with atomic.writing_to(self.out):
             self._require_own_folder()
-            with atomic.folder_if_used(self.path), locked(self.lock, self.ACTIVITY, self.FLAG):
+            with (
+                atomic.folder_if_used(self.path),
+                locked(self.lock, self.ACTIVITY, option(self.ARGUMENT)),
+            ):
                 try:
                     with messages.to_file(self.log):
                         yield
@@ -119,7 +127,7 @@ class RunFolder:
         if not (self.exists() or self._is_unused()):
             raise HparamError(
                 f"{self.path} holds other files, and no {self.record.name}. "
-                f"Give {self.FLAG} a new folder."
+                f"Give {option(self.ARGUMENT)} a new folder."
             )
         for path in self._written_in_place():
             if path.is_symlink():
@@ -148,8 +156,8 @@ class StudyFolder(RunFolder):
     """The folder of a search. `StoredStudy` reads what is in it."""
 
     ACTIVITY = "search"
-    FLAG = "--study"
-    START_ANOTHER = "or start another study with --study"
+    NOUN = "study"
+    ARGUMENT = "study"
 
     record = _Entry("study.json")
     log = _Entry("search.log")
@@ -210,8 +218,8 @@ class TrainingFolder(RunFolder):
     """
 
     ACTIVITY = "training"
-    FLAG = "--out"
-    START_ANOTHER = "or start another training with --out"
+    NOUN = "training"
+    ARGUMENT = "out"
 
     record = _Entry("training.json")
     log = _Entry("train.log")
