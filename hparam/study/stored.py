@@ -20,6 +20,7 @@ from hparam.schema.schema import Rows
 from hparam.schema.statistics import Statistics
 from hparam.scoring.objective import Objective
 from hparam.settings.functions import Functions
+from hparam.space.parameters import Params
 from hparam.study.folders import StudyFolder, TrialFolder, by_number
 from hparam.study.history import Row, read_history
 from hparam.study.records import (
@@ -64,6 +65,11 @@ class Trial:
     n_parameters: int | None = None
     latency_ms: float | None = None
     """The time of one request to its SavedModel, on one thread."""
+
+    @property
+    def label(self) -> str:
+        """The short name of its model, such as `d3w64_relu`."""
+        return Params.at(self.params).label
 
 
 class StoredStudy:
