@@ -47,14 +47,11 @@ class Record(BaseModel):
     def load(cls, path: Path) -> Self:
         """Read a file of this format or of an earlier one."""
         values = read_document(path)
-        stored_format = _known_format(values.pop("format", 1), path)
+        _require_known_format(values.get("format", FORMAT), path)
         try:
-            values = migrations.upgrade(
-                path.name, values, stored_format, lambda name: _read_or_empty(path.with_name(name))
-            )
-        except (LookupError, TypeError, AttributeError, ValueError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else "it is damaged"
-            raise HparamError(f"Cannot read {path}: {cause}. Restore it.") from None
+            values = migrations.upgrade(values, path)
+        except ValueError as error:
+            raise HparamError(f"Cannot read {path}: {error}. Restore it.") from None
         return cls.parse(values, path)
 
     def save(self, path: Path) -> None:
@@ -83,14 +80,7 @@ def read_document(path: Path) -> dict[str, Any]:
     return values
 
 
-def _read_or_empty(path: Path) -> dict[str, Any]:
-    try:
-        return read_document(path)
-    except HparamError:
-        return {}
-
-
-def _known_format(found: object, path: Path) -> int:
+def _require_known_format(found: object, path: Path) -> None:
     if not isinstance(found, int):
         raise HparamError(f"{path}: format is {found!r}, but it should be a number, like {FORMAT}.")
     if found > FORMAT:
@@ -98,7 +88,6 @@ def _known_format(found: object, path: Path) -> int:
             f"{path} is in format {found}, but this hparam reads formats up to {FORMAT}. "
             "Upgrade hparam to open it."
         )
-    return found
 
 
 def _explain(error: ValidationError, record: type[Record], values: Mapping[str, Any]) -> str:

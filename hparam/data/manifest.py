@@ -152,6 +152,9 @@ class Manifest(Record):
     """The array with a number for each row, which is the same in rows that depend on each other."""
     unit: Unit | None = None
     """What `prepare` found the units to be."""
+    groups: str | None = None
+    """A `.npy` file with the group of each training row and then of each validation row. Folds
+    keep those whole, if the splits have no `units`."""
     missing_words: list[str] | None = None
     dialect: Dialect = Dialect()
     windows: Windows | None = None

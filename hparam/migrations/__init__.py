@@ -4,10 +4,10 @@ Each module `to_N` turns the values of an earlier file into those of format N. T
 memory: a file changes only when it is saved for some other reason.
 """
 
-from collections.abc import Callable
+from pathlib import Path
 
 from hparam.migrations import to_5
-from hparam.migrations.values import Values
+from hparam.migrations.values import Values, without
 
 FORMAT = 5
 """The version of everything that is stored."""
@@ -15,13 +15,18 @@ FORMAT = 5
 _STEPS = {5: to_5.upgrade}
 
 
-def upgrade(name: str, values: Values, stored_format: int, read: Callable[[str], Values]) -> Values:
-    """Return the values of the file called `name`, as today's format has them.
+def upgrade(values: Values, path: Path) -> Values:
+    """Return the values that were read from `path` as today's format has them, without `format`.
 
-    `read` returns the stored values of another file in the same folder, or {} if it is unreadable.
-    Damaged values may raise a LookupError, a TypeError, an AttributeError or a ValueError.
+    Raises ValueError, with the cause, if they are too damaged for that.
     """
-    for next_format, step in _STEPS.items():
-        if stored_format < next_format:
-            values = step(name, values, read)
-    return values
+    stored_format = values.get("format", 1)
+    try:
+        for next_format, step in _STEPS.items():
+            if stored_format < next_format:
+                values = step(values, path)
+    except KeyError as error:
+        raise ValueError(f"it lacks {error}") from error
+    except (IndexError, TypeError, AttributeError, ValueError, OverflowError) as error:
+        raise ValueError("it is damaged") from error
+    return without(values, "format")

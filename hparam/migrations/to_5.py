@@ -2,35 +2,168 @@
 
 Most of those files state no format, and a study that a later release carried on has files of both.
 So each function goes by what a file holds, and leaves alone what is already up to date.
+`defaults | values` adds only the keys that a file lacks.
 """
 
-from collections.abc import Callable
+from pathlib import Path
 
 from hparam.migrations.networks import upgrade_params, upgrade_run, upgrade_statistics
-from hparam.migrations.values import Values
+from hparam.migrations.values import Values, read_beside, renamed, without
+
+_EPOCHS = 200  # The limit of a study of format 1 that had no `max_epochs`.
+_NO_DECAY = 1e-9  # The `decay_share` of a refit in format 4.
 
 
-def upgrade(name: str, values: Values, read: Callable[[str], Values]) -> Values:
-    match name:
+def upgrade(values: Values, path: Path) -> Values:
+    match path.name:
         case "study.json":
-            return upgrade_run(values, read("statistics.json"))
+            return _study(_run(values, read_beside(path, "statistics.json")))
         case "training.json":
-            return _with_params(upgrade_run(values, read("statistics.json")))
-        case "statistics.json":
-            return upgrade_statistics(values, read("study.json") or read("training.json"))
+            return _training(_run(values, read_beside(path, "statistics.json")), path.parent)
         case "card.json":
             return _card(values)
+        case "statistics.json":
+            run = read_beside(path, "study.json") or read_beside(path, "training.json")
+            return _statistics(values, run)
         case "entry.json" | "trial.json" | "failure.json":
             return _with_params(values)
+        case "signature.json":
+            return values | {"outputs": [_output(each) for each in values["outputs"]]}
+        case "manifest.toml" if values.get("prepared"):  # A person's manifest is read as it is.
+            return _manifest(values, path.parent)
+        case _ if path.suffix == ".npz":
+            return _checkpoint(values)
     return values
 
 
+# Studies, long trainings and exports.
+
+
+def _run(run: Values, statistics: Values) -> Values:
+    """Upgrade what a study's record, a long training's and a card all have."""
+    run = upgrade_run(run, statistics)
+    # Their models know every category, even one of a single row.
+    defaults = {"n_folds": 1, "precision": "float32", "least_rows": 1}
+    return defaults | run | {"data_schema": _schema(run["data_schema"])}
+
+
+def _schema(schema: Values) -> Values:
+    windows = schema.get("windows") or {}
+    return {"is_scaled_globally": bool(windows.get("horizon"))} | _with_signed_labels(schema)
+
+
+def _study(study: Values) -> Values:
+    study = renamed(study, "agenda", "search_space")
+    plan = _plan(study["plan"])
+    defaults = {
+        "steers_by_sample": False,
+        "last_value": {},
+        "warnings": [],
+        "has_rebuildable_statistics": False,  # Today's centres, ranges and bins come out otherwise.
+    }
+    search_space = renamed(study["search_space"], "openers", "initial_trials")
+    return defaults | study | {"search_space": search_space, "plan": plan}
+
+
+def _training(training: Values, folder: Path) -> Values:
+    defaults = {
+        "targets": [],
+        "table_digest": None,
+        "fingerprint": {},
+        "study_id": None,
+        "first_weights_folds": 1,
+    }
+    training = defaults | _with_params(training) | {"plan": _plan(training["plan"])}
+
+    # Format 1 names the prepared table as its data, and not the table itself.
+    table = folder / "data.m"
+    names_table = Path(training["data"]).parts[-2:] == ("training", "data.m")
+    if names_table and table.is_dir() and not training["targets"]:
+        return training | {"targets": list(training["data_schema"]["heads"])}
+    return training
+
+
+def _plan(plan: Values) -> Values:
+    return {"budget_rows": None, "decay_share": 0.3} | without(plan, "pause_at")
+
+
 def _card(card: Values) -> Values:
-    statistics = upgrade_statistics(card["statistics"], card)
-    card = upgrade_run(card, card["statistics"])
-    members = [_with_params(member) for member in card["members"]]
-    return card | {"statistics": statistics, "members": members}
+    changes = {
+        "statistics": _statistics(card["statistics"], card),
+        "members": [_with_params(member) for member in card["members"]],
+    }
+    return _run(card, card["statistics"]) | changes
+
+
+def _statistics(statistics: Values, run: Values) -> Values:
+    statistics = upgrade_statistics(statistics, run)
+    inputs = {name: {"low": None, "high": None} | x for name, x in statistics["inputs"].items()}
+    crosses = {name: {"least_rows": 1} | x for name, x in statistics.get("crosses", {}).items()}
+    return statistics | {"inputs": inputs, "crosses": crosses}
 
 
 def _with_params(values: Values) -> Values:
     return values | {"params": upgrade_params(values["params"])}
+
+
+def _output(tensor: Values) -> Values:
+    """Format 1 stores no threshold, and divides two classes at 0.5."""
+    has_two_labels = tensor["kind"] in ("binary", "classes") and len(tensor["classes"]) == 2
+    return {"threshold": 0.5 if has_two_labels else None} | tensor
+
+
+def _checkpoint(checkpoint: Values) -> Values:
+    loop = checkpoint["loop"]
+    progress = {
+        "history": [_evaluation(each) for each in loop["progress"]["history"]],
+        "best": _evaluation(loop["progress"]["best"]),
+    }
+    return checkpoint | {"loop": loop | {"progress": progress}}
+
+
+def _evaluation(evaluation: Values) -> Values:
+    unknown: Values = {"standard_errors": {}, "n_rows": 0, "errors_by_step": [], "threshold": None}
+    return evaluation | {"scores": {head: unknown | x for head, x in evaluation["scores"].items()}}
+
+
+# Data sets.
+
+
+def _manifest(manifest: Values, folder: Path) -> Values:
+    manifest = _with_signed_labels(manifest)
+    if manifest.get("drawn_by") == "groups" and (folder / "groups.npy").is_file():
+        manifest = manifest | {"groups": "groups.npy"}
+    return _series(manifest) if "windows" in manifest else manifest
+
+
+def _with_signed_labels(described: Values) -> Values:
+    """List a manifest's or a schema's targets of -1 and 1 as labelled. Format 1 lists none."""
+    dialect = described.get("dialect", {})
+    signed = [
+        head.get("array", name)
+        for name, head in described["heads"].items()
+        if head.get("classes") == ["-1", "1"]
+    ]
+    labelled = list(dict.fromkeys([*dialect.get("labelled", []), *signed]))
+    return described | {"dialect": dialect | {"labelled": labelled}}
+
+
+def _series(manifest: Values) -> Values:
+    """Format 4 has a `clock`, with the last time and the usual step, and no pace or `series`."""
+    clock, manifest = manifest.get("clock", {}), without(manifest, "clock")
+    if clock.get("step"):
+        pace = {"step": clock["step"], "is_even": False}
+        manifest = manifest | {"windows": manifest["windows"] | {"pace": pace}}
+
+    if "series" in manifest or not _has_one_series(manifest):
+        return manifest
+    stop = manifest["splits"]["training"]["rows"]
+    end = {"split": "training", "stop": stop, "time": clock.get("last")}
+    return manifest | {"series": {"only": end}}
+
+
+def _has_one_series(manifest: Values) -> bool:
+    if manifest["windows"].get("group") or manifest.get("drawn_by") == "groups":
+        return False
+    runs = [run for split in manifest["splits"].values() for run in split.get("runs", [])]
+    return all(first_row == 0 for first_row, _, _ in runs)

@@ -27,7 +27,7 @@ _N_HASHED_ROWS = 64
 _IGNORED_FIELDS: Any = {
     "arrays": {"__all__": {"file_name", "missing", "is_precise"}},
     "heads": {"__all__": {"n_outputs"}},
-    "is_relative": True,
+    "is_scaled_globally": True,
     "dialect": True,
     "unit": True,
 }
@@ -142,7 +142,7 @@ def reopen(
     watch = WatchedDataset(as_when_started(whole, before) if may_have_grown else whole, path)
 
     now = watch.fingerprint if reads_all else watch.sampled_fingerprint
-    # Older runs have no checksums, so those are compared only where both sides have them.
+    # A checksum takes a pass over the data, so either side may lack it.
     parts = [x for x in before | now if not x.startswith(CHECKSUM) or (x in before and x in now)]
     changed = [part for part in parts if before.get(part) != now.get(part)]
     # Appending changes the manifest if a new row has an array's first missing value.

@@ -81,7 +81,7 @@ class Array(Record):
     """The table's columns that are not plain numbers. A date is stored as `NAME.day` and so on."""
     sparse: Sparse | None = None
     is_precise: bool = False
-    """Whether float32 would round away its variation. Formats 1 to 4 do not store this."""
+    """Whether float32 would round away its variation."""
 
     @property
     def float_type(self) -> Literal["float32", "float64"]:
@@ -152,7 +152,7 @@ class Head(Record):
     past: str | None = None
     """For a forecast, the input that holds the target's earlier steps."""
     n_outputs: int = 1
-    """Above 1, the last axis lists different quantities. Formats 1 to 3 do not store this."""
+    """Above 1, the last axis lists different quantities."""
 
     @property
     def n_elements(self) -> int:
@@ -272,12 +272,17 @@ class Schema(Record):
     """Set if the first axis of each input's row, and with a horizon of each target's, is time."""
     unit: Unit | None = None
     """Which rows depend on each other, if `prepare` has found that or the manifest says it."""
-    is_relative: bool = False
-    """Whether a forecast is measured by its window's own size. Those of formats 1 to 4 are not."""
+    is_scaled_globally: bool = False
+    """Whether a forecast's values and errors are scaled over all the series, and not by window."""
 
     @property
     def horizon(self) -> int:
         return self.windows.horizon if self.windows else 0
+
+    @property
+    def is_relative(self) -> bool:
+        """Whether it is a forecast that is measured by its window's own size."""
+        return self.horizon > 0 and not self.is_scaled_globally
 
     @property
     def forecasts(self) -> dict[str, str]:

@@ -6,12 +6,13 @@ from typing import Annotated, Self
 
 from pydantic import Field, Strict
 
-from hparam.base.records import FORMAT, Record
+from hparam.base.records import Record
 from hparam.policy.finals import Finals
 from hparam.policy.replay import Replay
 from hparam.policy.schedule import SchedulePlan, Stop
 from hparam.policy.search_space import SearchSpace
 from hparam.schema.schema import Schema
+from hparam.schema.statistics import MIN_ROWS
 from hparam.scoring.intervals import Residuals
 from hparam.scoring.metrics import Scores
 from hparam.scoring.objective import Objective
@@ -35,8 +36,8 @@ class Problem(Record):
     """Above 1, a model is the mean of this many, and its validation scores are out of fold."""
     precision: Precision = "float32"
     """`n_folds` and `precision` are what their settings came to, when the run was created."""
-    least_rows: int = 1
-    """The `least_category_rows` that its models were built with. Formats 1 to 4 had no limit."""
+    least_rows: int = MIN_ROWS
+    """The `least_category_rows` that its models were built with."""
 
     @property
     def objective(self) -> Objective:
@@ -60,7 +61,7 @@ class Result(Record):
     """The standard error of `value`."""
     metrics_se: Metrics = Field(default_factory=dict)
     n_rows: int | None = None
-    """How many rows were scored. Like the standard errors, formats 1 and 2 do not store it."""
+    """How many rows were scored, if that is known."""
     errors_by_step: dict[str, list[float | None]] = Field(default_factory=dict)
     """For a forecast: each head's first metric, at each step ahead."""
     thresholds: dict[str, float] = Field(default_factory=dict)
@@ -106,32 +107,33 @@ class RunRecord(Problem):
 
     data: str
     """What `--data` last named, as an absolute path. Links are not resolved."""
-    targets: list[str] = Field(default_factory=list)
+    targets: list[str]
     """The target columns, if `data` is a table. It is then prepared into the run's folder."""
-    table_digest: str | None = None
-    """The hash of that table's file."""
-    fingerprint: dict[str, str] = Field(default_factory=dict)
+    table_digest: str | None
+    """The hash of that table's file, if it is known."""
+    fingerprint: dict[str, str]
     """The data set's fingerprint. It is empty with `--follow`."""
 
 
 class StudyRecord(RunRecord):
     """What every trial of a study shares."""
 
-    format: int = FORMAT
     id: str = Field(default_factory=lambda: secrets.token_hex(4), pattern="^[0-9a-f]+$")
     server: Server | None = None
-    search_space: SearchSpace = Field(alias="agenda")
+    search_space: SearchSpace
     plan: SchedulePlan
-    steers_by_sample: bool = False
+    steers_by_sample: bool
     """Whether a trial's evaluations score only the sample of the validation rows."""
     fits_in_memory: bool
     """Whether the training rows fit in memory. It is stored because it decides their order."""
     constant: dict[str, Result]
     """The result of a constant prediction on each split."""
-    last_value: dict[str, Result] = Field(default_factory=dict)
+    last_value: dict[str, Result]
     """For a forecast, the result of repeating the last value."""
-    warnings: list[str] = Field(default_factory=list)
+    warnings: list[str]
     """The warnings about the data, from when the study was created."""
+    has_rebuildable_statistics: bool = True
+    """Whether the data would give the statistics again that its models were built from."""
 
     @property
     def finals(self) -> Finals | None:
@@ -154,13 +156,13 @@ class Refit(Record):
 class TrainingRecord(RunRecord):
     """What a long training trains, and on which data."""
 
-    format: int = FORMAT
-    study_id: str | None = None
+    study_id: str | None
+    """The study that `trial` is from, if that is known."""
     trial: int | None
     params: Params
     first_weights: str | None
     """The SavedModel whose weights it starts from."""
-    first_weights_folds: int = 1
+    first_weights_folds: int
     plan: SchedulePlan
     rows_per_export: int
     """The default number of rows between exports."""

@@ -188,8 +188,17 @@ class StoredStudy:
 
     @cached_property
     def statistics(self) -> Statistics:
-        with self._rebuildable():
+        if self.record.has_rebuildable_statistics:
+            with self._rebuildable():
+                return Statistics.load(self.folder.statistics)
+        try:
             return Statistics.load(self.folder.statistics)
+        except HparamError as error:
+            command = shlex.join(["hparam", "search", "--from", str(self.folder), "--study", "NEW"])
+            raise HparamError(
+                f"{error} It cannot be rebuilt: this hparam would scale the data otherwise than "
+                f"the study's trials did. Without a copy, search again with {command}."
+            ) from None
 
     @cached_property
     def sample(self) -> Sample:

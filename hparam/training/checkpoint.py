@@ -3,8 +3,11 @@
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any
 
+from pydantic import BeforeValidator
+
+from hparam import migrations
 from hparam.base import archive
 from hparam.runs.data_changes import FollowState
 from hparam.training.learner import Learner, LearnerState
@@ -17,7 +20,7 @@ _MAX_SHARE_OF_TIME = 0.025
 class Checkpoint:
     """What a checkpoint file holds. The names of these fields, and of theirs, are stored."""
 
-    format: Literal[1] = 1
+    format: int = migrations.FORMAT
     seed: int
     """The run's seed, which tells one configuration's checkpoint from another's."""
     learner: LearnerState
@@ -42,7 +45,9 @@ class Checkpointer:
 
         Raises ValueError, and leaves the learner as it is, if the file cannot be used.
         """
-        checkpoint = archive.load(Checkpoint, path)
+        upgrade = BeforeValidator(lambda values: migrations.upgrade(values, path))
+        kind: Any = Annotated[Checkpoint, upgrade]
+        checkpoint: Checkpoint = archive.load(kind, path)
         if checkpoint.seed != self._seed:
             raise ValueError("it was saved for other parameters")
         self._learner.restore(checkpoint.learner)
