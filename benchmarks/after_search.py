@@ -22,8 +22,8 @@ from hparam.inference.evaluation import HeldOut
 from hparam.settings.sources import ReadSettings
 
 
-def fold_errors(table: Table, study: Path) -> list[float]:
-    found = find_model(study)
+def fold_errors(table: Table) -> list[float]:
+    found = find_model(table.study)
     card, model = found.card(), savedmodel.load_by_fold(found.folder)
     head = card.data_schema.heads[table.target]
     blocks = HeldOut.open(card, [table.folder / "test.csv"], None, ReadSettings()).blocks
@@ -40,16 +40,16 @@ def fold_errors(table: Table, study: Path) -> list[float]:
     return [table.error(predicted) for predicted in by_fold]
 
 
-def refit_error(table: Table, study: Path) -> dict:
-    run = python("-m", "hparam", "train", study, "--refit", "--out", table.scratch / "refit")
+def refit_error(table: Table) -> dict:
+    run = python("-m", "hparam", "train", table.study, "--refit", "--out", table.scratch / "refit")
     found = hparam.predict(table.scratch / "refit", table.folder / "test.csv")
     names = [f"{table.target}:{name}" for name in table.classes]
     predicted = found[table.target if table.task == "regression" else names]
     return {"error": table.error(predicted.to_numpy()), "seconds": run.seconds}
 
 
-def coverage(table: Table, study: Path) -> float:
-    found = hparam.predict(study, table.folder / "test.csv", interval=0.9)
+def coverage(table: Table) -> float:
+    found = hparam.predict(table.study, table.folder / "test.csv", interval=0.9)
     return table.truth.between(*(found[f"{table.target}:{x}"] for x in ("low", "high"))).mean()
 
 
@@ -62,13 +62,12 @@ def main() -> None:
     rows = []
     for folder in arguments.tables:
         table = Table(folder, arguments.scratch)
-        study = table.scratch / "hparam"
-        winner = table.kept("hparam", table.search, "hparam", None)["winner"]
-        refit = table.kept("refit", refit_error, table, study)
-        one_fold = statistics.mean(fold_errors(table, study))
+        winner = table.kept("hparam", table.search)["winner"]
+        refit = table.kept("refit", refit_error, table)
+        one_fold = statistics.mean(fold_errors(table))
         row = {"refit": refit["error"] / one_fold, "winner": winner / one_fold}
         if table.task == "regression":
-            row["coverage"] = coverage(table, study)
+            row["coverage"] = coverage(table)
         rows.append(row)
         report(table=folder.name, **row, refit_seconds=refit["seconds"])
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from commands import python, report, search
+from commands import python, report, search, settings
 
 WINDOW, HORIZON = 336, 96
 ETT_ENDS = {"training": 8640, "validation": 11_520, "test": 14_400}
@@ -61,9 +61,12 @@ def prepare_ett(folder: Path, scratch: Path) -> tuple[Path, np.ndarray]:
     np.save(scratch / "series.npy", series[:cut])
     np.save(scratch / "test.npy", series[cut - WINDOW : -HORIZON])
 
-    settings = {"window": WINDOW, "horizon": HORIZON, "test_fraction": 0}
-    settings["validation_fraction"] = 1 - ETT_ENDS["training"] / cut
-    changes = [word for key, x in settings.items() for word in ("--set", f"prepare.{key}={x}")]
+    changes = settings(
+        f"prepare.window={WINDOW}",
+        f"prepare.horizon={HORIZON}",
+        f"prepare.validation_fraction={1 - ETT_ENDS['training'] / cut}",
+        "prepare.test_fraction=0",
+    )
     options = ["--target", "series", "--out", scratch / "data.m", *changes]
     python("-m", "hparam", "prepare", scratch / "series.npy", *options)
     truth = np.lib.stride_tricks.sliding_window_view(series[cut:], HORIZON, axis=0)

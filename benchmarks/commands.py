@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -26,7 +25,6 @@ class Run:
     seconds: float
     cpu_seconds: float
     """Of the process and of its workers."""
-    logged: str
 
     @property
     def document(self) -> dict:
@@ -38,20 +36,17 @@ class Run:
         return python("-m", "hparam", "show", self.document["study"], "--json").document["trials"]
 
 
-def python(*arguments: object, cwd: Path | None = None, checkout: Path | None = None) -> Run:
-    """Run Python. With `checkout`, it imports hparam from there, such as a release's."""
-    started, cpu_before = time.time(), _children_cpu_seconds()
+def python(*arguments: object, cwd: Path | None = None) -> Run:
+    started, cpu_before = time.time(), children_cpu_seconds()
     command = [sys.executable, *map(str, arguments)]
-    elsewhere = {"PYTHONPATH": str(checkout.absolute()), "PYTHONSAFEPATH": "1"} if checkout else {}
-    variables = os.environ | elsewhere
-    finished = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True)
+    finished = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
     if finished.returncode:
         sys.exit(finished.stderr)
-    seconds, cpu_seconds = time.time() - started, _children_cpu_seconds() - cpu_before
-    return Run(finished.stdout, started, round(seconds, 1), round(cpu_seconds, 1), finished.stderr)
+    seconds, cpu_seconds = time.time() - started, children_cpu_seconds() - cpu_before
+    return Run(finished.stdout, started, round(seconds, 1), round(cpu_seconds, 1))
 
 
-def _children_cpu_seconds() -> float:
+def children_cpu_seconds() -> float:
     times = os.times()
     return times.children_user + times.children_system
 
@@ -91,31 +86,22 @@ def prepare(recipe: str, source: Path, out: Path) -> Path:
     return out
 
 
-def search(*arguments: object, cwd: Path | None = None, checkout: Path | None = None) -> Run:
-    return python("-m", "hparam", "search", *arguments, "--json", cwd=cwd, checkout=checkout)
+def search(*arguments: object, cwd: Path | None = None) -> Run:
+    return python("-m", "hparam", "search", *arguments, "--json", cwd=cwd)
 
 
-def timeline(run: Run) -> dict:
-    """Return when a search's first model was ready, and how its estimates of the time left did.
+def settings(*assignments: str) -> list[str]:
+    """Return the flags that make each `KEY=VALUE` assignment."""
+    return [word for each in assignments for word in ("--set", each)]
 
-    Each estimate is divided by the time that was really left. Those from the first fifth of the
-    search and from its last five seconds are left out.
-    """
+
+def first_model_seconds(run: Run) -> float:
+    """Return how long a search took until its first trial was complete."""
     folder = Path(run.document["study"])
     records = [json.loads(path.read_text()) for path in folder.glob("trials/*/trial.json")]
-    ends = {record["number"]: record["ended"] - run.started for record in records}
-    complete = [x["number"] for x in run.trials if x["state"] == "complete"]
-
-    ratios = []
-    for number, said in re.findall(r"Trial (\d+) .*, (\w+) left", run.logged):
-        ended, units = ends[int(number)], {"h": 3600, "m": 60, "s": 1}
-        seconds = sum(float(n) * units[unit] for n, unit in re.findall(r"([\d.]+)(\w)", said))
-        if run.seconds / 5 < ended < run.seconds - 5:
-            ratios.append(round(seconds / (run.seconds - ended), 2))
-    return {
-        "first_model_seconds": round(min(ends[number] for number in complete), 1),
-        "time_left_ratios": [min(ratios), max(ratios)] if ratios else None,
-    }
+    complete = {trial["number"] for trial in run.trials if trial["state"] == "complete"}
+    ended = min(record["ended"] for record in records if record["number"] in complete)
+    return round(ended - run.started, 1)
 
 
 def outcome(run: Run, metric: str) -> dict:
@@ -129,7 +115,7 @@ def outcome(run: Run, metric: str) -> dict:
     return {
         "seconds": run.seconds,
         "cpu_seconds": run.cpu_seconds,
-        **timeline(run),
+        "first_model_seconds": first_model_seconds(run),
         "test": tested(summary["test"]),
         "ensemble_test": tested(summary["ensemble"]["test"]),
         "validation": summary["best"]["value"],

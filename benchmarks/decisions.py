@@ -34,9 +34,9 @@ class Outcome(NamedTuple):
 
 
 def outcome(table: Table, name: str, *options: object) -> Outcome:
-    """Search, and test the winner. `disagreement` is our metrics' most from scikit-learn's."""
+    """Search, and test the winner. `disagreement` is its largest gap to scikit-learn's figure."""
     study, test, positive = table.scratch / name, table.folder / "test.csv", table.classes[1]
-    search("--data", table.scratch / "hparam.m", "--study", study, *options)
+    search("--data", table.data, "--study", study, *options)
 
     decided = (hparam.predict(study, test)[table.target] == positive).to_numpy()
     expected = {key: metric(table.truth == positive, decided) for key, metric in METRICS.items()}
@@ -57,7 +57,7 @@ def mean_f1(table: Table, outcomes: list[Outcome], rows: np.ndarray) -> float:
 
 
 def compare(table: Table, n_seeds: int) -> None:
-    table.kept("hparam", table.search, "hparam", None)
+    table.kept("hparam", table.search)
     default, for_f1 = [], []
     for seed in range(n_seeds):
         suffix = f"_{seed}" if seed else ""

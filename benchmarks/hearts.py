@@ -1,6 +1,6 @@
 """Compares the validation objective of a default search on Hearts with that of a constant.
 
-    python benchmarks/hearts.py DATA_DIR [--against CHECKOUT]
+    python benchmarks/hearts.py DATA_DIR
 
 DATA_DIR holds training/xx.m and validation/xx.m. Exports are scored here by TensorFlow and numpy
 alone, so the figures do not depend on hparam's own metrics.
@@ -63,7 +63,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--trials", type=int, default=50)
-    parser.add_argument("--against", type=Path, help="another checkout, to run afterwards")
     arguments = parser.parse_args()
 
     validation = load(arguments.folder / "validation" / "xx.m")
@@ -85,12 +84,6 @@ def main() -> None:
             best=score(best, *validation, start=later),
             ensemble=score(ensemble, *validation, start=later),
         )
-
-    if arguments.against:
-        with tempfile.TemporaryDirectory() as study:
-            options[-1] = study
-            run = search(*options, cwd=arguments.folder, checkout=arguments.against)
-            report(tool=str(arguments.against), **outcome(run, "rmse"))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Measures what a time limit buys on a memmap of ten million rows (1.2 GB).
 
-    python benchmarks/large.py SCRATCH_DIR [--against CHECKOUT]
+    python benchmarks/large.py SCRATCH_DIR
 
 The rows have 30 normal inputs. The target is a rough function of five random mixtures of them and
 of three single ones, plus noise whose RMSE is 0.1.
@@ -39,24 +39,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--time", default="2m")
-    parser.add_argument("--against", type=Path, help="another checkout, to run beside this one")
     arguments = parser.parse_args()
 
     if not (arguments.folder / "Y.npy").exists():
         write_rows(arguments.folder)
-    for checkout in [None, *filter(None, [arguments.against])]:
-        with tempfile.TemporaryDirectory() as name:
-            data, files = Path(name, "data.m"), [arguments.folder / f"{x}.npy" for x in "XY"]
-            python(
-                "-m", "hparam", "prepare", *files, "--target", "Y", "--out", data, checkout=checkout
-            )
-            options = ["--data", data, "--study", Path(name, "study"), "--time", arguments.time]
-            run = search(*options, checkout=checkout)
+    with tempfile.TemporaryDirectory() as name:
+        data, files = Path(name, "data.m"), [arguments.folder / f"{x}.npy" for x in "XY"]
+        python("-m", "hparam", "prepare", *files, "--target", "Y", "--out", data)
+        run = search("--data", data, "--study", Path(name, "study"), "--time", arguments.time)
 
-            # A trial's seconds are its steps and the evaluations between them.
-            training = sum(trial["seconds"] or 0 for trial in run.trials)
-            share = round(training / run.seconds / len(psutil.Process().cpu_affinity()), 2)
-            report(tool=str(checkout or "hparam"), training_share=share, **outcome(run, "rmse"))
+        # A trial's seconds are its steps and the evaluations between them.
+        training = sum(trial["seconds"] or 0 for trial in run.trials)
+        share = round(training / run.seconds / len(psutil.Process().cpu_affinity()), 2)
+        report(training_share=share, **outcome(run, "rmse"))
 
 
 if __name__ == "__main__":

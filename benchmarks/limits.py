@@ -1,6 +1,6 @@
 """Measures the time and memory of commands on huge or extreme inputs, under a memory cap.
 
-    python benchmarks/limits.py SCRATCH_DIR [CASE ...] [--against CHECKOUT]
+    python benchmarks/limits.py SCRATCH_DIR [CASE ...]
 
 A command is killed once one of its processes holds more than the cap. Memory is the largest
 process's, sampled twenty times a second. The peak counts mapped data and libraries, and the
@@ -13,7 +13,6 @@ import gzip
 import http.client
 import io
 import json
-import os
 import re
 import socket
 import subprocess
@@ -31,7 +30,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import psutil
-from commands import ROOT, anonymous_mb, report
+from commands import anonymous_mb, children_cpu_seconds, report, settings
 
 ONE_TRIAL = ["--trials", 1, "--workers", 1]
 SMALL = ["space.depth=1", "space.width=16", "space.members=1", "space.embedding=none"]
@@ -49,10 +48,9 @@ print(f"Opened in {time.perf_counter() - started:.2f} s.")
 
 
 @dataclass(frozen=True)
-class Checkout:
-    """Runs one checkout's commands in a folder of its own."""
+class Runner:
+    """Runs one case's commands in its folder, and reports what they cost."""
 
-    root: Path
     folder: Path
     case: str
     cap_mb: int
@@ -63,10 +61,9 @@ class Checkout:
     def python(self, step: str, *arguments: object) -> bool:
         """Run a command, report what it cost, and return whether it succeeded."""
         command = [sys.executable, *map(str, arguments)]
-        variables = os.environ | {"PYTHONPATH": str(self.root)}
-        started, cpu_before = time.time(), cpu_of_children()
+        started, cpu_before = time.time(), children_cpu_seconds()
         with tempfile.TemporaryFile("w+", errors="replace") as log:
-            process = psutil.Popen(command, cwd=self.folder, env=variables, stdout=log, stderr=log)
+            process = psutil.Popen(command, cwd=self.folder, stdout=log, stderr=log)
             peak_mb, peak_anonymous_mb = self._watch(process)
             log.seek(0)
             last_line = log.read().strip().rpartition("\n")[2]
@@ -75,7 +72,7 @@ class Checkout:
             step=step,
             status="over the cap" if peak_mb > self.cap_mb else int(process.returncode),
             seconds=round(time.time() - started, 1),
-            cpu_seconds=round(cpu_of_children() - cpu_before, 1),
+            cpu_seconds=round(children_cpu_seconds() - cpu_before, 1),
             peak_mb=peak_mb,
             peak_anonymous_mb=peak_anonymous_mb,
             last_line=last_line[:200],
@@ -86,10 +83,7 @@ class Checkout:
     def serving(self, step: str, model: str) -> Iterator[int]:
         """Yield a new server's port. Then report its memory, and how long it takes to stop."""
         command = [sys.executable, "-m", "hparam", "serve", model, "--port", "0"]
-        variables = os.environ | {"PYTHONPATH": str(self.root)}
-        process = psutil.Popen(
-            command, cwd=self.folder, env=variables, stdout=subprocess.PIPE, text=True
-        )
+        process = psutil.Popen(command, cwd=self.folder, stdout=subprocess.PIPE, text=True)
         with process, futures.ThreadPoolExecutor(1) as pool:
             watching = pool.submit(self._watch, process)
             try:
@@ -113,7 +107,7 @@ class Checkout:
         )
 
     def report(self, **figures: object) -> None:
-        report(case=self.case, checkout=self.root.name, **figures)
+        report(case=self.case, **figures)
 
     def _watch(self, process: psutil.Popen) -> tuple[int, int]:
         """Wait for a command. Return the peak and the anonymous peak of its largest process."""
@@ -130,35 +124,21 @@ class Checkout:
         return peak_mb, peak_anonymous_mb
 
 
-def cpu_of_children() -> float:
-    spent = os.times()
-    return spent.children_user + spent.children_system
-
-
-Case = Callable[[Path, list[Checkout]], None]
-"""Writes its inputs into the folder, then runs its commands with each checkout."""
-
-
-def settings(*assignments: str) -> list[str]:
-    return [word for each in assignments for word in ("--set", each)]
-
-
 def save_rows(path: Path, n_rows: int, n_classes: int | None = None) -> Path:
     x = np.random.default_rng(0).standard_normal((n_rows, 8), dtype=np.float32)
     np.savez(path, x=x, y=np.arange(n_rows) % n_classes if n_classes else x[:, 0] * x[:, 1])
     return path
 
 
-def endless(name: str, start: bytes, target: str, folder: Path, checkouts: list[Checkout]) -> None:
+def endless(name: str, start: bytes, target: str, runner: Runner) -> None:
     """Prepare a file whose last line decompresses to 4 GiB."""
-    (folder / name).write_bytes(gzip.compress(start) + gzip.compress(b"x" * 2**26) * 64)
-    for checkout in checkouts:
-        checkout.hparam("prepare", folder / name, "--target", target)
+    (runner.folder / name).write_bytes(gzip.compress(start) + gzip.compress(b"x" * 2**26) * 64)
+    runner.hparam("prepare", runner.folder / name, "--target", target)
 
 
-def huge_cell(folder: Path, checkouts: list[Checkout]) -> None:
+def huge_cell(runner: Runner) -> None:
     """Prepare a spreadsheet in which one cell holds 320 MiB."""
-    book, small, path = openpyxl.Workbook(), io.BytesIO(), folder / "huge.xlsx"
+    book, small, path = openpyxl.Workbook(), io.BytesIO(), runner.folder / "huge.xlsx"
     for row in [("a", "y"), ("MARK", 0), *(("b", i / 7) for i in range(50))]:
         book.active.append(row)
     book.save(small)
@@ -168,59 +148,53 @@ def huge_cell(folder: Path, checkouts: list[Checkout]) -> None:
             before, mark, after = source.read(name).partition(b"MARK")
             with copy.open(name, "w") as member:
                 member.writelines([before, *[b"x" * 2**20] * (320 if mark else 0), after])
-    for checkout in checkouts:
-        checkout.hparam("prepare", path, "--target", "y")
+    runner.hparam("prepare", path, "--target", "y")
 
 
-def search_classes(rows: Path, checkout: Checkout) -> bool:
+def search_classes(rows: Path, runner: Runner) -> bool:
     kinds = settings("prepare.kinds.y=classes")
     short = settings(*SMALL, "schedule.max_epochs=1")
-    return checkout.hparam("prepare", rows, "--target", "y", "--out", "data.m", *kinds) and (
-        checkout.hparam("search", "--data", "data.m", *ONE_TRIAL, *short)
+    return runner.hparam("prepare", rows, "--target", "y", "--out", "data.m", *kinds) and (
+        runner.hparam("search", "--data", "data.m", *ONE_TRIAL, *short)
     )
 
 
-def many_predictions(folder: Path, checkouts: list[Checkout]) -> None:
+def many_predictions(runner: Runner) -> None:
     """Predict 2,000 classes for 200,000 rows."""
-    rows = save_rows(folder / "rows.npz", 20_000, n_classes=2_000)
-    new = save_rows(folder / "new.npz", 200_000)
-    for checkout in checkouts:
-        if search_classes(rows, checkout):
-            checkout.hparam("predict", "studies/data", new, "--out", "predictions.parquet")
-        (checkout.folder / "predictions.parquet").unlink(missing_ok=True)
+    rows = save_rows(runner.folder / "rows.npz", 20_000, n_classes=2_000)
+    new = save_rows(runner.folder / "new.npz", 200_000)
+    if search_classes(rows, runner):
+        runner.hparam("predict", "studies/data", new, "--out", "predictions.parquet")
 
 
-def many_classes(folder: Path, checkouts: list[Checkout]) -> None:
+def many_classes(runner: Runner) -> None:
     """Search with 20,000 classes."""
-    rows = save_rows(folder / "rows.npz", 100_000, n_classes=20_000)
-    for checkout in checkouts:
-        search_classes(rows, checkout)
+    rows = save_rows(runner.folder / "rows.npz", 100_000, n_classes=20_000)
+    search_classes(rows, runner)
 
 
-def too_wide(folder: Path, checkouts: list[Checkout]) -> None:
+def too_wide(runner: Runner) -> None:
     """Search a space whose only model is far over max_parameters."""
-    rows = save_rows(folder / "rows.npz", 1_000)
+    rows = save_rows(runner.folder / "rows.npz", 1_000)
     wide = settings("space.width=16000", "space.depth=3", "max_parameters=100000")
-    for checkout in checkouts:
-        checkout.hparam("search", "--data", rows, "--target", "y", *ONE_TRIAL, *wide)
+    runner.hparam("search", "--data", rows, "--target", "y", *ONE_TRIAL, *wide)
 
 
-def many_rows(folder: Path, checkouts: list[Checkout]) -> None:
+def many_rows(runner: Runner) -> None:
     """Prepare 20 million rows of 4 floats in place, and open them."""
     x = np.random.default_rng(0).standard_normal((20_000_000, 4), dtype=np.float32)
-    files = [folder / "x.npy", folder / "y.npy"]
+    files = [runner.folder / "x.npy", runner.folder / "y.npy"]
     np.save(files[0], x)
     np.save(files[1], x[:, 0] * x[:, 1])
-    for checkout in checkouts:
-        if checkout.hparam("prepare", *files, "--target", "y", "--out", "data.m"):
-            checkout.python("open", "-c", OPEN)
+    if runner.hparam("prepare", *files, "--target", "y", "--out", "data.m"):
+        runner.python("open", "-c", OPEN)
 
 
-def long_following(folder: Path, checkouts: list[Checkout]) -> None:
+def long_following(runner: Runner) -> None:
     """Follow data for thousands of evaluations, and compare early generations with late ones."""
     n_rows = 64
-    rows = save_rows(folder / "rows.npz", n_rows)
-    held_out = folder / "validation.npz"
+    rows = save_rows(runner.folder / "rows.npz", n_rows)
+    held_out = runner.folder / "validation.npz"
     np.savez(held_out, x=-np.load(rows)["x"], y=np.load(rows)["y"])
     n_epochs = N_GENERATIONS * EVALUATIONS_PER_GENERATION
     options = settings(
@@ -229,10 +203,9 @@ def long_following(folder: Path, checkouts: list[Checkout]) -> None:
         f"train.rows_per_export={EVALUATIONS_PER_GENERATION * n_rows}",
     )
     following = ["--data", "data.m", "--out", "served", "--follow", "--epochs", n_epochs]
-    for checkout in checkouts:
-        sources = [rows, "--validation", held_out, "--target", "y", "--out", "data.m"]
-        if checkout.hparam("prepare", *sources) and checkout.hparam("train", *following, *options):
-            checkout.report(step="generations", **generation_costs(checkout.folder / "served"))
+    sources = [rows, "--validation", held_out, "--target", "y", "--out", "data.m"]
+    if runner.hparam("prepare", *sources) and runner.hparam("train", *following, *options):
+        runner.report(step="generations", **generation_costs(runner.folder / "served"))
 
 
 def generation_costs(out: Path) -> dict:
@@ -257,43 +230,44 @@ def save_table(path: Path, n_rows: int, n_inputs: int) -> Path:
     return path
 
 
-def search_table(table: Path, checkout: Checkout, *assignments: str) -> bool:
+def search_table(table: Path, runner: Runner, *assignments: str) -> bool:
     """Train the default model briefly, as the study `study`."""
     brief = settings("schedule.max_epochs=2", *assignments)
-    return checkout.hparam("search", table, "--target", "y", "--study", "study", *ONE_TRIAL, *brief)
+    return runner.hparam("search", table, "--target", "y", "--study", "study", *ONE_TRIAL, *brief)
 
 
-def predict(checkout: Checkout, step: str, model: str, rows: Path) -> None:
-    checkout.python(step, "-m", "hparam", "predict", model, rows, "--out", "predictions.csv")
+def predict(runner: Runner, step: str, model: str, rows: Path) -> None:
+    runner.python(step, "-m", "hparam", "predict", model, rows, "--out", "predictions.csv")
 
 
-def narrow_predictions(folder: Path, checkouts: list[Checkout]) -> None:
+def narrow_predictions(runner: Runner) -> None:
     """Predict from one column in each format. The 400 rows show the runtime's own memory."""
-    tables = {n_rows: save_table(folder / f"{n_rows}.csv", n_rows, 1) for n_rows in (400, 300_000)}
-    for checkout in checkouts:
-        for kind in FORMATS if search_table(tables[400], checkout) else ():
-            checkout.hparam("export", "study", "--format", kind, "--out", kind)
-            for n_rows, table in tables.items():
-                predict(checkout, f"predict {n_rows} rows as {kind}", kind, table)
+    tables = {
+        n_rows: save_table(runner.folder / f"{n_rows}.csv", n_rows, 1) for n_rows in (400, 300_000)
+    }
+    if not search_table(tables[400], runner):
+        return
+    for kind in FORMATS:
+        runner.hparam("export", "study", "--format", kind, "--out", kind)
+        for n_rows, table in tables.items():
+            predict(runner, f"predict {n_rows} rows as {kind}", kind, table)
 
 
-def wide_explanation(n_columns: int, folder: Path, checkouts: list[Checkout]) -> None:
-    table = save_table(folder / "wide.csv", 300, n_columns - 1)
-    for checkout in checkouts:
-        if search_table(table, checkout):
-            checkout.hparam("explain", "study")
+def wide_explanation(n_columns: int, runner: Runner) -> None:
+    table = save_table(runner.folder / "wide.csv", 300, n_columns - 1)
+    if search_table(table, runner):
+        runner.hparam("explain", "study")
 
 
-def wide_tables(folder: Path, checkouts: list[Checkout]) -> None:
+def wide_tables(runner: Runner) -> None:
     """Prepare 2,000 columns, and ten times as many."""
     for n_columns in (2_000, 20_000):
-        table = save_table(folder / f"wide{n_columns}.csv", 300, n_columns - 1)
-        for checkout in checkouts:
-            step = f"prepare {n_columns} columns"
-            checkout.python(step, "-m", "hparam", "prepare", table, "--target", "y")
+        table = save_table(runner.folder / f"wide{n_columns}.csv", 300, n_columns - 1)
+        step = f"prepare {n_columns} columns"
+        runner.python(step, "-m", "hparam", "prepare", table, "--target", "y")
 
 
-def many_series(folder: Path, checkouts: list[Checkout]) -> None:
+def many_series(runner: Runner) -> None:
     """Predict 85,000 windows: from 5,000 short series, and from a single long one."""
     window, windows_per_series = 14, 17
     tables = {}
@@ -303,7 +277,7 @@ def many_series(folder: Path, checkouts: list[Checkout]) -> None:
         sales = 20 + np.sin(step + shop) + np.random.default_rng(0).standard_normal(len(step))
         hours = pd.to_datetime(step, unit="h", origin="2010-01-01")
         table = pd.DataFrame({"hour": hours, "shop": shop, "y": sales.round(3)})
-        tables[n_series] = folder / f"series{n_series}.csv"
+        tables[n_series] = runner.folder / f"series{n_series}.csv"
         table.to_csv(tables[n_series], index=False)
 
     cut = [
@@ -312,22 +286,20 @@ def many_series(folder: Path, checkouts: list[Checkout]) -> None:
         "prepare.group=shop",
         "prepare.time=hour",
     ]
-    for checkout in checkouts:
-        if search_table(tables[5_000], checkout, *cut):
-            for n_series, table in tables.items():
-                predict(checkout, f"predict {n_series} series", "study", table)
+    if search_table(tables[5_000], runner, *cut):
+        for n_series, table in tables.items():
+            predict(runner, f"predict {n_series} series", "study", table)
 
 
-def long_window(folder: Path, checkouts: list[Checkout]) -> None:
+def long_window(runner: Runner) -> None:
     """Ask for 4,000 steps ahead from windows of 15,000."""
-    table = save_table(folder / "long.csv", 30_000, 1)
-    for checkout in checkouts:
-        search_table(table, checkout, "prepare.window=15000", "prepare.horizon=4000")
+    table = save_table(runner.folder / "long.csv", 30_000, 1)
+    search_table(table, runner, "prepare.window=15000", "prepare.horizon=4000")
 
 
-def heavy_requests(folder: Path, checkouts: list[Checkout]) -> None:
+def heavy_requests(runner: Runner) -> None:
     """Send a model of 1,000 classes 1 MB of rows, a name of 15 MB, and 60 unfinished bodies."""
-    table = folder / "classes.csv"
+    table = runner.folder / "classes.csv"
     classes = np.arange(8_000) % 1_000
     x = classes + np.random.default_rng(0).standard_normal(len(classes))
     pd.DataFrame({"x": x, "y": [f"c{each}" for each in classes]}).to_csv(table, index=False)
@@ -336,18 +308,15 @@ def heavy_requests(folder: Path, checkouts: list[Checkout]) -> None:
         "long name": {"instances": [{"x" * 15_000_000: 0}]},
     }
 
-    for checkout in checkouts:
-        if not search_table(table, checkout):
-            continue
-        for step, request in requests.items():
-            with checkout.serving(f"serve {step}", "study") as port:
-                checkout.report(step=step, **answer_to(request, port))
-        with contextlib.ExitStack() as clients, checkout.serving("serve halves", "study") as port:
-            for _ in range(60):
-                send_half_a_body(
-                    clients.enter_context(socket.create_connection(("127.0.0.1", port)))
-                )
-            checkout.report(step="one row beside halves", **answer_to({"inputs": [0]}, port))
+    if not search_table(table, runner):
+        return
+    for step, request in requests.items():
+        with runner.serving(f"serve {step}", "study") as port:
+            runner.report(step=step, **answer_to(request, port))
+    with contextlib.ExitStack() as clients, runner.serving("serve halves", "study") as port:
+        for _ in range(60):
+            send_half_a_body(clients.enter_context(socket.create_connection(("127.0.0.1", port))))
+        runner.report(step="one row beside halves", **answer_to({"inputs": [0]}, port))
 
 
 def answer_to(request: dict, port: int) -> dict:
@@ -370,7 +339,7 @@ def send_half_a_body(client: socket.socket) -> None:
         client.sendall(start.encode() + b" " * 15_000_000)
 
 
-CASES: dict[str, Case] = {
+CASES: dict[str, Callable[[Runner], None]] = {
     "endless-jsonl": partial(endless, "rows.jsonl.gz", b'{"a":1,"y":2}\n{"a":"', "y"),
     "endless-svm": partial(endless, "rows.svm.gz", b"1 1:1 2:1\n0 1:1 ", "label"),
     "endless-csv": partial(endless, "rows.csv.gz", b"a,y\n1,2\n3,", "y"),
@@ -394,22 +363,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("cases", nargs="*", help=f"some of {', '.join(CASES)} (default: all)")
-    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="run this one too")
     parser.add_argument("--cap-mb", type=int, default=3000)
     arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.cases) - CASES.keys():
         parser.error(f"there is no case {', '.join(unknown)}")
-    if arguments.against and not (arguments.against / "hparam").is_dir():
-        parser.error(f"{arguments.against} is not a checkout of hparam")
 
-    roots = [root.resolve() for root in (ROOT, arguments.against) if root]
     for case in arguments.cases or CASES:
         with tempfile.TemporaryDirectory(dir=arguments.folder.resolve()) as name:
-            checkouts = [
-                Checkout(root, Path(tempfile.mkdtemp(dir=name)), case, arguments.cap_mb)
-                for root in roots
-            ]
-            CASES[case](Path(name), checkouts)
+            CASES[case](Runner(Path(name), case, arguments.cap_mb))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from commands import anonymous_mb, report, watched
+from commands import anonymous_mb, report, settings, watched
 
 import hparam
 
@@ -61,9 +61,9 @@ def evict(path: Path) -> None:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def measure(case: str, folder: Path, prefix: list[str], settings: list[str]) -> None:
+def measure(case: str, folder: Path, prefix: list[str], changes: list[str]) -> None:
     command = [sys.executable, "-m", "hparam", "search", "--data", folder, "--trials", 1]
-    command += ["--study", folder / case, *(word for each in settings for word in ("--set", each))]
+    command += ["--study", folder / case, *settings(*changes)]
     samples = []
 
     def sample(processes: list) -> None:
@@ -96,10 +96,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=arguments.folder) as name:
         folder = Path(name)
         write_data(folder, is_series=arguments.series)
-        settings = SETTINGS + FOR_SERIES * arguments.series
-        measure("cached", folder, [], settings)
+        changes = SETTINGS + FOR_SERIES * arguments.series
+        measure("cached", folder, [], changes)
         evict(folder / "x.bin")
-        measure("limited", folder, joining, settings)
+        measure("limited", folder, joining, changes)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Measures default searches on a suite of tables, against a bag of CatBoost models.
 
-    python benchmarks/suite.py SCRATCH_DIR TABLE_DIR... [--against CHECKOUT]
+    python benchmarks/suite.py SCRATCH_DIR TABLE_DIR...
 
 Each table has train.csv, test.csv, and a meta.json that names its `target` and its `task`. The
 error is RMSE, 1 - AUC for two classes, and log-loss for more. It is computed here, by scikit-learn.
@@ -16,17 +16,20 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from commands import python, report, search, timeline
+from commands import python, report, search, settings
 from sklearn import metrics
 
 import hparam
 from hparam.study.ensemble import choose_ensemble
 from hparam.study.stored import StoredStudy
 
+MODELS = ["first", "portfolio", "winner", "ensemble"]
+
 
 class Table:
     def __init__(self, folder: Path, scratch: Path) -> None:
         self.folder, self.scratch = folder, scratch / folder.name
+        self.data, self.study = self.scratch / "hparam.m", self.scratch / "hparam"
         about = json.loads((folder / "meta.json").read_text())
         self.target, self.task = about["target"], about["task"]
         self.truth = pd.read_csv(folder / "test.csv")[self.target]
@@ -52,22 +55,13 @@ class Table:
         run = python(Path(__file__).parent / "peers/catboost_bag.py", self.folder)
         return {"error": self.error(np.array(run.document["predictions"])), "cpu": run.cpu_seconds}
 
-    def search(self, name: str, checkout: Path | None, *options: object) -> dict:
-        data, study = self.scratch / f"{name}.m", self.scratch / name
-        kinds = {self.target: self.task}
-        if checkout:  # Release 241291a refuses a column of text that has numbers among it.
-            text = pd.read_csv(self.folder / "train.csv").select_dtypes(exclude=["number", "bool"])
-            kinds = {x: "category" for x in text if text[x].str.match(r"[<>=]*\d").any()} | kinds
-        settings = [
-            "prepare.test_fraction=0",
-            *(f"prepare.kinds.{k}={v}" for k, v in kinds.items()),
-        ]
-        sources = [self.folder / "train.csv", "--target", self.target, "--out", data, "--force"]
-        changes = [word for setting in settings for word in ("--set", setting)]
-        python("-m", "hparam", "prepare", *sources, *changes, checkout=checkout)
+    def search(self) -> dict:
+        prepared = settings("prepare.test_fraction=0", f"prepare.kinds.{self.target}={self.task}")
+        sources = [self.folder / "train.csv", "--target", self.target]
+        python("-m", "hparam", "prepare", *sources, "--out", self.data, "--force", *prepared)
 
-        run = search("--data", data, "--study", study, *options, checkout=checkout)
-        return {"cpu": run.cpu_seconds, **timeline(run), **self.errors_of(StoredStudy.find(study))}
+        run = search("--data", self.data, "--study", self.study)
+        return {"cpu": run.cpu_seconds, **self.errors_of(StoredStudy.find(self.study))}
 
     def errors_of(self, study: StoredStudy) -> dict:
         """Return the test errors of trial 0, the winner, the ensemble, and the portfolio's."""
@@ -96,38 +90,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("scratch", type=Path)
     parser.add_argument("tables", type=Path, nargs="+")
-    parser.add_argument("--against", type=Path, help="another checkout, to run beside this one")
     arguments = parser.parse_args()
 
     rows = []
     for folder in arguments.tables:
         table = Table(folder, arguments.scratch)
-        bag = table.kept("catboost", table.catboost)
-        one_fold = ["--trials", 1, "--set", "folds=1"]
-        runs = {
-            "": table.kept("hparam", table.search, "hparam", None),
-            "one_fold_": table.kept("one_fold", table.search, "one_fold", None, *one_fold),
-        }
-        if arguments.against:
-            runs["other_"] = table.kept("other", table.search, "other", arguments.against)
+        bag, run = table.kept("catboost", table.catboost), table.kept("hparam", table.search)
+        ratios = {model: round(run[model] / bag["error"], 3) for model in MODELS}
+        rows.append(ratios | {"cpu": run["cpu"]})
+        report(table=folder.name, catboost=bag["error"], **rows[-1])
 
-        row = {
-            prefix + model: round(run[model] / bag["error"], 3)
-            for prefix, run in runs.items()
-            for model in ("first", "portfolio", "winner", "ensemble")
-            if not prefix
-            or ((model == "first") == (prefix == "one_fold_") and model != "portfolio")
-        }
-        row |= {f"{prefix}cpu": run["cpu"] for prefix, run in runs.items()}
-        rows.append(row | {"catboost_cpu": bag["cpu"]})
-        estimates = runs[""]["time_left_ratios"]
-        report(table=folder.name, catboost=bag["error"], **rows[-1], time_left_ratios=estimates)
-
-    totals = {
-        key: round((sum if key.endswith("cpu") else statistics.median)(x[key] for x in rows), 3)
-        for key in rows[0]
-    }
-    report(table="all", **totals, beats_first=sum(x["ensemble"] < x["first"] for x in rows))
+    medians = {model: round(statistics.median(row[model] for row in rows), 3) for model in MODELS}
+    report(
+        table="all",
+        **medians,
+        cpu=round(sum(row["cpu"] for row in rows)),
+        beats_catboost=sum(row["ensemble"] < 1 for row in rows),
+        beats_first=sum(row["ensemble"] < row["first"] for row in rows),
+    )
 
 
 if __name__ == "__main__":
