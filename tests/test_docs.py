@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -21,10 +22,16 @@ from tests import builders
 from tests.builders import ROOT, run
 
 COMMANDS = ROOT / "docs/reference/commands.md"
+SHELL_BLOCK = re.compile(r"```sh\n(.*?)```", re.DOTALL)
 
 
 def example(page, language):
     return re.search(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+
+
+def documented_settings():
+    page = (ROOT / "docs/reference/settings.md").read_text()
+    return set(re.findall(r"^\| `([\w.]+)` \|", page, re.MULTILINE))
 
 
 def test_every_setting_is_documented():
@@ -33,8 +40,7 @@ def test_every_setting_is_documented():
         for name, value in Settings()
         for inner in (dict(value) if isinstance(value, Record) else [None])
     }
-    page = (ROOT / "docs/reference/settings.md").read_text()
-    assert set(re.findall(r"^\| `([\w.]+)` \|", page, re.MULTILINE)) == keys
+    assert documented_settings() == keys
 
 
 def test_the_settings_reference_is_up_to_date():
@@ -97,7 +103,7 @@ def test_the_demo_and_the_python_examples_run(tmp_path):
 def run_guide(name):
     """Run a guide's commands, with tiny searches for its long ones. Return what they print."""
     page = (ROOT / f"docs/guides/{name}.md").read_text()
-    script = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
+    script = "".join(SHELL_BLOCK.findall(page))
     tiny = "--trials 1 --set folds=1 --set space.width=8 --set schedule.max_epochs=2"
     script = re.sub(r"(hparam search .*)--time 3m", rf"\1{tiny}", script)
     script = script.replace("--time 3m", "--time 20s")
@@ -190,6 +196,19 @@ def test_every_example_in_the_help_is_a_valid_command(capsys):
             main([command, "--help"])
         examples = capsys.readouterr().out.partition("examples:\n")[2].splitlines()
         assert {build_parser().parse_args(x.split()[1:]).command for x in examples} == {command}
+
+
+def test_every_command_in_the_manual_has_valid_flags_and_settings():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/guides/*.md")]
+    text = "".join(page.read_text() for page in pages).replace("\\\n", "")
+    commands = re.findall(r"^hparam (\w+ .*)", "".join(SHELL_BLOCK.findall(text)), re.MULTILINE)
+    assert commands
+    for command in commands:
+        build_parser().parse_args(shlex.split(command, comments=True))
+
+    documented = tuple(f"{key}." for key in documented_settings())
+    for key in re.findall(r"--set '?([a-z][\w.]*)=", text):
+        assert f"{key}.".startswith(documented), key
 
 
 def test_the_development_page_names_every_folder_and_only_files_that_exist():
