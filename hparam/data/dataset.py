@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from hparam.base.errors import HparamError
 from hparam.base.messages import tracked
 from hparam.data.locate import Located, locate
-from hparam.data.manifest import GROUPS, MAIN_SPLITS, DrawnBy, SplitEntry, check_row_size
+from hparam.data.manifest import GROUPS, MAIN_SPLITS, DrawnBy, check_row_size
 from hparam.data.memmaps import open_array
 from hparam.data.resolve import resolve_schema, with_outputs
-from hparam.data.runs import Integers, Runs
-from hparam.data.split import FileRows, Split, as_index
+from hparam.data.split import Split
+from hparam.data.split_files import open_split, require_disjoint
 from hparam.data.units import window_units
 from hparam.data.windows import WindowSplit, window_starts, window_views
 from hparam.schema.schema import Rows, Schema, n_rows_in
@@ -76,12 +76,11 @@ class Dataset:
                 blocks = split.blocks()
             else:
                 n_rows = min(max(_FINGERPRINT_BYTES // split.row_bytes, 2), _FINGERPRINT_ROWS)
-                blocks = iter([split.take(np.linspace(0, split.n_rows - 1, n_rows, dtype=np.intp))])
+                blocks = iter([split.take_evenly(n_rows)])
 
             parts[f"the number of {name} rows"] = str(split.n_rows)
-            parts |= {
-                f"{a!r} in the {name} split": x for a, x in _digests(blocks, split.arrays).items()
-            }
+            for array, digest in _digests(blocks, split.arrays).items():
+                parts[f"{array!r} in the {name} split"] = digest
         return parts
 
     def checksums(self) -> dict[str, str]:
@@ -102,10 +101,10 @@ class Dataset:
         """
         split = self.splits.get("validation", self.splits["training"])
         n_outputs = _n_outputs(self.schema)
-        most_outputs = _SAMPLE_WINDOW_OUTPUTS if self.schema.windows else _SAMPLE_OUTPUTS
-        most = min(_SAMPLE_ROWS, most_outputs // n_outputs, _SAMPLE_VALUES // split.row_values)
-        rows = spread_rows(split.n_rows, most)
-        return Split(split.take(rows), split.files, range(len(rows)), n_outputs=n_outputs)
+        max_outputs = _SAMPLE_WINDOW_OUTPUTS if self.schema.windows else _SAMPLE_OUTPUTS
+        n_rows = min(_SAMPLE_ROWS, max_outputs // n_outputs, _SAMPLE_VALUES // split.row_values)
+        rows = split.take(spread_rows(split.n_rows, n_rows))
+        return Split.of(rows, split.files, n_outputs=n_outputs)
 
 
 def _digests(blocks: Iterable[Rows], names: Iterable[str]) -> dict[str, str]:
@@ -124,9 +123,9 @@ def _as_stored(split: Split) -> Split:
     return Split(split.steps, {}, range(first, last + split.span))
 
 
-def spread_rows(n_rows: int, most: int) -> NDArray[np.intp]:
-    """Draw one row from each of `most` equal intervals, the same in every release of numpy."""
-    ends = np.linspace(0, n_rows, min(max(most, 1), n_rows) + 1).round().astype(np.intp)
+def spread_rows(n_rows: int, max_rows: int) -> NDArray[np.intp]:
+    """Draw one row from each of `max_rows` equal intervals, the same in every release of numpy."""
+    ends = np.linspace(0, n_rows, min(max(max_rows, 1), n_rows) + 1).round().astype(np.intp)
     return np.random.RandomState(0).randint(ends[:-1], ends[1:])
 
 
@@ -148,10 +147,10 @@ def _open_stored(located: Located, head_weights: Mapping[str, float] | None) -> 
     if "training" not in located.manifest.splits:
         raise HparamError(f"{located.source} has no training split. Add [splits.training].")
 
-    training = _open_split(located, "training", like=None)
+    training = open_split(located, "training", like=None)
     names = sorted(located.manifest.splits, key=lambda name: name != "validation")
-    others = {name: _open_split(located, name, training) for name in names if name != "training"}
-    _require_disjoint(training, others, located.source)
+    others = {name: open_split(located, name, training) for name in names if name != "training"}
+    require_disjoint(training, others, located.source)
 
     manifest, unit = located.manifest, _unit_of(located, training)
     schema = resolve_schema(replace(located, manifest=manifest.without_units()), training)
@@ -194,7 +193,8 @@ def _as_windows(steps: Dataset, located: Located) -> Dataset:
     for name, split in steps.splits.items():
         entry = located.manifest.splits[name]
         stride = entry.stride or windows.stride
-        runs = _runs_of(entry, n_rows_in(split.arrays))
+        start, stop = entry.range or (0, n_rows_in(split.arrays))
+        runs = np.array(entry.runs or [[0, start, stop]])
         starts = window_starts(runs, windows, stride)
         if len(starts) == 0:
             raise HparamError(
@@ -214,11 +214,8 @@ def _as_windows(steps: Dataset, located: Located) -> Dataset:
     return replace(steps, schema=schema, splits=splits, steps=steps)
 
 
-def _runs_of(entry: SplitEntry, n_rows: int) -> Integers:
-    return np.array(entry.runs or [[0, *(entry.range or (0, n_rows))]])
-
-
 def open_for_study(path: Path, settings: Settings) -> Dataset:
+    """Open a data set with the settings' head weights, and their choice of validation split."""
     dataset = open_dataset(path, settings.head_weights)
     training, validation = dataset.splits["training"], dataset.splits.get("validation")
     if settings.validate_on_larger and validation and training.n_rows > validation.n_rows:
@@ -230,126 +227,3 @@ def open_for_study(path: Path, settings: Settings) -> Dataset:
 
 def _n_outputs(schema: Schema) -> int:
     return sum(math.prod(head.output_shape) for head in schema.heads.values())
-
-
-def _open_split(located: Located, name: str, like: Split | None) -> Split:
-    """Open a split whose arrays must have the dtypes and row shapes of those in `like`."""
-    manifest = located.manifest
-    entry = manifest.splits[name]
-    folder = located.root / entry.folder
-    place = f"{located.source}: splits.{name}"
-
-    files, arrays = {}, {}
-    for array_name, array in manifest.arrays.items():
-        file_name = entry.files.get(array_name, array.file)
-        if file_name is None:
-            raise HparamError(
-                f"{place} has no file for the array {array_name!r}. "
-                f"Set arrays.{array_name}.file, or splits.{name}.files.{array_name}."
-            )
-
-        file = files[array_name] = folder / file_name
-        committed_rows = entry.rows if manifest.prepared else None
-        if like is None:
-            arrays[array_name] = open_array(file, array.dtype, array.shape, committed_rows)
-            continue
-
-        known = like.arrays[array_name]
-        if file == like.files[array_name] and committed_rows in (None, len(known)):
-            arrays[array_name] = known  # A second map would count the file's pages twice.
-        else:
-            dtype = array.dtype or known.dtype.str
-            arrays[array_name] = open_array(file, dtype, known.shape[1:], committed_rows)
-
-    n_rows = _count_rows(arrays, files, entry.rows, place)
-    file_rows: FileRows = range(n_rows)
-    if entry.range:
-        start, stop = entry.range
-        if not 0 <= start <= stop <= n_rows:
-            raise HparamError(
-                f"{place}.range is {entry.range}, but the files have {n_rows:,} rows. "
-                f"Give [start, stop] within [0, {n_rows}]."
-            )
-        file_rows = range(start, stop)
-    elif entry.index:
-        file_rows = _open_index(folder / entry.index, n_rows)
-    elif entry.runs:
-        file_rows = _checked_runs(np.array(entry.runs), n_rows, place)
-
-    if len(file_rows) == 0:
-        raise HparamError(
-            f"{place} is empty: it has no rows of {next(iter(files.values()))}. "
-            f"Give the {name} split at least one row."
-        )
-    return Split(arrays, files, file_rows)
-
-
-def _count_rows(arrays: Rows, files: dict[str, Path], declared: int | None, place: str) -> int:
-    first, *others = arrays
-    n_rows = len(arrays[first])
-    for other in others:
-        if len(arrays[other]) != n_rows:
-            raise HparamError(
-                f"{files[other]} has {len(arrays[other]):,} rows, but {files[first]} has "
-                f"{n_rows:,}. The files of a split must match row for row: write them again, "
-                "or correct a dtype or shape in the manifest."
-            )
-
-    if declared not in (None, n_rows):
-        raise HparamError(
-            f"{place}.rows is {declared:,}, but {files[first]} has {n_rows:,} rows. Correct the "
-            "count, dtype or shape. To use only some of the rows, give a range."
-        )
-    return n_rows
-
-
-def _checked_runs(runs: Integers, n_rows: int, place: str) -> Runs:
-    is_wrong = (np.diff(runs, prepend=0, append=n_rows) < 0).any(axis=1)
-    if is_wrong.any():
-        raise HparamError(
-            f"{place}.runs has {runs[is_wrong][0].tolist()}, but the files have {n_rows:,} rows. "
-            "Give [first row of the series, start, stop], in that order and within the files."
-        )
-    return Runs.of(runs[:, 1], runs[:, 2])
-
-
-def _open_index(path: Path, n_rows: int) -> NDArray[np.integer[Any]]:
-    index = open_array(path)
-    if index.ndim != 1 or (len(index) and index.dtype.kind not in "iu"):
-        raise HparamError(
-            f"{path} holds {index.dtype.name} values of shape {index.shape}, but an index is a "
-            "flat list of row numbers. Save integers, such as numpy.flatnonzero gives."
-        )
-    if len(index) and not 0 <= index.min() <= index.max() < n_rows:
-        raise HparamError(
-            f"{path} lists rows from {index.min():,} to {index.max():,}, but the files have rows "
-            f"0 to {n_rows - 1:,}. Rebuild the index."
-        )
-    return index
-
-
-def _require_disjoint(training: Split, others: dict[str, Split], source: str) -> None:
-    """Refuse splits that share a row with training, because their scores would be too good."""
-    for name, split in others.items():
-        same_files = all(file.samefile(training.files[a]) for a, file in split.files.items())
-        if same_files and len(shared := _shared_rows(training, split)):
-            raise HparamError(
-                f"{source}: the training and {name} splits both use row {shared[0]:,} of "
-                f"{next(iter(split.files.values()))}. Give each its own files, range or index."
-            )
-
-
-def _shared_rows(one: Split, other: Split) -> range | NDArray[np.intp]:
-    a, b = one.file_rows, other.file_rows
-    if isinstance(a, range) and isinstance(b, range):
-        return range(max(a.start, b.start), min(a.stop, b.stop))
-    if isinstance(a, Runs) and isinstance(b, Runs):
-        return a.shared_with(b)
-    return np.flatnonzero(_is_used(one) & _is_used(other))
-
-
-def _is_used(split: Split) -> NDArray[np.bool_]:
-    """Flag each row of the files that the split uses."""
-    flags = np.zeros(n_rows_in(split.arrays), np.bool_)
-    flags[as_index(split.file_rows)] = True
-    return flags

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from hparam.base import archive
 from hparam.data.dataset import Dataset
-from hparam.data.joined import with_validation_joined
-from hparam.data.keys import Keys, split_keys, with_targets
+from hparam.data.joined import joined_split, with_main_splits
+from hparam.data.keys import Keys, count_earlier, split_keys, with_targets
 from hparam.data.manifest import MAIN_SPLITS
 from hparam.data.split import Split
 from hparam.schema.schema import Schema
@@ -46,16 +46,13 @@ class Exchange:
         if "validation" not in dataset.splits:
             return dataset
 
-        validates = self.validates(dataset)
-        joined = with_validation_joined(dataset)
-        others = dict(joined.splits)
-        both = others.pop("training")
+        validates, both = self.validates(dataset), joined_split(dataset)
         splits = {
             name: replace(both, file_rows=np.flatnonzero(flags))
             for name, flags in zip(MAIN_SPLITS, (~validates, validates), strict=True)
             if flags.any()
         }
-        return replace(joined, splits=splits | others)
+        return with_main_splits(dataset, splits)
 
     def _leaving(self, dataset: Dataset, name: str, keys: Keys) -> NDArray[np.bool_]:
         split = dataset.splits[name]
@@ -73,12 +70,7 @@ def keys_of(split: Split, schema: Schema, *, by_group: bool) -> Keys:
 
 
 def matched(keys: Keys, others: Keys) -> NDArray[np.bool_]:
-    """Flag the keys that pair off with `others`: of equal ones, the first as many as are there."""
-    order = np.argsort(keys, kind="stable")
-    ordered, others = keys[order], np.sort(others)
-    n_earlier = np.arange(len(keys)) - np.searchsorted(ordered, ordered)
-    n_partners = np.searchsorted(others, ordered, "right") - np.searchsorted(others, ordered)
-
-    flags = np.empty(len(keys), bool)
-    flags[order] = n_earlier < n_partners
-    return flags
+    """Flag the keys that have a partner in `others`. Each of those is the partner of one key."""
+    ordered = np.sort(others)
+    n_partners = np.searchsorted(ordered, keys, "right") - np.searchsorted(ordered, keys)
+    return np.asarray(count_earlier(keys) < n_partners)

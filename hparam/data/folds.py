@@ -1,6 +1,5 @@
-"""Pools the training and validation rows, and deals them into folds."""
+"""Pools the training and validation rows, and assigns each to a fold."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,14 +7,15 @@ from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError
 from hparam.data.dataset import Dataset
+from hparam.data.joined import joined_split, with_main_splits
 from hparam.data.manifest import MAIN_SPLITS
-from hparam.data.split import Split
+from hparam.data.split import Split, concatenated
 from hparam.schema.schema import FOLD, Rows, Schema, n_rows_in
 from hparam.schema.units import UNIT
 
 
 def n_pooled_rows(dataset: Dataset) -> int:
-    return sum(dataset.splits[name].n_rows for name in MAIN_SPLITS)
+    return joined_split(dataset).n_rows
 
 
 def may_pool_unasked(dataset: Dataset) -> bool:
@@ -26,7 +26,7 @@ def may_pool_unasked(dataset: Dataset) -> bool:
 
 
 def most_folds(dataset: Dataset) -> int:
-    """Return how many units there are to deal."""
+    """Return how many folds there can be: one for each unit."""
     units = _pooled_units(dataset)
     return n_pooled_rows(dataset) if units is None else len(np.unique(units))
 
@@ -43,6 +43,7 @@ def pooled(dataset: Dataset, n_folds: int) -> Dataset:
             f"folds is {n_folds}, but the rows of {dataset.source} are overlapping windows, so "
             "each fold would learn the others' steps. Set folds=1."
         )
+
     units = _pooled_units(dataset)
     if dataset.drawn_by == "groups" and units is None:
         raise HparamError(
@@ -52,12 +53,12 @@ def pooled(dataset: Dataset, n_folds: int) -> Dataset:
     if most_folds(dataset) < n_folds:
         raise HparamError(
             f"folds is {n_folds}, but {dataset.source} has only {most_folds(dataset)} "
-            f"{'rows' if units is None else 'groups'} to deal. Give fewer folds."
+            f"{'rows' if units is None else 'groups'}. Give fewer folds."
         )
 
-    blocks = [rows for name in MAIN_SPLITS for rows in dataset.splits[name].blocks()]
-    training = dataset.splits["training"]
-    rows = {name: np.concatenate([x[name] for x in blocks]) for name in blocks[0] if name != UNIT}
+    both = joined_split(dataset)
+    rows = concatenated(both.blocks())
+    rows.pop(UNIT, None)
     classes = classes_of(dataset.schema, rows)
     if dataset.drawn_by in ("order", "time", "files"):  # Neighbouring rows tend to be alike.
         folds = cut_into_runs(classes, n_folds)
@@ -66,16 +67,12 @@ def pooled(dataset: Dataset, n_folds: int) -> Dataset:
     elif dataset.schema.unit and dataset.schema.unit.kind == "copies":
         folds = deal_units(units, classes, n_folds)
     else:
-        folds = _deal_groups(units, classes, n_folds)
+        folds = _group_folds(units, classes, n_folds)
 
-    split = Split(
-        rows | {FOLD: folds.astype(np.int32)},
-        training.files,
-        range(len(folds)),
-        n_outputs=training.n_outputs,
-        units=None if units is None else units.__getitem__,
-    )
-    return replace(dataset, splits=dataset.splits | dict.fromkeys(MAIN_SPLITS, split))
+    rows[FOLD] = folds.astype(np.int32)
+    units_at = None if units is None else units.__getitem__
+    split = Split.of(rows, both.files, n_outputs=both.n_outputs, units=units_at)
+    return with_main_splits(dataset, dict.fromkeys(MAIN_SPLITS, split))
 
 
 def _has_known_groups(dataset: Dataset) -> bool:
@@ -101,7 +98,7 @@ def classes_of(schema: Schema, rows: Rows) -> NDArray[np.intp]:
 
 
 def deal_rows(classes: NDArray[np.intp], n_folds: int) -> NDArray[np.intp]:
-    """Deal each class's rows evenly, in a random order."""
+    """Return stratified folds: each class's rows are shared evenly, in a random order."""
     # RandomState, unlike Generator, gives the same folds in every release of numpy.
     shuffled = np.random.RandomState(0).permutation(len(classes))
     folds = np.empty(len(classes), np.intp)
@@ -110,7 +107,7 @@ def deal_rows(classes: NDArray[np.intp], n_folds: int) -> NDArray[np.intp]:
 
 
 def deal_units(units: NDArray[Any], classes: NDArray[np.intp], n_folds: int) -> NDArray[np.intp]:
-    """Deal each unit's first row as `deal_rows` does. Its other rows follow it."""
+    """Return folds that are stratified by each unit's first row. Its other rows follow that one."""
     _, firsts, codes = np.unique(units, return_index=True, return_inverse=True)
     folds, in_order = np.empty(len(units), np.intp), np.sort(firsts)
     folds[in_order] = deal_rows(classes[in_order], n_folds)
@@ -118,15 +115,15 @@ def deal_units(units: NDArray[Any], classes: NDArray[np.intp], n_folds: int) -> 
 
 
 def cut_into_runs(classes: NDArray[np.intp], n_folds: int) -> NDArray[np.intp]:
-    """Give each fold as many rows of each class as dealing would, but consecutive ones."""
+    """Return stratified folds in which each fold's rows of a class are consecutive."""
     by_class = np.argsort(classes, kind="stable")
-    dealt = np.arange(len(classes)) % n_folds
+    in_turn = np.arange(len(classes)) % n_folds
     folds = np.empty(len(classes), np.intp)
-    folds[by_class] = dealt[np.lexsort((dealt, classes[by_class]))]
+    folds[by_class] = in_turn[np.lexsort((in_turn, classes[by_class]))]
     return folds
 
 
-def _deal_groups(groups: NDArray[Any], classes: NDArray[np.intp], n_folds: int) -> NDArray[np.intp]:
+def _group_folds(groups: NDArray[Any], classes: NDArray[np.intp], n_folds: int) -> NDArray[np.intp]:
     """Give each group, largest first, to the fold that so far has least of the group's classes."""
     _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     members = np.split(classes[np.argsort(codes, kind="stable")], sizes.cumsum()[:-1])

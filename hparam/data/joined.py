@@ -1,4 +1,4 @@
-"""Joins the training and validation splits into one, without copying a row."""
+"""Joins the training and validation splits into one, for folds, refits and exchanges of rows."""
 
 from dataclasses import dataclass, replace
 
@@ -7,17 +7,28 @@ from numpy.typing import NDArray
 
 from hparam.data.dataset import Dataset
 from hparam.data.manifest import MAIN_SPLITS
-from hparam.data.split import Index, Split
+from hparam.data.split import Index, Split, concatenated
 from hparam.schema.schema import Rows
+
+
+def joined_split(dataset: Dataset) -> Split:
+    """Return the training rows and then any validation rows, without copying them."""
+    first, second = dataset.splits["training"], dataset.splits.get("validation")
+    if second is None:
+        return first
+    rows = range(first.n_rows + second.n_rows)
+    return _Joined(first.arrays, first.files, rows, None, first.n_outputs, parts=(first, second))
 
 
 def with_validation_joined(dataset: Dataset) -> Dataset:
     """Return a data set that trains on the validation rows too, and has no validation split."""
-    first, second = (dataset.splits[name] for name in MAIN_SPLITS)
-    rows = range(first.n_rows + second.n_rows)
-    joined = _Joined(first.arrays, first.files, rows, None, first.n_outputs, parts=(first, second))
+    return with_main_splits(dataset, {"training": joined_split(dataset)})
+
+
+def with_main_splits(dataset: Dataset, splits: dict[str, Split]) -> Dataset:
+    """Return the data set with these in place of its training and validation splits."""
     others = {name: split for name, split in dataset.splits.items() if name not in MAIN_SPLITS}
-    return replace(dataset, splits={"training": joined, **others})
+    return replace(dataset, splits=splits | others)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,4 +48,4 @@ class _Joined(Split):
         is_second = numbers >= first.n_rows
         pieces = first.take(numbers[~is_second]), second.take(numbers[is_second] - first.n_rows)
         places = np.argsort(np.argsort(is_second, kind="stable"))
-        return {name: np.concatenate([x[name] for x in pieces])[places] for name in pieces[0]}
+        return {name: values[places] for name, values in concatenated(pieces).items()}

@@ -61,6 +61,14 @@ def has_repeats(values: NDArray[Any]) -> bool:
     return bool((ordered[1:] == ordered[:-1]).any())
 
 
+def count_earlier(keys: Keys) -> NDArray[np.intp]:
+    """Return for each key how often it occurs before its own place."""
+    order = np.argsort(keys, kind="stable")
+    counts = np.empty(len(keys), np.intp)
+    counts[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return counts
+
+
 def is_among(keys: Keys, ordered: Keys) -> NDArray[np.bool_]:
     """Flag the keys that occur in a sorted array."""
     if len(ordered) == 0:
@@ -75,7 +83,7 @@ def repeats_are_natural(schema: Schema, split: Split, names: Sequence[str]) -> b
     do not raise it.
     """
     n_rows = min(split.n_rows, _SAMPLE_ROWS, max(_SAMPLE_VALUES // split.row_values, 16))
-    rows = split.take(np.linspace(0, split.n_rows - 1, n_rows, dtype=np.intp))
+    rows = split.take_evenly(n_rows)
     _, distinct = np.unique(row_keys(rows, with_targets(schema)), return_index=True)
 
     if len(distinct) < min(_FEW_EXAMPLES, n_rows / 2):

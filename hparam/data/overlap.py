@@ -14,7 +14,7 @@ _RARELY = 0.01
 
 
 def tails(starts: Integers, stops: Integers) -> tuple[Integers, Integers]:
-    """Return the rows of some series to recognise: all, or of too many the latest of each."""
+    """Return the starts and stops of the rows to index: all, or if too many, each series' last."""
     if (stops - starts).sum() > _MAX_KNOWN_STEPS:
         starts = np.maximum(starts, stops - max(_MAX_KNOWN_STEPS // len(stops), _MIN_TAIL))
     return starts, stops
@@ -30,11 +30,12 @@ class KnownSteps:
         """`keys` has a hash of each step, for series of the given `sizes`."""
         self._stops = sizes.cumsum()
         self._starts = self._stops - sizes
-        for self._length in (x for x in _PHRASE_LENGTHS if x <= max(window + 1, 16)):
-            places, phrases = _phrases(keys, sizes, self._length)
+        for length in (x for x in _PHRASE_LENGTHS if x <= max(window + 1, 16)):
+            places, phrases = _phrases(keys, sizes, length)
             distinct, firsts, counts = np.unique(phrases, return_index=True, return_counts=True)
             if np.count_nonzero(counts > 1) <= _RARELY * len(counts):
                 break
+        self._length = length
         self._phrases, self._places = distinct[counts == 1], places[firsts[counts == 1]]
         self._sorted_places = np.sort(self._places)
 

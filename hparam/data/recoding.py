@@ -105,6 +105,5 @@ def _target(own: Schema, name: str, wanted: Head) -> Reader:
     if not are_labels or not set(head.classes or ()) <= set(known):
         raise LookupError(f"{name!r} has the classes {listing(head.classes or ())}")
     labels = np.array([*map(known.index, head.classes or ()), np.nan], np.float32)
-    return lambda rows: labels[
-        np.nan_to_num(rows[head.array], nan=-1).astype(np.intp).clip(-1, len(labels) - 1)
-    ]
+    last = len(labels) - 1  # Stands for a missing label, and for any out of range.
+    return lambda rows: labels[np.nan_to_num(rows[head.array], nan=-1).astype(int).clip(-1, last)]

@@ -29,15 +29,15 @@ class Runs:
         """Return some rows that lie in two runs, if any do. Both must be whole, with stride 1."""
         starts = np.concatenate([self._starts, other._starts])
         lengths = np.concatenate([np.diff(x._places, append=len(x)) for x in (self, other)])
-        order = np.argsort(starts)[lengths[np.argsort(starts)] > 0]
-        reached = np.maximum.accumulate((starts + lengths)[order])
-        return np.asarray(starts[order][1:][starts[order][1:] < reached[:-1]], np.intp)
+        order = np.argsort(starts)
+        order = order[lengths[order] > 0]
+        later_starts, reached = starts[order][1:], np.maximum.accumulate((starts + lengths)[order])
+        return np.asarray(later_starts[later_starts < reached[:-1]], np.intp)
 
     def covered(self, length: int) -> tuple[Integers, Integers]:
         """Return the start and stop of each run, if every row in it stands for `length` rows."""
-        firsts, stops = np.array([self._places, [*self._places[1:], self._kept.stop]]).clip(
-            self._kept.start, self._kept.stop
-        )
+        edges = np.append(self._places, self._kept.stop).clip(self._kept.start, self._kept.stop)
+        firsts, stops = edges[:-1], edges[1:]
         firsts, stops = firsts[firsts < stops], stops[firsts < stops]
         return self[firsts - self._kept.start], self[stops - 1 - self._kept.start] + length
 

@@ -2,24 +2,24 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hparam.data import memmaps
 from hparam.data.runs import Runs
-from hparam.schema.schema import COUNTS, Rows
+from hparam.schema.schema import COUNTS, Rows, n_rows_in
 from hparam.schema.units import UNIT
 
 # Small enough for a block and what is computed from it to stay in the processor's cache.
 _BLOCK_VALUES = 2**20
 _MAX_BLOCK_ROWS = 2**14
-_MAX_SPREAD = 4  # An index may skip rows. A run that it stretches more is not prefetched.
+_MAX_SPREAD = 4  # An index may skip rows. A run that it spreads wider is not prefetched.
 
 BUFFER_BYTES = 128 * 2**20
 _RUNS_PER_BUFFER = 512
@@ -44,6 +44,11 @@ class Split:
     """How far apart in the files two rows in a run are."""
     units: Callable[[Index], NDArray[Any]] | None = None
     """Gives the units of some rows of the files, unless each row is independent."""
+
+    @classmethod
+    def of(cls, arrays: Rows, files: dict[str, Path] | None = None, **others: Any) -> Self:
+        """Return the split that has all the rows of these arrays."""
+        return cls(arrays, files or {}, range(n_rows_in(arrays)), **others)
 
     @property
     def n_rows(self) -> int:
@@ -75,18 +80,22 @@ class Split:
             return self._read(rows + self.file_rows.start)
         return self._read(self.file_rows[rows])
 
+    def take_evenly(self, n_rows: int) -> Rows:
+        """Copy `n_rows` evenly spaced rows, from the first to the last."""
+        return self.take(np.linspace(0, self.n_rows - 1, n_rows, dtype=np.intp))
+
     def all_units(self) -> NDArray[Any]:
         """Return each row's unit, without reading the rows. An independent row's is its number."""
-        return (
-            self.units(as_index(self.file_rows)).ravel() if self.units else np.arange(self.n_rows)
-        )
+        if self.units is None:
+            return np.arange(self.n_rows)
+        return self.units(as_index(self.file_rows)).ravel()
 
     def prefetch(self, starts: NDArray[np.intp], n_rows: int) -> None:
         """Ask the system to cache these runs of rows. Its own read-ahead would read too much."""
         ends = np.minimum(starts + n_rows, self.n_rows) - 1
         runs = [(self.file_rows[a], self.file_rows[b]) for a, b in zip(starts, ends, strict=True)]
-        most = _MAX_SPREAD * n_rows * self.stride
-        self._fetch([(int(a), int(b)) for a, b in runs if 0 <= int(b) - int(a) < most])
+        max_length = _MAX_SPREAD * n_rows * self.stride
+        self._fetch([(int(a), int(b)) for a, b in runs if 0 <= int(b) - int(a) < max_length])
 
     def _fetch(self, runs: list[tuple[int, int]]) -> None:
         for array in self.arrays.values():
@@ -107,6 +116,12 @@ class Split:
 
 def as_index(rows: FileRows) -> Index:
     return slice(rows.start, rows.stop) if isinstance(rows, range) else np.asarray(rows)
+
+
+def concatenated(blocks: Iterable[Rows]) -> dict[str, NDArray[Any]]:
+    """Return the rows of one or more blocks as one block."""
+    first, *others = blocks
+    return {name: np.concatenate([x[name] for x in (first, *others)]) for name in first}
 
 
 def _read_rows(array: NDArray[Any], rows: Index) -> NDArray[Any]:
@@ -138,8 +153,7 @@ def shuffled_blocks(
     rows_seen = first_epoch * split.n_rows
     for epoch in itertools.count(first_epoch):
         random = np.random.default_rng([seed, epoch])
-        whole = [(split.n_rows, lambda: split)]
-        for size, read in _buffers(split, random, buffer_bytes) if buffer_bytes else whole:
+        for size, read in _buffers(split, random, buffer_bytes):
             n_skipped = min(max(start - rows_seen, 0), size)
             waiting = random.permutation(size)[n_skipped:]
             rows_seen += n_skipped
@@ -163,9 +177,13 @@ def take_share(
 
 
 def _buffers(
-    split: Split, random: np.random.Generator, buffer_bytes: int
+    split: Split, random: np.random.Generator, buffer_bytes: int | None
 ) -> Iterator[tuple[int, Callable[[], Split]]]:
     """Yield each buffer's number of rows, and a function that reads them."""
+    if not buffer_bytes:
+        yield split.n_rows, lambda: split
+        return
+
     buffer_rows = max(buffer_bytes // (split.row_bytes + _INDEX_BYTES), 1)
     run_rows = max(buffer_rows // _RUNS_PER_BUFFER, 1)
     run_starts = random.permutation(np.arange(0, split.n_rows, run_rows))
@@ -173,8 +191,7 @@ def _buffers(
     def read(starts: NDArray[np.intp]) -> Split:
         split.prefetch(starts, run_rows)
         rows = (starts[:, None] + np.arange(run_rows)).ravel()
-        rows = rows[rows < split.n_rows]
-        return Split(split.take(rows), split.files, range(len(rows)))
+        return Split.of(split.take(rows[rows < split.n_rows]), split.files)
 
     for starts in np.array_split(run_starts, math.ceil(split.n_rows / buffer_rows)):
         size = int(np.minimum(split.n_rows - starts, run_rows).sum())

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from hparam.data import memmaps
 from hparam.data.runs import Integers, Runs
-from hparam.data.split import Split
+from hparam.data.split import Split, concatenated
 from hparam.schema.schema import Rows, Schema, Windows, n_rows_in
 from hparam.schema.windows import stored_name
 
@@ -53,7 +53,7 @@ def overlapping(blocks: Iterable[Rows], span: int) -> Iterator[Rows]:
     """Regroup one series' blocks, so that any `span` steps in a row lie whole in exactly one."""
     held: Rows = {}
     for rows in blocks:
-        held = {name: np.concatenate([held[name], x]) for name, x in rows.items()} if held else rows
+        held = concatenated([held, rows]) if held else rows
         if (n_windows := n_rows_in(held) - span + 1) > 0:
             yield held
             held = {name: values[n_windows:] for name, values in held.items()}

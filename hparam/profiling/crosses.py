@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.data.dataset import Dataset
-from hparam.data.manifest import MAIN_SPLITS
-from hparam.data.split import Split
+from hparam.data.joined import joined_split
 from hparam.schema.statistics import MIN_ROWS, Crosses, Statistics
 
 _MANY_CATEGORIES = 100
@@ -15,13 +14,13 @@ _MAX_ROWS = 300_000  # With more, embeddings have enough rows to learn from.
 _MAX_PAIRED_COLUMNS = 8
 _MAX_KEYS = 2**17  # Every fold of every export holds two totals for each.
 _MAX_COMBINATIONS = 2**31 - 2
-_MIN_NEWS = 1.1  # A pair must have this many times as many combinations as either column has.
+_MIN_GROWTH = 1.1  # A pair must have this many times as many combinations as either column has.
 
 
 def find_crosses(dataset: Dataset, least_rows: int = MIN_ROWS) -> dict[str, Crosses]:
     """Return the crosses of each input that has any. They depend on no target."""
     schema = dataset.schema
-    is_large = sum(split.n_rows for split in _main_splits(dataset)) > _MAX_ROWS
+    is_large = joined_split(dataset).n_rows > _MAX_ROWS
     if schema.encoded_head is None or schema.windows or is_large:
         return {}
 
@@ -45,13 +44,8 @@ def with_keys(statistics: Statistics, dataset: Dataset) -> Statistics:
     return statistics.model_copy(update={"crosses": found})
 
 
-def _main_splits(dataset: Dataset) -> list[Split]:
-    return [dataset.splits[name] for name in MAIN_SPLITS if name in dataset.splits]
-
-
 def _codes(dataset: Dataset, name: str) -> NDArray[np.int64]:
-    blocks = [rows[name] for split in _main_splits(dataset) for rows in split.blocks()]
-    return np.concatenate(blocks).astype(np.int64)
+    return np.concatenate([rows[name] for rows in joined_split(dataset).blocks()]).astype(np.int64)
 
 
 def _crosses(codes: NDArray[np.int64], sizes: list[int], least_rows: int) -> Crosses:
@@ -66,9 +60,9 @@ def _crosses(codes: NDArray[np.int64], sizes: list[int], least_rows: int) -> Cro
         seen, counts = np.unique(stride * codes[:, first] + codes[:, second], return_counts=True)
         own = seen[counts >= least_rows]
         n_combinations = sizes[first] * max(stride, 1)
-        is_news = first == second or len(seen) >= _MIN_NEWS * sizes[first]
+        is_informative = first == second or len(seen) >= _MIN_GROWTH * sizes[first]
         fits = len(keys) + len(own) <= _MAX_KEYS and start + n_combinations <= _MAX_COMBINATIONS
-        if is_news and fits:
+        if is_informative and fits:
             pairs.append([first, second, start, stride])
             keys += (start + own).tolist()
             start += n_combinations

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.data.folds import classes_of
+from hparam.data.quantiles import midranks
 from hparam.data.split import Split
 from hparam.schema.schema import Reading, Rows, Schema, n_rows_in
 from hparam.scoring.elements import select_elements
@@ -93,7 +94,7 @@ class Excerpt:
         return max(reaches)
 
     def ids(self) -> list[Id]:
-        """Return the columns of many labels whose rows share their errors, the most first."""
+        """Return the columns of many labels whose rows share their errors, strongest first."""
         shared = []
         for column in self.columns:
             labels = _labels_of(column) if self.outcomes else None
@@ -109,7 +110,7 @@ class Excerpt:
         ]
 
     def _is_merely_sorted(self) -> bool:
-        """Recordings that are sorted by class are more than that: their inputs drift."""
+        """Return whether a target is sorted, unless the inputs drift within each class too."""
         for outcome in self.outcomes:
             steps = np.diff(outcome.values[np.isfinite(outcome.values)])
             if min((steps < 0).sum(), (steps > 0).sum()) <= _MAX_SORTED_PIECES:
@@ -147,8 +148,8 @@ class Excerpt:
 
     def _errors(self, outcome: Outcome, ignored: str | None = None) -> Floats:
         """Return the residuals of the additive model, which are 0 where there is no target."""
-        counts = np.isfinite(outcome.values)
-        errors = np.where(counts, _centred_ranks(outcome.values), 0.0)
+        has_target = np.isfinite(outcome.values)
+        errors = np.where(has_target, _centred_ranks(outcome.values), 0.0)
         scale = errors.std()
         # With an id's mean removed, nothing that its rows share would be left to find.
         categories = [
@@ -157,9 +158,9 @@ class Excerpt:
             if name != ignored and (ignored is None or labels.max() < _MIN_IDS)
         ]
         for _ in range(2):
-            errors = (errors - self._basis @ (self._basis.T @ errors)) * counts
+            errors = (errors - self._basis @ (self._basis.T @ errors)) * has_target
             for labels in categories:
-                errors = _without_means(errors, labels) * counts
+                errors = _without_means(errors, labels) * has_target
         return errors if errors.std() > 0.05 * scale else np.zeros(len(errors))
 
     @cached_property
@@ -258,9 +259,9 @@ def _reach(errors: Floats) -> int:
     """Return the lag at which the autocorrelation has faded, or 0 if it is never clear."""
     n_rows = len(errors)
     correlations = _autocorrelations(errors, n_rows // 8)
-    least = max(_MIN_CORRELATION, _MIN_STANDARD_ERRORS / math.sqrt(n_rows))
+    threshold = max(_MIN_CORRELATION, _MIN_STANDARD_ERRORS / math.sqrt(n_rows))
     near = correlations[: min(n_rows // _ROWS_PER_LAG, _MAX_LAG)]
-    if not near.max() > least:
+    if not near.max() > threshold:
         return 0
     period = int(near.argmax()) + 1
     has_faded = correlations[period - 1 :: period] < _MIN_CORRELATION
@@ -277,9 +278,9 @@ def _autocorrelations(values: Floats, n_lags: int) -> Floats:
 def _centred_ranks(values: Floats) -> Floats:
     """Return ranks from -0.5 to 0.5, which no outlier dominates. NaN gets 0."""
     is_number = ~np.isnan(values)
-    _, levels, counts = np.unique(values[is_number], return_inverse=True, return_counts=True)
+    _, levels = np.unique(values[is_number], return_inverse=True)
     ranks = np.zeros(len(values))
-    ranks[is_number] = (counts.cumsum() - counts / 2)[levels] / len(levels) - 0.5
+    ranks[is_number] = midranks(levels) / len(levels) - 0.5
     return ranks
 
 
@@ -293,5 +294,5 @@ def _runs(n_rows: int, n_taken: int) -> NDArray[np.intp]:
     return np.asarray(starts[:, None] + np.arange(length)).ravel()
 
 
-def _evenly_spaced(items: Any, most: int) -> list[Any]:
-    return list(items[:: math.ceil(len(items) / most) or 1])
+def _evenly_spaced(items: Any, max_items: int) -> list[Any]:
+    return list(items[:: math.ceil(len(items) / max_items) or 1])

@@ -35,7 +35,7 @@ class InputSummary:
         self.layout = layout
         self._sample: list[NDArray[Any]] = []
         self._extremes: list[NDArray[Any]] = []
-        """(rows, 2, channels): the least and the most of sampled rows, if a row has several."""
+        """(rows, 2, channels): the minimum and maximum of sampled rows, if a row has several."""
         n_sampled = np.clip(_SAMPLE_VALUES // layout.n_channels, *_SAMPLE_ROWS)
         self._sampled_share = n_sampled / (n_rows * layout.n_positions)
         self._random = np.random.default_rng(0)
@@ -59,7 +59,7 @@ class InputSummary:
         """Centre on the median and scale by the interquartile range, which resist outliers."""
         sample = _pooled(np.concatenate(self._sample))
         shares = [0, 0.01, 0.25, 0.5, 0.75, 0.99, 1]
-        low, least, lower, median, upper, most, high = column_quantiles(sample, shares)
+        low, bottom, lower, median, upper, top, high = column_quantiles(sample, shares)
         if self._extremes:
             extremes = np.concatenate(self._extremes)
             low = np.fmin.reduce(_pooled(extremes[:, 0]))
@@ -70,7 +70,7 @@ class InputSummary:
         with np.errstate(divide="ignore"):
             magnitude = np.exp2(np.log2(self.high - self.low).round())
         width = np.where(high > low, high - low, magnitude)
-        spread = np.where(upper > lower, np.maximum(upper - lower, (most - least) / 8), width / 2)
+        spread = np.where(upper > lower, np.maximum(upper - lower, (top - bottom) / 8), width / 2)
         return InputStatistics(
             layout=self.layout,
             center=np.nan_to_num(median).tolist(),
@@ -101,11 +101,11 @@ def _pooled(sample: NDArray[Any]) -> Floats:
 
 def _knots(sample: Floats) -> list[Knots]:
     """Return each continuous column's bin edges, or none with too many columns or too few rows."""
-    fewest, most = _BINS_PER_COLUMN
+    min_bins, max_bins = _BINS_PER_COLUMN
     ordered = np.sort(sample, axis=0)
-    continuous = np.flatnonzero((np.diff(ordered, axis=0) > 0).sum(axis=0) >= fewest)
-    n_bins = min(most, len(sample) // _ROWS_PER_BIN)
-    if n_bins < fewest or len(continuous) > _MAX_EMBEDDED_COLUMNS:
+    continuous = np.flatnonzero((np.diff(ordered, axis=0) > 0).sum(axis=0) >= min_bins)
+    n_bins = min(max_bins, len(sample) // _ROWS_PER_BIN)
+    if n_bins < min_bins or len(continuous) > _MAX_EMBEDDED_COLUMNS:
         return []
     return [Knots(column=i, values=_quantiles(ordered[:, i], n_bins)) for i in continuous.tolist()]
 

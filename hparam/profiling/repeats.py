@@ -19,7 +19,7 @@ _MAX_WINDOW_VALUES = 2**28
 
 
 class RepeatFinder:
-    """It finds nothing in rows so coarse that fresh ones repeat them too."""
+    """Finds validation rows in training, unless they are so coarse that fresh rows repeat too."""
 
     def __init__(self, dataset: Dataset) -> None:
         training = dataset.splits["training"]
@@ -43,9 +43,10 @@ class RepeatFinder:
     def sketches(self) -> dict[str, Sketch]:
         if self._are_natural:
             return {}
-        validation = self._dataset.splits.get("validation")
-        others = {"validation": _sketch(validation, self._names)} if validation else {}
-        return {"training": self._sketch.sketch(), **others}
+        sketches = {"training": self._sketch.sketch()}
+        if validation := self._dataset.splits.get("validation"):
+            sketches["validation"] = _sketch(validation, self._names)
+        return sketches
 
     def warnings(self) -> Iterator[str]:
         share = self._is_found.sum() / max(len(self._is_found), 1)

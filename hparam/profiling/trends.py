@@ -55,8 +55,8 @@ def _fit(scaled: Floats, targets: Floats, places: list[tuple[str, int]]) -> Tren
     """Fit standardised (rows, elements), in which NaN does not count, to the scaled columns."""
     slopes = np.zeros((len(places), targets.shape[1]))
     for element, values in enumerate(targets.T):
-        counts = ~np.isnan(values)
-        slopes[:, element] = _lasting_slopes(scaled[counts], values[counts])
+        has_target = ~np.isnan(values)
+        slopes[:, element] = _lasting_slopes(scaled[has_target], values[has_target])
     used = np.flatnonzero(slopes.any(axis=1))
     if len(used) == 0:
         return None

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from hparam.base.errors import listing
 from hparam.data.dataset import Dataset
+from hparam.data.quantiles import midranks
 from hparam.schema.schema import Head, Rows, Schema, n_rows_in
 from hparam.schema.statistics import Statistics
 from hparam.scoring.elements import Elements, select_elements
@@ -28,7 +29,7 @@ def find_warnings(dataset: Dataset, statistics: Statistics) -> list[str]:
     schema, training = dataset.schema, dataset.splits["training"]
     n_values = sum(schema.arrays[name].size for name in training.arrays)
     n_rows = min(training.n_rows, _SAMPLE_ROWS, max(_SAMPLE_VALUES // n_values, 2))
-    rows = training.take(np.linspace(0, training.n_rows - 1, n_rows, dtype=np.intp))
+    rows = training.take_evenly(n_rows)
     columns = dict(_flat_columns(schema, rows)) if n_rows >= _MIN_ROWS else {}
 
     warnings: list[str] = []
@@ -73,7 +74,7 @@ class _Target:
     def outcomes(self) -> Floats:
         """(rows, k): ranks for a quantity, and flags for the commonest classes."""
         if not self.has_classes:
-            return _ranks(_levels(self.values))[:, None]
+            return midranks(_levels(self.values))[:, None]
         commonest = np.argsort(-np.bincount(self.values))[:16]
         return np.asarray(self.values[:, None] == commonest, np.float64)
 
@@ -84,13 +85,13 @@ class _Column:
     is_category: bool
 
 
-def _single_targets(elements: Elements, most: int) -> Iterator[_Target]:
+def _single_targets(elements: Elements, max_elements: int) -> Iterator[_Target]:
     """Yield evenly spaced elements of a target. A distribution becomes its most likely class."""
     head, rows, columns = elements.head, elements.rows, elements.columns
     has_classes = head.rules.has_classes
     values = head.rules.labels(elements.targets) if has_classes else elements.targets
 
-    n_chosen = min(head.n_elements, max(most, 1), _MAX_ELEMENTS)
+    n_chosen = min(head.n_elements, max(max_elements, 1), _MAX_ELEMENTS)
     for column in np.linspace(0, head.n_elements - 1, n_chosen, dtype=np.intp):
         own = np.flatnonzero(columns == column)
         if len(own) >= _MIN_ROWS:
@@ -135,7 +136,7 @@ def _explained(target: _Target, column: _Column) -> float:
         n_uncommon = len(levels) - counts.max()
         return float(n_changes < np.count_nonzero(counts) and n_uncommon >= _MIN_EXAMPLES)
     outcomes = target.outcomes[:, 0]
-    return float(np.corrcoef(_ranks(levels), outcomes)[0, 1] ** 2) if outcomes.std() else 0.0
+    return float(np.corrcoef(midranks(levels), outcomes)[0, 1] ** 2) if outcomes.std() else 0.0
 
 
 def _explained_by_groups(outcomes: Floats, groups: NDArray[np.integer[Any]]) -> float:
@@ -149,8 +150,3 @@ def _explained_by_groups(outcomes: Floats, groups: NDArray[np.integer[Any]]) -> 
 def _levels(values: NDArray[Any]) -> NDArray[np.int16]:
     """Number a sample's distinct values in increasing order."""
     return np.unique(values, return_inverse=True)[1].astype(np.int16)
-
-
-def _ranks(levels: NDArray[np.int16]) -> Floats:
-    counts = np.bincount(levels)
-    return np.asarray((counts.cumsum() - counts / 2)[levels])
