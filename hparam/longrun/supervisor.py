@@ -10,7 +10,8 @@ from hparam.base import interruption
 from hparam.base.errors import HparamError
 from hparam.longrun import refit
 from hparam.longrun.choice import TrainRequest
-from hparam.longrun.opening import create_training, resume_training
+from hparam.longrun.new_training import create_training
+from hparam.longrun.recovery import resume_training
 from hparam.pools import devices
 from hparam.pools.local import TOLD_TO_STOP, LocalPool
 from hparam.pools.pool import SAVING_SECONDS, Retries

@@ -18,6 +18,7 @@ _MAX_ROWS_PER_EVALUATION = 500_000
 _EPOCHS = 200
 _MAX_EPOCHS_BY_LENGTH = 2000
 _PATIENCE_SHARE = 0.1
+_DECAY_SHARE = 0.3
 _EXPENSIVE_DECAY_SHARE = 0.9
 _OVERFITTING = 0.03
 
@@ -65,12 +66,14 @@ class SchedulePlan(Record):
     first_rung_rows: int
     """Where the pruner first compares trials."""
     budget_rows: int | None = None
-    """The rows that the default model trains on at length 1, unless `max_epochs` is set."""
-    decay_share: float = 0.3
+    """The rows that the default model trains on at length 1, unless `max_epochs` is set. A long
+    training has no budget."""
+    stops_on_overfitting: bool = True
+    """Whether an error that rises far above its best ends the run at the next plateau."""
+    decay_share: float | None = _DECAY_SHARE
     """A run that is cut off at its full rate ends far from its best. So the rate falls during this
-    last share of the time or the rows that it is allowed."""
+    last share of the time or the rows that it is allowed. With None, it does not fall."""
     pause_at: int = 0
-    """Never read. Stored plans have this key, and would not load without the field."""
 
     @classmethod
     def fit(
@@ -91,53 +94,46 @@ class SchedulePlan(Record):
         # Scoring a row costs about a third of training on one, so evaluation stays under a tenth.
         interval = min(n_training, max(_MAX_ROWS_PER_EVALUATION, 4 * n_validation))
         if n_folds > 1:  # All the rows are scored, and an epoch has few steps.
-            interval = n_training * min(max(round((budget_rows or 0) / n_training / 20), 2), 5)
-        interval = settings.rows_per_evaluation or interval
-        interval = min(interval, math.ceil(max(settings.max_epochs or _EPOCHS, 1) * n_training))
-        span = min(interval, n_training)
+            budget_epochs = (budget_rows or 0) / n_training
+            interval = n_training * min(max(round(budget_epochs / 20), 2), 5)
+        max_epochs = max(settings.max_epochs or _EPOCHS, 1)
+        interval = min(settings.rows_per_evaluation or interval, math.ceil(max_epochs * n_training))
 
-        # About 100 steps in an epoch at first, and 12 at the end. With folds a step has many
-        # weights to update, which takes more rows to repay.
-        first_steps, last_steps, least = (100, 12, 16) if n_folds == 1 else (40, 3, 32)
-        largest = min(span / last_steps, _MAX_BATCH_VALUES / row_values)
-        # Rows with a grid fill the processor even in small batches, which learn more per row.
-        batch = settings.batch_size or _power_of_two(
-            min(span / first_steps, largest / 2), low=least, high=64 if has_grid else 256
-        )
-        cap = settings.max_batch_size or max(
-            batch, _power_of_two(largest, low=32, high=512 if has_grid else 4096)
-        )
-        cap = min(cap, span)
-        batch = min(batch, cap)
+        span = min(interval, n_training)
+        batch, max_batch = _batch_sizes(settings, span, row_values, n_folds, has_grid=has_grid)
 
         # A plateau should last long enough for the weight average to catch up.
         patience = min(max(round(200 * batch / interval / n_folds), 2), 12)
         # An epoch of rows with a grid costs tens of times as much, so it must gain more.
         min_gain = 0.01 if has_grid else 0.001
 
-        # The first rung is early, but not so early that scoring costs more than training.
-        unit = min(budget_rows or 0, (settings.max_epochs or math.inf) * n_training)
-        first_rung = max(int(unit) // RUNG_FACTOR**2, n_validation // 3, 1)
-        if first_rung > interval * 3 // 4:
-            first_rung = interval * round(first_rung / interval)
-        warmup_rows = math.ceil(settings.warmup_epochs * n_training)
+        first_rung = interval
+        if budget_rows:
+            first_rung = _first_rung(settings, budget_rows, interval, n_training, n_validation)
         return cls(
             settings=settings,
             rows_per_epoch=n_training,
             rows_per_evaluation=interval,
             batch_size=batch,
-            max_batch_size=cap,
+            max_batch_size=max_batch,
             patience=settings.patience or patience,
             min_gain=min_gain if settings.min_gain is None else settings.min_gain,
-            first_rung_rows=max(first_rung if budget_rows else interval, warmup_rows),
+            first_rung_rows=first_rung,
             budget_rows=budget_rows,
+            stops_on_overfitting=budget_rows is not None,
         )
 
     def for_replicas(self, n_replicas: int) -> Self:
         """Round the batch sizes up, so that each batch can be shared evenly."""
-        sizes = {name: getattr(self, name) for name in ("batch_size", "max_batch_size")}
+        sizes = {"batch_size": self.batch_size, "max_batch_size": self.max_batch_size}
         even = {name: n_replicas * math.ceil(size / n_replicas) for name, size in sizes.items()}
         return self.model_copy(update=even)
+
+    def decay(self, share_left: float) -> float:
+        """Return the factor on the learning rate, when that share of the run's limit is left."""
+        if self.decay_share is None:
+            return 1
+        return min(max(share_left / self.decay_share, 0.01), 1)
 
     def next_evaluation(self, rows_seen: int, pause_at: int = 0) -> int:
         """Return the count of rows at which the next evaluation is due.
@@ -193,6 +189,36 @@ class SchedulePlan(Record):
             "decay_share": _EXPENSIVE_DECAY_SHARE if is_expensive else self.decay_share,
         }
         return self.model_copy(update=changes)
+
+
+def _batch_sizes(
+    settings: ScheduleSettings, n_rows: int, row_values: int, n_folds: int, *, has_grid: bool
+) -> tuple[int, int]:
+    """Return the first and the largest batch size, for an epoch or an interval of `n_rows`."""
+    # About 100 steps in an epoch at first, and 12 at the end. With folds a step has many weights
+    # to update, which takes more rows to repay.
+    first_steps, last_steps, min_first = (100, 12, 16) if n_folds == 1 else (40, 3, 32)
+    # Rows with a grid fill the processor even in small batches, which learn more per row.
+    max_first, max_last = (64, 512) if has_grid else (256, 4096)
+
+    limit = min(n_rows / last_steps, _MAX_BATCH_VALUES / row_values)
+    usual_first = _power_of_two(min(n_rows / first_steps, limit / 2), low=min_first, high=max_first)
+    first = settings.batch_size or usual_first
+    usual_last = max(first, _power_of_two(limit, low=32, high=max_last))
+    last = min(settings.max_batch_size or usual_last, n_rows)
+    return min(first, last), last
+
+
+def _first_rung(
+    settings: ScheduleSettings, budget_rows: int, interval: int, n_training: int, n_validation: int
+) -> int:
+    """Return the rows before the first rung: few, but more costly to train on than a scoring."""
+    if settings.max_epochs:
+        budget_rows = min(budget_rows, int(settings.max_epochs * n_training))
+    n_rows = max(budget_rows // RUNG_FACTOR**2, n_validation // 3, 1)
+    if n_rows > interval * 3 // 4:
+        n_rows = interval * round(n_rows / interval)
+    return max(n_rows, math.ceil(settings.warmup_epochs * n_training))
 
 
 def _power_of_two(limit: float, *, low: int, high: int) -> int:
@@ -291,7 +317,7 @@ def _is_overfitting(
     state: ScheduleState, value: float, plan: SchedulePlan, objective: Objective
 ) -> bool:
     """Return whether the error is far above its best, and rising. No larger batch mends that."""
-    if plan.budget_rows is None or state.best is None or state.previous is None:
+    if not plan.stops_on_overfitting or state.best is None or state.previous is None:
         return False
     is_far = objective.improves(state.best, value, max(_OVERFITTING, 10 * plan.min_gain))
     return is_far and objective.improves(state.previous, value)

@@ -1,4 +1,4 @@
-"""Lets a search resume after a kill: keeps each trial's attempts, and repairs Optuna's database.
+"""Lets a search resume: keeps each trial's attempts, and repairs files and Optuna's database.
 
 The database may be ahead of the trials' folders, or behind them. It is corrected to match them.
 """
@@ -17,11 +17,19 @@ from optuna.trial import TrialState
 from hparam.base import atomic
 from hparam.base.errors import HparamError, listing
 from hparam.base.messages import code_span
+from hparam.data import folds
+from hparam.runs.data_changes import WatchedDataset, recoded, reopen
+from hparam.runs.describing import rebuilt_statistics
+from hparam.runs.request import Request
+from hparam.runs.resuming import resumed_record
+from hparam.schema.statistics import Statistics
 from hparam.scoring.objective import Objective
+from hparam.searching.new_study import save_sample_and_probe
 from hparam.searching.optuna_study import OptunaStudy
 from hparam.study.database import Database, choose_journal, open_storage
 from hparam.study.folders import AttemptFolder, StudyFolder, TrialFolder, by_number, set_aside
 from hparam.study.records import Entry, StudyRecord, TrialRecord
+from hparam.study.sample import Sample, load_rows
 from hparam.study.stored import StoredStudy, history_of, read_ending
 
 log = logging.getLogger(__name__)
@@ -67,6 +75,33 @@ class Attempts:
     def _newest_first(self) -> list[AttemptFolder]:
         paths = by_number(self._path)
         return [AttemptFolder(paths[number]) for number in sorted(paths, reverse=True)]
+
+
+def resume_study(folder: StudyFolder, request: Request) -> tuple[StoredStudy, WatchedDataset]:
+    """Refuse other data or settings than the study began with, and rebuild its damaged files."""
+    study = StoredStudy.open(folder)
+    record = resumed_record(folder, study.record, request)
+    watched = reopen(folder, record, may_have_grown=False)
+    dataset = recoded(watched.dataset, record.data_schema, study.dataset_path)
+
+    try:
+        Statistics.load(folder.statistics)
+    except HparamError:
+        log.warning(f"{folder.statistics} is missing or damaged, so it is rebuilt.")
+        keeps_bodies = "body" not in record.search_space.dimensions
+        rebuilt_statistics(
+            dataset, record.settings, record.least_rows, keeps_bodies=keeps_bodies
+        ).save(folder.statistics)
+    try:
+        Sample.load(folder.sample, record.data_schema)
+        load_rows(folder.probe)
+    except HparamError:
+        log.warning(f"{folder.sample} or {folder.probe} is missing or damaged. Both are rebuilt.")
+        sample = folds.pooled(dataset, record.n_folds).validation_sample()
+        save_sample_and_probe(folder, dataset.schema, sample)
+
+    study.save_record(record)
+    return study, watched
 
 
 @contextmanager

@@ -13,11 +13,11 @@ from hparam.pools import devices
 from hparam.pools.local import LocalPool
 from hparam.pools.pool import Pool
 from hparam.pools.resources import Resources
-from hparam.runs.opening import Request
+from hparam.runs.request import Request
 from hparam.searching.closing import conclude
 from hparam.searching.coordinator import Coordinator
-from hparam.searching.opening import create_study, resume_study
-from hparam.searching.recovery import recovered_optuna_study
+from hparam.searching.new_study import create_study
+from hparam.searching.recovery import recovered_optuna_study, resume_study
 from hparam.searching.status import Watcher
 from hparam.study.database import LOCAL, Database, server_url
 from hparam.study.folders import STUDIES, StudyFolder

@@ -1,0 +1,116 @@
+"""Checks that a long training can be resumed, and restores its statistics if they are damaged."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+from hparam.base.errors import HparamError
+from hparam.data.dataset import open_for_study
+from hparam.exporting.card import CARD, Card
+from hparam.exporting.publishing import versions_in
+from hparam.longrun import refit
+from hparam.longrun.choice import TrainRequest
+from hparam.longrun.new_training import check_export_settings
+from hparam.runs.data_changes import WatchedDataset, recoded, reopen
+from hparam.runs.resuming import resumed_record
+from hparam.schema.statistics import Statistics
+from hparam.study.folders import StudyFolder, TrainingFolder
+from hparam.study.records import TrainingRecord
+from hparam.study.stored import StoredStudy
+
+log = logging.getLogger(__name__)
+
+
+def resume_training(
+    folder: TrainingFolder, request: TrainRequest
+) -> tuple[TrainingRecord, WatchedDataset | None]:
+    """Refuse another model, other settings or other data. Appended rows are accepted."""
+    stored = _with_its_table(folder, TrainingRecord.load(folder.record), request)
+    record = resumed_record(folder, stored, request)
+    _require_same_model(folder, record, request)
+    check_export_settings(record)
+
+    data = None
+    if not record.settings.train.follow:
+        if record.fingerprint:
+            reopen(folder, record)  # Refuses data that lacks the earlier rows.
+        path = folder.dataset_path(record)
+        data = WatchedDataset(open_for_study(path, record.settings), path)
+        recoded(data.dataset, record.data_schema, path)  # Refuses rows that do not fit the model.
+
+    _rebuild_damaged_statistics(folder)
+    record = record.model_copy(update={"fingerprint": data.fingerprint if data else {}})
+    record.save(folder.record)
+    return record, data
+
+
+def _with_its_table(
+    folder: TrainingFolder, stored: TrainingRecord, request: TrainRequest
+) -> TrainingRecord:
+    """Return the record, keeping `targets` only if the training uses its own prepared table."""
+    is_dataset_named = request.data is not None and not request.data.is_file()
+    if is_dataset_named and request.overrides.applied(stored.settings).train.follow:
+        return stored.model_copy(update={"targets": [], "table_digest": None})
+
+    # A record of format 1 names the prepared table as its data, and not the table itself.
+    own = folder.prepared_table
+    if not stored.targets and own.is_dir() and Path(stored.data).parts[-2:] == own.parts[-2:]:
+        stored = stored.model_copy(update={"targets": list(stored.data_schema.heads)})
+    if request.data and stored.targets and not stored.table_digest:
+        log.warning(
+            f"{folder} resumes with its own copy of its table, and cannot tell whether that is "
+            f"{request.data}. If it is not, stop, and start another training with --out."
+        )
+    return stored
+
+
+def _require_same_model(
+    folder: TrainingFolder, record: TrainingRecord, request: TrainRequest
+) -> None:
+    """Refuse another trial, study or source of weights than the training began with.
+
+    A study or an export may have newer models by now, so the weights are compared only by path.
+    """
+
+    def refusal(source: object, argument: str) -> HparamError:
+        return HparamError(
+            f"{folder} was not started from {source}. Leave out {argument}, {folder.START_ANOTHER}."
+        )
+
+    if request.refit and not record.refit:
+        raise refusal("a refit", "--refit")
+    if record.refit:
+        refit.require_plain(request)
+    if request.refit and (request.parent or len(StudyFolder.all()) == 1):
+        study = StoredStudy.find(request.parent)
+        wanted = study.trial(request.trial).number
+        if (study.record.id, wanted) != (record.study_id, record.trial):
+            raise HparamError(
+                f"{folder} is the refit of another trial than {wanted} of {study.folder}. "
+                "Give another --out."
+            )
+    if request.trial not in (None, record.trial):
+        raise refusal(f"trial {request.trial}", "--trial")
+    first_weights = Path(record.first_weights).resolve() if record.first_weights else Path()
+    if request.weights and not first_weights.is_relative_to(request.weights.resolve()):
+        raise refusal(request.weights, "--from")
+    if request.parent and StudyFolder(request.parent).exists():
+        named = StoredStudy.find(request.parent).record
+        if record.trial is None or record.study_id not in (None, named.id):
+            raise refusal(request.parent, "the study")
+
+
+def _rebuild_damaged_statistics(folder: TrainingFolder) -> None:
+    """Restore damaged statistics from a generation. New ones would change the inputs' scaling."""
+    try:
+        Statistics.load(folder.statistics)
+    except HparamError:
+        for version in versions_in(folder.out).values():
+            with suppress(HparamError):
+                card = Card.load(version / CARD)
+                if card.members[0].params.category_encoding == "target" and card.statistics.crosses:
+                    break  # A card lacks the keys of a target encoding.
+                card.statistics.save(folder.statistics)
+                log.warning(f"{folder.statistics} was missing or damaged, and is rebuilt.")
+                return
+        raise

@@ -1,0 +1,99 @@
+"""Checks a new run's data, and finds the schema and the statistics to build its models from."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from hparam.base.errors import HparamError, listing, suggestion
+from hparam.data.dataset import Dataset
+from hparam.data.manifest import MAIN_SPLITS
+from hparam.profiling.crosses import find_crosses
+from hparam.profiling.disclosure import without_rare_categories
+from hparam.profiling.inspection import Inspection, inspect_dataset
+from hparam.runs.data_changes import recoded
+from hparam.schema.schema import Schema
+from hparam.schema.statistics import Statistics
+from hparam.schema.windows import require_affordable
+from hparam.scoring.objective import Objective
+from hparam.settings.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+class ModelData(NamedTuple):
+    """Data as a run's models read it."""
+
+    dataset: Dataset
+    statistics: Statistics
+    least_rows: int
+    """The `least_category_rows` that the schema and the statistics keep to."""
+
+
+def require_fitting(settings: Settings, schema: Schema) -> None:
+    """Refuse an objective, a user's loss or symmetries that do not fit the data."""
+    if symmetries := settings.symmetries_of(schema):
+        log.info(f"The symmetries move {listing([*symmetries.orders, *symmetries.labels])}.")
+    if unknown := settings.code.losses.keys() - schema.heads.keys():
+        head = min(unknown)
+        cure = suggestion(head, schema.heads)
+        raise HparamError(f"code.losses names {head!r}, which is not a head of the data. {cure}")
+    Objective.of(schema.heads, settings)
+
+
+def inspect_data(dataset: Dataset, settings: Settings, *, keeps_bodies: bool = False) -> Inspection:
+    """Check that the settings fit the data. Then check every value, and summarise the rows."""
+    require_fitting(settings, dataset.schema)
+    if dataset.schema.windows:
+        require_affordable(dataset.schema.windows, dataset.source)
+    return _inspect(dataset, settings, keeps_bodies)
+
+
+def as_learnt(
+    dataset: Dataset,
+    statistics: Statistics,
+    settings: Settings,
+    *,
+    learns_validation: bool,
+    keeps_bodies: bool = False,
+) -> ModelData:
+    """Return inspected data as a new model reads it.
+
+    Its exports list the model's categories, so one that is rare in the learnt rows is unknown.
+    """
+    least_rows = settings.least_category_rows
+    learnt = MAIN_SPLITS if learns_validation else ["training"]
+    schema = without_rare_categories(dataset, learnt, least_rows)
+    if schema != dataset.schema:
+        log.info(
+            f"So that no export names them, the categories with under {least_rows} rows are read "
+            f"as unknown, in {listing(_changed_columns(dataset.schema, schema))}."
+        )
+        dataset = recoded(dataset, schema, Path(dataset.source))
+        statistics = _inspect(dataset, settings, keeps_bodies).statistics
+    return ModelData(dataset, _with_crosses(statistics, dataset, least_rows), least_rows)
+
+
+def rebuilt_statistics(
+    dataset: Dataset, settings: Settings, least_rows: int, *, keeps_bodies: bool
+) -> Statistics:
+    """Return again the statistics that `as_learnt` gave with this data set."""
+    return _with_crosses(_inspect(dataset, settings, keeps_bodies).statistics, dataset, least_rows)
+
+
+def _inspect(dataset: Dataset, settings: Settings, keeps_bodies: bool) -> Inspection:
+    """Only the built-in model can have a choice of bodies."""
+    is_open = not (keeps_bodies or settings.code.model)
+    return inspect_dataset(dataset, settings.body, is_open=is_open)
+
+
+def _with_crosses(statistics: Statistics, dataset: Dataset, least_rows: int) -> Statistics:
+    return statistics.model_copy(update={"crosses": find_crosses(dataset, least_rows)})
+
+
+def _changed_columns(before: Schema, after: Schema) -> Iterator[str]:
+    for name, array in before.arrays.items():
+        lists = array.categories or [], after.arrays[name].categories or []
+        for column, old, new in zip(array.columns or [], *lists, strict=False):
+            if old != new:
+                yield column

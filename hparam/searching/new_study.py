@@ -1,0 +1,170 @@
+"""Creates a study: chooses its folds, and scores its baselines. Every refusal is before a trial."""
+
+import logging
+from dataclasses import replace
+
+from hparam.base.errors import HparamError
+from hparam.data import folds
+from hparam.data.dataset import Dataset
+from hparam.data.joined import with_validation_joined
+from hparam.data.split import Split
+from hparam.pools import devices
+from hparam.pools.resources import Resources
+from hparam.runs.data_changes import WatchedDataset
+from hparam.runs.describing import as_learnt, inspect_data
+from hparam.runs.obtaining import obtain_data
+from hparam.runs.planning import Planner
+from hparam.runs.recording import new_record, save_new_run
+from hparam.runs.request import Request, require_functions
+from hparam.schema.schema import Schema
+from hparam.schema.statistics import Statistics
+from hparam.scoring.metrics import Scores, score_constant, score_last_value
+from hparam.scoring.objective import Objective
+from hparam.settings.settings import Settings
+from hparam.space.parameters import Params
+from hparam.space.sizes import FlatModel
+from hparam.study.folders import StudyFolder
+from hparam.study.records import Result, StudyRecord
+from hparam.study.sample import Sample, choose_rows, save_rows
+from hparam.study.stored import StoredStudy
+
+log = logging.getLogger(__name__)
+
+_N_INHERITED_TRIALS = 3
+_MIN_SAMPLE_ROWS = 4096  # For evaluations to score a sample, in place of the validation split.
+
+
+def create_study(
+    folder: StudyFolder, request: Request, resources: Resources
+) -> tuple[StoredStudy, WatchedDataset]:
+    """Check the data, decide what all trials share, and write it into `folder`."""
+    parent = StoredStudy.find(request.parent) if request.parent else None
+    inherited_settings, inherited_points = None, []
+    if parent:  # What it enqueued has been tried, and is among its best trials if it was good.
+        inherited_settings = parent.record.settings.model_copy(update={"enqueue": []})
+        inherited_points = [trial.params for trial in parent.complete[:_N_INHERITED_TRIALS]]
+    settings, functions = request.overrides.applied(inherited_settings), request.overrides.functions
+    require_functions(settings, request.overrides, parent.folder if parent else folder)
+
+    origin, watched = obtain_data(folder, request, settings, parent)
+    if "validation" not in watched.dataset.splits:
+        raise HparamError(
+            f"{watched.dataset.source} has no validation split, which a search needs to compare "
+            "trials. Add [splits.validation], or prepare the data with one."
+        )
+
+    inspection = inspect_data(watched.dataset, settings)
+    n_folds = _choose_folds(watched.dataset, inspection.statistics, settings, resources)
+    warnings = inspection.warnings_with_folds if n_folds > 1 else inspection.warnings
+    for warning in warnings:
+        log.warning(warning)
+    known_scores = dict(inspection.constant_scores)
+    if n_folds > 1:
+        del known_scores["validation"]  # That split now has the training rows too.
+
+    data = as_learnt(
+        watched.dataset, inspection.statistics, settings, learns_validation=n_folds > 1
+    )
+    run = new_record(origin, watched, data, settings, functions)
+    dataset, statistics = folds.pooled(data.dataset, n_folds), data.statistics
+    training, validation = dataset.splits["training"], dataset.splits["validation"]
+    sample = dataset.validation_sample()
+    is_sample_enough = sample.n_rows >= _MIN_SAMPLE_ROWS or bool(dataset.schema.windows)
+    scored = sample if is_sample_enough else validation
+
+    planner = Planner(dataset, statistics, settings, n_folds)
+    objective = run.objective_with(functions)
+    record = StudyRecord(
+        **dict(run, n_folds=n_folds),
+        search_space=planner.search_space(inherited_points),
+        plan=planner.schedule(scored.n_rows, planner.workload.budget_rows(validation.n_rows)),
+        steers_by_sample=scored.n_rows < validation.n_rows,
+        fits_in_memory=training.n_rows <= resources.most_cached_rows(training.stored_row_bytes),
+        constant=_constant_results(dataset, statistics, objective, known_scores),
+        last_value=_last_value_results(dataset, statistics, objective),
+        warnings=warnings,
+    )
+    record = devices.settled(record, statistics, resources)
+    save_sample_and_probe(folder, dataset.schema, sample)
+    save_new_run(folder, record, statistics, watched)
+    return StoredStudy(folder, record), watched
+
+
+def save_sample_and_probe(folder: StudyFolder, schema: Schema, sample: Split) -> None:
+    Sample.of(schema, sample.arrays).save(folder.sample)
+    save_rows(choose_rows(schema, sample.arrays), folder.probe)
+
+
+def _choose_folds(
+    dataset: Dataset, statistics: Statistics, settings: Settings, resources: Resources
+) -> int:
+    if settings.folds != "auto":
+        if settings.folds > 1 and not dataset.schema.windows:
+            _require_memory_for_folds(dataset, settings.folds, resources)
+        return settings.folds
+
+    if not folds.may_pool_unasked(dataset) or settings.validate_on_larger:
+        return 1
+    pooled = Planner(with_validation_joined(dataset), statistics, settings)
+    n_folds = pooled.workload.folds_that_pay()
+    if n_folds == 1 or _may_exceed_max_parameters(replace(pooled, n_folds=n_folds)):
+        return 1
+    return min(n_folds, folds.most_folds(dataset))
+
+
+def _require_memory_for_folds(dataset: Dataset, n_folds: int, resources: Resources) -> None:
+    n_rows = folds.n_pooled_rows(dataset)
+    row_bytes = dataset.splits["training"].row_bytes
+    max_rows = resources.most_cached_rows(row_bytes * resources.n_workers)
+    if n_rows > max_rows:
+        raise HparamError(
+            f"folds is {n_folds}, but each worker would hold all {n_rows:,} rows of "
+            f"{dataset.source} in memory, where {max_rows:,} fit. Set folds=1."
+        )
+
+
+def _may_exceed_max_parameters(planner: Planner) -> bool:
+    """Judge the default model with the planner's folds. Only a table's can be counted unbuilt."""
+    limit = planner.settings.max_parameters
+    if limit is None:
+        return False
+    if not planner.workload.is_table:
+        return True
+    params = Params.at(planner.default_point())
+    model = FlatModel.of(planner.dataset.schema, planner.statistics, params)
+    return planner.n_folds * model.n_parameters > limit
+
+
+def _constant_results(
+    dataset: Dataset, statistics: Statistics, objective: Objective, known: dict[str, Scores]
+) -> dict[str, Result]:
+    """Return a constant prediction's result on each held-out split. Refuse an undefined objective.
+
+    `known` has the scores that the inspection found, which knew no objective.
+    """
+    results = {}
+    for name, split in list(dataset.splits.items())[1:]:
+        if name in known and not objective.affects_scoring:
+            scores = known[name]
+        else:
+            scores = score_constant(dataset.schema, statistics, split.blocks(), objective)
+        results[name] = Result.of(scores, objective)
+
+    if results["validation"].value is None:
+        raise HparamError(
+            f"The objective {objective.name} is undefined on the validation split, where the "
+            "target never varies. Choose another objective, or another split."
+        )
+    return results
+
+
+def _last_value_results(
+    dataset: Dataset, statistics: Statistics, objective: Objective
+) -> dict[str, Result]:
+    """For a forecast, return the result of repeating the last value, on each held-out split."""
+    results = {}
+    if dataset.schema.forecasts:
+        for name, split in list(dataset.splits.items())[1:]:
+            scores = score_last_value(dataset.schema, statistics, split.blocks(), objective)
+            results[name] = Result.of(scores, objective)
+    return results
