@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hparam.base.errors import HparamError, setting
+from hparam.base.errors import HparamError, option, setting
 from hparam.data import folds
 from hparam.data.dataset import Dataset, open_for_study
 from hparam.data.exchange import Exchange, keys_of, matched
@@ -131,8 +131,9 @@ class FirstWeights:
         if clear_share(sketches, validation):
             raise HparamError(
                 f"{self.model} has learnt many of these validation rows, and without its own data "
-                "hparam cannot tell which. Give --from its study, or validate on new rows, or "
-                f"train without validation with {setting('prepare.validation_fraction', '0')}."
+                f"hparam cannot tell which. Give {option('from_model')} its study, or validate on "
+                "new rows, or train without validation with "
+                f"{setting('prepare.validation_fraction', 0)}."
             )
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hparam.base import atomic
-from hparam.base.errors import HparamError
+from hparam.base.errors import HparamError, option
 from hparam.data.dataset import Dataset, open_for_study
 from hparam.data.locate import is_dataset
 from hparam.exporting import formats
@@ -46,7 +46,9 @@ def create_training(
     With `--follow` the data may change, so it is not watched.
     """
     if versions_in(folder.out):
-        raise HparamError(f"{folder.out} already holds other exports. Give another --out.")
+        raise HparamError(
+            f"{folder.out} already holds other exports. Give another {option('out')}."
+        )
 
     choice = choose(request)
     settings, watched = choice.settings, None
@@ -86,7 +88,8 @@ def create_training(
     elif choice.study and not ("validation" in stored.splits or settings.train.follow):
         log.warning(
             f"{origin.data} has no validation split, so nothing will show if the model overfits. "
-            "To train on all of a study's rows, for as long as its trial needed, use --refit."
+            "To train on all of a study's rows, for as long as its trial needed, use "
+            f"{option('refit', True)}."
         )
     check_export_settings(record)
     if settings.optimizer.compiler == "xla":  # It could not be changed once it is stored.

@@ -4,7 +4,7 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
-from hparam.base.errors import HparamError
+from hparam.base.errors import HparamError, option
 from hparam.data.dataset import open_for_study
 from hparam.exporting.card import CARD, Card
 from hparam.exporting.publishing import versions_in
@@ -59,7 +59,7 @@ def _with_its_table(
     if request.data and stored.targets and not stored.table_digest:
         log.warning(
             f"{folder} resumes with its own copy of its table, and cannot tell whether that is "
-            f"{request.data}. If it is not, stop, and start another training with --out."
+            f"{request.data}. If it is not, stop, and start another training with {option('out')}."
         )
     return stored
 
@@ -78,7 +78,7 @@ def _require_same_model(
         )
 
     if request.refit and not record.refit:
-        raise refusal("a refit", "--refit")
+        raise refusal("a refit", option("refit", True))
     if record.refit:
         refit.require_plain(request)
     if request.refit and (request.parent or len(StudyFolder.all()) == 1):
@@ -86,14 +86,14 @@ def _require_same_model(
         wanted = study.trial(request.trial).number
         if (study.record.id, wanted) != (record.study_id, record.trial):
             raise HparamError(
-                f"{folder} is the refit of another trial than {wanted} of {study.folder}. "
-                "Give another --out."
+                f"{folder} is the refit of another trial than {wanted} of {study.folder}. Give "
+                f"another {option('out')}."
             )
     if request.trial not in (None, record.trial):
-        raise refusal(f"trial {request.trial}", "--trial")
+        raise refusal(f"trial {request.trial}", option("trial"))
     first_weights = Path(record.first_weights).resolve() if record.first_weights else Path()
     if request.weights and not first_weights.is_relative_to(request.weights.resolve()):
-        raise refusal(request.weights, "--from")
+        raise refusal(request.weights, option("from_model"))
     if request.parent and StudyFolder(request.parent).exists():
         named = StoredStudy.find(request.parent).record
         if record.trial is None or record.study_id not in (None, named.id):

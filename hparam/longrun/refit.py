@@ -4,7 +4,7 @@ import logging
 import math
 from pathlib import Path
 
-from hparam.base.errors import HparamError
+from hparam.base.errors import HparamError, option
 from hparam.data.dataset import Dataset
 from hparam.data.joined import with_validation_joined
 from hparam.exporting.bundles import trial_bundle
@@ -27,16 +27,17 @@ def require_plain(request: TrainRequest) -> None:
     """Refuse whatever would change the rows, the start or the length that the trial had."""
     overrides = request.overrides
     given = {
-        "--data": request.data,
-        "--target": request.targets,
-        "--from": request.weights,
-        "--time": "time" in overrides.values,
-        "--epochs": overrides.gives("train", "epochs"),
-        "--follow": overrides.gives("train", "follow"),
+        option("data"): request.data,
+        option("target"): request.targets,
+        option("from_model"): request.weights,
+        option("time"): "time" in overrides.values,
+        option("epochs"): overrides.gives("train", "epochs"),
+        option("follow", True): overrides.gives("train", "follow"),
     }
     if flags := [flag for flag, value in given.items() if value]:
         raise HparamError(
-            f"--refit repeats a trial's training, on its study's rows. Leave out {flags[0]}."
+            f"{option('refit', True)} repeats a trial's training, on its study's rows. Leave out "
+            f"{flags[0]}."
         )
 
 

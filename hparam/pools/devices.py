@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from hparam.base.errors import HparamError, how_to_install, listing, setting
+from hparam.base.errors import HparamError, how_to_install, listing, option, setting
 from hparam.policy.gpu import repays_gpu
 from hparam.pools.local import LocalPool
 from hparam.pools.pool import run_alone
@@ -86,7 +86,7 @@ def for_one_model(settings: Settings, n_cores: int) -> Placement:
     gpus = _chosen(settings.devices)
     n_replicas = max(len(gpus), n_cpu_devices) * own_rank()[1]
     if n_replicas > 1 and settings.optimizer.compiler == "xla":
-        raise _no_xla(f"on {n_replicas} devices at once", "Give --devices just one")
+        raise _no_xla(f"on {n_replicas} devices at once", f"Give {option('devices')} just one")
     placement = _on(gpus, settings)
     return placement.model_copy(update={"n_cpu_devices": n_cpu_devices, "n_threads": n_cores})
 
@@ -96,7 +96,7 @@ def _require_compilable(record: StudyRecord | TrainingRecord) -> None:
     if settings.optimizer.compiler != "xla":
         return
     if record.n_folds > 1:
-        raise _no_xla(f"{record.n_folds} folds", f"Add {setting('folds', '1')}")
+        raise _no_xla(f"{record.n_folds} folds", f"Add {setting('folds', 1)}")
     if record.data_schema.sparse_pairs and not settings.code.model:
         raise _no_xla("on sparse rows", "Give dense rows")
 
@@ -123,7 +123,7 @@ def _chosen(devices: str) -> tuple[Gpu, ...]:
     if not gpus or isinstance(failure := _tried(gpus), GpuFeatures):
         return gpus
     if devices != "auto":
-        raise HparamError(f"{failure} To do without it, add --devices cpu. {_INSTALL}")
+        raise HparamError(f"{failure} To do without it, add {option('devices', 'cpu')}. {_INSTALL}")
     log.warning(f"{failure} The CPU trains instead. {_INSTALL}")
     return ()
 
@@ -139,7 +139,7 @@ def _named(devices: str) -> tuple[Gpu, ...]:
     numbers = list(dict.fromkeys(map(int, devices.split(","))))
     if max(numbers) >= len(gpus):
         found = f"only GPU {listing(range(len(gpus)))}" if gpus else "no GPU"
-        raise HparamError(f"--devices is {devices}, but {found} can be seen. Correct it.")
+        raise HparamError(f"{option('devices')} is {devices}, but {found} can be seen. Correct it.")
     return tuple(gpus[number] for number in numbers)
 
 

@@ -5,7 +5,7 @@ import stat
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from hparam.base.errors import HparamError
+from hparam.base.errors import HparamError, option
 from hparam.data.dataset import open_for_study
 from hparam.runs.data_changes import WatchedDataset
 from hparam.runs.request import Request, digest_of
@@ -49,7 +49,7 @@ def _find_and_prepare(
 
     if data is None:
         if parent is None:
-            raise HparamError(f"There is no study at {folder} yet. Start it with --data.")
+            raise HparamError(f"There is no study at {folder} yet. Start it with {option('data')}.")
         before = parent.record
         data = Path(before.data)
         recipe = before.targets, before.settings.read, before.settings.prepare
@@ -74,7 +74,7 @@ def _prepare(table: "Source", targets: list[str], settings: Settings, out: Path)
 
     if isinstance(table, Path) and table.is_dir():
         raise HparamError(
-            f"{table} is a folder. Omit --target if it is a data set, which names its own targets. "
-            "Otherwise run hparam prepare on it first."
+            f"{table} is a folder. Omit {option('target')} if it is a data set, which names its "
+            "own targets. Otherwise run hparam prepare on it first."
         )
     prepare(Sources([table]), out, targets, settings, force=True)

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from pydantic import Field
 
-from hparam.base.errors import HparamError
+from hparam.base.errors import IS_FROM_PYTHON, HparamError
 from hparam.base.records import Record
 from hparam.settings.functions import Functions
 from hparam.space.parameters import Params
@@ -17,7 +17,13 @@ from hparam.study.folders import AttemptFolder, StudyFolder, TrainingFolder
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class TrainTask:
+class _Task:
+    is_from_python: bool = field(default_factory=IS_FROM_PYTHON.get)
+    """Decides how the worker's messages spell options."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class TrainTask(_Task):
     """Train one trial, in a folder that no other attempt writes to."""
 
     study: StudyFolder
@@ -35,7 +41,7 @@ class TrainTask:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class ScoreTask:
+class ScoreTask(_Task):
     """Score the weighted mean of exported models on one split."""
 
     study: StudyFolder
@@ -46,7 +52,7 @@ class ScoreTask:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class OverfitTask:
+class OverfitTask(_Task):
     """Train the default model on one small batch."""
 
     study: StudyFolder
@@ -54,7 +60,7 @@ class OverfitTask:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class LongTask:
+class LongTask(_Task):
     """Run a long training, from its newest checkpoint if it has one."""
 
     folder: TrainingFolder
@@ -63,7 +69,7 @@ class LongTask:
 
 
 @dataclass(frozen=True, slots=True)
-class GpuTask:
+class GpuTask(_Task):
     """Describe the worker's GPUs. A worker that cannot compute on them fails as it starts."""
 
 

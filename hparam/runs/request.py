@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hparam.base.errors import HparamError, listing
+from hparam.base.errors import HparamError, listing, option
 from hparam.settings.overrides import Overrides
 from hparam.settings.settings import Settings
 from hparam.study.folders import RunFolder
@@ -41,8 +41,9 @@ def require_functions(settings: Settings, overrides: Overrides, owner: Path | Ru
     """Refuse to run stored settings that name user functions, unless the user names them again."""
     if absent := [name for name in settings.code.names if name not in overrides.functions.sources]:
         raise HparamError(
-            f"{owner} trains with {listing(absent)}, and hparam never runs code by itself. "
-            "Name the functions again, as before: with --config, with --set, or in Python."
+            f"{owner} trains with {listing(absent)}, and hparam never runs code by itself. Name "
+            f"the functions again, as before: with {option('config')}, with {option('settings')}, "
+            "or as Python arguments."
         )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hparam.base.errors import HparamError, listing
+from hparam.base.errors import HparamError, listing, option
 from hparam.runs.request import Request, require_functions
 from hparam.study.folders import RunFolder
 from hparam.study.records import RunRecord
@@ -32,8 +32,8 @@ def resumed_record(folder: RunFolder, stored: AnyRunRecord, request: Request) ->
     require_functions(settings, request.overrides, folder)
     if request.targets and request.targets != stored.targets:
         raise HparamError(
-            f"{folder} was started for {listing(stored.data_schema.heads)}, not for --target "
-            f"{listing(request.targets)}. Leave that out, {folder.START_ANOTHER}."
+            f"{folder} was started for {listing(stored.data_schema.heads)}, not for "
+            f"{listing(request.targets)}. Leave out {option('target')}, {folder.START_ANOTHER}."
         )
 
     # A run has its own copy of a table, so the table itself is compared only if it is named.
@@ -41,8 +41,8 @@ def resumed_record(folder: RunFolder, stored: AnyRunRecord, request: Request) ->
     is_given = request.rows is not None or (request.data and stored.table_digest)
     if is_given and request.digest != stored.table_digest:
         raise HparamError(
-            f"{request.data or 'This'} is not the table that {folder} was started on. "
-            "Leave out --data to resume with the stored copy of that table, "
+            f"{request.data or 'This'} is not the table that {folder} was started on. Leave out "
+            f"{option('data')} to resume with the stored copy of that table, "
             f"{folder.START_ANOTHER}."
         )
     return stored.model_copy(update={"settings": settings, "data": str(data.absolute())})

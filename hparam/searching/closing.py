@@ -4,7 +4,7 @@ import logging
 import time
 from functools import partial
 
-from hparam.base.errors import HparamError
+from hparam.base.errors import HparamError, option
 from hparam.policy.schedule import Stop
 from hparam.pools.pool import Pool, run_alone
 from hparam.runs.protocol import ScoreTask
@@ -100,10 +100,10 @@ def _no_complete_trial(study: StoredStudy) -> HparamError:
         latency = "" if smallest.latency_ms is None else f" and takes {smallest.latency_ms} ms"
         return HparamError(
             f"No model of {folder} is within {smallest.reason}. The smallest has "
-            f"{smallest.n_parameters:,} parameters{latency}. Allow more "
-            "--trials, or start another study with a higher limit or a lower space.width."
+            f"{smallest.n_parameters:,} parameters{latency}. Raise {option('trials')}, or start "
+            "another study with a higher limit or a lower space.width."
         )
     return HparamError(
-        f"No trial of {folder} completed. The last one ended with: {trials[-1].reason}. "
-        f"See {folder.log}, fix the cause, and run the search again with more --trials."
+        f"No trial of {folder} completed. The last one ended with: {trials[-1].reason}. See "
+        f"{folder.log}, fix the cause, raise {option('trials')}, and run the search again."
     )

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from hparam.base.errors import require_extra
+from hparam.base.errors import option, require_extra
 from hparam.pools import devices
 from hparam.pools.local import LocalPool
 from hparam.pools.pool import Pool
@@ -107,7 +107,7 @@ def _check_services(cluster: Any, storage: str | None) -> None:
     if storage and storage != LOCAL:
         server_url(storage)
     if cluster is not None:
-        require_extra("dask", ["distributed"], "--cluster")
+        require_extra("dask", ["distributed"], option("cluster"))
 
 
 def _open_pool(study: StoredStudy, resources: Resources, cluster: Any) -> Pool:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hparam.base import tensorflow_setup
-from hparam.base.errors import HparamError
+from hparam.base.errors import IS_FROM_PYTHON, HparamError
 from hparam.base.records import Record
 from hparam.runs.protocol import (
     Failed,
@@ -48,6 +48,7 @@ def main() -> None:
     gc.enable()
     for n_tasks in itertools.count(1):
         task = pipe.next_task()
+        IS_FROM_PYTHON.set(task.is_from_python)
         try:
             ending: Finished | Failed = Finished(_run(task, pipe))
         except Exception as error:

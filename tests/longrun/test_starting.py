@@ -32,7 +32,7 @@ def opened(*study, **arguments):
     ("arguments", "message"),
     [
         ({"data": "april.csv"}, "april.csv is not the table that out was started on"),
-        ({"target": "size"}, "started for price, not for --target size"),
+        ({"target": "size"}, "started for price, not for size. Leave out target="),
         ({"from_model": "export"}, "was not started from export"),
     ],
 )
@@ -42,7 +42,7 @@ def test_another_table_target_or_first_model_is_refused(arguments, message):
     first = {"data": "march.csv", "target": "price", "out": "out"}
     record = opened(**first)
 
-    with pytest.raises(HparamError, match=message.replace("--target", ".*")):
+    with pytest.raises(HparamError, match=message):
         opened(**first | arguments)
     assert opened(**first) == record
     Path("march.csv").unlink()

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 
-from hparam.base.errors import HparamError
+from hparam.base.errors import HparamError, option
 from hparam.runs.data_changes import FollowState
 from hparam.runs.protocol import Saved
 from hparam.settings.settings import TrainSettings
@@ -40,7 +40,9 @@ class CheckpointStore:
             except ValueError as error:
                 fault = f"{path} cannot be used: {error}."
                 if rows_seen == saved[0]:
-                    raise HparamError(f"{fault} Restore it, or give another --out.") from None
+                    raise HparamError(
+                        f"{fault} Restore it, or give another {option('out')}."
+                    ) from None
                 self.pipe.say(fault, logging.WARNING)
         return None
 

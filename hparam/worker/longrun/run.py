@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from hparam.base.durations import duration
-from hparam.base.errors import HparamError, listing
+from hparam.base.errors import HparamError, listing, option
 from hparam.base.messages import figure
 from hparam.data.dataset import Dataset
 from hparam.exporting import savedmodel
@@ -149,8 +149,8 @@ class LongRun:
             if self._replicas.from_chief(time.time) > self._limits.deadline:
                 if not (state and watcher.dataset):
                     raise HparamError(
-                        f"The time is up, and there is still no usable data at {self._record.data}."
-                        " Check the path, or give more --time."
+                        "The time is up, and there is still no usable data at "
+                        f"{self._record.data}. Check the path, or raise {option('time')}."
                     )
                 state.schedule = replace(state.schedule, stop=Stop.TIME)
                 return watcher.dataset
@@ -202,7 +202,7 @@ class LongRun:
         if state.rows_seen == 0 and self._replicas.from_chief(time.time) > self._limits.deadline:
             raise HparamError(
                 "The time was too short: it was up before training began, and nothing is "
-                "published. Run the same command with more --time."
+                f"published. Raise {option('time')}, and run it again."
             )
 
     def _is_over(self, state: LoopState) -> bool:
