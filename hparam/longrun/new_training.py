@@ -29,6 +29,7 @@ from hparam.runs.recording import new_record, save_new_run
 from hparam.schema.schema import Schema
 from hparam.settings.overrides import Overrides
 from hparam.settings.settings import Settings
+from hparam.space.parameters import Params
 from hparam.study.folders import TrainingFolder
 from hparam.study.records import TrainingRecord
 
@@ -74,7 +75,7 @@ def create_training(
         **dict(run),
         study_id=choice.study.record.id if choice.study else None,
         trial=choice.trial,
-        params=choice.params(schema, data.statistics, training.n_rows),
+        params=_params(choice, planner),
         first_weights=str(choice.weights) if choice.weights else None,
         first_weights_folds=choice.card.n_folds if choice.card else 1,
         plan=plan,
@@ -224,6 +225,21 @@ def _with_schedule_defaults(settings: Settings, given: Overrides, dataset: Datas
     if settings.sets_training_length and not given.gives("schedule", "max_cuts"):
         changes["max_cuts"] = 0
     return settings.model_copy(update={"schedule": settings.schedule.model_copy(update=changes)})
+
+
+def _params(choice: Choice, planner: Planner) -> Params:
+    """Return the parameters: fixed by the settings, or else the trial's, or else the default's."""
+    fixed = {}
+    for name, dimension in choice.settings.space.given().items():
+        if isinstance(dimension, list) and len(dimension) == 1:
+            fixed[name] = dimension[0]
+        elif not choice.point:
+            raise HparamError(
+                f"space.{name} has several values, but hparam train trains one model. Give it "
+                "one, or name a study to take it from."
+            )
+    point = choice.point or planner.default_point()
+    return Params.at(point | fixed)
 
 
 def _default_rows_per_export(plan: SchedulePlan, settings: Settings) -> int:

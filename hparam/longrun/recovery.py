@@ -52,10 +52,6 @@ def _with_its_table(
     if is_dataset_named and request.overrides.applied(stored.settings).train.follow:
         return stored.model_copy(update={"targets": [], "table_digest": None})
 
-    # A record of format 1 names the prepared table as its data, and not the table itself.
-    own = folder.prepared_table
-    if not stored.targets and own.is_dir() and Path(stored.data).parts[-2:] == own.parts[-2:]:
-        stored = stored.model_copy(update={"targets": list(stored.data_schema.heads)})
     if request.data and stored.targets and not stored.table_digest:
         log.warning(
             f"{folder} resumes with its own copy of its table, and cannot tell whether that is "

@@ -73,7 +73,6 @@ class SchedulePlan(Record):
     decay_share: float | None = _DECAY_SHARE
     """A run that is cut off at its full rate ends far from its best. So the rate falls during this
     last share of the time or the rows that it is allowed. With None, it does not fall."""
-    pause_at: int = 0
 
     @classmethod
     def fit(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from hparam.base.errors import HparamError, listing, suggestion
 from hparam.data.dataset import Dataset
 from hparam.data.manifest import MAIN_SPLITS
+from hparam.data.symmetries import Symmetries
 from hparam.profiling.crosses import find_crosses
 from hparam.profiling.disclosure import without_rare_categories
 from hparam.profiling.inspection import Inspection, inspect_dataset
@@ -32,7 +33,8 @@ class ModelData(NamedTuple):
 
 def require_fitting(settings: Settings, schema: Schema) -> None:
     """Refuse an objective, a user's loss or symmetries that do not fit the data."""
-    if symmetries := settings.symmetries_of(schema):
+    if settings.symmetries:
+        symmetries = Symmetries.of(schema, settings)
         log.info(f"The symmetries move {listing([*symmetries.orders, *symmetries.labels])}.")
     if unknown := settings.code.losses.keys() - schema.heads.keys():
         head = min(unknown)
@@ -74,14 +76,12 @@ def as_learnt(
     return ModelData(dataset, _with_crosses(statistics, dataset, least_rows), least_rows)
 
 
-def rebuilt_statistics(
-    dataset: Dataset, settings: Settings, least_rows: int, *, keeps_bodies: bool
-) -> Statistics:
+def rebuilt_statistics(dataset: Dataset, settings: Settings, least_rows: int) -> Statistics:
     """Return again the statistics that `as_learnt` gave with this data set."""
-    return _with_crosses(_inspect(dataset, settings, keeps_bodies).statistics, dataset, least_rows)
+    return _with_crosses(_inspect(dataset, settings).statistics, dataset, least_rows)
 
 
-def _inspect(dataset: Dataset, settings: Settings, keeps_bodies: bool) -> Inspection:
+def _inspect(dataset: Dataset, settings: Settings, keeps_bodies: bool = False) -> Inspection:
     """Only the built-in model can have a choice of bodies."""
     is_open = not (keeps_bodies or settings.code.model)
     return inspect_dataset(dataset, settings.body, is_open=is_open)

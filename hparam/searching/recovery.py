@@ -22,7 +22,6 @@ from hparam.runs.data_changes import WatchedDataset, recoded, reopen
 from hparam.runs.describing import rebuilt_statistics
 from hparam.runs.request import Request
 from hparam.runs.resuming import resumed_record
-from hparam.schema.statistics import Statistics
 from hparam.scoring.objective import Objective
 from hparam.searching.new_study import save_sample_and_probe
 from hparam.searching.optuna_study import OptunaStudy
@@ -85,13 +84,12 @@ def resume_study(folder: StudyFolder, request: Request) -> tuple[StoredStudy, Wa
     dataset = recoded(watched.dataset, record.data_schema, study.dataset_path)
 
     try:
-        Statistics.load(folder.statistics)
+        _ = study.statistics
     except HparamError:
+        if not record.has_rebuildable_statistics:
+            raise
         log.warning(f"{folder.statistics} is missing or damaged, so it is rebuilt.")
-        keeps_bodies = "body" not in record.search_space.dimensions
-        rebuilt_statistics(
-            dataset, record.settings, record.least_rows, keeps_bodies=keeps_bodies
-        ).save(folder.statistics)
+        rebuilt_statistics(dataset, record.settings, record.least_rows).save(folder.statistics)
     try:
         Sample.load(folder.sample, record.data_schema)
         load_rows(folder.probe)
