@@ -9,6 +9,10 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
 from hparam.base.errors import HparamError
 from hparam.base.messages import figure, printable
 
@@ -22,10 +26,19 @@ def print_json(document: Any) -> None:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> str:
     """Lay out columns. `align` has a `<` or a `>` for each."""
-    lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    formats = [f"{side}{width}" for side, width in zip(align, widths, strict=True)]
-    return "\n".join("  ".join(map(format, line, formats)).rstrip() for line in lines)
+    grid = Table.grid(padding=(0, 2))
+    for side in align:
+        grid.add_column(justify="left" if side == "<" else "right")
+    for row in (header, *rows):
+        grid.add_row(*(Text(printable(str(cell))) for cell in row))
+
+    text = io.StringIO()  # With no limit on the width, no value is wrapped or cropped.
+    Console(file=text, width=sys.maxsize, force_terminal=False, force_jupyter=False).print(grid)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def count(number: int | None) -> str:
+    return "-" if number is None else f"{number:,}"
 
 
 def with_error(value: float | None, standard_error: float | None) -> str:
@@ -45,11 +58,13 @@ def paragraph(text: str, hanging: int = 0) -> str:
 def command(line: str, indent: int) -> str:
     """Break a long command before its flags, so that it can still be pasted."""
     first, *flags = re.split(r" (?=--[a-z]+\b(?:[^']*'[^']*')*[^']*$)", line)  # Not within quotes.
-    joined = [" " * indent + first]
+    lines = [" " * indent + first]
     for flag in flags:
-        fits = len(joined[-1]) + len(flag) + 3 <= WIDTH
-        joined += [f"{joined.pop()} {flag}"] if fits else [" " * (indent + 2) + flag]
-    return " \\\n".join(map(printable, joined))
+        if len(f"{lines[-1]} {flag} \\") <= WIDTH:
+            lines[-1] += f" {flag}"
+        else:
+            lines.append(" " * (indent + 2) + flag)
+    return " \\\n".join(map(printable, lines))
 
 
 class ReaderGoneError(Exception):

@@ -1,5 +1,7 @@
 """Lays out results as text: those of a study, a trial, an evaluation or `--overfit`."""
 
+from __future__ import annotations
+
 import math
 import shlex
 from collections import defaultdict
@@ -14,7 +16,8 @@ from hparam.cli.printing import WIDTH, command, paragraph, table, with_error
 if TYPE_CHECKING:
     import pandas as pd
 
-    from hparam.study.records import OverfitResult
+    from hparam.study.records import Metrics, OverfitResult, Result
+    from hparam.study.stored import Trial
 
 Summary = dict[str, Any]
 
@@ -25,6 +28,59 @@ _STATES_BY_REASON = {
     "max_parameters": "too big",
     "max_latency_ms": "too slow",
 }
+
+
+ScoreColumn = dict[tuple[str, str], str]
+"""The cells of one column of scores, by head and metric."""
+
+_ALL_HEADS = ("all heads", "objective")
+
+
+def score_column(
+    scores: Result | Trial, se: float | None = None, metrics_se: Metrics | None = None
+) -> ScoreColumn:
+    """Return each metric and then the objective, with the standard errors that are given."""
+    cells = {}
+    for head, metrics in scores.metrics.items():
+        errors = metrics_se.get(head, {}) if metrics_se else {}
+        cells |= {(head, name): with_error(x, errors.get(name)) for name, x in metrics.items()}
+    return cells | {_ALL_HEADS: with_error(scores.value, se)}
+
+
+def score_table(columns: list[tuple[str, ScoreColumn]], objective: str) -> str:
+    """Lay out columns under their titles, with a row for each metric of the first."""
+    titles, cells = zip(*columns, strict=True)
+    keys = list(cells[0])
+    if objective != "objective":  # It is one head's metric, which has its row.
+        keys.remove(_ALL_HEADS)
+    rows = [[*key, *(column.get(key, "-") for column in cells)] for key in keys]
+    return table(["head", "metric", *titles], rows, "<<" + ">" * len(titles))
+
+
+def errors_by_step(title: str, result: Result, last_value: Result | None = None) -> list[str]:
+    """Return a table of a forecast's error at a few steps ahead, or nothing for other models."""
+    horizon = max(map(len, result.errors_by_step.values()), default=0)
+    if horizon < 2:
+        return []
+
+    steps = sorted({1, 2, *(math.ceil(horizon * share) for share in (0.25, 0.5, 1))})
+    rows = []
+    for head, own in result.errors_by_step.items():
+        first_metric = next(iter(result.metrics[head]))
+        curves = {first_metric: own}
+        if last_value:
+            curves["(last value)"] = last_value.errors_by_step[head]
+        for label, errors in curves.items():
+            rows.append([head, label, *(figure(errors[step - 1], 3) for step in steps)])
+    header = ["head", f"{title}, steps ahead:", *map(str, steps)]
+    return [table(header, rows, "<<" + ">" * len(steps))]
+
+
+def thresholds(result: Result) -> list[str]:
+    return [
+        paragraph(f"The second class of {head!r} is predicted above a probability of {x:.3g}.")
+        for head, x in result.thresholds.items()
+    ]
 
 
 def overview(summary: Summary, n_rows: int) -> str:
@@ -218,7 +274,7 @@ def details(trial: dict[str, Any]) -> str:
     return table([f"Trial {trial['number']}", trial["state"] + reason], facts.items(), align="<<")
 
 
-def stages(history: "pd.DataFrame") -> str:
+def stages(history: pd.DataFrame) -> str:
     """Condense the history to one line for each batch size and rate."""
     ends = history.groupby(["batch_size", "learning_rate"], sort=False).tail(1)
     rows = [
@@ -246,7 +302,7 @@ def evaluation(found: dict[str, Any]) -> str:
     return "\n\n".join([title, scored, *_thresholds(found), *_errors_by_step("error", found, None)])
 
 
-def overfit(result: "OverfitResult") -> str:
+def overfit(result: OverfitResult) -> str:
     rows = [
         [name, figure(x.constant_loss, 3), figure(x.loss, 3), "yes" if x.is_memorised else "no"]
         for name, x in result.heads.items()

@@ -4,27 +4,25 @@ import math
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from hparam.base.durations import duration
-from hparam.base.errors import listing, setting
-from hparam.base.messages import figure, skipping_damage
+from hparam.base.errors import listing
+from hparam.base.messages import skipping_damage
 from hparam.policy.schedule import Stop
 from hparam.review.evidence import (
     MIN_TRIALS,
     TOP_SHARE,
     compared_trials,
-    constant_predictions,
     importances,
     noise_between,
+    values_of,
 )
-from hparam.space.dimensions import Dimension, Range, describe
+from hparam.space.dimensions import Choice, Dimension, Range, describe
 from hparam.space.parameters import DEFAULT_SPACE, typed
 from hparam.study.stored import StoredStudy, Trial, history_of
 
-_MIN_VALIDATION_ROWS, _MIN_VALIDATION_UNITS = 20, 4
 _N_LEADERS = 3
-_N_RIVALS = 4
+_N_RUNNERS_UP = 4
 _LATE_SHARE = 0.9
 _NOTABLE_GAIN = 0.03
 _MIN_IMPORTANCE = 0.15
@@ -42,111 +40,17 @@ class Advice:
 
 
 def gather(study: StoredStudy) -> list[Advice]:
-    """Return all the advice that applies to a study."""
-    complete = study.complete
-    if not complete:
-        return []
-
-    advice = [
-        *_what_mattered(study),
-        *_edges(study, complete[:_N_LEADERS]),
-        *_still_improving(study, complete[0]),
-    ]
+    """Return all the advice that applies to a study that has a complete trial."""
+    best, *others = study.complete
+    advice = [*_what_mattered(study), *_edges(study), *_still_improving(study, best)]
     with skipping_damage():
-        advice += _within_noise(study, complete[0], complete[1 : 1 + _N_RIVALS])
+        advice += _within_noise(study, best, others[:_N_RUNNERS_UP])
     return advice
 
 
-def against_baselines(study: StoredStudy) -> list[str]:
-    """Return warnings if the best trial's scores show less than they seem to."""
-    verdict = _too_few_rows(study) or _against_constant(study)
-    return [*verdict, *_against_last_value(study), *_on_new_ids(study)]
-
-
-def _too_few_rows(study: StoredStudy) -> list[str]:
-    constant = study.record.constant["validation"]
-    if study.best is None or constant.n_rows is None:
-        return []
-    if constant.n_rows < _MIN_VALIDATION_ROWS:
-        finding = f"Validation has only {constant.n_rows} rows"
-    elif (n_units := _n_units(study)) < _MIN_VALIDATION_UNITS:
-        finding = f"The validation rows make only {n_units} independent groups or stretches of time"
-    else:
-        return []
-    return [f"{finding}: too few to tell a good model from a lucky one. Add data."]
-
-
-def _n_units(study: StoredStudy) -> float:
-    with skipping_damage():
-        return study.sample.n_units
-    return math.inf
-
-
-def _on_new_ids(study: StoredStudy) -> list[str]:
-    result = study.best and study.test_result(study.best)
-    if not result:
-        return []
-    return [
-        f"The scores are for values of {column!r} that the model has learnt. For new ones, the "
-        f"test {study.objective.name} is {figure(new.value)} and not {figure(result.value)}, where "
-        f"a constant's is {figure(study.record.constant['test'].value)}. If new rows will have new "
-        f"values, prepare the data with {setting('prepare.group', column)}."
-        for column, new in result.new_ids.items()
-    ]
-
-
-def _against_last_value(study: StoredStudy) -> list[str]:
-    best, objective = study.best, study.objective
-    if best is None or not study.record.last_value:
-        return []
-
-    results = {"validation": study.trial_record(best).validation, "test": study.test_result(best)}
-    for split, result in results.items():
-        value, last = (result.value, study.record.last_value[split].value) if result else (None, 0)
-        if value is not None and not objective.improves(value, last, study.record.plan.min_gain):
-            return [
-                f"The best trial is no better than repeating the last value: its {split} "
-                f"{objective.name} is {figure(value)} against {figure(last)}. The series may be a "
-                "random walk. Try a longer window, or add inputs that lead it."
-            ]
-    return []
-
-
-def _against_constant(study: StoredStudy) -> list[str]:
-    """Return a warning if the best trial has not been shown to beat a constant prediction."""
-    best = study.best
-    if best is None:
-        return []
-
-    record = study.record
-    objective = study.objective
-    test_result = study.test_result(best)
-    values = {"validation": best.value, "test": test_result.value if test_result else None}
-    cure = "Check that the inputs can predict the target, or add rows."
-    if record.warnings:
-        cure = "The warnings about the data may say why."
-    for split, value in values.items():
-        constant = record.constant[split].value if split in record.constant else None
-        if value is None or constant is None:
-            continue
-
-        is_better = objective.improves(value, constant, record.plan.min_gain)
-        is_noise = split == "validation" and abs(value - constant) <= _constant_noise(study, best)
-        if is_noise or not is_better:
-            return [
-                f"The best trial is no better than a constant prediction: its {split} "
-                f"{objective.name} is {figure(value)} against {figure(constant)}"
-                f"{', which is within noise' if is_better else ''}. {cure}"
-            ]
-    return []
-
-
-def _constant_noise(study: StoredStudy, trial: Trial) -> float:
-    """Return how far chance could put a trial's value from the constant's, or NaN if unknown."""
-    if study.files(trial).predictions.exists():
-        with skipping_damage():
-            return noise_between(study, study.predictions(trial), constant_predictions(study))
-    return math.nan
+def command_on(study: StoredStudy, name: str, *words: str) -> str:
+    """Return the command line that runs the command `name` on a study."""
+    return shlex.join(["hparam", name, str(study.folder), *words])
 
 
 def follow_up(study: StoredStudy, *words: str) -> str:
@@ -169,25 +73,29 @@ def _what_mattered(study: StoredStudy) -> Iterator[Advice]:
     trials = compared_trials(study)
     top = trials[: math.ceil(TOP_SHARE * len(trials))]
     shares = importances(study)
-    facts = [
-        f"{name} ({_describe_values([x.params[name] for x in top])}; importance {share:.0%})"
-        for name, share in list(shares.items())[:2]
-        if share >= _MIN_IMPORTANCE and len(shares) > 1
-    ]
+    if len(shares) < 2:
+        return
+
+    facts = []
+    for name, share in list(shares.items())[:2]:
+        if share >= _MIN_IMPORTANCE:
+            values = _describe_values(values_of(name, top))
+            facts.append(f"{name} ({values}; importance {share:.0%})")
     if facts:
         text = f"The best {len(top)} trials differ from the rest most in {' and '.join(facts)}."
         yield Advice("importance", text)
 
 
-def _describe_values(values: list[Any]) -> str:
+def _describe_values(values: list[Choice]) -> str:
     if any(isinstance(value, str | bool) for value in values):
         return " or ".join(dict.fromkeys(map(str, values)))
     ends = [float(f"{end:.3g}") for end in (min(values), max(values))]
     return " to ".join(dict.fromkeys(f"{end:g}" for end in ends))
 
 
-def _edges(study: StoredStudy, leaders: list[Trial]) -> Iterator[Advice]:
+def _edges(study: StoredStudy) -> Iterator[Advice]:
     """Suggest a wider space where the best few trials are all at one end. One may be by chance."""
+    leaders = study.complete[:_N_LEADERS]
     if len(study.scored) < MIN_TRIALS or len(leaders) < 2:
         return
 
@@ -195,11 +103,16 @@ def _edges(study: StoredStudy, leaders: list[Trial]) -> Iterator[Advice]:
     for name, dimension in study.record.search_space.dimensions.items():
         if name == "length" and study.record.finals:
             continue  # The finals have tried that.
+        values = values_of(name, leaders)
+        if len(values) < len(leaders):
+            continue
+
         is_built_in = study.record.settings.space.is_built_in(name)
         key = f"space.{name}" if is_built_in else f"space.custom.{name}"
         for end, is_high in (("bottom", False), ("top", True)):
-            are_there = all(_is_at_edge(dimension, x.params[name], is_high) for x in leaders)
-            if are_there and (wider := widened_text(name, dimension, is_high)):
+            if not all(_is_at_edge(dimension, value, is_high) for value in values):
+                continue
+            if wider := widened_text(name, dimension, is_high):
                 facts.append(f"the {end} of {name} ({describe(dimension)})")
                 words += ["--set", f"{key}={wider}"]
     if facts:
@@ -241,18 +154,16 @@ def _gained_late(study: StoredStudy, trial: Trial) -> bool:
     return study.objective.improves(values[-1], values[len(values) // 2], _NOTABLE_GAIN)
 
 
-def _within_noise(study: StoredStudy, best: Trial, rivals: list[Trial]) -> Iterator[Advice]:
+def _within_noise(study: StoredStudy, best: Trial, others: list[Trial]) -> Iterator[Advice]:
     """Name the trials that may be as good as the best, and suggest the smallest of them."""
-    if not all(study.files(trial).predictions.exists() for trial in (best, *rivals)):
+    if not all(study.files(trial).predictions.exists() for trial in (best, *others)):
         return
 
-    own = study.predictions(best)
-    tied = [
-        rival
-        for rival in rivals
-        if abs((rival.value or 0) - (best.value or 0))
-        <= noise_between(study, own, study.predictions(rival))
-    ]
+    own, tied = study.predictions(best), []
+    for other in others:
+        difference = abs((other.value or 0) - (best.value or 0))
+        if difference <= noise_between(study, own, study.predictions(other)):
+            tied.append(other)
     if not tied:
         return
 
@@ -265,26 +176,23 @@ def _within_noise(study: StoredStudy, best: Trial, rivals: list[Trial]) -> Itera
         yield Advice("noise", text)
     else:
         text += f" Trial {smallest.number} is the smallest, with {smallest.n_parameters:,} weights:"
-        yield Advice("noise", text, export_command(study, smallest))
-
-
-def export_command(study: StoredStudy, trial: Trial) -> str:
-    return shlex.join(["hparam", "export", str(study.folder), "--trial", str(trial.number)])
+        yield Advice("noise", text, command_on(study, "export", "--trial", str(smallest.number)))
 
 
 # The edges of the search space, and how to move them outwards.
 
 
-def _is_at_edge(dimension: Dimension, value: Any, is_high: bool) -> bool:
+def _is_at_edge(dimension: Dimension, value: Choice, is_high: bool) -> bool:
     numbers = _numbers(dimension)
     if len(numbers) < 2:
         return False
     end = numbers[-1] if is_high else numbers[0]
     if not isinstance(dimension, Range):
-        return bool(value == end)
+        return value == end
 
     scale = math.log if dimension.log else float
-    return abs(scale(value) - scale(end)) <= _EDGE_SHARE * (scale(numbers[1]) - scale(numbers[0]))
+    span = scale(dimension.high) - scale(dimension.low)
+    return abs(scale(float(value)) - scale(end)) <= _EDGE_SHARE * span
 
 
 def widened_text(name: str, dimension: Dimension, is_high: bool) -> str | None:
@@ -303,8 +211,9 @@ def widened_text(name: str, dimension: Dimension, is_high: bool) -> str | None:
     if not isinstance(dimension, Range):
         return str(sorted([*numbers, further])).replace(" ", "")
     low, high = sorted([further, other])
+    log = ",log=true" if dimension.log else ""
     step = f",step={dimension.step:g}" if dimension.step else ""
-    return f"{{low={low},high={high}{',log=true' if dimension.log else step}}}"
+    return f"{{low={low},high={high}{log}{step}}}"
 
 
 def _beyond(dimension: Dimension, end: float, other: float) -> float:
@@ -317,7 +226,8 @@ def _beyond(dimension: Dimension, end: float, other: float) -> float:
     is_log = dimension.log if isinstance(dimension, Range) else min(end, other) > 0
     if not is_log:
         return float(f"{end + half:.6g}")
-    return float(f"{end * min(max(math.sqrt(end / other), 1 / _MAX_FACTOR), _MAX_FACTOR):.3g}")
+    factor = min(max(math.sqrt(end / other), 1 / _MAX_FACTOR), _MAX_FACTOR)
+    return float(f"{end * factor:.3g}")
 
 
 def _numbers(dimension: Dimension) -> list[float]:

@@ -1,9 +1,13 @@
 """Whether a search's time was enough to train anything, and which limit would let it go on."""
 
+from typing import Literal
+
 from hparam.base.durations import duration
 from hparam.policy.schedule import Stop
 from hparam.searching.pacing import Pacing
 from hparam.study.stored import StoredStudy
+
+Limit = dict[Literal["trials", "time"], int | str]
 
 _TIME_FACTOR = 10
 _MIN_ADVISED_SECONDS = 60
@@ -27,7 +31,7 @@ def short_time_warning(study: StoredStudy) -> str:
     )
 
 
-def further_limit(study: StoredStudy) -> dict[str, int | str] | None:
+def further_limit(study: StoredStudy) -> Limit | None:
     """Return the `trials` or `time` with which the search would go on, or None if none would."""
     settings, n_done = study.record.settings, len(study.trials)
     n_trials = settings.model_copy(update={"trials": max(2 * n_done, 1)}).n_trials or 0

@@ -1,20 +1,31 @@
 """Sets studies side by side, and says whether their scores are from the same rows."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from hparam.review.study import summarise
+from hparam.base.records import Record
+from hparam.review.summary import Summary, summarise
 from hparam.study.stored import StoredStudy
 
 
-def compare(studies: Sequence[StoredStudy]) -> dict[str, Any]:
-    """Return what `hparam show A B --json` prints."""
+class Comparison(Record):
+    """What `hparam show A B` says."""
+
+    same_data: bool
+    same_split: bool
+    studies: list[Summary]
+
+
+def compare(studies: Sequence[StoredStudy]) -> dict[str, object]:
+    return side_by_side(studies).model_dump(mode="json")
+
+
+def side_by_side(studies: Sequence[StoredStudy]) -> Comparison:
     first, *others = studies
-    return {
-        "same_data": all(_has_same_data(first, other) for other in others),
-        "same_split": all(_held_out_targets(first) == _held_out_targets(x) for x in others),
-        "studies": [summarise(study) for study in studies],
-    }
+    return Comparison(
+        same_data=all(_has_same_data(first, other) for other in others),
+        same_split=all(_held_out_targets(first) == _held_out_targets(x) for x in others),
+        studies=[summarise(study) for study in studies],
+    )
 
 
 def _has_same_data(one: StoredStudy, other: StoredStudy) -> bool:

@@ -6,7 +6,8 @@ from functools import reduce
 import numpy as np
 
 from hparam.scoring.tallies import Floats
-from hparam.space.dimensions import widened
+from hparam.space.dimensions import Choice, widened
+from hparam.space.parameters import Params
 from hparam.study.records import Result
 from hparam.study.sample import Predictions, error_of_mean
 from hparam.study.stored import StoredStudy, Trial
@@ -25,8 +26,13 @@ def compared_trials(study: StoredStudy) -> list[Trial]:
     """
     distinct: dict[object, Trial] = {}
     for trial in study.scored:
-        distinct.setdefault(study.record.params_at(trial.params).architecture, trial)
+        distinct.setdefault(Params.at(trial.params).architecture, trial)
     return list(distinct.values()) if len(distinct) >= MIN_TRIALS else study.scored
+
+
+def values_of(name: str, trials: list[Trial]) -> list[Choice]:
+    """Return a parameter's values in the trials that have it. It has no effect on the others."""
+    return [trial.params[name] for trial in trials if name in trial.params]
 
 
 def importances(study: StoredStudy) -> dict[str, float]:
@@ -37,7 +43,7 @@ def importances(study: StoredStudy) -> dict[str, float]:
     """
     trials = compared_trials(study)
     dimensions = study.record.search_space.dimensions
-    varied = [name for name in dimensions if len({trial.params[name] for trial in trials}) > 1]
+    varied = [name for name in dimensions if len(set(values_of(name, trials))) > 1]
     if len(trials) < MIN_TRIALS or not varied:
         return {}
 
@@ -45,16 +51,15 @@ def importances(study: StoredStudy) -> dict[str, float]:
 
     from hparam.study.optuna_support import distribution_of, quiet_optuna
 
-    # A final is longer than the space allows.
-    space = {
-        name: distribution_of(reduce(widened, (x.params[name] for x in trials), dimensions[name]))
-        for name in varied
-    }
+    space = {}
+    for name in varied:  # A final is longer than the space allows.
+        space[name] = distribution_of(reduce(widened, values_of(name, trials), dimensions[name]))
     with quiet_optuna(), warnings.catch_warnings(action="ignore"):
         ranks = optuna.create_study()
         for rank, trial in enumerate(trials):
-            params = {name: trial.params[name] for name in varied}
-            ranks.add_trial(optuna.create_trial(params=params, distributions=space, value=rank))
+            params = {name: trial.params[name] for name in varied if name in trial.params}
+            own = {name: space[name] for name in params}
+            ranks.add_trial(optuna.create_trial(params=params, distributions=own, value=rank))
         evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=TOP_SHARE)
         return optuna.importance.get_param_importances(ranks, evaluator=evaluator)
 

@@ -1,12 +1,10 @@
 """Compares the winner, the ensemble and the refit, and recommends one. The test has no say."""
 
-import math
-import shlex
 from dataclasses import dataclass
 from typing import Literal
 
 from hparam.base.messages import skipping_damage
-from hparam.review.advice import code_option
+from hparam.review.advice import code_option, command_on
 from hparam.review.evidence import T_VALUE, noise_between
 from hparam.study.ensemble import mean_predictions, weighted_trials
 from hparam.study.records import EnsembleRecord, Result
@@ -39,11 +37,7 @@ class Recommendation:
     options: list[Option]
 
 
-def recommend(study: StoredStudy) -> Recommendation | None:
-    best = study.best
-    if best is None:
-        return None
-
+def recommend(study: StoredStudy, best: Trial) -> Recommendation:
     ensemble = study.ensemble()
     if ensemble and not _is_current(study, ensemble, best):
         ensemble = None
@@ -58,8 +52,9 @@ def recommend(study: StoredStudy) -> Recommendation | None:
 
 def _is_current(study: StoredStudy, ensemble: EnsembleRecord, best: Trial) -> bool:
     """Return whether it has several trials, and was chosen since the best one ended."""
-    numbers = set(map(int, ensemble.weights))
-    return best.number in numbers and {best.number} < numbers <= {x.number for x in study.scored}
+    members = set(map(int, ensemble.weights))
+    scored = {trial.number for trial in study.scored}
+    return len(members) > 1 and best.number in members and members <= scored
 
 
 def _choice(study: StoredStudy, best: Trial, ensemble: EnsembleRecord | None) -> tuple[Kind, str]:
@@ -77,12 +72,16 @@ def _choice(study: StoredStudy, best: Trial, ensemble: EnsembleRecord | None) ->
 
 
 def _gains_clearly(study: StoredStudy, best: Trial, ensemble: EnsembleRecord) -> bool:
+    """Return whether the ensemble is better than the best trial by more than a standard error."""
     together, alone = ensemble.validation.value, ensemble.best_alone.value
-    trials, noise = weighted_trials(study, ensemble), math.nan
-    if all(study.files(trial).predictions.exists() for trial, _ in trials):
-        with skipping_damage():
-            noise = noise_between(study, study.predictions(best), mean_predictions(study, trials))
-    return together is not None and alone is not None and abs(together - alone) > noise / T_VALUE
+    members = weighted_trials(study, ensemble)
+    has_predictions = all(study.files(trial).predictions.exists() for trial, _ in members)
+    if together is None or alone is None or not has_predictions:
+        return False
+    with skipping_damage():
+        noise = noise_between(study, study.predictions(best), mean_predictions(study, members))
+        return abs(together - alone) > noise / T_VALUE
+    return False
 
 
 def _winner(study: StoredStudy, best: Trial, ensemble: EnsembleRecord | None) -> Option:
@@ -92,7 +91,7 @@ def _winner(study: StoredStudy, best: Trial, ensemble: EnsembleRecord | None) ->
         latency_ms=best.latency_ms,
         validation=ensemble.best_alone.value if ensemble else best.value,
         test=_value(study.test_result(best)),
-        command=_command("export", study),
+        command=command_on(study, "export"),
     )
 
 
@@ -103,12 +102,12 @@ def _ensemble(study: StoredStudy, ensemble: EnsembleRecord) -> Option:
         latency_ms=round(sum(x.latency_ms or 0 for x, _ in weighted_trials(study, ensemble)), 3),
         validation=ensemble.validation.value,
         test=_value(ensemble.test),
-        command=_command("export", study, "--ensemble"),
+        command=command_on(study, "export", "--ensemble"),
     )
 
 
 def _refit(study: StoredStudy, best: Trial) -> Option:
-    """Until it is trained, it is known only to be the size of one fold."""
+    """Return the refit's figures. Until it is trained, they are those of one of the folds."""
     n_folds, refit = study.record.n_folds, study.refit(best)
     alike = best.latency_ms if n_folds == 1 else None
     return Option(
@@ -117,13 +116,9 @@ def _refit(study: StoredStudy, best: Trial) -> Option:
         latency_ms=refit.latency_ms if refit else alike,
         validation=None,
         test=_value(refit.test) if refit else None,
-        command=_command("train", study, "--refit", *code_option(study)),
+        command=command_on(study, "train", "--refit", *code_option(study)),
     )
 
 
 def _value(result: Result | None) -> float | None:
     return result.value if result else None
-
-
-def _command(name: str, study: StoredStudy, *words: str) -> str:
-    return shlex.join(["hparam", name, str(study.folder), *words])

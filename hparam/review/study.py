@@ -1,17 +1,13 @@
-"""The public `Study`, which is a view of a `StoredStudy`, and the summary of a study."""
+"""The public `Study`, which is a view of a `StoredStudy`."""
 
-from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hparam.base.lock import LockOwner
-from hparam.review import advice, budget
 from hparam.review.evidence import importances
-from hparam.review.shipping import recommend
-from hparam.schema.schema import Schema
+from hparam.review.summary import as_shown, summarise
 from hparam.study.history import read_history
-from hparam.study.stored import STATES, StoredStudy, Trial
+from hparam.study.stored import StoredStudy, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,10 +40,15 @@ class Study:
         return self._stored.best
 
     def leaderboard(self) -> "pd.DataFrame":
-        """Return one row per trial, best first, with a column per parameter and per metric."""
+        """Return one row per trial, best first, with a column per parameter and per metric.
+
+        A parameter that a trial does not have is missing in its row.
+        """
         import pandas as pd
 
-        return pd.DataFrame(_flat(_as_json(self._stored, trial)) for trial in self._stored.ranked)
+        trials = [as_shown(self._stored, trial) for trial in self._stored.ranked]
+        no_params = {name: None for trial in trials for name in trial.params}
+        return pd.DataFrame(_row(replace(x, params=no_params | x.params)) for x in trials)
 
     def history(self, trial: int) -> "pd.DataFrame":
         """Return one row per evaluation of a trial, starting with the untrained model."""
@@ -65,7 +66,7 @@ class Study:
 
     def summary(self) -> dict[str, Any]:
         """Return what `hparam show --json` prints. `trials` is ordered by number."""
-        return summarise(self._stored)
+        return summarise(self._stored).model_dump(mode="json")
 
 
 def stored_study(study: Study | Path | None) -> StoredStudy:
@@ -73,60 +74,10 @@ def stored_study(study: Study | Path | None) -> StoredStudy:
     return study._stored if isinstance(study, Study) else StoredStudy.find(study)
 
 
-def summarise(study: StoredStudy) -> dict[str, Any]:
-    """Return all that `hparam show` and the report say about a study, as JSON values."""
-    record = study.record
-    best = study.best
-    states = Counter(trial.state for trial in study.trials)
-    test_result = study.test_result(best) if best else None
-    ensemble = study.ensemble()
-    is_untrained = budget.was_time_too_short(study)
-    recommendation = None if is_untrained else recommend(study)
-    verdicts = (
-        [budget.short_time_warning(study)] if is_untrained else advice.against_baselines(study)
-    )
-    epochs = sum(trial.epochs or 0 for trial in study.trials)
-    return {
-        "study": str(study.folder),
-        "objective": study.objective.name,
-        "direction": "maximize" if study.objective.maximize else "minimize",
-        "counts": {state: states[state] for state in STATES},
-        "is_live": LockOwner.of(study.path) is not None,
-        "best": best and _as_json(study, best),
-        "folds": record.n_folds,
-        "validation": best and study.trial_record(best).validation.model_dump(),
-        "test": test_result and test_result.model_dump(),
-        "ensemble": ensemble and ensemble.model_dump(),
-        "ship": recommendation and asdict(recommendation),
-        "rows_trained": round(epochs * record.plan.rows_per_epoch),
-        "constant": {split: result.model_dump() for split, result in record.constant.items()},
-        "last_value": {split: result.model_dump() for split, result in record.last_value.items()},
-        "windows": record.data_schema.windows and record.data_schema.windows.model_dump(),
-        "unit": _unit(record.data_schema),
-        "warnings": [*record.warnings, *verdicts],
-        "advice": [] if is_untrained else [asdict(each) for each in advice.gather(study)],
-        "continue_with": budget.further_limit(study),
-        "ranking": [trial.number for trial in study.ranked],
-        "trials": [_as_json(study, trial) for trial in study.trials],
-    }
-
-
-def _unit(schema: Schema) -> str | None:
-    """Return the kind of the independent unit, if it is known."""
-    if schema.windows:
-        return "time"
-    return schema.unit.kind if schema.unit else None
-
-
-def _as_json(study: StoredStudy, trial: Trial) -> dict[str, Any]:
-    """Return a trial's fields, with its model's path under the folder as the user named it."""
-    model = trial.model and study.folder.path / trial.model.relative_to(study.path)
-    return asdict(trial) | {"model": model and str(model)}
-
-
-def _flat(trial: dict[str, Any]) -> dict[str, Any]:
-    """Return a trial's JSON as one row of the leaderboard."""
-    params, metrics = trial.pop("params"), trial.pop("metrics")
-    first = {key: trial.pop(key) for key in ("number", "state", "value")}
+def _row(trial: Trial) -> dict[str, object]:
+    """Return a trial as one row of the leaderboard."""
+    rest = asdict(trial) | {"model": str(trial.model) if trial.model else None}
+    params, metrics = rest.pop("params"), rest.pop("metrics")
+    first = {key: rest.pop(key) for key in ("number", "state", "value")}
     figures = {f"{head}.{name}": x for head, named in metrics.items() for name, x in named.items()}
-    return {**first, **params, **figures, **trial}
+    return {**first, **params, **figures, **rest}

@@ -1,6 +1,6 @@
 """Gathers a study's figures and charts into one HTML file."""
 
-import shlex
+from functools import partial
 from pathlib import Path
 
 import jinja2
@@ -10,12 +10,11 @@ from hparam.base import atomic, permissions
 from hparam.base.durations import duration
 from hparam.base.errors import HparamError, option
 from hparam.base.messages import figure, printable, skipping_damage
-from hparam.review.advice import export_command, follow_up
+from hparam.review.advice import command_on, follow_up
 from hparam.review.evidence import importances
 from hparam.review.report import charts, errors
 from hparam.review.report.forecasts import forecast_charts
-from hparam.review.study import summarise
-from hparam.space.parameters import label_of
+from hparam.review.summary import details_of, summarise
 from hparam.study.stored import StoredStudy, Trial, history_of
 
 _MAX_CURVES = 100
@@ -44,15 +43,14 @@ def write_report(study: StoredStudy, out: Path) -> Path:
     page = _template("page.html").render(
         name=study.name,
         summary=summarise(study),
-        trials=study.ranked,
-        best=best,
+        best=details_of(study, best) if best else None,
         custom=list(record.settings.space.custom),
         searched=duration(max(ends.values(), default=0)),
-        search_charts=_search_charts(study, ends) if ends else {},
+        search_charts=_search_charts(study, ends),
         error_charts=_error_charts(study, best) if best else {},
         importances=errors.input_importances(explanation) if explanation else None,
         explanation=explanation,
-        explain=shlex.join(["hparam", "explain", str(study.folder)]),
+        explain=command_on(study, "explain"),
         commands=_commands(study, best) if best else {},
         settings=tomli_w.dumps(settings).splitlines(),
         fingerprint=record.fingerprint,
@@ -72,13 +70,12 @@ def _is_another_page(path: Path) -> bool:
 
 def notebook_html(study: StoredStudy) -> str:
     """Return the leaderboard and the charts of the search, for a notebook's cell."""
-    ends = _seconds_searched(study)
     return _template("notebook.html").render(
         name=study.name,
         objective=study.objective.name,
         trials=study.ranked,
         n_shown=_MAX_NOTEBOOK_TRIALS,
-        charts=_search_charts(study, ends) if ends else {},
+        charts=_search_charts(study, _seconds_searched(study)),
     )
 
 
@@ -90,7 +87,7 @@ def _template(name: str) -> jinja2.Template:
         trim_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters |= {"figure": figure, "label": label_of}
+    environment.filters |= {"figure": figure, "count": partial(figure, digits=0)}
     return environment.get_template(name)
 
 
@@ -108,22 +105,24 @@ def _seconds_searched(study: StoredStudy) -> dict[int, float]:
 
 def _search_charts(study: StoredStudy, ends: dict[int, float]) -> dict[str, str]:
     """Return the charts of the search as SVG, by title."""
-    objective = study.objective
-    trials = study.scored
-    shares = importances(study)
+    objective, trials = study.objective, study.scored
+    if not trials:
+        return {}
+
     runs = [(trial, history_of(study.files(trial))) for trial in trials[:_MAX_CURVES]]
-    leader, its_history = runs[0]
-    by_title = {
+    svgs = {
         "Best score against time": charts.progress(trials, ends, objective),
         "Learning curves": charts.curves(runs, objective),
-        f"How trial {leader.number} trained": (
-            charts.training(its_history, objective) if its_history else ""
-        ),
-        "Parameter importance": charts.importances(shares) if shares else "",
+    }
+    leader, history = runs[0]
+    if history:
+        svgs[f"How trial {leader.number} trained"] = charts.training(history, objective)
+    if shares := importances(study):
+        svgs["Parameter importance"] = charts.importances(shares)
+    return svgs | {
         "Score against size": charts.trade_off(trials, "n_parameters", "weights", objective),
         "Score against latency": charts.trade_off(trials, "latency_ms", "milliseconds", objective),
     }
-    return {title: svg for title, svg in by_title.items() if svg}
 
 
 def _error_charts(study: StoredStudy, best: Trial) -> dict[str, str]:
@@ -142,7 +141,7 @@ def _error_charts(study: StoredStudy, best: Trial) -> dict[str, str]:
 
 def _commands(study: StoredStudy, best: Trial) -> dict[str, list[str]]:
     """Return commands for serving and reproducing the best trial, by their headings."""
-    export = export_command(study, best)
+    export = command_on(study, "export", "--trial", str(best.number))
     if study.record.settings.sampler == "grid":
         until_best = ["--trials", str(best.number + 1), "--set", "prune=false"]
     else:  # The default model comes first, and then the old study's best.

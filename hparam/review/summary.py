@@ -1,0 +1,110 @@
+"""What `hparam show` and the report say about a study. The fields are the keys of its JSON."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass, replace
+from typing import Literal
+
+from hparam.base.lock import LockOwner
+from hparam.base.records import Record
+from hparam.review import budget, verdicts
+from hparam.review.advice import Advice, gather
+from hparam.review.shipping import Recommendation, recommend
+from hparam.schema.schema import Schema
+from hparam.schema.windows import Windows
+from hparam.study.records import EnsembleRecord, Result
+from hparam.study.stored import STATES, State, StoredStudy, Trial
+
+
+class Summary(Record):
+    """A study's results. The commands' reference explains each field."""
+
+    study: str
+    objective: str
+    direction: Literal["minimize", "maximize"]
+    counts: dict[State, int]
+    is_live: bool
+    best: Trial | None
+    folds: int
+    validation: Result | None
+    test: Result | None
+    ensemble: EnsembleRecord | None
+    ship: Recommendation | None
+    rows_trained: int
+    constant: dict[str, Result]
+    last_value: dict[str, Result]
+    windows: Windows | None
+    unit: str | None
+    warnings: list[str]
+    advice: list[Advice]
+    continue_with: budget.Limit | None
+    ranking: list[int]
+    trials: list[Trial]
+
+    @property
+    def ranked(self) -> list[Trial]:
+        by_number = {trial.number: trial for trial in self.trials}
+        return [by_number[number] for number in self.ranking]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class TrialDetails(Trial):
+    """What `hparam show --trial` says about a trial."""
+
+    keras: str | None
+    """Lines of Python that build the same network, if Keras's own layers are enough for it."""
+
+
+def summarise(study: StoredStudy) -> Summary:
+    record, best = study.record, study.best
+    states = Counter(trial.state for trial in study.trials)
+    epochs = sum(trial.epochs or 0 for trial in study.trials)
+
+    ship, warnings, advice = None, [], []
+    if budget.was_time_too_short(study):
+        warnings = [budget.short_time_warning(study)]
+    elif best:
+        ship = recommend(study, best)
+        warnings = verdicts.warnings_about(study, best)
+        advice = gather(study)
+
+    return Summary(
+        study=str(study.folder),
+        objective=study.objective.name,
+        direction="maximize" if study.objective.maximize else "minimize",
+        counts={state: states[state] for state in STATES},
+        is_live=LockOwner.of(study.path) is not None,
+        best=as_shown(study, best) if best else None,
+        folds=record.n_folds,
+        validation=study.trial_record(best).validation if best else None,
+        test=study.test_result(best) if best else None,
+        ensemble=study.ensemble(),
+        ship=ship,
+        rows_trained=round(epochs * record.plan.rows_per_epoch),
+        constant=record.constant,
+        last_value=record.last_value,
+        windows=record.data_schema.windows,
+        unit=_unit(record.data_schema),
+        warnings=[*record.warnings, *warnings],
+        advice=advice,
+        continue_with=budget.further_limit(study),
+        ranking=[trial.number for trial in study.ranked],
+        trials=[as_shown(study, trial) for trial in study.trials],
+    )
+
+
+def details_of(study: StoredStudy, trial: Trial) -> TrialDetails:
+    return TrialDetails(**asdict(as_shown(study, trial)), keras=None)
+
+
+def as_shown(study: StoredStudy, trial: Trial) -> Trial:
+    """Return the trial with its model's path under the study's folder as the user named it."""
+    if trial.model is None:
+        return trial
+    return replace(trial, model=study.folder.path / trial.model.relative_to(study.path))
+
+
+def _unit(schema: Schema) -> str | None:
+    """Return the kind of the independent unit, if it is known."""
+    if schema.windows:
+        return "time"
+    return schema.unit.kind if schema.unit else None

@@ -1,0 +1,92 @@
+"""Warnings that the best trial's scores show less than they seem to."""
+
+import math
+
+from hparam.base.errors import setting
+from hparam.base.messages import figure, skipping_damage
+from hparam.review.evidence import constant_predictions, noise_between
+from hparam.study.records import Result
+from hparam.study.stored import StoredStudy, Trial
+
+_MIN_VALIDATION_ROWS = 20
+_MIN_VALIDATION_UNITS = 4
+
+
+def warnings_about(study: StoredStudy, best: Trial) -> list[str]:
+    test = study.test_result(best)
+    values = {"validation": best.value, "test": test.value if test else None}
+    scores = {split: value for split, value in values.items() if value is not None}
+
+    warnings = _too_few_rows(study) or _against_constant(study, best, scores)
+    if study.record.last_value:
+        warnings += _against_last_value(study, scores)
+    if test:
+        warnings += _on_new_ids(study, test)
+    return warnings
+
+
+def _too_few_rows(study: StoredStudy) -> list[str]:
+    n_rows = study.record.constant["validation"].n_rows
+    if n_rows is None:
+        return []
+
+    cure = "too few to tell a good model from a lucky one. Add data."
+    if n_rows < _MIN_VALIDATION_ROWS:
+        return [f"Validation has only {n_rows} rows: {cure}"]
+    with skipping_damage():
+        if study.sample.n_units < _MIN_VALIDATION_UNITS:
+            units = f"{study.sample.n_units} independent groups or stretches of time"
+            return [f"The validation rows make only {units}: {cure}"]
+    return []
+
+
+def _against_constant(study: StoredStudy, best: Trial, scores: dict[str, float]) -> list[str]:
+    """Return a warning if the best trial has not been shown to beat a constant prediction."""
+    record, objective = study.record, study.objective
+    cure = "Check that the inputs can predict the target, or add rows."
+    if record.warnings:
+        cure = "The warnings about the data may say why."
+
+    for split, value in scores.items():
+        constant = record.constant[split].value if split in record.constant else None
+        if constant is None:
+            continue
+        finding = (
+            f"The best trial is no better than a constant prediction: its {split} "
+            f"{objective.name} is {figure(value)} against {figure(constant)}"
+        )
+        if not objective.improves(value, constant, record.plan.min_gain):
+            return [f"{finding}. {cure}"]
+        if split == "validation" and abs(value - constant) <= _constant_noise(study, best):
+            return [f"{finding}, which is within noise. {cure}"]
+    return []
+
+
+def _constant_noise(study: StoredStudy, trial: Trial) -> float:
+    """Return how far chance could put a trial's value from the constant's, or NaN if unknown."""
+    if study.files(trial).predictions.exists():
+        with skipping_damage():
+            return noise_between(study, study.predictions(trial), constant_predictions(study))
+    return math.nan
+
+
+def _against_last_value(study: StoredStudy, scores: dict[str, float]) -> list[str]:
+    for split, value in scores.items():
+        last = study.record.last_value[split].value
+        if not study.objective.improves(value, last, study.record.plan.min_gain):
+            return [
+                f"The best trial is no better than repeating the last value: its {split} "
+                f"{study.objective.name} is {figure(value)} against {figure(last)}. The series may "
+                "be a random walk. Try a longer window, or add inputs that lead it."
+            ]
+    return []
+
+
+def _on_new_ids(study: StoredStudy, test: Result) -> list[str]:
+    return [
+        f"The scores are for values of {column!r} that the model has learnt. For new ones, the "
+        f"test {study.objective.name} is {figure(new.value)} and not {figure(test.value)}, where "
+        f"a constant's is {figure(study.record.constant['test'].value)}. If new rows will have new "
+        f"values, prepare the data with {setting('prepare.group', column)}."
+        for column, new in test.new_ids.items()
+    ]
