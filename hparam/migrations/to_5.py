@@ -5,6 +5,7 @@ So each function goes by what a file holds, and leaves alone what is already up 
 `defaults | values` adds only the keys that a file lacks.
 """
 
+import math
 from pathlib import Path
 
 from hparam.migrations.networks import upgrade_params, upgrade_run, upgrade_statistics
@@ -55,6 +56,9 @@ def _schema(schema: Values) -> Values:
 def _study(study: Values) -> Values:
     study = renamed(study, "agenda", "search_space")
     plan = _plan(study["plan"])
+    if plan["budget_rows"] is None:  # In format 1, a trial's only limit is that of its epochs.
+        n_epochs = plan["settings"]["max_epochs"] or _EPOCHS
+        plan = plan | {"budget_rows": math.ceil(n_epochs * plan["rows_per_epoch"])}
     defaults = {
         "steers_by_sample": False,
         "last_value": {},
@@ -84,7 +88,12 @@ def _training(training: Values, folder: Path) -> Values:
 
 
 def _plan(plan: Values) -> Values:
-    return {"budget_rows": None, "decay_share": 0.3} | without(plan, "pause_at")
+    defaults = {
+        "budget_rows": None,
+        "decay_share": 0.3,
+        "stops_on_overfitting": plan.get("budget_rows") is not None,
+    }
+    return defaults | without(plan, "pause_at")
 
 
 def _card(card: Values) -> Values:
