@@ -214,7 +214,7 @@ class Loop:
         started = time.perf_counter()
         due = self.plan.next_evaluation(state.rows_seen, pause_at)
         share_left = min(self._shares_left(state.rows_seen).values())
-        decay = min(max(share_left / self.plan.decay_share, 0.01), 1)
+        decay = self.plan.decay(share_left)
 
         interval = state.interval
         interval.learning_rate = rate = state.schedule.learning_rate * decay * factor
