@@ -1,4 +1,4 @@
-"""The kinds of head. Each is one class that knows its targets, loss, decoding and metrics.
+"""The kinds of head. Each is one class that knows its targets, loss and decoding.
 
 To add a kind, write its class here, and add its name to `HeadKind` and `KINDS`.
 
@@ -9,20 +9,15 @@ The other methods use numpy, on the m elements of a target that are not masked o
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-
-if TYPE_CHECKING:
-    from hparam.schema.schema import Head
-    from hparam.schema.statistics import HeadStatistics
 
 HeadKind = Literal["regression", "probability", "binary", "classes", "distribution"]
 
 SUM_TOLERANCE = 0.01
 """How far from 1 the sum of a distribution may be."""
-_MAX_LISTED_OUTPUTS = 64
 _ROUNDING = 1e-4
 # float32 cannot get nearer to 1 than this, so probabilities are clipped to it before a log.
 _MIN_PROBABILITY = 1e-7
@@ -42,6 +37,18 @@ class Scale(NamedTuple):
     spread: Tensor
 
 
+class Target(Protocol):
+    """What a kind needs to know of a head."""
+
+    @property
+    def n_classes(self) -> int: ...
+
+    @property
+    def transform(self) -> str | None: ...
+
+    def transformed(self, values: Floats) -> Floats: ...
+
+
 class Kind(ABC):
     """Everything that differs between kinds of head. `Head.rules` returns a head's kind."""
 
@@ -59,16 +66,14 @@ class Kind(ABC):
     """The head's error is its loss to this power, up to a factor."""
 
     @abstractmethod
-    def check_targets(self, head: "Head", targets: Floats, legal: Flags | None) -> Checks:
+    def check_targets(self, head: Target, targets: Floats, legal: Flags | None) -> Checks:
         """Yield the rules for finite targets. Each may assume that the ones before it hold."""
 
     def prior_logits(self, means: Floats) -> Floats:
         """Return the logits that predict these mean targets, which lie strictly within (0, 1)."""
         return np.log(means if self.has_class_axis else means / (1 - means))
 
-    def encode_targets(
-        self, tf: Any, head: "Head", scale: "Scale | HeadStatistics", raw: Any
-    ) -> Any:
+    def encode_targets(self, tf: Any, head: Target, scale: Scale, raw: Any) -> Any:
         """Turn targets, given as floats, into the float32 values that `loss` takes."""
         return raw
 
@@ -76,19 +81,21 @@ class Kind(ABC):
     def loss(self, tf: Any, logits: Any, targets: Any) -> Any:
         """Return losses as (rows, elements). The logits have that shape, plus any class axis."""
 
-    def decode(self, ops: Any, head: "Head", scale: Scale, logits: Any) -> Any:
+    def decode(self, ops: Any, head: Target, scale: Scale, logits: Any) -> Any:
         """Turn logits, shaped as for `loss`, into predictions in the user's units."""
         return ops.softmax(logits) if self.has_class_axis else ops.sigmoid(logits)
 
     @abstractmethod
-    def metric_names(self, head: "Head") -> list[str]:
-        """Name the metrics that the head reports. The first is its error."""
+    def numpy_loss(self, head: Target, targets: Floats, outputs: Floats, spreads: Floats) -> Floats:
+        """Return each element's `loss` as the scorer finds it, from values in the user's units."""
 
-    @abstractmethod
-    def metric_terms(
-        self, head: "Head", targets: Floats, predicted: Floats, spreads: Floats
-    ) -> dict[str, Floats]:
-        """Return each element's `loss` and other terms, for the scorer to average."""
+    def metric_names(self, head: Any) -> list[str]:
+        """The name of the head's error, until the report asks the registry."""
+        if self.has_classes:
+            return ["kl" if self.has_soft_targets else "log_loss"]
+        if head.n_outputs > 1:
+            return ["nrmse"]
+        return [f"{head.transform}_rmse" if head.transform else "rmse"]
 
     def class_probabilities(self, predicted: Floats) -> Floats:
         """Return the predictions, with one last entry per class if the head has classes."""
@@ -98,29 +105,19 @@ class Kind(ABC):
         """Return each target's class, or its most likely class, for a head with classes."""
         return targets.argmax(axis=-1) if self.has_soft_targets else targets.astype(np.intp)
 
+    def cross_entropies(self, targets: Floats, predicted: Floats) -> Floats:
+        """Return each element's cross-entropy, for a head with classes."""
+        probabilities = self.class_probabilities(predicted)
+        return -_log(probabilities[np.arange(len(targets)), self.labels(targets)])
+
 
 class _Numbers(Kind):
     """A kind that is scored by how far its predictions are from the targets."""
 
     error_power = 0.5
 
-    def metric_names(self, head: "Head") -> list[str]:
-        names = ["rmse", "mae", "r2"]
-        if head.n_outputs > 1:  # In the user's units, a large output would hide the small ones.
-            listed = range(head.n_outputs if head.n_outputs <= _MAX_LISTED_OUTPUTS else 0)
-            return ["nrmse", *names, *(f"rmse[{output}]" for output in listed)]
-        return [f"{head.transform}_rmse", *names] if head.transform else names
-
-    def metric_terms(
-        self, head: "Head", targets: Floats, predicted: Floats, spreads: Floats
-    ) -> dict[str, Floats]:
-        residuals = head.transformed(predicted) - head.transformed(targets)
-        return {
-            "loss": (residuals / spreads) ** 2,
-            "transformed_mse": residuals**2,
-            "mse": (predicted - targets) ** 2,
-            "mae": np.abs(predicted - targets),
-        }
+    def numpy_loss(self, head: Target, targets: Floats, outputs: Floats, spreads: Floats) -> Floats:
+        return ((head.transformed(outputs) - head.transformed(targets)) / spreads) ** 2
 
 
 class Regression(_Numbers):
@@ -128,23 +125,21 @@ class Regression(_Numbers):
 
     has_units = True
 
-    def check_targets(self, head: "Head", targets: Floats, legal: Flags | None) -> Checks:
+    def check_targets(self, head: Target, targets: Floats, legal: Flags | None) -> Checks:
         if head.transform == "log":
             yield targets, targets <= 0, 'takes the log, which needs values above 0. Try "asinh"'
 
     def prior_logits(self, means: Floats) -> Floats:
         return np.zeros_like(means)
 
-    def encode_targets(
-        self, tf: Any, head: "Head", scale: "Scale | HeadStatistics", raw: Any
-    ) -> Any:
+    def encode_targets(self, tf: Any, head: Target, scale: Scale, raw: Any) -> Any:
         values = {None: tf.identity, "log": tf.math.log, "asinh": tf.asinh}[head.transform](raw)
         return tf.cast((values - scale.mean) / scale.spread, tf.float32)
 
     def loss(self, tf: Any, logits: Any, targets: Any) -> Any:
         return tf.square(logits - targets)
 
-    def decode(self, ops: Any, head: "Head", scale: Scale, logits: Any) -> Any:
+    def decode(self, ops: Any, head: Target, scale: Scale, logits: Any) -> Any:
         x = logits * scale.spread + scale.mean
         if head.transform == "asinh":
             # LiteRT has no sinh. Unlike a difference of exponentials, this is exact near 0.
@@ -155,7 +150,7 @@ class Regression(_Numbers):
 class Probability(_Numbers):
     """A number from 0 to 1. It is trained with squared error, through a sigmoid."""
 
-    def check_targets(self, head: "Head", targets: Floats, legal: Flags | None) -> Checks:
+    def check_targets(self, head: Target, targets: Floats, legal: Flags | None) -> Checks:
         return _check_probabilities(targets)
 
     def loss(self, tf: Any, logits: Any, targets: Any) -> Any:
@@ -168,7 +163,7 @@ class _Labels(Kind):
     has_classes = True
     has_labels = True
 
-    def check_targets(self, head: "Head", targets: Floats, legal: Flags | None) -> Checks:
+    def check_targets(self, head: Target, targets: Floats, legal: Flags | None) -> Checks:
         is_label = (targets >= 0) & (targets < head.n_classes) & (targets % 1 == 0)
         rule = f"needs whole labels from 0 to {head.n_classes - 1}"
         yield targets, ~is_label, f"{rule}. Renumber them, or correct its kind or classes"
@@ -178,19 +173,8 @@ class _Labels(Kind):
             rule = "has a mask that makes that class illegal"
             yield targets, ~is_legal, f"{rule}. Correct the label or the mask"
 
-    def metric_names(self, head: "Head") -> list[str]:
-        ranking = ["auc", "average_precision"] if head.n_classes == 2 else []
-        decisions = ["f1", "precision", "recall", "balanced_accuracy", "mcc"]
-        return ["log_loss", "accuracy", *ranking, *decisions]
-
-    def metric_terms(
-        self, head: "Head", targets: Floats, predicted: Floats, spreads: Floats
-    ) -> dict[str, Floats]:
-        probabilities = self.class_probabilities(predicted)
-        labels = self.labels(targets)
-        loss = -_log(probabilities[np.arange(len(labels)), labels])
-        is_right = probabilities.argmax(axis=-1) == labels
-        return {"loss": loss, "log_loss": loss, "accuracy": is_right.astype(np.float64)}
+    def numpy_loss(self, head: Target, targets: Floats, outputs: Floats, spreads: Floats) -> Floats:
+        return self.cross_entropies(targets, outputs)
 
 
 class Binary(_Labels):
@@ -221,32 +205,25 @@ class Distribution(Kind):
     has_soft_targets = True
     has_class_axis = True
 
-    def check_targets(self, head: "Head", targets: Floats, legal: Flags | None) -> Checks:
+    def check_targets(self, head: Target, targets: Floats, legal: Flags | None) -> Checks:
         yield from _check_probabilities(targets)
         sums = targets.sum(axis=-1)
         rule = "needs each distribution to add up to 1 over its legal classes"
         yield sums, np.abs(sums - 1) > SUM_TOLERANCE, f"{rule}. Normalise it, or mask it"
 
-    def encode_targets(
-        self, tf: Any, head: "Head", scale: "Scale | HeadStatistics", raw: Any
-    ) -> Any:
+    def encode_targets(self, tf: Any, head: Target, scale: Scale, raw: Any) -> Any:
         return raw / tf.reduce_sum(raw, axis=-1)[:, :, None]
 
     def loss(self, tf: Any, logits: Any, targets: Any) -> Any:
         log_predicted = tf.nn.log_softmax(logits)
         return tf.reduce_sum(tf.math.xlogy(targets, targets) - targets * log_predicted, axis=-1)
 
-    def metric_names(self, head: "Head") -> list[str]:
-        return ["kl", "log_loss", "accuracy"]
+    def numpy_loss(self, head: Target, targets: Floats, outputs: Floats, spreads: Floats) -> Floats:
+        targets = _normalised(targets)
+        return _cross_entropies(targets, outputs) - _cross_entropies(targets, targets)
 
-    def metric_terms(
-        self, head: "Head", targets: Floats, predicted: Floats, spreads: Floats
-    ) -> dict[str, Floats]:
-        targets = targets / np.einsum("mk->m", targets)[:, None]
-        log_loss = -np.einsum("mk,mk->m", targets, _log(predicted))
-        kl = log_loss + np.einsum("mk,mk->m", targets, _log(targets))
-        is_right = predicted.argmax(axis=-1) == self.labels(targets)
-        return {"loss": kl, "kl": kl, "log_loss": log_loss, "accuracy": is_right.astype(np.float64)}
+    def cross_entropies(self, targets: Floats, predicted: Floats) -> Floats:
+        return _cross_entropies(_normalised(targets), predicted)
 
 
 KINDS: dict[str, Kind] = {
@@ -261,6 +238,14 @@ KINDS: dict[str, Kind] = {
 def _check_probabilities(targets: Floats) -> Checks:
     is_outside = (targets < -_ROUNDING) | (targets > 1 + _ROUNDING)
     yield targets, is_outside, "needs probabilities from 0 to 1. Rescale them"
+
+
+def _normalised(distributions: Floats) -> Floats:
+    return np.divide(distributions, np.einsum("mk->m", distributions)[:, None])
+
+
+def _cross_entropies(targets: Floats, predicted: Floats) -> Floats:
+    return np.negative(np.einsum("mk,mk->m", targets, _log(predicted)))
 
 
 def _log(probabilities: Floats) -> Floats:

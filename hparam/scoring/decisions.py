@@ -1,105 +1,128 @@
-"""Scores the classes that a model decides on, and finds the best threshold between two."""
+"""Compares predicted classes with the true ones, and finds the best threshold between two."""
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hparam.scoring.tallies import Floats, ratio
+from hparam.scoring.tallies import Estimate, Floats, ratio
 
 USUAL_THRESHOLD = 0.5
-"""The second of two classes is decided on if its probability is above the threshold."""
-TUNED_METRICS = frozenset({"f1", "balanced_accuracy", "mcc"})
-"""As the objective, each of these is scored at its best threshold."""
+"""The second of two classes is predicted if its probability is above the threshold."""
 
 _N_TRIED = 20
 _NUDGE = 1e-7
 
 
-def decision_metrics(actual: Floats, decided: Floats, hits: Floats) -> dict[str, Floats]:
-    """Score decisions, from the weight by class (the last axis) that is, is called, and is both.
+class Confusion(NamedTuple):
+    """Each class's weight among the targets, the predictions and the right predictions.
 
-    With two classes, F1, precision and recall are the second's. With more, they are the mean over
-    the classes that occur or are decided on. A share of nothing is 0. All this is as in
-    scikit-learn.
+    Classes are on the last axis. As in scikit-learn, a share of nothing is 0.
     """
-    counted = np.sign(actual + decided) if actual.shape[-1] > 2 else np.array([0.0, 1.0])
 
-    def mean(by_class: Floats, weights: Floats) -> Floats:
-        return ratio((by_class * weights).sum(axis=-1), weights.sum(axis=-1))
+    actual: Floats
+    predicted: Floats
+    hits: Floats
 
-    def covariance(matches: Floats, left: Floats, right: Floats) -> Floats:
-        return np.asarray(matches * total - (left * right).sum(axis=-1))
+    @classmethod
+    def of_outcomes(cls, outcomes: Floats) -> Self:
+        """The last axis has the true negatives and positives, and then the false ones."""
+        hits, misses = outcomes[..., :2], outcomes[..., 2:]
+        return cls(hits + misses[..., ::-1], hits + misses, hits)
 
-    total = actual.sum(axis=-1)
-    variances = covariance(total, actual, actual) * covariance(total, decided, decided)
-    return {
-        "f1": mean(ratio(2 * hits, actual + decided), counted),
-        "precision": mean(ratio(hits, decided), counted),
-        "recall": mean(ratio(hits, actual), counted),
-        "balanced_accuracy": mean(ratio(hits, actual), np.sign(actual)),
-        "mcc": ratio(covariance(hits.sum(axis=-1), actual, decided), np.sqrt(variances.clip(0))),
-    }
+    @property
+    def precisions(self) -> Floats:
+        return ratio(self.hits, self.predicted)
+
+    @property
+    def recalls(self) -> Floats:
+        return ratio(self.hits, self.actual)
+
+    def over_classes(self, values: Floats) -> Floats:
+        """Return the second of two values, or the mean over the actual and predicted classes."""
+        if values.shape[-1] == 2:
+            return values[..., 1]
+        occurs = np.sign(self.actual + self.predicted)
+        return ratio((values * occurs).sum(axis=-1), occurs.sum(axis=-1))
 
 
-class Cuts:
-    """Every way to divide two classes by a threshold. Cut i accepts the i highest scores."""
+OfConfusion = Callable[[Confusion], Floats]
+"""A metric of predicted classes. It reduces the last axis, and keeps any others."""
+
+
+class Curve:
+    """Every way to divide two classes by a threshold. Point i accepts the i highest scores."""
 
     def __init__(self, ranking: Floats) -> None:
         """`ranking` is what `RankingTally.by_falling_score` returns."""
-        self._scores, positives, negatives = ranking
-        self.found, self.mistaken = (np.append(0, x.cumsum()) for x in (positives, negatives))
-        """For each cut, the weight of the positives and of the negatives that it accepts."""
+        self._scores, self.positives, self.negatives = ranking
+        self.true_positives = np.append(0, self.positives.cumsum())
+        self.false_positives = np.append(0, self.negatives.cumsum())
 
-    def at(self, thresholds: float | Floats) -> Any:
-        """Return the cut that each threshold makes."""
+    @property
+    def has_both_classes(self) -> bool:
+        return bool(self.true_positives[-1] and self.false_positives[-1])
+
+    def positives_among(self, n_rows: float) -> Any:
+        positives, negatives = self.true_positives[-1], self.false_positives[-1]
+        return n_rows * positives / (positives + negatives)
+
+    def point_at(self, thresholds: float | Floats) -> Any:
         return np.searchsorted(-self._scores, -thresholds)
 
-    def metrics(self, cuts: Any) -> dict[str, Floats]:
-        return _of_confusions(self._confusions(cuts))
+    def outcomes(self, points: Any) -> Floats:
+        """Return what `Confusion.of_outcomes` takes, for an index into the points."""
+        true, false = self.true_positives, self.false_positives
+        parts = [false[-1] - false[points], true[points], true[-1] - true[points], false[points]]
+        return np.stack(parts, axis=-1)
 
-    def standard_errors(self, cut: int, n_rows: float) -> dict[str, float]:
-        """Estimate each metric's standard error, by the delta method over the four outcomes."""
-        confusion = self._confusions(cut)
-        shares = ratio(confusion, confusion.sum())
-        usual, nudged = (_of_confusions(shares + x) for x in (0, _NUDGE * np.eye(4)))
-        slopes = {name: (nudged[name] - usual[name]) / _NUDGE for name in usual}
-        return {name: math.sqrt(shares @ x**2 / n_rows) for name, x in slopes.items()}
+    def estimate(self, metric: OfConfusion, threshold: float, n_rows: float) -> Estimate:
+        """The standard error comes from the delta method, over the shares of the four outcomes."""
+        outcomes = self.outcomes(self.point_at(threshold))
+        shares = ratio(outcomes, outcomes.sum())
+        value, usual, nudged = (
+            metric(Confusion.of_outcomes(x))
+            for x in (outcomes, shares, shares + _NUDGE * np.eye(4))
+        )
+        slopes = (nudged - usual) / _NUDGE
+        return Estimate(float(value), math.sqrt(shares @ slopes**2 / n_rows))
 
-    def best_threshold(self, metric: str) -> float:
-        """Return the threshold that is best for a metric, halfway between two scores."""
+    def best_threshold(self, metric: OfConfusion, sign: int) -> float:
+        """Return the threshold that maximises `sign` times a metric, halfway between two scores."""
         ends = np.concatenate([[1], self._scores, [0]])
         thresholds = (ends[:-1] + ends[1:]) / 2
-        thresholds[self.at(USUAL_THRESHOLD)] = USUAL_THRESHOLD
-        return _best(thresholds, self.metrics(self.at(thresholds))[metric])
-
-    def _confusions(self, cuts: Any) -> Floats:
-        """Return the true negatives and positives, then the false ones, on the last axis."""
-        found, mistaken = self.found[cuts], self.mistaken[cuts]
-        return np.stack([self.mistaken[-1] - mistaken, found, self.found[-1] - found, mistaken], -1)
+        thresholds[self.point_at(USUAL_THRESHOLD)] = USUAL_THRESHOLD
+        confusions = Confusion.of_outcomes(self.outcomes(self.point_at(thresholds)))
+        return _best(thresholds, sign * metric(confusions))
 
 
-def _of_confusions(confusions: Floats) -> dict[str, Floats]:
-    hits, misses = confusions[..., :2], confusions[..., 2:]
-    accuracy = ratio(hits.sum(axis=-1), confusions.sum(axis=-1))
-    return decision_metrics(hits + misses[..., ::-1], hits + misses, hits) | {"accuracy": accuracy}
+class Cuts(Curve):
+    """The old spelling of `Curve`, until the report uses that."""
+
+    at = Curve.point_at
+    found = property(lambda self: self.true_positives)
+    mistaken = property(lambda self: self.false_positives)
+
+    def metrics(self, points: Any) -> dict[str, Floats]:
+        confusion = Confusion.of_outcomes(self.outcomes(points))
+        return {"precision": confusion.precisions[..., 1], "recall": confusion.recalls[..., 1]}
 
 
-def decisions(probabilities: Floats, threshold: float) -> Floats:
+def thresholded(probabilities: Floats, threshold: float) -> Floats:
     return (probabilities > threshold).astype(np.float64)
 
 
 def threshold_for(gain: Callable[[Floats], float], probabilities: Floats) -> float | None:
-    """Return the best of some thresholds for the user's metric, or None if it judges no decision.
+    """Return the best of some thresholds for the user's metric, or None if it uses no threshold.
 
-    It does if it gives the same for the probabilities as for the 0s and 1s that they round to.
+    It uses one if it gives the same for the probabilities as for the 0s and 1s that they round to.
     """
-    if gain(probabilities) != gain(decisions(probabilities, USUAL_THRESHOLD)):
+    if gain(probabilities) != gain(thresholded(probabilities, USUAL_THRESHOLD)):
         return None
     shares = np.arange(1, _N_TRIED) / _N_TRIED
     thresholds = np.union1d(shares, np.quantile(probabilities, shares))
-    return _best(thresholds, np.array([gain(decisions(probabilities, x)) for x in thresholds]))
+    return _best(thresholds, np.array([gain(thresholded(probabilities, x)) for x in thresholds]))
 
 
 def _best(thresholds: Floats, gains: Floats) -> float:

@@ -1,33 +1,21 @@
 """Scores predictions in the user's units. Trials, exports and baselines are all scored here."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hparam.schema.schema import Rows, Schema, n_rows_in
 from hparam.schema.statistics import HeadStatistics, Statistics
-from hparam.scoring.decisions import (
-    TUNED_METRICS,
-    decisions,
-    threshold_for,
-)
+from hparam.scoring.decisions import threshold_for, thresholded
 from hparam.scoring.elements import Elements, select_elements
-from hparam.scoring.head_scorer import HeadScore, HeadScorer
+from hparam.scoring.objective import OWN_METRIC, Objective
+from hparam.scoring.registry import METRICS, metrics_of
+from hparam.scoring.scores import HeadScore
+from hparam.scoring.scores import Scores as Scores
 from hparam.scoring.tallies import Floats, ratio
-
-if TYPE_CHECKING:
-    from hparam.scoring.objective import Objective
-
-HIGHER_IS_BETTER = TUNED_METRICS | {"precision", "recall", "accuracy"}
-HIGHER_IS_BETTER |= {"r2", "auc", "average_precision"}
-OWN_METRIC = "metric"
-"""The name under which the user's own metric is reported."""
-
-
-Scores = dict[str, HeadScore]
+from hparam.scoring.totals import HeadTotals
 
 
 class Scorer:
@@ -37,12 +25,15 @@ class Scorer:
     """
 
     def __init__(
-        self, schema: Schema, statistics: Statistics, objective: "Objective | None" = None
+        self, schema: Schema, statistics: Statistics, objective: Objective | None = None
     ) -> None:
-        self._schema, self._objective = schema, objective
-        keeps = objective.metric[0] if objective and objective.is_own and objective.metric else None
+        self._schema = schema
+        self._objective = objective or Objective(schema.heads, None)
+        self._metrics = {name: metrics_of(head) for name, head in schema.heads.items()}
         self.heads = {
-            name: HeadScorer(head, statistics.heads[name], schema.horizon, keeps=name == keeps)
+            name: HeadTotals(
+                head, statistics.heads[name], schema.horizon, keeps=self._has_own_metric(name)
+            )
             for name, head in schema.heads.items()
         }
 
@@ -52,49 +43,67 @@ class Scorer:
             elements = select_elements(self._schema, head, rows)
             self.add_elements(name, elements, elements.pick(predictions[name]))
 
-    def add_elements(self, head: str, elements: Elements, predicted: Floats) -> None:
+    def add_elements(self, name: str, elements: Elements, predicted: Floats) -> None:
+        head, targets, metrics = elements.head, elements.targets, self._metrics[name]
         # A diverged model predicts inf or NaN, and gets such a score without a warning.
         with np.errstate(over="ignore", invalid="ignore"):
-            self.heads[head].add(elements, predicted)
+            terms = {x.name: x.terms(head, targets, predicted) for x in metrics if x.terms}
+            self.heads[name].add(elements, predicted, terms)
 
-    def merge(self, heads: Mapping[str, HeadScorer]) -> None:
+    def merge(self, heads: Mapping[str, HeadTotals]) -> None:
         """Add what another scorer's `heads` have accumulated for the same split."""
-        for name, scorer in self.heads.items():
-            scorer.merge(heads[name])
+        for name, totals in self.heads.items():
+            totals.merge(heads[name])
 
     def scores(self) -> Scores:
-        return {name: self._score(name, scorer) for name, scorer in self.heads.items()}
+        return {name: self._score(name) for name in self.heads}
 
-    def _score(self, name: str, scorer: HeadScorer) -> HeadScore:
-        objective = self._objective
-        given = objective.thresholds if objective else {}
-        threshold = (given or {}).get(name)
-        if not (objective and objective.metric and objective.metric[0] == name):
-            return scorer.score(threshold)
+    def _score(self, name: str) -> HeadScore:
+        totals, threshold = self.heads[name], self._threshold(name)
+        estimates = {x.name: x.estimate(totals, threshold) for x in self._metrics[name]}
+        values = {metric: each.value for metric, each in estimates.items()}
+        if self._has_own_metric(name):
+            targets, predicted, weights = totals.kept()
+            if threshold is not None:
+                predicted = thresholded(predicted, threshold)
+            values[OWN_METRIC] = self._objective.own(targets, predicted, weights)
 
-        may_choose = given is None and self._schema.heads[name].has_threshold
-        if may_choose and objective.metric[1] in TUNED_METRICS:
-            threshold = scorer.cuts().best_threshold(objective.metric[1])
-        if not objective.is_own:
-            return scorer.score(threshold)
+        return HeadScore(
+            loss=totals.loss.mean,
+            loss_error=totals.loss.standard_error,
+            metrics=values,
+            standard_errors={metric: each.standard_error for metric, each in estimates.items()},
+            n_rows=totals.n_rows,
+            errors_by_step=totals.errors_by_step(),
+            threshold=threshold,
+        )
 
-        targets, predicted, weights = scorer.kept()
+    def _threshold(self, name: str) -> float | None:
+        """Return the head's given threshold, or else the best one if the objective chooses one."""
+        objective, totals = self._objective, self.heads[name]
+        if objective.thresholds is not None:
+            return objective.thresholds.get(name)
+        if not (objective.metric and objective.metric.head == name and totals.head.has_threshold):
+            return None
+
         sign = 1 if objective.maximize else -1
-        if may_choose and objective.function and len(targets):
-            threshold = threshold_for(
-                lambda x: sign * objective.own(targets, x, weights), predicted
-            )
-        judged = predicted if threshold is None else decisions(predicted, threshold)
-        score = scorer.score(threshold)
-        own = objective.own(targets, judged, weights)
-        return replace(score, metrics={**score.metrics, OWN_METRIC: own})
+        if objective.is_own:  # Where it gives only NaN, it gets no threshold.
+            targets, predicted, weights = totals.kept()
+            return threshold_for(lambda x: sign * objective.own(targets, x, weights), predicted)
+        metric = METRICS[objective.metric.name]
+        if metric.chooses_threshold and metric.of_confusion:
+            return totals.curve.best_threshold(metric.of_confusion, sign)
+        return None
+
+    def _has_own_metric(self, name: str) -> bool:
+        return self._objective.metric == (name, OWN_METRIC)
 
 
 def score_constant(
     schema: Schema,
     statistics: Statistics,
     blocks: Iterable[Rows],
-    objective: "Objective | None" = None,
+    objective: Objective | None = None,
 ) -> Scores:
     """Score the baseline: the best prediction that ignores the inputs, among the legal classes."""
     scorer = Scorer(schema, statistics, objective)
@@ -109,7 +118,7 @@ def score_last_value(
     schema: Schema,
     statistics: Statistics,
     blocks: Iterable[Rows],
-    objective: "Objective | None" = None,
+    objective: Objective | None = None,
 ) -> Scores:
     """Score the baseline of a forecast, which repeats the last value that is not missing."""
     scorer = Scorer(schema, statistics, objective)
@@ -126,6 +135,7 @@ def score_last_value(
 
 
 def _last_values(windows: NDArray[Any]) -> NDArray[Any]:
+    """Return each window's last step that is not missing, as (rows, 1, ...)."""
     backwards = windows[:, ::-1]
     return np.take_along_axis(backwards, np.isnan(backwards).argmin(axis=1, keepdims=True), axis=1)
 

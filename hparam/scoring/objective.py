@@ -3,18 +3,20 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from hparam.base.errors import HparamError, listing, suggestion
 from hparam.schema.schema import Head
-from hparam.scoring.decisions import TUNED_METRICS
-from hparam.scoring.head_scorer import HeadScore
-from hparam.scoring.metrics import HIGHER_IS_BETTER, OWN_METRIC, Scores
+from hparam.scoring.registry import METRICS, error_of, metrics_of
+from hparam.scoring.scores import HeadScore, Scores
 from hparam.scoring.tallies import Floats
 from hparam.settings.functions import Function
 from hparam.settings.settings import Settings
+
+OWN_METRIC = "metric"
+"""The name under which the user's own metric is reported."""
 
 # Keeps logs and quotients finite when a head is predicted perfectly.
 _MIN_ERROR = 1e-12
@@ -22,17 +24,22 @@ _MIN_ERROR = 1e-12
 _MIN_LOSS_OF_CONSTANT = 0.01
 
 
+class HeadMetric(NamedTuple):
+    head: str
+    name: str
+
+
 @dataclass(frozen=True, slots=True)
 class Objective:
     heads: dict[str, Head]
-    metric: tuple[str, str] | None
-    """(head, metric), or None for the weighted sum of every head's log error."""
+    metric: HeadMetric | None
+    """None for the weighted sum of every head's log error."""
     direction: str | None = None
     function: Function | None = None
     """`direction` and `function` are those of the user's metric. Without the function, its value
     is NaN."""
     thresholds: Mapping[str, float] | None = None
-    """By head. None has the scorer choose one, if this is the metric of a decision."""
+    """By head. With None, the scorer finds the best, if this metric chooses a threshold."""
 
     @classmethod
     def of(cls, heads: dict[str, Head], settings: Settings) -> Self:
@@ -50,16 +57,16 @@ class Objective:
                 f"code.metric is the objective, so objective may only say which head it scores. "
                 f"Set it to one of: {listing(wanted)}."
             )
-        return cls(heads, (wanted[name], OWN_METRIC), code.metric_direction)
+        return cls(heads, HeadMetric(wanted[name], OWN_METRIC), code.metric_direction)
 
     @classmethod
     def choose(cls, heads: dict[str, Head], wanted: str | None) -> Self:
         """Parse `wanted`: `HEAD.METRIC`, a metric of only one head, or None for the default."""
-        pairs = [(name, metric) for name, head in heads.items() for metric in head.metric_names]
+        pairs = [HeadMetric(name, x.name) for name, head in heads.items() for x in metrics_of(head)]
         if wanted is None:
             return cls(heads, pairs[0] if len(heads) == 1 else None)
 
-        matches = [pair for pair in pairs if wanted in (pair[1], ".".join(pair))]
+        matches = [pair for pair in pairs if wanted in (pair.name, ".".join(pair))]
         if len(matches) == 1:
             return cls(heads, matches[0])
 
@@ -71,21 +78,24 @@ class Objective:
     def name(self) -> str:
         if self.metric is None:
             return "objective"
-        return self.metric[1] if len(self.heads) == 1 else ".".join(self.metric)
+        return self.metric.name if len(self.heads) == 1 else ".".join(self.metric)
 
     @property
     def maximize(self) -> bool:
-        is_score = self.metric is not None and self.metric[1] in HIGHER_IS_BETTER
-        return is_score or self.direction == "maximize"
+        if self.metric is None or self.is_own:
+            return self.direction == "maximize"
+        return METRICS[self.metric.name].maximize
 
     @property
     def is_own(self) -> bool:
-        return self.metric is not None and self.metric[1] == OWN_METRIC
+        return self.metric is not None and self.metric.name == OWN_METRIC
 
     @property
     def affects_scoring(self) -> bool:
         """Whether a scorer that is given this objective finds other figures than one without."""
-        return self.is_own or (self.metric is not None and self.metric[1] in TUNED_METRICS)
+        if self.metric is None:
+            return False
+        return self.is_own or METRICS[self.metric.name].chooses_threshold
 
     def using(self, function: Function | None) -> Self:
         return replace(self, function=function)
@@ -109,8 +119,7 @@ class Objective:
 
     def value(self, scores: Scores) -> float:
         if self.metric:
-            head_name, metric = self.metric
-            return scores[head_name].metrics[metric]
+            return scores[self.metric.head].metrics[self.metric.name]
 
         return sum(
             head.weight * math.log(_counted_error(head, scores[name]) / head.scale)
@@ -120,28 +129,30 @@ class Objective:
     def standard_error(self, scores: Scores) -> float:
         """Return the standard error of `value`, as if the heads' errors were independent."""
         if self.metric:
-            head_name, metric = self.metric
-            return scores[head_name].standard_errors.get(metric, math.nan)
+            return scores[self.metric.head].standard_errors.get(self.metric.name, math.nan)
 
         parts = []
         for name, head in self.heads.items():
-            score, metric = scores[name], head.metric_names[0]
-            if _is_solved(score):
+            score, metric = scores[name], error_of(head).name
+            if _is_constant(score) and score.loss <= _MIN_LOSS_OF_CONSTANT:
                 continue
             error = max(score.metrics[metric], _MIN_ERROR)
             parts.append(head.weight * score.standard_errors.get(metric, math.nan) / error)
         return math.hypot(*parts)
 
     def improves(self, value: float, best: float | None, min_gain: float = 0.0) -> bool:
-        """Return whether `value` cuts the error of `best` by over `min_gain`. NaN never does."""
+        """Return whether `value` beats `best` by over `min_gain` of its error. NaN never does."""
         if best is None or not math.isfinite(value):
             return math.isfinite(value)
 
-        if self.maximize:  # Built-in scores are 1 at best, so the error is 1 minus the score.
-            return value - best > min_gain * abs(best if self.is_own else 1 - best)
-        # A difference of logs is already relative.
-        unit = abs(best) if self.metric else sum(head.weight for head in self.heads.values())
-        return best - value > min_gain * unit
+        if self.metric is None:  # A difference of logs is already relative.
+            error = sum(head.weight for head in self.heads.values())
+        elif self.is_own:
+            error = abs(best)
+        else:
+            error = abs(METRICS[self.metric.name].perfect - best)
+        gain = value - best if self.maximize else best - value
+        return gain > min_gain * error
 
     def loss_weights(
         self, scores: Scores, floors: Mapping[str, float] | None = None
@@ -155,8 +166,8 @@ class Objective:
         """
         gradients = []
         for name, head in self.heads.items():
-            least = _MIN_LOSS_OF_CONSTANT if _is_constant(scores[name]) else _MIN_ERROR
-            loss = max(scores[name].loss, least, (floors or {}).get(name, 0.0))
+            min_loss = _MIN_LOSS_OF_CONSTANT if _is_constant(scores[name]) else _MIN_ERROR
+            loss = max(scores[name].loss, min_loss, (floors or {}).get(name, 0.0))
             gradients.append(head.weight * head.rules.error_power / loss)
         return [gradient / sum(gradients) for gradient in gradients]
 
@@ -165,13 +176,10 @@ def _counted_error(head: Head, score: HeadScore) -> float:
     """Return a head's error. That of a constant target is relative to its spread in training."""
     if _is_constant(score):
         return float(max(score.loss, _MIN_LOSS_OF_CONSTANT) ** head.rules.error_power)
-    return max(score.metrics[head.metric_names[0]], _MIN_ERROR)
-
-
-def _is_solved(score: HeadScore) -> bool:
-    return _is_constant(score) and score.loss <= _MIN_LOSS_OF_CONSTANT
+    return max(score.metrics[error_of(head).name], _MIN_ERROR)
 
 
 def _is_constant(score: HeadScore) -> bool:
-    """Return whether the target never varied in the scored rows, which leaves these undefined."""
-    return any(math.isnan(score.metrics.get(name, 0.0)) for name in ("r2", "auc"))
+    """Return whether the target never varied in the scored rows."""
+    telling = (metric.name for metric in METRICS.values() if metric.needs_variation)
+    return any(math.isnan(score.metrics.get(name, 0.0)) for name in telling)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,14 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 _N_BUCKETS = 4096  # Units that share a bucket count as one, which biases nothing.
+
+
+class Estimate(NamedTuple):
+    value: float
+    standard_error: float
+
+
+UNDEFINED = Estimate(math.nan, math.nan)
 
 
 def buckets_of(units: NDArray[Any]) -> NDArray[np.intp]:
@@ -50,6 +58,10 @@ class LossTally:
         return float(loss / weight) if weight else math.nan
 
     @property
+    def estimate(self) -> Estimate:
+        return Estimate(self.mean, self.standard_error)
+
+    @property
     def standard_error(self) -> float:
         """NaN with fewer than four units."""
         n_units = np.count_nonzero(self.by_bucket[1])
@@ -67,9 +79,9 @@ class LossTally:
         over_rows, over_units = self._error_over_rows, self.standard_error
         if math.isnan(over_units):
             return math.nan
-        return (
-            self.n_rows * (over_rows / over_units) ** 2 if over_units > over_rows else self.n_rows
-        )
+        if over_units > over_rows:
+            return self.n_rows * (over_rows / over_units) ** 2
+        return self.n_rows
 
     @property
     def _error_over_rows(self) -> float:
@@ -115,12 +127,13 @@ class ColumnMoments:
 
 
 class RankingTally:
-    """AUC and average precision. Exact up to `MAX_HELD` scores, and rounded after that."""
+    """The weight of two classes at each score. Beyond `MAX_HELD` scores, they are rounded."""
 
     MAX_HELD = 2**21
 
     def __init__(self) -> None:
-        self._chunks: list[Floats] = []
+        self._chunks: list[Floats] = [np.zeros((3, 0))]
+        """The first is sorted."""
         self._n_held = 0
 
     def add(self, probabilities: Floats, labels: Floats, weights: Floats) -> None:
@@ -138,30 +151,9 @@ class RankingTally:
 
     def by_falling_score(self) -> Floats:
         """Return (3, n): each distinct score, and the weights of its positives and negatives."""
-        self._chunks = [_by_falling_score(np.concatenate(self._chunks, axis=1))]
+        if len(self._chunks) > 1:
+            self._chunks = [_by_falling_score(np.concatenate(self._chunks, axis=1))]
         return self._chunks[0]
-
-    def metrics(self, n_rows: float) -> dict[str, tuple[float, float]]:
-        """Return AUC and average precision with their standard errors. Both classes must occur."""
-        _, positives, negatives = self.by_falling_score()
-        if not (positives.sum() and negatives.sum()):
-            return dict.fromkeys(["auc", "average_precision"], (math.nan, math.nan))
-
-        found, mistaken = positives.cumsum(), negatives.cumsum()
-        n_positives = n_rows * found[-1] / (found[-1] + mistaken[-1])
-        average_precision = float(positives @ (found / (found + mistaken)) / found[-1])
-        binomial_variance = max(average_precision * (1 - average_precision), 0) / n_positives
-
-        # DeLong's variance comes from the share of the other class that each row outranks.
-        above_negative = (found - positives / 2) / found[-1]  # A tie counts as half.
-        below_positive = 1 - (mistaken - negatives / 2) / mistaken[-1]
-        auc = float(negatives @ above_negative / mistaken[-1])
-        variance = positives @ (below_positive - auc) ** 2 / found[-1] / n_positives
-        variance += negatives @ (above_negative - auc) ** 2 / mistaken[-1] / (n_rows - n_positives)
-        return {
-            "auc": (auc, math.sqrt(variance)),
-            "average_precision": (average_precision, math.sqrt(binomial_variance)),
-        }
 
 
 def ratio(numerator: Floats, denominator: Floats) -> Floats:

@@ -5,9 +5,8 @@ import pytest
 import tensorflow as tf
 from keras import ops
 
-from hparam.schema.kinds import KINDS, HeadKind
+from hparam.schema.kinds import KINDS, HeadKind, Scale
 from hparam.schema.schema import Head
-from hparam.schema.statistics import HeadStatistics
 
 CASES = [
     ("regression", None, [-3, 0.5, 40]),
@@ -30,11 +29,11 @@ def test_the_training_loss_equals_the_scorers_loss(kind, transform, targets):
     classes = ["a", "b"] if rules.has_classes else None
     head = Head(kind=kind, array="y", shape=(3,), classes=classes, transform=transform)
     spread = [0.5, 1, 2] if rules.has_units else [1, 1, 1]
-    statistics = HeadStatistics(mean=[1, 2, 3], spread=spread, weight_per_row=3)
+    scale = Scale(mean=[1, 2, 3], spread=spread)
     logits = tf.random.stateless_normal([1, *head.output_shape], seed=[0, 0])
 
-    encoded = rules.encode_targets(tf, head, statistics, tf.constant([targets], tf.float32))
-    predicted = rules.decode(ops, head, statistics, logits)[0].numpy().astype(float)
-    terms = rules.metric_terms(head, np.array(targets), predicted, np.array(spread))
+    encoded = rules.encode_targets(tf, head, scale, tf.constant([targets], tf.float32))
+    predicted = rules.decode(ops, head, scale, logits)[0].numpy().astype(float)
+    scored = rules.numpy_loss(head, np.array(targets), predicted, np.array(spread))
 
-    np.testing.assert_allclose(rules.loss(tf, logits, encoded)[0], terms["loss"], 1e-4, 1e-6)
+    np.testing.assert_allclose(rules.loss(tf, logits, encoded)[0], scored, 1e-4, 1e-6)

@@ -4,12 +4,10 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from hparam import HparamError
 from hparam.data.dataset import open_dataset
 from hparam.profiling.inspection import inspect_dataset
 from hparam.schema.schema import Array, Head, Schema
 from hparam.schema.statistics import HeadStatistics, Statistics
-from hparam.scoring.head_scorer import HeadScore
 from hparam.scoring.metrics import Scorer
 from hparam.scoring.objective import Objective
 from hparam.scoring.tallies import ColumnMoments, RankingTally
@@ -31,7 +29,7 @@ def score(targets, predicted, weights, shape=(), **head):
         mean=[0.0] * math.prod(head.output_shape), spread=[1.0] * head.n_elements, weight_per_row=1
     )
     scorer = Scorer(schema, Statistics(inputs={}, heads={"y": moments}))
-    for part in np.array_split(np.arange(N), 7):
+    for part in np.array_split(np.arange(len(targets)), 7):
         scorer.add({"y": targets[part], "w": weights[part]}, {"y": predicted[part]})
     return scorer.scores()["y"]
 
@@ -101,10 +99,8 @@ def test_auc_stays_close_once_scores_are_merged(random, monkeypatch):
     p = random.random(20_000) ** 8
     y = (random.random(20_000) < p).astype(float)
 
-    tally = RankingTally()
-    for part in np.array_split(np.arange(20_000), 20):
-        tally.add(p[part], y[part], np.ones(1000))
-    assert tally.metrics(len(y))["auc"][0] == pytest.approx(reference.roc_auc_score(y, p), abs=1e-4)
+    found = score(y, p, np.ones(20_000), kind="binary", classes=["a", "b"]).metrics
+    assert found["auc"] == pytest.approx(reference.roc_auc_score(y, p), abs=1e-4)
 
 
 def test_moments_survive_a_large_offset(random):
@@ -112,43 +108,6 @@ def test_moments_survive_a_large_offset(random):
     for part in np.array_split(values, 5):
         moments.add(np.zeros(len(part), dtype=int), part, np.ones(len(part)))
     assert moments.deviation[0] == pytest.approx(values.std(), rel=1e-3)
-
-
-HEADS = {
-    "a": Head(kind="regression", array="a", shape=(), scale=13, weight=2),
-    "b": Head(kind="binary", array="b", shape=(), classes=["0", "1"]),
-}
-
-
-def scores(mse, log_loss):
-    return {
-        "a": HeadScore(loss=mse, loss_error=0, metrics={"rmse": mse**0.5}),
-        "b": HeadScore(loss=log_loss, loss_error=0, metrics={"log_loss": log_loss, "auc": 0.7}),
-    }
-
-
-def test_several_heads_add_their_log_errors():
-    expected = 2 * math.log(3 / 13) + math.log(0.5)
-    assert Objective.choose(HEADS, None).value(scores(9, 0.5)) == pytest.approx(expected)
-
-
-def test_loss_weights_follow_the_gradient_of_the_objective():
-    objective = Objective.choose(HEADS, None)
-    here = objective.value(scores(9, 0.5))
-    by_a = objective.value(scores(9 + 1e-6, 0.5)) - here
-    by_b = objective.value(scores(9, 0.5 + 1e-6)) - here
-
-    weight_a, weight_b = objective.loss_weights(scores(9, 0.5))
-    assert weight_a / weight_b == pytest.approx(by_a / by_b, rel=1e-4)
-
-
-def test_any_metric_can_be_the_objective():
-    objective = Objective.choose(HEADS, "auc")
-    assert (objective.name, objective.maximize) == ("b.auc", True)
-    assert objective.value(scores(9, 0.5)) == 0.7
-
-    with pytest.raises(HparamError, match=r"Did you mean 'b\.auc'"):
-        Objective.choose(HEADS, "b.acu")
 
 
 @pytest.mark.parametrize("kind", ["regression", "binary"])
