@@ -1,9 +1,11 @@
-"""Checks the arguments of the Python functions, and names them in messages in place of flags."""
+"""Checks the arguments of the Python functions, and converts them for `commands`.
 
-import re
-import shlex
-from collections.abc import Collection, Iterable, Mapping, Sized
-from numbers import Integral, Real
+`pydantic.validate_call` does not suit them. It takes an array of two rows for the pair `(X, y)`,
+and refuses a pandas index of names, or a nested list of numbers.
+"""
+
+from collections.abc import Iterable, Mapping, Sized
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,39 +15,9 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from hparam.base.errors import HparamError
-from hparam.settings.overrides import Overrides, parse_assignments
+from hparam.settings.overrides import Overrides
 
 _SOURCES = (str, PathLike, pd.DataFrame, Mapping)
-_SWITCHES = ("append", "ensemble", "follow", "force", "refit")
-_OPTION = re.compile(
-    r"""(?<![^\s(])(?:
-        (?P<verb>add\ )?(?:
-            --set\ (?P<assignment>(?:'[^']*'|"'")+|[^\s=]+=\S*[^\s.,;])
-            | --(?P<flag>[a-z]+)(?(verb)(?:\ (?P<value>\w+))?)
-        )
-        | '[^']*' | hparam\ [a-z]+(?:\ \S*[^\s.,;])*  # The user's own text, and whole commands.
-    )""",
-    re.VERBOSE,
-)
-
-
-def in_python_words(message: str, parameters: Collection[str]) -> str:
-    """Replace each flag in a message by the argument for it, if the function has one."""
-
-    def replace(found: re.Match[str]) -> str:
-        verb = found["verb"] or ""
-        if found["assignment"]:
-            settings = parse_assignments(shlex.split(found["assignment"]))
-            return f"{verb}settings={settings!r}"
-
-        flag = "settings" if found["flag"] == "set" else found["flag"]
-        argument = next((x for x in parameters if flag in (x, x.partition("_")[0])), None)
-        if argument is None:
-            return found[0]
-        value = "True" if argument in _SWITCHES else repr(found["value"]) if found["value"] else ""
-        return f"{verb}{argument}={value}"
-
-    return _OPTION.sub(replace, message)
 
 
 def require(argument: str, value: object, kinds: Any, wanted: str) -> None:
@@ -56,8 +28,10 @@ def require(argument: str, value: object, kinds: Any, wanted: str) -> None:
 
 
 def path(argument: str, value: Any) -> Path:
-    cure = ". Write data that is in memory with hparam.prepare first" if argument == "data" else ""
-    require(argument, value, str | PathLike, f"a path{cure}")
+    wanted = "a path"
+    if argument == "data":
+        wanted += ". Write data that is in memory with hparam.prepare first"
+    require(argument, value, str | PathLike, wanted)
     return Path(value)
 
 
@@ -65,20 +39,13 @@ def optional_path(argument: str, value: object) -> Path | None:
     return None if value is None else path(argument, value)
 
 
-def name(argument: str, value: object) -> str:
-    """Return the name of a column or an array as text. pandas numbers columns without names."""
-    require(argument, value, str | Integral, "the name of a column or an array")
-    return str(value)
-
-
 def names(argument: str, value: Any) -> list[str]:
+    """Return one or several names of columns or arrays, as text. pandas may have numbered them."""
     is_one = isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable)
-    return [name(argument, each) for each in ([value] if is_one else value)]
-
-
-def trial_number(trial: int | None) -> int | None:
-    require("trial", trial, Real | None, "a trial's number")
-    return trial
+    given = [value] if is_one else list(value)
+    for name in given:
+        require(argument, name, str | Integral, "the name of a column or an array")
+    return [str(name) for name in given]
 
 
 def source(argument: str, value: Any) -> Any:
@@ -86,10 +53,27 @@ def source(argument: str, value: Any) -> Any:
     return Path(value) if isinstance(value, str | PathLike) else value
 
 
+def sources(argument: str, value: object) -> list[Any]:
+    if not _listed(value):
+        raise HparamError(f"{argument}= is an empty list. Give at least one source of rows.")
+    return [source(argument, each) for each in _listed(value)]
+
+
+def is_array(value: object) -> bool:
+    """Return whether a value is one unnamed array, rather than a source or a list of sources."""
+    return isinstance(value, Sized) and not all(isinstance(x, _SOURCES) for x in _listed(value))
+
+
+def _listed(value: object) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
 def labelled(data: Any, targets: list[str]) -> tuple[Any, list[str]]:
     """Return a search's data as one source, with its targets. A pair is inputs and a target."""
+    if data is None:
+        return None, targets
     if not isinstance(data, tuple):
-        return None if data is None else source("data", data), targets
+        return source("data", data), targets
     if len(data) != 2 or targets:
         raise HparamError("data= is a tuple, so it must be the pair (X, y), and without target=.")
 
@@ -129,7 +113,7 @@ def as_table(value: Any) -> Any:
                 f"source= is not a table: {error}. Give each column one value for each row."
             ) from None
 
-    rows = value if isinstance(value, list | tuple) else [value]
+    rows = _listed(value)
     if not (rows and all(isinstance(row, Mapping) for row in rows)):
         return value
     for i, row in enumerate(rows):
@@ -139,19 +123,6 @@ def as_table(value: Any) -> Any:
                 "the same names, with None for a missing value."
             )
     return pd.DataFrame([dict(row) for row in rows])
-
-
-def sources(argument: str, value: object) -> list[Any]:
-    several = value if isinstance(value, list | tuple) else [value]
-    if not several:
-        raise HparamError(f"{argument}= is an empty list. Give at least one source of rows.")
-    return [source(argument, each) for each in several]
-
-
-def is_array(value: object) -> bool:
-    """Return whether a value is one unnamed array, rather than a source or a list of sources."""
-    several = value if isinstance(value, list | tuple) else [value]
-    return isinstance(value, Sized) and not all(isinstance(each, _SOURCES) for each in several)
 
 
 def overrides(config: object, settings: Any, *layers: Mapping[str, Any]) -> Overrides:

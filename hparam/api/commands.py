@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hparam.base.errors import HparamError, option, require_extra
+from hparam.base.export_formats import DEFAULT_FORMAT
 from hparam.base.messages import skipping_damage
 from hparam.settings.overrides import Overrides as Overrides
 from hparam.settings.overrides import parse_assignments as parse_assignments
@@ -124,21 +125,32 @@ def search(
     return Study(stored)
 
 
-def storage_option(storage: str | None) -> list[str]:
-    """Return the words that name a search's database again, without its password."""
-    from hparam.study.database import shown_storage
+def shown_storage(storage: str) -> str:
+    """Return a database's URL without its password."""
+    from hparam.study import database
 
-    return ["--storage", shown_storage(storage)] if storage else []
+    return database.shown_storage(storage)
 
 
 def overfit(
-    data: Path | None, targets: list[str], overrides: Overrides, *, parent: Path | None = None
+    data: Path | None,
+    targets: list[str],
+    overrides: Overrides,
+    *,
+    parent: Path | None = None,
+    show: Callable[[OverfitResult], None] = lambda _: None,
 ) -> OverfitResult:
-    """Train the default model on one small batch. `parent` is a study with data and settings."""
-    from hparam.runs.opening import Request
-    from hparam.searching.overfit import check_overfitting
+    """Train the default model on one small batch, and raise HparamError unless it memorises that.
 
-    return check_overfitting(Request(data, targets, overrides, parent))
+    `parent` is a study that supplies the data and the settings. `show` gets the result either way.
+    """
+    from hparam.runs.opening import Request
+    from hparam.searching.overfit import check_overfitting, require_memorised
+
+    result = check_overfitting(Request(data, targets, overrides, parent))
+    show(result)
+    require_memorised(result)
+    return result
 
 
 def study_to_overfit(study: Path | None, data: Path | None, parent: Path | None) -> Path | None:
@@ -146,14 +158,8 @@ def study_to_overfit(study: Path | None, data: Path | None, parent: Path | None)
     from hparam.searching.run import choose_folder
 
     folder = choose_folder(study, data, parent)
-    return folder.path if folder.exists() or not (data or parent) else parent
-
-
-def require_memorised(result: OverfitResult) -> None:
-    """Raise HparamError, with the likely cause, if the model could not memorise the batch."""
-    from hparam.searching import overfit
-
-    overfit.require_memorised(result)
+    is_new = (data or parent) and not folder.exists()
+    return parent if is_new else folder.path
 
 
 def train(
@@ -251,11 +257,12 @@ def export(
     stored = _stored(study)
 
     # TensorFlow Serving cannot load a version of another format, so each format has a folder.
-    name = stored.name + ("" if format == "savedmodel" else f"-{format}")
-    bundle = (
-        ensemble_bundle(stored, threshold) if ensemble else trial_bundle(stored, trial, threshold)
-    )
+    name = stored.name if format == DEFAULT_FORMAT else f"{stored.name}-{format}"
     out = out or Path("exports", name)
+    if ensemble:
+        bundle = ensemble_bundle(stored, threshold)
+    else:
+        bundle = trial_bundle(stored, trial, threshold)
     if not force:
         require_same_requests(bundle.card.signature, out)
     return publish(bundle, kind, out)

@@ -18,7 +18,7 @@ _REFRESH_SECONDS = 0.5
 
 def is_in_notebook() -> bool:
     ipython = sys.modules.get("IPython")
-    return hasattr(ipython and ipython.get_ipython(), "kernel")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
 class ProgressBar:
@@ -42,14 +42,18 @@ class ProgressBar:
             self._output.update(content, raw=True)
 
     def _html(self, status: Status) -> str:
-        facts = [f"{status.n_done} of {status.n_trials}" if status.n_trials else f"{status.n_done}"]
-        facts[0] += " trials"
+        count = f"{status.n_done} of {status.n_trials}" if status.n_trials else status.n_done
+        facts = [f"{count} trials"]
         if status.running and status.seconds_left:
             facts.append(f"{duration(status.seconds_left)} left")
         if status.best:
             facts.append(f"best {status.objective} {figure(status.best.value)}")
 
+        text = html.escape(", ".join(facts))
+        return f'<progress value="{self._share_done(status):.3f}"></progress> {text}'
+
+    def _share_done(self, status: Status) -> float:
+        if status.n_trials:
+            return status.n_done / status.n_trials
         spent = time.time() - self._started
-        share = spent / (spent + (status.seconds_left or 0)) if spent else 0
-        share = status.n_done / status.n_trials if status.n_trials else share
-        return f'<progress value="{share:.3f}"></progress> {html.escape(", ".join(facts))}'
+        return spent / (spent + (status.seconds_left or 0)) if spent else 0

@@ -1,14 +1,12 @@
 """The public functions. Each mirrors the command of the same name."""
 
-import functools
-import inspect
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from numpy.typing import NDArray
@@ -18,6 +16,7 @@ from hparam.api import commands, notebook
 from hparam.base import messages
 from hparam.base.errors import IS_FROM_PYTHON
 from hparam.base.errors import HparamError as HparamError
+from hparam.base.export_formats import DEFAULT_FORMAT
 from hparam.review.study import Study as Study
 from hparam.study.stored import Trial as Trial
 
@@ -29,30 +28,21 @@ Source = Location | pd.DataFrame | Mapping[str, Any]
 Function = Callable[..., Any] | str
 Names = str | int | Sequence[str | int]
 
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
-
 log = logging.getLogger(__name__)
 
 
-def _public(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
-    """Print what a function logs, and have its messages name arguments in place of flags."""
-    parameters = inspect.signature(function).parameters
-    reword = functools.partial(checked.in_python_words, parameters=parameters)
-
-    @functools.wraps(function)
-    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
-        token = IS_FROM_PYTHON.set(True)
-        try:
-            with messages.to_stderr(quiet=bool(kwargs.get("quiet")), reword=reword):
-                return function(*args, **kwargs)
-        finally:
-            IS_FROM_PYTHON.reset(token)
-
-    return call
+@contextmanager
+def _from_python(*, quiet: bool = False) -> Iterator[None]:
+    """Print what is logged, and have messages name arguments in place of flags."""
+    token = IS_FROM_PYTHON.set(True)
+    try:
+        with messages.to_stderr(quiet=quiet):
+            yield
+    finally:
+        IS_FROM_PYTHON.reset(token)
 
 
-@_public
+@_from_python()
 def prepare(
     source: Source | Sequence[Source],
     *,
@@ -88,7 +78,6 @@ def prepare(
     return Path(out)
 
 
-@_public
 def search(
     data: Source | tuple[Any, Any] | None = None,
     *,
@@ -124,6 +113,7 @@ def search(
     `cluster` is a Dask scheduler's address or a `distributed.Client`.
     `storage` is the URL of a PostgreSQL database. Progress goes to stderr unless `quiet`.
     """
+    checked.require("callback", callback, Callable | None, "a function")
     checked.require("storage", storage, str | None, "a URL")
     if not hasattr(cluster, "submit"):  # A Client has it, and Dask may not be installed.
         checked.require("cluster", cluster, str | None, "an address or a distributed.Client")
@@ -131,11 +121,10 @@ def search(
     given = {"trials": trials, "time": time, "workers": workers, "seed": seed, "devices": devices}
     code = _code(model=model, augment=augment, hooks=hooks, losses=losses)
     code["code.metric" if callable(objective) else "objective"] = objective
-    checked.require("callback", callback, Callable | None, "a function")
     source, targets = checked.labelled(data, checked.names("target", target))
 
     has_bar = notebook.is_in_notebook() and not quiet
-    with messages.only_warnings() if has_bar else nullcontext():
+    with _from_python(quiet=quiet or has_bar):
         return commands.search(
             checked.optional_path("study", study),
             source,
@@ -149,7 +138,6 @@ def search(
         )
 
 
-@_public
 def train(
     study: Study | Location | None = None,
     *,
@@ -180,21 +168,23 @@ def train(
     trial's schedule on the training and validation rows. `metric` is a search's own objective.
     The other arguments are those of the command, and of `search`.
     """
+    checked.require("trial", trial, Real | None, "a trial's number")
     given = {"train.epochs": epochs, "train.follow": follow, "train.format": format}
     code = _code(model=model, augment=augment, hooks=hooks, losses=losses, metric=metric)
-    return commands.train(
-        _place("study", study),
-        checked.optional_path("data", data),
-        checked.names("target", target),
-        checked.overrides(config, settings, given, {"time": time, "devices": devices}, code),
-        out=checked.optional_path("out", out),
-        trial=checked.trial_number(trial),
-        weights=_place("from_model", from_model),
-        refit=refit,
-    )
+    with _from_python(quiet=quiet):
+        return commands.train(
+            _place("study", study),
+            checked.optional_path("data", data),
+            checked.names("target", target),
+            checked.overrides(config, settings, given, {"time": time, "devices": devices}, code),
+            out=checked.optional_path("out", out),
+            trial=trial,
+            weights=_place("from_model", from_model),
+            refit=refit,
+        )
 
 
-@_public
+@_from_python()
 def overfit(
     data: Location,
     *,
@@ -209,34 +199,32 @@ def overfit(
     Raises HparamError, with the likely cause, if the model cannot memorise the batch.
     """
     overrides = checked.overrides(config, settings, _code(model=model, losses=losses))
-    result = commands.overfit(
-        checked.path("data", data), checked.names("target", target), overrides
-    )
-    commands.require_memorised(result)
-    return result.model_dump()
+    targets = checked.names("target", target)
+    result = commands.overfit(checked.path("data", data), targets, overrides)
+    return result.model_dump(exclude={"is_memorised"})
 
 
-@_public
+@_from_python()
 def load_study(study: Location | None = None) -> Study:
     """Read a finished or running study: by default, the only one under `studies/`."""
     return commands.load_study(checked.optional_path("study", study))
 
 
-@_public
+@_from_python()
 def report(study: Study | Location | None = None, *, out: Location | None = None) -> Path:
     """Write one HTML page that needs no network, by default as `report.html` in the study."""
     loaded = commands.load_study(_study(study))
     return commands.report(loaded, checked.optional_path("out", out) or loaded.path / "report.html")
 
 
-@_public
+@_from_python()
 def export(
     study: Study | Location | None = None,
     *,
     out: Location | None = None,
     trial: int | None = None,
     ensemble: bool = False,
-    format: str = "savedmodel",
+    format: str = DEFAULT_FORMAT,
     threshold: float | None = None,
     force: bool = False,
 ) -> Path:
@@ -246,12 +234,13 @@ def export(
     `format` may also be "keras", "onnx" or "litert". `threshold` replaces the one that decides
     between two classes. `force` publishes even if the newest version has other inputs or outputs.
     """
+    checked.require("trial", trial, Real | None, "a trial's number")
     checked.require("threshold", threshold, Real | None, "a probability")
     checked.require("format", format, str, "the name of a format")
     return commands.export(
         _study(study),
         checked.optional_path("out", out),
-        trial=checked.trial_number(trial),
+        trial=trial,
         ensemble=ensemble,
         format=format,
         threshold=threshold,
@@ -272,7 +261,7 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model {self.path}>"
 
-    @_public
+    @_from_python()
     def predict(
         self,
         source: Source | NDArray[Any] | Sequence[Source],
@@ -284,24 +273,21 @@ class Model:
     ) -> pd.DataFrame:
         """Return one row for each row in, as `hparam.predict` does."""
         checked.require("interval", interval, Real | None, "a share, like 0.9")
-        if self._predictor.signature.is_tabular:
-            source = checked.as_table(source)
-        given: list[Any] = (
-            [source] if checked.is_array(source) else checked.sources("source", source)
-        )
+        signature = self._predictor.signature
+        rows: Any = checked.as_table(source) if signature.is_tabular else source
         pieces = self._predictor.pieces(
-            given,
+            [rows] if checked.is_array(rows) else checked.sources("source", rows),
             checked.overrides(config, settings).applied().read,
             [] if id is None else checked.names("id", id),
             interval,
         )
         predictions = pd.concat((each.as_frame() for each in pieces), ignore_index=True)
-        if isinstance(source, pd.DataFrame) and not self._predictor.signature.windows:
-            return predictions.set_axis(source.index)
+        if isinstance(rows, pd.DataFrame) and not signature.windows:
+            return predictions.set_axis(rows.index)
         return predictions
 
 
-@_public
+@_from_python()
 def load_model(model: Study | Location) -> Model:
     """Load a study's best trial or an export's newest version, to predict with it many times."""
     predictor = commands.predictor(_model(model))
@@ -309,7 +295,7 @@ def load_model(model: Study | Location) -> Model:
     return Model(predictor)
 
 
-@_public
+@_from_python()
 def predict(
     model: Study | Location,
     source: Source | NDArray[Any] | Sequence[Source],
@@ -332,7 +318,7 @@ def predict(
     )
 
 
-@_public
+@_from_python()
 def evaluate(
     model: Study | Location,
     data: Source | Sequence[Source] | None = None,
@@ -355,7 +341,7 @@ def evaluate(
     )
 
 
-@_public
+@_from_python()
 def explain(
     model: Study | Location,
     data: Source | Sequence[Source] | None = None,

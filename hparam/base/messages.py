@@ -4,7 +4,7 @@ import logging
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from time import monotonic
 from typing import TypeVar
@@ -44,13 +44,12 @@ def code_span(text: str) -> str:
 class _StandardError(logging.Handler):
     """Prints to the current `sys.stderr`, which a live display or a notebook may replace."""
 
-    def __init__(self, level: int, reword: Callable[[str], str]) -> None:
+    def __init__(self, level: int) -> None:
         super().__init__(level)
-        self._reword = reword
         self._damage_named: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        text = printable(self._reword(record.getMessage()))
+        text = printable(record.getMessage())
         if text in self._damage_named or sys.stderr is None:
             return
         if hasattr(record, _IS_DAMAGE):
@@ -68,34 +67,11 @@ class _File(logging.FileHandler):
             super().handleError(record)
 
 
-@contextmanager
-def to_stderr(*, quiet: bool = False, reword: Callable[[str], str] = str) -> Iterator[None]:
-    """Print what is logged, unless a caller does so already. `quiet` lets only warnings through.
-
-    `reword` is applied to each line, and to a HparamError that is raised meanwhile.
-    """
+def to_stderr(*, quiet: bool = False) -> AbstractContextManager[None]:
+    """Print what is logged, unless a caller does so already. `quiet` lets only warnings through."""
     if any(isinstance(handler, _StandardError) for handler in _logger.handlers):
-        yield
-        return
-    try:
-        with _attached(_StandardError(logging.WARNING if quiet else logging.INFO, reword)):
-            yield
-    except HparamError as error:
-        error.args = (reword(str(error)),)
-        raise
-
-
-@contextmanager
-def only_warnings() -> Iterator[None]:
-    """Keep lines of progress from stderr, while something else shows the progress."""
-    levels = {x: x.level for x in _logger.handlers if isinstance(x, _StandardError)}
-    for handler in levels:
-        handler.setLevel(logging.WARNING)
-    try:
-        yield
-    finally:
-        for handler, level in levels.items():
-            handler.setLevel(level)
+        return nullcontext()
+    return _attached(_StandardError(logging.WARNING if quiet else logging.INFO))
 
 
 @contextmanager

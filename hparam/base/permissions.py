@@ -14,9 +14,12 @@ def restrict(copy: Path, sources: Iterable[Path]) -> None:
     group, closed = copy.stat().st_gid, 0
     for source in sources:
         closed |= _closed_to(source.stat(), group)
+    if not closed:
+        return
 
-    for path in (copy, *copy.rglob("*")) if closed else ():
-        if (mode := path.stat().st_mode) & closed and (path == copy or not path.is_symlink()):
+    for path in (copy, *(inner for inner in copy.rglob("*") if not inner.is_symlink())):
+        mode = path.stat().st_mode
+        if mode & closed:
             path.chmod(stat.S_IMODE(mode) & ~closed)
 
 

@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hparam.api import commands
 from hparam.api.commands import Overrides, parse_assignments
@@ -18,6 +18,9 @@ from hparam.cli import choices, results
 from hparam.cli.description import description_text
 from hparam.cli.live import live_display
 from hparam.cli.printing import ReaderGoneError, print_json
+
+if TYPE_CHECKING:
+    from hparam.study.records import OverfitResult
 
 
 def search(arguments: Namespace) -> None:
@@ -31,9 +34,12 @@ def search(arguments: Namespace) -> None:
         return
 
     def resume_command(study: object) -> str:
-        cluster = ["--cluster", arguments.cluster] if arguments.cluster else []
-        storage = commands.storage_option(arguments.storage)
-        return _resume_command(arguments, "search", "--study", study, *cluster, *storage)
+        words = ["search", "--study", study]
+        if arguments.cluster:
+            words += ["--cluster", arguments.cluster]
+        if arguments.storage:
+            words += ["--storage", commands.shown_storage(arguments.storage)]
+        return _resume_command(arguments, *words)
 
     with live_display() as watch:
         study = commands.search(
@@ -58,14 +64,15 @@ def search(arguments: Namespace) -> None:
 
 
 def _overfit(arguments: Namespace, overrides: Overrides) -> None:
+    def show(result: "OverfitResult") -> None:
+        with suppress(ReaderGoneError):  # The exit status must still give the verdict.
+            if arguments.json:
+                print_json({"memorised": result.is_memorised, **result.model_dump()})
+            else:
+                print(results.overfit(result))
+
     parent = commands.study_to_overfit(arguments.study, arguments.data, arguments.parent)
-    result = commands.overfit(arguments.data, arguments.target, overrides, parent=parent)
-    with suppress(ReaderGoneError):  # The exit status must still give the verdict.
-        if arguments.json:
-            print_json({"memorised": result.is_memorised, **result.model_dump()})
-        else:
-            print(results.overfit(result))
-    commands.require_memorised(result)
+    commands.overfit(arguments.data, arguments.target, overrides, parent=parent, show=show)
 
 
 def prepare(arguments: Namespace) -> None:
@@ -143,10 +150,16 @@ def report(arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> None:
-    choice = {"trial": arguments.trial, "ensemble": arguments.ensemble}
-    choice |= {"threshold": arguments.threshold, "force": arguments.force}
-    format = arguments.format or "savedmodel"
-    print(commands.export(arguments.study, arguments.out, format=format, **choice))
+    version = commands.export(
+        arguments.study,
+        arguments.out,
+        trial=arguments.trial,
+        ensemble=arguments.ensemble,
+        format=arguments.format,
+        threshold=arguments.threshold,
+        force=arguments.force,
+    )
+    print(version)
 
 
 def predict(arguments: Namespace) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from hparam.base.errors import HparamError
+from hparam.base.export_formats import DEFAULT_FORMAT, FORMATS
 
 
 def _flag(metavar: str | None, help: str, type: Any = str, **options: Any) -> dict[str, Any]:
@@ -31,8 +32,7 @@ _TARGET = {"--target": _repeatable("NAME", "the column or array to predict")}
 _TIME = {"--time": _flag("10m", "a time limit for this run")}
 _DEVICES = {"--devices": _flag("0,1", "GPUs by number, or cpu (default: all GPUs)")}
 _STORAGE = {"--storage": _flag("URL", "a PostgreSQL database for Optuna (default: the study's)")}
-_FORMATS = ["savedmodel", "keras", "onnx", "litert"]
-_FORMAT = {"--format": _flag(None, "what to publish (default: savedmodel)", choices=_FORMATS)}
+_FORMAT = _flag(None, f"what to publish (default: {DEFAULT_FORMAT})", choices=list(FORMATS))
 _JSON = {"--json": _switch("print one JSON document")}
 _SETTINGS = {
     "--config": _flag("FILE", "a TOML study file", Path),
@@ -155,7 +155,7 @@ _ARGUMENTS = {
         "--ensemble": _switch("publish the best weighted mean of trials"),
         "--threshold": _flag("P", "decide on the second of two classes above this", float),
         "--force": _switch("publish beside versions that have other inputs or outputs"),
-        **_FORMAT,
+        "--format": _FORMAT | {"default": DEFAULT_FORMAT},
     },
     "predict": {
         **_MODEL,
@@ -188,7 +188,7 @@ _ARGUMENTS = {
         "--epochs": _flag("N", "epochs in total (default: until it converges)", float),
         **_TIME,
         "--follow": _switch("keep taking in new data", default=None),
-        **_FORMAT,
+        "--format": _FORMAT,
         **_DEVICES,
         **_SETTINGS,
     },

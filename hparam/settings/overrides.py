@@ -33,13 +33,16 @@ class Overrides:
         functions = Functions()
 
         def with_names(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-            code = {"code": functions.register(values["code"], folder)} if "code" in values else {}
-            return values | code
+            """Replace the functions under `code` by their names."""
+            if "code" not in values:
+                return values
+            return values | {"code": functions.register(values["code"], folder)}
 
         values = from_file = with_names(read_document(config), config.parent) if config else {}
-        for key, value in (item for layer in layers for item in layer.items()):
-            if value is not None:
-                values = _merged(values, with_names(_nested(key, value), Path()))
+        for layer in layers:
+            for key, value in layer.items():
+                if value is not None:
+                    values = _merged(values, with_names(_nested(key, value), Path()))
 
         if config is None:
             return cls(values, "Settings", functions)

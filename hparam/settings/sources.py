@@ -69,8 +69,10 @@ class ReadSettings(Record):
     @field_validator("separator")
     @classmethod
     def _read_separator(cls, given: str | None) -> str | None:
-        character = {"tab": "\t", "\\t": "\t", "spaces": " "}.get(given or "", given)
-        if character is not None and not re.fullmatch(r'[^\r\n"\0\x80-\U0010ffff]', character):
+        if given is None:
+            return None
+        character = {"tab": "\t", "\\t": "\t", "spaces": " "}.get(given, given)
+        if not re.fullmatch(r'[^\r\n"\0\x80-\U0010ffff]', character):
             raise ValueError(f"{given!r} is not one plain character, nor tab, nor spaces.")
         return character
 

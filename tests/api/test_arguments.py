@@ -11,7 +11,7 @@ import pytest
 
 import hparam
 from hparam import HparamError
-from hparam.api.arguments import in_python_words, labelled, overrides
+from hparam.api.arguments import labelled, overrides
 from hparam.data.dataset import open_dataset
 from tests import builders
 
@@ -90,20 +90,27 @@ def test_a_tables_rows_may_be_dicts():
         model.predict(frame.to_numpy())
 
 
-@pytest.mark.parametrize(
-    ("message", "reworded"),
-    [
-        ("Name it with --target.", "Name it with target=."),
-        ("Use --force, or (--from) that.", "Use force=True, or (from_study=) that."),
-        ("Or add --devices cpu.", "Or add devices='cpu'."),
-        ("Add --set read.header=true.", "Add settings={'read.header': True}."),
-        ("""Add --set 'prepare.drop=["a b"]'.""", "Add settings={'prepare.drop': ['a b']}."),
-        ("The study's cell has '--force'; --port.", "The study's cell has '--force'; --port."),
-        ("Run hparam prepare --force. Or --force", "Run hparam prepare --force. Or force=True"),
-    ],
-)
-def test_flags_become_arguments_but_not_in_quotes_or_commands(message, reworded):
-    assert in_python_words(message, ["target", "force", "from_study", "devices"]) == reworded
+def test_a_message_names_the_arguments_or_the_flags_that_were_given(cli):
+    with pytest.raises(HparamError, match=r"^trial=0 and ensemble=True each choose"):
+        hparam.export(trial=0, ensemble=True)
+    assert "--trial 0 and --ensemble each choose" in cli("export", "--trial", 0, "--ensemble").err
+
+
+def test_the_users_own_text_is_never_taken_for_a_flag():
+    with pytest.raises(HparamError, match="no study at a --out b:"):
+        hparam.export("a --out b")
+
+
+def test_a_log_line_names_arguments(capsys):
+    rows = builders.houses(400)
+    rows.loc[7, "price"] = 1e9
+    hparam.prepare(rows, out="d.m", target="price")
+    assert "add settings={'prepare.transforms.price': 'asinh'}" in capsys.readouterr().err
+
+
+def test_a_workers_message_names_arguments():
+    with pytest.raises(HparamError, match=r"time was too short.* Raise time=,"):
+        hparam.train(data=STORED / "data.m", time=0.001, quiet=True)
 
 
 def test_the_cure_for_a_column_works_in_python_and_in_each_command(cli):
