@@ -19,7 +19,8 @@ from tests import builders
 def stand_in(monkeypatch):
     tensorflow = mock.Mock()
     tensorflow.config.list_physical_devices.return_value = ["gpu"]
-    monkeypatch.delitem(sys.modules, "tensorflow")
+    monkeypatch.delitem(sys.modules, "tensorflow", raising=False)
+    monkeypatch.setenv("KERAS_BACKEND", "tensorflow")
     monkeypatch.setattr(tensorflow_setup, "import_silently", lambda: tensorflow)
     monkeypatch.setattr(tensorflow_setup, "_hides_gpus", False)
     return tensorflow
@@ -71,7 +72,7 @@ def test_keras_json_changes_no_result_and_a_host_program_keeps_its_settings(monk
     theirs = {"backend": "jax", "floatx": "float16", "image_data_format": "channels_first"}
     Path("keras.json").write_text(json.dumps(theirs | {"epsilon": 0.1}))
     monkeypatch.setenv("KERAS_HOME", str(tmp_path))
-    monkeypatch.delenv("KERAS_BACKEND")
+    monkeypatch.delenv("KERAS_BACKEND", raising=False)
     study = hparam.search(data, study="theirs", **options)
     host = subprocess.run([sys.executable, "-c", _HOST], capture_output=True, text=True)
 

@@ -153,7 +153,7 @@ def test_predict_writes_a_row_for_each_row_in_the_users_units_and_labels(searche
 
 @pytest.mark.slow
 def test_predict_prints_no_tensorflow_noise(searched, monkeypatch):
-    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
     finished = builders.run("predict", searched.study, "houses.csv", cwd=searched.root)
     assert (finished.stdout.count("\n"), finished.stderr) == (601, "")
 
