@@ -102,7 +102,7 @@ def search(
     """Run or resume a search, and return its study."""
     started = time.time()  # A time limit counts the imports too.
     from hparam.review.study import Study
-    from hparam.runs.opening import Request
+    from hparam.runs.request import Request
     from hparam.searching.run import choose_folder, folder_for_rows, run_search
 
     if data is None or isinstance(data, Path):
@@ -144,7 +144,7 @@ def overfit(
 
     `parent` is a study that supplies the data and the settings. `show` gets the result either way.
     """
-    from hparam.runs.opening import Request
+    from hparam.runs.request import Request
     from hparam.searching.overfit import check_overfitting, require_memorised
 
     result = check_overfitting(Request(data, targets, overrides, parent))
