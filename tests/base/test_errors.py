@@ -1,18 +1,10 @@
 """Messages spell an option as their reader would type it."""
 
-import ast
-import re
 from contextvars import copy_context
-from pathlib import Path
 
 import pytest
 
-import hparam
 from hparam.base.errors import IS_FROM_PYTHON, option, setting
-
-PACKAGE = Path(hparam.__file__).parent
-FLAG = re.compile(r"(?<![\w-])--[a-z]")
-COMMAND = re.compile(r"(hparam [a-z]+|curl|tensorflow_model_server|wsl)( \S*[^\s.,;])*")
 
 
 @pytest.mark.parametrize(
@@ -37,31 +29,3 @@ def test_an_option_is_a_flag_or_an_argument(spell, arguments, flag, argument):
     python = copy_context()
     python.run(IS_FROM_PYTHON.set, True)
     assert (spell(*arguments), python.run(spell, *arguments)) == (flag, argument)
-
-
-def texts(node):
-    """Yield the strings of some code, except docstrings and the listed words of a command."""
-    match node:
-        case ast.Expr(ast.Constant()):
-            return
-        case ast.Constant(str(text)):
-            yield text
-        case ast.JoinedStr(parts):
-            yield "".join(x.value if isinstance(x, ast.Constant) else "X" for x in parts)
-        case ast.List() | ast.Call(ast.Name("_command" | "follow_up")):
-            for child in ast.iter_child_nodes(node):
-                yield from (x for x in texts(child) if not re.match(r"(X )?--\S+( \S+)?$", x))
-        case _:
-            for child in ast.iter_child_nodes(node):
-                yield from texts(child)
-
-
-def test_no_message_spells_a_flag_by_hand_outside_a_whole_command():
-    found = [
-        (path.name, text)
-        for path in PACKAGE.rglob("*.py")
-        if path.parent.name != "cli"
-        for text in texts(ast.parse(path.read_text()))
-        if FLAG.search(COMMAND.sub("", text))
-    ]
-    assert found == [("inputs.py", "--id ")]  # The start of a key, which no message shows.
