@@ -28,7 +28,9 @@ if TYPE_CHECKING:
     from hparam.inference.evaluation import HeldOut
     from hparam.inference.predictions import Predicted, Predictor
     from hparam.ingest.sources import Source
+    from hparam.review.comparison import Comparison
     from hparam.review.study import Study
+    from hparam.review.summary import Summary, TrialDetails
     from hparam.searching.status import Watcher
     from hparam.study.records import Explanation, OverfitResult
     from hparam.study.stored import StoredStudy, Trial
@@ -195,16 +197,24 @@ def load_study(study: Study | Path | None) -> Study:
     return Study(_stored(study))
 
 
-def compare(studies: Sequence[Path]) -> dict[str, Any]:
+def summarise(study: Study) -> Summary:
+    from hparam.review import summary
+
+    return summary.summarise(_stored(study))
+
+
+def trial_details(study: Study, number: int) -> TrialDetails:
+    from hparam.review.summary import details_of
+
+    stored = _stored(study)
+    return details_of(stored, stored.trial(number))
+
+
+def compare(studies: Sequence[Path]) -> Comparison:
     """Return several studies' summaries, and whether they share their data and their split."""
-    from hparam.review import comparison
+    from hparam.review.comparison import side_by_side
 
-    return comparison.compare([_stored(study) for study in studies])
-
-
-def trial_summary(study: Study, summary: dict[str, Any], number: int) -> dict[str, Any]:
-    """Return one trial's part of a study's summary."""
-    return dict(summary["trials"][study.trials.index(_stored(study).trial(number))])
+    return side_by_side([_stored(study) for study in studies])
 
 
 def example_input(study: Study) -> str:

@@ -5,8 +5,11 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from pydantic import TypeAdapter
 
 from hparam.api import commands
 from hparam.api.commands import Overrides, parse_assignments
@@ -18,6 +21,7 @@ from hparam.cli import choices, results
 from hparam.cli.description import description_text
 from hparam.cli.live import live_display
 from hparam.cli.printing import ReaderGoneError, print_json
+from hparam.cli.summary import comparison, details, next_steps, overview, scores, stages
 
 if TYPE_CHECKING:
     from hparam.study.records import OverfitResult
@@ -54,13 +58,12 @@ def search(arguments: Namespace) -> None:
             on_interrupt=lambda folder: _print_stopped(resume_command(folder)),
         )
 
-    summary = study.summary()
+    summary = commands.summarise(study)
     if arguments.json:
-        print_json({key: x for key, x in summary.items() if key not in ("trials", "ranking")})
+        _print_json(summary, exclude={"trials", "ranking"})
         return
-    print(f"\n{results.overview(summary, n_rows=8)}\n")
-    resume = resume_command(summary["study"])
-    print(results.next_steps(summary, commands.example_input(study), resume))
+    print(f"\n{overview(summary, n_rows=8)}\n")
+    print(next_steps(summary, commands.example_input(study), resume_command(summary.study)))
 
 
 def _overfit(arguments: Namespace, overrides: Overrides) -> None:
@@ -113,27 +116,23 @@ def show(arguments: Namespace) -> None:
         _compare(arguments)
         return
     study, number = commands.load_study(next(iter(arguments.studies), None)), arguments.trial
-    summary = study.summary()
-    shown = summary if number is None else commands.trial_summary(study, summary, number)
-
-    if arguments.json:
-        print_json(shown)
-    elif arguments.csv:
+    if arguments.csv:
         write_csv_rows(study.leaderboard() if number is None else study.history(number), sys.stdout)
     elif number is None:
-        print(results.overview(summary, n_rows=20))
+        _print(arguments, commands.summarise(study), partial(overview, n_rows=20))
     else:
-        print(results.details(shown))
-        if shown["model"]:
-            print(f"\n{results.scores(summary, shown)}")
+        trial = commands.trial_details(study, number)
+        _print(arguments, trial, details)
+        if trial.model and not arguments.json:
+            print(f"\n{scores(commands.summarise(study), trial)}")
             with skipping_damage():
-                print(f"\n{results.stages(study.history(number))}")
+                print(f"\n{stages(study.history(number))}")
 
 
 def _compare(arguments: Namespace) -> None:
     if arguments.csv or arguments.trial is not None:
         raise HparamError("--csv and --trial are for one study. Name only one, or leave them out.")
-    _print(arguments, commands.compare(arguments.studies), choices.comparison)
+    _print(arguments, commands.compare(arguments.studies), comparison)
 
 
 def dashboard(arguments: Namespace) -> None:
@@ -209,11 +208,15 @@ def train(arguments: Namespace) -> None:
     print(out)
 
 
-def _print(arguments: Namespace, found: dict[str, Any], as_text: Callable[[Any], str]) -> None:
+def _print(arguments: Namespace, result: object, as_text: Callable[[Any], str]) -> None:
     if arguments.json:
-        print_json(found)
+        _print_json(result)
     else:
-        print(as_text(found))
+        print(as_text(result))
+
+
+def _print_json(result: object, exclude: set[str] | None = None) -> None:
+    print_json(TypeAdapter(type(result)).dump_python(result, mode="json", exclude=exclude))
 
 
 def _overrides(arguments: Namespace, flags: dict[str, Any] | None = None) -> Overrides:
