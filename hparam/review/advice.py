@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from hparam.base.durations import duration
 from hparam.base.errors import listing
-from hparam.base.messages import skipping_damage
 from hparam.policy.schedule import Stop
 from hparam.review.evidence import (
     MIN_TRIALS,
@@ -41,11 +40,13 @@ class Advice:
 
 def gather(study: StoredStudy) -> list[Advice]:
     """Return all the advice that applies to a study that has a complete trial."""
-    best, *others = study.complete
-    advice = [*_what_mattered(study), *_edges(study), *_still_improving(study, best)]
-    with skipping_damage():
-        advice += _within_noise(study, best, others[:_N_RUNNERS_UP])
-    return advice
+    best = study.complete[0]
+    return [
+        *_what_mattered(study),
+        *_edges(study),
+        *_still_improving(study, best),
+        *_within_noise(study, best),
+    ]
 
 
 def command_on(study: StoredStudy, name: str, *words: str) -> str:
@@ -154,15 +155,12 @@ def _gained_late(study: StoredStudy, trial: Trial) -> bool:
     return study.objective.improves(values[-1], values[len(values) // 2], _NOTABLE_GAIN)
 
 
-def _within_noise(study: StoredStudy, best: Trial, others: list[Trial]) -> Iterator[Advice]:
+def _within_noise(study: StoredStudy, best: Trial) -> Iterator[Advice]:
     """Name the trials that may be as good as the best, and suggest the smallest of them."""
-    if not all(study.files(trial).predictions.exists() for trial in (best, *others)):
-        return
-
-    own, tied = study.predictions(best), []
-    for other in others:
+    tied = []
+    for other in study.complete[1 : 1 + _N_RUNNERS_UP]:
         difference = abs((other.value or 0) - (best.value or 0))
-        if difference <= noise_between(study, own, study.predictions(other)):
+        if difference <= noise_between(study, best, [(other, 1)]):
             tied.append(other)
     if not tied:
         return

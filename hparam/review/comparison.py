@@ -15,10 +15,6 @@ class Comparison(Record):
     studies: list[Summary]
 
 
-def compare(studies: Sequence[StoredStudy]) -> dict[str, object]:
-    return side_by_side(studies).model_dump(mode="json")
-
-
 def side_by_side(studies: Sequence[StoredStudy]) -> Comparison:
     first, *others = studies
     return Comparison(

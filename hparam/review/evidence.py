@@ -1,13 +1,16 @@
 """The statistics behind the advice: which parameters matter, and which differences are noise."""
 
+import math
 import warnings
 from functools import reduce
 
 import numpy as np
 
+from hparam.base.messages import skipping_damage
 from hparam.scoring.tallies import Floats
 from hparam.space.dimensions import Choice, widened
 from hparam.space.parameters import Params
+from hparam.study.ensemble import mean_predictions
 from hparam.study.records import Result
 from hparam.study.sample import Predictions, error_of_mean
 from hparam.study.stored import StoredStudy, Trial
@@ -64,15 +67,22 @@ def importances(study: StoredStudy) -> dict[str, float]:
         return optuna.importance.get_param_importances(ranks, evaluator=evaluator)
 
 
-def noise_between(study: StoredStudy, one: Predictions, other: Predictions) -> float:
+def noise_between(study: StoredStudy, trial: Trial, others: list[tuple[Trial, float]]) -> float:
     """Return how far apart the choice of validation rows alone could put two models' values.
 
-    The result is NaN if too few groups of rows have a value.
+    One is `trial`. The other is the weighted mean of `others`, or with none a constant prediction.
+    The result is NaN if predictions are missing or damaged, or too few groups of rows have a value.
     """
-    return T_VALUE * error_of_mean(_values_by_group(study, one) - _values_by_group(study, other))
+    needed = [trial, *(other for other, _ in others)]
+    if all(study.files(each).predictions.exists() for each in needed):
+        with skipping_damage():
+            own = _values_by_group(study, study.predictions(trial))
+            other = mean_predictions(study, others) if others else _constant_predictions(study)
+            return T_VALUE * error_of_mean(own - _values_by_group(study, other))
+    return math.nan
 
 
-def constant_predictions(study: StoredStudy) -> Predictions:
+def _constant_predictions(study: StoredStudy) -> Predictions:
     outputs = {}
     for name, head in study.sample.schema.heads.items():
         constant = study.statistics.heads[name].constant_prediction(head)

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from hparam.base.messages import skipping_damage
 from hparam.review.advice import code_option, command_on
 from hparam.review.evidence import T_VALUE, noise_between
-from hparam.study.ensemble import mean_predictions, weighted_trials
+from hparam.study.ensemble import weighted_trials
 from hparam.study.records import EnsembleRecord, Result
 from hparam.study.stored import StoredStudy, Trial
 
@@ -74,14 +73,8 @@ def _choice(study: StoredStudy, best: Trial, ensemble: EnsembleRecord | None) ->
 def _gains_clearly(study: StoredStudy, best: Trial, ensemble: EnsembleRecord) -> bool:
     """Return whether the ensemble is better than the best trial by more than a standard error."""
     together, alone = ensemble.validation.value, ensemble.best_alone.value
-    members = weighted_trials(study, ensemble)
-    has_predictions = all(study.files(trial).predictions.exists() for trial, _ in members)
-    if together is None or alone is None or not has_predictions:
-        return False
-    with skipping_damage():
-        noise = noise_between(study, study.predictions(best), mean_predictions(study, members))
-        return abs(together - alone) > noise / T_VALUE
-    return False
+    standard_error = noise_between(study, best, weighted_trials(study, ensemble)) / T_VALUE
+    return together is not None and alone is not None and abs(together - alone) > standard_error
 
 
 def _winner(study: StoredStudy, best: Trial, ensemble: EnsembleRecord | None) -> Option:

@@ -1,10 +1,8 @@
 """Warnings that the best trial's scores show less than they seem to."""
 
-import math
-
 from hparam.base.errors import setting
 from hparam.base.messages import figure, skipping_damage
-from hparam.review.evidence import constant_predictions, noise_between
+from hparam.review.evidence import noise_between
 from hparam.study.records import Result
 from hparam.study.stored import StoredStudy, Trial
 
@@ -57,17 +55,9 @@ def _against_constant(study: StoredStudy, best: Trial, scores: dict[str, float])
         )
         if not objective.improves(value, constant, record.plan.min_gain):
             return [f"{finding}. {cure}"]
-        if split == "validation" and abs(value - constant) <= _constant_noise(study, best):
+        if split == "validation" and abs(value - constant) <= noise_between(study, best, []):
             return [f"{finding}, which is within noise. {cure}"]
     return []
-
-
-def _constant_noise(study: StoredStudy, trial: Trial) -> float:
-    """Return how far chance could put a trial's value from the constant's, or NaN if unknown."""
-    if study.files(trial).predictions.exists():
-        with skipping_damage():
-            return noise_between(study, study.predictions(trial), constant_predictions(study))
-    return math.nan
 
 
 def _against_last_value(study: StoredStudy, scores: dict[str, float]) -> list[str]:

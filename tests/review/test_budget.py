@@ -2,14 +2,16 @@
 
 import pytest
 
-from hparam.cli import results
+from hparam.cli.summary import next_steps, overview
+from hparam.review.study import stored_study
+from hparam.review.summary import summarise
 from tests import scripted
 
 
 def printed(study):
-    summary = study.summary()
-    steps = results.next_steps(summary, "ROWS.npy", "hparam search")
-    return " ".join(f"{results.overview(summary, n_rows=8)} {steps}".split())
+    summary = summarise(stored_study(study))
+    steps = next_steps(summary, "ROWS.npy", "hparam search")
+    return " ".join(f"{overview(summary, n_rows=8)} {steps}".split())
 
 
 def timed_out(**settings):

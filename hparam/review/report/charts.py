@@ -22,6 +22,7 @@ from hparam.study.history import Row
 from hparam.study.stored import Trial
 
 _MAX_MARKS = 12
+_COLOURS = {"pruned": PRUNED, "complete": COMPLETE}
 
 
 def _focus(axes: Axes, values: Iterable[float], *, maximize: bool, share: float) -> None:
@@ -119,7 +120,7 @@ def trade_off(
 def _scatter(
     axes: Axes, trials: Sequence[Trial], xs: Mapping[int, float], objective: Objective
 ) -> None:
-    for state, colour in (("pruned", PRUNED), ("complete", COMPLETE)):
+    for state, colour in _COLOURS.items():
         if own := [(xs[trial.number], trial.value) for trial in trials if trial.state == state]:
             axes.plot(*zip(*own, strict=True), "o", markersize=4.5, color=colour, label=state)
 
@@ -134,11 +135,10 @@ def curves(axes: Axes, runs: Sequence[tuple[Trial, list[Row]]], objective: Objec
     values: list[float] = []
     for rank, (trial, history) in reversed(list(enumerate(runs))):
         epochs, own = ([row[key] for row in history[1:]] for key in ("epoch", "value"))
-        is_complete = trial.state == "complete"
-        is_best = is_complete and rank == 0
-        colour = BEST if is_best else COMPLETE if is_complete else PRUNED
-        title = f"trial {trial.number}" if is_best else trial.state
-        axes.plot(epochs, own, color=colour, linewidth=2 if is_best else 0.8, label=title)
+        if rank == 0 and trial.state == "complete":
+            axes.plot(epochs, own, color=BEST, linewidth=2, label=f"trial {trial.number}")
+        else:
+            axes.plot(epochs, own, color=_COLOURS[trial.state], linewidth=0.8, label=trial.state)
         values += own
 
     if values:

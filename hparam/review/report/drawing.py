@@ -75,8 +75,11 @@ def short(name: object, limit: int = 40) -> str:
 
 
 def plain_log_ticks(axis: Axis) -> None:
+    """Label a log axis with plain numbers. The wider its range, the fewer each decade has."""
     low, high = axis.get_view_interval()
-    steps = (1,) if high / low > 300 else (1, 2, 5) if high / low > 5 else (1, 1.5, 2, 3, 4, 5, 7)
+    steps = [1, 1.5, 2, 3, 4, 5, 7]
+    if high / low > 5:
+        steps = [1] if high / low > 300 else [1, 2, 5]
     axis.set_major_locator(ticker.LogLocator(subs=steps))
     axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
     axis.set_minor_locator(ticker.NullLocator())
