@@ -60,7 +60,7 @@ def test_a_search_rebuilds_what_it_can_without_training(study):
     arrays = {name: dict(np.load(study / name)) for name in names}
     before = hparam.load_study(study)
     summary = before.summary()
-    for name in [*names, "statistics.json", "ensemble.json", f"{WINNER}/test.json"]:
+    for name in [*names, "ensemble.json", f"{WINNER}/test.json"]:
         (study / name).write_bytes(b"")
 
     after = hparam.search("data.m", study=study)
@@ -71,6 +71,16 @@ def test_a_search_rebuilds_what_it_can_without_training(study):
     for name, saved in arrays.items():
         for key, values in dict(np.load(study / name)).items():
             np.testing.assert_allclose(values, saved[key], rtol=1e-5)
+
+
+def test_a_search_rebuilds_the_statistics():
+    path = search(trials=1).path / "statistics.json"
+    saved = path.read_text()
+    path.write_text("")
+
+    search(trials=1)
+
+    assert path.read_text() == saved
 
 
 def test_a_trial_whose_record_is_damaged_is_set_aside_and_trained_again():

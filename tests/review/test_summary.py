@@ -31,7 +31,8 @@ def test_the_manual_names_every_key_within_the_summary():
     assert keys - set(re.findall(r"`(\w+)`", JSON_SECTION)) == set()
 
 
-def test_a_parameter_that_only_some_trials_have_is_shown_for_those_alone():
+def test_a_parameter_that_only_some_trials_have_is_shown_for_those_alone(monkeypatch):
+    monkeypatch.setattr("hparam.review.report.page.history_of", lambda _: [])  # None is scripted.
     Path("hook.py").write_text("def hook(params, history): ...")
     settings = {"space.custom.tea": [1, 2, 3], "code.hooks": ["hook.py:hook"]}
     study = scripted.search(trials=20, prune=False, **settings)

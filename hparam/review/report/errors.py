@@ -15,7 +15,7 @@ from hparam.review.report.drawing import (
     plain_log_ticks,
     short,
 )
-from hparam.scoring.decisions import USUAL_THRESHOLD, Cuts
+from hparam.scoring.decisions import USUAL_THRESHOLD, Confusion, Curve
 from hparam.scoring.elements import Elements
 from hparam.scoring.tallies import Floats, RankingTally, ratio
 from hparam.study.records import Explanation
@@ -45,9 +45,9 @@ def of_head(
     if head.has_threshold:
         threshold = USUAL_THRESHOLD if threshold is None else threshold
         predictions = (probabilities[:, 1] > threshold).astype(np.intp)
-        cuts = _cuts(probabilities[:, 1], elements)
-        yield "precision against recall", _precision_recall(cuts, threshold)
-        yield "ROC curve", _roc(cuts, threshold)
+        curve = _curve_of(probabilities[:, 1], elements)
+        yield "precision against recall", _precision_recall(curve, threshold)
+        yield "ROC curve", _roc(curve, threshold)
     yield "confusion matrix", _confusion(labels, predictions, head.classes)
 
     # With two classes, show the second one's probability. With more, the predicted class's.
@@ -115,32 +115,34 @@ def _calibration(
     axes.set(xlabel=f"predicted probability of {subject}", ylabel="observed frequency")
 
 
-def _cuts(probabilities: Floats, elements: Elements) -> Cuts:
+def _curve_of(probabilities: Floats, elements: Elements) -> Curve:
     ranking = RankingTally()
     ranking.add(probabilities, elements.targets, elements.weights)
-    return Cuts(ranking.by_falling_score())
+    return Curve(ranking.by_falling_score())
 
 
 @chart
-def _precision_recall(axes: Axes, cuts: Cuts, threshold: float) -> None:
-    metrics = cuts.metrics(slice(None))
-    recall, precision = metrics["recall"], metrics["precision"]
+def _precision_recall(axes: Axes, curve: Curve, threshold: float) -> None:
+    confusions = Confusion.of_outcomes(curve.outcomes(slice(None)))
+    recall, precision = confusions.recalls[:, 1], confusions.precisions[:, 1]
     axes.axhline(precision[-1], color=INK, linewidth=0.8)
-    _curve(axes, recall, np.append(precision[1], precision[1:]), cuts.at(threshold), threshold)
+    _plot(
+        axes, recall, np.append(precision[1], precision[1:]), curve.point_at(threshold), threshold
+    )
     axes.set(xlabel="recall", ylabel="precision")
 
 
 @chart
-def _roc(axes: Axes, cuts: Cuts, threshold: float) -> None:
+def _roc(axes: Axes, curve: Curve, threshold: float) -> None:
     axes.plot([0, 1], [0, 1], color=INK, linewidth=0.8)
-    xs, ys = (ratio(each, each[-1]) for each in (cuts.mistaken, cuts.found))
-    _curve(axes, xs, ys, cuts.at(threshold), threshold)
+    xs, ys = (ratio(each, each[-1]) for each in (curve.false_positives, curve.true_positives))
+    _plot(axes, xs, ys, curve.point_at(threshold), threshold)
     axes.set(xlabel="false positive rate", ylabel="true positive rate")
 
 
-def _curve(axes: Axes, xs: Floats, ys: Floats, cut: int, threshold: float) -> None:
+def _plot(axes: Axes, xs: Floats, ys: Floats, point: int, threshold: float) -> None:
     axes.plot(xs, ys, color=COMPLETE)
-    axes.plot(xs[cut], ys[cut], "o", color=BEST, label=f"at the threshold, {threshold:.3g}")
+    axes.plot(xs[point], ys[point], "o", color=BEST, label=f"at the threshold, {threshold:.3g}")
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     legend_above(axes)
 

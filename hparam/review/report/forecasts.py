@@ -8,6 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from hparam.review.report.drawing import BEST, COMPLETE, INK, PRUNED, chart, legend_above
 from hparam.scoring.elements import Elements
+from hparam.scoring.registry import error_of
 from hparam.scoring.tallies import Floats
 from hparam.study.sample import load_rows, probe_rows
 from hparam.study.stored import StoredStudy, Trial
@@ -26,7 +27,7 @@ def forecast_charts(study: StoredStudy, trial: Trial) -> Iterator[tuple[str, str
         if schema.horizon > 1:
             errors = record.validation.errors_by_step[name]
             baseline = last_value.errors_by_step[name] if last_value else None
-            yield f"{name}: error by step ahead", _by_step(errors, baseline, head.metric_names[0])
+            yield f"{name}: error by step ahead", _by_step(errors, baseline, error_of(head).name)
         if name in schema.forecasts:
             yield from _examples(study, trial, name, elements)
 
