@@ -22,7 +22,7 @@ def score_column(
     scores: Result | Trial, se: float | None = None, metrics_se: Metrics | None = None
 ) -> ScoreColumn:
     """Return each metric and then the objective, with the standard errors that are given."""
-    cells = {}
+    cells: ScoreColumn = {}
     for head, metrics in scores.metrics.items():
         errors = metrics_se.get(head, {}) if metrics_se else {}
         cells |= {(head, name): with_error(x, errors.get(name)) for name, x in metrics.items()}

@@ -38,9 +38,8 @@ class Advice:
     command: str | None = None
 
 
-def gather(study: StoredStudy) -> list[Advice]:
-    """Return all the advice that applies to a study that has a complete trial."""
-    best = study.complete[0]
+def gather(study: StoredStudy, best: Trial) -> list[Advice]:
+    """Return all the advice that applies to a study."""
     return [
         *_what_mattered(study),
         *_edges(study),
@@ -79,9 +78,9 @@ def _what_mattered(study: StoredStudy) -> Iterator[Advice]:
 
     facts = []
     for name, share in list(shares.items())[:2]:
-        if share >= _MIN_IMPORTANCE:
-            values = _describe_values(values_of(name, top))
-            facts.append(f"{name} ({values}; importance {share:.0%})")
+        values = values_of(name, top)
+        if values and share >= _MIN_IMPORTANCE:
+            facts.append(f"{name} ({_describe_values(values)}; importance {share:.0%})")
     if facts:
         text = f"The best {len(top)} trials differ from the rest most in {' and '.join(facts)}."
         yield Advice("importance", text)
@@ -138,8 +137,8 @@ def _still_improving(study: StoredStudy, best: Trial) -> Iterator[Advice]:
         cause = "it reached its limit"
         plan = study.record.plan
         longer = f"schedule.max_epochs={3 * plan.max_rows / plan.rows_per_epoch:.6g}"
-        if record.params.length and not settings.schedule.max_epochs:
-            longer = f"space.length={3 * record.params.length:.3g}"
+        if "length" in best.params and not settings.schedule.max_epochs:
+            longer = f"space.length={3 * best.params['length']:.3g}"
         words = ["--set", longer]
     else:
         return

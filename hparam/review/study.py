@@ -1,6 +1,6 @@
 """The public `Study`, which is a view of a `StoredStudy`."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -48,7 +48,7 @@ class Study:
 
         trials = [as_shown(self._stored, trial) for trial in self._stored.ranked]
         no_params = {name: None for trial in trials for name in trial.params}
-        return pd.DataFrame(_row(replace(x, params=no_params | x.params)) for x in trials)
+        return pd.DataFrame(_row(trial, no_params | trial.params) for trial in trials)
 
     def history(self, trial: int) -> "pd.DataFrame":
         """Return one row per evaluation of a trial, starting with the untrained model."""
@@ -74,10 +74,10 @@ def stored_study(study: Study | Path | None) -> StoredStudy:
     return study._stored if isinstance(study, Study) else StoredStudy.find(study)
 
 
-def _row(trial: Trial) -> dict[str, object]:
+def _row(trial: Trial, params: dict[str, Any]) -> dict[str, Any]:
     """Return a trial as one row of the leaderboard."""
-    rest = asdict(trial) | {"model": str(trial.model) if trial.model else None}
-    params, metrics = rest.pop("params"), rest.pop("metrics")
-    first = {key: rest.pop(key) for key in ("number", "state", "value")}
-    figures = {f"{head}.{name}": x for head, named in metrics.items() for name, x in named.items()}
-    return {**first, **params, **figures, **rest}
+    row = {"number": trial.number, "state": trial.state, "value": trial.value} | params
+    for head, metrics in trial.metrics.items():
+        row |= {f"{head}.{name}": value for name, value in metrics.items()}
+    rest = {name: x for name, x in asdict(trial).items() if name not in ("params", "metrics")}
+    return row | rest | {"model": str(trial.model) if trial.model else None}

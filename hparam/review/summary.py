@@ -9,8 +9,7 @@ from hparam.base.records import Record
 from hparam.review import budget, verdicts
 from hparam.review.advice import Advice, gather
 from hparam.review.shipping import Recommendation, recommend
-from hparam.schema.schema import Schema
-from hparam.schema.windows import Windows
+from hparam.schema.schema import Schema, Windows
 from hparam.study.records import EnsembleRecord, Result
 from hparam.study.stored import STATES, State, StoredStudy, Trial
 
@@ -65,7 +64,7 @@ def summarise(study: StoredStudy) -> Summary:
     elif best:
         ship = recommend(study, best)
         warnings = verdicts.warnings_about(study, best)
-        advice = gather(study)
+        advice = gather(study, best)
 
     return Summary(
         study=str(study.folder),
