@@ -124,7 +124,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 settings=settings | dict(self.settings or {}),
                 quiet=True,
             )
-            if budget.was_time_too_short(stored := stored_study(study)):
+            stored = stored_study(study)
+            if budget.was_time_too_short(stored):
                 warnings.warn(budget.short_time_warning(stored), ConvergenceWarning, stacklevel=3)
             version = public.export(study, out=scratch / "export", ensemble=self.ensemble)
             files = (path for path in version.rglob("*") if path.is_file())
@@ -134,7 +135,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self._columns = list(rows.columns) if isinstance(rows, pd.DataFrame) else None
 
     def _n_workers(self) -> int:
-        """Return what `n_jobs` means to joblib. All the cores are only as many as memory allows."""
+        """Return the workers for `n_jobs`. A count that joblib chose is limited by the memory."""
         n_jobs = int(joblib.effective_n_jobs(self.n_jobs))
         return n_jobs if n_jobs == self.n_jobs else min(n_jobs, Resources.detect().n_workers)
 

@@ -95,7 +95,7 @@ def remove(path: Path) -> None:
 def drafting(target: Path) -> Iterator[Path]:
     """Yield a path to write a file or a folder at. It becomes `target` if nothing is raised.
 
-    It is no more open than a file that it replaces.
+    Its permissions are no wider than those of a file that it replaces.
     """
     with scratch_beside(target) as draft:
         yield draft
@@ -117,7 +117,7 @@ def rename(source: Path, target: Path) -> None:
 
 
 def swap(draft: Path, target: Path) -> None:
-    """Flush a folder, and exchange it with a full one: in one step, where the system can."""
+    """Flush a folder and exchange it with an existing one, in one step where the system can."""
     _flush(draft, *draft.rglob("*"))
     exchange = getattr(ctypes.CDLL(None), "renameat2", None)
     if not exchange or exchange(_HERE, bytes(draft), _HERE, bytes(target), _EXCHANGE) != 0:

@@ -24,4 +24,5 @@ def _as_text(cell: Any) -> Any:
     if not isinstance(cell, str):
         return cell
     is_formula = _FORMULA.match(cell) and not _SIGNED_NUMBER.fullmatch(cell)
-    return ("'" if is_formula else "") + _CONTROL.sub(lambda found: repr(found[0])[1:-1], cell)
+    text = _CONTROL.sub(lambda found: repr(found[0])[1:-1], cell)
+    return f"'{text}" if is_formula else text

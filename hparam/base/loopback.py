@@ -1,4 +1,4 @@
-"""Keeps web pages from using a server that has no login because only this machine can reach it.
+"""Keeps web pages from using a server that listens on this machine only, and so has no login.
 
 A page can have a browser send requests there, which then name the page as their `Origin`. If the
 page's domain is made to resolve to this machine, they name that domain as their `Host` too.

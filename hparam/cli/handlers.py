@@ -115,7 +115,8 @@ def show(arguments: Namespace) -> None:
     if len(arguments.studies) > 1:
         _compare(arguments)
         return
-    study, number = commands.load_study(next(iter(arguments.studies), None)), arguments.trial
+    study = commands.load_study(arguments.studies[0] if arguments.studies else None)
+    number = arguments.trial
     if arguments.csv:
         write_csv_rows(study.leaderboard() if number is None else study.history(number), sys.stdout)
     elif number is None:

@@ -214,16 +214,17 @@ def build_parser() -> ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command")
     for name, summary in _SUMMARIES.items():
         examples = "".join(f"\n  hparam {name} {words}" for words in _EXAMPLES[name])
+        notes = _OBJECTIVE if name == "search" else ""
         command = commands.add_parser(
             name,
             help=summary,
             description=summary,
-            epilog=f"{_OBJECTIVE if name == 'search' else ''}examples:{examples}",
+            epilog=f"{notes}examples:{examples}",
             formatter_class=RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-        arguments = _ARGUMENTS[name]
-        outputs = command.add_mutually_exclusive_group() if "--csv" in arguments else command
-        for flag, options in arguments.items():
-            (outputs if flag in ("--json", "--csv") else command).add_argument(flag, **options)
+        outputs = command.add_mutually_exclusive_group() if name == "show" else command
+        for flag, options in _ARGUMENTS[name].items():
+            group = outputs if flag in ("--json", "--csv") else command
+            group.add_argument(flag, **options)
     return parser
