@@ -17,7 +17,6 @@ from hparam.base.export_formats import DEFAULT_FORMAT
 from hparam.base.messages import skipping_damage
 from hparam.settings.overrides import Overrides as Overrides
 from hparam.settings.overrides import parse_assignments as parse_assignments
-from hparam.space.parameters import label_of as label_of
 from hparam.study.folders import RunFolder, TrialFolder
 
 if TYPE_CHECKING:

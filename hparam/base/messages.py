@@ -29,6 +29,10 @@ def figure(value: float | None, digits: int = 5) -> str:
     return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
+def count(number: int | None) -> str:
+    return "-" if number is None else f"{number:,}"
+
+
 def printable(text: str) -> str:
     """Escape control characters, so that text from the user's files cannot control a terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
