@@ -15,8 +15,8 @@ from hparam.base import atomic, permissions
 from hparam.exporting.publishing import require_same_requests
 from hparam.exporting.signature import SIGNATURE, Signature
 from hparam.pools.resources import Resources
-from hparam.runs.opening import Request
-from hparam.searching.opening import create_study
+from hparam.runs.request import Request
+from hparam.searching.new_study import create_study
 from hparam.settings.overrides import Overrides
 from hparam.study.folders import StudyFolder
 from tests import builders

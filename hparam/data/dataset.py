@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from hparam.base.errors import HparamError
 from hparam.base.messages import tracked
 from hparam.data.locate import Located, locate
-from hparam.data.manifest import GROUPS, MAIN_SPLITS, DrawnBy, check_row_size
+from hparam.data.manifest import MAIN_SPLITS, DrawnBy, check_row_size
 from hparam.data.memmaps import open_array
 from hparam.data.resolve import resolve_schema, with_outputs
 from hparam.data.split import Split
@@ -45,7 +45,7 @@ class Dataset:
     """Training comes first, then validation if there is any."""
     drawn_by: DrawnBy | None = None
     groups: NDArray[Any] | None = None
-    """What format 4 has in place of the splits' units."""
+    """The group of each training row and then of each validation row, if those have no units."""
     steps: "Dataset | None" = None
     """If the rows are windows, the same data as it is stored: one row for each time step."""
 
@@ -60,11 +60,11 @@ class Dataset:
 
         A small split is hashed whole, and a large one by some evenly spaced rows.
         """
-        # Defaults are left out, so that a key added by a later release changes nothing.
+        # Defaults are left out, so that a key added by a later version changes nothing.
         ignored: Any = {
             "arrays": {"__all__": {"file_name", "is_precise"}},
             "heads": {"__all__": {"n_outputs"}},
-            "is_relative": True,
+            "is_scaled_globally": True,
             "dialect": True,
             "unit": True,
             "windows": {"pace", "ends"},
@@ -124,7 +124,7 @@ def _as_stored(split: Split) -> Split:
 
 
 def spread_rows(n_rows: int, max_rows: int) -> NDArray[np.intp]:
-    """Draw one row from each of `max_rows` equal intervals, the same in every release of numpy."""
+    """Draw one row from each of `max_rows` equal intervals, the same in every version of numpy."""
     ends = np.linspace(0, n_rows, min(max(max_rows, 1), n_rows) + 1).round().astype(np.intp)
     return np.random.RandomState(0).randint(ends[:-1], ends[1:])
 
@@ -162,11 +162,8 @@ def _open_stored(located: Located, head_weights: Mapping[str, float] | None) -> 
         if manifest.units and unit and unit.kind != "row":
             splits[name] = replace(splits[name], units=split.arrays[manifest.units].__getitem__)
 
-    drawn_by, groups = manifest.drawn_by, located.root / GROUPS
-    has_groups = drawn_by == "groups" and groups.is_file()
-    return Dataset(
-        located.source, schema, splits, drawn_by, open_array(groups) if has_groups else None
-    )
+    groups = open_array(located.root / manifest.groups) if manifest.groups else None
+    return Dataset(located.source, schema, splits, manifest.drawn_by, groups)
 
 
 def _unit_of(located: Located, training: Split) -> Unit | None:

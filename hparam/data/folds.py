@@ -76,7 +76,7 @@ def pooled(dataset: Dataset, n_folds: int) -> Dataset:
 
 
 def _has_known_groups(dataset: Dataset) -> bool:
-    """Format 4 knows no groups once rows have been appended."""
+    """Return whether every pooled row has a group. `Dataset.groups` may lack appended rows."""
     is_whole = dataset.groups is not None and len(dataset.groups) == n_pooled_rows(dataset)
     return is_whole or dataset.splits["training"].units is not None
 
@@ -99,7 +99,7 @@ def classes_of(schema: Schema, rows: Rows) -> NDArray[np.intp]:
 
 def deal_rows(classes: NDArray[np.intp], n_folds: int) -> NDArray[np.intp]:
     """Return stratified folds: each class's rows are shared evenly, in a random order."""
-    # RandomState, unlike Generator, gives the same folds in every release of numpy.
+    # RandomState, unlike Generator, gives the same folds in every version of numpy.
     shuffled = np.random.RandomState(0).permutation(len(classes))
     folds = np.empty(len(classes), np.intp)
     folds[shuffled[np.argsort(classes[shuffled], kind="stable")]] = np.arange(len(folds)) % n_folds

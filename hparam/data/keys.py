@@ -1,4 +1,4 @@
-"""Hashes rows, to recognise a row wherever it stands. No hash may change between releases."""
+"""Hashes rows, to recognise a row wherever it stands. No hash may change between versions."""
 
 import hashlib
 from collections.abc import Iterable, Sequence

@@ -62,10 +62,7 @@ def resolve_schema(located: Located, training: Split) -> Schema:
 
 
 def with_outputs(schema: Schema) -> Schema:
-    """Mark the heads whose last axis lists different quantities, and not places or steps.
-
-    A forecast is also marked as relative, as every new one is.
-    """
+    """Mark the heads whose last axis lists different quantities, and not places or steps."""
     grids = {layout.grid for layout in choose_layouts(schema).values()}
     heads = dict(schema.heads)
     for name, head in schema.heads.items():
@@ -73,7 +70,7 @@ def with_outputs(schema: Schema) -> Schema:
         is_listed = len(head.shape) > 1 if schema.horizon else head.shape not in {(), *grids}
         if is_plain and is_listed:
             heads[name] = head.model_copy(update={"n_outputs": head.shape[-1]})
-    return schema.model_copy(update={"heads": heads, "is_relative": schema.horizon > 0})
+    return schema.model_copy(update={"heads": heads})
 
 
 def _check_columns(array: Array, place: str) -> None:

@@ -4,6 +4,7 @@ Held-out files, `--append`, `evaluate` and `predict` all use `read_rows`. A requ
 columns or arrays the caller needs, and how to encode each block of them.
 """
 
+import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,12 +15,24 @@ from numpy.typing import NDArray
 from hparam.base.errors import HparamError, option
 from hparam.data.manifest import ArrayEntry, Manifest
 from hparam.ingest.arrays.part import Part
-from hparam.ingest.prepare.columns import TableLayout
-from hparam.ingest.prepare.targets import SIGNED_CLASSES, class_numbers
+from hparam.ingest.arrays.values import class_numbers
+from hparam.ingest.columns import TableLayout
 from hparam.ingest.sources import Source, expand, open_parts, open_tables
 from hparam.ingest.tables.table import Chunk, Table, refusing_total
 from hparam.schema.schema import Array, Dialect, Rows, Schema, n_rows_in
 from hparam.settings.sources import ReadSettings
+
+
+class NewRows(NamedTuple):
+    files: Sequence[Iterator[Rows]]
+    """Each file's encoded blocks, which are read on demand."""
+    source: str
+    """The first file's name, for messages."""
+    parts: Sequence[Part] = ()
+
+    @property
+    def blocks(self) -> Iterator[Rows]:
+        return itertools.chain.from_iterable(self.files)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,15 +46,16 @@ class TableRequest:
     id_columns: Sequence[str] = ()
     keep_blank_rows: bool = False
 
-    def read(self, tables: Sequence[Table]) -> Iterator[Rows]:
+    def read(self, tables: Sequence[Table]) -> NewRows:
         """Check every table's columns now, and read its rows on demand."""
-        tables = [table.with_columns(self.columns, self.role) for table in tables]
-        tables = [
-            table.with_columns(self.id_columns, f"named by {option('id')}") for table in tables
-        ]
+        return NewRows([self._blocks(table) for table in tables], tables[0].source)
+
+    def _blocks(self, table: Table) -> Iterator[Rows]:
+        table = table.with_columns(self.columns, self.role)
+        table = table.with_columns(self.id_columns, f"named by {option('id')}")
         names = [*self.columns, *self.id_columns]
-        passes = (table.chunks(names, keep_blank_rows=self.keep_blank_rows) for table in tables)
-        return (self.encode(x) for chunks in passes for x in refusing_total(chunks, self.summed))
+        chunks = table.chunks(names, keep_blank_rows=self.keep_blank_rows)
+        return (self.encode(chunk) for chunk in refusing_total(chunks, self.summed))
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,19 +67,14 @@ class ArrayRequest:
     labels: Collection[str] = ()
     """The arrays that may hold text."""
 
-    def read(self, parts: Sequence[Part]) -> Iterator[Rows]:
-        for part in parts:
-            first_row = 0
-            for rows in part.blocks(self.shapes, self.labels):
-                yield self.encode(rows, part, first_row)
-                first_row += n_rows_in(rows)
+    def read(self, parts: Sequence[Part]) -> NewRows:
+        return NewRows([self._blocks(part) for part in parts], parts[0].source, parts)
 
-
-class NewRows(NamedTuple):
-    blocks: Iterator[Rows]
-    source: str
-    """The first source's name, for messages."""
-    parts: Sequence[Part] = ()
+    def _blocks(self, part: Part) -> Iterator[Rows]:
+        first_row = 0
+        for rows in part.blocks(self.shapes, self.labels):
+            yield self.encode(rows, part, first_row)
+            first_row += n_rows_in(rows)
 
 
 def read_rows(
@@ -76,11 +85,8 @@ def read_rows(
 ) -> NewRows:
     """Open files, folders, patterns or data in memory, and return their rows in encoded blocks."""
     if isinstance(request, TableRequest):
-        tables = open_tables(expand(sources), settings, request.columns, trained)
-        return NewRows(request.read(tables), tables[0].source)
-
-    parts = open_parts(expand(sources), settings)
-    return NewRows(request.read(parts), parts[0].source, parts)
+        return request.read(open_tables(expand(sources), settings, request.columns, trained))
+    return request.read(open_parts(expand(sources), settings))
 
 
 def table_request(layout: TableLayout, role: str) -> TableRequest:
@@ -100,8 +106,7 @@ def array_request(known: Manifest | Schema) -> ArrayRequest:
     arrays: dict[str, ArrayEntry | Array] = {name: known.arrays[name] for name in names}
     sparse = {x for name, a in arrays.items() if a.sparse for x in (name, a.sparse.values)}
     classes = {head.array or name: head.classes for name, head in known.heads.items()}
-    # Format 1 did not list the labelled arrays, and knew only signed labels.
-    labelled = {*known.dialect.labelled, *(n for n in classes if classes[n] == SIGNED_CLASSES)}
+    labelled = known.dialect.labelled
 
     def encode(name: str, values: NDArray[Any], part: Part) -> NDArray[Any]:
         place = f"{part.place(name)}: {name!r}"
@@ -131,8 +136,8 @@ def _as_stored(values: NDArray[Any], entry: ArrayEntry, place: str) -> NDArray[A
 
     with np.errstate(invalid="ignore", over="ignore"):
         stored = values.astype(entry.dtype, copy=False)
-    is_float = stored.dtype.kind == "f"
-    if (np.isinf(stored) != np.isinf(values) if is_float else stored != values).any():
+    is_lost = np.isinf(stored) != np.isinf(values) if stored.dtype.kind == "f" else stored != values
+    if is_lost.any():
         raise HparamError(
             f"{place} has values that the data set's {stored.dtype} cannot hold. "
             "Convert them, or prepare all the rows again."

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
+import h5py
 import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset
@@ -133,7 +134,7 @@ def format_of(path: Path) -> str | None:
     """Return the name of a file's array format, or None if it holds no arrays."""
     if has_npy_header(path):
         return "npy"
-    if archives.is_hdf5(path):
+    if h5py.is_hdf5(path):
         return "hdf5"
     if _record_compression(path) is not None:
         return "tfrecord"
@@ -173,7 +174,7 @@ def open_parts(sources: Sequence[Source], settings: ReadSettings) -> list[Part]:
                     "HDF5, TFRecord or svmlight files."
                 )
 
-    parts += _npy_parts(npy_files) if npy_files else []
+    parts += _npy_parts(npy_files)
     missing = [] if settings.missing is None else settings.missing_texts
     return [replace(x, missing=missing, sparse={**x.sparse, **settings.sparse}) for x in parts]
 

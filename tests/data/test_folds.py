@@ -10,7 +10,7 @@ import hparam
 from hparam import HparamError
 from hparam.data.dataset import open_dataset
 from hparam.data.folds import may_pool_unasked, pooled
-from hparam.data.manifest import GROUPS, MAIN_SPLITS, MANIFEST, Manifest
+from hparam.data.manifest import MAIN_SPLITS, MANIFEST, Manifest
 from hparam.schema.schema import FOLD
 from tests import builders, scripted
 
@@ -94,14 +94,17 @@ def test_the_groups_of_format_4_keep_their_folds_and_take_no_more_rows():
     path = prepared(group="patient")
     manifest, dataset = Manifest.load(path / MANIFEST), open_dataset(path)
     numbers = [x for split in MAIN_SPLITS for x in builders.column(dataset, "x", split)]
-    np.save(path / GROUPS, np.array(numbers, int) // 6)
+    np.save(path / "groups.npy", np.array(numbers, int) // 6)
     manifest.without_units().model_copy(update={"unit": None}).save(path / MANIFEST)
+    (path / MANIFEST).write_text((path / MANIFEST).read_text().replace("format = 5", "format = 4"))
 
     assert dealt(path, 4).groupby("patient")["fold"].nunique().max() == 1
-    with pytest.raises(HparamError, match=r"too old to know their names.*Prepare all the rows"):
+    with pytest.raises(HparamError, match=r"does not record their names.*Prepare all the rows"):
         hparam.prepare(patients(12), out=path, append=True)
 
-    np.save(path / GROUPS, np.zeros(9, int))  # As after an append by the release that wrote it.
+    np.save(
+        path / "groups.npy", np.zeros(9, int)
+    )  # As after an append by the release that wrote it.
     assert not may_pool_unasked(open_dataset(path))
     with pytest.raises(HparamError, match=r"groups are not known.* folds=1"):
         pooled(open_dataset(path), 3)

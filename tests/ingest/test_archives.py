@@ -16,6 +16,7 @@ from hparam import HparamError
 from hparam.data.dataset import open_dataset
 from hparam.ingest.arrays import archives
 from hparam.ingest.arrays.part import Part, RowLengths
+from hparam.ingest.sources import format_of
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(size=(40, 3)).astype(np.float32), RANDOM.normal(size=40)
@@ -111,7 +112,7 @@ def test_a_matlab_file_is_read_past_its_user_block_with_matlabs_axes(n_bytes):
     with h5py.File(path, "r+") as file:
         file["x"].attrs["MATLAB_class"] = np.bytes_("single")
 
-    assert archives.is_hdf5(path)
+    assert format_of(path) == "hdf5"
     assert not archives.is_hdf5(Path(__file__))
     np.testing.assert_array_equal(contents(archives.open_hdf5(path))["x"], X)
 

@@ -1,5 +1,6 @@
 """Held-out and appended steps continue their series, and none that is known counts again."""
 
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,9 @@ import pytest
 
 import hparam
 from hparam import HparamError
-from hparam.data.manifest import MANIFEST, Clock, Manifest
+from hparam.data.manifest import MANIFEST
 from hparam.data.overlap import KnownSteps
+from tests import builders
 from tests.ingest.test_series import FAR, prepared, rows_of
 
 DAYS = pd.date_range("2021-03-01", periods=200)
@@ -169,11 +171,10 @@ def test_steps_of_another_length_are_refused(freq):
 
 def test_a_series_of_format_4_is_continued():
     path = prepared(shops(0, 100, names=[0]).drop(columns="shop"), window=10, horizon=3)
-    manifest = Manifest.load(path / MANIFEST)
-    windows = manifest.windows.model_copy(update={"pace": None, "ends": {}})
-    clock = Clock(last=DAYS[99].timestamp(), step=86_400.0)
-    older = manifest.model_copy(update={"windows": windows, "clock": clock, "series": {}})
-    older.save(path / MANIFEST)
+    stored = tomllib.loads((path / MANIFEST).read_text())
+    del stored["series"], stored["windows"]["pace"], stored["windows"]["ends"]
+    clock = {"last": DAYS[99].timestamp(), "step": 86_400.0}
+    builders.write_manifest(path, **stored | {"format": 4, "clock": clock})
 
     hparam.prepare(shops(100, 104, names=[0]), out=path, append=True)
     assert first_days_ahead(rows_of(path)["training"]) == {0: [*range(10, 68), 100, 101]}

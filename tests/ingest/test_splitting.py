@@ -10,7 +10,7 @@ import hparam
 from hparam import HparamError
 from hparam.data.dataset import open_dataset, open_for_study
 from hparam.data.folds import pooled
-from hparam.ingest.prepare.splitting import by_draws, random_draws
+from hparam.ingest.prepare.splits.assignment import by_draws, random_draws
 from hparam.schema.schema import FOLD
 from hparam.settings.settings import Settings
 from tests import builders, shapes

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+import h5py
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,8 +24,6 @@ from hparam.ingest.tables.text import explaining_errors
 from hparam.schema.schema import Rows, n_rows_in
 
 log = logging.getLogger(__name__)
-
-_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,19 +70,7 @@ def _npz_array(file: IO[bytes], n_bytes: int, place: str) -> _Stream | NDArray[A
         return np.asarray(np.memmap(unpacked, dtype, "r", shape=shape, order="F"))
 
 
-def is_hdf5(path: Path) -> bool:
-    """Look for the signature at the start, and after a user block of 512, 1,024, ... bytes."""
-    with path.open("rb") as file:
-        for offset in (0, *(2**power for power in range(9, path.stat().st_size.bit_length()))):
-            file.seek(offset)
-            if file.read(len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE:
-                return True
-    return False
-
-
 def open_hdf5(path: Path) -> Part:
-    import h5py  # It is slow to import, and other formats do not need it.
-
     def read(names: list[str]) -> Iterator[Rows]:
         with explaining_errors(path), h5py.File(path, "r") as file:
             arrays = {name: _hdf5_array(file, name, f"{path}: {name!r}") for name in names}
@@ -104,8 +91,6 @@ def _hdf5_names(file: Any) -> tuple[list[str], dict[str, str]]:
 
     A broken link counts as an array, so that it is refused unless it is dropped.
     """
-    import h5py
-
     names, aliases = [], {}
     name_of = {file["/"]: "/"}
     groups = [("", file)]
@@ -134,8 +119,6 @@ def _followed(group: Any, name: str) -> Any:
 
 
 def _hdf5_array(file: Any, name: str, place: str) -> _Stream:
-    import h5py
-
     array = _require_present(file, name, place)
     is_transposed = "MATLAB_class" in array.attrs  # MATLAB stores its axes in reverse.
 
@@ -158,7 +141,9 @@ def _hdf5_array(file: Any, name: str, place: str) -> _Stream:
 
 def _packing(array: Any) -> dict[str, list[float]]:
     """Return the attributes that give an array's numbers their meaning, as in netCDF files."""
-    keys = () if is_text(array) else ("_FillValue", "missing_value", "scale_factor", "add_offset")
+    if is_text(array):
+        return {}
+    keys = ("_FillValue", "missing_value", "scale_factor", "add_offset")
     return {key: [*map(float, np.ravel(array.attrs[key]))] for key in keys if key in array.attrs}
 
 
@@ -190,7 +175,8 @@ def _refusing_blank_end(blocks: Iterator[Rows], path: Path) -> Iterator[Rows]:
         flat = [x.reshape(len(x), -1) for x in rows.values() if not is_text(x)]
         filled = np.flatnonzero(np.any([x.any(axis=1) for x in flat], axis=0))
         n_filled += len(filled)
-        last_filled = n_rows + int(filled[-1]) + 1 if len(filled) else last_filled
+        if len(filled):
+            last_filled = n_rows + int(filled[-1]) + 1
         n_rows, row_size = n_rows + n_rows_in(rows), sum(x.shape[1] for x in flat)
         yield rows
 
@@ -203,7 +189,6 @@ def _refusing_blank_end(blocks: Iterator[Rows], path: Path) -> Iterator[Rows]:
 
 def _require_present(file: Any, name: str, place: str) -> Any:
     """Return an array, after checking its sources. HDF5 reads an absent virtual source as zeros."""
-    import h5py
 
     def absent(what: str) -> HparamError:
         return HparamError(f"{place} needs {what}, which cannot be opened. Restore it.")

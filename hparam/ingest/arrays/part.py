@@ -62,7 +62,7 @@ class Part:
     npy_files: Mapping[str, Path] = field(default_factory=dict)
     """Each array's file, if they are `.npy` files."""
     sparse: Mapping[str, str] = field(default_factory=dict)
-    """The array of values for each array of ids, if the format says which they are."""
+    """The array of values for each array of ids, as the format or `read.sparse` pairs them."""
     keys: Sequence[str] = ()
     """Arrays that only identify rows, such as svmlight's qid. Used only if a setting names them."""
     missing: list[str] = field(default_factory=list)
@@ -109,6 +109,8 @@ class Part:
         Missing numbers are NaN, and times are seconds. Only the arrays in `labels` may hold text.
         """
         own = {name: self.own_name(name) for name in shapes}
+        if not own:
+            return
         for rows in self._read(list(own.values())):
             for name, shape in shapes.items():
                 if shape not in (None, found := rows[own[name]].shape[1:]):

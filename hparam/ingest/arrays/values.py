@@ -1,13 +1,14 @@
 """Converts an array's values to what the rest of hparam reads: numbers with NaN, or text."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from hparam.base.errors import HparamError
+from hparam.base.errors import HparamError, listing
 
 
 def as_array(given: Any) -> NDArray[Any]:
@@ -27,9 +28,11 @@ def as_numbers(values: NDArray[Any], missing: Iterable[float] = ()) -> NDArray[A
         values = values.astype("datetime64[us]") - np.datetime64("1970-01-01")
     if values.dtype.kind == "m":
         values = values / np.timedelta64(1, "s")
+    if values.dtype.kind == "b":
+        missing = ()
 
-    for marker in missing if values.dtype.kind != "b" else ():
-        with np.errstate(over="ignore"):  # A marker is rounded to the array's dtype, as when saved.
+    with np.errstate(over="ignore"):  # A marker is rounded to the array's dtype, as when saved.
+        for marker in missing:
             is_missing = is_missing | (values == marker)
     if not is_missing.any():
         return values
@@ -51,3 +54,24 @@ def as_text(values: NDArray[Any], place: str) -> NDArray[np.str_]:
             "numbers or to text, or name it in prepare.drop."
         ) from None
     return np.array(texts, np.str_).reshape(values.shape)
+
+
+def class_numbers(labels: NDArray[Any], classes: Collection[str], place: str) -> NDArray[Any]:
+    """Replace an array's own labels by their positions among the classes, or NaN if missing."""
+    flat = labels.ravel().astype(np.float64 if labels.dtype.kind in "bf" else labels.dtype)
+    known: list[Any] = list(classes)
+    if not is_text(flat):
+        known = [int(label) if re.fullmatch(r"-?\d+", label) else label for label in known]
+
+    positions = pd.Index(known).get_indexer(pd.Index(flat))
+    unknown = flat[(positions < 0) & are_given(flat)]
+    if len(unknown):
+        raise HparamError(
+            f"{place} has the label {unknown[0]}, but the classes are {listing(classes)}. "
+            "Correct it, or prepare all the rows again."
+        )
+    return np.where(positions < 0, np.nan, positions).astype(np.float32).reshape(labels.shape)
+
+
+def are_given(labels: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.asarray(labels != "" if is_text(labels) else ~np.isnan(labels))

@@ -12,8 +12,8 @@ import numpy as np
 from hparam.base.errors import HparamError, listing, option, setting
 from hparam.data.manifest import MAX_CLASSES
 from hparam.data.precision import needs_float64
+from hparam.ingest.columns import Column
 from hparam.ingest.prepare.column_profile import MAX_CATEGORIES, MAX_LABEL_LENGTH, ColumnProfile
-from hparam.ingest.prepare.columns import Column
 from hparam.ingest.prepare.targets import with_positive_last, with_rarer_last
 from hparam.ingest.prepare.whole_numbers import are_classes, is_counter
 from hparam.ingest.tables import parsing

@@ -8,14 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hparam.data.manifest import MAX_CLASSES
-from hparam.ingest.tables.cells import Cells
+from hparam.ingest.tables.cells import LONG_NUMBER, Cells
 from hparam.ingest.tables.parsing import Flags, look_like_dates, matches
 from hparam.ingest.tables.value_formats import ValueFormat
 
 MAX_CATEGORIES = 100_000
 MAX_LABEL_LENGTH = 1_000
-LONG_NUMBER = 1e15
-"""The size from which float64 may not tell a whole number from its neighbours."""
 
 _NUMBERS_KEPT = 1_000
 _NUMBERS_IN_ORDER = 50_000

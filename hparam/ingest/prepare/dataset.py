@@ -8,28 +8,24 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hparam.base.errors import HparamError, listing, option, setting
+from hparam.base.errors import HparamError, option, setting
 from hparam.base.messages import muted
 from hparam.data.dataset import Dataset, open_dataset, open_stored
 from hparam.data.manifest import MANIFEST, Manifest, SplitEntry
 from hparam.ingest.arrays.part import Part
-from hparam.ingest.keys import SourceKeys, with_groups
-from hparam.ingest.prepare import series
-from hparam.ingest.prepare.arrays import write_arrays
-from hparam.ingest.prepare.columns import TableLayout
-from hparam.ingest.prepare.dividing import GroupFound, divide
-from hparam.ingest.prepare.new_categories import with_new_categories
-from hparam.ingest.prepare.routing import route
-from hparam.ingest.prepare.tables import write_tables
+from hparam.ingest.prepare.appending import request_for_append
+from hparam.ingest.prepare.from_arrays import write_arrays
+from hparam.ingest.prepare.from_tables import write_tables
+from hparam.ingest.prepare.series import storage
+from hparam.ingest.prepare.splits.appended_rows import route
+from hparam.ingest.prepare.splits.first_rows import GroupFound, divide
+from hparam.ingest.prepare.splits.units import is_decided
 from hparam.ingest.prepare.targets import with_head_settings
-from hparam.ingest.prepare.units import is_decided
 from hparam.ingest.prepare.writer import DatasetWriter, appending, creating
-from hparam.ingest.rows import NewRows, TableRequest, array_request, read_rows, table_request
-from hparam.ingest.series import with_keys
+from hparam.ingest.rows import NewRows, array_request, read_rows
 from hparam.ingest.sources import Source, expand, holds_arrays, open_parts
 from hparam.profiling.checks import check_source
 from hparam.profiling.inspection import check_split, describe
-from hparam.schema.schema import Schema
 from hparam.schema.units import Unit
 from hparam.settings.settings import Settings
 from hparam.settings.sources import PrepareSettings
@@ -45,22 +41,24 @@ class Sources:
     held_out: Mapping[str, Source] = field(default_factory=dict)
     """The source of each split that the user gave separately."""
 
+    def by_split(self) -> dict[str, list[Source]]:
+        """Return each split's sources, with the files of folders and patterns in their place."""
+        given = {"training": self.main} | {split: [x] for split, x in self.held_out.items()}
+        return {split: expand(sources) for split, sources in given.items()}
+
 
 def prepare(
     sources: Sources, out: Path, targets: Sequence[str], settings: Settings, *, force: bool
 ) -> dict[str, Any]:
     """Write a data set if it passes validation. Return its description, warnings included."""
-    main = expand(sources.main)
-    targets = list(dict.fromkeys(targets))
-    held_out = {split: expand([source]) for split, source in sources.held_out.items()}
-    files = _files_among(main, *held_out.values())
-    if inside := [file for file in files if file.resolve().is_relative_to(out.resolve())]:
+    by_split, targets = sources.by_split(), list(dict.fromkeys(targets))
+    if inside := [x for x in _files_among(by_split) if x.resolve().is_relative_to(out.resolve())]:
         raise HparamError(
             f"{inside[0]} is in {out}, which is to be written. Choose another {option('out')}."
         )
 
     try:
-        return _create(main, held_out, out, targets, settings, force=force)
+        return _create(by_split, out, targets, settings, force=force)
     except GroupFound as found:
         log.info(
             f"Rows with the same {found.column!r} share their errors, and the other columns give "
@@ -69,12 +67,11 @@ def prepare(
         )
         grouped = _grouped_by(found.column, settings)
     with muted():  # All that there is to say about the table has been said.
-        return _create(main, held_out, out, targets, grouped, force=force)
+        return _create(by_split, out, targets, grouped, force=force)
 
 
 def _create(
-    main: Sequence[Source],
-    held_out: Mapping[str, Sequence[Source]],
+    sources: Mapping[str, Sequence[Source]],
     out: Path,
     targets: Sequence[str],
     settings: Settings,
@@ -82,15 +79,14 @@ def _create(
     force: bool,
 ) -> dict[str, Any]:
     parts: list[Part] = []
-    with creating(out, _files_among(main, *held_out.values()), force=force) as writer:
-        if holds_arrays(main[0]):
-            others = {split: open_parts(each, settings.read) for split, each in held_out.items()}
-            main_parts = open_parts(main, settings.read)
-            parts += chain(main_parts, *others.values())
+    with creating(out, _files_among(sources), force=force) as writer:
+        if holds_arrays(sources["training"][0]):
+            opened = {split: open_parts(each, settings.read) for split, each in sources.items()}
+            parts += chain(*opened.values())
             settings = _with_own_groups(parts[0], settings)
-            manifest, keys = write_arrays(writer, main_parts, others, targets, settings)
+            manifest, keys = write_arrays(writer, opened, targets, settings)
         else:
-            manifest, keys = write_tables(writer, main, held_out, targets, settings)
+            manifest, keys = write_tables(writer, sources, targets, settings)
 
         whole = writer.describe(with_head_settings(manifest, settings.prepare))
         if not whole.windows:
@@ -100,8 +96,8 @@ def _create(
     return description | {"manifest": str(out / MANIFEST)}
 
 
-def _files_among(*sources: Sequence[Source]) -> list[Path]:
-    return [source for source in chain(*sources) if isinstance(source, Path)]
+def _files_among(sources: Mapping[str, Sequence[Source]]) -> list[Path]:
+    return [source for source in chain(*sources.values()) if isinstance(source, Path)]
 
 
 def _with_own_groups(part: Part, settings: Settings) -> Settings:
@@ -122,39 +118,16 @@ def append(sources: Sources, out: Path, settings: Settings) -> None:
     The main sources' rows go to training, so that scores before and after stay comparable. But a
     row whose unit is held out already joins it there.
     """
-    by_split = {"training": sources.main} | {s: [each] for s, each in sources.held_out.items()}
-    with appending(out, _files_among(*map(expand, by_split.values()))) as writer:
-        manifest = Manifest.load(out / MANIFEST)
-        schema = _with_every_array(out, manifest)
-        reading = settings.read.as_trained(schema)
-        if schema.is_table:
-            manifest = with_new_categories(manifest, expand(sources.main), reading, out)
-            schema = _with_categories_of(manifest, schema)
-
-        own = manifest.without_units()
-        request: Any = _request_for_table(schema, out) if schema.is_table else array_request(own)
-        if manifest.windows:
-            request = with_keys(request, manifest.windows)
-        else:
-            request = with_groups(request, _group_columns(manifest, out))
-        new = {s: read_rows(x, request, reading, schema.dialect) for s, x in by_split.items()}
+    by_split = sources.by_split()
+    with appending(out, _files_among(by_split)) as writer:
+        manifest, request, reading = request_for_append(out, by_split["training"], settings.read)
+        new = {s: read_rows(x, request, reading, manifest.dialect) for s, x in by_split.items()}
         parts = [part for rows in new.values() for part in rows.parts]
         if manifest.windows:
             grown = _append_steps(writer, manifest, new, parts, out)
         else:
             grown = _append_rows(writer, manifest, new, parts, out, settings.prepare)
         grown.save(writer.folder / MANIFEST)
-
-
-def _group_columns(manifest: Manifest, out: Path) -> list[str]:
-    if manifest.unit:
-        return manifest.unit.columns if manifest.unit.kind == "group" else []
-    if manifest.drawn_by == "groups":
-        raise HparamError(
-            f"{out} is split by groups, but is too old to know their names, so new rows of a "
-            "held-out group would be trained on. Prepare all the rows again."
-        )
-    return []
 
 
 def _append_rows(
@@ -166,7 +139,7 @@ def _append_rows(
     settings: PrepareSettings,
 ) -> Manifest:
     """Write and check new rows. Return the manifest of the data set with them."""
-    keys = {x: SourceKeys.written(writer, x, rows.source, [rows.blocks]) for x, rows in new.items()}
+    keys = {split: writer.add(split, rows) for split, rows in new.items()}
     added = writer.describe(before.without_units().model_copy(update={"splits": {}}))
 
     def check_and_route(draft: Dataset) -> Unit | None:
@@ -190,39 +163,13 @@ def _append_steps(
     writer: DatasetWriter, before: Manifest, new: dict[str, NewRows], parts: list[Part], out: Path
 ) -> Manifest:
     """Write and check new steps. Return the manifest of the data set with them."""
-    grown = series.append(writer, before, new, out)
+    grown = storage.append(writer, before, new, out)
 
     def check(steps: Dataset) -> None:
         check_split(steps.schema, steps.splits["training"], is_whole=False)
 
     _check_draft(writer.folder, check, parts, out, opener=open_stored)
     return grown
-
-
-def _with_every_array(out: Path, manifest: Manifest) -> Schema:
-    """Return the schema with the heads and columns that are switched off, whose files grow too."""
-    schema = open_stored(out, dict.fromkeys(manifest.heads, 1)).schema
-    columns = [name for name, array in schema.arrays.items() if array.columns]
-    columns = [name for name in columns if name != schema.row_weights]
-    return schema.model_copy(update={"inputs": list(dict.fromkeys([*schema.inputs, *columns]))})
-
-
-def _with_categories_of(manifest: Manifest, schema: Schema) -> Schema:
-    arrays = {
-        name: array.model_copy(update={"categories": manifest.arrays[name].categories})
-        for name, array in schema.arrays.items()
-    }
-    return schema.model_copy(update={"arrays": arrays})
-
-
-def _request_for_table(schema: Schema, out: Path) -> TableRequest:
-    layout = TableLayout.of_schema(schema)
-    if orphans := sorted(schema.arrays.keys() - {*layout.inputs, *layout.targets, *layout.weights}):
-        raise HparamError(
-            f"{out / MANIFEST} names no column for {listing(orphans)}, so a table cannot extend "
-            "that. Remove it from [arrays], or give it a head of weight 0."
-        )
-    return table_request(layout, f"which {out} has")
 
 
 def _check_draft(
@@ -245,5 +192,5 @@ def _check_draft(
     if schema:
         for part in parts:
             places = {name: f"{part.place(name)}: {name!r}" for name in manifest.arrays}
-            check_source(array_request(manifest).read([part]), schema, places)
+            check_source(array_request(manifest).read([part]).blocks, schema, places)
     raise refusal

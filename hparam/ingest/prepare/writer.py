@@ -22,9 +22,11 @@ from numpy.typing import NDArray
 from hparam.base import atomic, permissions
 from hparam.base.errors import HparamError, listing, option, setting
 from hparam.base.messages import tracked
-from hparam.data.manifest import GROUPS, MANIFEST, STEPS, UNITS, Manifest, SplitEntry
+from hparam.data.manifest import MANIFEST, STEPS, UNITS, Manifest, SplitEntry
 from hparam.data.split import Split
-from hparam.ingest.prepare.splitting import SPLITS
+from hparam.ingest.keys import SourceKeys
+from hparam.ingest.prepare.splits.assignment import SPLITS
+from hparam.ingest.rows import NewRows
 from hparam.schema.schema import Rows, n_rows_in
 
 log = logging.getLogger(__name__)
@@ -42,13 +44,18 @@ class DatasetWriter:
         """How many rows each folder has."""
         self._arrays_with_nan: set[str] = set()
 
-    def fill(self, split: str, blocks: Iterable[Rows], source: str) -> None:
-        n_before = self.n_rows[split]
+    def add(self, split: str, source: NewRows) -> SourceKeys:
+        """Write a source's rows to a split's folder, and return their keys."""
+        keys = SourceKeys(source.source)
+        self.fill(split, keys.without_keys(source.files))
+        if not any(keys.rows_per_file):
+            purpose = f" for the {split} split" if split in SPLITS else ""
+            raise HparamError(f"{source.source} has no rows{purpose}. Check it.")
+        return keys
+
+    def fill(self, split: str, blocks: Iterable[Rows]) -> None:
         for rows in tracked(blocks, f"Writing {split}", n_rows_in):
             self._append(split, rows)
-        if self.n_rows[split] == n_before:
-            purpose = f" for the {split} split" if split in SPLITS else ""
-            raise HparamError(f"{source} has no rows{purpose}. Check it.")
 
     def reorder(self, split: str, order: NDArray[np.integer[Any]]) -> None:
         """Put the last rows that were written into this order, through a temporary file."""
@@ -89,7 +96,7 @@ class DatasetWriter:
 
 
 @contextmanager
-def creating(out: Path, sources: Sequence[Path] = (), *, force: bool) -> Iterator[DatasetWriter]:
+def creating(out: Path, sources: Sequence[Path], *, force: bool) -> Iterator[DatasetWriter]:
     """Yield the writer of a draft, which becomes the data set if nothing is raised.
 
     It is no more open than the files in `sources`.
@@ -112,7 +119,7 @@ def creating(out: Path, sources: Sequence[Path] = (), *, force: bool) -> Iterato
 
 
 @contextmanager
-def appending(out: Path, sources: Sequence[Path] = ()) -> Iterator[DatasetWriter]:
+def appending(out: Path, sources: Sequence[Path]) -> Iterator[DatasetWriter]:
     """Yield the writer of a draft, whose rows are added to the data set if nothing is raised.
 
     By then, the draft's manifest must describe the data set with those rows added. The data set
@@ -214,8 +221,8 @@ def _require_replaceable(out: Path, *, force: bool) -> None:
 
 def _foreign_files(out: Path) -> list[Path]:
     """List the files and links in a prepared data set that are neither its own nor in a draft."""
-    arrays = Manifest.load(out / MANIFEST).arrays.values()
-    own = {Path(MANIFEST), Path(GROUPS)}
+    manifest = Manifest.load(out / MANIFEST)
+    arrays, own = manifest.arrays.values(), {Path(x) for x in (MANIFEST, manifest.groups) if x}
     own |= {Path(name) for split in SPLITS for name in (f"{split}_rows.npy", UNITS.format(split))}
     own |= {Path(folder, str(array.file)) for folder in (*SPLITS, STEPS) for array in arrays}
     files = (x.relative_to(out) for x in out.rglob("*") if x.is_symlink() or not x.is_dir())

@@ -21,6 +21,9 @@ from hparam.ingest.tables.parsing import Flags, matches
 from hparam.ingest.tables.value_formats import ValueFormat
 from hparam.schema.schema import DURATION, Reading
 
+LONG_NUMBER = 1e15
+"""The size from which float64 may not tell a whole number from its neighbours."""
+
 _TOO_LARGE = "Models compute with finite float32 numbers. Replace it, or list it in read.missing."
 _BOOLEANS = pa.array(["false", "true"])
 _AMBIGUOUS_POINT = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
@@ -215,7 +218,9 @@ class Cells:
 
     def positions_in(self, labels: list[str]) -> NDArray[np.int32]:
         """Return each cell's index in `labels`, or -1."""
-        return Vocabulary(labels, self.format.missing).positions(self)
+        vocabulary, coded = Vocabulary(labels, self.format.missing), self.text.dictionary_encode()
+        found = [vocabulary.position(text) for text in coded.dictionary.to_pylist()]
+        return np.array(found, np.int32).take(np.asarray(coded.indices))
 
 
 class Vocabulary:
@@ -236,11 +241,6 @@ class Vocabulary:
             return self._exact[text]
         by_form, by_meaning = self._alike
         return by_form.get(composed(text), by_meaning.get(self._folded(text), -1))
-
-    def positions(self, cells: Cells) -> NDArray[np.int32]:
-        coded = cells.text.dictionary_encode()
-        found = [self.position(text) for text in coded.dictionary.to_pylist()]
-        return np.array(found, np.int32).take(np.asarray(coded.indices))
 
     @cached_property
     def _alike(self) -> list[dict[Hashable, int]]:

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _MIN_COLUMN_BYTES = 2**12
 """Each column of each batch has a fixed cost, so a wide table needs larger batches."""
+_QUOTED = r'^ +"(.*)" *$'
 _SPACES = " "
 _SEPARATORS = {"\t": 2.0, ";": 2.0, "|": 2.0, ",": 1.5, _SPACES: 0.8}
 """The weight of each separator's score. Commas, and spaces even more, also occur inside cells."""
@@ -74,12 +75,10 @@ def _parse(stream: pa.NativeFile, file: TextFile, separator: str, width: int) ->
     try:
         with open_csv(stream, reading, parsing, as_text) as batches:
             for batch in _gathered(batches, width * _MIN_COLUMN_BYTES):
+                columns = batch.columns
                 if f'{separator} "' in file.head[:10_000]:  # Arrow keeps quotes after a space.
-                    yield [
-                        pc.replace_substring_regex(x, r'^ +"(.*)" *$', r"\1") for x in batch.columns
-                    ]
-                else:
-                    yield batch.columns
+                    columns = [pc.replace_substring_regex(x, _QUOTED, r"\1") for x in columns]
+                yield columns
     except pa.ArrowInvalid as error:
         if not (ragged and "Expected" in str(error)):
             raise

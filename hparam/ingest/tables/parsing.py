@@ -83,8 +83,13 @@ def detect_mark(text: pa.Array) -> Mark | None:
     if (with_point | with_comma).mean() <= 0.5:
         return None
 
-    lead = int((with_point & ~with_comma).sum()) - int((with_comma & ~with_point).sum())
-    return None if lead == 0 else "." if lead > 0 else ","
+    return majority(with_point.sum(), with_comma.sum())
+
+
+def majority(n_points: int, n_commas: int) -> Mark | None:
+    if n_points == n_commas:
+        return None
+    return "." if n_points > n_commas else ","
 
 
 def detect_symbol(text: pa.Array) -> str | None:

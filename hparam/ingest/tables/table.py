@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -239,7 +240,8 @@ def _prefetched(batches: Iterator[Batch]) -> Iterator[Batch]:
     """Parse the next batch on another core, while the caller works on this one."""
     context = copy_context()  # For the wording of its errors.
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(context.run, next, batches, None)
+        fetch = partial(pool.submit, context.run, lambda: next(batches, None))
+        coming = fetch()
         while (batch := coming.result()) is not None:
-            coming = pool.submit(context.run, next, batches, None)
+            coming = fetch()
             yield batch

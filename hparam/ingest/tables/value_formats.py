@@ -54,8 +54,8 @@ class FirstRows:
         self.are_dates = False
         self.unit = DURATION if pa.types.is_duration(kind) else None
         if not (self.unit or pc.all(pc.match_substring_regex(self._sample, _PLAIN)).as_py()):
-            self.are_dates = _most(parsing.look_like_dates(self._sample))
-            are_durations = _most(matches(self._sample, parsing.DURATION_PATTERN))
+            self.are_dates = _are_most(parsing.look_like_dates(self._sample))
+            are_durations = _are_most(matches(self._sample, parsing.DURATION_PATTERN))
             self.unit = DURATION if are_durations else parsing.detect_symbol(self._sample)
 
     def detect_mark(self) -> parsing.Mark | None:
@@ -66,7 +66,7 @@ class FirstRows:
 
     def format(self, *, is_text: bool) -> ColumnFormat:
         if self.are_dates:
-            return ColumnFormat(has_zone=_most(matches(self._sample, parsing.ZONED_PATTERN)))
+            return ColumnFormat(has_zone=_are_most(matches(self._sample, parsing.ZONED_PATTERN)))
         cells = pc.replace_substring(self._sample, ",", ".").to_pylist()  # Only their size counts.
         values = np.asarray(pd.to_numeric(cells, errors="coerce"), np.float64)
         way = parsing.detect_date_numbers(values)
@@ -80,8 +80,8 @@ def choose_decimal(
     if settings.decimal:
         return "." if settings.decimal == "point" else ","
     votes = Counter(column.detect_mark() for column in columns)
-    if votes["."] != votes[","]:
-        return "." if votes["."] > votes[","] else ","
+    if proven := parsing.majority(votes["."], votes[","]):
+        return proven
     if trained.decimal and separator == trained.separator:  # Otherwise another program saved it.
         return trained.decimal
 
@@ -94,8 +94,9 @@ def choose_date_order(
     columns: Sequence[FirstRows], settings: ReadSettings, trained: Dialect
 ) -> parsing.Order | None:
     orders = {order for c in columns if c.are_dates for order in parsing.detect_orders(c.text)}
-    shown = orders.pop() if len(orders) == 1 else None if orders else trained.date_order
-    return settings.date_order or shown
+    if settings.date_order or not orders:
+        return settings.date_order or trained.date_order
+    return orders.pop() if len(orders) == 1 else None
 
 
 def as_in_training(own: ColumnFormat, trained: ColumnFormat) -> ColumnFormat:
@@ -111,5 +112,5 @@ def as_in_training(own: ColumnFormat, trained: ColumnFormat) -> ColumnFormat:
     )
 
 
-def _most(flags: Flags) -> bool:
+def _are_most(flags: Flags) -> bool:
     return bool(flags.sum() > len(flags) / 2)

@@ -133,7 +133,9 @@ def _value(stored: Any, written: Any, is_uncalculated: bool) -> Any:
 
 def _shown(cell: Any) -> str:
     """Return a cell as text, for finding the header. A formula is most likely a number."""
-    return "" if cell is None else "0" if isinstance(cell, Unreadable) else str(cell).strip()
+    if isinstance(cell, Unreadable):
+        return "0"
+    return "" if cell is None else str(cell).strip()
 
 
 def _padded(row: Sequence[Any], width: int) -> list[Any]:

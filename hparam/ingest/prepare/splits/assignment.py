@@ -84,8 +84,8 @@ def _assign_units(draws: Floats, strata: NDArray[np.intp], shares: NDArray[Any])
 
 def _near(counts: NDArray[np.intp], expected: Floats) -> NDArray[np.intp]:
     """Clip counts to within `_SLACK` of the expected ones. From half a unit on, one is due."""
-    fewest, most = np.floor((1 - _SLACK) * expected + 0.75), np.ceil((1 + _SLACK) * expected)
-    return np.asarray(np.clip(counts, fewest, most), np.intp)
+    low, high = np.floor((1 - _SLACK) * expected + 0.75), np.ceil((1 + _SLACK) * expected)
+    return np.asarray(np.clip(counts, low, high), np.intp)
 
 
 def _fill_empty_splits(
@@ -114,7 +114,8 @@ def _in_order(sizes: NDArray[Any], shares: NDArray[Any]) -> Assignment:
     middles = (sizes.cumsum() - sizes / 2) / sizes.sum()
     counts = np.bincount(np.searchsorted(shares.cumsum()[:2], middles), minlength=3)
     for split in np.flatnonzero((counts == 0) & (shares > 0)):
-        if counts.max() > 1 or (split < 2 and counts[2]):
-            counts[counts.argmax() if counts.max() > 1 else 2] -= 1
+        giver = counts.argmax() if counts.max() > 1 else TEST
+        if counts[giver]:
+            counts[giver] -= 1
             counts[split] += 1
     return np.arange(3, dtype=np.uint8).repeat(counts)

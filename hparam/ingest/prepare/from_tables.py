@@ -7,14 +7,13 @@ from collections.abc import Mapping, Sequence
 from hparam.base.errors import HparamError, listing, option
 from hparam.base.messages import tracked
 from hparam.data.manifest import Manifest
-from hparam.ingest.keys import SourceKeys, with_groups, with_lots, with_times
-from hparam.ingest.prepare import series
+from hparam.ingest.columns import Column, TableLayout
+from hparam.ingest.keys import SourceKeys, with_keys, with_lots, with_times
 from hparam.ingest.prepare.column_kinds import ColumnKindRules
 from hparam.ingest.prepare.column_profile import ColumnProfile
-from hparam.ingest.prepare.columns import Column, TableLayout
+from hparam.ingest.prepare.series import storage
 from hparam.ingest.prepare.writer import DatasetWriter
-from hparam.ingest.rows import NewRows, read_rows, table_request
-from hparam.ingest.series import with_keys
+from hparam.ingest.rows import read_rows, table_request
 from hparam.ingest.sources import Source, open_tables
 from hparam.ingest.tables.table import Chunk, Table, refusing_total
 from hparam.schema.schema import Dialect
@@ -28,18 +27,17 @@ _USE_ANYWAY = "To use a column anyway, set its prepare.kinds."
 
 def write_tables(
     writer: DatasetWriter,
-    sources: Sequence[Source],
-    held_out: Mapping[str, Sequence[Source]],
+    sources: Mapping[str, Sequence[Source]],
     targets: Sequence[str],
     all_settings: Settings,
 ) -> tuple[Manifest, dict[str, SourceKeys]]:
-    """Write `sources` as the training split, and `held_out` as theirs. Return each one's keys too.
+    """Write each split's sources. Return the manifest, and the keys of each split's rows.
 
     A series is split at once, and has no keys.
     """
     reading, settings = all_settings.read, all_settings.prepare
-    tables = open_tables(sources, reading, targets)
-    settings = series.with_time(settings, tables[0])
+    tables = open_tables(sources["training"], reading, targets)
+    settings = storage.with_time(settings, tables[0])
     if not targets:
         raise HparamError(
             f"Name the column of {tables[0].source} to predict with {option('target')}."
@@ -56,22 +54,19 @@ def write_tables(
     remembered = {"missing_words": reading.missing, "dialect": dialect}
     manifest = layout.manifest().model_copy(update=remembered)
     request = table_request(layout, f"which {tables[0].source} has")
+    request = with_keys(request, settings.windows, settings.groups)
+    held_out = {
+        split: read_rows(each, request, reading, dialect)
+        for split, each in sources.items()
+        if split != "training"
+    }
     if settings.windows:
-        request = with_keys(request, settings.windows)
-    else:
-        request = with_groups(request, settings.groups)
-    given = {split: read_rows(x, request, reading, dialect) for split, x in held_out.items()}
-
-    if settings.windows:
-        main = {"training": NewRows(request.read(tables), tables[0].source)}
-        return series.write(writer, manifest, main | given, settings), {}
+        rows = {"training": request.read(tables)} | held_out
+        return storage.write(writer, manifest, rows, settings), {}
 
     request = with_lots(with_times(request, settings.time), _own_columns(tables, settings.drop))
-    files = [request.read([table]) for table in tables]
-    keys = {"training": SourceKeys.written(writer, "training", tables[0].source, files)}
-    for split, rows in given.items():
-        keys[split] = SourceKeys.written(writer, split, rows.source, [rows.blocks])
-    return manifest, keys
+    rows = {"training": request.read(tables)} | held_out
+    return manifest, {split: writer.add(split, each) for split, each in rows.items()}
 
 
 def _own_columns(tables: Sequence[Table], dropped: Sequence[str]) -> list[str]:
@@ -102,11 +97,8 @@ def _aligned(
     if "" in first.columns:
         log.warning(f"{first.source} has a column without a name, which is left out.")
 
-    unused = {
-        "",
-        *settings.drop,
-        *_index_and_folder_columns(tables, {*targets, *settings.named_columns}),
-    }
+    named = {*targets, *settings.named_columns}
+    unused = {"", *settings.drop, *_index_and_folder_columns(tables, named)}
     needed = [name for name in first.columns if name not in unused]
     needed += filter(None, [*targets, *settings.groups, settings.time, settings.row_weights])
     aligned = [table.with_columns(needed, f"which {first.source} has") for table in tables[1:]]

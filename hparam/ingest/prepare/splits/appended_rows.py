@@ -11,8 +11,8 @@ from hparam.data.manifest import Manifest
 from hparam.data.memmaps import open_array
 from hparam.data.split import Split
 from hparam.ingest.keys import SourceKeys
-from hparam.ingest.prepare.dividing import move_rows, require_apart, source_units
-from hparam.ingest.prepare.splitting import SPLITS, TRAINING, Assignment
+from hparam.ingest.prepare.splits.assignment import SPLITS, TRAINING, Assignment
+from hparam.ingest.prepare.splits.first_rows import move_rows, require_apart, source_units
 from hparam.ingest.prepare.writer import DatasetWriter
 from hparam.schema.units import Unit
 from hparam.settings.sources import PrepareSettings

@@ -17,9 +17,9 @@ from hparam.data.manifest import UNITS, ArrayEntry, Manifest, SplitEntry
 from hparam.data.split import Split
 from hparam.data.units import units_of
 from hparam.ingest.keys import GROUP, SourceKeys
-from hparam.ingest.prepare import splitting
-from hparam.ingest.prepare.splitting import SPLITS, TRAINING, VALIDATION, Assignment
-from hparam.ingest.prepare.units import Draw, UnitFinder
+from hparam.ingest.prepare.splits import assignment
+from hparam.ingest.prepare.splits.assignment import SPLITS, TRAINING, VALIDATION, Assignment
+from hparam.ingest.prepare.splits.units import Draw, UnitFinder
 from hparam.ingest.prepare.writer import DatasetWriter
 from hparam.profiling.repeats import MAX_REPEATED_SHARE
 from hparam.schema.schema import Schema, n_rows_in
@@ -51,12 +51,12 @@ def divide(
     if not given and (column := finder.hidden_group()):
         raise GroupFound(column)
 
-    draw, shares = finder.draw(), splitting.split_shares(given, settings)
+    draw, shares = finder.draw(), assignment.split_shares(given, settings)
     if draw.by in ("time", "order"):
-        splits = splitting.by_order(draw.keys, shares)
+        splits = assignment.by_order(draw.keys, shares)
     else:
-        drawn = splitting.even_draws if draw.by == "blocks" else splitting.random_draws
-        splits = splitting.by_draws(drawn(draw.keys, settings.seed), finder.classes, shares)
+        drawn = assignment.even_draws if draw.by == "blocks" else assignment.random_draws
+        splits = assignment.by_draws(drawn(draw.keys, settings.seed), finder.classes, shares)
     if (splits == TRAINING).sum() < 2 or (shares[VALIDATION] and VALIDATION not in splits):
         raise HparamError(
             f"{source} has too few {_DRAWN_UNITS.get(draw.by, draw.by)} to split into training and "
@@ -148,9 +148,6 @@ def _with_units_array(manifest: Manifest) -> Manifest:
     return manifest.model_copy(update={"units": name, "arrays": manifest.arrays | {name: entry}})
 
 
-# Rows that the draft holds.
-
-
 def move_rows(
     writer: DatasetWriter, manifest: Manifest, splits: Assignment, units: Mapping[str, Keys]
 ) -> None:
@@ -171,7 +168,7 @@ def _move_rows_of(path: Path, splits: Assignment) -> None:
     """Close the gaps as the held-out rows leave, so that the disk never holds the file twice."""
     rows = np.memmap(path, np.uint8).reshape(len(splits), -1)
     n_kept = n_read = 0
-    for block in Split({"bytes": rows}, {}, range(len(rows))).blocks():
+    for block in Split.of({"bytes": rows}).blocks():
         values, own = block["bytes"], splits[n_read : n_read + n_rows_in(block)]
         for index in np.unique(own[own != TRAINING]):
             target = path.parent.with_name(SPLITS[index]) / path.name
@@ -185,13 +182,10 @@ def _move_rows_of(path: Path, splits: Assignment) -> None:
     os.truncate(path, n_kept * rows.shape[1])
 
 
-# Rows that stay in the user's files.
-
-
 def _index_rows(
     folder: Path, manifest: Manifest, splits: Assignment, units: Mapping[str, Keys]
 ) -> Manifest:
-    """List each drawn split's rows of the main source's files."""
+    """List each drawn split's rows of the main source's files, which stay in place."""
     entries = dict(manifest.splits)
     if manifest.unit and manifest.unit.kind != "row":
         manifest = _with_units_array(manifest)

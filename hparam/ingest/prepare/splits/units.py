@@ -9,7 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.data.folds import classes_of
-from hparam.data.keys import Keys, has_repeats, mixed, repeats_are_natural, split_keys, with_targets
+from hparam.data.keys import (
+    Keys,
+    count_earlier,
+    has_repeats,
+    mixed,
+    repeats_are_natural,
+    split_keys,
+    with_targets,
+)
 from hparam.data.manifest import DrawnBy
 from hparam.data.split import Split
 from hparam.data.units import stretches, times_of
@@ -169,7 +177,7 @@ class UnitFinder:
         return Draw("time", times, unit, stretches(times, duration))
 
     def _by_blocks(self) -> Draw | None:
-        """Cut the rows about evenly, but where they change most, as between two games."""
+        """Divide the rows into blocks of about one size, with borders where the inputs jump."""
         excerpt = Excerpt.of(self.schema, self.rows, np.arange(self.rows.n_rows))
         reach = excerpt.reach(may_be_sorted=True)
         if reach == 0:
@@ -178,8 +186,8 @@ class UnitFinder:
         n_rows = _block_rows(reach, self.rows.n_rows)
         jumps = dependence.jumps(self.schema, self.rows)[n_rows // 2 :]
         windows = jumps[: len(jumps) // n_rows * n_rows].reshape(-1, n_rows)
-        cuts = n_rows // 2 + n_rows * np.arange(len(windows)) + windows.argmax(axis=1)
-        blocks = np.searchsorted(cuts, self._firsts, side="right")
+        borders = n_rows // 2 + n_rows * np.arange(len(windows)) + windows.argmax(axis=1)
+        blocks = np.searchsorted(borders, self._firsts, side="right")
         return Draw("blocks", blocks, Unit(kind="block", n_rows=n_rows), mixed(blocks))
 
     # Files.
@@ -195,19 +203,13 @@ class UnitFinder:
         return bool((n_shards[self.classes] < _MIN_SHARDS).mean() <= _MAX_UNSHARDED_SHARE)
 
     def _file_lots(self) -> Keys:
-        sizes = np.array([size for size in self.keys.rows_per_file if size])
+        sizes = np.array([size for size in self.keys.rows_per_file if size] or [self.rows.n_rows])
         return _numbered_apart(np.add.reduceat(self._lots, sizes.cumsum() - sizes)).repeat(sizes)
 
 
 def _numbered_apart(lots: Keys) -> Keys:
     """Give the second, third and later rows with one lot each a lot of their own."""
-    if not has_repeats(lots):
-        return lots
-    order = np.argsort(lots, kind="stable")
-    n_before = np.arange(len(lots)) - np.searchsorted(lots[order], lots[order])
-    apart = lots.copy()
-    apart[order] += n_before.astype(np.uint64)
-    return apart
+    return lots + count_earlier(lots).astype(np.uint64) if has_repeats(lots) else lots
 
 
 def _block_rows(reach: int, n_rows: int) -> int:

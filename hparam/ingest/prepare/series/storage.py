@@ -3,26 +3,26 @@
 import itertools
 import logging
 import math
-from collections import deque
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from hparam.base.errors import HparamError, listing, setting
-from hparam.data.manifest import STEPS, Manifest, SeriesEnd, SplitEntry
+from hparam.data.manifest import STEPS, Manifest, SplitEntry
 from hparam.data.memmaps import open_array
 from hparam.data.runs import Integers
 from hparam.data.windows import window_starts
 from hparam.ingest.arrays.part import Part
-from hparam.ingest.prepare.history import ONLY_SERIES, History, Run
-from hparam.ingest.prepare.series_splits import divide
-from hparam.ingest.prepare.splitting import SPLITS
+from hparam.ingest.keys import SourceKeys
+from hparam.ingest.prepare.series.history import History, Run
+from hparam.ingest.prepare.series.splits import divide_steps
+from hparam.ingest.prepare.splits.assignment import SPLITS
 from hparam.ingest.prepare.writer import DatasetWriter
 from hparam.ingest.rows import NewRows
-from hparam.ingest.series import BLANK, Arrangement, Arranger, take_steps
+from hparam.ingest.series.arrangement import BLANK, Arrangement, arrange, take_steps
 from hparam.ingest.tables.table import Table
-from hparam.schema.schema import Pace, Rows, Windows
+from hparam.schema.schema import Rows, Windows
 from hparam.schema.windows import require_affordable
 from hparam.settings.sources import PrepareSettings
 
@@ -64,12 +64,14 @@ def write(
     """Copy each split's keyed source in order, and describe the windows."""
     windows, draft = _windows(settings, sources["training"]), _Draft(writer, manifest)
     is_table = any(array.columns for array in manifest.arrays.values())
-    most_filled = math.ceil(_FILLED_SHARE * windows.window) if is_table else 0
-    main = draft.add(sources["training"], windows, most_filled)
+    max_filled = math.ceil(_FILLED_SHARE * windows.window) if is_table else 0
+    main = draft.add(sources["training"], windows, max_filled)
 
-    history, drawn_by = divide(main, draft.last_steps(), manifest.row_weights, sources, settings)
+    history, drawn_by = divide_steps(
+        main, draft.last_steps(), manifest.row_weights, sources, settings
+    )
     for split in _held_out(sources):
-        draft.join(history, split, draft.add(sources[split], history.windows))
+        draft.join(history, split, sources[split])
 
     files = SplitEntry(folder=STEPS, rows=history.n_rows)
     splits = {name: _entry(name, sources, files, history) for name in history.runs}
@@ -86,18 +88,16 @@ def in_place(
 ) -> Manifest | None:
     """Describe the windows of each split's own `files`. None means that they must be copied."""
 
-    def arranged(split: str, windows: Windows, most_filled: int | None) -> tuple[Arrangement, Rows]:
-        arranger = Arranger(sources[split].source, windows)
-        deque(arranger.without_keys(sources[split].blocks), maxlen=0)
+    def arranged(split: str, windows: Windows, max_filled: int | None) -> tuple[Arrangement, Rows]:
         steps = {name: open_array(folder / file) for name, file in files[split].items()}
-        return arranger.result(most_filled), steps
+        return arrange(SourceKeys.of(sources[split]), windows, max_filled), steps
 
     main, steps = arranged("training", _windows(settings, sources["training"]), 0)
     if main.order is not None:
         log.info("The arrays are copied, because their steps must be sorted.")
         return None
 
-    history, drawn_by = divide(main, steps, manifest.row_weights, sources, settings)
+    history, drawn_by = divide_steps(main, steps, manifest.row_weights, sources, settings)
     first_rows = dict.fromkeys(history.runs, 0)
     for split in _held_out(sources):
         found, steps = arranged(split, history.windows, None)
@@ -121,7 +121,7 @@ def append(
     """Write new steps as the draft's training split. Return the manifest of `out` with them."""
     history, draft = _stored_history(before, out), _Draft(writer, before)
     for split in ("training", *_held_out(sources)):
-        draft.join(history, split, draft.add(sources[split], history.windows))
+        draft.join(history, split, sources[split])
 
     files = SplitEntry(folder=STEPS, rows=history.n_rows)
     splits = {}
@@ -145,24 +145,16 @@ def _held_out(sources: Mapping[str, NewRows]) -> list[str]:
 
 
 def _stored_history(manifest: Manifest, out: Path) -> History:
-    windows, clock, ends = manifest.windows, manifest.clock, dict(manifest.series)
-    assert windows
-    n_rows = manifest.splits["training"].rows or 0
-    runs = {name: [Run(*run) for run in x.runs or ()] for name, x in manifest.splits.items()}
-
-    # Format 4 stores neither a pace nor the ends of its series.
-    if clock and clock.step:
-        windows = windows.model_copy(update={"pace": Pace(step=clock.step, is_even=False)})
-    if not ends and manifest.drawn_by == "groups":
+    assert manifest.windows
+    if not manifest.series and manifest.drawn_by == "groups":
         raise HparamError(
             f"{out} does not record which series it holds out, so new steps of those could be "
             "trained on. Prepare all the steps again."
         )
-    if not (ends or windows.groups or any(run.first for x in runs.values() for run in x)):
-        time = float(clock.last) if clock else None
-        ends = {ONLY_SERIES: SeriesEnd(split="training", stop=n_rows, time=time)}
-    files = [_mapped(manifest, out, n_rows)]
-    return History(windows, manifest.row_weights, files, runs, ends, is_appending=True)
+    files = [_mapped(manifest, out, manifest.splits["training"].rows or 0)]
+    runs = {name: [Run(*run) for run in x.runs or ()] for name, x in manifest.splits.items()}
+    ends = dict(manifest.series)
+    return History(manifest.windows, manifest.row_weights, files, runs, ends, is_appending=True)
 
 
 def _entry(
@@ -210,12 +202,10 @@ class _Draft:
         self._writer, self._manifest = writer, manifest
         self._first_row = 0
 
-    def add(self, rows: NewRows, windows: Windows, most_filled: int | None = None) -> Arrangement:
+    def add(self, rows: NewRows, windows: Windows, max_filled: int | None = None) -> Arrangement:
         """Write a keyed source by series and by time, with blank steps in its short gaps."""
-        writer, arranger = self._writer, Arranger(rows.source, windows)
-        self._first_row = writer.n_rows[STEPS]
-        writer.fill(STEPS, arranger.without_keys(rows.blocks), rows.source)
-        found = arranger.result(most_filled)
+        self._first_row = self._writer.n_rows[STEPS]
+        found = arrange(self._writer.add(STEPS, rows), windows, max_filled)
         if found.order is not None:
             steps, weights = self.last_steps(), self._manifest.row_weights
             blanks = found.order[found.order == BLANK]
@@ -228,8 +218,9 @@ class _Draft:
             log.info(f"{rows.source} has {n_gaps:,} gaps or repeated times, which no window spans.")
         return found
 
-    def join(self, history: History, split: str, found: Arrangement) -> None:
-        """Add the last source to the history, with copies of the steps that lead up to it."""
+    def join(self, history: History, split: str, rows: NewRows) -> None:
+        """Write a later source, with copies of the steps that lead up to it, into the history."""
+        found = self.add(rows, history.windows)
         context = history.join(split, found, self.last_steps(), is_adjacent=True)
         if context.rows:
             order = np.insert(np.arange(found.sizes.sum()), context.places, BLANK)
@@ -248,5 +239,5 @@ class _Draft:
         order[order == BLANK] = np.arange(len(order) - len(added), len(order))
         if len(added):
             pieces = np.array_split(added, math.ceil(len(added) / _ADDED_ROWS))
-            self._writer.fill(STEPS, map(take, pieces), STEPS)
+            self._writer.fill(STEPS, map(take, pieces))
         self._writer.reorder(STEPS, order)

@@ -77,12 +77,12 @@ def usual_step(waits: Times) -> float:
     return float(np.quantile(positive, 0.5, method="lower")) if len(positive) else 0.0
 
 
-def find_pace(times: Times, waits: Times, most_filled: int) -> Pace | None:
+def find_pace(times: Times, waits: Times, max_filled: int) -> Pace | None:
     """Return the calendar that most steps keep to, if any time passes between them."""
     if not (step := usual_step(waits)):
         return None
 
-    pace = Pace(step=step, most_filled=most_filled)
+    pace = Pace(step=step, most_filled=max_filled)
     for cycle in _CYCLES:
         if cycle % step == 0 and (pauses := _pauses(times, step, round(cycle / step))):
             pace = pace.model_copy(update={"cycle": float(cycle), "pauses": pauses})

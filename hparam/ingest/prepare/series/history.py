@@ -15,18 +15,24 @@ from hparam.data.manifest import SeriesEnd
 from hparam.data.overlap import KnownSteps, tails
 from hparam.data.runs import Integers, Runs
 from hparam.data.split import Split
-from hparam.ingest import pace
-from hparam.ingest.series import BLANK, Arrangement, refuse_pace, take_steps, warn_of_short_series
+from hparam.ingest.series import pace
+from hparam.ingest.series.arrangement import (
+    BLANK,
+    Arrangement,
+    refuse_pace,
+    take_steps,
+    warn_of_short_series,
+)
 from hparam.schema.schema import Rows, Windows, n_rows_in
 
 log = logging.getLogger(__name__)
 
-ONLY_SERIES = "only"
+_ONLY_SERIES = "only"
 """The name of the series of a source that has one, and no group."""
 
 
 class Run(NamedTuple):
-    """A split's part of a stretch, as `SplitEntry.runs` lists it."""
+    """A split's part of a segment, as `SplitEntry.runs` lists it."""
 
     first: int
     start: int
@@ -42,8 +48,8 @@ class Context(NamedTuple):
     """For each of them, the new step that it goes before."""
 
 
-class _Stretch(NamedTuple):
-    """A stretch of a new source. Its rows count from the source's first."""
+class _Segment(NamedTuple):
+    """A segment of a new source. Its rows count from the source's first."""
 
     name: str
     n_known: int
@@ -55,10 +61,10 @@ class _Stretch(NamedTuple):
 
 
 def series_names(found: Arrangement, windows: Windows) -> list[str]:
-    """Return the name by which other sources know each stretch's series. Several files have ''."""
+    """Return the name by which other sources know each segment's series. Several files have ''."""
     if windows.groups:
         return [f"{name:x}" for name in found.names.tolist()]
-    return [ONLY_SERIES if found.n_series == 1 else ""] * len(found.names)
+    return [_ONLY_SERIES if found.n_series == 1 else ""] * len(found.names)
 
 
 @dataclass
@@ -78,11 +84,11 @@ class History:
     def timed_windows(self) -> Windows:
         """The windows, with the end of each split of a forecast that follows the one before."""
         ends: dict[str, float] = {}
-        for split, (first, last) in self.periods.items() if self.windows.horizon else ():
+        for split, (first, last) in self.periods.items():
             if first <= max(ends.values(), default=-math.inf):
                 break
             ends[split] = last
-        is_by_time = len(ends) > 1 or len(self.periods) == 1
+        is_by_time = self.windows.horizon and (len(ends) > 1 or len(self.periods) == 1)
         return self.windows.model_copy(update={"ends": ends if is_by_time else {}})
 
     @property
@@ -103,14 +109,14 @@ class History:
         With `is_adjacent`, they are stored right after the last file, which may be their context.
         """
         self._check_lengths(found)
-        stretches = self._new_stretches(found, steps)
+        segments = self._new_segments(found, steps)
         if found.times is not None:
-            times = found.times.take([(x.start, x.stop - 1) for x in stretches])
+            times = found.times.take([(x.start, x.stop - 1) for x in segments])
             self.periods[split] = (float(times.min()), float(times.max()))
 
         context, unjoined, n_rows = Context([], []), dict(self.ends), self.n_rows
         last_runs = {run.stop: (name, run) for name, runs in self.runs.items() for run in runs}
-        for new in stretches:
+        for new in segments:
             known = self.ends.get(new.name)
             home = known.split if known else split
             own_split = home if split == "training" else split
@@ -123,17 +129,19 @@ class History:
                 earlier_split, earlier = last_runs[end.stop]
                 if is_adjacent and earlier.stop == start and not n_blanks:
                     first = earlier.first
-                    start = runs.pop().start if runs[-1:] == [earlier] else start
+                    if runs[-1:] == [earlier]:  # The two become one run.
+                        start = runs.pop().start
                 else:
                     rows, n_read = self._lead_in(earlier, is_own=earlier_split == own_split)
-                    first, start, rows = start, start + n_read, rows + [BLANK] * n_blanks
+                    first, start = start, start + n_read
+                    rows += [BLANK] * n_blanks
             context.rows.extend(rows)
             context.places.extend([new.start] * len(rows))
 
             run = Run(first, start, n_rows + len(context.rows) + new.stop)
             runs += self._outside_held_out(run, new, found) if own_split == "training" else [run]
-            time = None if found.times is None else float(found.times[new.stop - 1])
-            self._move_end(new.name, SeriesEnd(split=home, stop=run.stop, time=time), run)
+            new_end = SeriesEnd(split=home, stop=run.stop, time=found.time_at(new.stop - 1))
+            self._move_end(new.name, new_end, run)
         return context
 
     def _move_end(self, name: str, end: SeriesEnd, run: Run) -> None:
@@ -159,16 +167,16 @@ class History:
         n_unused = min((windows.horizon or windows.window) - 1, earlier.stop - earlier.start)
         return list(rows), len(rows) - (n_unused if is_own else 0)
 
-    def _new_stretches(self, found: Arrangement, steps: Rows) -> list[_Stretch]:
-        stretches = [x for x in self._stretches(found, steps) if x.start < x.stop]
-        if not stretches:
+    def _new_segments(self, found: Arrangement, steps: Rows) -> list[_Segment]:
+        segments = [x for x in self._segments(found, steps) if x.start < x.stop]
+        if not segments:
             raise HparamError(
                 f"{found.source} has only steps that the data set has already, so held-out steps "
                 "would be trained on. Give later steps, or other series."
             )
-        if n_known := found.sizes.sum() - sum(x.stop - x.start for x in stretches):
+        if n_known := found.sizes.sum() - sum(x.stop - x.start for x in segments):
             log.info(f"{found.source} repeats {n_known:,} earlier steps, which count only once.")
-        return stretches
+        return segments
 
     def _check_lengths(self, found: Arrangement) -> None:
         """Refuse or warn of series that are too short for a window, and continue no other."""
@@ -183,7 +191,7 @@ class History:
         if has_window.any():
             warn_of_short_series(found, has_window, self.windows.span)
 
-    def _stretches(self, found: Arrangement, steps: Rows) -> Iterator[_Stretch]:
+    def _segments(self, found: Arrangement, steps: Rows) -> Iterator[_Segment]:
         """Find the known steps: by time in a series that has later ones, and otherwise by value."""
         names = series_names(found, self.windows)
         n_known, is_later = np.zeros_like(found.sizes), np.zeros(len(names), bool)
@@ -203,7 +211,7 @@ class History:
 
         firsts, _, stops = found.runs.T
         columns = (x.tolist() for x in (n_known, firsts + n_known, stops, is_later))
-        return map(_Stretch._make, zip(names, *columns, strict=True))
+        return map(_Segment._make, zip(names, *columns, strict=True))
 
     def _count_by_value(self, found: Arrangement, steps: Rows) -> Integers:
         stored: dict[int, tuple[int, int]] = {}
@@ -217,10 +225,10 @@ class History:
             if len(rows := Runs.of(*bounds)):
                 keys.append(split_keys(Split(file, {}, rows), names))
         known = KnownSteps(np.concatenate(keys), stops - starts, self.windows.window)
-        new = split_keys(Split(steps, {}, range(n_rows_in(steps))), names)
+        new = split_keys(Split.of(steps), names)
         return known.count_in(new, found.sizes)
 
-    def _blanks_between(self, end: SeriesEnd, new: _Stretch, found: Arrangement) -> int | None:
+    def _blanks_between(self, end: SeriesEnd, new: _Segment, found: Arrangement) -> int | None:
         """Return how many steps are absent after a series' end. None means that it stays ended."""
         windows, n_known = self.windows, new.n_known
         if not (self.is_appending or windows.horizon):  # A labelled window lies in one split.
@@ -239,7 +247,7 @@ class History:
         n_absent = pace.absent_steps(windows.pace, times, times - end.time)[0]
         return None if math.isnan(n_absent) else int(n_absent)
 
-    def _outside_held_out(self, run: Run, new: _Stretch, found: Arrangement) -> list[Run]:
+    def _outside_held_out(self, run: Run, new: _Segment, found: Arrangement) -> list[Run]:
         """Cut out of a run for training the period in which the other series are held out."""
         if found.times is None or not (ends := self.windows.ends):
             return [run]

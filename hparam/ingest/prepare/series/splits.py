@@ -12,9 +12,9 @@ from hparam.data.keys import Keys, split_keys
 from hparam.data.manifest import DrawnBy, SeriesEnd
 from hparam.data.runs import Integers
 from hparam.data.split import Split
-from hparam.ingest.prepare.history import History, Run, series_names
-from hparam.ingest.prepare.splitting import SPLITS, by_draws, random_draws, split_shares
-from hparam.ingest.series import Arrangement, warn_of_short_series
+from hparam.ingest.prepare.series.history import History, Run, series_names
+from hparam.ingest.prepare.splits.assignment import SPLITS, by_draws, random_draws, split_shares
+from hparam.ingest.series.arrangement import Arrangement, warn_of_short_series
 from hparam.schema.schema import Rows
 from hparam.settings.sources import PrepareSettings
 
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 _HASHED_STEPS = 64
 
 
-def divide(
+def divide_steps(
     main: Arrangement,
     steps: Rows,
     weights: str | None,
@@ -33,7 +33,7 @@ def divide(
     """Divide the source for training, which also supplies the splits that are not `given`."""
     assert settings.windows
     windows = settings.windows.model_copy(update={"pace": main.pace})
-    # If every stretch is too short, the longest are divided, and an empty split is refused.
+    # If every segment is too short, the longest are divided, and an empty split is refused.
     has_window = main.sizes >= min(windows.span, main.sizes.max())
     if main.sizes.max() >= windows.span:
         warn_of_short_series(main, has_window, windows.span)
@@ -48,15 +48,15 @@ def divide(
     if drawn_by in ("groups", "files"):
         lots = main.names if windows.groups else _lots_of_files(main, steps)
         homes = _whole_series(lots, has_window, shares, settings.seed)
-        cuts = main.sizes[:, None] * (homes[:, None] <= np.arange(2))
+        borders = main.sizes[:, None] * (homes[:, None] <= np.arange(2))
     else:
-        homes, cuts = np.zeros_like(main.sizes), _cuts_in_time(main, has_window, shares)
+        homes, borders = np.zeros_like(main.sizes), _borders_in_time(main, has_window, shares)
 
     history = History(windows, weights, [steps], {}, {})
     first, _, stop = main.runs.T
-    edges = itertools.pairwise([first, *(first + cuts.T), stop])
+    edges = itertools.pairwise([first, *(first + borders.T), stop])
     for split, share, (start, end) in zip(SPLITS, shares, edges, strict=True):
-        # A series' last stretch is kept however short it is, since it may be continued.
+        # A series' last segment is kept however short it is, since it may be continued.
         runs = np.column_stack([first, start, end])[(start < end) & (has_window | main.is_last)]
         if share:
             history.runs[split] = [Run(*run) for run in runs.tolist()]
@@ -66,8 +66,7 @@ def divide(
 
     for name, home, row in zip(series_names(main, windows), homes, stop.tolist(), strict=True):
         if name:
-            time = None if main.times is None else float(main.times[row - 1])
-            history.ends[name] = SeriesEnd(split=SPLITS[home], stop=row, time=time)
+            history.ends[name] = SeriesEnd(split=SPLITS[home], stop=row, time=main.time_at(row - 1))
     return history, drawn_by if shares[1] else None
 
 
@@ -86,7 +85,7 @@ def _choose_draw(main: Arrangement, settings: PrepareSettings) -> DrawnBy:
 
 
 def _lots_of_files(main: Arrangement, steps: Rows) -> Keys:
-    """Give each stretch a hash of some values of its series, which has no name to be drawn by."""
+    """Give each segment a hash of some values of its series, which has no name to be drawn by."""
     lots = []
     for first, _, stop in main.runs[main.is_last]:
         rows = np.linspace(first, stop - 1, _HASHED_STEPS, dtype=np.intp)
@@ -97,7 +96,7 @@ def _lots_of_files(main: Arrangement, steps: Rows) -> Keys:
 def _whole_series(
     lots: Keys, has_window: NDArray[np.bool_], shares: NDArray[np.float64], seed: int
 ) -> Integers:
-    """Return each stretch's index into `SPLITS`. A series with no window stays in training."""
+    """Return each segment's index into `SPLITS`. A series with no window stays in training."""
     is_drawn = np.isin(lots, lots[has_window])
     distinct, which = np.unique(lots[is_drawn], return_inverse=True)
     homes = np.zeros(len(lots), np.int64)
@@ -106,10 +105,10 @@ def _whole_series(
     return homes
 
 
-def _cuts_in_time(
+def _borders_in_time(
     main: Arrangement, has_window: NDArray[np.bool_], shares: NDArray[np.float64]
 ) -> Integers:
-    """Return how many steps of each stretch come before validation, and before the test."""
+    """Return how many steps of each segment come before validation, and before the test."""
     ends = shares.cumsum()[:2]
     if main.times is None:
         return np.asarray(np.round(main.sizes[:, None] * ends), np.int64)

@@ -1,0 +1,1 @@
+"""Stores the steps of series, and divides them among the splits."""
