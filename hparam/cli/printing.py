@@ -37,10 +37,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
-def count(number: int | None) -> str:
-    return "-" if number is None else f"{number:,}"
-
-
 def with_error(value: float | None, standard_error: float | None) -> str:
     return figure(value) + (f" ± {figure(standard_error, 2)}" if standard_error else "")
 

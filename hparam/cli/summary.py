@@ -7,8 +7,8 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from hparam.base.errors import listing
-from hparam.base.messages import figure, printable
-from hparam.cli.printing import WIDTH, command, count, paragraph, table, with_error
+from hparam.base.messages import count, figure, printable
+from hparam.cli.printing import WIDTH, command, paragraph, table, with_error
 from hparam.cli.results import errors_by_step, score_column, score_table, thresholds
 
 if TYPE_CHECKING:

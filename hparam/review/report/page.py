@@ -1,6 +1,5 @@
 """Gathers a study's figures and charts into one HTML file."""
 
-from functools import partial
 from pathlib import Path
 
 import jinja2
@@ -9,7 +8,7 @@ import tomli_w
 from hparam.base import atomic, permissions
 from hparam.base.durations import duration
 from hparam.base.errors import HparamError, option
-from hparam.base.messages import figure, printable, skipping_damage
+from hparam.base.messages import count, figure, printable, skipping_damage
 from hparam.review.advice import command_on, follow_up
 from hparam.review.evidence import importances
 from hparam.review.report import charts, errors
@@ -87,7 +86,7 @@ def _template(name: str) -> jinja2.Template:
         trim_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters |= {"figure": figure, "count": partial(figure, digits=0)}
+    environment.filters |= {"figure": figure, "count": count}
     return environment.get_template(name)
 
 
