@@ -16,8 +16,8 @@ from hparam.data.split import Split
 from hparam.models.network import Tensors
 from hparam.policy.schedule import Observation, SchedulePlan, ScheduleState, Stop, advance
 from hparam.schema.statistics import Statistics
-from hparam.scoring.metrics import Scores
 from hparam.scoring.objective import Objective
+from hparam.scoring.scores import Scores
 from hparam.scoring.tallies import Floats, LossTally
 from hparam.study.history import Evaluation
 from hparam.training.feed import Splits
@@ -26,7 +26,7 @@ from hparam.training.step import BlockReport
 
 # A run has diverged once its validation loss is this many times the untrained model's.
 _DIVERGENCE_FACTOR = 1e4
-# The least that a head's loss counts as, beside its training loss and the untrained model's loss.
+# In the heads' weights, a validation loss counts as at least these shares of two other losses.
 _SHARE_OF_TRAINING_LOSS = 0.5
 _SHARE_OF_UNTRAINED_LOSS = 1e-4
 
@@ -282,7 +282,8 @@ class Loop:
         state.interval = Interval.begin(self.learner.averaged.statistics, state.schedule)
 
     def _limit_reached(self, rows_seen: int) -> Stop | None:
-        return next((stop for stop, x in self._shares_left(rows_seen).items() if x <= 0), None)
+        reached = [stop for stop, share in self._shares_left(rows_seen).items() if share <= 0]
+        return reached[0] if reached else None
 
     def _shares_left(self, rows_seen: int) -> dict[Stop, float]:
         """Return how much of each limit is left: 1 at the start, and 0 or less at the limit."""
@@ -301,7 +302,8 @@ class Loop:
 
 
 def _has_diverged(latest: Evaluation, untrained: Evaluation) -> bool:
-    return not math.isfinite(latest.value) or not all(
+    are_bounded = (
         score.loss <= _DIVERGENCE_FACTOR * max(untrained.scores[name].loss, 1.0)
         for name, score in latest.scores.items()
     )
+    return not (math.isfinite(latest.value) and all(are_bounded))

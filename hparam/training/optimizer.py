@@ -52,10 +52,10 @@ class AveragingOptimizer:
 
         self._muon_groups: dict[tuple[int, ...], list[int]] = defaultdict(list)
         """The places in `variables` of the matrices that Muon updates, by their two sides."""
-        for i, variable in enumerate(variables if settings.method == "muon" else ()):
+        for i, variable in enumerate(variables):
             sides = tuple(sorted(variable.shape[-2:]))
-            is_embedding = any(variable is each for each in embeddings)
-            if len(sides) == 2 and sides[0] >= _MIN_SIDE and not is_embedding:
+            is_matrix = len(sides) == 2 and not any(variable is each for each in embeddings)
+            if settings.method == "muon" and is_matrix and sides[0] >= _MIN_SIDE:
                 self._muon_groups[sides].append(i)
 
     @property
@@ -141,11 +141,10 @@ def orthogonalized(x: tf.Tensor, precision: str = "float32") -> tf.Tensor:
 
     Values under a twenty-fifth of the largest only grow, by a factor of up to 19. Zero stays zero.
     """
+    dtype = precision_for(x.shape[1], precision)
 
     def times(left: tf.Tensor, right: tf.Tensor, *, transpose_b: bool = False) -> tf.Tensor:
-        left, right = (
-            tf.cast(each, precision_for(x.shape[1], precision)) for each in (left, right)
-        )
+        left, right = tf.cast(left, dtype), tf.cast(right, dtype)
         return tf.cast(tf.matmul(left, right, transpose_b=transpose_b), tf.float32)
 
     def inverse_norms(matrices: tf.Tensor) -> tf.Tensor:

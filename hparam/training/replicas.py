@@ -1,6 +1,6 @@
 """Shares the training of one model among devices and processes. With one device, it does nothing.
 
-Rows are dealt out in turn, first among the processes and then among each one's devices. So every
+Rows are shared out round-robin, first among the processes and then among their devices. So every
 replica has an equal part of each batch, and the batches are the same as on a single device.
 """
 

@@ -50,7 +50,7 @@ class Targets(NamedTuple):
     legal: tf.Tensor | None
     """(rows, elements, classes), if the head has a mask on its classes."""
     logits_scale: Scale | None = None
-    """Two of (rows, elements) that put the logits in the units of `values`, if theirs differ."""
+    """Puts the logits in the units of `values`, if theirs differ. Each part is (rows, elements)."""
 
 
 class Batch(NamedTuple):
@@ -106,9 +106,9 @@ class Step:
                 [tf.constant(factor, tf.float32) for factor in loss_weights / expected_weights],
             )
         by_row = [np.asarray(losses, np.float64), np.asarray(weights, np.float64)]
-        if COUNTS in block:
-            shares = zip(*self.replicas.gather([*by_row, block[COUNTS].numpy()]), strict=True)
-            *padded, counts = (np.stack(each, axis=1) for each in shares)
+        if COUNTS in block:  # Interleave every process's rows, and drop those that are padding.
+            by_process = self.replicas.gather([*by_row, block[COUNTS].numpy()])
+            *padded, counts = (np.stack(each, axis=1) for each in zip(*by_process, strict=True))
             by_row = [each[counts > 0] for each in padded]
         return BlockReport(by_row[0], by_row[1], int(n_steps), float(norm_sum))
 
@@ -171,6 +171,7 @@ class Step:
         learning_rate: tf.Tensor,
         factors: list[tf.Tensor],
     ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Update the weights. Return the (rows, heads) losses, and the gradients' norm."""
         network = self.network
         encoded, targets = batch.encoded, _for_each_copy(batch, network)
 
@@ -200,7 +201,8 @@ class Step:
             for loss, head in zip(losses, targets, strict=True)
         ]
         row_losses = tf.concat(per_head, axis=1)
-        if (n_copies := network.n_folds * network.n_members) > 1:
+        n_copies = network.n_folds * network.n_members
+        if n_copies > 1:
             by_copy = tf.reshape(row_losses, [n_copies, -1, len(targets)])
             row_losses = tf.reduce_sum(by_copy, axis=0) / network.n_folds
         return row_losses, self.optimizer.apply(gradients, learning_rate)
@@ -244,9 +246,9 @@ def _for_each_copy(batch: Batch, network: Network) -> list[Targets]:
 
     shares = 1 / n_members
     if batch.folds is not None:
-        owners = np.repeat(np.arange(n_folds, dtype=np.int64), n_members)[:, None]
-        teaches = tf.cast(tf.not_equal(owners, batch.folds), tf.float32)
-        shares = tf.reshape(teaches, [-1, 1]) * (shares * n_folds / (n_folds - 1))
+        own_folds = np.repeat(np.arange(n_folds, dtype=np.int64), n_members)[:, None]
+        is_learnt = tf.cast(tf.not_equal(own_folds, batch.folds), tf.float32)
+        shares = tf.reshape(is_learnt, [-1, 1]) * (shares * n_folds / (n_folds - 1))
 
     repeated = tf.nest.map_structure(
         lambda x: x if x is None else tiled(x, n_folds * n_members), batch.targets
@@ -258,8 +260,8 @@ def _make_targets(
     schema: Schema, head: Head, statistics: HeadStatistics, scales: HeadScales, rows: Tensors
 ) -> Targets:
     is_soft = head.rules.has_soft_targets
-    shape = [-1, head.n_elements, *([head.n_classes] if is_soft else [])]
-    values = tf.reshape(rows[head.array], shape)
+    class_axis = [head.n_classes] if is_soft else []
+    values = tf.reshape(rows[head.array], [-1, head.n_elements, *class_axis])
     values = scales.centring.centred(values) if scales.centring else tf.cast(values, tf.float32)
     weights = tf.ones(tf.shape(values)[:2])
     if schema.row_weights:
@@ -325,13 +327,14 @@ def _prior_losses(
     shares = prior.reshape(logits.shape[1:]).astype(np.float32)
     if not head.rules.has_class_axis:
         return head.rules.loss(tf, logits, shares)
-    shares = shares if legal is None else tf.where(legal, shares, 0.0)
+    if legal is not None:
+        shares = tf.where(legal, shares, 0.0)
     shares = tf.math.divide_no_nan(shares, tf.reduce_sum(shares, axis=-1, keepdims=True))
     return -tf.reduce_sum(shares * tf.nn.log_softmax(logits), axis=-1)
 
 
 def _interleaved(shares: Sequence[tf.Tensor]) -> tf.Tensor:
-    """Put the devices' (rows, heads) back in the order in which the rows were dealt out."""
+    """Put the devices' (rows, heads) back in the block's order of rows."""
     if len(shares) == 1:
         return shares[0]
     return tf.reshape(tf.stack(shares, axis=1), [-1, shares[0].shape[1]])
