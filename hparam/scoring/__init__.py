@@ -1,1 +1,1 @@
-"""Scores predictions: the metrics, and the objective of a search."""
+"""Scores predictions: the registry of metrics, the scorer, and the objective of a search."""

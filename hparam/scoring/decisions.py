@@ -97,18 +97,6 @@ class Curve:
         return _best(thresholds, sign * metric(confusions))
 
 
-class Cuts(Curve):
-    """The old spelling of `Curve`, until the report uses that."""
-
-    at = Curve.point_at
-    found = property(lambda self: self.true_positives)
-    mistaken = property(lambda self: self.false_positives)
-
-    def metrics(self, points: Any) -> dict[str, Floats]:
-        confusion = Confusion.of_outcomes(self.outcomes(points))
-        return {"precision": confusion.precisions[..., 1], "recall": confusion.recalls[..., 1]}
-
-
 def thresholded(probabilities: Floats, threshold: float) -> Floats:
     return (probabilities > threshold).astype(np.float64)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hparam.schema.kinds import Floats
 from hparam.schema.schema import Head, Rows, Schema
 from hparam.schema.units import UNIT
 
@@ -18,9 +19,9 @@ class Elements:
     n_rows: int
     positions: NDArray[np.intp]
     """(m,) indices into the n_rows * n_elements elements."""
-    targets: NDArray[np.float64]
+    targets: Floats
     """(m,), or (m, n_classes) for a distribution, whose illegal entries are 0."""
-    weights: NDArray[np.float64]
+    weights: Floats
     legal: NDArray[np.bool_] | None
     """(m, n_classes), if the head has a mask on its classes."""
     units: NDArray[Any] | None = None
@@ -34,13 +35,13 @@ class Elements:
     def columns(self) -> NDArray[np.intp]:
         return self.positions % self.head.n_elements
 
-    def perfect_predictions(self) -> NDArray[np.float64]:
+    def perfect_predictions(self) -> Floats:
         rules = self.head.rules
         if rules.has_labels and rules.has_class_axis:
             return np.asarray(self.targets[:, None] == np.arange(self.head.n_classes), np.float64)
         return self.targets
 
-    def pick(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
+    def pick(self, outputs: NDArray[Any]) -> Floats:
         """Take these elements from an array of shape (n_rows, *head.output_shape)."""
         flat = outputs.reshape(-1, *self.head.output_shape[len(self.head.shape) :])
         return flat.take(self.positions, axis=0).astype(np.float64)
@@ -51,22 +52,23 @@ def select_elements(schema: Schema, head: Head, rows: Rows) -> Elements:
     class_axis = (head.n_classes,) if head.rules.has_soft_targets else ()
     targets = rows[head.array].reshape(-1, *class_axis)
 
-    counts = np.ones((n_rows, *head.shape), dtype=bool)
+    is_counted = np.ones((n_rows, *head.shape), dtype=bool)
     legal = None
     if head.mask and head.mask.on_classes:
         legal = (head.mask.select(rows) != 0).reshape(-1, head.n_classes)
-        counts &= legal.any(axis=-1).reshape(counts.shape)
+        is_counted &= legal.any(axis=-1).reshape(is_counted.shape)
     elif head.mask:
         mask = head.mask.select(rows) != 0
-        counts &= mask.reshape(mask.shape + (1,) * (counts.ndim - mask.ndim))
+        is_counted &= mask.reshape(mask.shape + (1,) * (is_counted.ndim - mask.ndim))
 
-    positions = np.flatnonzero(counts)
+    positions = np.flatnonzero(is_counted)
     row_weights = rows[schema.row_weights].reshape(-1) if schema.row_weights else np.ones(n_rows)
     weights = row_weights[positions // head.n_elements].astype(np.float64)
     values = targets.take(positions, axis=0).astype(np.float64)
     if legal is not None:
         legal = legal[positions]
-        values = np.where(legal, values, 0.0) if class_axis else values
+        if class_axis:
+            values = np.where(legal, values, 0.0)
 
     keep = weights != 0
     if schema.arrays[head.array].missing:

@@ -11,7 +11,7 @@ from hparam.schema.statistics import MIN_ROWS
 from hparam.scoring.elements import Elements
 from hparam.scoring.tallies import Floats, ratio
 
-_PERMILLES = np.array([*range(500, 1000, 10), 975, 995, 999])
+_PERMILLES = np.sort([*range(500, 1000, 10), 975, 995, 999])
 _MAX_RUNS = 2000
 
 
@@ -23,7 +23,7 @@ class Residuals(Record):
     levels: list[float]
     """Increasing. Few rows cannot vouch for the highest levels, which are then left out."""
     quantiles: list[float]
-    """For each level, the size that so many residuals stay within, in units of `scales`."""
+    """For each level, the size within which that share of the residuals lies, in `scales`."""
 
     @classmethod
     def of(cls, elements: Elements, predicted: Floats) -> Self:
@@ -33,18 +33,17 @@ class Residuals(Record):
         if len(np.unique(elements.rows)) < MIN_ROWS:
             return cls(scales=[0.0] * head.n_elements, levels=[], quantiles=[])
 
-        squares, counts = (np.bincount(columns, x, head.n_elements) for x in (sizes**2, None))
-        scales = np.sqrt(ratio(squares.astype(np.float64), counts.astype(np.float64)))
+        counts = np.bincount(columns, minlength=head.n_elements)
+        scales = np.sqrt(np.bincount(columns, sizes**2, head.n_elements) / np.maximum(counts, 1))
         is_rare = counts < MIN_ROWS
         scales[is_rare] = scales[~is_rare].max(initial=np.sqrt(np.mean(sizes**2)))
         middles, means = _mean_by_rank(ratio(sizes, scales[columns]), elements.rows)
 
         # A new residual is as likely to take any of the n + 1 ranks.
-        permilles = np.sort(_PERMILLES)
-        ranks = -(-(len(sizes) + 1) * permilles // 1000)
+        ranks = np.ceil((len(sizes) + 1) * _PERMILLES / 1000)
         is_known = ranks <= middles[-1]
         quantiles = np.interp(ranks[is_known], middles, means)
-        levels = permilles[is_known] / 1000
+        levels = _PERMILLES[is_known] / 1000
         return cls(scales=scales.tolist(), levels=levels.tolist(), quantiles=quantiles.tolist())
 
     def bounds(self, head: Head, predicted: NDArray[Any], level: float) -> dict[str, NDArray[Any]]:
@@ -60,7 +59,7 @@ class Residuals(Record):
 
 
 def _mean_by_rank(sizes: Floats, rows: NDArray[np.intp]) -> tuple[list[float], list[float]]:
-    """Cut the sorted sizes into runs of enough rows. Return each run's middle rank and its mean.
+    """Split the sorted sizes into runs of enough rows. Return each run's middle rank and its mean.
 
     An exact quantile would be the residual of one row.
     """

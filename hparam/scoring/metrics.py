@@ -44,11 +44,11 @@ class Scorer:
             self.add_elements(name, elements, elements.pick(predictions[name]))
 
     def add_elements(self, name: str, elements: Elements, predicted: Floats) -> None:
-        head, targets, metrics = elements.head, elements.targets, self._metrics[name]
+        totals, metrics, targets = self.heads[name], self._metrics[name], elements.targets
         # A diverged model predicts inf or NaN, and gets such a score without a warning.
         with np.errstate(over="ignore", invalid="ignore"):
-            terms = {x.name: x.terms(head, targets, predicted) for x in metrics if x.terms}
-            self.heads[name].add(elements, predicted, terms)
+            terms = {x.name: x.terms(totals.head, targets, predicted) for x in metrics if x.terms}
+            totals.add(elements, predicted, terms)
 
     def merge(self, heads: Mapping[str, HeadTotals]) -> None:
         """Add what another scorer's `heads` have accumulated for the same split."""
@@ -87,7 +87,7 @@ class Scorer:
             return None
 
         sign = 1 if objective.maximize else -1
-        if objective.is_own:  # Where it gives only NaN, it gets no threshold.
+        if objective.is_own:
             targets, predicted, weights = totals.kept()
             return threshold_for(lambda x: sign * objective.own(targets, x, weights), predicted)
         metric = METRICS[objective.metric.name]

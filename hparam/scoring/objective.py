@@ -35,9 +35,9 @@ class Objective:
     metric: HeadMetric | None
     """None for the weighted sum of every head's log error."""
     direction: str | None = None
+    """That of the user's metric."""
     function: Function | None = None
-    """`direction` and `function` are those of the user's metric. Without the function, its value
-    is NaN."""
+    """The user's metric. Without it, that metric's value is NaN."""
     thresholds: Mapping[str, float] | None = None
     """By head. With None, the scorer finds the best, if this metric chooses a threshold."""
 
@@ -181,5 +181,5 @@ def _counted_error(head: Head, score: HeadScore) -> float:
 
 def _is_constant(score: HeadScore) -> bool:
     """Return whether the target never varied in the scored rows."""
-    telling = (metric.name for metric in METRICS.values() if metric.needs_variation)
-    return any(math.isnan(score.metrics.get(name, 0.0)) for name in telling)
+    names = (metric.name for metric in METRICS.values() if metric.needs_variation)
+    return any(math.isnan(score.metrics.get(name, 0.0)) for name in names)

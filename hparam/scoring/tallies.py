@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from hparam.schema.kinds import Floats as Floats
 
 _N_BUCKETS = 4096  # Units that share a bucket count as one, which biases nothing.
 
