@@ -4,10 +4,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from hparam.base.errors import HparamError
+from hparam.base.errors import HparamError, option
 from hparam.base.messages import skipping_damage
 from hparam.exporting.card import CARD, Bundle, Card, Member
-from hparam.exporting.publishing import newest_version
 from hparam.schema.statistics import Statistics
 from hparam.scoring.intervals import Residuals
 from hparam.study.ensemble import choose_ensemble, mean_predictions, weighted_trials
@@ -55,6 +54,8 @@ def find_model(place: StoredStudy | Path) -> FoundModel:
         if trial.record.is_file() and owner.exists():
             number = TrialRecord.load(trial.record).number
             return FoundModel(trial.model, StoredStudy.open(owner), number)
+    from hparam.exporting.publishing import newest_version
+
     return FoundModel(newest_version(place))
 
 
@@ -116,11 +117,11 @@ def _scored_at(study: StoredStudy, trials: list[tuple[Trial, float]], threshold:
         heads = [study.objective.metric[0]]
     if len(heads) != 1:
         raise HparamError(
-            f"--threshold is for one target with two classes, but {study.folder} has "
+            f"{option('threshold')} is for one target with two classes, but {study.folder} has "
             f"{len(heads) or 'none'}. Leave it out."
         )
     if not 0 <= threshold <= 1:
-        raise HparamError(f"--threshold is {threshold}. Give a probability, from 0 to 1.")
+        raise HparamError(f"{option('threshold')} is {threshold}. Give a probability, from 0 to 1.")
 
     objective = study.objective.at({heads[0]: float(threshold)})
     predictions = mean_predictions(study, trials)
@@ -128,6 +129,7 @@ def _scored_at(study: StoredStudy, trials: list[tuple[Trial, float]], threshold:
 
 
 def _residuals(study: StoredStudy, trials: list[tuple[Trial, float]]) -> dict[str, Residuals]:
+    """Return what intervals need, if any head predicts numbers."""
     if not all(head.rules.has_classes for head in study.objective.heads.values()):
         with skipping_damage("The model gives no intervals."):
             return study.sample.residuals(mean_predictions(study, trials))

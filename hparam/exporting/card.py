@@ -16,10 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from hparam.base.export_formats import Format
 from hparam.base.messages import code_span, figure
 from hparam.base.records import FORMAT, Record
-from hparam.exporting.formats import Format
-from hparam.exporting.signature import InputTensor, Signature
+from hparam.exporting.signature import SIGNATURE_NAME, InputTensor, Signature
 from hparam.schema.schema import Rows, date_seconds
 from hparam.schema.statistics import MIN_ROWS, Statistics
 from hparam.scoring.intervals import Residuals
@@ -38,17 +38,7 @@ _FOLDS = (
     "rows. Validation is out of fold: each row is scored by the fold that did not learn it."
 )
 _REFIT = "The model has learnt the training and validation rows, so it has no validation score."
-_THRESHOLD = "For {}, decide on the second class if its probability is above {:.4g}."
-_USAGE = {
-    "savedmodel": """```sh
-tensorflow_model_server --rest_api_port=8501 --model_name=model --model_base_path="$PWD/.."
-# Or: hparam serve ..
-curl --data @request.json http://127.0.0.1:8501/v1/models/model:predict
-```""",
-    "keras": '`keras.saving.load_model("model.keras")(inputs)`, with a dict of tensors.',
-    "onnx": '`onnxruntime.InferenceSession("model.onnx").run(None, inputs)`, with arrays by name.',
-    "litert": '`Interpreter("model.tflite").get_signature_runner()(**inputs)`, with text as bytes.',
-}
+_THRESHOLD = "For {}, predict the second class if its probability is above {:.4g}."
 
 
 def _versions() -> dict[str, str]:
@@ -91,7 +81,7 @@ class Card(Problem):
     versions: dict[str, str] = Field(default_factory=_versions)
     statistics: Statistics
     thresholds: dict[str, float] = Field(default_factory=dict)
-    """By head, where two classes are not divided at 0.5."""
+    """By head, the threshold between two classes, where it is not 0.5."""
     residuals: dict[str, Residuals] = Field(default_factory=dict)
     """By head, for intervals."""
     is_refit: bool = False
@@ -132,10 +122,11 @@ def _typical(tensor: InputTensor, card: Card) -> NDArray[Any]:
 
 
 def write_card(card: Card, kind: Format, folder: Path) -> None:
+    """Write the card, the example request and the README, with nothing that reveals a row."""
     card = _for_others(card)
     card.save(folder / CARD)
     inputs = {name: values.tolist() for name, values in synthetic_request(card).items()}
-    request = {"signature_name": "serving_default", "inputs": inputs}
+    request = {"signature_name": SIGNATURE_NAME, "inputs": inputs}
     (folder / "request.json").write_text(json.dumps(request) + "\n")
     (folder / "README.md").write_text(_readme(card, kind), encoding="utf-8")
 
@@ -163,36 +154,44 @@ def _shown(result: Result) -> Result:
 
 
 def _readme(card: Card, kind: Format) -> str:
-    signature = card.signature
-    tensors = [["input", f"`{t.name}`", t.dtype, t.shape] for t in signature.inputs]
-    tensors += [["output", f"`{t.name}`", t.dtype, t.shape] for t in signature.outputs]
-    members = []
-    for x in card.members:
-        params = code_span(json.dumps(x.params.point))
-        members.append([figure(x.trial), figure(x.weight), f"{x.n_parameters:,}", params])
-    fingerprint = [[code_span(part), value] for part, value in card.fingerprint.items()]
-    settings = card.settings.model_dump_json(exclude_defaults=True)
-
-    sections = [
+    parts = [
         f"# A model from {code_span(card.origin)}",
         f"Exported as {kind.title} on {card.created}. `card.json` has all of this, for programs.",
         "## Scores",
         _score_table(card) if card.scores else "None.",
-        *([_FOLDS.format(card.n_folds)] if card.n_folds > 1 else []),
-        *([_REFIT] if card.is_refit and "validation" not in card.scores else []),
+    ]
+    if card.n_folds > 1:
+        parts.append(_FOLDS.format(card.n_folds))
+    if card.is_refit and "validation" not in card.scores:
+        parts.append(_REFIT)
+
+    signature = card.signature
+    tensors = [["input", f"`{t.name}`", t.dtype, t.shape] for t in signature.inputs]
+    tensors += [["output", f"`{t.name}`", t.dtype, t.shape] for t in signature.outputs]
+    parts += [
         "## Use",
-        _USAGE[kind.name],
+        kind.usage,
         "`request.json` holds a made-up row, and `signature.json` each tensor's meaning.",
         _table(["Side", "Tensor", "dtype", "Shape"], tensors),
         *(_THRESHOLD.format(code_span(head), x) for head, x in card.thresholds.items()),
         "## Training",
-        *([_GENERATION.format(card.generation)] if card.generation else []),
+    ]
+    if card.generation:
+        parts.append(_GENERATION.format(card.generation))
+
+    members = []
+    for x in card.members:
+        params = code_span(json.dumps(x.params.point))
+        members.append([figure(x.trial), figure(x.weight), f"{x.n_parameters:,}", params])
+    settings = card.settings.model_dump_json(exclude_defaults=True)
+    fingerprint = [[code_span(part), value] for part, value in card.fingerprint.items()]
+    parts += [
         _table(["From trial", "Weight", "Size", "Parameters"], members),
         f"Settings that differ from the defaults: {code_span(settings)}",
         _table(["Part of the data", "Fingerprint"], fingerprint),
         ", ".join(f"{package} {version}" for package, version in card.versions.items()),
     ]
-    return "\n\n".join(sections) + "\n"
+    return "\n\n".join(parts) + "\n"
 
 
 def _score_table(card: Card) -> str:

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from hparam.base import atomic, tensorflow_setup
-from hparam.base.errors import HparamError, listing
+from hparam.base.errors import HparamError, listing, option
+from hparam.base.export_formats import DEFAULT_FORMAT, Format
+from hparam.exporting import formats, locate
 from hparam.exporting.card import Bundle, Card, is_of_few_rows, write_card
-from hparam.exporting.formats import Format, gist
 from hparam.exporting.served import ServedModel
 from hparam.exporting.signature import SIGNATURE, Signature
 from hparam.study.sample import load_rows
@@ -23,13 +24,14 @@ _TOLERANCE = 1e-4
 def publish(bundle: Bundle, kind: Format, out: Path) -> Path:
     """Write, check and publish the next version atomically. Return its folder."""
     if out.is_file():
-        raise HparamError(f"{out} is a file. Give --out a folder to hold the versions.")
+        raise HparamError(f"{out} is a file. Give {option('out')} a folder to hold the versions.")
 
     _warn_of_single_rows(bundle.card)
     with atomic.folder_if_used(out), atomic.scratch_beside(out / "version") as draft:
         _write_checked(bundle, kind, draft)
         while True:
-            version = out / str(max(versions_in(out), default=0) + 1)
+            newest = max((int(each.name) for each in locate.versions_in(out)), default=0)
+            version = out / str(newest + 1)
             try:
                 atomic.commit(draft, version)
                 return version
@@ -40,27 +42,27 @@ def publish(bundle: Bundle, kind: Format, out: Path) -> Path:
 
 def require_same_requests(signature: Signature, out: Path) -> None:
     """Refuse a model that the clients of the newest version in `out` could not use."""
-    versions = versions_in(out) if out.is_dir() else {}
-    whole = [number for number, version in versions.items() if (version / SIGNATURE).is_file()]
+    whole = [version for version in locate.versions_in(out) if (version / SIGNATURE).is_file()]
     if not whole:
         return
 
-    newest = versions[max(whole)]
+    newest = whole[-1]
     before, now = _contract(Signature.load(newest / SIGNATURE)), _contract(signature)
     if changed := [name for name in before | now if before.get(name) != now.get(name)]:
         raise HparamError(
             f"This model differs from {newest} in {listing(changed, 4)}, so a server of {out} "
-            "would fail that model's clients. Choose another --out, or publish it with --force."
+            f"would fail that model's clients. Choose another {option('out')}, or publish it with "
+            f"{option('force', True)}."
         )
 
 
 def _warn_of_single_rows(card: Card) -> None:
-    """Warn if the model is of format 1 to 4. Taking the rows out would change its predictions."""
+    """Warn of a model that knows rarer values than the settings allow. It predicts with them."""
     if card.least_rows < card.settings.least_category_rows:
         log.warning(
-            "An earlier hparam began this model, so its exports can reveal single rows: their "
-            "categories, their extreme values, and with target encoding their targets. "
-            "To publish one that does not, start a new search."
+            "This model was begun without the limit of least_category_rows, so its exports can "
+            "reveal single rows: their categories, their extreme values, and with target encoding "
+            "their targets. To publish one that does not, start a new search."
         )
 
 
@@ -75,27 +77,30 @@ def _write_checked(bundle: Bundle, kind: Format, folder: Path) -> None:
     for source in bundle.folders:
         if not (source.model / SIGNATURE).is_file():
             raise HparamError(
-                f"The model at {source.model} is missing. Restore it, or choose another --trial."
+                f"The model at {source.model} is missing. Restore it, or choose another "
+                f"{option('trial')}."
             )
 
-    implementation = kind.implementation(to_write=True)
+    formats.require_writable(kind)
+    tensorflow_setup.import_tensorflow()
+    module = formats.module_of(kind)
     try:
         with atomic.writing_to(folder.parent), tensorflow_setup.on_cpu():
             folder.mkdir()
-            implementation.write(bundle, folder)
+            module.write(bundle, folder)
             bundle.card.signature.save(folder / SIGNATURE)
         _compare(bundle, folder)
     except OSError:
         raise
     except Exception as error:  # Converters and runtimes have errors of their own.
-        if isinstance(error, HparamError) and error.__cause__ is None:
+        cause = error.__cause__ if isinstance(error, HparamError) else error
+        if cause is None:  # The message is ours, and has its own cure.
             raise
-        cause = gist(error.__cause__ if isinstance(error, HparamError) else error)
-        cure = "Choose another --format"
-        if kind.name == "savedmodel":  # It is only copied, so the trial's own files are damaged.
+        cure = f"Choose another {option('format')}"
+        if kind.name == DEFAULT_FORMAT:  # It is only copied, so the trial's own files are damaged.
             cure = f"Restore {listing(x.model for x in bundle.folders)}, or choose another trial"
         raise HparamError(
-            f"This model cannot be exported as {kind.title}: {cause}. "
+            f"This model cannot be exported as {kind.title}: {formats.gist(cause)}. "
             f"Nothing was published. {cure}."
         ) from error
 
@@ -106,22 +111,22 @@ def _write_checked(bundle: Bundle, kind: Format, folder: Path) -> None:
 
 def _compare(bundle: Bundle, folder: Path) -> None:
     """Raise ValueError unless the export matches the trained model, on a batch and on one row."""
-    schema = bundle.card.data_schema
-    served = ServedModel(folder)
+    schema, served = bundle.card.data_schema, ServedModel(folder)
+    of_batch = served.predict_stored(bundle.probe, schema)
+    of_row = served.predict_stored({name: x[:1] for name, x in bundle.probe.items()}, schema)
     trained = [load_rows(source.probe) for source in bundle.folders]
     weights = [member.weight for member in bundle.card.members]
 
-    for rows in (slice(None), slice(1)):
-        found = served.predict_stored({name: x[rows] for name, x in bundle.probe.items()}, schema)
-        for name, head in schema.heads.items():
-            expected = np.sum([w * x[name] for w, x in zip(weights, trained, strict=True)], axis=0)
-            if found[name].shape != expected[rows].shape:
-                raise ValueError(f"its output {name!r} has the wrong shape, {found[name].shape}")
+    for name, head in schema.heads.items():
+        expected = np.sum([w * x[name] for w, x in zip(weights, trained, strict=True)], axis=0)
+        unit = np.abs(expected).max() if head.rules.has_units else 1
+        if expected.dtype == np.float64:  # A large offset must not hide a difference.
+            unit = np.ptp(expected) + max(bundle.card.statistics.heads[name].spread)
 
-            unit = np.abs(expected).max() if head.rules.has_units else 1
-            if expected.dtype == np.float64:  # A large offset must not hide a difference.
-                unit = np.ptp(expected) + max(bundle.card.statistics.heads[name].spread)
-            miss = np.abs(found[name] - expected[rows]).max()
+        for found, wanted in ((of_batch[name], expected), (of_row[name], expected[:1])):
+            if found.shape != wanted.shape:
+                raise ValueError(f"its output {name!r} has the wrong shape, {found.shape}")
+            miss = np.abs(found - wanted).max()
             if not miss <= _TOLERANCE * unit:  # NaN fails too.
                 raise ValueError(f"its {name!r} differs from the trained model's by {miss:.2g}")
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras import ops
 
 from hparam.base import tensorflow_setup
-from hparam.exporting.signature import SIGNATURE, InputTensor, Signature
+from hparam.exporting.signature import SIGNATURE, SIGNATURE_NAME, InputTensor, Signature
 from hparam.models.encoders import Tensor
 from hparam.models.layers import per_fold
 from hparam.models.network import Network, Tensors, name_in_fold
@@ -36,8 +36,8 @@ class ModelWriter:
         named = set(map(id, module.weights.values()))
         module.state = [x for x in network.state if id(x) not in named]
         module.predict_by_fold = network.traced_by_fold
-        coded = [tensor for tensor in self._signature.inputs if tensor.categories]
-        module.vocabularies = {x.name: _vocabulary(x.categories or []) for x in coded}
+        inputs = self._signature.inputs
+        module.vocabularies = {x.name: _vocabulary(x.categories) for x in inputs if x.categories}
 
     def save_trial(self, probe_predictions: Rows, folder: TrialFolder) -> None:
         """Save the network with everything that a later export needs.
@@ -56,19 +56,16 @@ class ModelWriter:
                     model.save(folder.keras_model(fold))
 
     def save(self, folder: Path) -> None:
-        with self._network.as_exported():
-            self._save(folder)
-
-    def _save(self, folder: Path) -> None:
         graph_file = folder / tf.saved_model.SAVED_MODEL_FILENAME_PB
-        if self._graph is None:
-            _write(self._module, self._serve, self._signature, folder)
-            self._graph = graph_file.read_bytes()
-            return
+        with self._network.as_exported():
+            if self._graph is None:
+                _write(self._module, self._serve, self._signature, folder)
+                self._graph = graph_file.read_bytes()
+                return
 
-        (folder / "assets").mkdir(parents=True)
-        with tensorflow_setup.literal(folder) as path:
-            tf.train.Checkpoint(self._module).write(str(path / _VARIABLES))
+            (folder / "assets").mkdir(parents=True)
+            with tensorflow_setup.literal(folder) as path:
+                tf.train.Checkpoint(self._module).write(str(path / _VARIABLES))
         graph_file.write_bytes(self._graph)
         self._signature.save(folder / SIGNATURE)
 
@@ -110,7 +107,7 @@ def save_ensemble(models: list[Path], weights: list[float], folder: Path) -> Non
     module.members = [load(path) for path in models]
 
     def serve(inputs: Tensors) -> Tensors:
-        outputs = [member.signatures["serving_default"](**inputs) for member in module.members]
+        outputs = [member.signatures[SIGNATURE_NAME](**inputs) for member in module.members]
         weighted = list(zip(weights, outputs, strict=True))
         return {name: tf.add_n([w * own[name] for w, own in weighted]) for name in outputs[0]}
 
@@ -126,7 +123,8 @@ def load_by_fold(model: Path) -> Any:
     """Load a trial's model so that its `predict_by_fold` is out of fold."""
     loaded = load(model)
     for name, variable in _totals(loaded.weights).items():
-        if not np.ptp(variable, axis=0).any():  # Up to format 4, it had each fold's own totals.
+        is_shared = not np.ptp(variable, axis=0).any()
+        if is_shared:  # Each fold's own totals are beside the model.
             variable.assign(load_rows(TrialFolder(model.parent).totals)[name])
     return loaded
 

@@ -1,9 +1,7 @@
 """Runs exported models, the way a server would."""
 
-import math
 import time
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +11,14 @@ from numpy.typing import NDArray
 from hparam.data.split import Split
 from hparam.exporting import formats
 from hparam.exporting.activations import rows_per_call
-from hparam.exporting.signature import SIGNATURE, InputTensor, Signature
+from hparam.exporting.signature import SIGNATURE, InputTensor, Signature, values_per_row
 from hparam.schema.schema import MAX_CALL_VALUES, Rows, Schema, date_seconds, in_pieces
 from hparam.schema.statistics import Statistics
 from hparam.scoring.metrics import Scorer, Scores
 from hparam.scoring.objective import Objective
 
 _BLOCK_ROWS, _BLOCK_OUTPUTS = 2**15, 2**22
-_TIMED_CALLS = (3, 25)
+_MIN_TIMED_CALLS, _MAX_TIMED_CALLS = 3, 25
 _TIMING_SECONDS = 0.1
 
 
@@ -37,14 +35,10 @@ class ServedModel:
         self.call_rows = min(map(rows_per_call, weights))
         """The most rows that the runtime gets at once, so that its activations stay small."""
 
-    @cached_property
-    def block_rows(self) -> int:
+        by_inputs = MAX_CALL_VALUES // values_per_row(self.signature.inputs)
+        by_outputs = _BLOCK_OUTPUTS // values_per_row(self.signature.outputs)
+        self.block_rows = max(min(by_inputs, by_outputs, _BLOCK_ROWS), 1)
         """The most rows to predict at once, so that their inputs and outputs stay small."""
-        n_inputs, n_outputs = (
-            sum(math.prod(filter(None, tensor.shape)) for tensor in tensors)
-            for tensors in (self.signature.inputs, self.signature.outputs)
-        )
-        return max(min(MAX_CALL_VALUES // n_inputs, _BLOCK_OUTPUTS // n_outputs, _BLOCK_ROWS), 1)
 
     def __call__(self, inputs: Rows, heartbeat: Callable[[], None] = lambda: None) -> Rows:
         """Map values by input tensor to predictions by head. `heartbeat` may raise, to give up."""
@@ -63,6 +57,7 @@ class ServedModel:
         }
 
     def predict_stored(self, rows: Rows, schema: Schema) -> Rows:
+        """Predict for rows in the form that a data set stores them in."""
         return self(self._request(rows, schema))
 
     def predict(self, split: Split, schema: Schema) -> Iterator[tuple[Rows, Rows]]:
@@ -87,14 +82,15 @@ class ServedModel:
     def latency_ms(self, rows: Rows, schema: Schema) -> float:
         """Return the median time of one request for these stored rows, once warmed up."""
         request = self._request(rows, schema)
-        fewest, most = _TIMED_CALLS
         self._run(request)
 
         seconds: list[float] = []
-        while len(seconds) < (most if sum(seconds) < _TIMING_SECONDS else fewest):
+        while len(seconds) < _MAX_TIMED_CALLS:
             started = time.perf_counter()
             self._run(request)
             seconds.append(time.perf_counter() - started)
+            if len(seconds) >= _MIN_TIMED_CALLS and sum(seconds) >= _TIMING_SECONDS:
+                break
         return 1000 * float(np.median(seconds))
 
     def _request(self, rows: Rows, schema: Schema) -> Rows:

@@ -2,9 +2,10 @@
 
 import itertools
 import keyword
+import math
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ from hparam.schema.windows import AHEAD
 from hparam.scoring.decisions import USUAL_THRESHOLD
 
 SIGNATURE = "signature.json"
+SIGNATURE_NAME = "serving_default"
 
 Dtype = Literal["float32", "float64", "int64", "string"]
 _Tensor = TypeVar("_Tensor", "InputTensor", "OutputTensor")
@@ -27,11 +29,14 @@ class RawFile(Record):
     dtype: str
 
 
-class InputTensor(Record):
+class TensorSpec(Record):
     name: str
     dtype: Dtype
     shape: list[int | None]
     """None is a free dimension: the batch, or the length of sparse lists."""
+
+
+class InputTensor(TensorSpec):
     array: str
     column: str | None = None
     """The column of a table that feeds it."""
@@ -49,6 +54,7 @@ class InputTensor(Record):
 
     @property
     def row_shape(self) -> tuple[int, ...] | None:
+        """None for sparse lists, whose length is free."""
         sizes = tuple(size for size in self.shape if size is not None)
         return sizes if len(sizes) == len(self.shape) - 1 else None
 
@@ -58,17 +64,14 @@ class InputTensor(Record):
         return np.full([size or 1 for size in self.shape], value, self.numpy_dtype)
 
 
-class OutputTensor(Record):
-    name: str
+class OutputTensor(TensorSpec):
     dtype: Literal["float32", "float64"] = "float32"
-    shape: list[int | None]
     head: str
     kind: HeadKind
     classes: list[str] | None = None
     """In the order of the last axis. A binary head gives the second one's probability."""
     threshold: float | None = None
-    """Of two classes, the second is decided on if its probability is above this. Formats 1 to 3
-    do not store it, and mean 0.5."""
+    """Of two classes, the second is predicted if its probability is above this."""
 
 
 class Signature(Record):
@@ -92,6 +95,7 @@ class Signature(Record):
     @classmethod
     def of(cls, schema: Schema, thresholds: Mapping[str, float] | None = None) -> Self:
         usual = {name: USUAL_THRESHOLD for name, x in schema.heads.items() if x.has_threshold}
+        thresholds = usual | dict(thresholds or {})
         inputs = [tensor for name in schema.served_arrays for tensor in _inputs(schema, name)]
         outputs = [
             OutputTensor(
@@ -101,7 +105,7 @@ class Signature(Record):
                 head=name,
                 kind=head.kind,
                 classes=head.classes,
-                threshold=(thresholds or {}).get(name, usual.get(name)),
+                threshold=thresholds.get(name),
             )
             for name, head in schema.heads.items()
         ]
@@ -114,19 +118,23 @@ class Signature(Record):
         )
 
 
+def values_per_row(tensors: Iterable[TensorSpec]) -> int:
+    """Return how many values one row has in all these tensors. A sparse list counts as one."""
+    return sum(math.prod(filter(None, tensor.shape)) for tensor in tensors)
+
+
 def _inputs(schema: Schema, name: str) -> list[InputTensor]:
     array = schema.arrays[name]
     if array.columns is None:
         is_list = array.sparse or name in schema.sparse_pairs.values()
+        file = RawFile(name=array.file_name, dtype=array.dtype)
         whole = InputTensor(
             name=name,
             dtype="int64" if array.sparse else array.float_type,
             shape=[None, None] if is_list else [None, *array.shape],
             array=name,
             values=schema.sparse_pairs.get(name),
-            trained_on=None
-            if is_list or schema.windows
-            else RawFile(name=array.file_name, dtype=array.dtype),
+            trained_on=None if is_list or schema.windows else file,
         )
         return [whole]
 
@@ -165,7 +173,8 @@ def _renamed(tensors: list[_Tensor]) -> list[_Tensor]:
 
 def _identifier(name: str) -> str:
     plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
-    plain = plain if plain.isidentifier() else re.sub(r"\W+", "_", plain).strip("_")
+    if not plain.isidentifier():
+        plain = re.sub(r"\W+", "_", plain).strip("_")
     if not plain[:1].isalpha():
         plain = f"x{plain}"
     return f"{plain}_" if keyword.iskeyword(plain) or plain == "self" else plain

@@ -1,1 +1,1 @@
-"""Runs an exported model on new rows, to predict or to score."""
+"""Runs an exported model on new rows, to predict, to score or to explain."""

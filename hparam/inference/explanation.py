@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,21 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.base import tensorflow_setup
-from hparam.base.errors import HparamError
-from hparam.base.messages import tracked
+from hparam.base.errors import HparamError, option
+from hparam.base.messages import skipping_damage, tracked
 from hparam.data import folds
-from hparam.data.dataset import open_for_study, spread_rows
-from hparam.exporting.bundles import FoundModel
-from hparam.exporting.card import Card
-from hparam.exporting.served import ServedModel
-from hparam.inference.evaluation import HeldOut
+from hparam.data.dataset import spread_rows
+from hparam.exporting.locate import FoundModel
+from hparam.inference.held_out import HeldOut
+from hparam.inference.learnt import as_trained_on
+from hparam.ingest.sources import Source
 from hparam.profiling.disclosure import validated_as_new
-from hparam.runs.data_changes import as_when_started, recoded
+from hparam.runs.data_changes import recoded
 from hparam.schema.schema import Rows, Schema, in_pieces, n_rows_in
 from hparam.schema.statistics import Statistics
 from hparam.scoring.elements import Elements
 from hparam.scoring.objective import Objective
+from hparam.settings.overrides import Overrides
+from hparam.study.folders import TrialFolder
 from hparam.study.records import Explanation, Importance
 from hparam.study.sample import Predictions, Sample, error_of_mean
 
@@ -32,6 +33,8 @@ _MAX_ROWS, _MAX_VALUES = 4096, 2**22
 _SHUFFLED_ROWS, _MAX_SHUFFLES = 8192, 10
 _SHUFFLES_OF_ALL_INPUTS = 2000
 _MAX_PARTS = 256
+
+_Predict = Callable[[Rows], Rows]
 
 
 class _Input(NamedTuple):
@@ -42,44 +45,53 @@ class _Input(NamedTuple):
     part: tuple[Any, ...] = (...,)
 
 
-def explain(found: FoundModel, card: Card, given: HeldOut) -> Explanation:
-    """Explain a model on some of the given rows, which it must not have learnt from."""
-    schema, served = given.schema, ServedModel(found.folder)
+class Explained(Explanation):
+    """What `hparam explain --json` prints."""
+
+    model: str
+
+
+def explain_model(
+    model: FoundModel, sources: Sequence[Source], split: str | None, overrides: Overrides
+) -> Explained:
+    """Find how much each input matters. On a study's own data, also save that for its report."""
+    explanation = _explain(model, HeldOut.of(model, sources, split, overrides))
+    if not sources:
+        path = TrialFolder(model.folder.parent).explanation
+        with skipping_damage("The report will not show these figures."):
+            try:
+                explanation.save(path)
+            except OSError as error:  # The study may be read-only.
+                raise HparamError(f"Cannot write {path}: {error.strerror}.") from None
+    return Explained(model=str(model.folder), **dict(explanation))
+
+
+def _explain(model: FoundModel, given: HeldOut) -> Explanation:
+    schema, statistics = given.schema, model.card.statistics
     n_outputs = sum(math.prod(head.output_shape) for head in schema.heads.values())
     n_values = n_outputs + sum(schema.arrays[name].size for name in schema.used_arrays)
-    most_rows = min(_MAX_ROWS, max(_MAX_VALUES // n_values, 64))
-    predict: Callable[[Rows], Rows] = partial(served.predict_stored, schema=schema)
-    if not given.is_learnt:
-        rows = _some_rows(given, most_rows)
-    elif found.study and card.n_folds > 1 and given.split == "validation":
-        rows, predict = _out_of_fold(found, card, most_rows, served.call_rows)
-    else:
-        raise HparamError(
-            f"{found.folder} has learnt the {given.split} rows of {given.place}, and may lean on "
-            "any input to recall them. Give --data or --split with other rows."
-        )
-
+    rows, predict = _unlearnt(model, given, min(_MAX_ROWS, max(_MAX_VALUES // n_values, 64)))
     sample, objective = Sample.of(schema, rows), Objective.choose(schema.heads, None)
-    n_rows, inputs = sample.n_rows, list(_inputs(schema, card.statistics))
+    n_rows, inputs = sample.n_rows, list(_inputs(schema, statistics))
 
     def errors(shuffled: _Input, orders: NDArray[np.intp]) -> NDArray[np.float64]:
         """Return the error over all the shuffles: on all the rows, and then on each group."""
-        pieces = [predict(x) for x in _shuffled(rows, shuffled, orders, served.block_rows)]
+        pieces = [predict(x) for x in _shuffled(rows, shuffled, orders, model.served.block_rows)]
         outputs = {name: np.concatenate([x[name] for x in pieces]) for name in schema.heads}
         pooled, predictions = _pooled(sample, outputs)
-        whole = objective.value(pooled.score(predictions, card.statistics))
-        return np.append(whole, pooled.values_by_group(predictions, card.statistics, objective))
+        whole = objective.value(pooled.score(predictions, statistics))
+        return np.append(whole, pooled.values_by_group(predictions, statistics, objective))
 
-    usual = errors(inputs[0], np.arange(n_rows)[None])
-    if n_rows < 2 or not math.isfinite(usual[0]):
+    unshuffled = errors(inputs[0], np.arange(n_rows)[None])
+    if n_rows < 2 or not math.isfinite(unshuffled[0]):
         raise HparamError(f"{given.place} has too few rows with targets to shuffle. Give more.")
 
     random, importances = np.random.default_rng(0), []
     shuffled_rows = min(_SHUFFLED_ROWS, _MAX_VALUES / n_outputs)
-    enough = min(shuffled_rows / n_rows, _SHUFFLES_OF_ALL_INPUTS / len(inputs), _MAX_SHUFFLES)
+    n_shuffles = min(shuffled_rows / n_rows, _SHUFFLES_OF_ALL_INPUTS / len(inputs), _MAX_SHUFFLES)
     for each in tracked(inputs, "Shuffling", lambda _: n_rows, n_rows * len(inputs)):
-        orders = np.array([random.permutation(n_rows) for _ in range(math.ceil(enough))])
-        growth = errors(each, orders) - usual
+        orders = np.array([random.permutation(n_rows) for _ in range(math.ceil(n_shuffles))])
+        growth = errors(each, orders) - unshuffled
         error = error_of_mean(growth[1:])
         se = None if math.isnan(error) else error
         importances.append(Importance(name=each.name, importance=float(growth[0]), se=se))
@@ -89,42 +101,49 @@ def explain(found: FoundModel, card: Card, given: HeldOut) -> Explanation:
         is_out_of_fold=given.is_learnt,
         n_rows=n_rows,
         objective=objective.name,
-        value=float(usual[0]),
+        value=float(unshuffled[0]),
         inputs=sorted(importances, key=lambda each: -each.importance),
     )
 
 
-def _some_rows(given: HeldOut, most: int) -> Rows:
-    """Return a sample of the rows, in their order. It takes one pass, whatever their number."""
-    random, kept = np.random.default_rng(0), dict[str, NDArray[Any]]()
-    lots = np.zeros(0)
-    for rows in given.blocks:
-        lots = np.append(lots, random.random(n_rows_in(rows)))
-        picks = np.sort(np.argsort(lots)[:most])
-        joined = {n: np.concatenate([kept[n], x]) for n, x in rows.items()} if kept else rows
-        lots, kept = lots[picks], {name: values[picks] for name, values in joined.items()}
-    return kept
+def _unlearnt(model: FoundModel, given: HeldOut, n_rows: int) -> tuple[Rows, _Predict]:
+    """Return up to `n_rows` of the rows, and a function that predicts them and has not learnt them.
 
+    For a study's pooled rows, that is the fold that lacked each one.
+    """
+    card, path, served = model.card, model.own_data, model.served
+    if not given.is_learnt:
+        return _some_rows(given, n_rows), partial(served.predict_stored, schema=given.schema)
+    if not (path and card.n_folds > 1 and given.is_learnt_validation):
+        raise HparamError(
+            f"{model.folder} has learnt the {given.split} rows of {given.place}, and may lean on "
+            f"any input to recall them. Give {option('data')} or {option('split')} with other rows."
+        )
 
-def _out_of_fold(
-    found: FoundModel, card: Card, most: int, call_rows: int
-) -> tuple[Rows, Callable[[Rows], Rows]]:
-    """Return some of a study's pooled rows, and what predicts each by the fold that lacked it."""
-    tensorflow_setup.import_tensorflow()
-    from hparam.exporting import savedmodel
+    from hparam.exporting import savedmodel  # `served` has started TensorFlow, as these need.
     from hparam.models.network import predict_rows
 
-    assert found.study
-    dataset = as_when_started(open_for_study(found.own_data(), card.settings), card.fingerprint)
-    dataset = recoded(dataset, card.data_schema, found.own_data())
+    dataset = recoded(as_trained_on(card, path), card.data_schema, path)
     dataset = validated_as_new(folds.pooled(dataset, card.n_folds), card.least_rows)
     split = dataset.splits["validation"]
-    model = savedmodel.load_by_fold(found.folder)
+    by_fold = savedmodel.load_by_fold(model.folder)
 
     def predict(rows: Rows) -> Rows:
-        return predict_rows(model.predict_by_fold, card.data_schema, rows, call_rows)
+        return predict_rows(by_fold.predict_by_fold, card.data_schema, rows, served.call_rows)
 
-    return split.take(spread_rows(split.n_rows, most)), predict
+    return split.take(spread_rows(split.n_rows, n_rows)), predict
+
+
+def _some_rows(given: HeldOut, n_rows: int) -> Rows:
+    """Return a random sample of the rows, in their order. It takes one pass, however many."""
+    random, draws = np.random.default_rng(0), np.zeros(0)
+    kept: Rows = {}
+    for rows in given.blocks:
+        draws = np.append(draws, random.random(n_rows_in(rows)))
+        picks = np.sort(np.argsort(draws)[:n_rows])
+        joined = {n: np.concatenate([kept[n], x]) for n, x in rows.items()} if kept else rows
+        draws, kept = draws[picks], {name: values[picks] for name, values in joined.items()}
+    return kept
 
 
 def _inputs(schema: Schema, statistics: Statistics) -> Iterator[_Input]:
@@ -189,3 +208,7 @@ def _repeated(elements: Elements, n_times: int) -> Elements:
         weights=repeat(elements.weights),
         legal=None if elements.legal is None else repeat(elements.legal),
     )
+
+
+def explain(found, _, given):  # type: ignore[no-untyped-def]  # OLD
+    return _explain(FoundModel(found.folder, found.study, found.trial), given)

@@ -41,9 +41,8 @@ class InputCheck:
         for array, statistics in self._inputs.items():
             tensors = [tensor for tensor in self._tensors if tensor.array == array]
             values, names = _as_stored(tensors, inputs, statistics)
-            by_name = np.moveaxis(_is_far(values, statistics), -1, 1 if len(names) > 1 else -1)
-            by_name = by_name.reshape(len(values), len(names), -1)
-            is_far = np.asarray(by_name.any(axis=2))
+            by_name = _is_far(values, statistics).reshape(len(values), -1, len(names))
+            is_far = np.asarray(by_name.any(axis=1))
             is_any_far |= is_far.any(axis=1)
             for i in np.flatnonzero(is_far.any(axis=0)):
                 self._n_rows_by_name[names[i]] += int(is_far[:, i].sum())
@@ -63,11 +62,12 @@ class InputCheck:
 def _as_stored(
     tensors: list[InputTensor], inputs: Rows, statistics: InputStatistics
 ) -> tuple[NDArray[np.floating], list[str]]:
-    """Return one array's values as its statistics see them, and a name for each part of a row."""
+    """Return an array as its statistics see it, with one name, or one for each last index."""
     if tensors[0].column is None:
         values, name = inputs[tensors[0].name], tensors[0].array
-        is_flat = values.ndim == 2 and not statistics.layout.grid
-        return values, [f"{name}[:, {i}]" for i in range(values.shape[1])] if is_flat else [name]
+        if values.ndim == 2 and not statistics.layout.grid:
+            return values, [f"{name}[:, {i}]" for i in range(values.shape[1])]
+        return values, [name]
 
     columns = []
     names: list[str] = []
@@ -85,8 +85,7 @@ def _is_far(values: NDArray[np.floating], statistics: InputStatistics) -> NDArra
     """Flag values far from their channel's range. The model ignores a channel that never varied."""
     if statistics.low is None or statistics.high is None:
         return np.zeros(values.shape, dtype=bool)
-    low, high = (
-        np.reshape(x, statistics.layout.channel_shape) for x in (statistics.low, statistics.high)
-    )
+    low = np.reshape(statistics.low, statistics.layout.channel_shape)
+    high = np.reshape(statistics.high, statistics.layout.channel_shape)
     margin = np.where(high > low, _MARGIN * (high - low), np.inf)
     return np.asarray((values < low - margin) | (values > high + margin))

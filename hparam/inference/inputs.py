@@ -27,7 +27,7 @@ from hparam.settings.sources import ReadSettings
 
 Source = sources.Source | NDArray[Any]
 
-ID = "--id "
+ID = "id: "
 """Starts the key of an id column in a block of inputs. No tensor's name does."""
 
 
@@ -38,39 +38,46 @@ def read_inputs(
     id_names: Sequence[str],
     check: InputCheck,
 ) -> Iterator[Rows]:
-    """Return blocks of rows by input tensor. The first is read now, so that errors come early."""
-    tensors, is_tabular = signature.inputs, signature.is_tabular
-    tables = [x for x in given if isinstance(x, Path | pd.DataFrame)]
-    arrays = [x for x in given if not isinstance(x, pd.DataFrame)]
-    if len(tables if is_tabular else arrays) < len(given):
-        wanted = "a table" if is_tabular else "numpy arrays"
-        form = "a DataFrame" if is_tabular else "a dict of arrays"
-        raise HparamError(
-            f"This model reads {wanted}, with {listing(t.name for t in tensors)}. "
-            f"Give a file, or {form} with those names."
-        )
-
-    settings, windows = settings.as_trained(signature), signature.windows
-    named: Sequence[sources.Source] = tables
-    if not is_tabular:
-        named = parts = sources.open_parts(sources.expand(_with_names(arrays, tensors)), settings)
+    """Return blocks of rows by input tensor, with the ids. A series is cut into windows."""
+    tensors, windows = signature.inputs, signature.windows
+    settings = settings.as_trained(signature)
+    named: Sequence[sources.Source]
+    if signature.is_tabular:
+        named = [x for x in given if isinstance(x, Path | pd.DataFrame)]
+        if len(named) < len(given):
+            raise _wrong_form(tensors, "a table", "a DataFrame")
+    else:
+        if any(isinstance(x, pd.DataFrame) for x in given):
+            raise _wrong_form(tensors, "numpy arrays", "a dict of arrays")
+        named = parts = sources.open_parts(sources.expand(_with_names(given, tensors)), settings)
         windows = windows and _for_series(parts[0], tensors[0], windows)
 
-    ids = [*(windows.keys if windows else ()), *id_names]
+    ids = [*windows.keys, *id_names] if windows else list(id_names)
     request = (
         table_request(tensors, ids, id_names, check)
-        if is_tabular
+        if signature.is_tabular
         else _array_request(tensors, ids, are_steps=windows is not None)
     )
-    found = read_rows(
-        named, with_keys(request, windows) if windows else request, settings, signature.dialect
-    )
-    blocks = _slide(found, windows) if windows else found.blocks
+    if windows is None:
+        return with_first_read(read_rows(named, request, settings, signature.dialect).blocks)
+    steps = read_rows(named, with_keys(request, windows), settings, signature.dialect)
+    return with_first_read(_slide(steps, windows))
+
+
+def with_first_read(blocks: Iterator[Rows]) -> Iterator[Rows]:
+    """Return the same blocks, but read the first one now, so that its errors come early."""
     return itertools.chain(list(itertools.islice(blocks, 1)), blocks)
 
 
+def _wrong_form(tensors: list[InputTensor], wanted: str, in_memory: str) -> HparamError:
+    return HparamError(
+        f"This model reads {wanted}, with {listing(t.name for t in tensors)}. "
+        f"Give a file, or {in_memory} with those names."
+    )
+
+
 def _for_series(part: Part, tensor: InputTensor, windows: Windows) -> Windows | None:
-    """Return how to cut a part that holds steps, with the keys that it has. Windows get None."""
+    """Return how to cut a part into windows, by the keys that it has, or None if it is cut."""
     first = next(part.blocks({tensor.array: None}), None)
     if first and first[tensor.array].ndim == len(tensor.shape):
         return None
@@ -97,8 +104,10 @@ def table_request(
         is_blank = np.logical_and.reduce([cells.is_missing for cells in columns])
         check.flag(columns[0], is_blank, "where every input is empty")
         inputs = {t.name: _values(t, x, check) for t, x in zip(tensors, columns, strict=True)}
-        own = {ID + name: chunk[name].values for name in ids}
-        return inputs | ({n: np.asarray(x) for n, x in own.items()} if is_series else own)
+        for name in ids:  # They keep their Arrow types, unless they must be cut into windows.
+            values = chunk[name].values
+            inputs[ID + name] = np.asarray(values) if is_series else values
+        return inputs
 
     role = "an input of the model"
     return TableRequest(names, role, encode, id_columns=id_names, keep_blank_rows=True)

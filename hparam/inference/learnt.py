@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hparam.base.errors import HparamError
-from hparam.data.dataset import open_for_study
+from hparam.data.dataset import Dataset, open_for_study
 from hparam.data.keys import Keys, is_among, mixed, repeats_are_natural, row_keys, with_targets
 from hparam.data.manifest import MAIN_SPLITS
 from hparam.data.recoding import recoder
@@ -22,6 +22,17 @@ log = logging.getLogger(__name__)
 
 def learnt_splits(card: Card) -> tuple[str, ...]:
     return MAIN_SPLITS if card.n_folds > 1 or card.is_refit else ("training",)
+
+
+def as_trained_on(card: Card, own_data: Path) -> Dataset:
+    """Open a model's own data set, without the rows that were appended since."""
+    return as_when_started(open_for_study(own_data, card.settings), card.fingerprint)
+
+
+def learnt_share(card: Card, keys: Keys) -> float:
+    """Return about what share of these rows the model's sketches show, or 0 unless it is clear."""
+    sketches = [x for name, x in card.statistics.sketches.items() if name in learnt_splits(card)]
+    return clear_share(sketches, keys)
 
 
 def unlearnt_rows(
@@ -40,7 +51,7 @@ def unlearnt_rows(
 def _learnt_keys(card: Card, own_data: Path) -> Keys | None:
     """Return the sorted keys of the learnt rows, or None if the data set is gone."""
     with suppress(HparamError):
-        dataset = as_when_started(open_for_study(own_data, card.settings), card.fingerprint)
+        dataset = as_trained_on(card, own_data)
         own = dataset.schema
         if repeats_are_natural(own, dataset.splits["training"], with_targets(own)):
             return np.zeros(0, np.uint64)
@@ -75,8 +86,7 @@ def _refusing(blocks: Iterable[Rows], card: Card, place: Path) -> Iterator[Rows]
         seen.append(_keys(rows, card))
         yield rows
 
-    sketches = [x for name, x in card.statistics.sketches.items() if name in learnt_splits(card)]
-    if share := clear_share(sketches, np.concatenate(seen)):
+    if share := learnt_share(card, np.concatenate(seen)):
         raise HparamError(
             f"The model has learnt about {share:.0%} of the rows of {place}, so its scores there "
             "would be too good. Give other rows, or name its study, which can leave those out."

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pandas.api.extensions import ExtensionArray
 
-from hparam.base.errors import HparamError
+from hparam.base.errors import HparamError, option
 from hparam.base.messages import tracked
-from hparam.exporting.bundles import FoundModel
-from hparam.exporting.card import Card
-from hparam.exporting.served import ServedModel
+from hparam.exporting.locate import FoundModel
 from hparam.exporting.signature import SIGNATURE, OutputTensor, Signature
 from hparam.inference.input_check import InputCheck
 from hparam.inference.inputs import ID, Source, read_inputs
@@ -42,39 +39,29 @@ class Predicted:
             pd.Series(x, dtype=pd.ArrowDtype(x.type), name=name) for name, x in self.ids.items()
         ]
         for tensor in self.signature.outputs:
-            written = self.signature.dialect.columns.get(tensor.head, ColumnFormat())
-            outputs = self.outputs[tensor.head]
+            head, outputs = tensor.head, self.outputs[tensor.head]
             if tensor.classes:
+                written = self.signature.dialect.columns.get(head, ColumnFormat())
                 parts += _class_columns(tensor, outputs, is_text=written.is_text)
             else:
-                parts.append(
-                    _number_columns(tensor.head, outputs, self.bounds.get(tensor.head, {}))
-                )
+                parts.append(_number_columns(head, outputs, self.bounds.get(head, {})))
         return pd.DataFrame(pd.concat(parts, axis=1))
 
 
 class Predictor:
     """A model that predicts for the user's files or rows. Once loaded, it stays so."""
 
-    def __init__(self, found: FoundModel) -> None:
-        self.folder = found.folder
-        self.signature = Signature.load(found.folder / SIGNATURE)
-        self._found = found
-        self._statistics = found.statistics()
-
-    @cached_property
-    def _served(self) -> ServedModel:
-        return ServedModel(self.folder)
-
-    @cached_property
-    def _card(self) -> Card:
-        return self._found.card()
+    def __init__(self, model: FoundModel) -> None:
+        model = FoundModel(model.folder, model.study, model.trial)  # OLD
+        self.folder = model.folder
+        self.signature = Signature.load(model.folder / SIGNATURE)
+        self._model = model
 
     def load(self) -> None:
         """Read all that predicting needs, so that the model's files may then be removed."""
-        _ = self._served
+        _ = self._model.served, self._model.statistics
         with suppress(HparamError):  # Only intervals need the card.
-            _ = self._card
+            _ = self._model.card
 
     def pieces(
         self,
@@ -84,23 +71,23 @@ class Predictor:
         interval: float | None = None,
     ) -> Iterator[Predicted]:
         """Yield the predictions in pieces, so that any number of rows fits in memory."""
-        signature = self.signature
+        model, signature = self._model, self.signature
         if heads := [tensor.head for tensor in signature.outputs if tensor.head in id_names]:
             raise HparamError(
-                f"--id is {heads[0]!r}, which is the name of a target. Choose another."
+                f"{option('id')} is {heads[0]!r}, which is the name of a target. Choose another."
             )
         if interval is not None:
             self._require_interval(interval)
-        check = InputCheck(signature.inputs, self._statistics)
+        check = InputCheck(signature.inputs, model.statistics)
         blocks = read_inputs(given, signature, settings, id_names, check)
 
         # The model is slow to load, so it is loaded only after the input has been checked.
         is_empty = True
-        for rows in tracked(in_pieces(blocks, self._served.block_rows), "Predicting", n_rows_in):
+        for rows in tracked(in_pieces(blocks, model.served.block_rows), "Predicting", n_rows_in):
             inputs = {tensor.name: rows[tensor.name] for tensor in signature.inputs}
             check.check_ranges(inputs)
             ids = {n.removeprefix(ID): pa.array(x) for n, x in rows.items() if n.startswith(ID)}
-            outputs = self._served(inputs)
+            outputs = model.served(inputs)
             yield Predicted(signature, outputs, ids, self._bounds(outputs, interval))
             is_empty = False
 
@@ -110,31 +97,30 @@ class Predictor:
         check.warn()
 
     def _require_interval(self, level: float) -> None:
+        name = option("interval")
         if all(tensor.classes for tensor in self.signature.outputs):
-            raise HparamError(
-                f"--interval is for numbers, but {self.folder} predicts only classes."
-            )
+            raise HparamError(f"{name} is for numbers, but {self.folder} predicts only classes.")
         if not 0.5 <= level < 1:
-            raise HparamError(
-                f"--interval is {level:g}. Give a share from 0.5 to below 1, like 0.9."
-            )
-        if not self._card.residuals:
+            raise HparamError(f"{name} is {level:g}. Give a share from 0.5 to below 1, like 0.9.")
+
+        residuals = self._model.card.residuals
+        if not residuals:
             raise HparamError(
                 f"{self.folder} stores no held-out residuals, so it has no intervals. Export it "
                 "again, or train it with a validation split."
             )
-        highest = min(max(x.levels, default=0) for x in self._card.residuals.values())
+        highest = min(max(x.levels, default=0) for x in residuals.values())
         if level > highest:
             raise HparamError(
-                f"--interval is {level:g}, but the held-out rows of {self.folder} can vouch for at "
+                f"{name} is {level:g}, but the held-out rows of {self.folder} can vouch for at "
                 f"most {highest:g}. Ask for less, or search with more validation rows."
             )
 
     def _bounds(self, outputs: Rows, level: float | None) -> dict[str, Rows]:
         if level is None:
             return {}
-        heads = self._card.data_schema.heads
-        return {n: x.bounds(heads[n], outputs[n], level) for n, x in self._card.residuals.items()}
+        heads, residuals = self._model.card.data_schema.heads, self._model.card.residuals
+        return {name: x.bounds(heads[name], outputs[name], level) for name, x in residuals.items()}
 
 
 def _element_names(head: str, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
@@ -159,21 +145,20 @@ def _class_columns(
     labels = pd.array(classes) if is_text else _typed(classes)
     for name, element in _element_names(tensor.head, outputs.shape[1:-1]).items():
         values = np.moveaxis(outputs, 0, -2)[element]
-        decided = values.argmax(axis=-1)
+        predicted = values.argmax(axis=-1)
         if tensor.threshold is not None:  # In float64, as when the threshold was chosen.
-            decided = (values[:, 1].astype(np.float64) > tensor.threshold).astype(np.intp)
+            predicted = (values[:, 1].astype(np.float64) > tensor.threshold).astype(np.intp)
         # An element that its mask rules out has no class.
-        yield pd.Series(labels[decided], name=name).where(values.max(axis=-1) > 0)
+        yield pd.Series(labels[predicted], name=name).where(values.max(axis=-1) > 0)
         yield pd.DataFrame(values, columns=[f"{name}:{label}" for label in classes])
 
 
 def _typed(classes: list[str]) -> ExtensionArray:
     """Convert labels to numbers or booleans if possible, so that they equal the user's own."""
     readers: list[Callable[[str], Any]] = [int, float, lambda text: text == "True"]
-    typed: ExtensionArray = pd.array(classes)
     for read in readers:
         with suppress(ValueError, OverflowError):
             values = [read(label) for label in classes]
             if [str(value) for value in values] == classes and pd.array(values).dtype.kind != "O":
-                typed = pd.array(values)
-    return typed
+                return pd.array(values)
+    return pd.array(classes)

@@ -16,25 +16,43 @@ import pyarrow.parquet as pq
 
 from hparam.base import atomic, permissions
 from hparam.base.csv_text import write_csv_rows
-from hparam.base.errors import HparamError, listing
+from hparam.base.errors import HparamError, listing, option
 from hparam.data.files import dataset_reading
-from hparam.exporting.bundles import FoundModel
-from hparam.inference.predictions import Predicted
+from hparam.exporting.locate import FoundModel
+from hparam.inference.predictions import Predicted, Predictor
 from hparam.ingest.sources import expand
 from hparam.schema.schema import Rows, n_rows_in
+from hparam.settings.sources import ReadSettings
 
 Pieces = Iterable[Predicted]
 
 
+def predict_file(
+    model: FoundModel,
+    source: Path,
+    out: Path | None,
+    reading: ReadSettings,
+    id_names: Sequence[str],
+    interval: float | None,
+) -> int:
+    """Write the predictions for a source to `out`, whole or not at all, or else print them as CSV.
+
+    Return the number of rows. The file is no more open than the source's.
+    """
+    files = checked_sources(source, model, out)
+    pieces = Predictor(model).pieces([source], reading, id_names, interval)
+    return write_predictions(pieces, out, files)
+
+
 def checked_sources(source: Path, model: FoundModel, out: Path | None) -> list[Path]:
-    """Return the files that `source` names. Refuse an `out` that is one of them, or other data."""
     files = [file for file in expand([source]) if isinstance(file, Path)]
     if out and out.exists() and (role := _role_of(out, files, model)):
-        raise HparamError(f"--out is {out}, which is also {role}. Choose another file.")
+        raise HparamError(f"{option('out')} is {out}, which is also {role}. Choose another file.")
     return files
 
 
 def _role_of(out: Path, inputs: Sequence[Path], model: FoundModel) -> str | None:
+    """Return what an existing file is to this prediction, or None if it may be replaced."""
     if any(map(out.samefile, inputs)):
         return "the input"
     study = model.study
@@ -43,7 +61,8 @@ def _role_of(out: Path, inputs: Sequence[Path], model: FoundModel) -> str | None
 
     own = [model.folder]
     if study:
-        if (table := Path(study.record.data)).is_file() and out.samefile(table):
+        table = Path(study.record.data)
+        if table.is_file() and out.samefile(table):
             return f"the table that {study.folder} was started on"
         own += [study.folder.trials, study.folder.attempts, study.folder.sample, study.folder.probe]
     is_own = any(out.resolve().is_relative_to(each.resolve()) for each in own)
@@ -56,7 +75,7 @@ def write_predictions(pieces: Pieces, out: Path | None, sources: Sequence[Path] 
     The file is no more open than those in `sources`.
     """
     if out and out.suffix.lower() not in _WRITERS:
-        raise HparamError(f"--out is {out}, but it must end in one of {listing(_WRITERS)}.")
+        raise HparamError(f"{option('out')} is {out}, but must end in one of {listing(_WRITERS)}.")
 
     sizes = []
 
@@ -95,8 +114,8 @@ def _write_parquet(pieces: Pieces, path: Path) -> None:
                 writer.write_table(table.cast(writer.schema))
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 raise HparamError(
-                    "The --id column changes its type part of the way through the input, which a "
-                    "Parquet file cannot hold. End --out in .csv instead."
+                    f"The {option('id')} column changes its type part of the way through the "
+                    f"input, which Parquet cannot hold. End {option('out')} in .csv instead."
                 ) from None
 
 
@@ -112,16 +131,14 @@ def _write_npz(pieces: Pieces, path: Path) -> None:
 
 def _arrays(piece: Predicted) -> Rows:
     ids = {name: values.to_numpy(zero_copy_only=False) for name, values in piece.ids.items()}
-    return {
-        **{n: x.astype(str) if x.dtype == object else x for n, x in ids.items()},
-        **piece.outputs,
-        **{f"{head}:{side}": x for head, own in piece.bounds.items() for side, x in own.items()},
-    }
+    ids = {name: x.astype(str) if x.dtype == object else x for name, x in ids.items()}
+    bounds = {f"{head}:{side}": x for head, own in piece.bounds.items() for side, x in own.items()}
+    return ids | piece.outputs | bounds
 
 
 def _only_array(piece: Predicted) -> Rows:
     if len(arrays := _arrays(piece)) > 1:
-        raise HparamError(f"A .npy file cannot hold {listing(arrays)}. End --out in .npz instead.")
+        raise HparamError(f"One .npy cannot hold {listing(arrays)}. End {option('out')} in .npz.")
     return arrays
 
 
@@ -139,7 +156,8 @@ def _write_arrays(blocks: Iterable[Rows], folder: Path, create: Callable[[str], 
 
         for name, entries in saved.items():
             offsets, dtypes, shapes = zip(*entries, strict=True)
-            dtype, shape = np.result_type(*set(dtypes)), (sum(x[0] for x in shapes), *shapes[0][1:])
+            dtype = np.result_type(*set(dtypes))
+            shape = (sum(each[0] for each in shapes), *shapes[0][1:])
             with create(f"{name}.npy") as out:
                 header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
                 np.lib.format.write_array_header_1_0(out, header)

@@ -12,11 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError, listing, suggestion
-from hparam.exporting.signature import InputTensor, OutputTensor, Signature
-from hparam.inference.sent import Cell, SentValues
+from hparam.exporting.signature import (
+    SIGNATURE_NAME,
+    InputTensor,
+    Signature,
+    TensorSpec,
+    values_per_row,
+)
 from hparam.schema.schema import Rows, n_rows_in
+from hparam.serving.values import Cell, SentValues
 
-SIGNATURE_NAME = "serving_default"
 MAX_ANSWER_VALUES = 2**20
 
 _LONGEST_NAME = 80
@@ -56,12 +61,11 @@ def read_request(body: bytes, signature: Signature, reader: SentValues) -> tuple
 
 def _require_small_answer(rows: Any, signature: Signature) -> None:
     """Refuse more rows than one answer may hold. Two bytes can ask for thousands of numbers."""
-    per_row = sum(math.prod(filter(None, tensor.shape)) for tensor in signature.outputs)
-    most_rows = max(MAX_ANSWER_VALUES // per_row, 1)
-    if isinstance(rows, list) and len(rows) > most_rows:
+    max_rows = max(MAX_ANSWER_VALUES // values_per_row(signature.outputs), 1)
+    if isinstance(rows, list) and len(rows) > max_rows:
         raise TooLargeError(
             f"The answer for {len(rows):,} rows would have over {MAX_ANSWER_VALUES:,} numbers. "
-            f"Send at most {most_rows:,} rows at a time."
+            f"Send at most {max_rows:,} rows at a time."
         )
 
 
@@ -101,7 +105,8 @@ def _as_array(given: Any, tensor: InputTensor, reader: SentValues) -> NDArray[An
     shape = ["rows", *(size or "any" for size in tensor.shape[1:])]
     values = np.array(given, dtype=object)  # A ragged list gets too few axes, or holds lists.
     sizes = zip(tensor.shape, values.shape, strict=False)
-    if values.ndim != len(shape) or not values.size or any(a not in (None, b) for a, b in sizes):
+    has_shape = values.ndim == len(shape) and all(want in (None, size) for want, size in sizes)
+    if not (has_shape and values.size):
         raise HparamError(
             f"The input {tensor.name!r} has the shape {list(values.shape)}, but it must have "
             f"[{listing(shape)}], with at least one row."
@@ -162,7 +167,8 @@ def _require_same_rows(inputs: Rows, signature: Signature) -> None:
                 f"The input {name!r} has {len(values):,} rows, but {first!r} has {n_rows:,}."
             )
     by_array = {tensor.array: tensor.name for tensor in signature.inputs}
-    for ids, entries in ((by_array[a], by_array[b]) for a, b in signature.sparse_pairs.items()):
+    for pair in signature.sparse_pairs.items():
+        ids, entries = (by_array[array] for array in pair)
         if inputs[ids].shape != inputs[entries].shape:
             raise HparamError(f"The input {entries!r} must have one value for each of {ids!r}.")
 
@@ -196,7 +202,7 @@ def metadata(signature: Signature, name: str, version: str) -> dict[str, Any]:
     }
 
 
-def _described(tensor: InputTensor | OutputTensor) -> dict[str, Any]:
+def _described(tensor: TensorSpec) -> dict[str, Any]:
     axes = [{"size": str(size or -1), "name": ""} for size in tensor.shape]
     shape = {"dim": axes, "unknown_rank": False}
     return {"dtype": _TYPES[tensor.dtype], "tensor_shape": shape, "name": f"{tensor.name}:0"}

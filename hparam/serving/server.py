@@ -22,9 +22,9 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hparam.base import loopback
-from hparam.base.errors import HparamError
+from hparam.base.errors import HparamError, option
 from hparam.serving import protocol
-from hparam.serving.bodies import Answers, Bodies, decoded
+from hparam.serving.payloads import Answers, Requests, decoded
 from hparam.serving.versions import Version, Versions
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,8 @@ def _listening(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port))
     except (OSError, OverflowError) as error:
         raise HparamError(
-            f"Cannot listen on {host}:{port} ({error}). Choose another --port or --host."
+            f"Cannot listen on {host}:{port} ({error}). "
+            f"Choose another {option('port')} or {option('host')}."
         ) from None
     # Connections inherit this. Without it, a response's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -71,7 +72,7 @@ def _listening(host: str, port: int) -> socket.socket:
 
 def application(versions: Versions, hosts: list[str] | None) -> Starlette:
     """Return the routes. With `hosts`, they refuse any other `Host`, and other sites' pages."""
-    bodies, answers, predicting = Bodies(), Answers(), asyncio.Semaphore(_MAX_PREDICTIONS)
+    requests, answers, predicting = Requests(), Answers(), asyncio.Semaphore(_MAX_PREDICTIONS)
     is_stopped = threading.Event()
 
     def version_for(request: Request) -> Version:
@@ -90,7 +91,7 @@ def application(versions: Versions, hosts: list[str] | None) -> Starlette:
     async def predict(request: Request) -> Response:
         version, encoding = version_for(request), request.headers.get("content-encoding", "")
         try:
-            async with bodies.received(request) as body, predicting:
+            async with requests.received(request) as body, predicting:
                 answer = await run_in_threadpool(_predict, version, body, encoding, is_stopped)
             return answers.paced(answer)
         except asyncio.CancelledError:  # Uvicorn has waited long enough to stop.
@@ -98,15 +99,10 @@ def application(versions: Versions, hosts: list[str] | None) -> Starlette:
             return _json({"error": "The server is stopping. Send the request again."}, 503)
 
     model = f"/v1/models/{MODEL_NAME}"
-    routes = [
-        route
-        for path in (model, model + "/versions/{version}")
-        for route in (
-            Route(f"{path}:predict", predict, methods=["POST"]),
-            Route(f"{path}/metadata", metadata),
-            Route(path, status),
-        )
-    ]
+    routes = []
+    for path in (model, model + "/versions/{version}"):
+        routes.append(Route(f"{path}:predict", predict, methods=["POST"]))
+        routes += [Route(f"{path}/metadata", metadata), Route(path, status)]
     guards = [Middleware(TrustedHostMiddleware, hosts), Middleware(_refusing_other_origins)]
     refused = dict.fromkeys([HTTPException, HparamError, ClientDisconnect], _refusal)
     return Starlette(
@@ -143,9 +139,10 @@ async def _refusal(_: Request, error: Exception) -> Response:
     if not isinstance(error, HTTPException):
         status = 413 if isinstance(error, protocol.TooLargeError) else 400
         return _json({"error": str(error)}, status)
-    is_bare = not error.detail.endswith(".")
-    hint = f". Rows go to POST /v1/models/{MODEL_NAME}:predict." if is_bare else ""
-    return _json({"error": error.detail + hint}, error.status_code, error.headers)
+    text = error.detail
+    if not text.endswith("."):  # It is Starlette's own, such as "Not Found".
+        text += f". Rows go to POST /v1/models/{MODEL_NAME}:predict."
+    return _json({"error": text}, error.status_code, error.headers)
 
 
 async def _failure(_: Request, error: Exception) -> Response:

@@ -5,58 +5,48 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, Self
 
 from hparam.base.errors import HparamError
-from hparam.exporting.bundles import find_model
 from hparam.exporting.card import synthetic_request
 from hparam.exporting.formats import gist
-from hparam.exporting.publishing import versions_in
-from hparam.exporting.served import ServedModel
-from hparam.inference.sent import SentValues
-from hparam.schema.schema import Rows
+from hparam.exporting.locate import FoundModel, find_models
+from hparam.serving.values import SentValues
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 1.0
 
+Files = tuple[Path, frozenset[tuple[Path, int, int]]]
+"""A folder and its files' stamps. Two differ if any file was added, written or replaced."""
 
-class Files(NamedTuple):
-    """A model's folder as it is now. Two differ if any file was added, written or replaced."""
 
-    folder: Path
-    stamps: frozenset[tuple[Path, int, int]]
-
-    @classmethod
-    def of(cls, folder: Path) -> Self:
-        stamps = set()
-        with suppress(OSError):  # It is being removed, and so it will not load either.
-            for path in folder.rglob("*"):
-                found = path.stat()
-                stamps.add((path, found.st_size, found.st_ctime_ns))
-        return cls(folder, frozenset(stamps))
+def _files_of(folder: Path) -> Files:
+    stamps = set()
+    with suppress(OSError):  # It is being removed, and so it will not load either.
+        for path in folder.rglob("*"):
+            found = path.stat()
+            stamps.add((path, found.st_size, found.st_ctime_ns))
+    return folder, frozenset(stamps)
 
 
 class Version:
     """One loaded model, warmed up. Raises HparamError if the files are no working model."""
 
-    def __init__(self, files: Files) -> None:
+    def __init__(self, found: FoundModel, files: Files) -> None:
         self.files = files
-        self.folder = folder = files.folder
+        self.folder = folder = found.folder
         self.name = folder.name if folder.name.isdecimal() else "1"
-        self.model = ServedModel(folder)
+        self.model = found.served
         self.signature = self.model.signature
-        self.reader = SentValues(self.signature, _typical_row(folder))
         try:
             self.model({tensor.name: tensor.example() for tensor in self.signature.inputs})
         except Exception as error:  # Each runtime has errors of its own.
             raise HparamError(f"{folder} does not run: {gist(error)}. Export it again.") from error
 
-
-def _typical_row(model: Path) -> Rows:
-    with suppress(HparamError):  # A model can be served without its card.
-        return synthetic_request(find_model(model).card())
-    return {}
+        typical = {}
+        with suppress(HparamError):  # A model can be served without its card.
+            typical = synthetic_request(found.card)
+        self.reader = SentValues(self.signature, typical)
 
 
 class Versions:
@@ -103,27 +93,22 @@ class Versions:
     def _load_newest(self, current: Version | None) -> Version | None:
         """Load the newest version that works, or return None if `current` should stay."""
         known, self._faults = self._faults, {}
-        for files in map(Files.of, self._newest_first()):
+        for found in find_models(self._path):
+            files = _files_of(found.folder)
             if current and files == current.files:
                 break
             try:
                 if files not in known:
-                    return Version(files)
+                    return Version(found, files)
                 self._faults[files] = known[files]
             except HparamError as error:
                 self._faults[files] = str(error)
-            if current and files.folder == current.folder:  # It is being written over.
+            if current and found.folder == current.folder:  # It is being written over.
                 break
         return None
 
-    def _newest_first(self) -> list[Path]:
-        found = find_model(self._path)
-        if found.study or found.folder == self._path:
-            return [found.folder]
-        versions = versions_in(self._path)
-        return [versions[number] for number in sorted(versions, reverse=True)]
-
     def _warn(self, warnings: list[str]) -> None:
+        """Give each warning once, for as long as it holds."""
         for warning in warnings:
             if warning not in self._warnings:
                 log.warning(f"{warning} Until then, {self.current.folder} is served.")

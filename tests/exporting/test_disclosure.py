@@ -11,11 +11,11 @@ import pytest
 import tensorflow as tf
 
 import hparam
+from hparam.base.export_formats import FORMATS
 from hparam.data.dataset import open_dataset
 from hparam.data.folds import pooled
 from hparam.exporting import savedmodel
 from hparam.exporting.card import CARD, Card, write_card
-from hparam.exporting.formats import FORMATS
 from hparam.exporting.publishing import publish
 from hparam.models.network import predict_rows
 from hparam.models.target_encoding import TargetEncoding

@@ -19,8 +19,8 @@ from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 import hparam
 from hparam import HparamError
+from hparam.base.export_formats import FORMATS
 from hparam.data.dataset import open_dataset
-from hparam.exporting.formats import FORMATS
 from hparam.exporting.publishing import publish
 from hparam.exporting.served import ServedModel
 from hparam.models.layers import ACTIVATIONS

@@ -7,9 +7,9 @@ import pytest
 import tensorflow as tf
 
 import hparam
+from hparam.base.export_formats import FORMATS
 from hparam.data.dataset import open_dataset
 from hparam.exporting import savedmodel
-from hparam.exporting.formats import FORMATS
 from hparam.exporting.served import ServedModel
 from tests import builders, scripted, sessions
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from hparam.exporting.formats import FORMATS
+from hparam.base.export_formats import FORMATS
 from hparam.exporting.publishing import publish
 from tests import builders, sessions
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import hparam
-from hparam.exporting.publishing import newest_version
+from hparam.exporting.locate import find_model
 
 
 def files(folder):
@@ -51,4 +51,4 @@ def test_exports_at_the_same_time_each_get_a_version(searched):
         versions = list(threads.map(lambda _: hparam.export(study, out="served"), range(6)))
 
     assert sorted(int(version.name) for version in versions) == list(range(1, 7))
-    assert newest_version(Path("served")) == Path("served/6")
+    assert find_model(Path("served")).folder == Path("served/6")

@@ -9,7 +9,7 @@ import pytest
 
 import hparam
 from hparam import HparamError
-from hparam.exporting.formats import FORMATS
+from hparam.base.export_formats import FORMATS
 from hparam.exporting.publishing import publish
 from tests import builders, sessions
 

@@ -11,7 +11,7 @@ import hparam
 from hparam import HparamError
 from hparam.data.dataset import open_dataset
 from hparam.data.keys import mixed
-from hparam.exporting.bundles import find_model
+from hparam.exporting.locate import find_model
 from hparam.inference.learnt import unlearnt_rows
 from hparam.profiling.sketches import SketchBuilder, clear_share
 from hparam.runs.data_changes import recoded
@@ -47,7 +47,7 @@ def test_learnt_rows_are_left_out_of_a_data_set_that_was_split_anew(made):
 
 
 def test_a_row_that_only_rounds_to_a_learnt_one_is_fresh(made):
-    card = find_model(made.export).card()
+    card = find_model(made.export).card
     dataset = recoded(open_dataset(made.study.path / "data.m"), card.data_schema, Path("data.m"))
     rows = next(dataset.splits["training"].blocks())
     nudged = {**rows, "categories": rows["categories"] + 0.5}

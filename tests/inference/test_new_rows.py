@@ -9,8 +9,8 @@ import pytest
 
 import hparam
 from hparam import HparamError
+from hparam.base.export_formats import FORMATS
 from hparam.exporting import served as serving
-from hparam.exporting.formats import FORMATS
 from hparam.exporting.publishing import publish
 from tests import builders, sessions
 

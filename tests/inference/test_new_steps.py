@@ -7,7 +7,7 @@ import pytest
 from hparam import HparamError
 from hparam.data.dataset import open_dataset
 from hparam.exporting.card import Card
-from hparam.inference.evaluation import HeldOut
+from hparam.inference.held_out import HeldOut
 from hparam.inference.input_check import InputCheck
 from hparam.inference.inputs import ID, read_inputs
 from hparam.profiling.inspection import inspect_dataset

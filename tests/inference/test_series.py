@@ -8,7 +8,7 @@ import pytest
 
 import hparam
 from hparam import HparamError
-from hparam.exporting.formats import FORMATS
+from hparam.base.export_formats import FORMATS
 from hparam.exporting.publishing import publish
 from hparam.scoring.metrics import score_last_value
 from tests import sessions

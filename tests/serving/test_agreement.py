@@ -8,11 +8,11 @@ import pytest
 
 import hparam
 from hparam import HparamError
-from hparam.exporting.formats import FORMATS
+from hparam.base.export_formats import FORMATS
 from hparam.exporting.publishing import publish
 from hparam.exporting.signature import InputTensor, Signature
-from hparam.inference.sent import SentValues
 from hparam.serving.protocol import read_request
+from hparam.serving.values import SentValues
 from hparam.serving.versions import Versions
 from tests import sessions
 

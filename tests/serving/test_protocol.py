@@ -7,8 +7,8 @@ import pytest
 
 from hparam import HparamError
 from hparam.exporting.signature import InputTensor, OutputTensor, Signature
-from hparam.inference.sent import SentValues
 from hparam.serving.protocol import MAX_ANSWER_VALUES, TooLargeError, read_request, response
+from hparam.serving.values import SentValues
 
 GRID = InputTensor(name="grid", dtype="float32", shape=[None, 2], array="grid")
 TOWN = InputTensor(

@@ -13,9 +13,9 @@ import uvicorn
 
 from hparam.base import loopback
 from hparam.exporting.signature import InputTensor, OutputTensor, Signature
-from hparam.inference.sent import SentValues
-from hparam.serving import bodies, protocol
+from hparam.serving import payloads, protocol
 from hparam.serving.server import application
+from hparam.serving.values import SentValues
 
 PREDICT = "/v1/models/model:predict"
 BODY = b'{"inputs": [1, 2]}'
@@ -75,7 +75,7 @@ def test_only_this_machines_own_requests_are_answered(port, headers, status):
 
 def test_gzip_is_read_up_to_the_limit_of_any_body(port):
     packed = {"Content-Encoding": "gzip"}
-    too_long = gzip.compress(BODY.ljust(bodies.MAX_BODY_BYTES + 1), 1)
+    too_long = gzip.compress(BODY.ljust(payloads.MAX_BODY_BYTES + 1), 1)
 
     assert ask(port, gzip.compress(BODY), packed) == (200, b'{"outputs": [2.0, 4.0]}\n')
     assert [ask(port, body, packed)[0] for body in (too_long, BODY)] == [413, 400]
@@ -92,20 +92,20 @@ def test_an_unexpected_error_is_answered_in_json(port):
 
 
 def test_half_a_body_times_out(port, monkeypatch):
-    monkeypatch.setattr(bodies, "BODY_SECONDS", 0.05)
+    monkeypatch.setattr(payloads, "BODY_SECONDS", 0.05)
     assert ask(port, BODY[:5], {"Content-Length": str(len(BODY))})[0] == 408
 
 
 def test_large_bodies_take_turns_and_small_ones_pass_them(port, monkeypatch):
-    monkeypatch.setattr(bodies, "_SMALL_BODY_BYTES", 100)
+    monkeypatch.setattr(payloads, "_SMALL_BODY_BYTES", 100)
     large = BODY.ljust(200)
 
     with ExitStack() as stalled:
-        for _ in range(bodies._MAX_LARGE_BODIES):
+        for _ in range(payloads._MAX_LARGE_BODIES):
             stalled.enter_context(sending(port, large[:150], {"Content-Length": "200"}))
         assert ask(port)[0] == 200
         with monkeypatch.context() as impatient:
-            impatient.setattr(bodies, "BODY_SECONDS", 0.05)
+            impatient.setattr(payloads, "BODY_SECONDS", 0.05)
             assert ask(port, large)[0] == 408
 
     assert ask(port, large)[0] == 200
@@ -118,7 +118,7 @@ def test_large_answers_that_are_not_read_are_not_piled_up(port, monkeypatch):
     with ExitStack() as clients:
         unread = [
             clients.enter_context(sending(port, BODY, {})).getresponse()
-            for _ in range(bodies._MAX_LARGE_ANSWERS)
+            for _ in range(payloads._MAX_LARGE_ANSWERS)
         ]
         assert ask(port)[0] == 503
         assert json.loads(unread[0].read()) == answer

@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 import hparam
-from hparam.serving.bodies import MAX_BODY_BYTES
+from hparam.serving.payloads import MAX_BODY_BYTES
 from tests import builders
 
 MODEL = "/v1/models/model"

@@ -2,67 +2,53 @@
 
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 from hparam.base import tensorflow_setup
 from hparam.base.errors import HparamError, require_extra, suggestion
+from hparam.base.export_formats import FORMATS, Format
 from hparam.schema.schema import Rows
 
 Run = Callable[[Rows], Rows]
 """Maps arrays by input tensor to arrays by output tensor."""
 
 
-@dataclass(frozen=True, slots=True)
-class Format:
-    name: str
-    title: str
-    file: str
-    runtime: str
-    """The package that runs it."""
-    converters: tuple[str, ...] = ()
-
+class _Named(Format):  # OLD
     def require_packages(self, *, to_write: bool) -> None:
-        """Raise if a package is missing. The extra that installs it has the format's name."""
-        needed = [self.runtime, *(self.converters if to_write else ())]
-        require_extra(self.name, needed, self.title)
-
-    def implementation(self, *, to_write: bool) -> Any:
-        self.require_packages(to_write=to_write)
-        if to_write or self.runtime == "tensorflow":
-            tensorflow_setup.import_tensorflow()
-        return importlib.import_module(f"{__name__}.{self.name}")
-
-
-FORMATS = {
-    each.name: each
-    for each in (
-        Format("savedmodel", "SavedModel", "saved_model.pb", "tensorflow"),
-        Format("keras", "Keras", "model.keras", "tensorflow"),
-        Format("onnx", "ONNX", "model.onnx", "onnxruntime", ("tf2onnx",)),
-        Format("litert", "LiteRT", "model.tflite", "ai_edge_litert"),
-    )
-}
+        require_writable(self) if to_write else None
 
 
 def named(name: str) -> Format:
     if name not in FORMATS:
         raise HparamError(f"There is no format {name!r}. {suggestion(name, FORMATS)}")
-    return FORMATS[name]
+    return _Named(*FORMATS[name])
+
+
+def require_writable(kind: Format) -> None:
+    """Raise HparamError if a package that writing the format needs is missing."""
+    require_extra(kind.name, [kind.runtime, *kind.converters], kind.title)
+
+
+def module_of(kind: Format) -> ModuleType:
+    require_extra(kind.name, [kind.runtime], kind.title)
+    if kind.runtime == "tensorflow":
+        tensorflow_setup.import_tensorflow()
+    return importlib.import_module(f"{__name__}.{kind.name}")
 
 
 def load(folder: Path) -> Run:
-    found = next((each for each in FORMATS.values() if (folder / each.file).is_file()), None)
-    if found is None:
+    """Load the model in a folder, in whichever format it has."""
+    kind = next((each for each in FORMATS.values() if (folder / each.file).is_file()), None)
+    if kind is None:
         raise HparamError(f"{folder} holds no model. Export it again.")
 
-    implementation = found.implementation(to_write=False)
+    module = module_of(kind)
     try:
-        run: Run = implementation.load(folder)
+        run: Run = module.load(folder)
     except Exception as error:  # Each runtime has errors of its own.
         raise HparamError(
-            f"{folder} is not a complete {found.title} model: {gist(error)}. Export it again."
+            f"{folder} is not a complete {kind.title} model: {gist(error)}. Export it again."
         ) from error
     return run
 

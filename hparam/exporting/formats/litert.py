@@ -8,9 +8,9 @@ import numpy as np
 
 from hparam.base import tensorflow_setup
 from hparam.base.errors import listing
+from hparam.base.export_formats import FORMATS
 from hparam.exporting.card import Bundle
-from hparam.exporting.formats import FORMATS, Run
-from hparam.exporting.signature import InputTensor, OutputTensor
+from hparam.exporting.formats import Run
 from hparam.schema.schema import Rows
 
 _FILE = FORMATS["litert"].file
@@ -21,11 +21,10 @@ def write(bundle: Bundle, folder: Path) -> None:
 
     from hparam.exporting.formats.savedmodel import to_convert
 
-    if any("date" in each.readings.values() for each in bundle.card.data_schema.arrays.values()):
-        raise ValueError("dates come as float64 seconds, and LiteRT has no float64 arithmetic")
     signature = bundle.card.signature
-    tensors: list[InputTensor | OutputTensor] = [*signature.inputs, *signature.outputs]
-    if wide := [x.name for x in tensors if x.dtype == "float64"]:
+    if any(tensor.reading == "date" for tensor in signature.inputs):
+        raise ValueError("dates come as float64 seconds, and LiteRT has no float64 arithmetic")
+    if wide := [x.name for x in (*signature.inputs, *signature.outputs) if x.dtype == "float64"]:
         raise ValueError(
             f"the offset of {listing(wide)} needs float64, and LiteRT has no float64 arithmetic"
         )

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from hparam.base.errors import listing
+from hparam.base.export_formats import FORMATS
 from hparam.exporting.card import Bundle
-from hparam.exporting.formats import FORMATS, Run
-from hparam.exporting.signature import Signature
+from hparam.exporting.formats import Run
 from hparam.schema.schema import Rows
 
 _FILE = FORMATS["onnx"].file
@@ -25,7 +25,7 @@ def write(bundle: Bundle, folder: Path) -> None:
             source, None, None, return_initialized_tables=True, return_tensors_to_rename=True
         )
         # Restore the case of the inputs' names. No two of them differ only by case.
-        original = {x.name.lower(): x.name for x in Signature.of(bundle.card.data_schema).inputs}
+        original = {x.name.lower(): x.name for x in bundle.card.signature.inputs}
         names |= {tensor: original[names[tensor].lower()] for tensor in inputs}
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(frozen, name="")

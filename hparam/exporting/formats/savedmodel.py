@@ -14,9 +14,8 @@ from hparam.base import atomic, tensorflow_setup
 from hparam.exporting import savedmodel
 from hparam.exporting.card import Bundle, synthetic_request
 from hparam.exporting.formats import Run
+from hparam.exporting.signature import SIGNATURE_NAME
 from hparam.schema.schema import Rows
-
-_SIGNATURE_NAME = "serving_default"
 
 
 def write(bundle: Bundle, folder: Path) -> None:
@@ -50,7 +49,7 @@ def load(folder: Path) -> Run:
 
     # TensorFlow is slow to bind arguments, so inputs of one type and shape go in as one.
     alike = defaultdict(list)
-    for name, spec in model.signatures[_SIGNATURE_NAME].structured_input_signature[1].items():
+    for name, spec in model.signatures[SIGNATURE_NAME].structured_input_signature[1].items():
         is_list = not spec.shape[1:].is_fully_defined()  # Sparse lists differ in length.
         alike[spec.dtype, tuple(spec.shape), name if is_list else None].append(name)
     specs = [tf.TensorSpec([None, *shape], dtype) for dtype, shape, _ in alike]
@@ -59,7 +58,7 @@ def load(folder: Path) -> Run:
         inputs: dict[str, tf.Tensor] = {}
         for names, stack in zip(alike.values(), stacks, strict=True):
             inputs |= dict(zip(names, tf.unstack(stack, len(names)), strict=True))
-        return model.signatures[_SIGNATURE_NAME](**inputs)
+        return model.signatures[SIGNATURE_NAME](**inputs)
 
     with tensorflow_setup.on_cpu():
         traced = tf.function(serve, autograph=False).get_concrete_function(*specs)
@@ -76,7 +75,7 @@ def load(folder: Path) -> Run:
 
 def _prediction_log(request: Rows) -> bytes:
     """Encode a `PredictionLog` directly, because its package pins TensorFlow's version."""
-    predict_request = _field(1, _field(3, _SIGNATURE_NAME.encode()))  # model_spec.signature_name
+    predict_request = _field(1, _field(3, SIGNATURE_NAME.encode()))  # model_spec.signature_name
     for name, values in request.items():
         tensor = tf.make_tensor_proto(values).SerializeToString()
         predict_request += _field(2, _field(1, name.encode()) + _field(2, tensor))  # inputs[name]

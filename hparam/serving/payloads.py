@@ -1,4 +1,4 @@
-"""Receives and sends bodies, within limits of size, time and memory."""
+"""Receives requests and sends answers, within limits of size, time and memory."""
 
 import asyncio
 import gzip
@@ -20,7 +20,7 @@ _MAX_LARGE_BODIES = 4
 _MAX_LARGE_ANSWERS = 8
 
 
-class Bodies:
+class Requests:
     """Holds only a few large bodies at a time. The others wait, unread, for their turn."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hparam.base.errors import HparamError
-from hparam.data.dataset import Dataset, open_for_study
+from hparam.data.dataset import Dataset
 from hparam.data.keys import row_keys, split_keys
 from hparam.data.overlap import KnownSteps, tails
 from hparam.data.runs import Integers, Runs
@@ -16,10 +16,10 @@ from hparam.data.split import Split
 from hparam.data.units import window_units
 from hparam.data.windows import window_starts, window_views
 from hparam.exporting.card import Card
-from hparam.inference.learnt import learnt_splits
+from hparam.inference.learnt import as_trained_on, learnt_splits
 from hparam.ingest.rows import NewRows
 from hparam.ingest.series import Steps, arranged
-from hparam.runs.data_changes import as_when_started, has_split_of
+from hparam.runs.data_changes import has_split_of
 from hparam.schema.schema import Rows, Schema
 
 log = logging.getLogger(__name__)
@@ -41,8 +41,9 @@ def unlearnt_windows(steps: NewRows, card: Card, own_data: Path | None) -> Itera
     for number, each in enumerate(arranged(steps, windows, windows.span, schema.row_weights)):
         runs = each.found.runs
         n_windows += len(window_starts(runs, windows, 1))
-        n_learnt = count_by_value(each) if count_by_value else 0
-        runs[:, 1] += n_learnt if end is None else np.maximum(n_learnt, each.found.count_until(end))
+        n_by_value = count_by_value(each) if count_by_value else 0
+        n_by_time = 0 if end is None else each.found.count_until(end)
+        runs[:, 1] += np.maximum(n_by_value, n_by_time)
 
         if n_left := len(window_starts(runs, windows, 1)):
             n_scored += n_left
@@ -75,20 +76,18 @@ def _cut(steps: Steps, runs: Integers, schema: Schema, number: int) -> Split:
 def _trained_on(card: Card, path: Path) -> Dataset | None:
     """Return the data set as the model met it, unless it is gone or has been replaced."""
     with suppress(HparamError):
-        dataset = as_when_started(open_for_study(path, card.settings), card.fingerprint)
+        dataset = as_trained_on(card, path)
         if has_split_of(dataset, "training", card.fingerprint):
             return dataset
     return None
 
 
 def _counter_of_steps(dataset: Dataset, splits: tuple[str, ...]) -> Callable[[Steps], Integers]:
-    """Return a function that counts the steps of each stretch up to its last one in `splits`."""
-    windows = dataset.schema.windows
+    """Return a function that counts each run's steps, up to the last that `splits` hold."""
+    windows, row_weights = dataset.schema.windows, dataset.schema.row_weights
     assert windows
     assert dataset.steps
-    names = [
-        name for name in dataset.steps.schema.used_arrays if name != dataset.schema.row_weights
-    ]
+    names = [name for name in dataset.steps.schema.used_arrays if name != row_weights]
 
     keys, sizes = [], []
     for split in dataset.splits.keys() & splits:
