@@ -22,9 +22,9 @@ from hparam.models.target_encoding import TargetEncoding
 from hparam.pools.resources import Resources
 from hparam.profiling.crosses import find_crosses, with_keys
 from hparam.profiling.disclosure import safe_keys, validated_as_new, without_rare_categories
-from hparam.runs.opening import Request
+from hparam.runs.request import Request
 from hparam.schema.statistics import Crosses
-from hparam.searching.opening import create_study
+from hparam.searching.new_study import create_study
 from hparam.settings.overrides import Overrides
 from hparam.study.folders import StudyFolder
 from hparam.study.records import Result
