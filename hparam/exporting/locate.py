@@ -68,7 +68,8 @@ def find_models(place: StoredStudy | Path) -> list[FoundModel]:
 
     versions = [place] if (place / SIGNATURE).is_file() else versions_in(place)
     if not versions:
-        cause = "holds neither a study nor an export" if place.exists() else "does not exist"
+        is_there = place.exists()
+        cause = "holds neither a study nor an exported model" if is_there else "does not exist"
         raise HparamError(f"{place} {cause}. Give a study folder, or one that hparam export wrote.")
     return [FoundModel(version) for version in reversed(versions)]
 

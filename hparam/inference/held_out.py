@@ -17,10 +17,9 @@ from hparam.exporting.locate import FoundModel
 from hparam.inference.inputs import with_first_read
 from hparam.inference.learnt import learnt_splits, unlearnt_rows
 from hparam.inference.learnt_steps import unlearnt_windows
-from hparam.ingest.keys import GROUP, with_groups
-from hparam.ingest.prepare.columns import TableLayout
+from hparam.ingest.columns import TableLayout
+from hparam.ingest.keys import GROUP, with_groups, with_keys
 from hparam.ingest.rows import array_request, read_rows, table_request
-from hparam.ingest.series import with_keys
 from hparam.ingest.sources import Source
 from hparam.profiling.checks import check_rows
 from hparam.runs.data_changes import has_split_of

@@ -17,8 +17,9 @@ from hparam.exporting.signature import InputTensor, Signature
 from hparam.inference.input_check import InputCheck
 from hparam.ingest import sources
 from hparam.ingest.arrays.part import Part
+from hparam.ingest.keys import with_keys
 from hparam.ingest.rows import ArrayRequest, NewRows, TableRequest, read_rows
-from hparam.ingest.series import slide, with_keys
+from hparam.ingest.series.sliding import slide
 from hparam.ingest.sources import format_of
 from hparam.ingest.tables.cells import Cells
 from hparam.ingest.tables.table import Chunk

@@ -18,7 +18,7 @@ from hparam.data.windows import window_starts, window_views
 from hparam.exporting.card import Card
 from hparam.inference.learnt import as_trained_on, learnt_splits
 from hparam.ingest.rows import NewRows
-from hparam.ingest.series import Steps, arranged
+from hparam.ingest.series.sliding import Steps, arranged
 from hparam.runs.data_changes import has_split_of
 from hparam.schema.schema import Rows, Schema
 
