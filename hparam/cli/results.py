@@ -9,12 +9,15 @@ from hparam.base.messages import figure
 from hparam.cli.printing import paragraph, table, with_error
 
 if TYPE_CHECKING:
+    from hparam.inference.evaluation import Evaluation
+    from hparam.inference.explanation import Explained
     from hparam.study.records import Metrics, OverfitResult, Result
     from hparam.study.stored import Trial
 
 ScoreColumn = dict[tuple[str, str], str]
 """The cells of one column of scores, by head and metric."""
 
+_MAX_INPUTS = 40
 _ALL_HEADS = ("all heads", "objective")
 
 
@@ -116,6 +119,40 @@ def evaluation(found: dict[str, Any]) -> str:
     title = paragraph(f"{found['model']}, on {counted}")
     scored = table(["head", "metric", "score"], rows, align="<<>")
     return "\n\n".join([title, scored, *_thresholds(found), *_errors_by_step("error", found, None)])
+
+
+def evaluated(result: Evaluation) -> str:
+    rows = _rows_of(result.n_rows, result.split)
+    if result.is_out_of_fold:
+        rows = (
+            f"{result.n_rows:,} pooled training and validation rows. The model has learnt them, "
+            "so this is the out-of-fold score, from the fold that did not learn each row."
+        )
+    title = paragraph(f"{result.model}, on {rows}")
+    column = score_column(result, result.se, result.metrics_se)
+    scores = score_table([("score", column)], result.objective)
+    return "\n\n".join([title, scores, *thresholds(result), *errors_by_step("error", result)])
+
+
+def explained(result: Explained) -> str:
+    split = "out-of-fold" if result.is_out_of_fold else result.split
+    title = (
+        f"{result.model} has {result.objective} {figure(result.value)} on "
+        f"{_rows_of(result.n_rows, split)}. Shuffling an input among them adds this much:"
+    )
+    rows = []
+    for each in result.inputs[:_MAX_INPUTS]:
+        is_noise = each.se is not None and abs(each.importance) <= 2 * each.se
+        verdict = "within noise" if is_noise else ""
+        rows.append([each.name, figure(each.importance, 3), f"± {figure(each.se, 2)}", verdict])
+    text = table(["input", "importance", "se", ""], rows, "<><<")
+    if len(result.inputs) > _MAX_INPUTS:
+        text += f"\n... and {len(result.inputs) - _MAX_INPUTS:,} more, which --json lists"
+    return f"{paragraph(title)}\n\n{text}"
+
+
+def _rows_of(n_rows: int | None, split: str | None) -> str:
+    return f"{n_rows:,} {split} rows" if split else f"{n_rows:,} rows"
 
 
 def overfit(result: OverfitResult) -> str:
