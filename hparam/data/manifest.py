@@ -18,8 +18,6 @@ from hparam.schema.units import Unit
 
 MANIFEST = "manifest.toml"
 MAIN_SPLITS = ("training", "validation")
-GROUPS = "groups.npy"
-"""In format 4, the group of each training row and then of each validation row."""
 UNITS = "{}_units.npy"
 """The units of a split's source, if its arrays are read in place."""
 STEPS = "steps"
@@ -79,9 +77,10 @@ class HeadEntry(Record):
     def _read_classes(cls, given: Any) -> list[str]:
         if not isinstance(given, int | list):
             raise ValueError("give the number of classes, or a list of their names.")
-        if (given if isinstance(given, int) else len(given)) > MAX_CLASSES:
+        labels = range(given) if isinstance(given, int) else given
+        if labels[MAX_CLASSES:]:
             raise ValueError(f"the limit is {MAX_CLASSES:,} classes. Merge the rare ones.")
-        names = [str(name) for name in (range(given) if isinstance(given, int) else given)]
+        names = [str(name) for name in labels]
         if len(names) < 2 or len(set(names)) < len(names):
             raise ValueError("give two or more classes, with different names.")
         return names
@@ -123,13 +122,6 @@ class SplitEntry(Record):
         return self
 
 
-class Clock(Record):
-    """The last time and the usual step, which format 4 stores to check appended steps."""
-
-    last: int | float
-    step: float
-
-
 class SeriesEnd(Record):
     """Where a series has got to, so that appended steps can continue it."""
 
@@ -159,7 +151,6 @@ class Manifest(Record):
     dialect: Dialect = Dialect()
     windows: Windows | None = None
     """If set, the rows of the files are time steps."""
-    clock: Clock | None = None
     series: dict[str, SeriesEnd] = Field(default_factory=dict)
     """By a hash of each series' name."""
     arrays: dict[str, ArrayEntry]

@@ -93,6 +93,8 @@ def _plan(plan: Values) -> Values:
         "decay_share": 0.3,
         "stops_on_overfitting": plan.get("budget_rows") is not None,
     }
+    if plan.get("decay_share") == _NO_DECAY:
+        plan = plan | {"decay_share": None}
     return defaults | without(plan, "pause_at")
 
 

@@ -160,12 +160,8 @@ class Head(Record):
 
     @property
     def rules(self) -> Kind:
-        """The object that knows this kind's targets, loss, decoding and metrics."""
+        """The object that knows this kind's targets, loss and decoding."""
         return KINDS[self.kind]
-
-    @property
-    def metric_names(self) -> list[str]:
-        return self.rules.metric_names(self)
 
     @property
     def n_classes(self) -> int:

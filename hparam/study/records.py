@@ -4,7 +4,7 @@ import math
 import secrets
 from typing import Annotated, Self
 
-from pydantic import Field, Strict
+from pydantic import Field, Strict, computed_field
 
 from hparam.base.records import Record
 from hparam.policy.finals import Finals
@@ -264,6 +264,7 @@ class OverfitResult(Record):
     """The number of rows that have another row's inputs but different targets."""
     heads: dict[str, HeadFit]
 
+    @computed_field(alias="memorised")  # type: ignore[prop-decorator]
     @property
     def is_memorised(self) -> bool:
         return all(head.is_memorised for head in self.heads.values())
