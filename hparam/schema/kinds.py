@@ -89,14 +89,6 @@ class Kind(ABC):
     def numpy_loss(self, head: Target, targets: Floats, outputs: Floats, spreads: Floats) -> Floats:
         """Return each element's `loss` as the scorer finds it, from values in the user's units."""
 
-    def metric_names(self, head: Any) -> list[str]:
-        """The name of the head's error, until the report asks the registry."""
-        if self.has_classes:
-            return ["kl" if self.has_soft_targets else "log_loss"]
-        if head.n_outputs > 1:
-            return ["nrmse"]
-        return [f"{head.transform}_rmse" if head.transform else "rmse"]
-
     def class_probabilities(self, predicted: Floats) -> Floats:
         """Return the predictions, with one last entry per class if the head has classes."""
         return predicted
