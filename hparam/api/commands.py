@@ -14,24 +14,23 @@ from typing import TYPE_CHECKING, Any
 
 from hparam.base.errors import HparamError, option, require_extra
 from hparam.base.export_formats import DEFAULT_FORMAT
-from hparam.base.messages import skipping_damage
 from hparam.settings.overrides import Overrides as Overrides
 from hparam.settings.overrides import parse_assignments as parse_assignments
-from hparam.study.folders import RunFolder, TrialFolder
+from hparam.study.folders import RunFolder
 
 if TYPE_CHECKING:
     from wsgiref.simple_server import WSGIServer
 
-    from hparam.exporting.bundles import FoundModel
-    from hparam.exporting.card import Card
-    from hparam.inference.evaluation import HeldOut
-    from hparam.inference.predictions import Predicted, Predictor
+    from hparam.exporting.locate import FoundModel
+    from hparam.inference.evaluation import Evaluation
+    from hparam.inference.explanation import Explained
+    from hparam.inference.predictions import Predictor
     from hparam.ingest.sources import Source
     from hparam.review.comparison import Comparison
     from hparam.review.study import Study
     from hparam.review.summary import Summary, TrialDetails
     from hparam.searching.status import Watcher
-    from hparam.study.records import Explanation, OverfitResult
+    from hparam.study.records import OverfitResult
     from hparam.study.stored import StoredStudy, Trial
 
 Description = dict[str, Any]
@@ -284,69 +283,35 @@ def predictor(model: Study | Path) -> Predictor:
     return Predictor(_found(model))
 
 
-def files_to_predict(model: Path, source: Path, out: Path | None) -> list[Path]:
-    """Return the files that `source` names. Refuse an `out` that would replace anyone's data."""
+def predict_file(
+    model: Path,
+    source: Path,
+    out: Path | None,
+    overrides: Overrides,
+    *,
+    ids: list[str],
+    interval: float | None,
+) -> int:
+    """Write predictions to `out`, or else print them as CSV. Return the number of rows."""
     from hparam.inference import writers
 
-    return writers.checked_sources(source, _found(model), out)
-
-
-def write_predictions(pieces: Iterator[Predicted], out: Path | None, sources: list[Path]) -> int:
-    """Write predictions to a file, or else print them as CSV. Return the number of rows."""
-    from hparam.inference import writers
-
-    return writers.write_predictions(pieces, out, sources)
+    return writers.predict_file(_found(model), source, out, overrides.applied().read, ids, interval)
 
 
 def evaluate(
     model: Study | Path, sources: Sequence[Source], split: str | None, overrides: Overrides
-) -> dict[str, Any]:
-    """Score a model on some rows, or with no `sources` on its study's own data."""
-    from hparam.inference.evaluation import evaluate_model
+) -> Evaluation:
+    from hparam.inference import evaluation
 
-    found = _found(model)
-    card = found.card()
-    given = _held_out(found, card, sources, split, overrides)
-    scores = evaluate_model(found.folder, card, given, overrides.functions)
-    return {"model": str(found.folder), **scores}
+    return evaluation.evaluate(_found(model), sources, split, overrides)
 
 
 def explain(
     model: Study | Path, sources: Sequence[Source], split: str | None, overrides: Overrides
-) -> dict[str, Any]:
-    """Find how much each input matters. On a study's own data, also save that for its report."""
-    from hparam.inference import explanation
+) -> Explained:
+    from hparam.inference.explanation import explain_model
 
-    found = _found(model)
-    card = found.card()
-    given = _held_out(found, card, sources, split, overrides)
-    explained = explanation.explain(found, card, given)
-    if not sources:
-        _save_for_report(explained, TrialFolder(found.folder.parent).explanation)
-    return {"model": str(found.folder), **explained.model_dump()}
-
-
-def _held_out(
-    found: FoundModel,
-    card: Card,
-    sources: Sequence[Source],
-    split: str | None,
-    overrides: Overrides,
-) -> HeldOut:
-    from hparam.inference.evaluation import HeldOut
-
-    own_data = found.own_data() if found.study else None
-    given = sources or [found.own_data()]
-    return HeldOut.open(card, given, split, overrides.applied().read, own_data)
-
-
-def _save_for_report(explained: Explanation, path: Path) -> None:
-    """Only warn if that fails, as it does in a read-only study. The result is still given."""
-    with skipping_damage("The report will not show these figures."):
-        try:
-            explained.save(path)
-        except OSError as error:
-            raise HparamError(f"Cannot write {path}: {error.strerror}.") from None
+    return explain_model(_found(model), sources, split, overrides)
 
 
 def serve(model: Path, host: str, port: int, announce: Callable[[Path, str], None]) -> None:
@@ -358,7 +323,7 @@ def serve(model: Path, host: str, port: int, announce: Callable[[Path, str], Non
 
 
 def _found(model: Study | Path) -> FoundModel:
-    from hparam.exporting.bundles import find_model
+    from hparam.exporting.locate import find_model
 
     return find_model(model if isinstance(model, Path) else _stored(model))
 

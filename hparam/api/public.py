@@ -333,12 +333,9 @@ def evaluate(
     `split` is by default the test split, if it has one, and otherwise validation.
     """
     checked.require("split", split, str | None, "the name of a split")
-    return commands.evaluate(
-        _model(model),
-        [] if data is None else checked.sources("data", data),
-        split,
-        checked.overrides(config, settings),
-    )
+    sources = [] if data is None else checked.sources("data", data)
+    overrides = checked.overrides(config, settings)
+    return commands.evaluate(_model(model), sources, split, overrides).model_dump()
 
 
 @_from_python()
@@ -355,12 +352,9 @@ def explain(
     `inputs` lists each one's `name`, `importance` and `se`. The arguments are those of `evaluate`.
     """
     checked.require("split", split, str | None, "the name of a split")
-    return commands.explain(
-        _model(model),
-        [] if data is None else checked.sources("data", data),
-        split,
-        checked.overrides(config, settings),
-    )
+    sources = [] if data is None else checked.sources("data", data)
+    overrides = checked.overrides(config, settings)
+    return commands.explain(_model(model), sources, split, overrides).model_dump()
 
 
 def _model(model: Study | Location) -> Study | Path:

@@ -9,9 +9,6 @@ from pathlib import Path
 from time import monotonic
 from typing import TypeVar
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
-
 from hparam.base.errors import HparamError
 
 _logger = logging.getLogger("hparam")
@@ -121,6 +118,9 @@ def tracked(
 
     Anywhere else, log a line at long intervals.
     """
+    from rich.console import Console  # Only now, so that `--help` is quick.
+    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
     bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),

@@ -163,11 +163,15 @@ def export(arguments: Namespace) -> None:
 
 
 def predict(arguments: Namespace) -> None:
-    out: Path | None = arguments.out
-    files = commands.files_to_predict(arguments.model, arguments.input, out)
-    predictor, reading = commands.predictor(arguments.model), _overrides(arguments).applied().read
-    pieces = predictor.pieces([arguments.input], reading, arguments.id, arguments.interval)
-    n_rows = commands.write_predictions(pieces, out, files)
+    out, overrides = arguments.out, _overrides(arguments)
+    n_rows = commands.predict_file(
+        arguments.model,
+        arguments.input,
+        out,
+        overrides,
+        ids=arguments.id,
+        interval=arguments.interval,
+    )
     if out:
         print(f"Wrote {n_rows:,} rows to {out}", file=sys.stderr)
 
@@ -175,13 +179,13 @@ def predict(arguments: Namespace) -> None:
 def evaluate(arguments: Namespace) -> None:
     sources = [arguments.data] if arguments.data else []
     found = commands.evaluate(arguments.model, sources, arguments.split, _overrides(arguments))
-    _print(arguments, found, results.evaluation)
+    _print(arguments, found.model_dump(), results.evaluation)
 
 
 def explain(arguments: Namespace) -> None:
     sources = [arguments.data] if arguments.data else []
     found = commands.explain(arguments.model, sources, arguments.split, _overrides(arguments))
-    _print(arguments, found, choices.importances)
+    _print(arguments, found.model_dump(), choices.importances)
 
 
 def serve(arguments: Namespace) -> None:
