@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 LOWEST ?= .venv-lowest
+# A file stays on one of the two workers, so that its fixtures are made once.
+FAST := -n 2 --dist loadfile -m "not slow"
 
 .PHONY: demo quick test test-slow test-lowest lint format docs setup
 
@@ -10,11 +12,11 @@ demo: $(INSTALLED)  ## Search on the abalone table, then export the winner.
 	$(BIN)/hparam export studies/abalone
 	@echo "To type those commands yourself, first run: source $(BIN)/activate"
 
-quick: $(INSTALLED)  ## The tests that need neither TensorFlow nor a second Python.
-	$(BIN)/pytest -n 2 -m "not slow" --quick
+quick: $(INSTALLED)  ## The tests that need no TensorFlow, second Python or database.
+	$(BIN)/pytest $(FAST) --quick
 
 test: lint
-	$(BIN)/pytest -n 2 -m "not slow"
+	$(BIN)/pytest $(FAST)
 
 test-slow: $(INSTALLED)  ## Tests that need a server or a long run.
 	$(BIN)/pytest -n 2 -m slow -rs
@@ -27,7 +29,7 @@ test-lowest:  ## The fast tests, at the lowest versions that pyproject.toml allo
 		pyproject.toml > $(LOWEST)/pins.txt
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --compile-bytecode \
 		--constraint $(LOWEST)/pins.txt --editable '.[dev]'
-	$(LOWEST)/bin/pytest -n 2 -m "not slow"
+	$(LOWEST)/bin/pytest $(FAST)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

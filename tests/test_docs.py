@@ -183,7 +183,7 @@ def test_the_guides_to_imbalanced_classes_and_small_data_run():
     houses.assign(left=houses.price > 700).to_csv("churn.csv", index=False)
     houses.rename(columns={"price": "stay"}).to_csv("clinic.csv", index=False)
 
-    assert "is decided on above a probability" in run_guide("imbalanced")
+    assert "is predicted above a probability" in run_guide("imbalanced")
     assert "importance" in run_guide("small-data")
     assert list(pd.read_csv("stays.csv")) == ["stay", "stay:low", "stay:high"]
     code = example("docs/guides/imbalanced.md", "python")

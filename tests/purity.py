@@ -1,11 +1,12 @@
-"""A pytest plugin that keeps TensorFlow out of the tests that do not need it.
+"""A pytest plugin that keeps TensorFlow out of the pure tests, and with `--quick` runs only those.
 
 TensorFlow is started as a worker starts it, at the moment when something first imports it or Keras.
-With `--quick` that import skips the test instead, or the whole file if it is at the file's top.
-So does starting another Python, which could import it unseen.
+With `--quick` that import skips the test instead, or the whole file if it is at the file's top. So
+does starting a second Python, which could import it unseen, or opening a search's database.
 """
 
 import os
+import sqlite3
 import subprocess
 import sys
 from importlib.abc import Loader, MetaPathFinder
@@ -39,9 +40,7 @@ class Gate(MetaPathFinder, Loader):
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--quick", action="store_true", help="skip tests that need TensorFlow or a second Python"
-    )
+    parser.addoption("--quick", action="store_true", help="run only the pure tests")
 
 
 def pytest_configure(config):
@@ -64,5 +63,6 @@ def stay_pure_if_quick(request):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(subprocess.Popen, "__init__", start_unless_python)
+        patch.setattr(sqlite3, "connect", lambda *_, **__: pytest.skip("needs a database"))
         yield
     assert not GATED & set(sys.modules), "A test got past the gate, and loaded TensorFlow."
