@@ -17,16 +17,16 @@ from suite import Table
 
 import hparam
 from hparam.exporting import savedmodel
-from hparam.exporting.bundles import find_model
-from hparam.inference.evaluation import HeldOut
-from hparam.settings.sources import ReadSettings
+from hparam.exporting.locate import find_model
+from hparam.inference.held_out import HeldOut
+from hparam.settings.overrides import Overrides
 
 
 def fold_errors(table: Table) -> list[float]:
     found = find_model(table.study)
-    card, model = found.card(), savedmodel.load_by_fold(found.folder)
+    card, model = found.card, savedmodel.load_by_fold(found.folder)
     head = card.data_schema.heads[table.target]
-    blocks = HeldOut.open(card, [table.folder / "test.csv"], None, ReadSettings()).blocks
+    blocks = HeldOut.of(found, [table.folder / "test.csv"], None, Overrides.gather(None)).blocks
 
     pieces = []
     for rows in blocks:

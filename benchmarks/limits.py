@@ -32,9 +32,10 @@ import pandas as pd
 import psutil
 from commands import anonymous_mb, children_cpu_seconds, report, settings
 
+from hparam.base.export_formats import FORMATS
+
 ONE_TRIAL = ["--trials", 1, "--workers", 1]
 SMALL = ["space.depth=1", "space.width=16", "space.members=1", "space.embedding=none"]
-FORMATS = ["savedmodel", "keras", "onnx", "litert"]
 PREDICT = "/v1/models/model:predict"
 MAX_STOPPING_SECONDS = 20
 N_GENERATIONS, EVALUATIONS_PER_GENERATION = 30, 100
