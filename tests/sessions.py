@@ -38,7 +38,7 @@ class Session(WorkerSession):
         self.statistics = inspect_dataset(dataset, body).statistics
         self.splits = Splits.of(pooled(dataset, n_folds), fits_in_memory=True)
         self.training, self.validation = self.splits.training, self.splits.validation
-        self.params = Params(**{"depth": 2, "width": 32, "dropout": 0.0, **params})
+        self.params = Params(**{"depth": 2, "width": 32, "embedding": "piecewise", **params})
 
         functions = UnpickledFunctions()
         settings = Settings(

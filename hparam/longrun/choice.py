@@ -4,17 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from hparam.base.errors import HparamError, listing
-from hparam.exporting import formats
+from hparam.base.errors import HparamError, listing, option
+from hparam.base.export_formats import DEFAULT_FORMAT, FORMATS
 from hparam.exporting.bundles import FoundModel, find_model
 from hparam.exporting.card import Card
-from hparam.policy.search_space import SearchSpace
-from hparam.policy.workload import Workload
-from hparam.runs.opening import Request, digest_of, require_functions
-from hparam.schema.schema import Schema
-from hparam.schema.statistics import Statistics
+from hparam.runs.request import Request, digest_of, require_functions
 from hparam.settings.settings import Settings, TrainSettings
-from hparam.space.parameters import Params, Point
+from hparam.space.parameters import Point
 from hparam.study.folders import STUDIES, StudyFolder
 from hparam.study.stored import StoredStudy
 
@@ -78,24 +74,6 @@ class Choice:
     card: Card | None
     """The card of the model whose weights it starts from."""
 
-    def params(self, schema: Schema, statistics: Statistics, n_rows: int) -> Params:
-        """Return the parameters: fixed by the settings, or else the trial's, or else default."""
-        fixed = {}
-        for name, dimension in self.settings.space.given().items():
-            if isinstance(dimension, list) and len(dimension) == 1:
-                fixed[name] = dimension[0]
-            elif not self.point:
-                raise HparamError(
-                    f"space.{name} has several values, but hparam train trains one model. Give it "
-                    "one, or name a study to take it from."
-                )
-        is_built_in = not self.settings.code.model
-        workload = Workload(
-            schema=schema, statistics=statistics, n_rows=n_rows, is_built_in=is_built_in
-        )
-        point = self.point or SearchSpace.fit(self.settings, workload).initial_trials[0]
-        return Params.at(point | fixed, self.settings.space.custom)
-
 
 def choose(request: TrainRequest) -> Choice:
     """Take the model and its settings from a named study or trial, or else from the weights."""
@@ -127,9 +105,9 @@ def choose(request: TrainRequest) -> Choice:
 def _card_with_weights(source: FoundModel) -> Card:
     """Return a model's card. Refuse a model whose weights cannot be loaded for training."""
     card = source.card()
-    if len(card.members) > 1 or not (source.folder / formats.named("savedmodel").file).exists():
+    if len(card.members) > 1 or not (source.folder / FORMATS[DEFAULT_FORMAT].file).exists():
         raise HparamError(
             f"{source.folder} is an ensemble, or is not a SavedModel, so training cannot start "
-            "from its weights. Give --from a trial, or one trial's SavedModel."
+            f"from its weights. Give {option('from_model')} a trial, or one trial's SavedModel."
         )
     return card

@@ -1,193 +1,169 @@
-"""Builds the built-in model: a body for each input, an MLP that joins them, and the heads."""
+"""Builds the built-in model: a body for each input, a trunk that joins them, and the heads."""
 
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
+from keras import KerasTensor, ops
 
-from hparam.models import bodies, convnets
+from hparam.models.bodies import Output, Site, build_body
+from hparam.models.dense import Stack
 from hparam.models.embeddings import EmbeddingSum, category_features, number_features
 from hparam.models.encoders import Parts
 from hparam.models.forecast import Past
 from hparam.models.heads import ItemHead, RowHead
-from hparam.models.layers import ACTIVATIONS, dropped
-from hparam.models.mlp import Stack, residual_mlp
 from hparam.models.target_encoding import TargetEncoding
+from hparam.models.tokens import to_tokens, within_items
 from hparam.schema.layout import Layout
-from hparam.schema.schema import Schema
-from hparam.schema.statistics import Statistics
-from hparam.space.parameters import Params
+from hparam.space.architecture import Architecture
+from hparam.space.bodies import BodySpec
+from hparam.space.sizes import category_size
 
-_JOINED_WIDENING = 4
-_LATEST_STEPS = 8
+
+class _Grid(NamedTuple):
+    """The inputs that share a body, joined as (rows, *grid, channels)."""
+
+    body: BodySpec
+    layout: Layout
+    values: KerasTensor
 
 
 def built_in_model(
-    schema: Schema,
-    statistics: Statistics,
-    params: Params,
-    inputs: Mapping[str, Parts],
-    stack: Stack,
+    architecture: Architecture, inputs: Mapping[str, Parts], stack: Stack
 ) -> keras.Model:
     """Return a model from the flattened `inputs` to each head's flat logits, fold after fold.
 
     Only a flat model can hold several folds.
     """
+    schema, statistics = architecture.schema, architecture.statistics
     past = Past.of(schema, statistics, inputs) if schema.forecasts else None
-    features: list[keras.KerasTensor] = []
+    features: list[KerasTensor] = []
     if schema.windows:
-        grids = _window_channels(schema, statistics, params, inputs, past)
+        grids = [_window(architecture, inputs, past)]
     else:
-        features, grids = _group_inputs(schema, statistics, params, inputs, stack.n_folds)
-    tokens = {}
-    for layout, grid in grids.items():
-        own, summary = _body(layout, grid, schema, params, stack.precision)
-        features.append(summary)
-        if own is not None:
-            tokens[layout] = own
+        features = _flat_features(architecture, inputs, stack)
+        grids = _grids(architecture, inputs)
 
-    mlp_params = params
-    chosen = {each.layout.body for each in statistics.inputs.values()}
-    if grids or "kernels" in chosen:  # One wider layer is enough to join the bodies' results.
-        depth = params.depth if chosen == {"mlp"} else 1
-        joining = {"depth": depth, "width": _JOINED_WIDENING * params.width, "members": 1}
-        mlp_params = params.model_copy(update=joining)
-
-    has_embeddings = not all(schema.arrays[name].is_dense for name in inputs)
+    outputs = [_through_body(grid, architecture, stack) for grid in grids]
+    features += [output.summary for output in outputs]
     hidden = _joined(features)
-    if has_embeddings or chosen not in ({"kernels"}, {"linear"}):
-        hidden = residual_mlp(hidden, mlp_params, stack, may_start_at_zero=has_embeddings)
+    if architecture.trunk:
+        layout, params = Layout.flat(hidden.shape[1:]), architecture.trunk_params
+        site = Site(schema, layout, params, stack, may_start_at_zero=architecture.has_codes)
+        hidden = build_body(architecture.trunk, hidden, site).summary
 
-    # Add the features of the whole row to each token.
-    for layout, own in tokens.items():
-        if len(features) > 1 or layout.body != "mixer":
-            context = bodies.to_tokens(keras.layers.Dense(own.shape[0])(hidden)[:, None])
-            tokens[layout] = bodies.within_items(own + context, params)
+    tokens = []
+    for grid, (_, own) in zip(grids, outputs, strict=True):
+        if own is None:
+            continue
+        if len(features) > 1 or not grid.body.mixes_items:  # Tell each token of the whole row.
+            context = to_tokens(keras.layers.Dense(own.shape[0])(hidden)[:, None])
+            own = within_items(own + context, architecture.params)
+        tokens.append(grid._replace(values=own))
 
     logits = {}
     if past:
-        by_channel = [keras.ops.transpose(own, [1, 2, 0]) for own in tokens.values()]
-        logits = past.logits(by_channel[0] if by_channel else hidden)
+        logits = past.logits(ops.transpose(tokens[0].values, [1, 2, 0]) if tokens else hidden)
     for name, head in schema.heads.items():
         prior = statistics.heads[name]
-        matching = [own for x, own in tokens.items() if x.matches(head) and not schema.windows]
-        if matching:
+        matching = [each.values for each in tokens if each.layout.matches(head)]
+        if matching and not schema.windows:
             logits[name] = ItemHead(head, prior)(matching[0])
         elif name not in logits:
-            logits[name] = RowHead(head, prior, mlp_params.members, stack.n_folds)(hidden)
+            n_members = architecture.trunk_params.members
+            logits[name] = RowHead(head, prior, n_members, stack.n_folds)(hidden)
     return keras.Model(tf.nest.flatten(inputs), [logits[name] for name in schema.heads])
 
 
-def _window_channels(
-    schema: Schema,
-    statistics: Statistics,
-    params: Params,
-    inputs: Mapping[str, Parts],
-    past: Past | None,
-) -> dict[Layout, keras.KerasTensor]:
+def _through_body(grid: _Grid, architecture: Architecture, stack: Stack) -> Output:
+    if grid.body.is_trunk:
+        return Output(keras.layers.Flatten()(grid.values))
+    site = Site(architecture.schema, grid.layout, architecture.params, stack)
+    return build_body(grid.body, grid.values, site)
+
+
+def _flat_features(
+    architecture: Architecture, inputs: Mapping[str, Parts], stack: Stack
+) -> list[KerasTensor]:
+    """Return (folds * rows, features) for each part of the inputs that have no grid."""
+    schema, params, features = architecture.schema, architecture.params, []
+    for name, parts in inputs.items():
+        array, body = schema.arrays[name], architecture.bodies[name]
+        if array.categories:
+            features += _from_categories(name, parts, architecture, stack.n_folds)
+        elif array.sparse:
+            features.append(EmbeddingSum(array.sparse.n_ids)([parts["ids"], parts["values"]]))
+        elif body.has_fixed_features:
+            site = Site(schema, architecture.statistics.inputs[name].layout, params, stack)
+            features.append(build_body(body, parts["features"], site).summary)
+        elif not (statistics := architecture.binned.inputs[name]).layout.grid:
+            features += number_features(parts, statistics, params, stack.n_folds)
+    return features
+
+
+def _from_categories(
+    name: str, parts: Parts, architecture: Architecture, n_folds: int
+) -> list[KerasTensor]:
+    features, codes = [], parts["values"]
+    embedded = architecture.embedded_categories(name)
+    if "slots" in parts:
+        encode = TargetEncoding(name, architecture.statistics.crosses[name], n_folds)
+        features.append(encode([parts["slots"], parts["own"]]))
+        codes = ops.take(codes, np.array(list(embedded), np.int32), axis=1)
+    if embedded:
+        size, dropout = category_size(architecture, name), architecture.params.category_dropout
+        features.append(category_features(codes, list(embedded.values()), size, dropout, n_folds))
+    return features
+
+
+def _grids(architecture: Architecture, inputs: Mapping[str, Parts]) -> list[_Grid]:
+    """Join the inputs that lie on the same grid, and have the same choice of bodies."""
+    statistics = architecture.statistics
+    alike = defaultdict(list)
+    for name, each in statistics.inputs.items():
+        if each.layout.grid and not architecture.bodies[name].has_fixed_features:
+            alike[statistics.bodies[name], each.layout.grid, each.layout.has_steps_last].append(
+                name
+            )
+
+    grids = []
+    for names in alike.values():
+        layouts = {name: statistics.inputs[name].layout for name in names}
+        parts = [_channels_last(x, layouts[name]) for name in names for x in inputs[name].values()]
+        grids.append(_Grid(architecture.bodies[names[0]], layouts[names[0]], _joined(parts)))
+    return grids
+
+
+def _window(architecture: Architecture, inputs: Mapping[str, Parts], past: Past | None) -> _Grid:
     """Join all the inputs as (rows, steps, channels), with those that are forecast first."""
+    schema, statistics = architecture.schema, architecture.statistics
     assert schema.windows
     n_steps = schema.windows.window
-    layouts = [each.layout for each in statistics.inputs.values()]
-    layout = layouts[0] if layouts else Layout(body="conv1d", grid=(n_steps,), channel_shape=())
 
     channels = [past.scaled] if past else []
     for name, parts in inputs.items():
         if categories := schema.arrays[name].categories:
-            codes = keras.ops.reshape(parts["values"], [-1, len(categories)])
-            embedded = category_features(codes, categories, params, n_folds=1)
-            channels.append(keras.ops.reshape(embedded, [-1, n_steps, embedded.shape[1]]))
+            codes = ops.reshape(parts["values"], [-1, len(categories)])
+            (embedded,) = _from_categories(name, {"values": codes}, architecture, n_folds=1)
+            channels.append(ops.reshape(embedded, [-1, n_steps, embedded.shape[1]]))
         elif name not in schema.forecasts.values():
             channels += [_channels_last(x, statistics.inputs[name].layout) for x in parts.values()]
-    return {layout: _joined(channels)}
+
+    first = next(iter(statistics.inputs), schema.inputs[0])
+    layout = Layout.along_first_axis((n_steps,), "window")
+    return _Grid(architecture.bodies[first], layout, _joined(channels))
 
 
-def _group_inputs(
-    schema: Schema,
-    statistics: Statistics,
-    params: Params,
-    inputs: Mapping[str, Parts],
-    n_folds: int,
-) -> tuple[list[keras.KerasTensor], dict[Layout, keras.KerasTensor]]:
-    """Return flat features, and (rows, *grid, channels). Inputs on one grid share a body."""
-    features = []
-    grids: dict[Layout, list[keras.KerasTensor]] = defaultdict(list)
-    for name, parts in inputs.items():
-        if categories := schema.arrays[name].categories:
-            codes = parts["values"]
-            if "slots" in parts:
-                crosses = statistics.crosses[name]
-                encode = TargetEncoding(name, crosses, n_folds)
-                features.append(encode([parts["slots"], parts["own"]]))
-                kept = [i for i in range(len(categories)) if i not in crosses.replaced_columns]
-                codes = keras.ops.take(codes, np.array(kept, np.int32), axis=1)
-                categories = [categories[i] for i in kept]
-            if categories:
-                features.append(category_features(codes, categories, params, n_folds))
-        elif sparse := schema.arrays[name].sparse:
-            features.append(EmbeddingSum(sparse.n_ids)([parts["ids"], parts["values"]]))
-        elif "features" in parts:
-            features.append(dropped(parts["features"], params.dropout))
-        elif (layout := statistics.inputs[name].layout).grid:
-            shared = layout.model_copy(update={"channel_shape": ()})
-            grids[shared] += [_channels_last(part, layout) for part in parts.values()]
-        else:
-            features += number_features(parts, statistics.inputs[name], params, n_folds)
-    return features, {layout: _joined(parts) for layout, parts in grids.items()}
-
-
-def _channels_last(x: keras.KerasTensor, layout: Layout) -> keras.KerasTensor:
+def _channels_last(x: KerasTensor, layout: Layout) -> KerasTensor:
     if layout.has_channels_first:
-        return keras.ops.moveaxis(x, 1, -1)
+        return ops.moveaxis(x, 1, -1)
     if len(layout.channel_shape) == 1:
         return x
-    return keras.ops.reshape(x, [-1, *layout.grid, layout.n_channels])
+    return ops.reshape(x, [-1, *layout.grid, layout.n_channels])
 
 
-def _body(
-    layout: Layout, grid: keras.KerasTensor, schema: Schema, params: Params, precision: str
-) -> tuple[keras.KerasTensor | None, keras.KerasTensor]:
-    """Return a token for each position, if the body keeps them, and a summary of the row."""
-    if layout.body == "linear":  # The other channels' latest values may lead the targets.
-        return None, grid[:, -1]
-    if layout.body == "mlp":
-        return None, keras.layers.Flatten()(grid)
-    if layout.body == "mixer":
-        tokens = bodies.token_mixer(_as_items(grid, schema), params, precision)
-        return tokens, bodies.pooled(tokens)
-
-    if not schema.windows and any(map(layout.matches, schema.heads.values())):
-        net = convnets.residual_net if layout.candidates else convnets.full_size_convnet
-        items = keras.ops.reshape(net(grid, params), [-1, layout.n_positions, params.width])
-        tokens = bodies.to_tokens(items)
-        return tokens, bodies.pooled(tokens)
-    return None, dropped(_summary(layout, grid, schema, params), params.dropout)
-
-
-def _summary(
-    layout: Layout, grid: keras.KerasTensor, schema: Schema, params: Params
-) -> keras.KerasTensor:
-    if schema.windows:  # Pooling forgets when things happened, and the latest steps matter most.
-        latest = keras.layers.Flatten()(grid[:, -_LATEST_STEPS:])
-        return _joined([convnets.signal_net(grid, params), latest])
-    if not layout.candidates:
-        return convnets.shrinking_convnet(grid, params)
-    if layout.body == "conv1d":
-        return convnets.signal_net(grid, params)
-    activation = ACTIVATIONS[params.activation]
-    return convnets.flat_with_maxima(activation(convnets.residual_net(grid, params)))
-
-
-def _as_items(grid: keras.KerasTensor, schema: Schema) -> keras.KerasTensor:
-    """Return (rows, items, features). A forecast's items are channels, and a board's are rows."""
-    if schema.forecasts:
-        return keras.ops.transpose(grid, [0, 2, 1])
-    if len(grid.shape) == 3:
-        return grid
-    return keras.ops.reshape(grid, [-1, grid.shape[1], grid.shape[2] * grid.shape[3]])
-
-
-def _joined(parts: list[keras.KerasTensor]) -> keras.KerasTensor:
+def _joined(parts: list[KerasTensor]) -> KerasTensor:
     return keras.layers.Concatenate()(parts) if len(parts) > 1 else parts[0]

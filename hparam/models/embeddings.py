@@ -16,22 +16,18 @@ from hparam.models.encoders import Parts
 from hparam.models.layers import Dropout, per_fold
 from hparam.schema.statistics import InputStatistics, Knots
 from hparam.space.parameters import Params
-from hparam.space.sizes import N_WAVES, category_size, n_slots, number_size
+from hparam.space.sizes import N_WAVES, column_size, n_slots, sparse_size
 
-_SPARSE_FEATURES = 16
-_MAX_SPARSE_WEIGHTS = 2**23  # Every trial's export holds the table, so a huge one gets narrower.
 _RISE_GAIN = 2.0  # Adam moves every weight about equally far, so this sets how fast curves bend.
 _MAX_DENSE_SLOTS = 64
-_FREQUENCY = 0.3
 
 
 def category_features(
-    codes: keras.KerasTensor, categories: list[list[str]], params: Params, n_folds: int
+    codes: keras.KerasTensor, categories: list[list[str]], size: int, dropout: float, n_folds: int
 ) -> keras.KerasTensor:
     """Embed category codes. All columns share one table, each with its own range of rows."""
     *starts, n_codes = itertools.accumulate((len(names) + 1 for names in categories), initial=0)
-    size = category_size(params, len(categories))
-    embed = Embedding(n_codes, starts, size, n_folds, params.category_dropout or 0.0)
+    embed = Embedding(n_codes, starts, size, n_folds, dropout)
     # Unlike an addition, this keeps int64, and does not become a BiasAdd, which LiteRT lacks.
     table_rows = keras.layers.Rescaling(1, starts, dtype="int64")(codes)
     return keras.layers.Flatten()(embed(table_rows))
@@ -48,12 +44,12 @@ def number_features(
     if not knots or params.embedding == "none":
         return plain
 
-    size = number_size(params, len(knots))
+    size = column_size(params, len(knots))
     if params.embedding == "piecewise":
         located = [flat[0], parts["bins"], parts["fractions"]]
         return [*plain, Piecewise(knots, size, n_folds)(located)]
     kind = Fourier if params.embedding == "fourier" else Periodic
-    return [*plain, kind(knots, size, n_folds, params.frequency or _FREQUENCY)(flat[0])]
+    return [*plain, kind(knots, size, n_folds, params.frequency)(flat[0])]
 
 
 def _side_by_side(weights: tf.Tensor, n_folds: int) -> tf.Tensor:
@@ -114,8 +110,7 @@ class EmbeddingSum(keras.Layer):  # type: ignore[misc]
 
     def __init__(self, n_ids: int) -> None:
         super().__init__()
-        size = min(max(_MAX_SPARSE_WEIGHTS // n_ids, 4), _SPARSE_FEATURES)
-        self.table = self.add_weight((n_ids, size), "zeros")
+        self.table = self.add_weight((n_ids, sparse_size(n_ids)), "zeros")
 
     def compute_output_shape(self, _: object) -> tuple[int | None, int]:
         return (None, self.table.shape[1])

@@ -5,7 +5,7 @@ It is written in `keras.ops`, so that training and every export format share one
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -18,6 +18,8 @@ from hparam.schema.forecasts import Window
 from hparam.schema.kinds import Tensor as Tensor
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import SOFT_LIMIT, InputStatistics, Knots, Statistics
+from hparam.space.architecture import Architecture
+from hparam.space.kernels import kernel_features
 from hparam.space.sizes import n_slots
 
 _SIGNAL_SOFT_LIMIT = 20.0  # In a sequence or an image, a spike is often what matters.
@@ -28,22 +30,30 @@ Parts = dict[str, Tensor]
 
 
 def encode_inputs(
-    schema: Schema, statistics: Statistics, rows: Mapping[str, Tensor], *, finds_bins: bool
+    architecture: Architecture, rows: Mapping[str, Tensor], *, is_custom: bool
 ) -> dict[str, Parts]:
-    """Encode each input of the schema. Only a piecewise embedding needs `finds_bins`."""
-    encoded = {}
+    """Encode each input of the schema. The user's own model gets no bins or fixed features."""
+    finds_bins = architecture.params.embedding == "piecewise" and not is_custom
+    schema, encoded = architecture.schema, {}
     for name in schema.inputs:
-        array, raw = schema.arrays[name], rows[name]
+        array, raw, body = schema.arrays[name], rows[name], architecture.bodies[name]
         if array.categories:
             encoded[name] = {"values": ops.cast(raw, "int32")}
-        elif array.sparse:
+            continue
+        if array.sparse:
             encoded[name] = _encode_sparse(raw, rows[array.sparse.values], array.sparse.n_ids)
+            continue
+
+        values, statistics = float32_input(name, schema, architecture.binned, raw)
+        if body.has_fixed_features and statistics.kernels and not is_custom:
+            signals = statistics.layout.by_position(ops, _scaled(values, statistics).values)
+            encoded[name] = {"features": kernel_features(ops, signals, statistics.kernels)}
+        elif name in schema.forecasts.values():  # A forecast follows its past into any range.
+            encoded[name] = encode_numbers(values, statistics, None, flags_missing=True)
         else:
+            limit = _SIGNAL_SOFT_LIMIT if body.is_convolution else SOFT_LIMIT
             encoded[name] = encode_numbers(
-                *float32_input(name, schema, statistics, raw),
-                flags_missing=array.missing or name in schema.forecasts.values(),
-                finds_bins=finds_bins,
-                is_clipped=name not in schema.forecasts.values(),
+                values, statistics, limit, flags_missing=array.missing, finds_bins=finds_bins
             )
     return encoded
 
@@ -71,8 +81,7 @@ def scaled_columns(
 ) -> Tensor:
     """Return some columns of a flat input as (rows, columns), scaled but not squeezed."""
     values, own = float32_input(name, schema, statistics, raw)
-    scaled = encode_numbers(values, own, flags_missing=False, finds_bins=False, is_clipped=False)
-    flat = ops.reshape(scaled["values"], [-1, own.layout.n_channels])
+    flat = ops.reshape(_scaled(values, own).values, [-1, own.layout.n_channels])
     return gather(flat, np.array(columns, np.int32), axis=1)
 
 
@@ -86,35 +95,42 @@ def _encode_sparse(ids: Tensor, values: Tensor, n_ids: int) -> Parts:
     }
 
 
-def encode_numbers(
-    raw: Tensor,
-    statistics: InputStatistics,
-    *,
-    flags_missing: bool,
-    finds_bins: bool,
-    is_clipped: bool = True,
-) -> Parts:
-    """Centre and scale each channel. NaN is replaced by the channel's centre.
+class _Scaled(NamedTuple):
+    values: Tensor
+    filled: Tensor
+    """The values before scaling, with each channel's centre in place of NaN."""
+    is_missing: Tensor
 
-    `values` and `missing` keep the shape of `raw`.
-    """
+
+def _scaled(raw: Tensor, statistics: InputStatistics) -> _Scaled:
     shape = statistics.layout.channel_shape
     center = np.asarray(statistics.center, np.float32).reshape(shape)
     values = ops.cast(raw, "float32")
     is_missing = ops.isnan(values)
-    values = ops.where(is_missing, center, values)
+    filled = ops.where(is_missing, center, values)
+    scaled = (filled - center) * _inverse(statistics.spread).reshape(shape)
+    return _Scaled(scaled, filled, is_missing)
 
-    scaled = (values - center) * _inverse(statistics.spread).reshape(shape)
-    if statistics.kernels and statistics.layout.body == "kernels":
-        return {"features": statistics.kernels.of(ops, statistics.layout.by_position(ops, scaled))}
 
-    is_signal = statistics.layout.body in ("conv1d", "conv2d")
-    limit = _SIGNAL_SOFT_LIMIT if is_signal else SOFT_LIMIT
-    parts = {"values": _clip_softly(scaled, limit) if is_clipped else scaled}
+def encode_numbers(
+    raw: Tensor,
+    statistics: InputStatistics,
+    limit: float | None,
+    *,
+    flags_missing: bool,
+    finds_bins: bool = False,
+) -> Parts:
+    """Centre and scale each channel, and squeeze it to within any `limit`. NaN becomes 0.
+
+    `values` and `missing` keep the shape of `raw`.
+    """
+    scaled, filled, is_missing = _scaled(raw, statistics)
+    parts = {"values": scaled if limit is None else _clip_softly(scaled, limit)}
     if flags_missing:
         parts["missing"] = ops.cast(is_missing, "float32")
     if finds_bins and statistics.knots:
-        parts |= _find_bins(ops.reshape(values, [-1, math.prod(shape)]), statistics.knots)
+        flat = ops.reshape(filled, [-1, statistics.layout.n_channels])
+        parts |= _find_bins(flat, statistics.knots)
     return parts
 
 

@@ -4,8 +4,8 @@ Each channel of each window is scaled by its own mean and spread, and the foreca
 So a level that drifts out of the training range does no harm. A linear map over time, which all
 channels share, gives the change from the last value. The body only corrects that.
 
-`schema/forecasts.py` scales the windows, and `scales.py` scales the forecast back. The models of
-formats 1 to 4 do both here instead, on values that were first scaled over all the series.
+`schema/forecasts.py` scales the windows, and `scales.py` scales the forecast back. A model that
+`is_scaled_globally` does both here instead, on values that were first scaled over all the series.
 """
 
 from collections.abc import Mapping
@@ -34,7 +34,7 @@ class Past:
     """(rows, steps, channels), with no missing values."""
     level: KerasTensor = None
     spread: KerasTensor = None
-    """Formats 1 to 4 have `level` and `spread`: (rows, 1, channels), in the inputs' units."""
+    """If it `is_scaled_globally`, `level` and `spread` are (rows, 1, channels), in those units."""
 
     @classmethod
     def of(cls, schema: Schema, statistics: Statistics, inputs: Mapping[str, Parts]) -> Self:

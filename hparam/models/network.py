@@ -16,19 +16,17 @@ from numpy.typing import NDArray
 from hparam.data.split import Split
 from hparam.models.built_in import built_in_model
 from hparam.models.custom import custom_model
+from hparam.models.dense import Members, Stack
 from hparam.models.embeddings import ColumnEmbedding, Embedding, EmbeddingSum
 from hparam.models.encoders import Parts, encode_inputs, past_of
 from hparam.models.heads import decode_heads
 from hparam.models.layers import Dropout
-from hparam.models.mlp import Members, Stack
 from hparam.models.scales import HeadScales, head_scales
 from hparam.models.target_encoding import TargetEncoding, encode_crosses
 from hparam.schema.kinds import Tensor
 from hparam.schema.schema import COUNTS, FOLD, MAX_CALL_VALUES, Rows, Schema, in_pieces, n_rows_in
-from hparam.schema.statistics import Statistics
 from hparam.settings.functions import Function
-from hparam.space.parameters import Params
-from hparam.space.sizes import is_flat
+from hparam.space.architecture import Architecture
 
 Tensors = Mapping[str, tf.Tensor]
 
@@ -39,26 +37,21 @@ def block_spec(
     schema: Schema, names: Iterable[str], *, is_padded: bool = False, has_folds: bool = False
 ) -> dict[str, tf.TensorSpec]:
     """Describe any number of rows of the named arrays, in their stored dtypes."""
-    arrays = {name: schema.arrays[name] for name in names}
-    counts = {COUNTS: tf.TensorSpec([None], tf.float32, "counts")} if is_padded else {}
-    folds = {FOLD: tf.TensorSpec([None], tf.int32, "folds")} if has_folds else {}
-    return (
-        counts
-        | folds
-        | {
-            name: tf.TensorSpec([None, *array.shape], np.dtype(array.dtype).name, name=f"array_{i}")
-            for i, (name, array) in enumerate(arrays.items())
-        }
-    )
+    specs = {}
+    if is_padded:
+        specs[COUNTS] = tf.TensorSpec([None], tf.float32, "counts")
+    if has_folds:
+        specs[FOLD] = tf.TensorSpec([None], tf.int32, "folds")
+    for i, name in enumerate(dict.fromkeys(names)):
+        array = schema.arrays[name]
+        specs[name] = tf.TensorSpec([None, *array.shape], np.dtype(array.dtype).name, f"array_{i}")
+    return specs
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class Blueprint(Architecture):
     """Everything that defines a network, except its weights."""
 
-    schema: Schema
-    statistics: Statistics
-    params: Params
     build: Function | None = None
     """The user's function, instead of the built-in model."""
     n_folds: int = 1
@@ -67,29 +60,24 @@ class Blueprint:
     @property
     def is_stacked(self) -> bool:
         """Whether one Keras model holds all the folds. Otherwise each has its own."""
-        return self.build is None and is_flat(self.schema, self.statistics)
+        return self.build is None and self.statistics.kind == "flat"
 
     @property
-    def most_block_rows(self) -> float:
+    def max_block_rows(self) -> float:
         """How many rows to encode at once. Kernels' responses are slow outside the cache."""
-        has_kernels = any(x.layout.body == "kernels" for x in self.statistics.inputs.values())
+        has_kernels = any(body.has_fixed_features for body in self.bodies.values())
         return _KERNEL_BLOCK_ROWS if has_kernels else math.inf
-
-    @cached_property
-    def binned(self) -> Statistics:
-        """The statistics, with only as many bins as the parameters allow."""
-        return self.statistics.coarsened(self.params.bins) if self.params.bins else self.statistics
 
     def encode(self, rows: Mapping[str, Tensor]) -> dict[str, Parts]:
         """Apply the encoders to each input."""
-        finds_bins = self.params.embedding == "piecewise" and self.build is None
-        encoded = encode_inputs(self.schema, self.binned, rows, finds_bins=finds_bins)
+        encoded = encode_inputs(self, rows, is_custom=self.build is not None)
         if self.build:
             return encoded
 
-        for name, past in self.schema.forecasts.items() if self.schema.is_relative else ():
-            encoded[past] = {"values": past_of(name, self.schema, self.statistics, rows).scaled}
-        if self.params.category_encoding == "target" and self.is_stacked:
+        if self.schema.is_relative:
+            for name, past in self.schema.forecasts.items():
+                encoded[past] = {"values": past_of(name, self.schema, self.statistics, rows).scaled}
+        if self.counts_targets:
             for name in self.statistics.crosses:
                 encoded[name] |= encode_crosses(name, self.schema, self.statistics, rows)
         return {
@@ -118,7 +106,6 @@ class Network:
     """A model for each fold. All read the same rows."""
 
     def __init__(self, blueprint: Blueprint) -> None:
-        params = blueprint.params
         self.blueprint = blueprint
         self.schema = blueprint.schema
         self.statistics = blueprint.statistics
@@ -126,8 +113,7 @@ class Network:
 
         n_stacked = self.n_folds if blueprint.is_stacked else 1
         self.keras_models = [self._build(n_stacked) for _ in range(self.n_folds // n_stacked)]
-        has_members = not (blueprint.build or self.statistics.has_grid or self.schema.windows)
-        self.n_members = params.members if has_members else 1
+        self.n_members = 1 if blueprint.build else blueprint.trunk_params.members
         """In training, each fold's logits hold this many copies of the batch."""
 
     def _build(self, n_folds: int) -> keras.Model:
@@ -143,8 +129,7 @@ class Network:
 
         if blueprint.build:
             return custom_model(blueprint.build, schema, blueprint.params, inputs)
-        stack = Stack(n_folds, blueprint.precision)
-        return built_in_model(schema, blueprint.binned, blueprint.params, inputs, stack)
+        return built_in_model(blueprint, inputs, Stack(n_folds, blueprint.precision))
 
     @property
     def variables(self) -> list[tf.Variable]:
@@ -286,11 +271,11 @@ class Network:
 
 
 def predict_rows(
-    by_fold: Callable[[Tensors], Tensors], schema: Schema, rows: Rows, most_rows: float = math.inf
+    by_fold: Callable[[Tensors], Tensors], schema: Schema, rows: Rows, max_rows: float = math.inf
 ) -> Rows:
     """Predict each pooled row by the fold that did not learn it, and any other by all the folds."""
     n_values = sum(schema.arrays[name].size for name in schema.inputs)
-    piece_rows = int(min(max(MAX_CALL_VALUES // n_values, 1), most_rows))
+    piece_rows = int(min(max(MAX_CALL_VALUES // n_values, 1), max_rows))
     pieces = [_predict_piece(by_fold, schema, x) for x in in_pieces([rows], piece_rows)]
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in schema.heads}
 

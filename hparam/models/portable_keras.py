@@ -13,11 +13,11 @@ from keras import KerasTensor, layers, ops
 from numpy.typing import NDArray
 
 from hparam.models import heads
-from hparam.models.bodies import ItemBias, ItemDense, ItemMix
+from hparam.models.dense import Dense, Members
 from hparam.models.embeddings import Embedding, EmbeddingSum, Fourier, Periodic, Piecewise
 from hparam.models.layers import Dropout
-from hparam.models.mlp import Dense, Members
 from hparam.models.target_encoding import TargetEncoding, features_of
+from hparam.models.tokens import ItemBias, ItemDense, ItemMix
 
 
 def portable_copy(model: keras.Model) -> keras.Model:

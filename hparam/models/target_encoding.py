@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from hparam.models.encoders import Parts, Tensor, gather, last_at_most
 from hparam.models.layers import per_fold
 from hparam.profiling.disclosure import safe_keys
+from hparam.schema.kinds import Scale
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import Crosses, Statistics
 
@@ -60,7 +61,7 @@ def _own_totals(schema: Schema, statistics: Statistics, rows: Mapping[str, Tenso
         return None
 
     raw = tf.reshape(tf.cast(rows[head.array], schema.arrays[head.array].float_type), [-1, 1])
-    targets = head.rules.encode_targets(tf, head, prior, raw)
+    targets = head.rules.encode_targets(tf, head, Scale(prior.mean, prior.spread), raw)
     if not head.rules.has_units:
         (mean,) = prior.mean
         targets = (targets - mean) / math.sqrt(max(mean * (1 - mean), 1e-4))

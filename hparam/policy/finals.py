@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from hparam.policy.schedule import SchedulePlan
+from hparam.space.bodies import first_named
 from hparam.space.dimensions import Dimension, Range, nearest
 from hparam.space.parameters import Point
 
@@ -98,8 +99,8 @@ class Finals:
         are so short that they favour whatever learns fastest, and that often overfits in a final.
         """
         candidates = [(leader, factor) for leader in leaders for factor in (1, _SECOND_GROWTH)]
-        if self.is_expensive:
-            candidates[1:1] = [(leader, 1) for leader in _rivals(leaders)[:1]]
+        if self.is_expensive and (alternatives := _alternatives(leaders)):
+            candidates.insert(1, (alternatives[0], 1))
 
         for leader, factor in candidates:
             length = float(f"{min(float(leader.point['length']) * stretch, self.longest):.3g}")
@@ -133,14 +134,14 @@ class Finals:
         return point | {name: nearest(self.dimensions[name], x) for name, x in sizes.items()}
 
 
-def _rivals(leaders: Sequence[Leader]) -> list[Leader]:
+def _alternatives(leaders: Sequence[Leader]) -> list[Leader]:
     """Return the leaders with another body than the best one's, and then the default model.
 
     An MLP that is behind on a grid does not catch up.
     """
-    others = [
-        leader
-        for leader in leaders
-        if leader.point.get("body") not in (leaders[0].point.get("body"), "mlp")
-    ]
+    others = []
+    for leader in leaders:
+        body = leader.point.get("body")
+        if body != leaders[0].point.get("body") and not first_named(str(body)).is_trunk:
+            others.append(leader)
     return others + [leader for leader in leaders if leader.is_default]

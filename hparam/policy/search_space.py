@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from random import Random
 from typing import Self
 
-from pydantic import Field
-
 from hparam.base.errors import HparamError, listing, setting
 from hparam.base.records import Record
 from hparam.policy.portfolio import PORTFOLIO, REFERENCE_ROWS, REFERENCE_WIDTH
-from hparam.policy.workload import PLENTY_OF_ROWS, Workload
+from hparam.policy.workload import PLENTY_OF_ROWS, TrialCost, Workload
 from hparam.settings.settings import Settings
+from hparam.space.bodies import BODIES
 from hparam.space.dimensions import Dimension, Range, every_value, nearest, nudged, widened
-from hparam.space.parameters import DEFAULT_SPACE, MAX_MEMBERS, OPTIONAL, Params, Point
+from hparam.space.parameters import DEFAULT_SPACE, MAX_MEMBERS, PARAMETERS, Point
 
 # Each member has a head of its own, and training holds about ten copies of every weight.
 _MAX_HEAD_WEIGHTS = 2_000_000
@@ -23,21 +22,35 @@ _FEW_GRID_ROWS = 10_000
 _FEW_CELLS = 128
 _VARIATIONS = ("shift", "scaling", "noise")
 
-_USUAL = Params(
-    optimizer="adamw", length=1.0, bins=31, frequency=0.3, embedding_size=8, category_dropout=0.0
-).point
+_USUAL: Point = {
+    "depth": 3,
+    "width": 192,
+    "activation": "relu",
+    "learning_rate": 3e-3,
+    "weight_decay": 0.05,
+    "dropout": 0.1,
+    "embedding": "piecewise",
+    "members": 1,
+    "optimizer": "adamw",
+    "length": 1.0,
+    "bins": 31,
+    "frequency": 0.3,
+    "embedding_size": 8,
+    "category_dropout": 0.0,
+}
 
 
 class SearchSpace(Record):
     """The values that each parameter may take, and the trials to start with."""
 
     dimensions: dict[str, Dimension]
-    initial_trials: list[Point] = Field(alias="openers")
+    initial_trials: list[Point]
     """In order: the default, those listed or inherited, and the portfolio. Or a whole grid."""
-    is_cheap: bool = False
-    """Whether making a model's graphs takes about as long as training it."""
-    is_expensive: bool = False
-    """Whether the search can afford to train only a few models to their best."""
+    trial_cost: TrialCost
+
+    @property
+    def is_expensive(self) -> bool:
+        return self.trial_cost == "expensive"
 
     @classmethod
     def fit(cls, settings: Settings, workload: Workload, inherited: Sequence[Point] = ()) -> Self:
@@ -47,21 +60,21 @@ class SearchSpace(Record):
         dimensions = _space_around([first, *others], workload, settings)
         _require_candidates(settings, workload)
         for point in settings.enqueue:
-            dimensions |= {
-                n: [x] for n, x in point.items() if n in OPTIONAL and n not in dimensions
-            }
+            for name, value in point.items():
+                if name in PARAMETERS:
+                    dimensions.setdefault(name, [value])
         for point in listed:
             dimensions |= {n: widened(dimensions[n], point[n]) for n in dimensions if n in point}
         dimensions |= given
 
         def placed(point: Point, base: Point = first) -> Point:
-            wanted = {n: x for n, x in base.items() if settings.space.is_built_in(n)} | point
+            wanted = base | point
             return {name: nearest(each, wanted.get(name)) for name, each in dimensions.items()}
 
         if settings.sampler == "grid":
             axes = [every_value(name, dimension) for name, dimension in given.items()]
             grid = [placed(dict(zip(given, xs, strict=True))) for xs in itertools.product(*axes)]
-            return cls(dimensions=dimensions, initial_trials=grid)
+            return cls(dimensions=dimensions, initial_trials=grid, trial_cost="moderate")
 
         points = [placed(point) for point in ({}, *listed)]
         if settings.sampler == "tpe":
@@ -70,21 +83,14 @@ class SearchSpace(Record):
                 point = placed({}, base)
                 points.append(point | {n: nudged(x, point[n], random) for n, x in given.items()})
         distinct = [point for i, point in enumerate(points) if point not in points[:i]]
-        return cls(
-            dimensions=dimensions,
-            initial_trials=distinct,
-            is_cheap=workload.is_table and not workload.is_expensive,
-            is_expensive=workload.is_expensive,
-        )
+        return cls(dimensions=dimensions, initial_trials=distinct, trial_cost=workload.trial_cost)
 
 
 def _require_candidates(settings: Settings, workload: Workload) -> None:
     """Refuse a body to try that these inputs have no layout for."""
-    candidates = workload.statistics.candidates
-    listed = settings.space.body if isinstance(settings.space.body, list) else []
-    enqueued = [
-        x["body"] for x in settings.enqueue if "body" in x and "body" not in settings.space.custom
-    ]
+    candidates = [body.name for body in workload.searched_bodies]
+    listed = every_value("body", settings.space.given().get("body", []))
+    enqueued = [point["body"] for point in settings.enqueue if "body" in point]
     if wrong := [body for body in (*listed, *enqueued) if body not in candidates]:
         choice = f"chooses only among {listing(candidates)}" if candidates else "has no choice"
         raise HparamError(
@@ -103,9 +109,9 @@ def portfolio(workload: Workload, seconds: float | None = None) -> list[Point]:
 
     # On a grid each weight is used once per position, so even a narrow body is expensive.
     changes: list[Point]
-    if statistics.candidates:
+    if workload.searched_bodies:
         changes = _body_portfolio(workload)
-    elif statistics.has_mixer and workload.is_built_in:
+    elif workload.is_built_in and any(x.layout.form == "items" for x in statistics.inputs.values()):
         width = _width(2.2 * size, low=16, high=64)
         changes = [
             {
@@ -116,10 +122,11 @@ def portfolio(workload: Workload, seconds: float | None = None) -> list[Point]:
                 "mixing": "shared",
             }
         ]
-    elif workload.has_grid:
+    elif workload.kind == "grid":
         changes = [{"width": _width(1.1 * size, low=16, high=32), "dropout": 0.25}]
     elif workload.n_rows > PLENTY_OF_ROWS:
-        width = _width(min(6 * size, 32 * (seconds or 1e9) ** 0.25), low=96, high=384)
+        affordable = math.inf if seconds is None else 32 * seconds**0.25
+        width = _width(min(6 * size, affordable), low=96, high=384)
         changes = [
             {
                 "width": min(width, max_units),
@@ -130,7 +137,7 @@ def portfolio(workload: Workload, seconds: float | None = None) -> list[Point]:
                 "weight_decay": 0.01,
             }
         ]
-    elif not workload.is_table:
+    elif not workload.is_stacked:
         width = min(_width(9 * size, low=48, high=192), max_units)
         members = min(4, max_units // width)
         changes = [
@@ -156,21 +163,18 @@ def _body_portfolio(workload: Workload) -> list[Point]:
         "label_smoothing": 0.05 if is_small else 0.0,
         **dict.fromkeys(_VARIATIONS, 0.0),
     }
-    by_body: dict[str, Point] = {
-        "kernels": {"optimizer": "adamw", "learning_rate": 0.01, "dropout": 0.2},
-        "conv2d": {
-            **({"depth": 2, "width": 16} if n_positions > _FEW_CELLS else {}),
-            "learning_rate": 0.01,
-            "weight_decay": 0.3 if is_small else 0.05,
-            "dropout": 0.2 if is_small else 0.0,
-        },
-    }
+    layout = workload.statistics.inputs[str(workload.searched_input)].layout
 
     points = []
-    for body in workload.statistics.candidates:
-        points.append(shared | by_body.get(body, {}) | {"body": body})
-        if body == "conv1d" and _may_shift(workload):
-            points.append(points[-1] | {"shift": 0.5, "scaling": 0.1})
+    for body in workload.searched_bodies:
+        point = shared | body.start | {"body": body.name}
+        if is_small:
+            point |= body.start_on_few_rows
+        if n_positions > _FEW_CELLS:
+            point |= body.start_on_many_cells
+        points.append(point)
+        if body.is_convolution and layout.form == "signal" and _may_shift(workload):
+            points.append(point | {"shift": 0.5, "scaling": 0.1})
     return points
 
 
@@ -214,9 +218,9 @@ def _space_around(
         "width": Range(low=width // 4, high=widest, log=True),
         "members": Range(low=1, high=max_members, log=True),
     }
-    if workload.has_grid or not workload.is_built_in or max_members == 1:
+    if workload.kind == "grid" or not workload.is_built_in or max_members == 1:
         space["members"] = [1]
-    if workload.is_expensive:  # Its trials are compared at one length, and the finals run longer.
+    if workload.trial_cost == "expensive":  # Trials are compared at one length. Finals are longer.
         space["length"] = Range(low=1.0, high=1.0, log=True)
 
     knots = [column for each in workload.statistics.inputs.values() for column in each.knots]
@@ -230,9 +234,10 @@ def _space_around(
     else:
         space["embedding"] = ["none"]
 
-    candidates = workload.statistics.candidates
-    space["body"] = list(candidates)
-    has_signals = bool(workload.statistics.signals)
+    candidates = workload.searched_bodies
+    space["body"] = [body.name for body in candidates]
+    has_signals = workload.is_built_in and bool(workload.statistics.signals)
+    has_mixer = any(BODIES[k].mixes_items for ks in workload.statistics.bodies.values() for k in ks)
     has_labels = any(head.rules.has_labels for head in schema.heads.values())
     has_effect = {
         "optimizer": workload.is_built_in and settings.optimizer.method == "auto",
@@ -241,10 +246,10 @@ def _space_around(
         "frequency": has_numbers,
         "embedding_size": has_numbers or has_categories,
         "category_dropout": has_categories,
-        "category_encoding": workload.is_table and bool(workload.statistics.crosses),
-        "mixing": workload.is_built_in and (workload.statistics.has_mixer or "mixer" in candidates),
+        "category_encoding": workload.is_stacked and bool(workload.statistics.crosses),
+        "mixing": workload.is_built_in and has_mixer,
         "body": bool(candidates),
-        "shift": _may_shift(workload),
+        "shift": has_signals and _may_shift(workload),
         "scaling": has_signals and not schema.horizon,
         "noise": has_signals,
         "label_smoothing": bool(candidates) and has_labels,

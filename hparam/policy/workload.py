@@ -1,16 +1,22 @@
 """What follows from the size and the shape of the data: folds, and the unit of compute."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from hparam.schema.schema import Schema
-from hparam.schema.statistics import Statistics
-from hparam.space.sizes import is_flat
+from hparam.schema.statistics import DataKind, Statistics
+from hparam.space.bodies import BODIES, BodySpec
+
+TrialCost = Literal["cheap", "moderate", "expensive"]
+"""`cheap` if making a model's graphs takes about as long as training it, and `expensive` if a
+search can afford to train only a few models to their best."""
 
 PLENTY_OF_ROWS = 300_000
 """Beyond this, a small network no longer overfits, so regularisation only wastes time."""
 
 _FOLDS_UP_TO_ROWS = {5_000: 8, 40_000: 5}
 _UNSTACKED_FOLDS_UP_TO_ROWS = {300: 5, 1_000: 3}  # These folds share no work.
+_SEARCHED_FORMS = ("signal", "window", "board", "field")
 _MIN_ROWS = 40
 _MAX_FOLDED_VALUES = 2**23
 _MAX_FOLDED_OUTPUTS = 256
@@ -29,24 +35,47 @@ class Workload:
     """Whether the model is hparam's own."""
 
     @property
-    def is_expensive(self) -> bool:
-        """Whether a search can afford to train only a few models to their best."""
-        return self.has_grid or self.n_rows > PLENTY_OF_ROWS
+    def kind(self) -> DataKind:
+        return self.statistics.kind
 
     @property
-    def has_grid(self) -> bool:
-        return self.statistics.has_grid or self.schema.windows is not None
+    def has_grid(self) -> bool:  # SHIM
+        return self.kind == "grid"
+
+    @property
+    def is_table(self) -> bool:  # SHIM
+        return self.is_stacked
+
+    @property
+    def is_stacked(self) -> bool:
+        """Whether the model is the built-in trunk alone, whose folds share their products."""
+        return self.is_built_in and self.kind == "flat"
+
+    @property
+    def trial_cost(self) -> TrialCost:
+        if self.kind == "grid" or self.n_rows > PLENTY_OF_ROWS:
+            return "expensive"
+        return "cheap" if self.is_stacked else "moderate"
 
     @property
     def has_target_on_grid(self) -> bool:
         """Whether a target has a value for each item, step or cell of an input."""
-        layouts = [each.layout for each in self.statistics.inputs.values()]
-        return any(x.matches(head) for x in layouts for head in self.schema.heads.values())
+        return any(each.layout.has_target(self.schema) for each in self.statistics.inputs.values())
 
     @property
-    def is_table(self) -> bool:
-        """Whether the model is the built-in MLP alone."""
-        return self.is_built_in and is_flat(self.schema, self.statistics)
+    def searched_input(self) -> str | None:
+        """The largest input whose body the search chooses, if there is one."""
+        inputs = self.statistics.inputs
+        names = [name for name, each in inputs.items() if each.layout.form in _SEARCHED_FORMS]
+        if not (names and self.is_built_in):
+            return None
+        return max(names, key=lambda name: self.schema.arrays[name].size)
+
+    @property
+    def searched_bodies(self) -> list[BodySpec]:
+        if self.searched_input is None:
+            return []
+        return [BODIES[key] for key in self.statistics.bodies[self.searched_input]]
 
     @property
     def n_outputs(self) -> int:
@@ -58,16 +87,16 @@ class Workload:
         is_wide = n_values > _MAX_FOLDED_VALUES or self.n_outputs > _MAX_FOLDED_OUTPUTS
         if is_wide or self.has_target_on_grid or self.n_rows < _MIN_ROWS:
             return 1
-        limits = _FOLDS_UP_TO_ROWS if self.is_table else _UNSTACKED_FOLDS_UP_TO_ROWS
-        return next((n_folds for most, n_folds in limits.items() if self.n_rows <= most), 1)
+        limits = _FOLDS_UP_TO_ROWS if self.is_stacked else _UNSTACKED_FOLDS_UP_TO_ROWS
+        return next((n_folds for limit, n_folds in limits.items() if self.n_rows <= limit), 1)
 
     def budget_rows(self, n_validation: int) -> int:
-        """Return the rows that the default model trains on at length 1: fewer epochs of more."""
-        if self.has_grid:
+        """Return the rows that the default model trains on at length 1. More data, fewer epochs."""
+        if self.kind == "grid":
             n_rows = 4_000 * self.n_rows**0.4
         elif self.n_folds > 1:
             n_rows = 800 * self.n_rows**0.5
-        elif self.is_table and not self.is_expensive:
+        elif self.trial_cost == "cheap":
             n_rows = 16_000 * self.n_rows**0.35
         else:
             n_rows = 10_000 * self.n_rows**0.35

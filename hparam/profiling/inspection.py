@@ -1,7 +1,7 @@
-"""Reads a data set once, to check every split and to summarise and describe the training split."""
+"""Reads a data set once, to check every split and to summarise the training split."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,18 +17,17 @@ from hparam.profiling.crosses import find_crosses
 from hparam.profiling.outliers import OutlierFinder
 from hparam.profiling.profiles import InputSummary, TargetSummary
 from hparam.profiling.repeats import RepeatFinder, window_sketches
-from hparam.profiling.traits import find_traits
+from hparam.profiling.structure import find_structures
 from hparam.profiling.trends import find_trends
 from hparam.profiling.warnings import find_warnings, rare_classes
 from hparam.schema.forecasts import Balance, Window
-from hparam.schema.kernels import KernelFeatures
-from hparam.schema.layout import BodyChoice, choose_layouts
-from hparam.schema.schema import Array, Head, Rows, Schema, n_rows_in
+from hparam.schema.schema import Rows, Schema, n_rows_in
 from hparam.schema.statistics import HeadStatistics, InputStatistics, Statistics
 from hparam.scoring.metrics import Scores, score_constant
-from hparam.scoring.objective import Objective
 from hparam.scoring.tallies import ratio
-from hparam.space.candidates import searched_layouts
+from hparam.space.bodies import BODIES
+from hparam.space.kernels import fit_kernels
+from hparam.space.readings import BodySetting, Readings
 
 _FITTED_ROWS = 256
 _BALANCED_WINDOWS = 4096
@@ -47,21 +46,24 @@ class Inspection:
 
 
 def inspect_dataset(
-    dataset: Dataset, body: BodyChoice | Mapping[str, BodyChoice] = "auto", *, is_open: bool = True
+    dataset: Dataset,
+    body: BodySetting = "auto",
+    *,
+    is_custom: bool = False,
+    like: Statistics | None = None,
+    is_open: bool = True,  # SHIM
 ) -> Inspection:
-    """Unless `is_open`, each input gets the one plain body for its shape.
+    """Check and summarise the data. The user's own model, `is_custom`, has no choice of bodies.
 
+    The inputs are read as `like` has them, if it is given, so that its weights still fit.
     A series is read step by step. As windows, each step would be read many times.
     """
+    is_custom = is_custom or not is_open  # SHIM
     schema, stored = dataset.schema, dataset.steps or dataset
-    layouts = (
-        searched_layouts(schema, body, find_traits(dataset))
-        if is_open
-        else choose_layouts(schema, body)
-    )
+    readings = Readings.of(like) if like else _readings(dataset, body, is_custom=is_custom)
     training = stored.splits["training"]
     n_rows = training.n_rows / (schema.windows.window if schema.windows else 1)
-    inputs = {name: InputSummary(n_rows, layout) for name, layout in layouts.items()}
+    inputs = {name: InputSummary(n_rows, layout) for name, layout in readings.layouts.items()}
     targets = {name: _target_summaries(stored.schema) for name in dataset.splits}
     repeats = None if schema.windows else RepeatFinder(dataset)
     outliers = OutlierFinder(stored.schema)
@@ -71,7 +73,7 @@ def inspect_dataset(
             repeats.add(rows)
         for name, summary in inputs.items():
             summary.add(rows[name])
-    statistics = _statistics(dataset, inputs, targets["training"])
+    statistics = _statistics(dataset, readings, inputs, targets["training"])
 
     constant_scores = {}
     for name in list(dataset.splits)[1:]:
@@ -87,7 +89,8 @@ def inspect_dataset(
     )
 
     warnings = [*find_warnings(dataset, statistics), *outliers.warnings()]
-    warnings += repeats.warnings() if repeats and "validation" in dataset.splits else ()
+    if repeats and "validation" in dataset.splits:
+        warnings += repeats.warnings()
     with_folds = warnings.copy()
     for name, head in schema.heads.items():
         counts = {split: each[name].class_counts for split, each in targets.items()}
@@ -99,25 +102,40 @@ def inspect_dataset(
     )
 
 
+def _readings(dataset: Dataset, body: BodySetting, *, is_custom: bool) -> Readings:
+    schema, n_rows = dataset.schema, dataset.splits["training"].n_rows
+    if is_custom:
+        return Readings.for_custom_model(schema, body)
+    return Readings.choose(schema, body, find_structures(dataset), n_rows)
+
+
 def _statistics(
-    dataset: Dataset, inputs: dict[str, InputSummary], targets: dict[str, TargetSummary]
+    dataset: Dataset,
+    readings: Readings,
+    inputs: dict[str, InputSummary],
+    targets: dict[str, TargetSummary],
 ) -> Statistics:
     schema, training = dataset.schema, dataset.splits["training"]
     found = {name: summary.statistics() for name, summary in inputs.items()}
     for name in schema.forecasts.values():  # A forecast follows its past into any range.
         spreads = [spread or 1.0 for spread in found[name].spread]
         found[name] = found[name].model_copy(update={"low": None, "high": None, "spread": spreads})
-    for name in [name for name, each in found.items() if "kernels" in each.layout.candidates]:
-        signals = training.take(
-            spread_rows(training.n_rows, min(training.block_rows, _FITTED_ROWS))
-        )
-        found[name] = _with_kernels(found[name], signals[name])
+    for name in found:
+        if any(BODIES[key].has_fixed_features for key in readings.bodies[name]):
+            picks = spread_rows(training.n_rows, min(training.block_rows, _FITTED_ROWS))
+            found[name] = _with_kernels(found[name], training.take(picks)[name])
     heads = {name: x.statistics().repeated(schema.horizon or 1) for name, x in targets.items()}
     for name in schema.forecasts:
         heads[name] = _with_balance(heads[name], name, dataset)
     for name, trend in find_trends(dataset, Statistics(inputs=found, heads=heads)).items():
         heads[name] = heads[name].model_copy(update={"trend": trend})
-    return Statistics(inputs=found, heads=heads)
+    return Statistics(
+        inputs=found,
+        heads=heads,
+        kind=readings.kind,
+        bodies=readings.bodies,
+        category_size=readings.category_size,
+    )
 
 
 def _with_balance(statistics: HeadStatistics, name: str, dataset: Dataset) -> HeadStatistics:
@@ -142,7 +160,7 @@ def _with_balance(statistics: HeadStatistics, name: str, dataset: Dataset) -> He
 def _with_kernels(statistics: InputStatistics, signals: NDArray[Any]) -> InputStatistics:
     values = statistics.layout.by_position(np, signals)
     scaled = np.nan_to_num(ratio(values - np.array(statistics.center), np.array(statistics.spread)))
-    return statistics.model_copy(update={"kernels": KernelFeatures.fit(scaled.astype(np.float32))})
+    return statistics.model_copy(update={"kernels": fit_kernels(scaled.astype(np.float32))})
 
 
 def check_split(schema: Schema, split: Split, *, is_whole: bool) -> None:
@@ -174,71 +192,7 @@ def _checked_blocks(
         )
 
 
-def describe(dataset: Dataset) -> dict[str, Any]:
-    """Check every value, and describe the data for printing. Ranges are the training split's."""
-    schema = dataset.schema
-    found = inspect_dataset(dataset)
-    return {
-        "manifest": dataset.source,
-        "splits": {name: split.n_rows for name, split in dataset.splits.items()},
-        "inputs": [
-            part
-            for name in schema.inputs
-            for part in _describe_input(name, schema.arrays[name], found.inputs.get(name))
-        ],
-        "heads": [_describe_head(name, head, found) for name, head in schema.heads.items()],
-        "row_weights": schema.row_weights,
-        "windows": schema.windows and schema.windows.model_dump(),
-        "objective": Objective.choose(schema.heads, None).name,
-        "warnings": found.warnings,
-    }
+def describe(dataset: Dataset) -> Any:  # SHIM
+    from hparam.profiling.description import describe
 
-
-def _describe_input(name: str, array: Array, summary: InputSummary | None) -> list[dict[str, Any]]:
-    """Describe an array as a whole, or a table's array column by column."""
-    if array.sparse:
-        ids = [0, array.sparse.n_ids - 1]
-        return [{"name": name, "kind": "sparse", "shape": list(array.shape), "range": ids}]
-    column_shape = list(array.shape[:-1])
-    if summary is None:
-        return [
-            {"name": column, "kind": "category", "shape": column_shape, "categories": categories}
-            for column, categories in zip(array.columns or [], array.categories or [], strict=True)
-        ]
-
-    def numbers(name: str, shape: list[int], part: slice) -> dict[str, Any]:
-        low, high = np.fmin.reduce(summary.low[part]), np.fmax.reduce(summary.high[part])
-        return {
-            "name": name,
-            "kind": "number",
-            "shape": shape,
-            "body": summary.layout.body,
-            "other_bodies": list(summary.layout.candidates[1:]),
-            "dtype": np.dtype(array.dtype).name,
-            "range": None if np.isnan(low) else [float(low), float(high)],
-            "missing": int(summary.n_missing[part].sum()),
-        }
-
-    if array.columns is None:
-        return [numbers(name, list(array.shape), slice(None))]
-    return [
-        numbers(column, column_shape, slice(i, i + 1))
-        | {"kind": array.readings.get(column, "number")}
-        for column, i in array.source_columns.items()
-    ]
-
-
-def _describe_head(name: str, head: Head, found: Inspection) -> dict[str, Any]:
-    summary = found.targets[name]
-    return {
-        "name": name,
-        "kind": head.kind,
-        "shape": list(head.output_shape),
-        "classes": head.classes,
-        "class_shares": found.statistics.class_shares(name, head),
-        "range": [float(summary.low), float(summary.high)],
-        "mask": str(head.mask) if head.mask else None,
-        "transform": head.transform,
-        "weight": head.weight,
-        "scale": head.scale,
-    }
+    return describe(dataset).model_dump(mode="json", exclude={"data"})

@@ -1,13 +1,14 @@
 """Statistics of the training split, which a model is built from. Each list is a flattened row."""
 
+from typing import Annotated, Literal
+
 import numpy as np
-from pydantic import Field
+from pydantic import Field, Strict
 
 from hparam.base.records import Record
 from hparam.schema.forecasts import Balance
-from hparam.schema.kernels import KernelFeatures
 from hparam.schema.kinds import Floats
-from hparam.schema.layout import Body, Layout
+from hparam.schema.layout import Layout
 from hparam.schema.schema import Head
 from hparam.schema.units import Sketch
 
@@ -15,6 +16,9 @@ MIN_ROWS = 5
 """An export holds no statistic of fewer rows, nor two that differ by fewer."""
 SOFT_LIMIT = 3.0
 """How many spreads from its centre a model lets a flat input's value lie."""
+
+DataKind = Literal["flat", "sparse", "grid"]
+"""`grid` if there are windows or any input has a grid, or else `sparse` if any input has ids."""
 
 
 class Knots(Record):
@@ -29,6 +33,16 @@ class Knots(Record):
         return Knots(column=self.column, values=[self.values[int(i)] for i in picks])
 
 
+class KernelFeatures(Record):
+    """Each list has a value for each dilation, threshold and kernel, in that order."""
+
+    thresholds: list[float]
+    softnesses: list[float]
+    """How far from its threshold a response counts fully. Sharp steps would differ by runtime."""
+    means: list[float]
+    spreads: list[float]
+
+
 class InputStatistics(Record):
     layout: Layout
     center: list[float]
@@ -37,11 +51,11 @@ class InputStatistics(Record):
     """0 for a channel that never varies."""
     low: list[float] | None = None
     high: list[float] | None = None
-    """`low` and `high` are the means of each channel's most extreme rows. Format 1 has neither."""
+    """`low` and `high` are the means of each channel's most extreme rows. A forecast has none."""
     knots: list[Knots]
     """For the columns of a flat row that get an embedding."""
     kernels: KernelFeatures | None = None
-    """For a signal that may have that body."""
+    """For a signal that a body may read by its fixed features."""
 
 
 class Trend(Record):
@@ -102,8 +116,8 @@ class Crosses(Record):
     """Each is `[first column, second column, start, stride]`. A lone column has a stride of 0."""
     keys: list[int]
     """Increasing, and starting with -1, which stands for every combination that is not listed."""
-    least_rows: int = 1
-    """A total of fewer rows reads as 0. Formats 1 to 4 do not store this."""
+    least_rows: int
+    """A total of fewer rows reads as 0."""
 
     @property
     def replaced_columns(self) -> list[int]:
@@ -115,40 +129,24 @@ class Statistics(Record):
     inputs: dict[str, InputStatistics]
     """Only for numeric inputs, not for category codes or sparse ids."""
     heads: dict[str, HeadStatistics]
+    kind: DataKind = "flat"
+    bodies: dict[str, Annotated[tuple[str, ...], Strict(False)]] = Field(default_factory=dict)
+    """For every input, the keys of the bodies that may read it, the likeliest first."""
+    category_size: int | None = None
+    """The features of each column of categories, if they are fixed whatever the parameters."""
     crosses: dict[str, Crosses] = Field(default_factory=dict)
     """For the inputs of category codes that can have a target encoding."""
     sketches: dict[str, Sketch] = Field(default_factory=dict)
     """Of the training and the validation rows, by split, to recognise a file that has them."""
 
     @property
-    def has_grid(self) -> bool:
-        return any(each.layout.grid for each in self.inputs.values())
-
-    @property
-    def has_mixer(self) -> bool:
-        return any(each.layout.body == "mixer" for each in self.inputs.values())
-
-    @property
-    def candidates(self) -> tuple[Body, ...]:
-        """The bodies for a search to try: those of the largest input that has a choice."""
-        layouts = [each.layout for each in self.inputs.values() if each.layout.candidates]
-        largest = max(layouts, key=lambda x: x.n_positions * x.n_channels, default=None)
-        return largest.candidates if largest else ()
+    def has_grid(self) -> bool:  # SHIM
+        return self.kind == "grid"
 
     @property
     def signals(self) -> dict[str, InputStatistics]:
         """The inputs that run in time."""
-        inputs = self.inputs.items()
-        return {name: x for name, x in inputs if x.kernels or "conv1d" in x.layout.candidates}
-
-    def with_body(self, body: Body | None) -> "Statistics":
-        """Return these statistics with `body` for each input that may have it."""
-        changed = {
-            name: each.model_copy(update={"layout": each.layout.model_copy(update={"body": body})})
-            for name, each in self.inputs.items()
-            if body in each.layout.candidates
-        }
-        return self.model_copy(update={"inputs": self.inputs | changed})
+        return {name: x for name, x in self.inputs.items() if x.layout.form in ("signal", "window")}
 
     def coarsened(self, n_bins: int) -> "Statistics":
         """Return these statistics with at most `n_bins` bins in each column."""

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from hparam.policy.schedule import Stop
 from hparam.space.dimensions import nearest
 from hparam.space.parameters import Point
-from hparam.space.sizes import FlatModel, is_flat
+from hparam.space.sizes import FlatModel
 from hparam.study.stored import StoredStudy, Trial
 
 _SHRINKING = 0.85
@@ -32,7 +32,7 @@ def _ever_smaller(point: Point, study: StoredStudy) -> Iterator[Point]:
 
     def shrunk(name: str, least: int) -> Iterator[Point]:
         nonlocal point
-        wanted = int(point[name]) if name in dimensions and space.is_built_in(name) else 0
+        wanted = int(point[name]) if name in dimensions else 0
         while wanted > least:
             wanted = int(wanted * _SHRINKING)
             point = point | {name: nearest(dimensions[name], wanted)}
@@ -43,7 +43,7 @@ def _ever_smaller(point: Point, study: StoredStudy) -> Iterator[Point]:
     yield from shrunk("embedding_size", 2)
     yield from shrunk("width", _MIN_USEFUL_WIDTH)
     for name, plainest in (("category_encoding", "embedding"), ("embedding", "none")):
-        if name in dimensions and space.is_built_in(name) and name not in space.given():
+        if name in dimensions and name not in space.given():
             point = point | {name: plainest}
             yield point
     yield from shrunk("depth", 1)
@@ -54,7 +54,7 @@ def _is_over(point: Point, study: StoredStudy, trials: Collection[Trial]) -> boo
     """Count a flat model's weights. Judge anything else by the trials that were refused."""
     record, settings = study.record, study.record.settings
     refusals = [Stop.TOO_SLOW, Stop.TOO_LARGE]
-    if not settings.code.model and is_flat(record.data_schema, study.statistics):
+    if not settings.code.model and study.statistics.kind == "flat":
         model = FlatModel.of(record.data_schema, study.statistics, record.params_at(point))
         if record.n_folds * model.n_parameters > (settings.max_parameters or float("inf")):
             return True

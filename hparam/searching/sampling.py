@@ -11,7 +11,7 @@ from optuna.samplers import BaseSampler, PartialFixedSampler, RandomSampler, TPE
 
 from hparam.policy.search_space import SearchSpace
 from hparam.space.dimensions import Dimension, Range, nudged
-from hparam.space.parameters import RUN_TIME, Point
+from hparam.space.parameters import RUN_TIME, Params, Point
 from hparam.study.optuna_support import distribution_of
 from hparam.study.records import StudyRecord
 from hparam.study.stored import Trial, ranked
@@ -26,7 +26,7 @@ def sampler_for(record: StudyRecord, number: int, trials: Collection[Trial]) -> 
     search_space = record.search_space
     seed = derive_seed(record.settings.seed, number)
     random = Random(seed)
-    may_retune = search_space.is_cheap and number % _TRIALS_PER_ARCHITECTURE != 0
+    may_retune = search_space.trial_cost == "cheap" and number % _TRIALS_PER_ARCHITECTURE != 0
     if number < len(search_space.initial_trials):
         point = search_space.initial_trials[number]
     elif record.settings.sampler == "random":
@@ -50,7 +50,7 @@ def _retuned_leader(record: StudyRecord, trials: Collection[Trial], random: Rand
     leaders: dict[object, Point] = {}
     for trial in ranked(trials, record.objective):
         if trial.state == "complete":
-            leaders.setdefault(record.params_at(trial.params).architecture, trial.params)
+            leaders.setdefault(Params.at(trial.params).graph_key, trial.params)
     if not leaders:
         return None
 

@@ -5,22 +5,23 @@ A setting's docstring is its entry in docs/reference/settings.md, which `make do
 
 import math
 import re
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from hparam.base.durations import Seconds
 from hparam.base.errors import suggestion
+from hparam.base.export_formats import DEFAULT_FORMAT, FORMATS
 from hparam.base.records import Count, Fraction, Record, Seed
-from hparam.schema.layout import BodyChoice
-from hparam.schema.schema import Schema
-from hparam.schema.symmetries import Symmetries, Symmetry
 from hparam.settings.functions import CodeSettings
 from hparam.settings.sources import PrepareSettings, ReadSettings
-from hparam.space.dimensions import Choice, count_values, describe, nearest
-from hparam.space.parameters import DEFAULT_SPACE, Point, SpaceSettings, typed
+from hparam.space.bodies import BODY_NAMES
+from hparam.space.dimensions import Choice, Point, count_values, describe, nearest
+from hparam.space.parameters import PARAMETERS
+from hparam.space.settings import SpaceSettings
 
 Precision = Literal["float32", "bfloat16"]
+Symmetry = Literal["left_right", "up_down", "transpose", "rotate_90", "rotate_180"]
 
 DEFAULT_TRIALS = 50
 _MAX_GRID_POINTS = 10**6
@@ -44,10 +45,11 @@ class _Table(Record):
 class ScheduleSettings(_Table):
     batch_size: Count | None = None
     """The first batch size. Default: a power of two from 16 to 256, for 100 to 200 steps per
-    epoch, or from 32 for 40 to 80 with folds; at most 64 with expensive rows."""
+    epoch, or from 32 for 40 to 80 with folds; at most 64 with a grid or windows."""
     max_batch_size: Count | None = None
     """The batch grows up to this size. Default: 32 to 4,096, for 12 to 24 steps per evaluation,
-    or 3 to 6 per epoch with folds; less for very wide rows, and at most 512 with expensive rows."""
+    or 3 to 6 per epoch with folds; less for very wide rows, and at most 512 with a grid or
+    windows."""
     growth: Literal["plateau", "epoch", "none"] = "plateau"
     """When the batch size doubles."""
     detector: Literal["patience", "slope"] = "patience"
@@ -57,7 +59,7 @@ class ScheduleSettings(_Table):
     tenth of the trial's length if that is more."""
     min_gain: Fraction | None = None
     """The smallest gain that counts, as a share of the remaining error: of each head's, or of 1
-    minus a score such as `r2` or `auc`. Default: 0.001, or 0.01 with expensive rows."""
+    minus a score such as `r2` or `auc`. Default: 0.001, or 0.01 with a grid or windows."""
     slope_window: Count = 5
     """The slope test looks at the steps of this many evaluations."""
     cut_factor: float = Field(default=0.3, gt=0, lt=1)
@@ -119,7 +121,7 @@ class TrainSettings(_Table):
     rows_per_export: Count | None = None
     """Training rows between generations. Default: a tenth of `epochs`; when following, one
     evaluation's; with no `epochs`, about 5 million."""
-    format: Literal["savedmodel", "keras", "onnx", "litert"] = "savedmodel"
+    format: Literal[*FORMATS] = DEFAULT_FORMAT  # type: ignore[valid-type]
     """The format of each generation."""
     weights: Literal["averaged", "raw", "both"] = "averaged"
     """Which weights are published."""
@@ -175,9 +177,9 @@ class Settings(_Table):
     least_category_rows: Count = 5
     """A category, or a pair of them, with fewer training rows is treated as unknown, so that no
     export reveals those rows. 1 is more accurate where most categories are rare."""
-    body: BodyChoice | dict[str, BodyChoice] = "auto"
-    """The body for the inputs with most axes, or a table of bodies by input. With `auto`, the
-    shape of an input's rows decides, or leaves the search a choice."""
+    body: str | dict[str, str] = "auto"
+    """[The body](models.md#bodies) for the inputs with most axes, or a table of bodies by
+    input. With `auto`, the shape of an input's rows decides, or leaves the search a choice."""
     symmetries: list[Symmetry] = Field(default_factory=list)
     """The moves that leave a board or a field as valid as before: `left_right`, `up_down`,
     `transpose`, `rotate_90` and `rotate_180`. Each training row gets a random combination."""
@@ -229,11 +231,11 @@ class Settings(_Table):
     @field_validator("body", mode="before")
     @classmethod
     def _require_known_bodies(cls, given: object) -> object:
-        for body in given.values() if isinstance(given, dict) else [given]:
-            if body not in get_args(BodyChoice):
-                raise ValueError(
-                    f"{body!r} is not a body. {suggestion(str(body), get_args(BodyChoice))}"
-                )
+        bodies = given.values() if isinstance(given, dict) else [given]
+        known = ("auto", *BODY_NAMES)
+        for body in bodies:
+            if body not in known:
+                raise ValueError(f"{body!r} is not a body. {suggestion(str(body), known)}")
         return given
 
     @model_validator(mode="after")
@@ -254,8 +256,8 @@ class Settings(_Table):
 
     def _require_in_space(self, name: str, value: Choice) -> None:
         given = self.space.given()
-        if name not in DEFAULT_SPACE | given:
-            cure = suggestion(name, DEFAULT_SPACE | given)
+        if name not in PARAMETERS | given:
+            cure = suggestion(name, PARAMETERS | given)
             raise ValueError(f"enqueue sets {name!r}, which is not a parameter. {cure}")
         if name in given and nearest(given[name], value) != value:
             raise ValueError(
@@ -265,18 +267,14 @@ class Settings(_Table):
 
     @field_validator("enqueue", mode="after")
     @classmethod
-    def _type_listed_values(cls, points: list[Point], info: ValidationInfo) -> list[Point]:
-        space = info.data.get("space", SpaceSettings())
+    def _type_listed_values(cls, points: list[Point]) -> list[Point]:
         return [
-            {name: typed(name, x) if space.is_built_in(name) else x for name, x in point.items()}
+            {
+                name: PARAMETERS[name].typed(x) if name in PARAMETERS else x
+                for name, x in point.items()
+            }
             for point in points
         ]
-
-    def symmetries_of(self, schema: Schema) -> Symmetries | None:
-        """Return how `symmetries` move this data. Refuse if they do not fit it."""
-        if not self.symmetries:
-            return None
-        return Symmetries.of(schema, self.symmetries, self.symmetric_arrays)
 
     def excesses(self, n_parameters: int, latency_ms: float) -> dict[str, float]:
         """Return the share by which a model is over each serving limit: 0 or less if within it."""

@@ -10,6 +10,8 @@ from hparam.base.errors import listing
 from hparam.base.records import Record
 
 Choice = int | float | str | bool
+Point = dict[str, Choice]
+"""A value for each of a trial's parameters, built-in or custom, by name."""
 
 
 class Range(Record):

@@ -1,310 +1,174 @@
-"""The search space as a study file declares it, without reference to any sampler or any data."""
+"""The table of parameters. Their types, their checks and their reference all follow from it."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, Literal, NamedTuple, Self, get_args
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, model_serializer
 
 from hparam.base.errors import listing
 from hparam.base.records import Record
-from hparam.schema.layout import Body
+from hparam.space.bodies import BODY_NAMES, first_named
 from hparam.space.dimensions import Choice, Dimension, Range
+from hparam.space.dimensions import Point as Point  # SHIM
 
 Activation = Literal["relu", "elu", "gelu", "silu", "leaky_relu", "swish5", "selu", "mish", "tanh"]
-Embedding = Literal["none", "piecewise", "fourier", "periodic"]
-CategoryEncoding = Literal["embedding", "target"]
-Mixing = Literal["shared", "residual"]
-Optimizer = Literal["adamw", "muon"]
-Point = dict[str, Choice]
-"""A value for each parameter, built-in or custom, by name."""
 
 MAX_MEMBERS = 8
-_LARGEST = 3e38  # In float32.
+_MAX_FLOAT32 = 3e38
 
-DEFAULT_SPACE: dict[str, Dimension] = {
-    "depth": Range(low=1, high=5),
-    "width": Range(low=32, high=384, log=True),
-    "activation": ["relu", "elu", "gelu", "silu", "leaky_relu", "swish5"],
-    "learning_rate": Range(low=5e-4, high=5e-2, log=True),
-    "weight_decay": Range(low=1e-3, high=1.0, log=True),
-    "dropout": Range(low=0.0, high=0.5, step=0.05),
-    "embedding": ["none", "piecewise", "fourier"],
-    "members": Range(low=1, high=MAX_MEMBERS, log=True),
-    "optimizer": ["adamw", "muon"],
-    "length": Range(low=0.5, high=2.0, log=True),
-    "bins": Range(low=3, high=255, log=True),
-    "frequency": Range(low=0.05, high=10.0, log=True),
-    "embedding_size": Range(low=2, high=16, log=True),
-    "category_dropout": Range(low=0.0, high=0.5, step=0.05),
-    "category_encoding": ["embedding", "target"],
-    "mixing": ["shared", "residual"],
-    "body": list(get_args(Body)),
-    "shift": Range(low=0.0, high=0.5, step=0.05),
-    "scaling": Range(low=0.0, high=0.5, step=0.05),
-    "noise": Range(low=0.0, high=0.3, step=0.05),
-    "label_smoothing": Range(low=0.0, high=0.2, step=0.05),
-}
-"""The space that is searched unless the settings give another, before it is scaled to the data."""
 
-OPTIONAL = (
-    "optimizer",
-    "length",
-    "bins",
-    "frequency",
-    "embedding_size",
-    "category_dropout",
-    "category_encoding",
-    "mixing",
-    "body",
-    "shift",
-    "scaling",
-    "noise",
-    "label_smoothing",
-)
-"""A study has these only where they have an effect. `space.custom` may take their names."""
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """What a parameter may be, and what a search tries unless the data or the user narrow that."""
 
-RUN_TIME = ("learning_rate", "weight_decay", "dropout", "length", "category_dropout")
-"""Models that differ only in these have the same graph, as long as a 0 stays 0."""
+    kind: type[Choice]
+    allows: Callable[[Any], bool]
+    allowed: str
+    """The same in words."""
+    searched: Dimension
+    shapes_graph: bool = True
+    """If not, models that differ only in this have the same graph, as long as a 0 stays 0."""
+
+    def typed(self, value: Any) -> Choice:
+        """Return a value in this parameter's type, or raise ValueError."""
+        is_number = type(value) in (int, float) and abs(value) <= _MAX_FLOAT32
+        if not ((is_number or self.kind is str) and self.allows(value)):
+            raise ValueError(f"{value!r} is not allowed. Give {self.allowed}.")
+        return self.kind(value)
+
+
+def _count(low: int, high: int, *, limit: int, log: bool = True) -> Parameter:
+    allowed = f"a whole number from 1 to {limit:,}"
+    searched = Range(low=low, high=high, log=log)
+    return Parameter(int, lambda x: 1 <= x <= limit and x == int(x), allowed, searched)
+
+
+def _positive(low: float, high: float, *, shapes_graph: bool = True) -> Parameter:
+    searched = Range(low=low, high=high, log=True)
+    return Parameter(float, lambda x: x > 0, "a number above 0", searched, shapes_graph)
+
+
+def _rate(low: float, high: float) -> Parameter:
+    searched = Range(low=low, high=high, log=True)
+    return Parameter(float, lambda x: x >= 0, "a number, 0 or more", searched, shapes_graph=False)
+
+
+def _share(high: float, *, shapes_graph: bool = True) -> Parameter:
+    allowed, searched = "a number from 0 to below 1", Range(low=0.0, high=high, step=0.05)
+    return Parameter(float, lambda x: 0 <= x < 1, allowed, searched, shapes_graph)
+
+
+def _one_of(*words: str, unsearched: Collection[str] = ()) -> Parameter:
+    searched: list[Choice] = [word for word in words if word not in unsearched]
+    return Parameter(str, lambda x: x in words, f"one of {listing(words)}", searched)
 
 
 class Params(Record):
-    """One point of the space."""
+    """A trial's parameters. One that the trial does not have reads as its default here.
 
-    depth: int = 3
-    width: int = 192
-    activation: Activation = "relu"
-    learning_rate: float = 3e-3
-    weight_decay: float = 0.05
-    dropout: float = 0.1
-    embedding: Embedding = "piecewise"
-    members: int = 1
-    optimizer: Optimizer | None = None
-    length: float | None = None
-    bins: int | None = None
-    frequency: float | None = None
-    embedding_size: int | None = None
-    category_dropout: float | None = None
-    category_encoding: CategoryEncoding | None = None
-    mixing: Mixing | None = None
-    body: Body | None = None
-    shift: float | None = None
-    scaling: float | None = None
-    noise: float | None = None
-    label_smoothing: float | None = None
+    A docstring is the entry in docs/reference/settings.md. `Architecture.has_effect` says which
+    trials have a parameter.
+    """
+
+    depth: Annotated[int, _count(1, 5, limit=1000, log=False)] = 3
+    """Hidden layers of an MLP, blocks of a mixer, or convolutions."""
+    width: Annotated[int, _count(32, 384, limit=100_000)] = 192
+    """Units per layer, features per item (rounded up to a multiple of 4), or channels of the first
+    convolution. Default: ¼ to 2 times the portfolio's largest, log."""
+    activation: Annotated[
+        Activation, _one_of(*get_args(Activation), unsearched=("selu", "mish", "tanh"))
+    ] = "relu"
+    """`swish5` is x · sigmoid(5x), and `gelu` is the tanh form."""
+    learning_rate: Annotated[float, _positive(5e-4, 5e-2, shapes_graph=False)] = 3e-3
+    """The rate before any cut."""
+    weight_decay: Annotated[float, _rate(1e-3, 1.0)] = 0.05
+    """Each step shrinks the weights by the learning rate times this."""
+    dropout: Annotated[float, _share(0.5, shapes_graph=False)] = 0.0
+    """The share of hidden units dropped."""
+    embedding: Annotated[
+        str, _one_of("none", "piecewise", "fourier", "periodic", unsearched=("periodic",))
+    ] = "none"
+    """How continuous columns are encoded."""
+    members: Annotated[int, _count(1, MAX_MEMBERS, limit=1024)] = 1
+    """How many differently scaled copies of a row pass through the MLP, to be averaged."""
+    optimizer: Annotated[str | None, _one_of("adamw", "muon")] = None
+    """What updates the weight matrices. It is not searched if `optimizer.method` names one."""
+    length: Annotated[float | None, _positive(0.5, 2.0, shapes_graph=False)] = None
+    """How long a trial may train, as a multiple of the study's unit of compute. Default: 0.5 to 2,
+    log; 1 with expensive data."""
+    bins: Annotated[int, _count(3, 255, limit=255)] = 255
+    """The most bins in a column of a `piecewise` embedding."""
+    frequency: Annotated[float, _positive(0.05, 10.0)] = 0.3
+    """The typical frequency in a `fourier` or `periodic` embedding, in cycles per interquartile
+    range."""
+    embedding_size: Annotated[int, _count(2, 16, limit=256)] = 8
+    """Features for each column's embedding. With over 32 columns, each gets fewer."""
+    category_dropout: Annotated[float, _share(0.5, shapes_graph=False)] = 0.0
+    """The share of categories that training replaces with the unknown one."""
+    category_encoding: Annotated[str, _one_of("embedding", "target")] = "embedding"
+    """How columns with over 100 categories are read."""
+    mixing: Annotated[str, _one_of("shared", "residual")] = "shared"
+    """How the blocks of a mixer read the other items."""
+    body: Annotated[str | None, _one_of(*BODY_NAMES)] = None
+    """The bodies to try, where the shape of the rows leaves that open. Default: all that suit."""
+    shift: Annotated[float, _share(0.5)] = 0.0
+    """Training moves each signal in time by up to this share of its length, wrapping it around."""
+    scaling: Annotated[float, _share(0.5)] = 0.0
+    """Training scales each signal by a random factor, whose log has this standard deviation."""
+    noise: Annotated[float, _share(0.3)] = 0.0
+    """Training adds noise to signals, of this share of each channel's spread."""
+    label_smoothing: Annotated[float, _share(0.2)] = 0.0
+    """The share of each training label that is spread over all the legal classes. It is searched
+    where the body is."""
     custom: Point = Field(default_factory=dict)
 
     @classmethod
-    def at(cls, point: Mapping[str, Any], custom: Collection[str] = ()) -> Self:
-        """Read a point. The names in `custom` are the user's, even if one is also built in."""
-        built_in = {n: x for n, x in point.items() if n in DEFAULT_SPACE and n not in custom}
-        return cls(**built_in, custom={n: x for n, x in point.items() if n not in built_in})
+    def at(cls, point: Mapping[str, Any], custom: object = ()) -> Self:  # SHIM
+        built_in = {name: x for name, x in point.items() if name in PARAMETERS}
+        return cls(**built_in, custom={n: x for n, x in point.items() if n not in PARAMETERS})
+
+    @property
+    def _built_in(self) -> Point:
+        return {name: getattr(self, name) for name in PARAMETERS if name in self.model_fields_set}
 
     @property
     def point(self) -> Point:
-        built_in = {name: getattr(self, name) for name in DEFAULT_SPACE}
-        return {name: x for name, x in built_in.items() if x is not None} | self.custom
+        return self._built_in | self.custom
+
+    @model_serializer
+    def _without_defaults(self) -> dict[str, Any]:
+        return {**self._built_in, "custom": self.custom}
 
     @property
-    def architecture(self) -> tuple[object, ...]:
+    def graph_key(self) -> tuple[object, ...]:
         """What the built-in model's graph depends on."""
         fixed = [item for item in self.point.items() if item[0] not in RUN_TIME]
         return *fixed, bool(self.dropout), bool(self.category_dropout)
 
     @property
+    def architecture(self) -> tuple[object, ...]:  # SHIM
+        return self.graph_key
+
+    @property
     def label(self) -> str:
-        return label_of(self.point | {"body": self.body or ""})
+        """The model's short name, such as `d3w64_relu`, after its body if the search chose that."""
+        sizes = f"d{self.depth}w{self.width}_{self.activation}"
+        if self.body is None:
+            return sizes
+        return f"{self.body}_{sizes}" if "depth" in first_named(self.body).parameters else self.body
 
 
-def label_of(point: Point) -> str:
-    """Return a model's short name, such as `d3w64_relu` or `conv1d_d3w32_gelu`."""
-    body, sizes = point.get("body"), "d{depth}w{width}_{activation}".format_map(point)
-    if body in ("kernels", "linear"):  # They have no hidden layers.
-        return str(body)
-    return f"{body}_{sizes}" if body in get_args(Body) else sizes
-
-
-class SpaceSettings(Record):
-    """Each parameter is a range, a list of choices or one fixed value. None follows the data."""
-
-    depth: Dimension | None = None
-    """Hidden layers of an MLP, blocks of a mixer, or convolutions; up to 1,000. Default: 1 to 5."""
-    width: Dimension | None = None
-    """Units per layer, features per item (rounded up to a multiple of 4), or channels of the first
-    convolution; up to 100,000. Default: ¼ to 2 times the portfolio's largest, log."""
-    activation: Dimension | None = None
-    """Also `selu`, `mish` and `tanh`. `swish5` is x · sigmoid(5x), and `gelu` is the tanh form.
-    Default: `relu`, `elu`, `gelu`, `silu`, `leaky_relu`, `swish5`."""
-    learning_rate: Dimension | None = None
-    """The rate before any cut. Default: 0.0005 to 0.05, log."""
-    weight_decay: Dimension | None = None
-    """Each step shrinks the weights by the learning rate times this. Default: 0.001 to 1, log."""
-    dropout: Dimension | None = None
-    """The share of hidden units dropped. Default: 0 to 0.5, step 0.05."""
-    embedding: Dimension | None = None
-    """How continuous columns are encoded. Also `periodic`. Default: `none`, `piecewise`,
-    `fourier`."""
-    members: Dimension | None = None
-    """How many differently scaled copies of a row pass through the MLP, to be averaged; up to
-    1,024. Default: 1 to 8, log."""
-    optimizer: Dimension | None = None
-    """What updates the weight matrices. Default: `adamw`, `muon`, unless `optimizer.method` names
-    one."""
-    length: Dimension | None = None
-    """How long a trial may train, as a multiple of the study's unit of compute. Default: 0.5 to 2,
-    log; 1 with expensive data."""
-    bins: Dimension | None = None
-    """The most bins in a column of a `piecewise` embedding. Default: 3 to 255, log."""
-    frequency: Dimension | None = None
-    """The typical frequency in a `fourier` or `periodic` embedding, in cycles per interquartile
-    range. Default: 0.05 to 10, log."""
-    embedding_size: Dimension | None = None
-    """Features for each column's embedding, up to 256. With over 32 columns, each gets fewer.
-    Default: 2 to 16, log."""
-    category_dropout: Dimension | None = None
-    """The share of categories that training replaces with the unknown one. Default: 0 to 0.5,
-    step 0.05."""
-    category_encoding: Dimension | None = None
-    """How columns with over 100 categories are read. Default: `embedding`, `target`."""
-    mixing: Dimension | None = None
-    """How the blocks of a mixer read the other items. Default: `shared`, `residual`."""
-    body: Dimension | None = None
-    """The bodies to try, where the shape of the rows leaves that open. Default: all that suit."""
-    shift: Dimension | None = None
-    """Training moves each signal in time by up to this share of its length, wrapping it around.
-    Default: 0 to 0.5, step 0.05."""
-    scaling: Dimension | None = None
-    """Training scales each signal by a random factor, whose log has this standard deviation.
-    Default: 0 to 0.5, step 0.05."""
-    noise: Dimension | None = None
-    """Training adds noise to signals, of this share of each channel's spread. Default: 0 to 0.3,
-    step 0.05."""
-    label_smoothing: Dimension | None = None
-    """The share of each training label that is spread over all the legal classes. Default: 0 to
-    0.2, step 0.05, where the search chooses the body."""
-    custom: dict[str, Dimension] = Field(default_factory=dict)
-    """A table of further parameters, which only your own functions read."""
-
-    @field_validator(*DEFAULT_SPACE, mode="before")
-    @classmethod
-    def _read(cls, given: Any, info: ValidationInfo) -> Dimension | None:
-        name = str(info.field_name)
-        if isinstance(given, dict):
-            return _read_range(name, given)
-        return None if given is None else _listed([typed(name, x) for x in _as_list(given)])
-
-    @field_validator("custom", mode="before")
-    @classmethod
-    def _read_custom(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        if built_in := given.keys() & DEFAULT_SPACE.keys() - set(OPTIONAL):
-            name = min(built_in)
-            raise ValueError(f"{name!r} is built in. Set it as space.{name}.")
-        return {name: _read_custom_dimension(name, each) for name, each in given.items()}
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        for name in OPTIONAL:
-            if name in self.custom and getattr(self, name) is not None:
-                raise ValueError(f"{name!r} is also under custom. Rename that one.")
-        return self
-
-    def is_built_in(self, name: str) -> bool:
-        return name in DEFAULT_SPACE and name not in self.custom
-
-    def given(self) -> dict[str, Dimension]:
-        built_in = {name: getattr(self, name) for name in DEFAULT_SPACE}
-        return {name: each for name, each in built_in.items() if each is not None} | self.custom
-
-
-class _Domain(NamedTuple):
-    kind: type[Choice]
-    allows: Callable[[Any], bool]
-    description: str
-
-
-def _numbers(kind: type[Choice], allows: Callable[[float], bool], description: str) -> _Domain:
-    return _Domain(
-        kind, lambda x: type(x) in (int, float) and abs(x) <= _LARGEST and allows(x), description
-    )
-
-
-def _counts(most: int) -> _Domain:
-    wanted = f"a whole number from 1 to {most:,}"
-    return _numbers(int, lambda x: 1 <= x <= most and x == int(x), wanted)
-
-
-def _words(allowed: tuple[str, ...]) -> _Domain:
-    return _Domain(str, lambda x: x in allowed, f"one of {listing(allowed)}")
-
-
-_POSITIVE = _numbers(float, lambda x: x > 0, "a number above 0")
-_SHARE = _numbers(float, lambda x: 0 <= x < 1, "a number from 0 to below 1")
-_DOMAINS = {
-    "depth": _counts(1000),
-    "width": _counts(100_000),
-    "activation": _words(get_args(Activation)),
-    "learning_rate": _POSITIVE,
-    "weight_decay": _numbers(float, lambda x: x >= 0, "a number, 0 or more"),
-    "dropout": _SHARE,
-    "embedding": _words(get_args(Embedding)),
-    "members": _counts(1024),
-    "optimizer": _words(get_args(Optimizer)),
-    "length": _POSITIVE,
-    "bins": _counts(255),
-    "frequency": _POSITIVE,
-    "embedding_size": _counts(256),
-    "category_dropout": _SHARE,
-    "category_encoding": _words(get_args(CategoryEncoding)),
-    "mixing": _words(get_args(Mixing)),
-    "body": _words(get_args(Body)),
-    "shift": _SHARE,
-    "scaling": _SHARE,
-    "noise": _SHARE,
-    "label_smoothing": _SHARE,
+PARAMETERS: dict[str, Parameter] = {
+    name: field.metadata[0] for name, field in Params.model_fields.items() if field.metadata
 }
+RUN_TIME = [name for name, parameter in PARAMETERS.items() if not parameter.shapes_graph]
+DEFAULT_SPACE = {name: parameter.searched for name, parameter in PARAMETERS.items()}
 
 
-def typed(name: str, value: Any) -> Choice:
-    """Return a value of a built-in parameter in that parameter's type, or raise ValueError."""
-    domain = _DOMAINS[name]
-    if not domain.allows(value):
-        raise ValueError(f"{value!r} is not allowed. Give {domain.description}.")
-    return domain.kind(value)
+def label_of(point: Point) -> str:  # SHIM
+    return Params.at(point).label
 
 
-def _as_list(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, list | tuple) else [given]
-
-
-def _listed(choices: list[Choice]) -> list[Choice]:
-    if not choices:
-        raise ValueError("the list is empty. Give at least one value.")
-    return list(dict.fromkeys(choices))
-
-
-def _read_range(name: str, given: dict[str, Any]) -> Range:
-    """Read a range. The default range supplies a missing end, and `log` where that is possible."""
-    default = DEFAULT_SPACE[name]
-    if not isinstance(default, Range):
-        raise ValueError("this cannot be a range. Give one value or a list.")
-
-    ends: dict[str, Any] = {
-        end: typed(name, given.get(end, getattr(default, end))) for end in ("low", "high")
-    }
-    if default.is_whole and given.get("step") is not None:
-        ends["step"] = typed(name, given["step"])
-    log = default.log and ends["low"] > 0 and not given.get("step")
-    return Range.model_validate({"log": log, **given, **ends})
-
-
-def _read_custom_dimension(name: str, given: Any) -> Dimension:
-    if isinstance(given, dict):
-        if not all(type(given.get(end)) in (int, float) for end in ("low", "high")):
-            raise ValueError(f"the range of {name!r} needs a number for both low and high.")
-        return Range.model_validate(given)
-
-    for choice in _as_list(given):
-        if not isinstance(choice, Choice):
-            raise ValueError(f"{name!r} has {choice!r}. Give numbers, words, or true and false.")
-    return _listed(_as_list(given))
+def typed(name: str, value: Any) -> Choice:  # SHIM
+    return PARAMETERS[name].typed(value)

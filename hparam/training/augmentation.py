@@ -45,8 +45,8 @@ class SignalVariation:
 
     def __call__(self, block: Rows, random: np.random.Generator) -> None:
         params, n_rows = self.params, n_rows_in(block)
-        shifts = (params.shift or 0) * random.uniform(-1, 1, n_rows)
-        factors = np.exp((params.scaling or 0) * random.standard_normal((n_rows, 1, 1), np.float32))
+        shifts = params.shift * random.uniform(-1, 1, n_rows)
+        factors = np.exp(params.scaling * random.standard_normal((n_rows, 1, 1), np.float32))
 
         for name, statistics in self.signals.items():
             stored = statistics.layout.by_position(np, block[name])

@@ -76,7 +76,7 @@ class Learner:
         # XLA takes minutes to compile a step of stacked folds. A new run cannot ask for these.
         needs_graph = self._tables or replicas.n_replicas > 1 or blueprint.n_folds > 1
         self._first_compiler: str = "graph" if needs_graph else settings.compiler
-        has_bfloat16_tokens = blueprint.precision == "bfloat16" and blueprint.statistics.has_mixer
+        has_bfloat16_tokens = blueprint.precision == "bfloat16" and blueprint.mixes_items
         if has_bfloat16_tokens and settings.compiler == "auto":  # XLA would widen them to float32.
             self._first_compiler = "graph"
         self._compiler: str = self._first_compiler
@@ -182,9 +182,9 @@ class Learner:
     def predict(self, rows: Rows) -> Rows:
         """Return the predictions of `averaged`: out of fold for pooled rows, or else the mean."""
         network = self.averaged
-        most_rows = network.blueprint.most_block_rows
+        max_rows = network.blueprint.max_block_rows
         with nullcontext() if FOLD in rows else network.as_exported():
-            return predict_rows(network.traced_by_fold, network.schema, rows, most_rows)
+            return predict_rows(network.traced_by_fold, network.schema, rows, max_rows)
 
     def start_from_average(self) -> None:
         """Copy the weights of `averaged` into the working network."""
@@ -238,9 +238,9 @@ class Learner:
         if self._compiler != "auto":
             return self._compiler == "xla"
         n_rows = self._rows_by_batch_size[batch_size]
-        return n_rows >= _MIN_XLA_STEPS * batch_size and n_rows >= self.cost.rows_to_repay_xla(
-            batch_size
-        )
+        if n_rows < _MIN_XLA_STEPS * batch_size:
+            return False
+        return n_rows >= self.cost.rows_to_repay_xla(batch_size)
 
 
 @contextmanager
@@ -255,9 +255,9 @@ def _tensor_float_32(is_allowed: bool) -> Iterator[None]:
 
 def _settled(settings: OptimizerSettings, blueprint: Blueprint) -> OptimizerSettings:
     """Return the settings with the method and the precision that this model gets."""
-    method: str = blueprint.params.optimizer or settings.method
+    method = blueprint.params.optimizer or settings.method
     if method == "auto":
-        method = "muon" if blueprint.statistics.has_mixer and not blueprint.build else "adamw"
+        method = "adamw"
     return settings.model_copy(update={"method": method, "precision": blueprint.precision})
 
 

@@ -56,7 +56,7 @@ class StudyContext:
         fitted = recoded(self.watch.dataset, self.record.data_schema, self.study.dataset_path)
         self.dataset = validated_as_new(pooled(fitted, self.record.n_folds), self.record.least_rows)
         self.sample_rows = self.dataset.validation_sample()
-        self.default_params = self.record.params_at(self.record.search_space.initial_trials[0])
+        self.default_params = Params.at(self.record.search_space.initial_trials[0])
         self.untrained_scores: Scores | None = None
         """Every built-in model starts as the same constant prediction, so only one is scored."""
         self._default_cost: Cost | None = None
@@ -73,7 +73,7 @@ class StudyContext:
     def new_session(self, params: Params, functions: Functions, seed: int) -> tuple[Session, Model]:
         """Start to train a model. It has the graphs of an earlier trial, if that was alike."""
         record = self.record
-        model = self._models.pop(params.architecture, None)
+        model = self._models.pop(params.graph_key, None)
         session = Session(
             record,
             self.statistics,
@@ -85,8 +85,11 @@ class StudyContext:
         )
         network = session.learner.averaged
         model = model or Model(session.learner, ModelWriter(network))
-        if record.search_space.is_cheap and network.n_parameters <= _MAX_KEPT_PARAMETERS:
-            self._models[params.architecture] = model
+        if (
+            record.search_space.trial_cost == "cheap"
+            and network.n_parameters <= _MAX_KEPT_PARAMETERS
+        ):
+            self._models[params.graph_key] = model
             if len(self._models) > _MAX_KEPT_MODELS:
                 del self._models[next(iter(self._models))]
         return session, model
@@ -106,7 +109,7 @@ class StudyContext:
         blueprint = learner.averaged.blueprint
         if blueprint.is_stacked:
             own, usual = (
-                FlatModel.of(record.data_schema, self.statistics, params)
+                FlatModel.of_architecture(replace(blueprint, params=params))
                 for params in (blueprint.params, self.default_params)
             )
             sizes = batch_size, record.n_folds

@@ -7,6 +7,7 @@ The caller hands its rows to the loop, as `Splits`.
 from collections.abc import Callable
 from functools import partial
 
+from hparam.data.symmetries import Symmetries
 from hparam.models.network import Blueprint
 from hparam.policy.schedule import SchedulePlan
 from hparam.schema.statistics import Statistics
@@ -29,7 +30,7 @@ def blueprint_of(
     build = functions.optional(problem.settings.code.model)
     return Blueprint(
         problem.data_schema,
-        statistics.with_body(params.body),
+        statistics,
         params,
         build,
         problem.n_folds,
@@ -39,8 +40,8 @@ def blueprint_of(
 
 def _variations(problem: Problem, statistics: Statistics, params: Params) -> list[Variation]:
     variations: list[Variation] = []
-    if symmetries := problem.settings.symmetries_of(problem.data_schema):
-        variations.append(symmetries.apply)
+    if problem.settings.symmetries:
+        variations.append(Symmetries.of(problem.data_schema, problem.settings).apply)
     if params.shift or params.scaling or params.noise:
         forecast = problem.data_schema.forecasts.values()
         variations.append(SignalVariation(statistics.signals, params, forecast))
@@ -84,7 +85,7 @@ class Session:
             plan=plan,
             seed=seed,
             variations=_variations(problem, statistics, params),
-            most_block_rows=blueprint.most_block_rows,
+            most_block_rows=blueprint.max_block_rows,
             load_augment=partial(functions.optional, settings.code.augment),
             replicas=self._replicas,
         )

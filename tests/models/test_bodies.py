@@ -6,48 +6,14 @@ import pytest
 import tensorflow as tf
 
 import hparam
-from hparam import HparamError
 from hparam.data.dataset import open_dataset
 from hparam.models.layers import activation_in
-from hparam.schema.layout import choose_layouts
+from hparam.models.network import Blueprint, Network
+from hparam.profiling.inspection import inspect_dataset
+from hparam.space.parameters import Params
 from tests import builders, sessions
 
 REGRESSION = {"y": {"kind": "regression"}}
-
-
-def layout_of(folder, x_shape, y_shape=(), wanted="auto"):
-    arrays = {"x": np.zeros((8, *x_shape)), "y": np.zeros((8, *y_shape))}
-    schema = open_dataset(builders.write_dataset(folder, arrays, REGRESSION)).schema
-    return choose_layouts(schema, wanted)["x"]
-
-
-@pytest.mark.parametrize(
-    ("x_shape", "y_shape", "body", "grid"),
-    [
-        ((), (), "mlp", ()),
-        ((500,), (), "mlp", ()),
-        ((6, 1), (), "mlp", ()),
-        ((52, 10), (), "mixer", (52,)),
-        ((20, 20), (20, 3), "mixer", (20,)),
-        ((28, 28), (10,), "conv2d", (28, 28)),
-        ((9, 9, 4), (81,), "conv2d", (9, 9)),
-        ((3, 32, 32), (), "conv2d", (32, 32)),
-        ((256, 3), (), "conv1d", (256,)),
-        ((256, 3), (256,), "conv1d", (256,)),
-        ((2, 3, 4, 5), (), "mlp", ()),
-    ],
-)
-def test_the_shape_of_a_row_chooses_its_body(tmp_path, x_shape, y_shape, body, grid):
-    layout = layout_of(tmp_path, x_shape, y_shape)
-    assert (layout.body, layout.grid) == (body, grid)
-
-
-def test_a_body_can_be_chosen_but_must_suit_the_rows(tmp_path):
-    assert layout_of(tmp_path, (500,), wanted={"x": "conv1d"}).grid == (500,)
-    with pytest.raises(HparamError, match=r"reads rows of shape \[items, features\].*\[500\]"):
-        layout_of(tmp_path, (500,), wanted="mixer")
-    with pytest.raises(HparamError, match="body names 'xx'"):
-        layout_of(tmp_path, (500,), wanted={"xx": "mlp"})
 
 
 def items(random, n):
@@ -170,3 +136,24 @@ def test_categories_alone_are_learnt_from():
     session = sessions.Session(hparam.prepare(frame, out="d.m", target="y"), {"max_epochs": 10})
 
     assert session.train()[0].best.scores["y"].metrics["r2"] > 0.9
+
+
+@pytest.mark.parametrize("body", ["auto", "conv1d"])
+def test_a_signal_is_read_alike_whether_its_steps_come_first_or_last(tmp_path, body):
+    tones = pitch(np.random.default_rng(0), 600)["x"].reshape(3, 200, 60)
+    last = np.stack([tones[0], 50 * tones[1], 9 + tones[2]], axis=1)
+    found = []
+    for name, x in {"last": last, "first": last.swapaxes(1, 2).copy()}.items():
+        arrays = {"x": x, "y": np.arange(200) / 7}
+        dataset = open_dataset(
+            builders.write_dataset(tmp_path / name, arrays, {"y": {"kind": "regression"}})
+        )
+        statistics = inspect_dataset(dataset, body).statistics
+        network = Network(Blueprint(dataset.schema, statistics, Params(depth=1, width=4)))
+        random = np.random.default_rng(0)
+        network.set_weights([random.uniform(0, 0.1, each.shape) for each in network.weights])
+        found.append((statistics.bodies["x"], network.predict_by_fold({"x": x[:5]})["y"]))
+
+    expected = ("kernels", "signal", "mixer", "mlp") if body == "auto" else ("signal",)
+    assert found[0][0] == found[1][0] == expected
+    np.testing.assert_allclose(found[0][1], found[1][1], rtol=1e-5)

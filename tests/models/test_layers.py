@@ -43,14 +43,14 @@ def test_dropout_is_unbiased_fresh_each_call_and_off_in_evaluation():
 
 def test_numbers_are_scaled_flagged_and_placed_in_their_bins():
     statistics = InputStatistics(
-        layout=Layout(body="mlp", grid=(), channel_shape=(2,)),
+        layout=Layout.flat((2,)),
         center=[10, 7],
         spread=[5, 0],
         knots=[Knots(column=0, values=[0, 10, 20])],
     )
     raw = tf.constant([[15, 7], [np.nan, 99], [-3e38, 7], [3e38, 7]])
 
-    parts = encode_numbers(raw, statistics, flags_missing=True, finds_bins=True)
+    parts = encode_numbers(raw, statistics, 3.0, flags_missing=True, finds_bins=True)
 
     np.testing.assert_allclose(parts["values"], [[0.9487, 0], [0, 0], [-3, 0], [3, 0]], atol=1e-4)
     assert parts["missing"].numpy().tolist() == [[0, 0], [1, 0], [0, 0], [0, 0]]

@@ -22,7 +22,10 @@ from tests import builders, sessions
 def blueprint_of(path, build=None):
     dataset = open_dataset(path)
     return Blueprint(
-        dataset.schema, inspect_dataset(dataset).statistics, Params(width=8, members=2), build
+        dataset.schema,
+        inspect_dataset(dataset).statistics,
+        Params(width=8, members=2, embedding="piecewise"),
+        build,
     )
 
 
@@ -59,7 +62,14 @@ def test_weights_are_counted_without_being_made(data, build):
 @pytest.mark.parametrize(
     "params",
     [
-        Params(width=9, members=3, bins=5, embedding_size=3, category_encoding="target"),
+        Params(
+            width=9,
+            members=3,
+            embedding="piecewise",
+            bins=5,
+            embedding_size=3,
+            category_encoding="target",
+        ),
         Params(width=9, depth=1, embedding="fourier"),
         Params(width=9, embedding="periodic"),
         Params(width=9, embedding="none"),
@@ -71,7 +81,7 @@ def test_the_search_counts_a_flat_models_weights_as_keras_does(params, n_folds):
     blueprint = blueprint_of(hparam.prepare(rows, target=["price", "size"], out="data.m"))
     network = Network(replace(blueprint, params=params, n_folds=n_folds))
 
-    counted = FlatModel.of(blueprint.schema, blueprint.statistics, params).n_parameters
+    counted = FlatModel.of_architecture(network.blueprint).n_parameters
     assert blueprint.statistics.crosses
     assert n_folds * counted == network.n_parameters
 

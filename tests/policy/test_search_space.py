@@ -13,7 +13,7 @@ from hparam.space.dimensions import Range, nearest, nudged
 
 def search_space(n_rows=10_000, grid=(), knots=True, inherited=(), **settings):
     x = InputStatistics(
-        layout=Layout(body="mixer" if grid else "mlp", grid=grid, channel_shape=(1,)),
+        layout=Layout(form="items" if grid else "flat", grid=grid, channel_shape=(1,)),
         center=[0],
         spread=[1],
         knots=[Knots(column=0, values=[0, 1])] if knots else [],
@@ -24,9 +24,9 @@ def search_space(n_rows=10_000, grid=(), knots=True, inherited=(), **settings):
         arrays={"x": Array(file_name="x", dtype="float32", shape=(*grid, 1))},
         heads={},
     )
-    workload = Workload(
-        schema=schema, statistics=Statistics(inputs={"x": x}, heads={}), n_rows=n_rows
-    )
+    kind, body = ("grid", "mixer") if grid else ("flat", "mlp")
+    statistics = Statistics(inputs={"x": x}, heads={}, kind=kind, bodies={"x": (body,)})
+    workload = Workload(schema=schema, statistics=statistics, n_rows=n_rows)
     return SearchSpace.fit(chosen, workload, inherited)
 
 

@@ -9,9 +9,10 @@ import keras
 import tensorflow as tf
 
 from hparam.base import tensorflow_setup
+from hparam.base.export_formats import FORMATS
 from hparam.exporting import savedmodel
 from hparam.exporting.card import Bundle, Card, Member
-from hparam.exporting.formats import FORMATS, Run
+from hparam.exporting.formats import Run
 from hparam.exporting.signature import InputTensor, Signature
 from hparam.models.centring import weighted_sum
 from hparam.models.encoders import Parts
@@ -58,7 +59,7 @@ def _outputs_by_fold(
     """Do for symbolic rows what `Network.predict_by_fold` does for real ones."""
     schema, statistics = card.data_schema, card.statistics
     build = _users_model if card.settings.code.model else None  # In place of the user's function.
-    blueprint = Blueprint(schema, statistics.with_body(member.params.body), member.params, build)
+    blueprint = Blueprint(schema, statistics, member.params, build)
     encoded = keras.tree.flatten(blueprint.encode(rows))
 
     for fold in range(card.n_folds):

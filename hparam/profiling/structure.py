@@ -7,7 +7,7 @@ import numpy as np
 
 from hparam.data.dataset import Dataset, spread_rows
 from hparam.scoring.tallies import Floats, ratio
-from hparam.space.candidates import MIN_STEPS, Traits
+from hparam.space.readings import MIN_STEPS, Structure
 
 _SAMPLE_ROWS = 1000
 _SAMPLE_VALUES = 2**20
@@ -17,21 +17,27 @@ _SMOOTH_CORRELATION = 0.9
 _MAX_SCALE_RATIO = 4.0
 
 
-def find_traits(dataset: Dataset) -> Traits:
+def find_structures(dataset: Dataset) -> dict[str, Structure]:
+    """Return the structure of each numeric input that has one axis or two."""
     schema, training = dataset.schema, dataset.splits["training"]
     n_rows = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // training.row_values, 8))
     rows = training.take(spread_rows(training.n_rows, n_rows))
-    dense = {n: rows[n].astype(np.float64) for n in schema.inputs if schema.arrays[n].is_dense}
-
     with warnings.catch_warnings(action="ignore"):  # The values have not been checked yet.
-        return Traits(
-            n_rows=training.n_rows,
-            signals=[name for name, x in dense.items() if x.ndim in (2, 3) and _is_signal(x)],
-            planes=[name for name, x in dense.items() if x.ndim == 3 and _share_a_scale(x, (0, 1))],
-            signals_across=[
-                name for name, x in dense.items() if x.ndim == 3 and _is_signal(x.swapaxes(1, 2))
-            ],
-        )
+        return {
+            name: _structure(rows[name].astype(np.float64))
+            for name in schema.inputs
+            if schema.arrays[name].is_dense and rows[name].ndim in (2, 3)
+        }
+
+
+def _structure(rows: Floats) -> Structure:
+    if rows.ndim == 2:
+        return Structure(is_signal=_is_signal(rows))
+    return Structure(
+        is_signal=_is_signal(rows),
+        is_signal_across=_is_signal(rows.swapaxes(1, 2)),
+        has_one_scale=_share_a_scale(rows, (0, 1)),
+    )
 
 
 def _is_signal(rows: Floats) -> bool:

@@ -1,18 +1,16 @@
-"""The MLP, which is the body for flat rows and joins the results of the other bodies.
+"""Dense layers that can hold the models of several folds side by side.
 
-It can hold the models of several folds side by side. Its rows then come in one run for each fold,
-and within that in one run for each member.
+Their rows then come in one run for each fold, and within that in one run for each member.
 """
 
 import math
 from dataclasses import dataclass
-from functools import partial
 
 import keras
 import tensorflow as tf
 
-from hparam.models.layers import ACTIVATIONS, dropped, per_fold, precision_for
-from hparam.space.parameters import Activation, Params
+from hparam.models.layers import ACTIVATIONS, per_fold, precision_for
+from hparam.space.parameters import Activation
 
 _FIRST_BIAS = 0.1
 
@@ -35,34 +33,17 @@ class Stack:
         return tf.cast(left @ right, tf.float32)
 
 
-def residual_mlp(
-    features: keras.KerasTensor, params: Params, stack: Stack, *, may_start_at_zero: bool
-) -> keras.KerasTensor:
-    """Return (folds * members * rows, width). Each layer after the first is residual.
-
-    Features that all start at 0 would get no gradient, unless the first layer has a bias.
-    """
-    dense = partial(Dense, params.width, params.activation, stack)
-    first = dense(bias_deviation=_FIRST_BIAS if may_start_at_zero else 0.0)
-    hidden = (Members(first, params.members) if params.members > 1 else first)(features)
-    if params.depth == 1:
-        return dropped(hidden, params.dropout)
-
-    # The skip path has no dropout, because its noise would reach every later layer.
-    for _ in range(params.depth - 1):
-        hidden = hidden + dropped(dense()(hidden), params.dropout)
-    return hidden
-
-
 class Dense(keras.Layer):  # type: ignore[misc]
     """A dense layer for each fold. Stored models find their weights by this class's name."""
 
     def __init__(
-        self, width: int, activation: Activation, stack: Stack, bias_deviation: float = 0.0
+        self, width: int, activation: Activation, stack: Stack, *, may_start_at_zero: bool = False
     ) -> None:
+        """Inputs that all start at 0 would get no gradient, so the bias then starts at random."""
         super().__init__()
         self.activation = ACTIVATIONS[activation]
-        self.width, self.stack, self._bias_deviation = width, stack, bias_deviation
+        self.width, self.stack = width, stack
+        self._bias_deviation = _FIRST_BIAS if may_start_at_zero else 0.0
 
     def build(self, input_shape: tuple[int, int]) -> None:
         n_folds, shape = self.stack.n_folds, (input_shape[1], self.width)

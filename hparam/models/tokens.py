@@ -1,4 +1,4 @@
-"""The mixer, which is the body for items, and the layers for a token at each place of a grid.
+"""The layers for a token at each position of a grid.
 
 Tokens have the shape (width, rows, items). Mixing within items and across items are then plain
 matrix products, one from the left and one from the right, with no transpose between them.
@@ -14,25 +14,10 @@ from hparam.models.layers import SameShapeLayer, activation_in, dropped, product
 from hparam.space.parameters import Params
 
 _EXPANSION = 2
-_N_MIXTURES = 4
-_POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16"}  # Weights stay float32.
+N_MIXTURES = 4
+POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16"}  # Weights stay float32.
 
 Shape = tuple[int, int | None, int]
-
-
-def token_mixer(items: keras.KerasTensor, params: Params, precision: str) -> keras.KerasTensor:
-    """Map (rows, items, features) to tokens, which stay in `precision` from layer to layer."""
-    width, policy = _N_MIXTURES * math.ceil(params.width / _N_MIXTURES), _POLICIES[precision]
-    tokens = ItemBias(dtype=policy)(ItemDense(width, dtype=policy)([to_tokens(items)]))
-    if params.mixing == "shared":  # How items relate is learnt once, from every block's gradient.
-        mix = ItemMix(dtype=policy)
-        for _ in range(params.depth):
-            tokens = within_items(tokens, params, precision, beside=[mix(tokens)])
-    else:
-        for _ in range(params.depth):
-            mix = ItemMix(dtype=policy, is_residual=True)
-            tokens = within_items(mix(tokens), params, precision)
-    return tokens
 
 
 def within_items(
@@ -45,7 +30,7 @@ def within_items(
 
     The MLP also reads the features that are `beside` the token.
     """
-    width, policy = tokens.shape[0], _POLICIES[precision]
+    width, policy = tokens.shape[0], POLICIES[precision]
     activation = activation_in(precision, params.activation)
     hidden = ItemDense(_EXPANSION * width, has_bias=True, dtype=policy)([tokens, *beside])
     hidden = keras.layers.Activation(activation, dtype=policy)(hidden)
@@ -54,6 +39,12 @@ def within_items(
 
 def to_tokens(items: keras.KerasTensor) -> keras.KerasTensor:
     return keras.ops.transpose(items, [2, 0, 1])
+
+
+def grid_to_tokens(hidden: keras.KerasTensor) -> keras.KerasTensor:
+    """Turn (rows, *grid, width) into tokens."""
+    *grid, width = hidden.shape[1:]
+    return to_tokens(keras.ops.reshape(hidden, [-1, math.prod(grid), width]))
 
 
 def pooled(tokens: keras.KerasTensor) -> keras.KerasTensor:
@@ -111,7 +102,7 @@ class ItemMix(SameShapeLayer):
         self.is_residual = is_residual
 
     def build(self, input_shape: Shape) -> None:
-        shape = (_N_MIXTURES, input_shape[2], input_shape[2])
+        shape = (N_MIXTURES, input_shape[2], input_shape[2])
         self._mixtures = self.add_weight(shape, keras.initializers.RandomNormal(0, 0.02))
 
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
@@ -119,5 +110,5 @@ class ItemMix(SameShapeLayer):
         mixtures = self._mixtures.value
         if self.is_residual:
             mixtures = tf.eye(n_items, dtype=tokens.dtype) + mixtures
-        mixed = tf.reshape(tokens, [_N_MIXTURES, -1, n_items]) @ mixtures
+        mixed = tf.reshape(tokens, [N_MIXTURES, -1, n_items]) @ mixtures
         return tf.reshape(mixed, [width, -1, n_items])

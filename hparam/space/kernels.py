@@ -8,12 +8,12 @@ Stored models depend on every constant and every draw here.
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.base.records import Record
+from hparam.schema.statistics import KernelFeatures
 
 _N_TAPS = 9
 _N_DILATIONS = 12
@@ -35,41 +35,32 @@ _KERNELS = np.array(
 """(84, taps): every way to place three peaks. Each adds up to 0, and so ignores the level."""
 
 
-class KernelFeatures(Record):
-    """Each list has a value for each dilation, threshold and kernel, in that order."""
+def fit_kernels(signals: NDArray[np.float32]) -> KernelFeatures:
+    """Draw the thresholds from the responses to some scaled (rows, steps, channels)."""
+    random, thresholds, softnesses = np.random.RandomState(0), [], []
+    for taps, weights in _dilations(np, signals):
+        rows, positions = (random.randint(n, size=_N_DRAWS) for n in taps.shape[:2])
+        responses = taps[rows, positions] @ weights
+        min_softness = _MIN_SOFTNESS * (np.abs(responses).mean(axis=0) + 0.01)
+        for drawn in responses[:_N_THRESHOLDS]:
+            distances = np.abs(responses - drawn)
+            nearest = distances.argpartition(_N_POOLED, axis=0)[:_N_POOLED]
+            thresholds.append(np.take_along_axis(responses, nearest, axis=0).mean(axis=0))
+            softnesses.append(min_softness + np.quantile(distances, 0.05, axis=0))
 
-    thresholds: list[float]
-    softnesses: list[float]
-    """How far from its threshold a response counts fully. Sharp steps would differ by runtime."""
-    means: list[float]
-    spreads: list[float]
+    steps = {"thresholds": np.ravel(thresholds).tolist()}
+    steps["softnesses"] = np.ravel(softnesses).tolist()
+    pieces = np.array_split(signals, len(signals) // 16 + 1)
+    features = np.concatenate([_shares(np, piece, **steps) for piece in pieces])
+    spreads = features.std(axis=0) + _MIN_SPREAD
+    return KernelFeatures(**steps, means=features.mean(axis=0).tolist(), spreads=spreads.tolist())
 
-    @classmethod
-    def fit(cls, signals: NDArray[np.float32]) -> Self:
-        """Draw the thresholds from the responses to some scaled (rows, steps, channels)."""
-        random, thresholds, softnesses = np.random.RandomState(0), [], []
-        for taps, weights in _dilations(np, signals):
-            rows, positions = (random.randint(n, size=_N_DRAWS) for n in taps.shape[:2])
-            responses = taps[rows, positions] @ weights
-            least = _MIN_SOFTNESS * (np.abs(responses).mean(axis=0) + 0.01)
-            for drawn in responses[:_N_THRESHOLDS]:
-                distances = np.abs(responses - drawn)
-                nearest = distances.argpartition(_N_POOLED, axis=0)[:_N_POOLED]
-                thresholds.append(np.take_along_axis(responses, nearest, axis=0).mean(axis=0))
-                softnesses.append(least + np.quantile(distances, 0.05, axis=0))
 
-        steps = {"thresholds": np.ravel(thresholds).tolist()}
-        steps["softnesses"] = np.ravel(softnesses).tolist()
-        pieces = np.array_split(signals, len(signals) // 16 + 1)
-        features = np.concatenate([_shares(np, piece, **steps) for piece in pieces])
-        spreads = features.std(axis=0) + _MIN_SPREAD
-        return cls(**steps, means=features.mean(axis=0).tolist(), spreads=spreads.tolist())
-
-    def of(self, ops: Any, signals: Any) -> Any:
-        """Return standardised (rows, features) for scaled (rows, steps, channels)."""
-        means, spreads = np.array([self.means, self.spreads], np.float32)
-        factors = np.float32(_NORM / len(means) ** 0.5) / spreads
-        return (_shares(ops, signals, self.thresholds, self.softnesses) - means) * factors
+def kernel_features(ops: Any, signals: Any, fitted: KernelFeatures) -> Any:
+    """Return standardised (rows, features) for scaled (rows, steps, channels)."""
+    means, spreads = np.array([fitted.means, fitted.spreads], np.float32)
+    factors = np.float32(_NORM / len(means) ** 0.5) / spreads
+    return (_shares(ops, signals, fitted.thresholds, fitted.softnesses) - means) * factors
 
 
 def _shares(ops: Any, signals: Any, thresholds: list[float], softnesses: list[float]) -> Any:

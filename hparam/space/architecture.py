@@ -1,0 +1,75 @@
+"""The parts that the built-in model has, for some data and some parameters."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from hparam.schema.schema import Schema
+from hparam.schema.statistics import Statistics
+from hparam.space.bodies import BODIES, USUAL_TRUNK, BodySpec
+from hparam.space.parameters import Params
+
+_JOINING_WIDENING = 4
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Each input passes through its body. The trunk joins the results, and the heads read that."""
+
+    schema: Schema
+    statistics: Statistics
+    params: Params
+
+    @cached_property
+    def bodies(self) -> dict[str, BodySpec]:
+        """By input: the body that the parameters name if it may have that, or else its first."""
+        chosen = {}
+        for name, keys in self.statistics.bodies.items():
+            specs = [BODIES[key] for key in keys]
+            chosen[name] = next((x for x in specs if x.name == self.params.body), specs[0])
+        return chosen
+
+    @cached_property
+    def trunk(self) -> BodySpec | None:
+        """None if the heads read the one body directly, because that has no hidden layers."""
+        first, *others = self.bodies.values()
+        is_alone = not self.has_codes and all(other is first for other in others)
+        if is_alone and "depth" not in first.parameters:
+            return None
+        return next((x for x in self.bodies.values() if x.is_trunk), BODIES[USUAL_TRUNK])
+
+    @cached_property
+    def trunk_params(self) -> Params:
+        """The trunk's sizes. After other bodies, one wider layer is enough to join them."""
+        if self.statistics.kind != "grid":
+            return self.params
+        depth = self.params.depth if all(x.is_trunk for x in self.bodies.values()) else 1
+        joining = {"depth": depth, "width": _JOINING_WIDENING * self.params.width, "members": 1}
+        return self.params.model_copy(update=joining)
+
+    @cached_property
+    def binned(self) -> Statistics:
+        """The statistics, with only as many bins as the parameters allow."""
+        return self.statistics.coarsened(self.params.bins)
+
+    @property
+    def has_codes(self) -> bool:
+        """Whether any input holds categories or sparse ids."""
+        return not all(self.schema.arrays[name].is_dense for name in self.schema.inputs)
+
+    @property
+    def mixes_items(self) -> bool:
+        return any(body.mixes_items for body in self.bodies.values())
+
+    @property
+    def counts_targets(self) -> bool:
+        """Whether the columns with many categories get a target encoding."""
+        is_possible = self.statistics.kind == "flat" and bool(self.statistics.crosses)
+        return is_possible and self.params.category_encoding == "target"
+
+    def embedded_categories(self, name: str) -> dict[int, list[str]]:
+        """Return an input's columns of categories that get an embedding, by their places."""
+        columns = dict(enumerate(self.schema.arrays[name].categories or []))
+        if self.counts_targets and name in self.statistics.crosses:
+            for place in self.statistics.crosses[name].replaced_columns:
+                del columns[place]
+        return columns
