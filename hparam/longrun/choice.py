@@ -6,8 +6,8 @@ from pathlib import Path
 
 from hparam.base.errors import HparamError, listing, option
 from hparam.base.export_formats import DEFAULT_FORMAT, FORMATS
-from hparam.exporting.bundles import FoundModel, find_model
 from hparam.exporting.card import Card
+from hparam.exporting.locate import FoundModel, find_model
 from hparam.runs.request import Request, digest_of, require_functions
 from hparam.settings.settings import Settings, TrainSettings
 from hparam.space.parameters import Point
@@ -104,7 +104,7 @@ def choose(request: TrainRequest) -> Choice:
 
 def _card_with_weights(source: FoundModel) -> Card:
     """Return a model's card. Refuse a model whose weights cannot be loaded for training."""
-    card = source.card()
+    card = source.card
     if len(card.members) > 1 or not (source.folder / FORMATS[DEFAULT_FORMAT].file).exists():
         raise HparamError(
             f"{source.folder} is an ensemble, or is not a SavedModel, so training cannot start "
