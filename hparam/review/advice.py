@@ -17,7 +17,7 @@ from hparam.review.evidence import (
     values_of,
 )
 from hparam.space.dimensions import Choice, Dimension, Range, describe
-from hparam.space.parameters import DEFAULT_SPACE, typed
+from hparam.space.parameters import PARAMETERS
 from hparam.study.stored import StoredStudy, Trial, history_of
 
 _N_LEADERS = 3
@@ -107,8 +107,7 @@ def _edges(study: StoredStudy) -> Iterator[Advice]:
         if len(values) < len(leaders):
             continue
 
-        is_built_in = study.record.settings.space.is_built_in(name)
-        key = f"space.{name}" if is_built_in else f"space.custom.{name}"
+        key = f"space.{name}" if name in PARAMETERS else f"space.custom.{name}"
         for end, is_high in (("bottom", False), ("top", True)):
             if not all(_is_at_edge(dimension, value, is_high) for value in values):
                 continue
@@ -200,8 +199,8 @@ def widened_text(name: str, dimension: Dimension, is_high: bool) -> str | None:
     if all(isinstance(number, int) for number in numbers):
         further = math.ceil(further) if is_high else math.floor(further)
     try:
-        if name in DEFAULT_SPACE:
-            typed(name, further)
+        if name in PARAMETERS:
+            PARAMETERS[name].typed(further)
     except ValueError:
         return None
 

@@ -29,7 +29,7 @@ def compared_trials(study: StoredStudy) -> list[Trial]:
     """
     distinct: dict[object, Trial] = {}
     for trial in study.scored:
-        distinct.setdefault(Params.at(trial.params).architecture, trial)
+        distinct.setdefault(Params.at(trial.params).graph_key, trial)
     return list(distinct.values()) if len(distinct) >= MIN_TRIALS else study.scored
 
 

@@ -1,9 +1,11 @@
 """The records that `hparam show` prints, and the tables that lay them out."""
 
 import dataclasses
+import html
 import re
 from pathlib import Path
 
+import hparam
 from hparam.cli.printing import table
 from hparam.cli.summary import details, overview
 from hparam.review.advice import Advice
@@ -49,6 +51,18 @@ def test_a_parameter_that_only_some_trials_have_is_shown_for_those_alone(monkeyp
     assert list(leaderboard).index("tea") < list(leaderboard).index("y.rmse")
     assert "learning_rate" in study.importances()["parameter"].tolist()
     assert write_report(stored, Path("report.html")).read_text().count(">tea=") == 10
+
+
+def test_lines_of_keras_can_be_pasted_from_the_terminal_and_stay_text_in_the_report(monkeypatch):
+    stored = stored_study(hparam.load_study(builders.ROOT / "tests/formats/4/study"))
+    code = 'model = keras.Sequential([\n    keras.layers.Dense(1, name="<b>"),\n])'
+    trial = dataclasses.replace(details_of(stored, stored.best), keras=code)
+    monkeypatch.setattr("hparam.review.report.page.details_of", lambda *_: trial)
+
+    page = write_report(stored, Path("report.html")).read_text()
+
+    assert details(trial).endswith(f"\n\n{code}")
+    assert html.unescape(re.search("<pre><code>([^<]*)</code>", page)[1]) == f"{code}\n"
 
 
 def test_a_table_keeps_text_whole_and_aligned_whatever_the_terminal(monkeypatch):
