@@ -60,7 +60,8 @@ def allowed_after(
 ) -> int:
     """Return the new `allowed_rows` after `n_new` rows were added, making `n_rows` in all."""
     credit = max(allowed_rows - rows_seen, 0) + settings.rows_per_new_row * n_new
-    return rows_seen + round(min(credit, settings.max_credit or settings.rows_per_new_row * n_rows))
+    max_credit = settings.max_credit or settings.rows_per_new_row * n_rows
+    return rows_seen + round(min(credit, max_credit))
 
 
 class _Stamp(NamedTuple):
@@ -143,8 +144,8 @@ def reopen(
 
     now = watch.fingerprint if reads_all else watch.sampled_fingerprint
     # A checksum takes a pass over the data, so either side may lack it.
-    parts = [x for x in before | now if not x.startswith(CHECKSUM) or (x in before and x in now)]
-    changed = [part for part in parts if before.get(part) != now.get(part)]
+    skipped = {part for part in before.keys() ^ now.keys() if part.startswith(CHECKSUM)}
+    changed = [x for x in before | now if before.get(x) != now.get(x) and x not in skipped]
     # Appending changes the manifest if a new row has an array's first missing value.
     is_appended = changed == ["its manifest"] and _sizes(whole) != _sizes(watch.dataset)
     if changed and not is_appended:
@@ -198,9 +199,8 @@ def _digest(split: Split, n_rows: int) -> SplitDigest:
 
 def recoded(dataset: Dataset, schema: Schema, place: Path) -> Dataset:
     """Return the data set converted to a model's `schema`. Refuse data that does not fit it."""
-    if dataset.schema.model_dump(exclude=_IGNORED_FIELDS) == schema.model_dump(
-        exclude=_IGNORED_FIELDS
-    ):
+    own, wanted = (each.model_dump(exclude=_IGNORED_FIELDS) for each in (dataset.schema, schema))
+    if own == wanted:
         steps = dataset.steps and replace(dataset.steps, schema=of_steps(schema))
         return replace(dataset, schema=schema, steps=steps)
     convert = recoder(dataset.schema, schema, place)

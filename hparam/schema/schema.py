@@ -67,6 +67,8 @@ class Sparse(Record):
 
 
 class Array(Record):
+    """One array of a data set: an input, a target, a mask or the rows' weights."""
+
     file_name: str
     dtype: str
     shape: Shape
@@ -249,14 +251,19 @@ class Windows(Record):
 
     @property
     def groups(self) -> list[str]:
-        return [self.group] if isinstance(self.group, str) else self.group or []
+        if isinstance(self.group, str):
+            return [self.group]
+        return self.group or []
 
     @property
     def keys(self) -> list[str]:
+        """The columns or arrays that say which series a step is in, and when."""
         return [name for name in (*self.groups, self.time) if name]
 
 
 class Schema(Record):
+    """What a row holds. A data set's fingerprint hashes the fields that are not at a default."""
+
     arrays: dict[str, Array]
     inputs: list[str]
     heads: dict[str, Head]
@@ -277,7 +284,7 @@ class Schema(Record):
 
     @property
     def is_relative(self) -> bool:
-        """Whether it is a forecast that is measured by its window's own size."""
+        """Whether it is a forecast that scales each window by that window's own size."""
         return self.horizon > 0 and not self.is_scaled_globally
 
     @property
@@ -292,8 +299,10 @@ class Schema(Record):
     @property
     def encoded_head(self) -> str | None:
         """The head that a target encoding counts: the first with one unmasked number a row."""
-        single = (n for n, x in self.heads.items() if math.prod(x.output_shape) == 1 and not x.mask)
-        return next(single, None)
+        for name, head in self.heads.items():
+            if math.prod(head.output_shape) == 1 and not head.mask:
+                return name
+        return None
 
     @property
     def is_table(self) -> bool:
@@ -302,7 +311,8 @@ class Schema(Record):
     @property
     def sparse_pairs(self) -> dict[str, str]:
         """Map each input of ids to its array of values."""
-        return {name: each.values for name in self.inputs if (each := self.arrays[name].sparse)}
+        marks = {name: self.arrays[name].sparse for name in self.inputs}
+        return {name: sparse.values for name, sparse in marks.items() if sparse}
 
     @property
     def served_arrays(self) -> list[str]:

@@ -14,19 +14,18 @@ def of_windows(steps: Schema, windows: Windows, source: object) -> Schema:
     With a horizon, a target gets a second array for the steps ahead, as its past may be an input.
     """
     _require_supported(steps, windows, source)
-    arrays = {name: steps.arrays[name] for name in steps.used_arrays}
-    heads = dict(steps.heads)
-    for name, head in steps.heads.items() if windows.horizon else ():
-        target = steps.arrays[head.array]
-        arrays[head.array + AHEAD] = target.model_copy(
-            update={"shape": (windows.horizon, *target.shape), "columns": None}
-        )
-        changes = {
-            "array": head.array + AHEAD,
-            "shape": (windows.horizon, *head.shape),
-            "past": head.array if head.array in steps.inputs else None,
-        }
-        heads[name] = head.model_copy(update=changes)
+    arrays, heads = dict(steps.arrays), dict(steps.heads)
+    if windows.horizon:
+        for name, head in steps.heads.items():
+            target = steps.arrays[head.array]
+            shape = (windows.horizon, *target.shape)
+            arrays[head.array + AHEAD] = target.model_copy(update={"shape": shape, "columns": None})
+            changes = {
+                "array": head.array + AHEAD,
+                "shape": (windows.horizon, *head.shape),
+                "past": head.array if head.array in steps.inputs else None,
+            }
+            heads[name] = head.model_copy(update=changes)
 
     for name in steps.inputs:
         array = steps.arrays[name]
@@ -41,14 +40,15 @@ def of_steps(schema: Schema) -> Schema:
     if schema.windows is None:
         return schema
 
-    arrays = dict(schema.arrays) | {name: _one_step(schema.arrays[name]) for name in schema.inputs}
+    arrays = schema.arrays | {name: _one_step(schema.arrays[name]) for name in schema.inputs}
     heads = dict(schema.heads)
-    for name, head in schema.heads.items() if schema.windows.horizon else ():
-        stored = stored_name(schema, head.array)
-        columns = arrays[stored].columns if head.past else None
-        arrays[stored] = _one_step(arrays.pop(head.array)).model_copy(update={"columns": columns})
-        changes = {"array": stored, "shape": head.shape[1:], "past": None, "n_outputs": 1}
-        heads[name] = head.model_copy(update=changes)
+    if schema.horizon:
+        for name, head in schema.heads.items():
+            stored, target = stored_name(schema, head.array), _one_step(arrays.pop(head.array))
+            columns = arrays[stored].columns if head.past else None
+            arrays[stored] = target.model_copy(update={"columns": columns})
+            changes = {"array": stored, "shape": head.shape[1:], "past": None, "n_outputs": 1}
+            heads[name] = head.model_copy(update=changes)
     return schema.model_copy(update={"arrays": arrays, "heads": heads, "windows": None})
 
 
@@ -80,8 +80,8 @@ def _require_supported(steps: Schema, windows: Windows, source: object) -> None:
             "make it NaN."
         )
 
-    unseen = {steps.row_weights, *(() if windows.horizon else targets)}
-    if both := [name for name in steps.inputs if name in unseen]:
+    same_step_targets = set() if windows.horizon else targets
+    if both := [x for x in steps.inputs if x == steps.row_weights or x in same_step_targets]:
         raise HparamError(
             f"{source}: {both[0]!r} is an input, and also the weight or the target of the same "
             "step. Remove it from the inputs, or give a target a horizon."

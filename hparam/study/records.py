@@ -37,7 +37,7 @@ class Problem(Record):
     precision: Precision = "float32"
     """`n_folds` and `precision` are what their settings came to, when the run was created."""
     least_rows: int = MIN_ROWS
-    """The `least_category_rows` that its models were built with."""
+    """The `least_category_rows` that its models were built with, which may be below the setting."""
 
     @property
     def objective(self) -> Objective:
@@ -133,7 +133,7 @@ class StudyRecord(RunRecord):
     warnings: list[str]
     """The warnings about the data, from when the study was created."""
     has_rebuildable_statistics: bool = True
-    """Whether the data would give the statistics again that its models were built from."""
+    """Whether inspecting the data again would give the statistics that its trials used."""
 
     @property
     def finals(self) -> Finals | None:

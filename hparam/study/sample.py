@@ -92,7 +92,7 @@ class Sample:
     def values_by_group(
         self, predictions: Predictions, statistics: Statistics, objective: Objective
     ) -> Floats:
-        """Return the objective on groups of whole units, which have each class alike."""
+        """Return the objective on each group, which has whole units and a share of each class."""
         values = []
         for group, picks in self._groups:
             own = [each[picked] for each, picked in zip(predictions, picks, strict=True)]

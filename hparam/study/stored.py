@@ -184,46 +184,43 @@ class StoredStudy:
         """Return the whole record of a trial that has a model."""
         return TrialRecord.load(self.files(trial).record)
 
-    # Files that a search can rebuild. If one is damaged, the error says so.
+    # Files that a search derives from the data. If one is damaged, the error gives the cure.
 
     @cached_property
     def statistics(self) -> Statistics:
-        if self.record.has_rebuildable_statistics:
-            with self._rebuildable():
-                return Statistics.load(self.folder.statistics)
-        try:
+        with self._with_cure(is_rebuildable=self.record.has_rebuildable_statistics):
             return Statistics.load(self.folder.statistics)
-        except HparamError as error:
-            command = shlex.join(["hparam", "search", "--from", str(self.folder), "--study", "NEW"])
-            raise HparamError(
-                f"{error} It cannot be rebuilt: this hparam would scale the data otherwise than "
-                f"the study's trials did. Without a copy, search again with {command}."
-            ) from None
 
     @cached_property
     def sample(self) -> Sample:
         """The targets of the validation rows on which trials are compared and combined."""
-        with self._rebuildable():
+        with self._with_cure():
             return Sample.load(self.folder.sample, self.record.data_schema)
 
     @cached_property
     def probe(self) -> Rows:
         """The inputs of the few validation rows on which exports are checked."""
-        with self._rebuildable():
+        with self._with_cure():
             return load_rows(self.folder.probe)
 
     def predictions(self, trial: Trial, dtype: DTypeLike = np.float64) -> Predictions:
         """Return a trial's predictions for `sample`."""
-        with self._rebuildable():
+        with self._with_cure():
             return load_predictions(self.files(trial).predictions, dtype)
 
     @contextmanager
-    def _rebuildable(self) -> Iterator[None]:
+    def _with_cure(self, *, is_rebuildable: bool = True) -> Iterator[None]:
         try:
             yield
         except HparamError as error:
-            command = shlex.join(["hparam", "search", "--study", str(self.folder)])
-            raise HparamError(f"{error} Or rebuild it with {command}.") from None
+            folder = shlex.quote(str(self.folder))
+            cure = f"Or rebuild it with hparam search --study {folder}."
+            if not is_rebuildable:
+                cure = (
+                    "It cannot be rebuilt, as the data would be scaled otherwise than for the "
+                    f"trials. Without a copy, run hparam search --from {folder} --study NEW."
+                )
+            raise HparamError(f"{error} {cure}") from None
 
     # Files that are written once trials have ended. Each is None if it is absent or damaged.
 
@@ -231,14 +228,12 @@ class StoredStudy:
         return _load_optional(Result, self.files(trial).test_result)
 
     def refit(self, trial: Trial) -> RefitRecord | None:
-        return _load_optional(
-            RefitRecord, self.files(trial).refit, "hparam train --refit writes it"
-        )
+        cure = "hparam train --refit writes it"
+        return _load_optional(RefitRecord, self.files(trial).refit, cure)
 
     def explanation(self, trial: Trial) -> Explanation | None:
-        return _load_optional(
-            Explanation, self.files(trial).explanation, "hparam explain writes it"
-        )
+        cure = "hparam explain writes it"
+        return _load_optional(Explanation, self.files(trial).explanation, cure)
 
     def ensemble(self) -> EnsembleRecord | None:
         return _load_optional(EnsembleRecord, self.folder.ensemble)
