@@ -1,4 +1,4 @@
-"""What any release has stored still opens. `formats/N` was written by a release of format N."""
+"""What any release has stored still opens. `formats/README.md` lists the samples."""
 
 import json
 import re
@@ -15,10 +15,22 @@ from hparam.data.dataset import open_dataset
 from hparam.exporting.card import Card
 from tests import builders
 
+SAMPLES = builders.ROOT / "tests/formats"
 
-@pytest.fixture(params=sorted(builders.ROOT.glob("tests/formats/[0-9]*")), ids=lambda x: x.name)
-def stored(request, tmp_path):
-    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+
+def unpack(name):
+    """Put a sample into the current folder, with its data set."""
+    if (SAMPLES / name).is_dir():
+        shutil.copytree(SAMPLES / name, ".", dirs_exist_ok=True)
+    else:
+        shutil.unpack_archive(SAMPLES / f"{name}.zip")
+    if (data := SAMPLES / "data" / f"{Path(name).name}.zip").exists():
+        shutil.unpack_archive(data)
+
+
+@pytest.fixture(params=sorted(x.name for x in SAMPLES.glob("[0-9]*")))
+def stored(request):
+    unpack(request.param)
 
 
 @pytest.mark.usefixtures("stored")
@@ -58,18 +70,18 @@ def test_a_study_and_a_training_resume():
     )
 
     hparam.train(out="trained", data="data.m", epochs=3)
-    assert pd.read_csv("trained/2/history.csv")[:3].equals(pd.read_csv("trained/1/history.csv"))
+    assert_history_goes_on("trained", 3)
+
+
+def assert_history_goes_on(out, n_epochs):
+    first, *_, last = map(pd.read_csv, sorted(Path(out).glob("[0-9]/history.csv")))
+    assert last[: len(first)].equals(first)
+    assert pd.read_csv(f"{out}/training/history.csv")["epoch"].iloc[-1] == n_epochs
 
 
 def test_a_search_that_a_release_left_killed_resumes_from_its_checkpoint():
-    """Release 241291a wrote `formats/killed-1`, in a search of one trial on `formats/1/data.m`.
-
-    It had `write_sample.SPACE`, 12 epochs at most, and a `checkpoint_interval` of 0.001. The search
-    and its worker got SIGKILL once the checkpoint held two evaluations. Then the log was removed,
-    the path, user and host were replaced, and the database was vacuumed into 512-byte pages.
-    """
-    shutil.copytree(builders.ROOT / "tests/formats/killed-1/study", "study")
-    shutil.copytree(builders.ROOT / "tests/formats/1/data.m", "data.m")
+    unpack("killed-1")
+    shutil.copytree(SAMPLES / "1/data.m", "data.m")
     assert [trial.state for trial in hparam.load_study("study").trials] == ["running"]
 
     study = hparam.search("data.m", study="study")
@@ -81,22 +93,14 @@ def test_a_search_that_a_release_left_killed_resumes_from_its_checkpoint():
     assert list(history["seconds"][:2]) == [0.285, 1.646]
     # The release reaches this value when it is not killed, with other dropout masks from here on.
     assert study.best.value == pytest.approx(134.93808, rel=0.1)
+    assert_exports_as_keras(study, 0)
 
 
-@pytest.mark.parametrize(
-    ("name", "shapes"),
-    [("mixer-1", {"x": (4, 2)}), ("convnets-1", {"wave": (70, 2), "board": (3, 4, 2)})],
-)
-def test_a_body_of_format_1_is_rebuilt_from_its_weights(name, shapes):
-    """Release 241291a wrote these studies. Their databases were removed."""
-    shutil.copytree(builders.ROOT / "tests/formats" / name / "study", "study")
-    study, random = hparam.load_study("study"), np.random.default_rng(0)
-    rows = {name: random.normal(size=(9, *shape)) for name, shape in shapes.items()}
-
-    rebuilt = hparam.predict(hparam.export(study, format="keras"), rows)
-
-    np.testing.assert_allclose(rebuilt, hparam.predict(study, rows), atol=1e-5)
-    assert rebuilt.to_numpy().std() > 0.1
+def assert_exports_as_keras(study, trial):
+    model = hparam.export(study, trial=trial, format="keras")
+    found = hparam.evaluate(model, "data.m", split="test")
+    expected = hparam.evaluate(study.trials[trial].model, "data.m", split="test")
+    assert found["value"] == pytest.approx(expected["value"], rel=1e-4)
 
 
 def assert_predicts_as_it_did(model, trial):
@@ -110,35 +114,86 @@ def assert_predicts_as_it_did(model, trial):
 @pytest.mark.parametrize(
     ("name", "trial"),
     [
-        pytest.param("table", 0, id="piecewise"),
-        pytest.param("table", 1, id="fourier", marks=pytest.mark.slow),
-        pytest.param("table", 2, id="periodic", marks=pytest.mark.slow),
-        pytest.param("encoded", 0, id="target-encoding"),
-        pytest.param("sparse", 0, id="sparse", marks=pytest.mark.slow),
-        pytest.param("items", 0, id="shared-mixer", marks=pytest.mark.slow),
-        pytest.param("items", 1, id="residual-mixer", marks=pytest.mark.slow),
-        pytest.param("signal", 0, id="kernels", marks=pytest.mark.slow),
-        pytest.param("signal", 1, id="conv1d", marks=pytest.mark.slow),
-        pytest.param("steps", 0, id="conv1d-by-step", marks=pytest.mark.slow),
-        pytest.param("planes", 0, id="conv2d-board-and-image", marks=pytest.mark.slow),
-        pytest.param("field", 0, id="conv2d-by-cell", marks=pytest.mark.slow),
-        pytest.param("forecast", 0, id="forecast-mixer", marks=pytest.mark.slow),
-        pytest.param("forecast", 1, id="forecast-linear"),
-        pytest.param("forecast", 2, id="forecast-conv1d", marks=pytest.mark.slow),
-        pytest.param("forecast", 3, id="forecast-mlp", marks=pytest.mark.slow),
+        pytest.param("mixer-1", 0, id="mixer-1"),
+        pytest.param("convnets-1", 0, id="convnets-1"),
+        pytest.param("carried-1", 0, id="carried-1-first"),
+        pytest.param("carried-1", 2, id="carried-1-added", marks=pytest.mark.slow),
+        pytest.param("networks-4/table", 0, id="piecewise"),
+        pytest.param("networks-4/table", 1, id="fourier", marks=pytest.mark.slow),
+        pytest.param("networks-4/table", 2, id="periodic", marks=pytest.mark.slow),
+        pytest.param("networks-4/encoded", 0, id="target-encoding"),
+        pytest.param("networks-4/sparse", 0, id="sparse", marks=pytest.mark.slow),
+        pytest.param("networks-4/items", 0, id="shared-mixer", marks=pytest.mark.slow),
+        pytest.param("networks-4/items", 1, id="residual-mixer", marks=pytest.mark.slow),
+        pytest.param("networks-4/signal", 0, id="kernels", marks=pytest.mark.slow),
+        pytest.param("networks-4/signal", 1, id="conv1d", marks=pytest.mark.slow),
+        pytest.param("networks-4/steps", 0, id="conv1d-by-step", marks=pytest.mark.slow),
+        pytest.param("networks-4/planes", 0, id="conv2d-board-and-image", marks=pytest.mark.slow),
+        pytest.param("networks-4/field", 0, id="conv2d-by-cell", marks=pytest.mark.slow),
+        pytest.param("networks-4/forecast", 0, id="forecast-mixer", marks=pytest.mark.slow),
+        pytest.param("networks-4/forecast", 1, id="forecast-linear"),
+        pytest.param("networks-4/forecast", 2, id="forecast-conv1d", marks=pytest.mark.slow),
+        pytest.param("networks-4/forecast", 3, id="forecast-mlp", marks=pytest.mark.slow),
     ],
 )
-def test_a_network_of_format_4_predicts_as_it_did_and_is_rebuilt_from_its_weights(name, trial):
-    """Release 595d898 ran `write_networks.py`."""
-    shutil.unpack_archive(builders.ROOT / f"tests/formats/networks-4/{name}.zip")
+def test_a_network_predicts_as_it_did_and_is_rebuilt_from_its_weights(name, trial):
+    unpack(name)
     study = hparam.load_study("study")
 
     assert_predicts_as_it_did(study.trials[trial].model, trial)
     assert_predicts_as_it_did(hparam.export(study, trial=trial, format="keras"), trial)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        "mixer-1",
+        "convnets-1",
+        *sorted(f"networks-4/{x.stem}" for x in SAMPLES.glob("networks-4/*")),
+    ],
+)
+def test_a_study_of_each_network_takes_another_trial(name):
+    unpack(name)
+    before = hparam.load_study("study").trials
+
+    study = hparam.search("data.m", study="study", trials=len(before) + 1, workers=1)
+
+    *earlier, added = study.trials
+    assert earlier == before
+    assert added.value is not None
+    # Its record is now of today's format, and the files beside it are not.
+    assert_predicts_as_it_did(hparam.export(study, trial=0, format="keras"), 0)
+    assert_exports_as_keras(study, added.number)
+
+
+@pytest.mark.slow
+def test_what_two_releases_have_worked_on_carries_on():
+    unpack("carried-1")
+    before = hparam.load_study("study").trials
+
+    *earlier, added = hparam.search("data.m", study="study", trials=4, workers=1).trials
+    hparam.train(out="trained", data="data.m", epochs=4)
+
+    assert earlier == before
+    assert added.value is not None
+    assert_history_goes_on("trained", 4)
+
+
+@pytest.mark.parametrize("name", ["1", "4"])
+def test_statistics_that_would_not_suit_the_trials_are_not_rebuilt(cli, name):
+    unpack(name)
+    Path("study/statistics.json").write_text("{")
+
+    for command in ("search --study study --data data.m", "export study"):
+        refused = cli(*command.split())
+        assert refused.status == 2
+        assert "hparam search --from study --study NEW" in " ".join(refused.err.split())
+    assert Path("study/statistics.json").read_text() == "{"
+
+
 def test_a_target_encoding_of_format_4_keeps_its_export_and_its_folds(cli):
-    shutil.unpack_archive(builders.ROOT / "tests/formats/networks-4/encoded.zip")
+    unpack("networks-4/encoded")
     study = hparam.search("data.m", study="study", trials=1)  # This tells it where its data is.
 
     assert_predicts_as_it_did("export", 0)
@@ -153,8 +208,8 @@ def test_a_target_encoding_of_format_4_keeps_its_export_and_its_folds(cli):
 
 @pytest.mark.slow
 def test_a_search_with_folds_that_was_killed_in_format_4_carries_on():
-    """Release 595d898 ran `write_networks.py`. Its trial has a target encoding."""
-    shutil.unpack_archive(builders.ROOT / "tests/formats/killed-4.zip")
+    """Its trial has a target encoding."""
+    unpack("killed-4")
     (checkpoint,) = Path("study").rglob("checkpoint.npz")
     saved = json.loads(np.load(checkpoint)["outline"].tobytes())["loop"]["progress"]["history"]
     assert [trial.state for trial in hparam.load_study("study").trials] == ["running"]
@@ -167,6 +222,7 @@ def test_a_search_with_folds_that_was_killed_in_format_4_carries_on():
     np.testing.assert_allclose(study.history(0)["seconds"][: len(saved)], seconds, atol=1e-3)
     # The release reaches this value when it is not killed.
     assert study.trials[0].value == pytest.approx(1.9515, rel=0.02)
+    assert_exports_as_keras(study, 0)
 
 
 @pytest.mark.usefixtures("stored")

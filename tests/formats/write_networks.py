@@ -118,7 +118,6 @@ def write_study(rows, settings):
     if "category_encoding" in settings["space"]:
         hparam.export(study, out="export")
     else:
-        shutil.rmtree("data.m")
         Path("study/study.db").unlink()
 
 
