@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from hparam.inference.explanation import Explained
     from hparam.inference.predictions import Predictor
     from hparam.ingest.sources import Source
+    from hparam.profiling.description import Description
     from hparam.review.comparison import Comparison
     from hparam.review.study import Study
     from hparam.review.summary import Summary, TrialDetails
@@ -33,8 +34,6 @@ if TYPE_CHECKING:
     from hparam.study.records import OverfitResult
     from hparam.study.stored import StoredStudy, Trial
 
-Description = dict[str, Any]
-"""How a data set is understood, as `hparam inspect --json` prints it."""
 OnInterrupt = Callable[[Path], None]
 """Called with the folder to resume from, if a run is interrupted once that exists."""
 
@@ -65,25 +64,35 @@ def prepare(
         return None
 
     settings = settings.model_copy(update={"prepare": settings.prepare.dropping(drop)})
-    return dataset.prepare(given, out, targets, settings, force=force)
+    description = _record(dataset.prepare(given, out, targets, settings, force=force))
+    return description.model_copy(update={"data": str(out)})
+
+
+def _record(found: Any) -> Description:  # SHIM
+    from hparam.profiling.description import Description
+
+    return Description.model_validate({"data": "", **dict(found)}, strict=False)
 
 
 def inspect(data: Path, targets: list[str], overrides: Overrides) -> Description:
     """Check every value of a data set, or of a table with `targets`, and describe it."""
     from hparam.data.dataset import open_dataset
     from hparam.data.locate import is_dataset
-    from hparam.profiling.inspection import describe
+    from hparam.profiling.description import describe
 
     settings = overrides.applied()
     if is_dataset(data) or not targets:
-        return describe(open_dataset(data, settings.head_weights))
+        description = describe(open_dataset(data, settings.head_weights))
+        return description.model_copy(update={"data": str(data)})
 
     from hparam.ingest.prepare import dataset
 
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "data.m")
-        description = dataset.prepare(dataset.Sources([data]), out, targets, settings, force=False)
-    return description | {"manifest": "its own rows"}
+        description = _record(
+            dataset.prepare(dataset.Sources([data]), out, targets, settings, force=False)
+        )
+    return description.model_copy(update={"data": str(data), "manifest": "its own rows"})
 
 
 def search(

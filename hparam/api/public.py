@@ -73,7 +73,7 @@ def prepare(
         append=append,
     )
     if description:
-        for warning in description["warnings"]:
+        for warning in description.warnings:
             log.warning(warning)
     return Path(out)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -17,7 +17,7 @@ from hparam.base.csv_text import write_csv_rows
 from hparam.base.errors import HparamError
 from hparam.base.messages import printable, skipping_damage
 from hparam.base.records import read_document
-from hparam.cli import choices, results
+from hparam.cli import results
 from hparam.cli.description import description_text
 from hparam.cli.live import live_display
 from hparam.cli.printing import ReaderGoneError, print_json
@@ -25,6 +25,8 @@ from hparam.cli.summary import comparison, details, next_steps, overview, scores
 
 if TYPE_CHECKING:
     from hparam.study.records import OverfitResult
+
+Result = TypeVar("Result")
 
 
 def search(arguments: Namespace) -> None:
@@ -69,10 +71,7 @@ def search(arguments: Namespace) -> None:
 def _overfit(arguments: Namespace, overrides: Overrides) -> None:
     def show(result: "OverfitResult") -> None:
         with suppress(ReaderGoneError):  # The exit status must still give the verdict.
-            if arguments.json:
-                print_json({"memorised": result.is_memorised, **result.model_dump()})
-            else:
-                print(results.overfit(result))
+            _print(arguments, result, results.overfit)
 
     parent = commands.study_to_overfit(arguments.study, arguments.data, arguments.parent)
     commands.overfit(arguments.data, arguments.target, overrides, parent=parent, show=show)
@@ -92,11 +91,9 @@ def prepare(arguments: Namespace) -> None:
         force=arguments.force,
         append=arguments.append,
     )
-    found = {"data": str(out), **(description or commands.inspect(out, [], overrides))}
-    if arguments.json:
-        print_json(found)
-    else:
-        print(f"{description_text(found)}\n\nNext: hparam search --data {shlex.quote(str(out))}")
+    _print(arguments, description or commands.inspect(out, [], overrides), description_text)
+    if not arguments.json:
+        print(f"\nNext: hparam search --data {shlex.quote(str(out))}")
 
 
 def _default_out(source: Path) -> Path:
@@ -107,8 +104,7 @@ def _default_out(source: Path) -> Path:
 
 def inspect(arguments: Namespace) -> None:
     description = commands.inspect(arguments.data, arguments.target, _overrides(arguments))
-    found = {"data": str(arguments.data), **description}
-    _print(arguments, found, description_text)
+    _print(arguments, description, description_text)
 
 
 def show(arguments: Namespace) -> None:
@@ -179,13 +175,13 @@ def predict(arguments: Namespace) -> None:
 def evaluate(arguments: Namespace) -> None:
     sources = [arguments.data] if arguments.data else []
     found = commands.evaluate(arguments.model, sources, arguments.split, _overrides(arguments))
-    _print(arguments, found.model_dump(), results.evaluation)
+    _print(arguments, found, results.evaluated)
 
 
 def explain(arguments: Namespace) -> None:
     sources = [arguments.data] if arguments.data else []
     found = commands.explain(arguments.model, sources, arguments.split, _overrides(arguments))
-    _print(arguments, found.model_dump(), choices.importances)
+    _print(arguments, found, results.explained)
 
 
 def serve(arguments: Namespace) -> None:
@@ -213,7 +209,7 @@ def train(arguments: Namespace) -> None:
     print(out)
 
 
-def _print(arguments: Namespace, result: object, as_text: Callable[[Any], str]) -> None:
+def _print(arguments: Namespace, result: Result, as_text: Callable[[Result], str]) -> None:
     if arguments.json:
         _print_json(result)
     else:
@@ -221,6 +217,7 @@ def _print(arguments: Namespace, result: object, as_text: Callable[[Any], str]) 
 
 
 def _print_json(result: object, exclude: set[str] | None = None) -> None:
+    """Print a record. Every `--json` comes through here."""
     print_json(TypeAdapter(type(result)).dump_python(result, mode="json", exclude=exclude))
 
 
