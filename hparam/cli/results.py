@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hparam.base.messages import figure
 from hparam.cli.printing import paragraph, table, with_error
@@ -66,59 +66,6 @@ def thresholds(result: Result) -> list[str]:
         paragraph(f"The second class of {head!r} is predicted above a probability of {x:.3g}.")
         for head, x in result.thresholds.items()
     ]
-
-
-def _errors_by_step(title: str, result: dict[str, Any], last: dict[str, Any] | None) -> list[str]:
-    """Return a table of a forecast's error at a few steps ahead, or nothing for other models."""
-    horizon = max(map(len, result["errors_by_step"].values()), default=0)
-    if horizon < 2:
-        return []
-
-    steps = sorted({1, 2, *(math.ceil(horizon * share) for share in (0.25, 0.5, 1))})
-    rows = []
-    for head in result["errors_by_step"]:
-        for label, each in ((next(iter(result["metrics"][head])), result), ("(last value)", last)):
-            errors = each["errors_by_step"][head] if each else []
-            rows += [[head, label, *(figure(errors[x - 1], 3) for x in steps)]] if errors else []
-    header = ["head", f"{title}, steps ahead:", *map(str, steps)]
-    return [table(header, rows, "<<" + ">" * len(steps))]
-
-
-def _score_rows(results: list[dict[str, Any]], objective: str) -> list[list[str]]:
-    """Return a row for each metric, with a cell for each result."""
-
-    def cells(head: str, metric: str) -> list[str]:
-        errors = (result.get("metrics_se", {}).get(head, {}).get(metric) for result in results)
-        values = (result["metrics"][head].get(metric) for result in results)
-        return list(map(with_error, values, errors))
-
-    metrics = results[0]["metrics"]
-    rows = [[head, metric, *cells(head, metric)] for head in metrics for metric in metrics[head]]
-    if objective == "objective":
-        rows.append(
-            ["all heads", objective, *(with_error(x["value"], x.get("se")) for x in results)]
-        )
-    return rows
-
-
-def _thresholds(result: dict[str, Any]) -> list[str]:
-    return [
-        paragraph(f"The second class of {head!r} is decided on above a probability of {x:.3g}.")
-        for head, x in result["thresholds"].items()
-    ]
-
-
-def evaluation(found: dict[str, Any]) -> str:
-    rows = _score_rows([found], found["objective"])
-    counted = " ".join(filter(None, [f"{found['n_rows']:,}", found["split"], "rows"]))
-    if found["is_out_of_fold"]:
-        counted = (
-            f"{found['n_rows']:,} pooled training and validation rows. The model has learnt them, "
-            "so this is the out-of-fold score, from the fold that did not learn each row."
-        )
-    title = paragraph(f"{found['model']}, on {counted}")
-    scored = table(["head", "metric", "score"], rows, align="<<>")
-    return "\n\n".join([title, scored, *_thresholds(found), *_errors_by_step("error", found, None)])
 
 
 def evaluated(result: Evaluation) -> str:
