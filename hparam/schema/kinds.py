@@ -233,11 +233,11 @@ def _check_probabilities(targets: Floats) -> Checks:
 
 
 def _normalised(distributions: Floats) -> Floats:
-    return np.divide(distributions, np.einsum("mk->m", distributions)[:, None])
+    return np.asarray(distributions / np.einsum("mk->m", distributions)[:, None])
 
 
 def _cross_entropies(targets: Floats, predicted: Floats) -> Floats:
-    return np.negative(np.einsum("mk,mk->m", targets, _log(predicted)))
+    return np.asarray(-np.einsum("mk,mk->m", targets, _log(predicted)))
 
 
 def _log(probabilities: Floats) -> Floats:

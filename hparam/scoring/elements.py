@@ -1,7 +1,7 @@
 """Selects the elements of a head's target that count: not masked, not missing, not of weight 0."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +41,16 @@ class Elements:
             return np.asarray(self.targets[:, None] == np.arange(self.head.n_classes), np.float64)
         return self.targets
 
+    def take(self, indices: NDArray[np.intp]) -> Self:
+        """Return the elements at these indices, which may repeat. Each stays in its row."""
+        return replace(
+            self,
+            positions=self.positions[indices],
+            targets=self.targets[indices],
+            weights=self.weights[indices],
+            legal=None if self.legal is None else self.legal[indices],
+        )
+
     def pick(self, outputs: NDArray[Any]) -> Floats:
         """Take these elements from an array of shape (n_rows, *head.output_shape)."""
         flat = outputs.reshape(-1, *self.head.output_shape[len(self.head.shape) :])
@@ -73,12 +83,13 @@ def select_elements(schema: Schema, head: Head, rows: Rows) -> Elements:
     keep = weights != 0
     if schema.arrays[head.array].missing:
         keep &= ~(np.isnan(values).any(axis=-1) if class_axis else np.isnan(values))
-    return Elements(
+    elements = Elements(
         head=head,
         n_rows=n_rows,
-        positions=positions[keep],
-        targets=values[keep],
-        weights=weights[keep],
-        legal=None if legal is None else legal[keep],
+        positions=positions,
+        targets=values,
+        weights=weights,
+        legal=legal,
         units=rows.get(UNIT),
     )
+    return elements.take(np.flatnonzero(keep))
