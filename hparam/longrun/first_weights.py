@@ -25,7 +25,7 @@ from hparam.study.records import TrainingRecord
 from hparam.study.stored import StoredStudy
 
 
-class _Past(NamedTuple):
+class _OwnRows(NamedTuple):
     """The rows that the first weights have learnt, and those on which they were validated."""
 
     learnt: Keys
@@ -56,7 +56,8 @@ class FirstWeights:
         if "validation" not in learnt_splits(self.card):
             return None
         dataset = as_when_started(self.dataset, self.card.fingerprint)
-        validation, held_out = self._keys(dataset, "validation"), self._past_in(dataset).held_out
+        validation = self._keys(dataset, "validation")
+        held_out = self._own_rows_in(dataset).held_out
         return Exchange(
             to_training=validation[~matched(validation, held_out)],
             to_validation=held_out[~matched(held_out, validation)],
@@ -70,14 +71,14 @@ class FirstWeights:
             schema, splits["training"], with_targets(schema)
         ):
             return None
-        past = self._find_past()
-        if past is None:
+        own_rows = self._find_own_rows()
+        if own_rows is None:
             self._require_unlearnt(keys_of(splits["validation"], schema, by_group=False))
             return None
 
         validation = self._keys(self.dataset, "validation")
-        learnt = validation[np.isin(validation, past.learnt)]
-        spare = past.held_out[~np.isin(past.held_out, past.learnt)]
+        learnt = validation[np.isin(validation, own_rows.learnt)]
+        spare = own_rows.held_out[~np.isin(own_rows.held_out, own_rows.learnt)]
         if len(learnt) == 0:
             return None
         return Exchange(to_training=learnt, to_validation=spare, by_group=self._by_group)
@@ -101,7 +102,7 @@ class FirstWeights:
         split = recoded(dataset, self.schema, self.model).splits[name]
         return keys_of(split, self.schema, by_group=self._by_group)
 
-    def _past_in(self, dataset: Dataset) -> _Past:
+    def _own_rows_in(self, dataset: Dataset) -> _OwnRows:
         """Divide the model's own data set as its first fold, or its long training, did."""
         card = self.card
         keys = np.concatenate([self._keys(dataset, name) for name in MAIN_SPLITS])
@@ -113,15 +114,15 @@ class FirstWeights:
         else:
             n_learnt = len(keys) if card.is_refit else dataset.splits["training"].n_rows
             is_held_out = np.arange(len(keys)) >= n_learnt
-        return _Past(keys[~is_held_out], keys[is_held_out])
+        return _OwnRows(keys[~is_held_out], keys[is_held_out])
 
-    def _find_past(self) -> _Past | None:
+    def _find_own_rows(self) -> _OwnRows | None:
         """Return None if the model's own data is gone, or is not of the training's kind."""
         for path in _possible_data(self.model, self.card):
             with suppress(HparamError):
                 dataset = open_for_study(path, self.card.settings)
                 if self._is_own(dataset):
-                    return self._past_in(as_when_started(dataset, self.card.fingerprint))
+                    return self._own_rows_in(as_when_started(dataset, self.card.fingerprint))
         return None
 
     def _require_unlearnt(self, validation: Keys) -> None:
@@ -152,4 +153,5 @@ def _possible_data(model: Path, card: Card) -> Iterator[Path]:
 
 def _training_of(model: Path) -> TrainingFolder | None:
     """Return the long training that published a generation, of averaged or of raw weights."""
-    return next((x for x in map(TrainingFolder, model.parents[:2]) if x.exists()), None)
+    folders = (TrainingFolder(parent) for parent in model.parents[:2])
+    return next((folder for folder in folders if folder.exists()), None)

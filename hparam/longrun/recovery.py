@@ -25,7 +25,7 @@ def resume_training(
     folder: TrainingFolder, request: TrainRequest
 ) -> tuple[TrainingRecord, WatchedDataset | None]:
     """Refuse another model, other settings or other data. Appended rows are accepted."""
-    stored = _with_its_table(folder, TrainingRecord.load(folder.record), request)
+    stored = _with_named_data(folder, TrainingRecord.load(folder.record), request)
     record = resumed_record(folder, stored, request)
     _require_same_model(folder, record, request)
     check_export_settings(record)
@@ -44,10 +44,10 @@ def resume_training(
     return record, data
 
 
-def _with_its_table(
+def _with_named_data(
     folder: TrainingFolder, stored: TrainingRecord, request: TrainRequest
 ) -> TrainingRecord:
-    """Return the record, keeping `targets` only if the training uses its own prepared table."""
+    """Return the record without its table, if a data set is now named for it to follow."""
     is_dataset_named = request.data is not None and not request.data.is_file()
     if is_dataset_named and request.overrides.applied(stored.settings).train.follow:
         return stored.model_copy(update={"targets": [], "table_digest": None})

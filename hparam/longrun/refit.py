@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hparam.base.errors import HparamError, option
 from hparam.data.dataset import Dataset
-from hparam.data.joined import with_validation_joined
+from hparam.data.joined import joined_split
 from hparam.exporting.bundles import trial_bundle
 from hparam.exporting.card import CARD, Card
 from hparam.exporting.publishing import newest_version
@@ -50,17 +50,16 @@ def as_refit(record: TrainingRecord, choice: Choice, dataset: Dataset) -> Traini
     replay = Replay.of(history, study.trial_record(trial).best_epoch)
     card = trial_bundle(study, trial.number).card
 
-    n_rows = with_validation_joined(dataset).splits["training"].n_rows
-    total_rows, trial_plan = math.ceil(replay.epochs[-1] * n_rows), study.record.plan
+    n_rows = joined_split(dataset).n_rows
+    total_rows = math.ceil(replay.epochs[-1] * n_rows)
     n_evaluations = max(len(replay.epochs) - 1, _MIN_EVALUATIONS)
-    largest = max(replay.batch_sizes)
+    largest_batch = max(replay.batch_sizes)
+    interval = largest_batch * math.ceil(total_rows / n_evaluations / largest_batch)
     changes = {
         "rows_per_epoch": n_rows,
-        **dict.fromkeys(
-            ["rows_per_evaluation", "first_rung_rows"],
-            largest * math.ceil(total_rows / n_evaluations / largest),
-        ),
-        "decay_share": 1e-9,  # The replayed rates have their own decay.
+        "rows_per_evaluation": interval,
+        "first_rung_rows": interval,
+        "decay_share": None,  # The replayed rates have their own decay.
     }
     train = record.settings.train.model_copy(update={"epochs": replay.epochs[-1]})
     refit = Refit(
@@ -70,7 +69,7 @@ def as_refit(record: TrainingRecord, choice: Choice, dataset: Dataset) -> Traini
         update={
             "refit": refit,
             "settings": record.settings.model_copy(update={"train": train}),
-            "plan": trial_plan.model_copy(update=changes),
+            "plan": study.record.plan.model_copy(update=changes),
             "precision": study.record.precision,
             "rows_per_export": total_rows,
             "has_validation": False,

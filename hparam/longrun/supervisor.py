@@ -1,6 +1,7 @@
 """Runs a long training in a worker, logs what the worker says, and replaces it if it dies."""
 
 import logging
+import math
 import tempfile
 import time
 from contextlib import closing
@@ -39,8 +40,9 @@ def choose_out(out: Path | None, request: TrainRequest) -> TrainingFolder:
     if out is not None:
         return TrainingFolder(out)
     study = request.find_study()
-    name = study.name if study else (request.data or Path()).absolute().stem
-    return TrainingFolder(Path("exports", f"{name}-{'refit' if request.refit else 'trained'}"))
+    name = study.name if study else Path(request.data or ".").absolute().stem
+    suffix = "refit" if request.refit else "trained"
+    return TrainingFolder(Path("exports", f"{name}-{suffix}"))
 
 
 def run_training(folder: TrainingFolder, request: TrainRequest, *, started: float) -> None:
@@ -52,7 +54,7 @@ def run_training(folder: TrainingFolder, request: TrainRequest, *, started: floa
     if rank > 0:  # This process gets the record from the chief, and never writes to the folder.
         log.info(f"Joining the training of {folder.out}, as process {rank}.")
         with tempfile.NamedTemporaryFile(suffix=".log") as own_log:
-            task = LongTask(folder=folder.absolute(), functions=functions, deadline=None)
+            task = LongTask(folder=folder.absolute(), functions=functions)
             _supervise(task, request.overrides.applied(), Path(own_log.name))
         return
 
@@ -66,7 +68,7 @@ def run_training(folder: TrainingFolder, request: TrainRequest, *, started: floa
         origin = "" if record.trial is None else f" of trial {record.trial}"
         log.info(f"{verb} {folder.out}, with the model {record.params.label}{origin}.")
 
-        deadline = record.settings.time and started + record.settings.time
+        deadline = started + (record.settings.time or math.inf)
         task = LongTask(folder=folder.absolute(), functions=functions, deadline=deadline)
         settings = devices.suited(record, Statistics.load(folder.statistics))
         _supervise(task, settings, folder.log, data)
@@ -81,17 +83,17 @@ def _supervise(
     placement = devices.for_one_model(settings, Resources.detect().n_cores)
     _, n_processes = own_rank()
     retries = Retries() if n_processes == 1 else Retries(limit=0)  # A new replica cannot join.
-    end = None
+    end_of_saving = math.inf
     with (
         closing(LocalPool([placement], log_file, settings.hang_timeout)) as pool,
         interruption.deferred() as stop,
     ):
         pool.submit(task)
-        while end is None or time.monotonic() < end:
-            if stop.is_requested and end is None:
+        while time.monotonic() < end_of_saving:
+            if stop.is_requested and end_of_saving == math.inf:
                 log.info("Saving. Interrupt again to stop at once.")
                 pool.send(task, SaveAndExit())
-                end = time.monotonic() + SAVING_SECONDS
+                end_of_saving = time.monotonic() + SAVING_SECONDS
 
             _, event = pool.poll() or (task, None)
             if data:

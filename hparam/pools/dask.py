@@ -10,7 +10,6 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import Any
 
 from distributed import Client, Future, KilledWorker, Queue
@@ -50,6 +49,7 @@ class DaskPool:
         self._study = study.absolute()
         self._settings = settings
         self._name = f"hparam-{secrets.token_hex(8)}"
+        self._release = relay.own_release()
         self._numbers = itertools.count()
         self._jobs: dict[str, _Job] = {}
         self._offers: dict[str, relay.Offer] = {}
@@ -95,10 +95,12 @@ class DaskPool:
         except queue.Empty:
             return None
 
-        job = self._jobs.get(name)  # Late events of a task that was reported lost are ignored.
-        if job and isinstance(event, Ending):
+        job = self._jobs.get(name)
+        if job is None:  # A late event of a task that was reported lost.
+            return None
+        if isinstance(event, Ending):
             del self._jobs[name]
-        return (job.task, event) if job else None
+        return job.task, event
 
     def close(self) -> None:
         self._is_closed.set()
@@ -134,7 +136,7 @@ class DaskPool:
 
     def _admit(self, addresses: list[str]) -> list[str]:
         """Ask new workers for their places. Return the problems of those that have none."""
-        arguments = self._study, LockOwner.of(self._study.path), version("hparam-search")
+        arguments = self._study, LockOwner.of(self._study.path), self._release
         offers = self._client.run(
             relay.offer_places, *arguments, workers=addresses, on_error="return"
         )
@@ -157,9 +159,6 @@ class DaskPool:
 
     def _dispatch(self) -> None:
         waiting = [name for name, job in self._jobs.items() if job.slot is None]
-        if not waiting:
-            return
-
         taken = {job.slot for job in self._jobs.values()}
         free = [slot for slot in self._slots if slot not in taken]
         for name, slot in zip(waiting, free, strict=False):

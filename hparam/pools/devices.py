@@ -50,8 +50,8 @@ def settled(record: AnyRun, statistics: Statistics, resources: Resources) -> Any
 def suited(record: StudyRecord | TrainingRecord, statistics: Statistics) -> Settings:
     """Return a run's settings, with the CPU in place of `auto` if its model is small."""
     settings = record.settings
-    is_open = settings.devices == "auto" and settings.gpu == GpuSettings()
-    if not is_open or settings.code.model or own_rank()[1] > 1:  # All hosts must decide alike.
+    is_automatic = settings.devices == "auto" and settings.gpu == GpuSettings()
+    if not is_automatic or settings.code.model or own_rank()[1] > 1:  # Hosts must decide alike.
         return settings
 
     if isinstance(record, StudyRecord):
@@ -109,11 +109,12 @@ def _no_xla(what: str, cure: str) -> HparamError:
 
 
 def _on(gpus: Sequence[Gpu], settings: Settings) -> Placement:
-    smallest = min((gpu.megabytes or 0 for gpu in gpus), default=0)
-    fraction = settings.gpu.memory_fraction
-    if gpus and fraction and not smallest:
-        raise HparamError("The GPU's memory is not known, so leave out gpu.memory_fraction.")
-    megabytes = math.ceil(smallest * fraction) if gpus and fraction else None
+    megabytes = None
+    if gpus and settings.gpu.memory_fraction:
+        smallest = min(gpu.megabytes or 0 for gpu in gpus)
+        if not smallest:
+            raise HparamError("The GPU's memory is not known, so leave out gpu.memory_fraction.")
+        megabytes = math.ceil(smallest * settings.gpu.memory_fraction)
     return Placement(gpus=[gpu.name for gpu in gpus], gpu_megabytes=megabytes)
 
 

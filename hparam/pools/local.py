@@ -154,20 +154,24 @@ class LocalPool:
             return None
 
         job = self._busy.get(worker)
-        if isinstance(event, Ending):
-            self._release(worker, is_dead=isinstance(event, Died))
-        elif job:
-            job.silent_seconds = 0
-        return None if job is None or isinstance(event, Heartbeat) else (job.task, event)
+        if job is None:
+            if worker in self._idle and isinstance(event, Died):
+                self._idle.remove(worker)
+                self._retire(worker)
+            return None
 
-    def _release(self, worker: WorkerProcess, *, is_dead: bool) -> None:
-        was_busy = self._busy.pop(worker, None)
-        if was_busy and not (is_dead or worker.has_grown()):
-            self._idle.append(worker)
-        elif was_busy or worker in self._idle:
-            worker.stop()
-            self._idle = [other for other in self._idle if other is not worker]
-            self._vacant.append(worker.placement)
+        job.silent_seconds = 0
+        if isinstance(event, Ending):
+            del self._busy[worker]
+            if isinstance(event, Died) or worker.has_grown():
+                self._retire(worker)
+            else:
+                self._idle.append(worker)
+        return None if isinstance(event, Heartbeat) else (job.task, event)
+
+    def _retire(self, worker: WorkerProcess) -> None:
+        worker.stop()
+        self._vacant.append(worker.placement)
 
     def _end_hung_workers(self) -> None:
         # Time in which this process was suspended does not count as a worker's silence.

@@ -3,6 +3,7 @@
 So a trial has a process of its own, as on one machine, and cannot crash the Dask worker.
 """
 
+import hashlib
 import os
 import pickle
 import threading
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from distributed import Queue, Worker, get_worker
@@ -55,12 +57,17 @@ class Offer:
     """How many of them the worker can use."""
 
 
-def offer_places(
-    study: StudyFolder, owner: LockOwner, own_version: str, dask_worker: Worker
-) -> Offer:
+def own_release() -> str:
+    """Return hparam's version, with a hash of its source: two checkouts may share a version."""
+    files = sorted(Path(__file__).parent.parent.rglob("*.py"))
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files))
+    return f"{version('hparam-search')}+{digest.hexdigest()[:8]}"
+
+
+def offer_places(study: StudyFolder, owner: LockOwner, wanted: str, dask_worker: Worker) -> Offer:
     """Return where trials can run on this worker. Raise HparamError if none can."""
-    if version("hparam-search") != own_version:
-        raise HparamError(f"it has hparam {version('hparam-search')}, not {own_version}")
+    if own_release() != wanted:
+        raise HparamError(f"it has hparam {own_release()}, not {wanted}")
     if not study.exists() or LockOwner.of(study.path) != owner:
         raise HparamError(f"it cannot see {study.path}")
     if not os.access(study.path, os.W_OK):

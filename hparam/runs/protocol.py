@@ -1,6 +1,7 @@
 """The tasks and messages that a coordinator sends to workers, and the events that they return."""
 
 import json
+import math
 import os
 import pickle
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from hparam.study.folders import AttemptFolder, StudyFolder, TrainingFolder
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class _Task:
+    functions: Functions = field(default_factory=Functions)
     is_from_python: bool = field(default_factory=IS_FROM_PYTHON.get)
     """Decides how the worker's messages spell options."""
 
@@ -31,7 +33,6 @@ class TrainTask(_Task):
     attempt: AttemptFolder
     params: Params
     seed: int
-    functions: Functions = field(default_factory=Functions)
     checkpoint: Path | None = None
     """An earlier attempt's checkpoint, to resume from."""
     deadline: float | None = None
@@ -48,7 +49,6 @@ class ScoreTask(_Task):
     models: dict[Path, float]
     split: str
     thresholds: dict[str, float]
-    functions: Functions
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -56,7 +56,6 @@ class OverfitTask(_Task):
     """Train the default model on one small batch."""
 
     study: StudyFolder
-    functions: Functions
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -64,8 +63,7 @@ class LongTask(_Task):
     """Run a long training, from its newest checkpoint if it has one."""
 
     folder: TrainingFolder
-    functions: Functions
-    deadline: float | None
+    deadline: float = math.inf
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,10 +30,10 @@ def conclude(study: StoredStudy, pool: Pool, functions: Functions, deadline: flo
     score = partial(_score, study, pool, functions)
     has_test = "test" in study.record.constant
     started = time.time()
-    needs_test = has_test and not study.test_result(best)
-    thresholds = study.trial_record(best).validation.thresholds
-    if needs_test and (result := score([(best, 1.0)], "test", thresholds)):
-        result.save(study.files(best).test_result)
+    if has_test and not study.test_result(best):
+        thresholds = study.trial_record(best).validation.thresholds
+        if result := score([(best, 1.0)], "test", thresholds):
+            result.save(study.files(best).test_result)
     seconds_per_model = time.time() - started
 
     try:

@@ -4,7 +4,6 @@ A trial goes through `_start`, then `_handle` for each event that its worker sen
 or `_fail`. Only the coordinator writes to the database and to the study's `trials` folder.
 """
 
-import itertools
 import logging
 import re
 import time
@@ -103,9 +102,10 @@ class Coordinator:
         trials = self.optuna_study.trials
         yield from [number for number, trial in trials.items() if trial.state == "running"]
 
-        yield from itertools.takewhile(
-            lambda number: not self._pacing.is_over(number), itertools.count(len(trials))
-        )
+        number = len(trials)
+        while not self._pacing.is_over(number):
+            yield number
+            number += 1
 
     def _start(self, number: int, retries: Retries) -> None:
         """Submit an attempt at a trial. A worker runs it in `hparam.worker.trial.TrialRun`."""
@@ -132,9 +132,8 @@ class Coordinator:
     def _final(self, number: int) -> Params | None:
         """Return the parameters of a new trial, if it is to be a final."""
         trials = self.optuna_study.trials
-        if number in trials or not (point := self._pacing.final(number)):
-            return None
-        if self.optuna_study.is_enqueued(number):
+        point = None if number in trials else self._pacing.final(number)
+        if point is None or self.optuna_study.is_enqueued(number):
             return None
         return self.study.record.params_at(within_limits(point, self.study, trials.values()))
 

@@ -39,19 +39,16 @@ class Pacing:
 
     def is_over(self, number: int) -> bool:
         """Return whether no trial of this number or a later one should start."""
-        settings = self._settings
-        if settings.n_trials and number >= settings.n_trials:
+        n_trials = self._settings.n_trials
+        if n_trials and number >= n_trials:
             return True
-        # There must be time to build and export a model.
-        overheads = list(self._overheads.values())
-        is_late = self._seconds_to_testing() <= min(overheads[1:] or overheads or [0])
+        is_late = self._seconds_to_testing() <= self._min_overhead()
         return bool(self._trials) and (is_late or self.is_stale())
 
     def is_stale(self) -> bool:
         """Return whether `stop_after_stale_trials` trials have ended since the best one."""
         limit = self._settings.stop_after_stale_trials
-        complete = self._complete() if limit else []
-        if not (limit and complete):
+        if limit is None or not (complete := self._complete()):
             return False
         later = [x for x in self._trials.values() if x.number > complete[0].number]
         return sum(trial.state != "running" for trial in later) >= limit
@@ -70,12 +67,9 @@ class Pacing:
         earlier = [x.params for x in self._trials.values() if finals.includes(x.params)]
         stretch = finals.stretch(n_trials)
         if not leaders:  # With few trials, a final may start before any trial has ended.
-            is_early = is_last and finals.is_expensive and not self._complete()
-            return (
-                finals.next([Leader(self._trials[0].params)], earlier, stretch)
-                if is_early
-                else None
-            )
+            if is_last and finals.is_expensive and not self._complete():
+                return finals.next([Leader(self._trials[0].params)], earlier, stretch)
+            return None
 
         if self._deadline:
             seconds_left, seconds = self._seconds_to_deadline(), leaders[0].seconds or 1e-3
@@ -112,25 +106,22 @@ class Pacing:
         overheads = list(self._overheads.values())[n_workers:]  # The first ones load TensorFlow.
         overhead = mean(overheads[-n_workers * _PRIOR_TRIALS :] or [0])
 
-        last, final = range(0), 0.0
+        final_numbers, final_seconds = range(0), 0.0
         if self._finals and (leaders := self._leaders()):
-            last = self._finals.numbers(n_trials)
-            final = (leaders[0].seconds or 0) * self._finals.after(leaders[0].metrics).stretch(
-                n_trials
-            )
+            final_numbers = self._finals.numbers(n_trials)
+            stretch = self._finals.after(leaders[0].metrics).stretch(n_trials)
+            final_seconds = (leaders[0].seconds or 0) * stretch
 
         def seconds(number: int) -> float:
-            return overhead + (
-                mean(whole) if number < n_initial else final if number in last else usual
-            )
+            if number < n_initial:
+                return overhead + mean(whole)
+            return overhead + (final_seconds if number in final_numbers else usual)
 
         # A trial that has outlasted its estimate is expected to go on for a little while.
         running = [max(seconds(n) - (now - x), 0.05 * (now - x)) for n, x in started.items()]
         unstarted = range(len(self._trials), n_trials)
-        special = {
-            *range(unstarted.start, min(n_initial, n_trials)),
-            *(n for n in last if n in unstarted),
-        }
+        special = {number for number in final_numbers if number in unstarted}
+        special.update(range(unstarted.start, min(n_initial, n_trials)))
         waiting = sum(map(seconds, special)) + (len(unstarted) - len(special)) * (overhead + usual)
         longest = max([*running, *map(seconds, special), 0])
         left = max((sum(running) + waiting) / max(n_workers, 1), longest)
@@ -144,9 +135,17 @@ class Pacing:
 
         It should take as long as scoring that trial on all the validation rows did.
         """
-        leaders = self._complete() if self._deadline and self._record.steers_by_sample else []
-        testing = self._overheads.get(leaders[0].number, 0) if leaders else 0
-        return self._seconds_to_deadline() - testing
+        seconds = self._seconds_to_deadline()
+        if self._deadline and self._record.steers_by_sample and (complete := self._complete()):
+            seconds -= self._overheads.get(complete[0].number, 0)
+        return seconds
+
+    def _min_overhead(self) -> float:
+        """Return the shortest time in which a model was built and exported."""
+        overheads = list(self._overheads.values())
+        if len(overheads) > 1:
+            return min(overheads[1:])  # The first trial also loads TensorFlow.
+        return min(overheads, default=0)
 
     def _is_final(self, trial: Trial) -> bool:
         return bool(self._finals and self._finals.includes(trial.params))

@@ -55,15 +55,16 @@ def run_search(
             verb = "Starting"
             study, data = create_study(folder, request, resources)
         time_limit = study.record.settings.time
-        deadline = time_limit and started + time_limit - _CLOSING_SECONDS
+        deadline = started + time_limit - _CLOSING_SECONDS if time_limit else None
 
         # 2. Open Optuna's database, and the pool of workers.
         with (
             recovered_optuna_study(study, Database.of(study, storage)) as optuna_study,
             closing(_open_pool(study, resources, cluster)) as pool,
         ):
-            goal = f"{'highest' if study.objective.maximize else 'lowest'} {study.objective.name}"
-            log.info(f"{verb} {folder}, {pool.size} at a time, for the {goal}.")
+            direction = "highest" if study.objective.maximize else "lowest"
+            goal = f"the {direction} {study.objective.name}"
+            log.info(f"{verb} {folder}, {pool.size} at a time, for {goal}.")
 
             # 3. Train the trials.
             Coordinator(

@@ -55,24 +55,17 @@ def _tensorboard_hook(folder: Path, earlier: Sequence[Row]) -> Hook:
     atomic.remove(folder)
     folder.mkdir(parents=True, exist_ok=True)
     writer = tf.summary.create_file_writer(str(folder))
-    n_written = 0
-    history = list(earlier)
+    history: list[Row] = []
 
     def write(progress: Progress, schedule: ScheduleState) -> ScheduleState:
-        nonlocal n_written
-        _extend(history, progress)
-        with writer.as_default():
-            for row in history[n_written:]:
-                # tf.summary.scalar would need TensorBoard itself to be installed.
-                summary = tf.compat.v1.Summary()
-                for name, value in row.items():
-                    if name != "rows_seen" and not math.isnan(value):
-                        summary.value.add(tag="/".join(name.rsplit(".", 1)), simple_value=value)
-                tf.summary.experimental.write_raw_pb(
-                    summary.SerializeToString(), int(row["rows_seen"])
-                )
+        for row in _extend(history, earlier, progress):
+            summary = tf.compat.v1.Summary()  # tf.summary.scalar would need TensorBoard itself.
+            for name, value in row.items():
+                if name != "rows_seen" and not math.isnan(value):
+                    summary.value.add(tag="/".join(name.rsplit(".", 1)), simple_value=value)
+            with writer.as_default(step=int(row["rows_seen"])):
+                tf.summary.experimental.write_raw_pb(summary.SerializeToString())
         writer.flush()
-        n_written = len(history)
         return schedule
 
     return write
@@ -80,10 +73,10 @@ def _tensorboard_hook(folder: Path, earlier: Sequence[Row]) -> Hook:
 
 def _user_hook(function: Function, params: Params, earlier: Sequence[Row]) -> Hook:
     """Return a hook that calls the user's function with plain values, and applies its changes."""
-    history = [dict(row) for row in earlier]
+    history: list[Row] = []
 
     def call(progress: Progress, schedule: ScheduleState) -> ScheduleState:
-        _extend(history, progress)
+        _extend(history, earlier, progress)
         changes = function(params.point, list(history))
         if changes is None:
             return schedule
@@ -102,7 +95,11 @@ def _user_hook(function: Function, params: Params, earlier: Sequence[Row]) -> Ho
     return call
 
 
-def _extend(history: list[Row], progress: Progress) -> None:
-    """Add the evaluations that are new. A long run's `progress` has only the recent ones."""
+def _extend(history: list[Row], earlier: Sequence[Row], progress: Progress) -> list[Row]:
+    """Add the new evaluations, and return them. A long run's `progress` has only recent ones."""
+    n_known = len(history)
+    if not history:
+        history += [dict(row) for row in earlier]
     last = history[-1]["rows_seen"] if history else -1
     history += [flatten(each) for each in progress.history if each.rows_seen > last]
+    return history[n_known:]

@@ -101,7 +101,8 @@ def start_for_training(placement: Placement | None = None) -> None:
 
     from hparam.worker.gpus import require_arithmetic
 
-    require_arithmetic([gpu.name for gpu in config.list_logical_devices("GPU")] if gpus else [])
+    if gpus:  # Listing them starts TensorFlow's runtime.
+        require_arithmetic([gpu.name for gpu in config.list_logical_devices("GPU")])
 
 
 def _handle_signals(pipe: CoordinatorPipe) -> None:

@@ -6,7 +6,7 @@ import queue
 import sys
 import threading
 import time
-from typing import Any, NoReturn
+from typing import IO, Any, NoReturn
 
 from hparam.runs import protocol
 from hparam.runs.protocol import Evaluated, Event, Heartbeat, LogLine, SaveAndExit, Task, Verdict
@@ -66,7 +66,7 @@ class CoordinatorPipe:
         finally:
             os._exit(0)
 
-    def _listen(self, inbox: Any) -> None:
+    def _listen(self, inbox: IO[bytes]) -> None:
         while (message := protocol.receive(inbox)) is not None:
             if isinstance(message, SaveAndExit):
                 self.ask_to_leave()

@@ -5,17 +5,19 @@ import sys
 import time
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from hparam.base import atomic
+from hparam.data.split import Split
 from hparam.exporting.served import ServedModel
 from hparam.exporting.signature import SIGNATURE, Signature
 from hparam.policy.schedule import ScheduleState, Stop
 from hparam.runs.protocol import Evaluated, Saved, TrainTask
 from hparam.study.folders import TrialFolder
 from hparam.study.history import write_history
-from hparam.study.records import Result, TrialRecord
+from hparam.study.records import Problem, Result, TrialRecord
 from hparam.training.feed import Splits
 from hparam.training.loop import Limits, LoopState, Progress
 from hparam.worker.context import Model, open_context
@@ -90,7 +92,7 @@ class TrialRun:
 
         # After its last step, a trial is evaluated, exported, run on the sample, and maybe scored
         # on all the validation rows and tested.
-        later = ["test", *(["validation"] if self._record.steers_by_sample else [])]
+        later = ["validation", "test"] if self._record.steers_by_sample else ["test"]
         n_predicted = context.sample_rows.n_rows
         n_predicted += sum(x.n_rows for name, x in context.dataset.splits.items() if name in later)
         return Limits(
@@ -189,6 +191,10 @@ class TrialRun:
         model.writer.save_trial(model.learner.predict(self._context.study.probe), folder)
         if model.latency_ms is None:
             sample = self._context.sample_rows
-            rows = sample.take(np.arange(self._settings.latency_batch_size) % sample.n_rows)
-            latency_ms = ServedModel(folder.model).latency_ms(rows, self._record.data_schema)
-            model.latency_ms = round(latency_ms, 3)
+            model.latency_ms = measure_latency(folder.model, sample, self._record)
+
+
+def measure_latency(model: Path, split: Split, problem: Problem) -> float:
+    """Return the milliseconds that a SavedModel takes for one request of a split's first rows."""
+    rows = split.take(np.arange(problem.settings.latency_batch_size) % split.n_rows)
+    return round(ServedModel(model).latency_ms(rows, problem.data_schema), 3)

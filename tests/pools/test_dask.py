@@ -10,6 +10,7 @@ from unittest import mock
 import distributed
 import pytest
 
+from hparam import HparamError
 from hparam.pools import dask, relay
 from hparam.runs.protocol import Died, Placement, Saved, Verdict
 from hparam.settings.settings import Settings
@@ -115,3 +116,18 @@ def test_the_pool_loads_with_a_future_that_is_not_generic(monkeypatch):
     spec = importlib.util.find_spec(dask.__name__)
     spec.loader.exec_module(again := importlib.util.module_from_spec(spec))
     assert again.Future is distributed.Future
+
+
+def test_a_worker_with_other_source_under_the_same_version_is_refused(monkeypatch):
+    Path("hparam/pools").mkdir(parents=True)
+    source = Path("hparam/pools/relay.py").absolute()
+    monkeypatch.setattr(relay, "__file__", source)
+    source.write_text("one release")
+    coordinators = relay.own_release()
+    arguments = StudyFolder(Path("study")), None, coordinators, None
+
+    with pytest.raises(HparamError, match="it cannot see study"):
+        relay.offer_places(*arguments)
+    source.write_text("another release")
+    with pytest.raises(HparamError, match=r"it has hparam \S+, not \S+"):
+        relay.offer_places(*arguments)

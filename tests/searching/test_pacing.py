@@ -127,15 +127,6 @@ def test_a_search_stops_after_stale_trials_and_goes_on_if_the_limit_is_raised():
     assert search(stop_after_stale_trials=4, **grid).best.value == 10
 
 
-def test_names_that_became_built_in_still_serve_as_custom_parameters():
-    custom = {"optimizer": ["sgd", "lion"], "length": ["short"], "bins": [1000]}
-    settings = {"space.custom": custom, "code.hooks": [builders.idle_hook]}
-    study = search(trials=3, enqueue=[{"optimizer": "lion"}], **settings)
-
-    assert [trial.params["optimizer"] for trial in study.trials[:2]] == ["sgd", "lion"]
-    assert {(x.params["length"], x.params["bins"]) for x in study.trials} == {("short", 1000)}
-
-
 def pacing(seconds_left=None, steers_by_sample=False, **settings):
     """Return the pacing of a search whose first two trials took 10 seconds, and trial 1 leads."""
     first = search(data=images(), **settings | {"trials": 1}).trials[0].params

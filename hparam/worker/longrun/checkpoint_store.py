@@ -40,9 +40,8 @@ class CheckpointStore:
             except ValueError as error:
                 fault = f"{path} cannot be used: {error}."
                 if rows_seen == saved[0]:
-                    raise HparamError(
-                        f"{fault} Restore it, or give another {option('out')}."
-                    ) from None
+                    cure = f"Restore it, or give another {option('out')}."
+                    raise HparamError(f"{fault} {cure}") from None
                 self.pipe.say(fault, logging.WARNING)
         return None
 
@@ -58,7 +57,8 @@ class CheckpointStore:
                 set_aside(self.folder.history)
 
         last = state.progress.history[-1].rows_seen
-        by_rows = {row["rows_seen"]: row for row in (*rows, *map(flatten, state.progress.history))}
+        rows += [flatten(evaluation) for evaluation in state.progress.history]
+        by_rows = {row["rows_seen"]: row for row in rows}
         rows = [by_rows[rows_seen] for rows_seen in sorted(by_rows) if rows_seen <= last]
         self._history.rewrite(rows)
         return rows

@@ -20,6 +20,7 @@ from hparam.worker.pipe import CoordinatorPipe
 class _Data(NamedTuple):
     as_stored: Dataset
     as_used: Dataset
+    state: FollowState
 
 
 @dataclass
@@ -38,7 +39,7 @@ class DataWatcher:
         self._exchange = Exchange.load(self.folder.exchange)
         self._data: _Data | None = None
         self.state = FollowState(path=str(self._path), marks={})
-        self._refused: tuple[dict[str, SplitDigest], HparamError] | None = None
+        self._refused_digests: dict[str, SplitDigest] = {}
         self._last_warning = ""
 
     @property
@@ -61,25 +62,24 @@ class DataWatcher:
         if self._watch:
             self._watch.check()
 
-    def refresh(self, rows_seen: int) -> bool:
-        """Load any new rows, and return whether there is data to train on.
+    def refresh(self, rows_seen: int) -> Dataset | None:
+        """Load any new rows. Return the data to train on, or None if training has to wait.
 
-        Incompatible data is refused, and the previous data stays in use.
+        If the data is refused as incompatible, the previous data stays in use.
         """
         for path in dict.fromkeys([self._path.resolve(), Path(self.state.path)]):
-            found, is_refused = self._open(path, rows_seen)
-            seen = self.replicas.gather((found and found[1], is_refused))
-            if found and all(each == seen[0] for each in seen):
-                self._data, self.state = found
-                return True
-            if not any(refused for _, refused in seen):
-                return False  # It is absent or incomplete, or the processes saw different data.
+            data, is_refused = self._open(path, rows_seen)
+            outcomes = self.replicas.gather((data.state if data else None, is_refused))
+            if data and all(outcome == outcomes[0] for outcome in outcomes):
+                self._data, self.state = data, data.state
+            elif not any(refused for _, refused in outcomes):
+                return None  # It is absent or incomplete, or the processes saw different data.
             if self.dataset:
-                return True
-        return False
+                return self.dataset
+        return None
 
-    def _open(self, path: Path, rows_seen: int) -> tuple[tuple[_Data, FollowState] | None, bool]:
-        """Return the data with its state (None if unusable), and whether it was refused."""
+    def _open(self, path: Path, rows_seen: int) -> tuple[_Data | None, bool]:
+        """Return the data if it can be used, and whether it is refused as incompatible."""
         try:
             settings = self.record.settings
             dataset = self._watch.dataset if self._watch else open_for_study(path, settings)
@@ -89,19 +89,18 @@ class DataWatcher:
             return None, False
 
         if self._data and digests == self.state.marks:
-            return (self._data, self.state), False
-        try:
-            if self._refused and self._refused[0] == digests:
-                raise self._refused[1].with_traceback(None)
-            return self._accept(dataset, digests, path, rows_seen), False
-        except HparamError as error:
-            self._refused = digests, error
-            self._warn(error, "Until then, none of it is trained on.")
-            return None, True
+            return self._data, False
+        if digests != self._refused_digests:
+            try:
+                return self._accept(dataset, digests, path, rows_seen), False
+            except HparamError as error:
+                self._refused_digests = digests
+                self._warn(error, "Until then, none of it is trained on.")
+        return None, True
 
     def _accept(
         self, raw: Dataset, digests: dict[str, SplitDigest], path: Path, rows_seen: int
-    ) -> tuple[_Data, FollowState]:
+    ) -> _Data:
         """Check the new rows and add their credit. Raise HparamError if they are incompatible."""
         record, before = self.record, self.state
         dataset = data_changes.recoded(raw, record.data_schema, path)
@@ -118,7 +117,7 @@ class DataWatcher:
         n_new = n_rows - n_known["training"]
         state = replace(before, path=str(path), marks=digests)
         if n_new == 0:
-            return _Data(raw, dataset), state
+            return _Data(raw, dataset, state)
 
         if before.marks:
             self.pipe.say(f"{n_new:,} new rows in {record.data}, which has {n_rows:,}.")
@@ -129,9 +128,10 @@ class DataWatcher:
             n_rows=n_rows,
             settings=record.settings.train,
         )
-        return _Data(raw, dataset), replace(state, origin=rows_seen, allowed_rows=allowed_rows)
+        return _Data(raw, dataset, replace(state, origin=rows_seen, allowed_rows=allowed_rows))
 
     def _warn(self, error: Exception, consequence: str) -> None:
+        """Warn once of a fault in followed data, which may yet be mended. Raise any other."""
         if not self.record.settings.train.follow:
             raise HparamError(str(error))
         if str(error) != self._last_warning:

@@ -7,27 +7,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
 from hparam.base import atomic
 from hparam.base.errors import HparamError
 from hparam.base.messages import figure
 from hparam.data.dataset import Dataset
+from hparam.data.split import concatenated
 from hparam.exporting import formats
 from hparam.exporting.card import CARD, Bundle, Card, Generation, Member
 from hparam.exporting.publishing import publish, versions_in
 from hparam.exporting.savedmodel import ModelWriter
 from hparam.exporting.served import ServedModel
 from hparam.scoring.intervals import Residuals
-from hparam.scoring.objective import Objective
 from hparam.study.folders import TrainingFolder, TrialFolder
 from hparam.study.history import write_history
 from hparam.study.records import Result, TrainingRecord
 from hparam.study.sample import Sample, choose_rows
-from hparam.training.learner import Learner
 from hparam.training.loop import LoopState
 from hparam.worker.longrun.data_watcher import DataWatcher
 from hparam.worker.pipe import CoordinatorPipe
+from hparam.worker.session import Session
+from hparam.worker.trial import measure_latency
 
 _ROUNDING = 1e-5  # An export's score may differ by this share from that of the same weights here.
 
@@ -40,13 +39,13 @@ class Generations:
 
     folder: TrainingFolder
     record: TrainingRecord
-    learner: Learner
-    objective: Objective
+    session: Session
     watcher: DataWatcher
     pipe: CoordinatorPipe
     weights: Literal["averaged", "raw"]
 
     def __post_init__(self) -> None:
+        self.learner, self.objective = self.session.learner, self.session.objective
         is_second = self.weights == "raw" and self.record.settings.train.weights == "both"
         self.out = self.folder.raw if is_second else self.folder.out
         self._writer = ModelWriter(self.learner.averaged)
@@ -87,7 +86,7 @@ class Generations:
             self.pipe.say(message, logging.WARNING)
 
     def _was_better_earlier(self, state: LoopState, dataset: Dataset) -> bool:
-        """Return whether the best weights beat the latest. Rows may have been added since them.
+        """Return whether the best weights beat the latest, on the present validation rows.
 
         A run that follows its data is there to learn the newest rows, and keeps its latest weights.
         """
@@ -123,12 +122,11 @@ class Generations:
     def _residuals(self, dataset: Dataset) -> dict[str, Residuals]:
         if self.record.refit:
             return self.record.refit.residuals
-        has_numbers = not all(head.rules.has_classes for head in dataset.schema.heads.values())
-        if not (has_numbers and self.record.has_validation):
+        has_only_classes = all(head.rules.has_classes for head in dataset.schema.heads.values())
+        if has_only_classes or not self.record.has_validation:
             return {}
         split = dataset.validation_sample()
-        blocks = [self.learner.predict(rows) for rows in split.blocks()]
-        outputs = {name: np.concatenate([each[name] for each in blocks]) for name in blocks[0]}
+        outputs = concatenated(self.learner.predict(rows) for rows in split.blocks())
         sample = Sample.of(dataset.schema, split.arrays)
         return sample.residuals(sample.pick(outputs))
 
@@ -200,11 +198,8 @@ class Generations:
             write_history(state.progress.history, kept.history)
             self.pipe.heartbeat()
             if record.refit:
-                timed = training.take(
-                    np.arange(record.settings.latency_batch_size) % training.n_rows
-                )
-                latency_ms = ServedModel(kept.model).latency_ms(timed, record.data_schema)
-                card = card.model_copy(update={"latency_ms": round(latency_ms, 3)})
+                latency_ms = measure_latency(kept.model, training, record)
+                card = card.model_copy(update={"latency_ms": latency_ms})
             kind = formats.named(record.settings.train.format)
             return publish(Bundle(card, [kept], rows), kind, self.out)
 

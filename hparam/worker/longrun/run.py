@@ -46,7 +46,7 @@ class LongRun:
         epochs = settings.train.epochs
         self._limits = Limits(
             max_rows=math.ceil(epochs * record.plan.rows_per_epoch) if epochs else math.inf,
-            deadline=replicas.from_chief(lambda: task.deadline or math.inf),
+            deadline=replicas.from_chief(lambda: task.deadline),
             schedule_may_stop=not settings.sets_training_length,
         )
         self._rows_per_export = settings.train.rows_per_export or record.rows_per_export
@@ -65,15 +65,7 @@ class LongRun:
             task.folder, session.checkpointer, settings.train, replicas, pipe
         )
         self._series = [
-            Generations(
-                task.folder,
-                record,
-                session.learner,
-                session.objective,
-                self._watcher,
-                pipe,
-                weights,
-            )
+            Generations(task.folder, record, session, self._watcher, pipe, weights)
             for weights in ("averaged", "raw")
             if settings.train.weights in (weights, "both")
         ]
@@ -88,7 +80,11 @@ class LongRun:
         hooks = self._hooks(state)
         loop = self._session.loop(hooks=hooks, limits=self._limits, heartbeat=heartbeat)
         state = state or self._begin(loop, splits)
-        self._require_time(state)
+        if state.rows_seen == 0 and self._is_time_up():
+            raise HparamError(
+                "The time was too short: it was up before training began, and nothing is "
+                f"published. Raise {option('time')}, and run it again."
+            )
 
         while not self._is_over(state):
             self._publish_if_due(state, dataset)
@@ -128,17 +124,18 @@ class LongRun:
         watcher = self._watcher
         rows_seen = state.rows_seen if state else 0
         # A resumed run must first be able to evaluate and to publish, which take no credit.
-        needs_credit = watcher.dataset is not None and not (state and state.interval.is_over)
+        is_evaluation_due = state and state.interval.is_over
+        needs_credit = watcher.dataset and not is_evaluation_due
         has_waited = False
         while True:
-            has_data = watcher.refresh(rows_seen)
+            dataset = watcher.refresh(rows_seen)
             lacks_credit = needs_credit and rows_seen >= watcher.state.allowed_rows
-            if has_data and watcher.dataset and not lacks_credit:
-                return watcher.dataset
+            if dataset and not lacks_credit:
+                return dataset
 
             if state and not has_waited:
                 self._save(state)
-                if has_data:
+                if dataset:
                     self._pipe.say(f"Waiting for new rows, with {rows_seen:,} trained.")
             has_waited = True
 
@@ -146,7 +143,7 @@ class LongRun:
             if self._session.is_asked_to_leave(self._pipe):
                 self._replicas.finish()
                 self._pipe.leave()
-            if self._replicas.from_chief(time.time) > self._limits.deadline:
+            if self._is_time_up():
                 if not (state and watcher.dataset):
                     raise HparamError(
                         "The time is up, and there is still no usable data at "
@@ -197,13 +194,8 @@ class LongRun:
         self._save(state)
         return state
 
-    def _require_time(self, state: LoopState) -> None:
-        """Refuse to publish a model that had no time to train."""
-        if state.rows_seen == 0 and self._replicas.from_chief(time.time) > self._limits.deadline:
-            raise HparamError(
-                "The time was too short: it was up before training began, and nothing is "
-                f"published. Raise {option('time')}, and run it again."
-            )
+    def _is_time_up(self) -> bool:
+        return self._replicas.from_chief(time.time) > self._limits.deadline
 
     def _is_over(self, state: LoopState) -> bool:
         is_long_enough = state.rows_seen >= self._limits.max_rows and state.interval.n_rows == 0
@@ -214,7 +206,7 @@ class LongRun:
         if state.interval.n_rows:  # The run was resumed between two evaluations.
             return
         is_last = self._is_over(state)
-        period = 1 if is_last else self._rows_per_export
+        period = 1 if is_last else self._rows_per_export  # At the end, any further row counts.
         for series in self._series:
             if state.rows_seen // period > series.offered_rows // period:
                 self._save(state)  # First, so that no generation is ahead of the checkpoints.
