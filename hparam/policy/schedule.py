@@ -65,12 +65,12 @@ class SchedulePlan(Record):
     min_gain: float
     first_rung_rows: int
     """Where the pruner first compares trials."""
-    budget_rows: int | None = None
+    budget_rows: int | None
     """The rows that the default model trains on at length 1, unless `max_epochs` is set. A long
     training has no budget."""
-    stops_on_overfitting: bool = True
+    stops_on_overfitting: bool
     """Whether an error that rises far above its best ends the run at the next plateau."""
-    decay_share: float | None = _DECAY_SHARE
+    decay_share: float | None
     """A run that is cut off at its full rate ends far from its best. So the rate falls during this
     last share of the time or the rows that it is allowed. With None, it does not fall."""
 
@@ -120,6 +120,7 @@ class SchedulePlan(Record):
             first_rung_rows=first_rung,
             budget_rows=budget_rows,
             stops_on_overfitting=budget_rows is not None,
+            decay_share=_DECAY_SHARE,
         )
 
     def for_replicas(self, n_replicas: int) -> Self:

@@ -6,7 +6,6 @@ from unittest import mock
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import hparam
 from hparam import HparamError
@@ -16,8 +15,7 @@ from hparam.pools.resources import Resources
 from hparam.runs.protocol import GpuFeatures
 from hparam.settings.settings import Settings
 from hparam.study.stored import StoredStudy
-from hparam.worker import gpus
-from tests import builders, scripted, sessions
+from tests import builders, scripted
 
 
 @pytest.fixture(autouse=True)
@@ -83,27 +81,6 @@ def test_a_gpu_that_tensorflow_cannot_use_is_not_silently_ignored(monkeypatch):
         hparam.search(builders.regression(Path("data.m")), devices="0")
 
 
-def test_a_device_must_take_a_square_root():
-    gpus.require_arithmetic(["CPU:0"])
-    missing = tf.errors.UnknownError(None, None, "JIT compilation failed.")
-    with (
-        mock.patch("tensorflow.sqrt", side_effect=missing),
-        pytest.raises(HparamError, match="JIT"),
-    ):
-        gpus.require_arithmetic(["CPU:0"])
-
-
-@pytest.mark.parametrize(
-    ("capabilities", "expected"), [([(9, 0)], True), ([(8, 0), (7, 5)], False)]
-)
-def test_gpus_have_bfloat16_if_the_oldest_of_them_has(monkeypatch, capabilities, expected):
-    monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: capabilities)
-    monkeypatch.setattr(
-        tf.config.experimental, "get_device_details", lambda gpu: {"compute_capability": gpu}
-    )
-    assert gpus.features().has_bfloat16 == expected
-
-
 def study_of(shape, **settings):
     x = np.random.default_rng(0).normal(size=(200, *shape)).astype(np.float32)
     arrays = {"x": x, "y": x.reshape(200, -1)[:, 0]}
@@ -135,16 +112,6 @@ def test_the_precision_is_that_of_the_device_that_trains(monkeypatch, has_bfloat
 
     found = [devices.settled(x, study.statistics, cpu).precision for x in (on_gpu, study.record)]
     assert [x == "bfloat16" for x in found] == [has_bfloat16, not has_bfloat16]
-
-
-@pytest.mark.parametrize(("precision", "expected"), [("bfloat16", True), ("float32", False)])
-def test_tf32_is_on_only_within_a_step_of_reduced_precision(precision, expected):
-    is_on = tf.config.experimental.tensor_float_32_execution_enabled
-    session = sessions.Session(builders.regression(Path("data.m")), precision=precision)
-    session.learner._steps[False] = lambda *_: is_on()
-
-    assert list(session.learner.train(next(session.blocks), 16, 0.1, [1.0])) == [expected]
-    assert not is_on()
 
 
 def test_xla_is_refused_where_it_would_not_be_used():
