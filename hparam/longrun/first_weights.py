@@ -10,14 +10,13 @@ import numpy as np
 
 from hparam.base.errors import HparamError, option, setting
 from hparam.data import folds
-from hparam.data.dataset import Dataset, open_for_study
+from hparam.data.dataset import Dataset
 from hparam.data.exchange import Exchange, keys_of, matched
 from hparam.data.keys import Keys, repeats_are_natural, with_targets
 from hparam.data.manifest import MAIN_SPLITS
-from hparam.exporting.bundles import find_model
 from hparam.exporting.card import Card
-from hparam.inference.learnt import learnt_splits
-from hparam.profiling.sketches import clear_share
+from hparam.exporting.locate import find_model
+from hparam.inference.learnt import as_trained_on, learnt_share, learnt_splits
 from hparam.runs.data_changes import as_when_started, has_split_of, recoded
 from hparam.schema.schema import FOLD, Schema
 from hparam.study.folders import StudyFolder, TrainingFolder
@@ -120,16 +119,14 @@ class FirstWeights:
         """Return None if the model's own data is gone, or is not of the training's kind."""
         for path in _possible_data(self.model, self.card):
             with suppress(HparamError):
-                dataset = open_for_study(path, self.card.settings)
+                dataset = as_trained_on(self.card, path)
                 if self._is_own(dataset):
-                    return self._own_rows_in(as_when_started(dataset, self.card.fingerprint))
+                    return self._own_rows_in(dataset)
         return None
 
     def _require_unlearnt(self, validation: Keys) -> None:
         """Refuse rows of which the model's sketches show many. They cannot show which."""
-        learnt = learnt_splits(self.card)
-        sketches = [x for name, x in self.card.statistics.sketches.items() if name in learnt]
-        if clear_share(sketches, validation):
+        if learnt_share(self.card, validation):
             raise HparamError(
                 f"{self.model} has learnt many of these validation rows, and without its own data "
                 f"hparam cannot tell which. Give {option('from_model')} its study, or validate on "

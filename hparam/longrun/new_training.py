@@ -12,7 +12,7 @@ from hparam.data.dataset import Dataset, open_for_study
 from hparam.data.locate import is_dataset
 from hparam.exporting import formats
 from hparam.exporting.card import Card
-from hparam.exporting.publishing import versions_in
+from hparam.exporting.locate import versions_in
 from hparam.longrun import refit
 from hparam.longrun.choice import Choice, TrainRequest, choose
 from hparam.longrun.first_weights import FirstWeights
@@ -100,7 +100,7 @@ def create_training(
 
 
 def check_export_settings(record: TrainingRecord) -> None:
-    formats.named(record.settings.train.format).require_packages(to_write=True)
+    formats.require_writable(formats.named(record.settings.train.format))
     if record.settings.train.only_if_better and not record.has_validation:
         raise HparamError(
             "train.only_if_better needs a validation split of rows that the model has not "

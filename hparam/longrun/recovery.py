@@ -7,7 +7,7 @@ from pathlib import Path
 from hparam.base.errors import HparamError, option
 from hparam.data.dataset import open_for_study
 from hparam.exporting.card import CARD, Card
-from hparam.exporting.publishing import versions_in
+from hparam.exporting.locate import versions_in
 from hparam.longrun import refit
 from hparam.longrun.choice import TrainRequest
 from hparam.longrun.new_training import check_export_settings
@@ -101,7 +101,7 @@ def _rebuild_damaged_statistics(folder: TrainingFolder) -> None:
     try:
         Statistics.load(folder.statistics)
     except HparamError:
-        for version in versions_in(folder.out).values():
+        for version in versions_in(folder.out):
             with suppress(HparamError):
                 card = Card.load(version / CARD)
                 if card.members[0].params.category_encoding == "target" and card.statistics.crosses:

@@ -8,8 +8,7 @@ from hparam.base.errors import HparamError, option
 from hparam.data.dataset import Dataset
 from hparam.data.joined import joined_split
 from hparam.exporting.bundles import trial_bundle
-from hparam.exporting.card import CARD, Card
-from hparam.exporting.publishing import newest_version
+from hparam.exporting.locate import find_model
 from hparam.longrun.choice import Choice, TrainRequest
 from hparam.policy.replay import Replay
 from hparam.study.folders import TrainingFolder
@@ -80,10 +79,10 @@ def as_refit(record: TrainingRecord, choice: Choice, dataset: Dataset) -> Traini
 def tell_study(folder: TrainingFolder, record: TrainingRecord) -> None:
     """Leave the refit's figures in its trial's folder, for the study's summary."""
     assert record.refit
-    version = newest_version(folder.out)
-    card = Card.load(version / CARD)
+    found = find_model(folder.out)
+    card = found.card
     figures = RefitRecord(
-        model=str(version.absolute()),
+        model=str(found.folder.absolute()),
         n_parameters=card.members[0].n_parameters,
         latency_ms=card.latency_ms,
         test=card.scores.get("test"),

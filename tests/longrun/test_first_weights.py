@@ -14,8 +14,8 @@ from hparam.data.dataset import open_dataset
 from hparam.data.exchange import matched
 from hparam.data.folds import pooled
 from hparam.data.keys import split_keys
-from hparam.exporting.bundles import find_model
 from hparam.exporting.card import CARD, Card, Member
+from hparam.exporting.locate import find_model
 from hparam.exporting.signature import SIGNATURE
 from hparam.profiling.sketches import clear_share
 from hparam.schema.schema import FOLD
@@ -101,7 +101,7 @@ def test_from_folds_it_is_split_as_the_first_fold_was_even_after_an_append():
 def test_a_generation_of_such_a_run_hands_on_the_same_rows():
     data = prepared("data.m", table(0, 400))
     first = splits_of_run(data=data, from_model=exported(data))
-    card = find_model(Path("export")).card()
+    card = find_model(Path("export")).card
     write_export(card.model_copy(update={"n_folds": 1, "is_refit": True}), "out/1")
 
     assert splits_of_run(data=data, from_model="out", out="next") == first

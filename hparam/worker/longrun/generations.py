@@ -14,7 +14,8 @@ from hparam.data.dataset import Dataset
 from hparam.data.split import concatenated
 from hparam.exporting import formats
 from hparam.exporting.card import CARD, Bundle, Card, Generation, Member
-from hparam.exporting.publishing import publish, versions_in
+from hparam.exporting.locate import versions_in
+from hparam.exporting.publishing import publish
 from hparam.exporting.savedmodel import ModelWriter
 from hparam.exporting.served import ServedModel
 from hparam.scoring.intervals import Residuals
@@ -81,7 +82,7 @@ class Generations:
                 facts = ", ".join([f"{state.rows_seen:,} rows trained", *values])
                 self.pipe.say(f"Published {os.path.relpath(version)}: {facts}.")
                 self._remove_old()
-        if is_last and learner.replicas.is_chief and not self._versions():
+        if is_last and learner.replicas.is_chief and not versions_in(self.out):
             message = f"{self.out} has no generation, since none beat {self.record.first_weights}."
             self.pipe.say(message, logging.WARNING)
 
@@ -130,14 +131,9 @@ class Generations:
         sample = Sample.of(dataset.schema, split.arrays)
         return sample.residuals(sample.pick(outputs))
 
-    def _versions(self) -> list[Path]:
-        """Return the folders of the published generations, oldest first."""
-        versions = versions_in(self.out) if self.out.is_dir() else {}
-        return [versions[number] for number in sorted(versions)]
-
     def _published_rows(self) -> int:
         """Read the last generation's rows from disk, so that a kill cannot skip or repeat one."""
-        for version in reversed(self._versions()):
+        for version in reversed(versions_in(self.out)):
             try:
                 generation = Card.load(version / CARD).generation
             except HparamError as error:
@@ -148,7 +144,7 @@ class Generations:
 
     def _is_good_enough(self, scores: dict[str, Result], dataset: Dataset) -> bool:
         """Apply `only_if_better`. The model to beat is scored again, as the data may be new."""
-        earlier = [path for path in (self.folder.start, *self._versions()) if path.exists()]
+        earlier = [path for path in (self.folder.start, *versions_in(self.out)) if path.exists()]
         if not (self.record.settings.train.only_if_better and earlier):
             return True
 
@@ -206,7 +202,7 @@ class Generations:
     def _remove_old(self) -> None:
         if n_kept := self.record.settings.train.keep_generations:
             # A numbered folder that the user has put here is no generation.
-            own = [x for x in self._versions() if _is_generation(x)]
+            own = [x for x in versions_in(self.out) if _is_generation(x)]
             for version in own[:-n_kept]:
                 with atomic.scratch_beside(self.out / "version") as hidden:  # Removal is atomic.
                     version.rename(hidden)
