@@ -59,6 +59,7 @@ def test_a_search_trains_on_data_that_exceeds_its_memory(monkeypatch):
     assert study.best.metrics["y"]["r2"] > 0.95
 
 
+@pytest.mark.slow
 def test_rebuilding_the_feed_and_changing_the_batch_leak_no_maps_files_or_threads(tmp_path):
     session = sessions.Session(builders.regression(tmp_path))
     process = psutil.Process(os.getpid())

@@ -19,13 +19,19 @@ def trained_a_little(folder, **options):
     return session, arrays
 
 
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """Tests may train it further, so each must take its expectations from the present weights."""
+    return trained_a_little(tmp_path_factory.mktemp("trained"), n_rows=1500, n_validation=1001)
+
+
 def predictions(session, rows):
     outputs = session.learner.averaged.predict(as_tensors(rows))
     return {name: values.numpy().astype(float) for name, values in outputs.items()}
 
 
-def test_masked_and_weighted_losses_match_numpy(tmp_path):
-    session, _ = trained_a_little(tmp_path)
+def test_masked_and_weighted_losses_match_numpy(trained):
+    session, _ = trained
     (rows,) = session.validation.blocks()
     p, w = predictions(session, rows), rows["w"]
 
@@ -60,8 +66,8 @@ def test_nan_under_a_mask_changes_nothing(tmp_path):
         np.testing.assert_array_equal(one, other)
 
 
-def test_a_fully_masked_batch_has_zero_loss_and_finite_gradients(tmp_path):
-    session, _ = trained_a_little(tmp_path)
+def test_a_fully_masked_batch_has_zero_loss_and_finite_gradients(trained):
+    session, _ = trained
     rows = {name: values.copy() for name, values in next(session.validation.blocks()).items()}
     rows["x"][:, :, 0], rows["legal"][:] = 0, False
     for name in ("amount", "move", "policy"):
@@ -85,8 +91,8 @@ def test_a_missing_target_is_masked_and_a_missing_input_is_learnt_from(tmp_path)
 
 
 @pytest.mark.parametrize("block_rows", [7, 256, 4096])
-def test_1001_validation_rows_score_the_same_at_any_batch_size(tmp_path, monkeypatch, block_rows):
-    session, arrays = trained_a_little(tmp_path, n_rows=1500, n_validation=1001)
+def test_1001_validation_rows_score_the_same_at_any_batch_size(trained, monkeypatch, block_rows):
+    session, arrays = trained
     rows = {name: values[-1001:] for name, values in arrays.items()}
     predicted = predictions(session, rows)
     at_once = Scorer(session.schema, session.statistics)
