@@ -1,6 +1,5 @@
 """Presents the steps of a series as overlapping windows, which are views and never copies."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from hparam.data import memmaps
 from hparam.data.runs import Integers, Runs
-from hparam.data.split import Split, concatenated
+from hparam.data.split import Split
 from hparam.schema.schema import Rows, Schema, Windows, n_rows_in
 from hparam.schema.windows import stored_name
 
@@ -35,9 +34,9 @@ def window_views(steps: Rows, schema: Schema) -> Rows:
     for name, array in schema.arrays.items():
         stored = stored_name(schema, name)
         if name in schema.inputs:
-            view = _sliding(steps[name], window)
+            view = sliding(steps[name], window)
         elif stored != name:
-            view = _sliding(steps[stored][window:], horizon)
+            view = sliding(steps[stored][window:], horizon)
         else:
             view = steps[name][window - 1 :]
         has_column_axis = len(array.shape) == view.ndim
@@ -45,23 +44,9 @@ def window_views(steps: Rows, schema: Schema) -> Rows:
     return views
 
 
-def _sliding(steps: np.ndarray, length: int) -> np.ndarray:
+def sliding(steps: np.ndarray, length: int) -> np.ndarray:
+    """Return a view of every window of `length` steps: (windows, length, ...)."""
     return np.moveaxis(sliding_window_view(steps, length, axis=0), -1, 1)
-
-
-def overlapping(blocks: Iterable[Rows], span: int) -> Iterator[Rows]:
-    """Regroup one series' blocks, so that any `span` steps in a row lie whole in exactly one."""
-    held: Rows = {}
-    for rows in blocks:
-        held = concatenated([held, rows]) if held else rows
-        if (n_windows := n_rows_in(held) - span + 1) > 0:
-            yield held
-            held = {name: values[n_windows:] for name, values in held.items()}
-
-
-def sliding_views(steps: Rows, length: int) -> Rows:
-    """Return every window of `length` steps, of each array."""
-    return {name: _sliding(values, length) for name, values in steps.items()}
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 GROUP, SERIES, TIME, LOT = _KEYS = " group", " series", " time", " lot"
 """The extra arrays of a keyed block. A lot is a hash of all the cells in a table's row."""
 
+Values = NDArray[Any]
 Request = TypeVar("Request", bound=TableRequest | ArrayRequest)
 
 
@@ -37,7 +38,7 @@ class SourceKeys:
 
     source: str
     rows_per_file: list[int] = field(default_factory=list)
-    _blocks: dict[str, list[NDArray[Any]]] = field(default_factory=dict)
+    _blocks: dict[str, list[Values]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, rows: NewRows) -> Self:
@@ -55,7 +56,7 @@ class SourceKeys:
                     self._blocks.setdefault(key, []).append(rows[key])
                 yield {name: x for name, x in rows.items() if name not in _KEYS}
 
-    def get(self, key: str) -> NDArray[Any] | None:
+    def get(self, key: str) -> Values | None:
         return np.concatenate(self._blocks[key]) if key in self._blocks else None
 
 
@@ -66,44 +67,21 @@ def with_keys(request: Request, windows: Windows | None, groups: Sequence[str] =
     """
     if windows is None:
         return with_groups(request, groups)
-    if isinstance(request, TableRequest):
-        request = _for_steps(request, windows)
 
-    names, time = windows.groups, str(windows.time)
-    request = _with_key(
-        request,
-        SERIES,
-        names,
-        lambda chunk: _joined(_names_in_cells(chunk[name]) for name in names),
-        lambda rows, part: _joined(_names_in_array(_step_key(rows, x, part)) for x in names),
-    )
-    return _with_key(
-        request,
-        TIME,
-        [time] if windows.time else [],
-        lambda chunk: read_times(chunk[time]),
-        lambda rows, part: _step_key(rows, time, part).astype(np.float64),
-    )
+    request = _for_steps(request, windows)
+    request = _with_key(request, SERIES, windows.groups, _names_in_cells, _names_in_array, _joined)
+    times = [windows.time] if windows.time else []
+    return _with_key(request, TIME, times, read_times, _step_values, _joined)
 
 
 def with_groups(request: Request, names: Sequence[str]) -> Request:
     """Return a request whose blocks also have `GROUP`, a hash of these columns or arrays."""
-    return _with_key(
-        request,
-        GROUP,
-        names,
-        lambda chunk: _combined(names, (_id_keys(chunk[name]) for name in names)),
-        lambda rows, _: _combined(names, (_array_keys(_row_key(rows, name)) for name in names)),
-    )
+    return _with_key(request, GROUP, names, _id_keys, _array_keys, _combined)
 
 
 def with_times(request: Request, name: str | None) -> Request:
     """Return a request whose blocks also have `TIME`, if a column or array is named."""
-    if not name:
-        return request
-    return _with_key(
-        request, TIME, [name], lambda x: read_times(x[name]), lambda rows, _: _row_key(rows, name)
-    )
+    return _with_key(request, TIME, [name] if name else [], read_times, _row_values, _joined)
 
 
 def with_lots(request: TableRequest, columns: Sequence[str]) -> TableRequest:
@@ -111,54 +89,57 @@ def with_lots(request: TableRequest, columns: Sequence[str]) -> TableRequest:
 
     It depends on the cells' values alone, and not on their notation or on which are inputs.
     """
-
-    def encode(chunk: Chunk) -> Rows:
-        lots = _combined(columns, (_value_keys(chunk[name]) for name in columns))
-        return {**request.encode(chunk), LOT: lots}
-
-    return replace(request, columns=[*dict.fromkeys([*request.columns, *columns])], encode=encode)
+    return _with_key(request, LOT, columns, _value_keys, _array_keys, _combined)
 
 
 def _with_key(
     request: Request,
     key: str,
     names: Sequence[str],
-    of_chunk: Callable[[Chunk], NDArray[Any]],
-    of_block: Callable[[Rows, Part], NDArray[Any]],
+    of_cells: Callable[[Cells], Values],
+    of_array: Callable[[Values, str], Values],
+    combine: Callable[[Iterable[tuple[str, Values]]], Values],
 ) -> Request:
-    """Return a request that also reads `names`, if there are any, and makes the `key` of them."""
+    """Return a request that also reads `names`, if there are any, and combines them into `key`.
+
+    `of_array` gets an array's block, and its place for messages.
+    """
     if not names:
         return request
-    if isinstance(request, TableRequest):
-        encode_chunk = request.encode
-        return replace(
-            request,
-            columns=list(dict.fromkeys([*request.columns, *names])),
-            encode=lambda chunk: {**encode_chunk(chunk), key: of_chunk(chunk)},
-        )
 
-    shapes, encode_block = request.shapes, request.encode
+    if isinstance(request, TableRequest):
+
+        def encode_chunk(chunk: Chunk) -> Rows:
+            return {**request.encode(chunk), key: combine((x, of_cells(chunk[x])) for x in names)}
+
+        columns = list(dict.fromkeys([*request.columns, *names]))
+        return replace(request, columns=columns, encode=encode_chunk)
 
     def encode(rows: Rows, part: Part, first_row: int) -> Rows:
-        own = encode_block({name: rows[name] for name in shapes}, part, first_row)
-        return {**own, key: of_block(rows, part)}
+        own = request.encode({name: rows[name] for name in request.shapes}, part, first_row)
+        found = ((name, of_array(rows[name], f"{part.place(name)}: {name!r}")) for name in names)
+        return {**own, key: combine(found)}
 
     labels = request.labels if key == TIME else [*request.labels, *names]  # A name may be text.
-    return replace(request, shapes={**dict.fromkeys(names), **shapes}, encode=encode, labels=labels)
+    shapes = {**dict.fromkeys(names), **request.shapes}
+    return replace(request, shapes=shapes, encode=encode, labels=labels)
 
 
-def _row_key(rows: Rows, name: str) -> NDArray[Any]:
-    if rows[name][0].size != 1:
-        raise HparamError(f"To split by {name!r}, it needs one value per row.")
-    return rows[name].ravel().copy()
+def _row_values(values: Values, place: str) -> Values:
+    if values[0].size != 1:
+        raise HparamError(f"{place} needs one value per row, to split or order the rows by it.")
+    return values.ravel().copy()
 
 
-def _combined(names: Iterable[str], by_column: Iterable[Keys]) -> Keys:
+def _combined(columns: Iterable[tuple[str, Keys]]) -> Keys:
     """Hash rows from their cells' hashes, whatever the order of the columns."""
-    total: Any = np.uint64(0)
-    for name, keys in zip(names, by_column, strict=True):
-        total = total + mixed(keys ^ text_key(name.casefold()))
-    return mixed(total)
+    named = (mixed(keys ^ text_key(name.casefold())) for name, keys in columns)
+    return mixed(functools.reduce(np.add, named))
+
+
+def _joined(columns: Iterable[tuple[str, Values]]) -> Values:
+    """Hash rows from their cells' hashes, in the columns' order. One column stays as it is."""
+    return functools.reduce(lambda keys, more: mixed(keys) + more, (x for _, x in columns))
 
 
 def _value_keys(cells: Cells) -> Keys:
@@ -183,11 +164,12 @@ def _id_keys(cells: Cells) -> Keys:
     return _text_keys(pc.replace_substring_regex(cells.text, r"^(\d+)\.0+$", r"\1"))
 
 
-def _array_keys(values: NDArray[Any]) -> Keys:
+def _array_keys(block: Values, place: str) -> Keys:
+    values = _row_values(block, place)
     return _text_keys(pa.array(values)) if is_text(values) else _number_keys(values)
 
 
-def _number_keys(numbers: NDArray[Any]) -> Keys:
+def _number_keys(numbers: Values) -> Keys:
     bits = (numbers.astype(np.float64) + 0).view(np.uint64)
     return np.where(np.isnan(numbers), np.uint64(0), ~bits)
 
@@ -208,18 +190,16 @@ def _names_in_cells(cells: Cells) -> Keys:
     return np.array([text_key(name) for name in names])[which]
 
 
-def _names_in_array(values: NDArray[Any]) -> Keys:
-    distinct, which = np.unique(values, return_inverse=True)
+def _names_in_array(block: Values, place: str) -> Keys:
+    distinct, which = np.unique(_step_values(block, place), return_inverse=True)
     names = [f"{x:.17g}" if isinstance(x, float) else str(x) for x in distinct.tolist()]
     return np.array([text_key(name) for name in names])[which]
 
 
-def _joined(names: Iterable[Keys]) -> Keys:
-    return functools.reduce(lambda keys, more: mixed(keys) + more, names)
-
-
-def _for_steps(request: TableRequest, windows: Windows) -> TableRequest:
+def _for_steps(request: Request, windows: Windows) -> Request:
     """Leave out blank rows. Where only their order places the steps, warn that later ones move."""
+    if not isinstance(request, TableRequest):
+        return request
 
     def encode(chunk: Chunk) -> Rows:
         cells = next(iter(chunk.values()))
@@ -234,8 +214,7 @@ def _for_steps(request: TableRequest, windows: Windows) -> TableRequest:
     return replace(request, role=role, encode=encode, keep_blank_rows=False)
 
 
-def _step_key(block: Rows, name: str, part: Part) -> NDArray[Any]:
-    values = block[name]
-    if values[0].size != 1 or (values.dtype.kind == "f" and not np.isfinite(values).all()):
-        raise HparamError(f"{part.place(name)}: {name!r} needs one number for each step, not NaN.")
-    return values.ravel()
+def _step_values(block: Values, place: str) -> Values:
+    if block.dtype.kind == "f" and not np.isfinite(block).all():
+        raise HparamError(f"{place} needs one number for each step, not NaN.")
+    return _row_values(block, place)

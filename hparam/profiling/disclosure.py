@@ -6,16 +6,15 @@ Hiding the totals that would give others away is what statistical offices call c
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hparam.data.dataset import Dataset
+from hparam.data.runs import Integers
 from hparam.schema.schema import FOLD, Schema
 from hparam.schema.statistics import Crosses
 
-Integers = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
 
 

@@ -113,7 +113,7 @@ def test_a_matlab_file_is_read_past_its_user_block_with_matlabs_axes(n_bytes):
         file["x"].attrs["MATLAB_class"] = np.bytes_("single")
 
     assert format_of(path) == "hdf5"
-    assert not archives.is_hdf5(Path(__file__))
+    assert format_of(Path(__file__)) is None
     np.testing.assert_array_equal(contents(archives.open_hdf5(path))["x"], X)
 
 

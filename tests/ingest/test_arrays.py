@@ -10,7 +10,6 @@ from hypothesis.extra import numpy as npst
 
 import hparam
 from hparam import HparamError
-from hparam.base.records import FORMAT
 from hparam.data.dataset import open_dataset
 from hparam.data.manifest import Manifest
 from hparam.profiling.inspection import inspect_dataset
@@ -176,7 +175,7 @@ def test_any_array_is_read_back_as_it_was_written(tmp_path_factory, x, name):
 
 @SEEDED
 @given(
-    key=st.sampled_from(["inputs", "arrays", "heads", "splits", "format", "row_weights"]),
+    key=st.sampled_from(["inputs", "arrays", "heads", "splits", "windows", "row_weights"]),
     value=st.recursive(
         st.integers() | st.text(max_size=3) | st.booleans(),
         lambda inner: (
@@ -196,5 +195,5 @@ def test_any_manifest_is_refused_clearly_or_saved_as_it_is(tmp_path_factory, key
         return
 
     path = tmp_path_factory.mktemp("manifest") / "manifest.toml"
-    manifest.model_copy(update={"format": FORMAT}).save(path)
-    assert Manifest.load(path) == manifest.model_copy(update={"format": FORMAT})
+    manifest.save(path)
+    assert Manifest.load(path) == manifest

@@ -10,25 +10,23 @@ from typing import Any, TypeVar
 
 from hparam.base.errors import HparamError, option, setting
 from hparam.base.messages import muted
-from hparam.data.dataset import Dataset, open_dataset, open_stored
-from hparam.data.manifest import MANIFEST, Manifest, SplitEntry
+from hparam.data.dataset import open_dataset, open_stored
+from hparam.data.manifest import MANIFEST, Manifest
 from hparam.ingest.arrays.part import Part
 from hparam.ingest.prepare.appending import request_for_append
 from hparam.ingest.prepare.from_arrays import write_arrays
 from hparam.ingest.prepare.from_tables import write_tables
 from hparam.ingest.prepare.series import storage
-from hparam.ingest.prepare.splits.appended_rows import route
+from hparam.ingest.prepare.splits.appended_rows import extend
 from hparam.ingest.prepare.splits.first_rows import GroupFound, divide
 from hparam.ingest.prepare.splits.units import is_decided
 from hparam.ingest.prepare.targets import with_head_settings
-from hparam.ingest.prepare.writer import DatasetWriter, appending, creating
-from hparam.ingest.rows import NewRows, array_request, read_rows
+from hparam.ingest.prepare.writer import appending, creating
+from hparam.ingest.rows import array_request, read_rows
 from hparam.ingest.sources import Source, expand, holds_arrays, open_parts
 from hparam.profiling.checks import check_source
 from hparam.profiling.inspection import check_split, describe
-from hparam.schema.units import Unit
 from hparam.settings.settings import Settings
-from hparam.settings.sources import PrepareSettings
 
 log = logging.getLogger(__name__)
 
@@ -88,11 +86,12 @@ def _create(
         else:
             manifest, keys = write_tables(writer, sources, targets, settings)
 
+        draft = writer.folder
         whole = writer.describe(with_head_settings(manifest, settings.prepare))
         if not whole.windows:
-            divided = partial(divide, writer, whole, keys=keys, settings=settings.prepare)
-            writer.describe(_check_draft(writer.folder, divided, parts, out))
-        description = _check_draft(writer.folder, describe, parts, out)
+            divided = partial(divide, writer, whole, keys, settings.prepare)
+            writer.describe(_checked(divided, draft, parts, out))
+        description = _checked(lambda: describe(open_dataset(draft)), draft, parts, out)
     return description | {"manifest": str(out / MANIFEST)}
 
 
@@ -124,67 +123,28 @@ def append(sources: Sources, out: Path, settings: Settings) -> None:
         new = {s: read_rows(x, request, reading, manifest.dialect) for s, x in by_split.items()}
         parts = [part for rows in new.values() for part in rows.parts]
         if manifest.windows:
-            grown = _append_steps(writer, manifest, new, parts, out)
+            grown = storage.append(writer, manifest, new, out)
+            _checked(partial(_check_steps, writer.folder), writer.folder, parts, out)
         else:
-            grown = _append_rows(writer, manifest, new, parts, out, settings.prepare)
+            keys = {split: writer.add(split, rows) for split, rows in new.items()}
+            writer.describe(manifest.without_units().model_copy(update={"splits": {}}))
+            extended = partial(extend, writer, manifest, out, keys, settings.prepare)
+            grown = _checked(extended, writer.folder, parts, out)
         grown.save(writer.folder / MANIFEST)
 
 
-def _append_rows(
-    writer: DatasetWriter,
-    before: Manifest,
-    new: dict[str, NewRows],
-    parts: list[Part],
-    out: Path,
-    settings: PrepareSettings,
-) -> Manifest:
-    """Write and check new rows. Return the manifest of the data set with them."""
-    keys = {split: writer.add(split, rows) for split, rows in new.items()}
-    added = writer.describe(before.without_units().model_copy(update={"splits": {}}))
-
-    def check_and_route(draft: Dataset) -> Unit | None:
-        for name, split in draft.splits.items():
-            check_split(draft.schema, split, is_whole=name not in before.splits)
-        return route(writer, before, open_dataset(out), draft, keys, settings)
-
-    unit = _check_draft(writer.folder, check_and_route, parts, out)
-    splits = dict(before.splits)
-    for name, n_added in (+writer.n_rows).items():
-        n_before = splits.get(name, SplitEntry()).rows or 0
-        splits[name] = SplitEntry(folder=name, rows=n_before + n_added)
-
-    changes = {"arrays": before.arrays | added.arrays, "splits": splits, "unit": unit}
-    if "validation" in new and before.drawn_by in ("rows", "groups", "blocks"):
-        changes["drawn_by"] = None  # The user's own validation rows are not pooled unasked.
-    return before.model_copy(update=changes)
+def _check_steps(draft: Path) -> None:
+    steps = open_stored(draft)  # They may be too few for a window of their own.
+    check_split(steps.schema, steps.splits["training"], is_whole=False)
 
 
-def _append_steps(
-    writer: DatasetWriter, before: Manifest, new: dict[str, NewRows], parts: list[Part], out: Path
-) -> Manifest:
-    """Write and check new steps. Return the manifest of the data set with them."""
-    grown = storage.append(writer, before, new, out)
-
-    def check(steps: Dataset) -> None:
-        check_split(steps.schema, steps.splits["training"], is_whole=False)
-
-    _check_draft(writer.folder, check, parts, out, opener=open_stored)
-    return grown
-
-
-def _check_draft(
-    draft: Path,
-    check: Callable[[Dataset], Found],
-    parts: Sequence[Part],
-    out: Path,
-    opener: Callable[[Path], Dataset] = open_dataset,
-) -> Found:
-    """Open a draft and check it. A refusal names the user's file and row, if one is at fault."""
+def _checked(step: Callable[[], Found], draft: Path, parts: Sequence[Part], out: Path) -> Found:
+    """Run a step that reads a draft. A refusal names the user's file and row, where it can."""
     manifest = Manifest.load(draft / MANIFEST).without_units()
     schema = None
     try:
         schema = open_stored(draft).schema
-        return check(opener(draft))
+        return step()
     except HparamError as error:
         # The old traceback keeps the draft's files mapped, and NFS cannot remove mapped files.
         refusal = HparamError(str(error).replace(str(draft), str(out)))

@@ -60,12 +60,11 @@ def write_tables(
         for split, each in sources.items()
         if split != "training"
     }
-    if settings.windows:
-        rows = {"training": request.read(tables)} | held_out
-        return storage.write(writer, manifest, rows, settings), {}
-
-    request = with_lots(with_times(request, settings.time), _own_columns(tables, settings.drop))
+    if not settings.windows:
+        request = with_lots(with_times(request, settings.time), _own_columns(tables, settings.drop))
     rows = {"training": request.read(tables)} | held_out
+    if settings.windows:
+        return storage.write(writer, manifest, rows, settings), {}
     return manifest, {split: writer.add(split, each) for split, each in rows.items()}
 
 

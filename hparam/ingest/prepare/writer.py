@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from hparam.base import atomic, permissions
 from hparam.base.errors import HparamError, listing, option, setting
 from hparam.base.messages import tracked
-from hparam.data.manifest import MANIFEST, STEPS, UNITS, Manifest, SplitEntry
+from hparam.data.manifest import MANIFEST, STEPS, UNITS, ArrayEntry, Manifest, SplitEntry
 from hparam.data.split import Split
 from hparam.ingest.keys import SourceKeys
 from hparam.ingest.prepare.splits.assignment import SPLITS
@@ -55,7 +55,16 @@ class DatasetWriter:
 
     def fill(self, split: str, blocks: Iterable[Rows]) -> None:
         for rows in tracked(blocks, f"Writing {split}", n_rows_in):
-            self._append(split, rows)
+            (self.folder / split).mkdir(parents=True, exist_ok=True)
+            for name, values in rows.items():
+                # An array's name comes from the user, and may not be a valid file name.
+                plain = name if name.isidentifier() and name.islower() else len(self._files)
+                path = self.folder / split / self._files.setdefault(name, f"{plain}.bin")
+                with path.open("ab") as file:
+                    file.write(np.ascontiguousarray(values).data)
+                if values.dtype.kind == "f" and np.isnan(values).any():
+                    self._arrays_with_nan.add(name)
+            self.n_rows[split] += n_rows_in(rows)
 
     def reorder(self, split: str, order: NDArray[np.integer[Any]]) -> None:
         """Put the last rows that were written into this order, through a temporary file."""
@@ -67,32 +76,24 @@ class DatasetWriter:
                 spare.flush()
                 rows[:] = np.memmap(spare, np.uint8, "r", shape=rows.shape)
 
-    def describe(self, manifest: Manifest) -> Manifest:
-        """Complete a manifest with what has been written, if anything has. Save and return it."""
+    def arrays_of(self, manifest: Manifest) -> dict[str, ArrayEntry]:
+        """Return the manifest's arrays with their files, and `missing` where NaN was written."""
         arrays = {}
         for name, entry in manifest.arrays.items():
             file = self._files.get(name, entry.file)
             missing = entry.missing or name in self._arrays_with_nan
             arrays[name] = entry.model_copy(update={"file": file, "missing": missing})
+        return arrays
 
+    def describe(self, manifest: Manifest) -> Manifest:
+        """Complete a manifest with what has been written, if anything has. Save and return it."""
+        arrays = self.arrays_of(manifest)
         written = [name for name in SPLITS if self.n_rows[name]]
         splits = {name: SplitEntry(folder=name, rows=self.n_rows[name]) for name in written}
         update = {"prepared": True, "arrays": arrays, "splits": manifest.splits | splits}
         described = manifest.model_copy(update=update)
         described.save(self.folder / MANIFEST)
         return described
-
-    def _append(self, split: str, rows: Rows) -> None:
-        (self.folder / split).mkdir(parents=True, exist_ok=True)
-        for name, values in rows.items():
-            # An array's name comes from the user, and may not be a valid file name.
-            plain = name if name.isidentifier() and name.islower() else len(self._files)
-            path = self.folder / split / self._files.setdefault(name, f"{plain}.bin")
-            with path.open("ab") as file:
-                file.write(np.ascontiguousarray(values).data)
-            if values.dtype.kind == "f" and np.isnan(values).any():
-                self._arrays_with_nan.add(name)
-        self.n_rows[split] += n_rows_in(rows)
 
 
 @contextmanager

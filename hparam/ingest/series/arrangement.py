@@ -86,17 +86,19 @@ def arrange(keys: SourceKeys, windows: Windows, max_filled: int | None = None) -
             f"{source} has over {_MAX_SERIES:,} series, which is the limit. Check prepare.group, "
             "or store each series as one row of an array."
         )
-
-    if groups is not None:
-        series = names.argsort()[np.sort(names).searchsorted(groups)]
-    elif times is not None:
-        files = np.arange(len(sizes)).repeat(sizes)
-        series = np.zeros_like(files) if _are_one_series(files, times) else files
-    else:
+    if not windows.keys:
         return Arrangement(source, names, sizes)
+
+    if groups is None:
+        series = np.arange(len(sizes)).repeat(sizes)
+    else:
+        series = names.argsort()[np.sort(names).searchsorted(groups)]
     if times is None:
         return Arrangement(source, names, sizes, _if_needed(series.argsort(kind="stable")))
 
+    times = times.astype(np.float64, copy=False)
+    if groups is None and _are_one_series(series, times):
+        series[:] = 0
     steps, usual = pace.in_order(series, times), windows.pace
     if max_filled is not None:
         usual = pace.find_pace(steps.times, steps.waits, max_filled)

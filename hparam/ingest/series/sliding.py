@@ -1,7 +1,7 @@
 """Cuts the steps of a new source into windows as they are read, without storing them."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from hparam.base.errors import HparamError
 from hparam.data.runs import Runs
 from hparam.data.split import Split, concatenated
-from hparam.data.windows import overlapping, sliding_views
+from hparam.data.windows import sliding
 from hparam.ingest.keys import SourceKeys
 from hparam.ingest.rows import NewRows
 from hparam.ingest.series.arrangement import (
@@ -43,11 +43,7 @@ def arranged(
     keys = SourceKeys(steps.source)
     if not windows.keys:
         for file in steps.files:
-            n_earlier = 0
-            for rows in overlapping(keys.without_keys([file]), span):
-                one = Arrangement(steps.source, np.zeros(1, np.uint64), np.array([n_rows_in(rows)]))
-                yield Steps(rows, one, n_earlier)
-                n_earlier += n_rows_in(rows) - span + 1
+            yield from _overlapping(keys.without_keys([file]), span, steps.source)
     held = list(keys.without_keys(steps.files))
     if not any(keys.rows_per_file):
         return
@@ -65,6 +61,19 @@ def arranged(
         yield Steps(rows if found.order is None else take_steps(rows, found.order, weights), found)
 
 
+def _overlapping(blocks: Iterable[Rows], span: int, source: str) -> Iterator[Steps]:
+    """Regroup the blocks of one segment, without holding all of it."""
+    held: Rows = {}
+    n_earlier = 0
+    for rows in blocks:
+        held = concatenated([held, rows]) if held else rows
+        if (n_windows := n_rows_in(held) - span + 1) > 0:
+            found = Arrangement(source, np.zeros(1, np.uint64), np.array([n_rows_in(held)]))
+            yield Steps(held, found, n_earlier)
+            held = {name: values[n_windows:] for name, values in held.items()}
+            n_earlier += n_windows
+
+
 def slide(steps: NewRows, windows: Windows) -> Iterator[Rows]:
     """Yield blocks of the window that ends at each step of a keyed source."""
     for rows, found, _ in arranged(steps, windows, windows.window):
@@ -74,7 +83,8 @@ def slide(steps: NewRows, windows: Windows) -> Iterator[Rows]:
         starts = np.asarray(Runs.of(first, stop - windows.window + 1))
         if found.order is not None:
             starts = starts[found.order[starts + windows.window - 1] != BLANK]
-        yield from Split(sliding_views(rows, windows.window), {}, starts).blocks()
+        views = {name: sliding(values, windows.window) for name, values in rows.items()}
+        yield from Split(views, {}, starts).blocks()
 
 
 def _require_latest_windows(found: Arrangement, windows: Windows) -> None:

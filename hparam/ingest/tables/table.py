@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass, replace
@@ -238,10 +238,10 @@ def _are_blank(columns: list[pa.Array]) -> Flags:
 
 def _prefetched(batches: Iterator[Batch]) -> Iterator[Batch]:
     """Parse the next batch on another core, while the caller works on this one."""
+    fetch: Callable[[], Batch | None] = partial(next, batches, None)
     context = copy_context()  # For the wording of its errors.
     with ThreadPoolExecutor(1) as pool:
-        fetch = partial(pool.submit, context.run, lambda: next(batches, None))
-        coming = fetch()
+        coming = pool.submit(context.run, fetch)
         while (batch := coming.result()) is not None:
-            coming = fetch()
+            coming = pool.submit(context.run, fetch)
             yield batch

@@ -11,7 +11,7 @@ import numpy as np
 
 from hparam.base.errors import HparamError
 from hparam.data.keys import split_keys
-from hparam.data.manifest import SeriesEnd
+from hparam.data.manifest import DrawnBy, SeriesEnd
 from hparam.data.overlap import KnownSteps, tails
 from hparam.data.runs import Integers, Runs
 from hparam.data.split import Split
@@ -77,6 +77,7 @@ class History:
     runs: dict[str, list[Run]]
     ends: dict[str, SeriesEnd]
     is_appending: bool = False
+    drawn_by: DrawnBy | None = None
     periods: dict[str, tuple[float, float]] = field(default_factory=dict)
     """The first and the last time of each split of a new data set."""
 

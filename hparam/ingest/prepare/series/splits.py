@@ -29,7 +29,7 @@ def divide_steps(
     weights: str | None,
     given: Collection[str],
     settings: PrepareSettings,
-) -> tuple[History, DrawnBy | None]:
+) -> History:
     """Divide the source for training, which also supplies the splits that are not `given`."""
     assert settings.windows
     windows = settings.windows.model_copy(update={"pace": main.pace})
@@ -52,7 +52,7 @@ def divide_steps(
     else:
         homes, borders = np.zeros_like(main.sizes), _borders_in_time(main, has_window, shares)
 
-    history = History(windows, weights, [steps], {}, {})
+    history = History(windows, weights, [steps], {}, {}, drawn_by=drawn_by if shares[1] else None)
     first, _, stop = main.runs.T
     edges = itertools.pairwise([first, *(first + borders.T), stop])
     for split, share, (start, end) in zip(SPLITS, shares, edges, strict=True):
@@ -67,7 +67,7 @@ def divide_steps(
     for name, home, row in zip(series_names(main, windows), homes, stop.tolist(), strict=True):
         if name:
             history.ends[name] = SeriesEnd(split=SPLITS[home], stop=row, time=main.time_at(row - 1))
-    return history, drawn_by if shares[1] else None
+    return history
 
 
 def _choose_draw(main: Arrangement, settings: PrepareSettings) -> DrawnBy:

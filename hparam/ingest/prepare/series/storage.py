@@ -35,7 +35,9 @@ _ADDED_ROWS = 2**14  # At a time.
 
 
 def with_time(settings: PrepareSettings, first: Table | Part) -> PrepareSettings:
-    """Return settings in which the one column or array of dates is the time, unless that is set."""
+    """Check any windows. Unless their time is set, it is the one column or array of dates."""
+    if settings.windows:
+        require_affordable(settings.windows, first.source)
     if settings.time or not settings.window:
         return settings
 
@@ -62,21 +64,20 @@ def write(
     settings: PrepareSettings,
 ) -> Manifest:
     """Copy each split's keyed source in order, and describe the windows."""
-    windows, draft = _windows(settings, sources["training"]), _Draft(writer, manifest)
+    windows, draft = settings.windows, _Draft(writer, manifest)
+    assert windows
     is_table = any(array.columns for array in manifest.arrays.values())
     max_filled = math.ceil(_FILLED_SHARE * windows.window) if is_table else 0
     main = draft.add(sources["training"], windows, max_filled)
 
-    history, drawn_by = divide_steps(
-        main, draft.last_steps(), manifest.row_weights, sources, settings
-    )
+    history = divide_steps(main, draft.last_steps(), manifest.row_weights, sources, settings)
     for split in _held_out(sources):
         draft.join(history, split, sources[split])
 
     files = SplitEntry(folder=STEPS, rows=history.n_rows)
     splits = {name: _entry(name, sources, files, history) for name in history.runs}
-    described = {"windows": history.timed_windows, "drawn_by": drawn_by, "series": history.ends}
-    return manifest.model_copy(update=described | {"splits": splits})
+    described = {"windows": history.timed_windows, "drawn_by": history.drawn_by, "splits": splits}
+    return manifest.model_copy(update=described | {"series": history.ends})
 
 
 def in_place(
@@ -92,15 +93,16 @@ def in_place(
         steps = {name: open_array(folder / file) for name, file in files[split].items()}
         return arrange(SourceKeys.of(sources[split]), windows, max_filled), steps
 
-    main, steps = arranged("training", _windows(settings, sources["training"]), 0)
+    assert settings.windows
+    main, steps = arranged("training", settings.windows, max_filled=0)
     if main.order is not None:
         log.info("The arrays are copied, because their steps must be sorted.")
         return None
 
-    history, drawn_by = divide_steps(main, steps, manifest.row_weights, sources, settings)
+    history = divide_steps(main, steps, manifest.row_weights, sources, settings)
     first_rows = dict.fromkeys(history.runs, 0)
     for split in _held_out(sources):
-        found, steps = arranged(split, history.windows, None)
+        found, steps = arranged(split, history.windows, max_filled=None)
         if found.order is not None or history.join(split, found, steps, is_adjacent=False).rows:
             log.info(f"The arrays are copied, because {found.source} must be joined to the others.")
             return None
@@ -111,8 +113,8 @@ def in_place(
     for name, first_row in first_rows.items():
         own = SplitEntry(files=files.get(name, files["training"]))
         splits[name] = _entry(name, sources, own, history, first_row)
-    described = {"windows": history.timed_windows, "drawn_by": drawn_by}
-    return manifest.model_copy(update=described | {"splits": splits})
+    described = {"windows": history.timed_windows, "drawn_by": history.drawn_by, "splits": splits}
+    return manifest.model_copy(update=described)
 
 
 def append(
@@ -132,12 +134,6 @@ def append(
     written = {"training": SplitEntry(folder=STEPS, rows=writer.n_rows[STEPS])}
     arrays = writer.describe(before.model_copy(update={"splits": written})).arrays
     return before.model_copy(update={"arrays": arrays, "splits": splits, "series": history.ends})
-
-
-def _windows(settings: PrepareSettings, main: NewRows) -> Windows:
-    assert settings.windows
-    require_affordable(settings.windows, main.source)
-    return settings.windows
 
 
 def _held_out(sources: Mapping[str, NewRows]) -> list[str]:
@@ -170,13 +166,12 @@ def _entry(
     if n_windows == 0:
         longest = int((runs[:, 2] - runs[:, 1]).max(initial=0))
         has_past = windows.horizon and (runs[:, 1] > runs[:, 0]).any()
-        needed = windows.horizon if has_past else windows.span
+        needed = windows.horizon if has_past and longest < windows.horizon else windows.span
         cure = "Add steps" + (" or fill their gaps" if windows.time else "")
         raise HparamError(
             f"{sources.get(split, sources['training']).source} is too short: the {split} split "
             f"gets no window. Its longest series has {longest:,} steps in a row there, and "
-            f"prepare.window and prepare.horizon take "
-            f"{windows.span if longest >= needed else needed:,}. {cure}, shorten those, or "
+            f"prepare.window and prepare.horizon take {needed:,}. {cure}, shorten those, or "
             "change the fractions that are held out."
         )
 

@@ -2,33 +2,43 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 
-from hparam.data.dataset import Dataset
+from hparam.data.dataset import Dataset, open_dataset
 from hparam.data.keys import Keys, is_among, repeats_are_natural, split_keys
-from hparam.data.manifest import Manifest
+from hparam.data.manifest import Manifest, SplitEntry
 from hparam.data.memmaps import open_array
 from hparam.data.split import Split
 from hparam.ingest.keys import SourceKeys
 from hparam.ingest.prepare.splits.assignment import SPLITS, TRAINING, Assignment
 from hparam.ingest.prepare.splits.first_rows import move_rows, require_apart, source_units
 from hparam.ingest.prepare.writer import DatasetWriter
+from hparam.profiling.inspection import check_split
+from hparam.schema.schema import Schema
 from hparam.schema.units import Unit
 from hparam.settings.sources import PrepareSettings
 
 log = logging.getLogger(__name__)
 
+Placed = Iterator[tuple[int, Split, Keys]]
+"""Sets of rows, each after its index into `SPLITS` and before its units."""
 
-def route(
+
+def extend(
     writer: DatasetWriter,
     manifest: Manifest,
-    before: Dataset,
-    draft: Dataset,
+    out: Path,
     keys: Mapping[str, SourceKeys],
     settings: PrepareSettings,
-) -> Unit | None:
-    """Divide the draft's training rows, and store its rows' units. Return what a unit now is."""
+) -> Manifest:
+    """Check the draft's rows, divide them and store their units. Return `manifest` with them."""
+    draft = open_dataset(writer.folder)
+    for name, rows in draft.splits.items():
+        check_split(draft.schema, rows, is_whole=name not in manifest.splits)
+
+    before = open_dataset(out)
     schema, unit, training = before.schema, before.schema.unit, before.splits["training"]
     # A block of new rows must not get the number of an old one.
     n_before = sum(x.n_rows for x in before.splits.values()) + (2 * unit.n_rows if unit else 0)
@@ -41,64 +51,66 @@ def route(
             learnt = training, training.all_units()
             require_apart(schema, learnt, (rows, units[name]), keys[name].source)
 
-    router = _Router(manifest, before, draft, units)
+    placed = _placed(manifest, before, draft, units)
+    splits = np.full(len(units["training"]), TRAINING, np.uint8)
     if unit and unit.kind in ("group", "time"):
-        router.follow_units()
+        for split, _, known_units in placed:
+            splits[np.isin(units["training"], known_units)] = split
     elif is_checked and not repeats_are_natural(schema, training, schema.served_arrays):
-        has_copies = router.follow_originals()
+        has_copies = _follow_originals(schema, draft, placed, splits, units["training"])
         if has_copies and unit and unit.kind == "row":
             unit = unit.model_copy(update={"kind": "copies"})
 
-    if n_held_out := np.count_nonzero(router.splits):
+    if n_held_out := np.count_nonzero(splits):
         log.info(
             f"{n_held_out:,} rows of {keys['training'].source} repeat held-out rows, or share "
             "their group or their time, so they are held out with them."
         )
-    move_rows(writer, manifest, router.splits, units)
-    return unit
+    move_rows(writer, manifest, splits, units)
+    return _grown(manifest, writer, unit, has_own_validation="validation" in keys)
 
 
-class _Router:
-    """Finds the split of each of the draft's training rows, from the rows that have a split."""
+def _grown(
+    before: Manifest, writer: DatasetWriter, unit: Unit | None, *, has_own_validation: bool
+) -> Manifest:
+    splits = dict(before.splits)
+    for name, n_added in (+writer.n_rows).items():
+        n_before = splits.get(name, SplitEntry()).rows or 0
+        splits[name] = SplitEntry(folder=name, rows=n_before + n_added)
 
-    def __init__(
-        self, manifest: Manifest, before: Dataset, draft: Dataset, units: dict[str, Keys]
-    ) -> None:
-        self._manifest, self._before, self._draft, self._units = manifest, before, draft, units
-        self.splits: Assignment = np.full(len(units["training"]), TRAINING, np.uint8)
+    changes = {"arrays": writer.arrays_of(before), "splits": splits, "unit": unit}
+    if has_own_validation and before.drawn_by in ("rows", "groups", "blocks"):
+        changes["drawn_by"] = None  # The user's own validation rows are not pooled unasked.
+    return before.model_copy(update=changes)
 
-    def follow_units(self) -> None:
-        for split, _, units in self._placed():
-            self.splits[np.isin(self._units["training"], units)] = split
 
-    def follow_originals(self) -> bool:
-        """Give each copy its original's split and unit. Return whether there are any copies."""
-        inputs = self._before.schema.served_arrays
-        new_keys = split_keys(self._draft.splits["training"], inputs)
-        distinct = np.unique(new_keys)
-        has_copies = len(distinct) < len(new_keys)
+def _follow_originals(
+    schema: Schema, draft: Dataset, placed: Placed, splits: Assignment, units: Keys
+) -> bool:
+    """Give each new copy its original's split and unit, in place. Return whether there are any."""
+    new_keys = split_keys(draft.splits["training"], schema.served_arrays)
+    distinct = np.unique(new_keys)
+    has_copies = len(distinct) < len(new_keys)
 
-        # The unit of a row alone, or of its copies, is the key of its inputs.
-        are_keys = bool(self._manifest.unit and self._manifest.unit.kind != "block")
-        for split, rows, units in self._placed():
-            keys = units if are_keys else split_keys(rows, inputs)
-            originals = np.flatnonzero(is_among(keys, distinct))
-            originals = originals[np.argsort(keys[originals])]
-            is_copy = is_among(new_keys, keys[originals])
-            own = originals[np.searchsorted(keys[originals], new_keys[is_copy])]
-            self.splits[is_copy], self._units["training"][is_copy] = split, units[own]
-            has_copies |= bool(is_copy.any())
-        return has_copies
+    # The unit of a row alone, or of its copies, is the key of its inputs.
+    are_keys = schema.unit and schema.unit.kind != "block"
+    for split, rows, known_units in placed:
+        keys = known_units if are_keys else split_keys(rows, schema.served_arrays)
+        originals = np.flatnonzero(is_among(keys, distinct))
+        originals = originals[np.argsort(keys[originals])]
+        is_copy = is_among(new_keys, keys[originals])
+        own = originals[np.searchsorted(keys[originals], new_keys[is_copy])]
+        splits[is_copy], units[is_copy] = split, known_units[own]
+        has_copies |= bool(is_copy.any())
+    return has_copies
 
-    def _placed(self) -> Iterator[tuple[int, Split, Keys]]:
-        """Yield each split's index, rows and units. The held-out come last, and so prevail."""
-        for index, name in enumerate(SPLITS):
-            if rows := self._before.splits.get(name):
-                yield index, rows, self._stored_units(rows)
-            if index != TRAINING and name in self._draft.splits:
-                yield index, self._draft.splits[name], self._units[name]
 
-    def _stored_units(self, rows: Split) -> Keys:
-        if self._manifest.units is None:
-            return rows.all_units()
-        return open_array(rows.files[self._manifest.units], "uint64", (), rows.n_rows)
+def _placed(manifest: Manifest, before: Dataset, draft: Dataset, units: dict[str, Keys]) -> Placed:
+    """Yield the rows that have a split already. The held-out come last, and so prevail."""
+    for index, name in enumerate(SPLITS):
+        if (rows := before.splits.get(name)) and manifest.units:
+            yield index, rows, open_array(rows.files[manifest.units], "uint64", (), rows.n_rows)
+        elif rows:
+            yield index, rows, rows.all_units()
+        if index != TRAINING and name in draft.splits:
+            yield index, draft.splits[name], units[name]

@@ -104,13 +104,11 @@ def _fill_empty_splits(
 
 
 def by_order(ranks: NDArray[Any], shares: NDArray[Any]) -> Assignment:
-    """Hold out the rows that come last. Those of equal rank share a split."""
+    """Hold out the rows that come last. Those of equal rank go where their middle falls.
+
+    Each split gets one rank, if there are enough.
+    """
     _, codes, sizes = np.unique(ranks, return_inverse=True, return_counts=True)
-    return _in_order(sizes, shares)[codes]
-
-
-def _in_order(sizes: NDArray[Any], shares: NDArray[Any]) -> Assignment:
-    """Assign whole units by where their middles fall. Each split gets one, if there are enough."""
     middles = (sizes.cumsum() - sizes / 2) / sizes.sum()
     counts = np.bincount(np.searchsorted(shares.cumsum()[:2], middles), minlength=3)
     for split in np.flatnonzero((counts == 0) & (shares > 0)):
@@ -118,4 +116,4 @@ def _in_order(sizes: NDArray[Any], shares: NDArray[Any]) -> Assignment:
         if counts[giver]:
             counts[giver] -= 1
             counts[split] += 1
-    return np.arange(3, dtype=np.uint8).repeat(counts)
+    return np.arange(3, dtype=np.uint8).repeat(counts)[codes]

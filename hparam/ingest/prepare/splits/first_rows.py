@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from hparam.base.errors import HparamError, option, setting
-from hparam.data.dataset import Dataset
+from hparam.data.dataset import open_dataset
 from hparam.data.keys import Keys, is_among, repeats_are_natural, split_keys, with_targets
 from hparam.data.manifest import UNITS, ArrayEntry, Manifest, SplitEntry
 from hparam.data.split import Split
@@ -41,11 +41,11 @@ class GroupFound(Exception):  # noqa: N818
 def divide(
     writer: DatasetWriter,
     manifest: Manifest,
-    draft: Dataset,
     keys: Mapping[str, SourceKeys],
     settings: PrepareSettings,
 ) -> Manifest:
     """Draw the splits that have no source among `keys`. Return the manifest with all of them."""
+    draft = open_dataset(writer.folder)
     given, source = keys.keys() - {"training"}, keys["training"].source
     finder = UnitFinder(draft.schema, draft.splits["training"], keys["training"], settings)
     if not given and (column := finder.hidden_group()):
