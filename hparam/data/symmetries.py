@@ -115,7 +115,9 @@ class _Board:
                 "symmetries need an input with rows of shape [height, width], perhaps with "
                 "channels, and no windows. Reshape the array, or remove the setting."
             )
-        layouts = [x for x in choose_layouts(schema, "conv2d").values() if x.body == "conv2d"]
+        shapes = [schema.arrays[name].shape for name in schema.inputs]
+        layouts = [Layout.plane(shape, schema) for shape in shapes if len(shape) == n_axes]
+        layouts += [x for x in choose_layouts(schema).values() if len(x.grid) == 2]
         layout = max(layouts, key=lambda each: each.n_positions)
 
         cells = [np.arange(layout.n_positions).reshape(layout.grid)]

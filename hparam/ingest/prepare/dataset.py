@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from hparam.base.errors import HparamError, option, setting
 from hparam.base.messages import muted
@@ -25,7 +25,8 @@ from hparam.ingest.prepare.writer import appending, creating
 from hparam.ingest.rows import array_request, read_rows
 from hparam.ingest.sources import Source, expand, holds_arrays, open_parts
 from hparam.profiling.checks import check_source
-from hparam.profiling.inspection import check_split, describe
+from hparam.profiling.description import Description, describe
+from hparam.profiling.inspection import check_split
 from hparam.settings.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ class Sources:
 
 def prepare(
     sources: Sources, out: Path, targets: Sequence[str], settings: Settings, *, force: bool
-) -> dict[str, Any]:
+) -> Description:
     """Write a data set if it passes validation. Return its description, warnings included."""
     by_split, targets = sources.by_split(), list(dict.fromkeys(targets))
     if inside := [x for x in _files_among(by_split) if x.resolve().is_relative_to(out.resolve())]:
@@ -75,7 +76,7 @@ def _create(
     settings: Settings,
     *,
     force: bool,
-) -> dict[str, Any]:
+) -> Description:
     parts: list[Part] = []
     with creating(out, _files_among(sources), force=force) as writer:
         if holds_arrays(sources["training"][0]):
@@ -92,7 +93,7 @@ def _create(
             divided = partial(divide, writer, whole, keys, settings.prepare)
             writer.describe(_checked(divided, draft, parts, out))
         description = _checked(lambda: describe(open_dataset(draft)), draft, parts, out)
-    return description | {"manifest": str(out / MANIFEST)}
+    return description.model_copy(update={"manifest": str(out / MANIFEST)})
 
 
 def _files_among(sources: Mapping[str, Sequence[Source]]) -> list[Path]:
