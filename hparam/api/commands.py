@@ -64,14 +64,8 @@ def prepare(
         return None
 
     settings = settings.model_copy(update={"prepare": settings.prepare.dropping(drop)})
-    description = _record(dataset.prepare(given, out, targets, settings, force=force))
+    description = dataset.prepare(given, out, targets, settings, force=force)
     return description.model_copy(update={"data": str(out)})
-
-
-def _record(found: Any) -> Description:  # SHIM
-    from hparam.profiling.description import Description
-
-    return Description.model_validate({"data": "", **dict(found)}, strict=False)
 
 
 def inspect(data: Path, targets: list[str], overrides: Overrides) -> Description:
@@ -89,9 +83,7 @@ def inspect(data: Path, targets: list[str], overrides: Overrides) -> Description
 
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "data.m")
-        description = _record(
-            dataset.prepare(dataset.Sources([data]), out, targets, settings, force=False)
-        )
+        description = dataset.prepare(dataset.Sources([data]), out, targets, settings, force=False)
     return description.model_copy(update={"data": str(data), "manifest": "its own rows"})
 
 
