@@ -180,6 +180,21 @@ def test_what_two_releases_have_worked_on_carries_on():
     assert_history_goes_on("trained", 4)
 
 
+def watch(params, history):
+    assert params["custom_noise"] in (2, 3)
+    assert "noise" not in params
+
+
+@pytest.mark.slow
+def test_a_custom_parameter_with_a_built_in_name_carries_on_under_a_new_name():
+    unpack("custom-1")
+
+    study = hparam.search("data.m", study="study", trials=2, workers=1, hooks=[watch])
+
+    assert [trial.value is not None for trial in study.trials] == [True, True]
+    assert {trial.params["custom_noise"] for trial in study.trials} <= {2, 3}
+
+
 @pytest.mark.parametrize("name", ["1", "4"])
 def test_statistics_that_would_not_suit_the_trials_are_not_rebuilt(cli, name):
     unpack(name)

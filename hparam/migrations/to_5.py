@@ -1,7 +1,7 @@
 """Turns the files of formats 1 to 4 into those of format 5.
 
 Most of those files state no format, and a study that a later release carried on has files of both.
-So each function goes by what a file holds, and leaves alone what is already up to date.
+So each function goes by what a file holds, and not by its format.
 `defaults | values` adds only the keys that a file lacks.
 """
 
@@ -70,7 +70,7 @@ def _study(study: Values) -> Values:
 
 
 def _training(training: Values, folder: Path) -> Values:
-    defaults = {
+    defaults: Values = {
         "targets": [],
         "table_digest": None,
         "fingerprint": {},
