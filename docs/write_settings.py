@@ -5,6 +5,7 @@ import inspect
 import itertools
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
@@ -12,6 +13,8 @@ from pydantic.fields import FieldInfo
 
 from hparam.base.records import Record
 from hparam.settings.settings import Settings
+from hparam.space.dimensions import Dimension, Range
+from hparam.space.parameters import PARAMETERS, Params
 
 PAGE = Path(__file__).parent / "reference" / "settings.md"
 _TABLE = re.compile(r"^(<!-- make docs: (\w+) -->\n)(?:\|.*\n)*", re.MULTILINE)
@@ -23,17 +26,39 @@ def updated_page() -> str:
 
 
 def _table(name: str) -> str:
+    rows = _parameter_rows() if name == "space" else _setting_rows(name)
+    lines = [f"| `{key}` | {default} | {meaning} |" for key, default, meaning in rows]
+    return "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *lines]) + "\n"
+
+
+def _setting_rows(name: str) -> Iterator[tuple[str, str, str]]:
     is_top = name == "settings"
     record = Settings if is_top else type(getattr(Settings(), name))
     prefix = "" if is_top else f"{name}."
-
-    lines = ["| Key | Default | Meaning |", "|---|---|---|"]
     for key, docstring in _docstrings(record).items():
         field = record.model_fields[key]
-        meaning, _, default = " ".join(docstring.split()).partition(" Default: ")
-        default = default.removesuffix(".") or _default(field)
-        lines.append(f"| `{prefix}{key}` | {default} | {_choices(field)}{meaning} |")
-    return "\n".join(lines) + "\n"
+        meaning, default = _meaning_and_default(docstring)
+        yield prefix + key, default or _default(field), _choices(field) + meaning
+
+
+def _parameter_rows() -> Iterator[tuple[str, str, str]]:
+    for name, docstring in _docstrings(Params).items():
+        parameter = PARAMETERS[name]
+        meaning, default = _meaning_and_default(docstring)
+        meaning += f" Give {parameter.allowed}."
+        yield f"space.{name}", default or _searched(parameter.searched), meaning
+    yield from _setting_rows("space")
+
+
+def _meaning_and_default(docstring: str) -> tuple[str, str]:
+    meaning, _, default = " ".join(docstring.split()).partition(" Default: ")
+    return meaning, default.removesuffix(".")
+
+
+def _searched(dimension: Dimension) -> str:
+    if isinstance(dimension, Range):
+        return f"{dimension}, log" if dimension.log else str(dimension)
+    return ", ".join(f"`{choice}`" for choice in dimension)
 
 
 def _docstrings(record: type[Record]) -> dict[str, str]:

@@ -8,7 +8,7 @@ import numpy as np
 from hparam.base.records import Record, Shape
 from hparam.data.dataset import Dataset
 from hparam.profiling.inspection import Inspection, inspect_dataset
-from hparam.schema.schema import Array, Head, Windows
+from hparam.schema.schema import Array, Head, Reading, Windows
 from hparam.scoring.objective import Objective
 from hparam.space.bodies import BODIES, USUAL_TRUNK
 
@@ -29,8 +29,7 @@ class CategoryInput(Record):
 
 class NumberInput(Record):
     name: str
-    kind: str
-    """`number`, or how a table's column is read, such as `date`."""
+    kind: Reading
     shape: Shape
     body: str
     other_bodies: list[str]

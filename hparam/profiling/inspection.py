@@ -190,9 +190,3 @@ def _checked_blocks(
             f"{split.files[schema.heads[unused[0]].array]}: every target of the head "
             f"{unused[0]!r} is masked, missing or of weight 0. Check its values and its mask."
         )
-
-
-def describe(dataset: Dataset) -> Any:  # SHIM
-    from hparam.profiling.description import describe
-
-    return describe(dataset).model_dump(mode="json", exclude={"data"})

@@ -61,7 +61,7 @@ def _share(high: float, *, shapes_graph: bool = True) -> Parameter:
 
 def _one_of(*words: str, unsearched: Collection[str] = ()) -> Parameter:
     searched: list[Choice] = [word for word in words if word not in unsearched]
-    return Parameter(str, lambda x: x in words, f"one of {listing(words)}", searched)
+    return Parameter(str, lambda x: x in words, f"one of {listing(words, limit=len(words))}", searched)
 
 
 class Params(Record):
