@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hparam.base import atomic
 from hparam.base.errors import HparamError, option
+from hparam.base.records import Shape
 from hparam.data.dataset import Dataset, open_for_study
 from hparam.data.locate import is_dataset
 from hparam.exporting import formats
@@ -145,26 +146,26 @@ def _model_data(
 
     Trained weights only work with the scaling and category codes that they were trained with.
     """
-    settings = choice.settings
-    if choice.card:
-        if data := _as_read_by(choice.card, dataset, path, settings):
+    card, settings, like = choice.card, choice.settings, None
+    if card:
+        if data := _as_read_by(card, dataset, path, settings):
             require_fitting(settings, data.dataset.schema)
             return data
         log.warning(
             f"{path} is unlike the data that the weights were trained on, so it is rescaled."
         )
+        has_same_inputs = _input_shapes(card.data_schema) == _input_shapes(dataset.schema)
+        if has_same_inputs and settings.body == card.settings.body and "body" not in choice.point:
+            like = card.statistics  # Only they tell which bodies the weights are of.
 
-    keeps_bodies = bool(choice.point) and "body" not in choice.point
-    inspection = inspect_data(dataset, settings, keeps_bodies=keeps_bodies)
+    inspection = inspect_data(dataset, settings, like)
     for warning in inspection.warnings:
         log.warning(warning)
-    return as_learnt(
-        dataset,
-        inspection.statistics,
-        settings,
-        learns_validation=learns_validation,
-        keeps_bodies=keeps_bodies,
-    )
+    return as_learnt(dataset, inspection.statistics, settings, learns_validation=learns_validation)
+
+
+def _input_shapes(schema: Schema) -> dict[str, Shape]:
+    return {name: schema.arrays[name].shape for name in schema.inputs}
 
 
 def _as_read_by(card: Card, dataset: Dataset, path: Path, settings: Settings) -> ModelData | None:

@@ -43,21 +43,21 @@ def require_fitting(settings: Settings, schema: Schema) -> None:
     Objective.of(schema.heads, settings)
 
 
-def inspect_data(dataset: Dataset, settings: Settings, *, keeps_bodies: bool = False) -> Inspection:
-    """Check that the settings fit the data. Then check every value, and summarise the rows."""
+def inspect_data(
+    dataset: Dataset, settings: Settings, like: Statistics | None = None
+) -> Inspection:
+    """Check that the settings fit the data. Then check every value, and summarise the rows.
+
+    With `like`, the inputs get the layouts and the bodies that those statistics have.
+    """
     require_fitting(settings, dataset.schema)
     if dataset.schema.windows:
         require_affordable(dataset.schema.windows, dataset.source)
-    return _inspect(dataset, settings, keeps_bodies)
+    return _inspect(dataset, settings, like)
 
 
 def as_learnt(
-    dataset: Dataset,
-    statistics: Statistics,
-    settings: Settings,
-    *,
-    learns_validation: bool,
-    keeps_bodies: bool = False,
+    dataset: Dataset, statistics: Statistics, settings: Settings, *, learns_validation: bool
 ) -> ModelData:
     """Return inspected data as a new model reads it.
 
@@ -72,7 +72,7 @@ def as_learnt(
             f"as unknown, in {listing(_changed_columns(dataset.schema, schema))}."
         )
         dataset = recoded(dataset, schema, Path(dataset.source))
-        statistics = _inspect(dataset, settings, keeps_bodies).statistics
+        statistics = _inspect(dataset, settings, like=statistics).statistics
     return ModelData(dataset, _with_crosses(statistics, dataset, least_rows), least_rows)
 
 
@@ -81,10 +81,8 @@ def rebuilt_statistics(dataset: Dataset, settings: Settings, least_rows: int) ->
     return _with_crosses(_inspect(dataset, settings).statistics, dataset, least_rows)
 
 
-def _inspect(dataset: Dataset, settings: Settings, keeps_bodies: bool = False) -> Inspection:
-    """Only the built-in model can have a choice of bodies."""
-    is_open = not (keeps_bodies or settings.code.model)
-    return inspect_dataset(dataset, settings.body, is_open=is_open)
+def _inspect(dataset: Dataset, settings: Settings, like: Statistics | None = None) -> Inspection:
+    return inspect_dataset(dataset, settings.body, is_custom=bool(settings.code.model), like=like)
 
 
 def _with_crosses(statistics: Statistics, dataset: Dataset, least_rows: int) -> Statistics:

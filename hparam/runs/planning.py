@@ -10,7 +10,7 @@ from hparam.policy.search_space import SearchSpace
 from hparam.policy.workload import Workload
 from hparam.schema.statistics import Statistics
 from hparam.settings.settings import Settings
-from hparam.space.parameters import Point
+from hparam.space.dimensions import Point
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,12 @@ class Planner:
     def schedule(self, n_scored_rows: int, budget_rows: int | None = None) -> SchedulePlan:
         """Return the schedule for evaluations of so many rows. Only trials have a budget."""
         training = self.dataset.splits["training"]
-        # For a long training, windows that hold only categories are no grid.
-        has_grid = self.workload.has_grid if budget_rows else self.statistics.has_grid
         return SchedulePlan.fit(
             self.settings.schedule,
             training.n_rows,
             n_scored_rows,
             training.row_values,
-            has_grid=has_grid,
+            has_grid=self.statistics.kind == "grid",
             n_folds=self.n_folds,
             budget_rows=budget_rows,
         )

@@ -128,7 +128,7 @@ def _may_exceed_max_parameters(planner: Planner) -> bool:
     limit = planner.settings.max_parameters
     if limit is None:
         return False
-    if not planner.workload.is_table:
+    if not planner.workload.is_stacked:
         return True
     params = Params.at(planner.default_point())
     model = FlatModel.of(planner.dataset.schema, planner.statistics, params)

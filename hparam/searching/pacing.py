@@ -8,7 +8,7 @@ from statistics import mean
 
 from hparam.policy.finals import EXPLORING_SHARE, Leader
 from hparam.policy.schedule import Stop
-from hparam.space.parameters import Point
+from hparam.space.dimensions import Point
 from hparam.study.records import StudyRecord
 from hparam.study.stored import Trial, ranked
 

@@ -87,6 +87,22 @@ def test_a_trainings_statistics_are_rebuilt_from_a_generation():
     assert Statistics.load(file) == before
 
 
+def test_first_weights_keep_their_bodies_on_data_that_is_scaled_anew():
+    shutil.copytree(builders.ROOT / "tests/formats/convnets-1/study", "study")
+    shapes = {"wave": (70, 2), "board": (3, 4, 2), "other_target": ()}
+    random = np.random.default_rng(0)
+    rows = {name: random.normal(size=(99, *shape)) for name, shape in shapes.items()}
+    hparam.prepare(rows, out="new.m", target="other_target")
+
+    opened("study", data="new.m", from_model="study", out="continued")
+    opened("study", data="new.m", out="fresh")
+
+    folders = ("study", "continued/training", "fresh/training")
+    before, continued, fresh = (Statistics.load(Path(x, "statistics.json")) for x in folders)
+    assert before.bodies == continued.bodies != fresh.bodies
+    assert before.inputs["wave"].center != continued.inputs["wave"].center
+
+
 def test_a_refit_of_a_read_only_study_only_warns(searched):
     def publish(*_):
         card = trial_bundle(StoredStudy.find(searched.study), None).card

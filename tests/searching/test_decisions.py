@@ -127,7 +127,7 @@ def test_the_users_metric_is_optimised_and_never_run_unasked(cli):
         return np.mean((predictions > 0.5) * (10 * targets - 1))
 
     frame, later = customers(1000, 0), customers(500, 1)
-    options = {"target": "left", "objective": profit, "trials": 2, "settings": SMALL}
+    options = {"target": "left", "objective": profit, "trials": 2, "workers": 1, "settings": SMALL}
     study = hparam.search(frame, **options)
     summary, version = study.summary(), hparam.export(hparam.load_study(), ensemble=True)
 

@@ -113,7 +113,7 @@ def test_a_search_with_finals_can_be_rebuilt_extended_and_summarised():
 def test_most_later_trials_on_a_table_retune_a_leaders_architecture():
     trials = search(trials=19).trials
     record = StudyRecord.load(Path("study/study.json"))
-    architectures = [record.params_at(trial.params).architecture for trial in trials]
+    architectures = [record.params_at(trial.params).graph_key for trial in trials]
 
     assert [n for n in range(10, 19) if architectures[n] not in architectures[:n]] == [12, 16]
     assert len({str(trial.params) for trial in trials}) == 19

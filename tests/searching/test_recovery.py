@@ -22,7 +22,7 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "random"])
+@pytest.mark.parametrize("sampler", ["tpe", pytest.param("random", marks=pytest.mark.slow)])
 def test_a_search_that_is_killed_at_any_database_write_ends_as_an_uninterrupted_one(sampler):
     settings = {"trials": 14, "sampler": sampler, "schedule": SHORT}
     settings["space"] = {"width": {"low": 8, "high": 64}, "embedding": "none"}

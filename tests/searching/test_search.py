@@ -13,7 +13,7 @@ import pytest
 
 import hparam
 from hparam import HparamError
-from tests import builders
+from tests import builders, scripted
 from tests.builders import TINY, wait_for_line
 
 
@@ -137,10 +137,10 @@ def test_a_script_without_a_main_guard_runs_once(tmp_path):
 
 def test_resuming_accepts_moved_data_but_no_other_change(tmp_path):
     data = builders.regression(tmp_path / "data.m")
-    hparam.search(data, trials=1, settings=TINY)
+    scripted.search("studies/data", data=data, trials=1, **TINY)
     moved = shutil.move(data, "moved.m")
 
-    assert len(hparam.search(moved, study="studies/data").trials) == 1
+    assert len(scripted.search("studies/data", data=moved).trials) == 1
     with pytest.raises(HparamError, match=r"space\.width was \[8\] and is now \[9\]"):
         hparam.search(trials=2, settings={"space.width": 9})
 

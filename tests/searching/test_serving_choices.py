@@ -63,6 +63,7 @@ def test_the_ensemble_is_the_announced_mean_of_trials_with_their_signature(cli):
     houses.to_csv("houses.csv", index=False)
     Path("study.toml").write_text(
         """
+        workers = 1
         sampler = "grid"
         prune = false
         space = { weight_decay = [0.1, 0.11, 0.12], members = 1, learning_rate = 0.02 }
