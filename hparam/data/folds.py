@@ -14,10 +14,6 @@ from hparam.schema.schema import FOLD, Rows, Schema, n_rows_in
 from hparam.schema.units import UNIT
 
 
-def n_pooled_rows(dataset: Dataset) -> int:
-    return joined_split(dataset).n_rows
-
-
 def may_pool_unasked(dataset: Dataset) -> bool:
     """Return whether `prepare` drew the validation rows at random, in units that are known."""
     if dataset.drawn_by == "groups":
@@ -25,10 +21,10 @@ def may_pool_unasked(dataset: Dataset) -> bool:
     return dataset.drawn_by in ("rows", "blocks")
 
 
-def most_folds(dataset: Dataset) -> int:
+def max_folds(dataset: Dataset) -> int:
     """Return how many folds there can be: one for each unit."""
     units = _pooled_units(dataset)
-    return n_pooled_rows(dataset) if units is None else len(np.unique(units))
+    return joined_split(dataset).n_rows if units is None else len(np.unique(units))
 
 
 def pooled(dataset: Dataset, n_folds: int) -> Dataset:
@@ -50,9 +46,9 @@ def pooled(dataset: Dataset, n_folds: int) -> Dataset:
             f"{dataset.source} has rows whose groups are not known, so folds could split a group. "
             "Prepare all the rows again, or set folds=1."
         )
-    if most_folds(dataset) < n_folds:
+    if max_folds(dataset) < n_folds:
         raise HparamError(
-            f"folds is {n_folds}, but {dataset.source} has only {most_folds(dataset)} "
+            f"folds is {n_folds}, but {dataset.source} has only {max_folds(dataset)} "
             f"{'rows' if units is None else 'groups'}. Give fewer folds."
         )
 
@@ -61,11 +57,11 @@ def pooled(dataset: Dataset, n_folds: int) -> Dataset:
     rows.pop(UNIT, None)
     classes = classes_of(dataset.schema, rows)
     if dataset.drawn_by in ("order", "time", "files"):  # Neighbouring rows tend to be alike.
-        folds = cut_into_runs(classes, n_folds)
+        folds = consecutive_folds(classes, n_folds)
     elif units is None:
-        folds = deal_rows(classes, n_folds)
+        folds = stratified_folds(classes, n_folds)
     elif dataset.schema.unit and dataset.schema.unit.kind == "copies":
-        folds = deal_units(units, classes, n_folds)
+        folds = stratified_unit_folds(units, classes, n_folds)
     else:
         folds = _group_folds(units, classes, n_folds)
 
@@ -77,8 +73,9 @@ def pooled(dataset: Dataset, n_folds: int) -> Dataset:
 
 def _has_known_groups(dataset: Dataset) -> bool:
     """Return whether every pooled row has a group. `Dataset.groups` may lack appended rows."""
-    is_whole = dataset.groups is not None and len(dataset.groups) == n_pooled_rows(dataset)
-    return is_whole or dataset.splits["training"].units is not None
+    if dataset.groups is None:
+        return dataset.splits["training"].units is not None
+    return len(dataset.groups) == joined_split(dataset).n_rows
 
 
 def _pooled_units(dataset: Dataset) -> NDArray[Any] | None:
@@ -97,7 +94,7 @@ def classes_of(schema: Schema, rows: Rows) -> NDArray[np.intp]:
     return np.zeros(n_rows_in(rows), np.intp)
 
 
-def deal_rows(classes: NDArray[np.intp], n_folds: int) -> NDArray[np.intp]:
+def stratified_folds(classes: NDArray[np.intp], n_folds: int) -> NDArray[np.intp]:
     """Return stratified folds: each class's rows are shared evenly, in a random order."""
     # RandomState, unlike Generator, gives the same folds in every version of numpy.
     shuffled = np.random.RandomState(0).permutation(len(classes))
@@ -106,15 +103,17 @@ def deal_rows(classes: NDArray[np.intp], n_folds: int) -> NDArray[np.intp]:
     return folds
 
 
-def deal_units(units: NDArray[Any], classes: NDArray[np.intp], n_folds: int) -> NDArray[np.intp]:
+def stratified_unit_folds(
+    units: NDArray[Any], classes: NDArray[np.intp], n_folds: int
+) -> NDArray[np.intp]:
     """Return folds that are stratified by each unit's first row. Its other rows follow that one."""
     _, firsts, codes = np.unique(units, return_index=True, return_inverse=True)
     folds, in_order = np.empty(len(units), np.intp), np.sort(firsts)
-    folds[in_order] = deal_rows(classes[in_order], n_folds)
+    folds[in_order] = stratified_folds(classes[in_order], n_folds)
     return folds[firsts[codes]]
 
 
-def cut_into_runs(classes: NDArray[np.intp], n_folds: int) -> NDArray[np.intp]:
+def consecutive_folds(classes: NDArray[np.intp], n_folds: int) -> NDArray[np.intp]:
     """Return stratified folds in which each fold's rows of a class are consecutive."""
     by_class = np.argsort(classes, kind="stable")
     in_turn = np.arange(len(classes)) % n_folds
@@ -139,3 +138,11 @@ def _group_folds(groups: NDArray[Any], classes: NDArray[np.intp], n_folds: int) 
         np.add.at(held[fold], own, row_shares[own])
         fold_of_group[group] = fold
     return fold_of_group[codes]
+
+
+def n_pooled_rows(dataset: Dataset) -> int:
+    return joined_split(dataset).n_rows
+
+
+deal_rows, deal_units = stratified_folds, stratified_unit_folds
+cut_into_runs, most_folds = consecutive_folds, max_folds

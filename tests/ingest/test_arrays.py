@@ -173,6 +173,20 @@ def test_any_array_is_read_back_as_it_was_written(tmp_path_factory, x, name):
     assert stored.dtype.name == x.dtype.name
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"settings": {"prepare.split": "file"}}, "too few files"),
+        ({"settings": {"prepare.window": 4}, "validation": "none"}, r"none/x\.npy.* has no rows"),
+    ],
+)
+def test_files_in_place_that_give_no_validation_rows_are_refused(options, message):
+    save("all", x=X, y=Y)
+    save("none", x=X[:0], y=Y[:0])
+    with pytest.raises(HparamError, match=message):
+        hparam.prepare("all", target="y", out="d.m", **options)
+
+
 @SEEDED
 @given(
     key=st.sampled_from(["inputs", "arrays", "heads", "splits", "windows", "row_weights"]),

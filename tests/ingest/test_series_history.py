@@ -10,7 +10,7 @@ import pytest
 import hparam
 from hparam import HparamError
 from hparam.data.manifest import MANIFEST
-from hparam.data.overlap import KnownSteps
+from hparam.profiling.overlap import KnownSteps
 from tests import builders
 from tests.ingest.test_series import FAR, prepared, rows_of
 

@@ -111,6 +111,10 @@ def test_a_compressed_table_is_read_under_any_name(write):
     assert prepare("rows [final]").fingerprint() == prepared(CSV).fingerprint()
 
 
+def test_a_plain_table_is_read_under_the_name_of_a_compressed_one():
+    assert prepared(CSV, "rows.csv.gz").fingerprint() == prepared(CSV).fingerprint()
+
+
 def test_a_zip_archive_of_several_files_is_refused():
     write_zip("two.zip", **{"a.csv": CSV, "b.csv": CSV})
     with pytest.raises(HparamError, match=r"of 2 files \(a.csv, b.csv\)"):

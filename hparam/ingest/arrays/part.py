@@ -87,7 +87,8 @@ class Part:
         """Return whether these arrays' files hold just what is read, and can be used in place."""
         if numbers_among(self.missing) or not self.npy_files:
             return False
-        return all(is_numeric(open_npy(self.npy_files[self.own_name(x)]).dtype) for x in names)
+        arrays = (open_npy(self.npy_files[self.own_name(name)]) for name in names)
+        return all(is_numeric(array.dtype) and len(array) for array in arrays)
 
     def holds_dates(self, name: str) -> bool:
         """Return whether an array has one `datetime64` for each row."""

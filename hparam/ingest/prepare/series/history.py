@@ -12,7 +12,6 @@ import numpy as np
 from hparam.base.errors import HparamError
 from hparam.data.keys import split_keys
 from hparam.data.manifest import DrawnBy, SeriesEnd
-from hparam.data.overlap import KnownSteps, tails
 from hparam.data.runs import Integers, Runs
 from hparam.data.split import Split
 from hparam.ingest.series import pace
@@ -23,6 +22,7 @@ from hparam.ingest.series.arrangement import (
     take_steps,
     warn_of_short_series,
 )
+from hparam.profiling.overlap import KnownSteps, tails
 from hparam.schema.schema import Rows, Windows, n_rows_in
 
 log = logging.getLogger(__name__)

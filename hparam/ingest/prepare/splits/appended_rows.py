@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from hparam.data.dataset import Dataset, open_dataset
-from hparam.data.keys import Keys, is_among, repeats_are_natural, split_keys
+from hparam.data.keys import Keys, is_among, split_keys
 from hparam.data.manifest import Manifest, SplitEntry
 from hparam.data.memmaps import open_array
 from hparam.data.split import Split
@@ -16,6 +16,7 @@ from hparam.ingest.prepare.splits.assignment import SPLITS, TRAINING, Assignment
 from hparam.ingest.prepare.splits.first_rows import move_rows, require_apart, source_units
 from hparam.ingest.prepare.writer import DatasetWriter
 from hparam.profiling.inspection import check_split
+from hparam.profiling.repeats import repeats_are_natural
 from hparam.schema.schema import Schema
 from hparam.schema.units import Unit
 from hparam.settings.sources import PrepareSettings

@@ -12,7 +12,7 @@ import numpy as np
 
 from hparam.base.errors import HparamError, option, setting
 from hparam.data.dataset import open_dataset
-from hparam.data.keys import Keys, is_among, repeats_are_natural, split_keys, with_targets
+from hparam.data.keys import Keys, is_among, split_keys, with_targets
 from hparam.data.manifest import UNITS, ArrayEntry, Manifest, SplitEntry
 from hparam.data.split import Split
 from hparam.data.units import units_of
@@ -21,7 +21,7 @@ from hparam.ingest.prepare.splits import assignment
 from hparam.ingest.prepare.splits.assignment import SPLITS, TRAINING, VALIDATION, Assignment
 from hparam.ingest.prepare.splits.units import Draw, UnitFinder
 from hparam.ingest.prepare.writer import DatasetWriter
-from hparam.profiling.repeats import MAX_REPEATED_SHARE
+from hparam.profiling.repeats import MAX_REPEATED_SHARE, repeats_are_natural
 from hparam.schema.schema import Schema, n_rows_in
 from hparam.settings.sources import PrepareSettings
 

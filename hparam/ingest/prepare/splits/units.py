@@ -14,7 +14,6 @@ from hparam.data.keys import (
     count_earlier,
     has_repeats,
     mixed,
-    repeats_are_natural,
     split_keys,
     with_targets,
 )
@@ -24,6 +23,7 @@ from hparam.data.units import stretches, times_of
 from hparam.ingest.keys import GROUP, LOT, TIME, SourceKeys
 from hparam.profiling import dependence
 from hparam.profiling.dependence import Excerpt
+from hparam.profiling.repeats import repeats_are_natural
 from hparam.schema.schema import Schema
 from hparam.schema.units import Unit
 from hparam.settings.sources import PrepareSettings

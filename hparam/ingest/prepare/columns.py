@@ -1,3 +1,0 @@
-from hparam.ingest.columns import TableLayout
-
-__all__ = ["TableLayout"]
