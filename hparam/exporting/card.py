@@ -18,7 +18,7 @@ from pydantic import Field
 
 from hparam.base.export_formats import Format
 from hparam.base.messages import code_span, figure
-from hparam.base.records import FORMAT, Record
+from hparam.base.records import Record
 from hparam.exporting.signature import SIGNATURE_NAME, InputTensor, Signature
 from hparam.schema.schema import Rows, date_seconds
 from hparam.schema.statistics import MIN_ROWS, Statistics
@@ -67,7 +67,6 @@ class Generation(Record):
 
 
 class Card(Problem):
-    format: int = FORMAT
     origin: str
     """The name of the study or the long run."""
     created: str = Field(default_factory=lambda: time.strftime("%Y-%m-%dT%H:%M:%S%z"))

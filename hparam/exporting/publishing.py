@@ -42,11 +42,10 @@ def publish(bundle: Bundle, kind: Format, out: Path) -> Path:
 
 def require_same_requests(signature: Signature, out: Path) -> None:
     """Refuse a model that the clients of the newest version in `out` could not use."""
-    whole = [version for version in locate.versions_in(out) if (version / SIGNATURE).is_file()]
-    if not whole:
+    newest = next((x for x in locate.versions_in(out)[::-1] if (x / SIGNATURE).is_file()), None)
+    if newest is None:
         return
 
-    newest = whole[-1]
     before, now = _contract(Signature.load(newest / SIGNATURE)), _contract(signature)
     if changed := [name for name in before | now if before.get(name) != now.get(name)]:
         raise HparamError(
@@ -57,7 +56,7 @@ def require_same_requests(signature: Signature, out: Path) -> None:
 
 
 def _warn_of_single_rows(card: Card) -> None:
-    """Warn of a model that knows rarer values than the settings allow. It predicts with them."""
+    """Warn of a model that knows rarer values than its settings allow. It cannot unlearn them."""
     if card.least_rows < card.settings.least_category_rows:
         log.warning(
             "This model was begun without the limit of least_category_rows, so its exports can "

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.data.split import Split
+from hparam.data.split import Split, concatenated
 from hparam.exporting import formats
 from hparam.exporting.activations import rows_per_call
 from hparam.exporting.signature import SIGNATURE, InputTensor, Signature, values_per_row
@@ -46,13 +46,13 @@ class ServedModel:
         for rows in in_pieces([inputs], min(self.call_rows, self.block_rows)):
             heartbeat()
             pieces.append(self._run(rows))
-        return {head: np.concatenate([piece[head] for piece in pieces]) for head in pieces[0]}
+        return concatenated(pieces)
 
     def _run(self, inputs: Rows) -> Rows:
         typed = {t.name: np.asarray(inputs[t.name], t.numpy_dtype) for t in self.signature.inputs}
-        each = [(run(typed), weight) for run, weight in self._members]
+        results = [(run(typed), weight) for run, weight in self._members]
         return {
-            tensor.head: np.sum([weight * own[tensor.name] for own, weight in each], axis=0)
+            tensor.head: np.sum([weight * own[tensor.name] for own, weight in results], axis=0)
             for tensor in self.signature.outputs
         }
 

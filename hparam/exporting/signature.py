@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.base.records import FORMAT, Record
+from hparam.base.records import Record
 from hparam.schema.kinds import HeadKind
 from hparam.schema.schema import Array, Dialect, Reading, Schema, Windows
 from hparam.schema.windows import AHEAD
@@ -71,11 +71,10 @@ class OutputTensor(TensorSpec):
     classes: list[str] | None = None
     """In the order of the last axis. A binary head gives the second one's probability."""
     threshold: float | None = None
-    """Of two classes, the second is predicted if its probability is above this."""
+    """With two classes, the second is predicted if its probability is above this. Else None."""
 
 
 class Signature(Record):
-    format: int = FORMAT
     inputs: list[InputTensor]
     outputs: list[OutputTensor]
     missing_words: list[str] | None = None

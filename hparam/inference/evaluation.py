@@ -10,7 +10,7 @@ import numpy as np
 from hparam.base.errors import HparamError, option
 from hparam.base.messages import tracked
 from hparam.base.records import Record
-from hparam.exporting.locate import FoundModel, find_model
+from hparam.exporting.locate import FoundModel
 from hparam.inference.held_out import HeldOut
 from hparam.ingest.sources import Source
 from hparam.schema.schema import in_pieces, n_rows_in
@@ -80,12 +80,3 @@ def _score(model: FoundModel, given: HeldOut, objective: Objective) -> Result:
             raise HparamError(f"{place} has no values of {name!r} to score against. Fill them in.")
         log.warning(f"{n_rows:,} rows of {place} lack a value of {name!r}, which is not scored.")
     return Result.of(scores, objective)
-
-
-def evaluate_model(model, card, given, functions):  # type: ignore[no-untyped-def]  # OLD
-    objective = card.objective_with(functions).at(card.thresholds)
-    is_out_of_fold = given.is_learnt_validation and card.n_folds > 1
-    facts = {"split": given.split, "is_out_of_fold": is_out_of_fold, "objective": objective.name}
-    if is_out_of_fold:
-        return facts | card.scores["validation"].model_dump()
-    return facts | _score(find_model(model), given, objective).model_dump()

@@ -14,6 +14,7 @@ from hparam.base.errors import HparamError, option
 from hparam.base.messages import skipping_damage, tracked
 from hparam.data import folds
 from hparam.data.dataset import spread_rows
+from hparam.data.split import concatenated
 from hparam.exporting.locate import FoundModel
 from hparam.inference.held_out import HeldOut
 from hparam.inference.learnt import as_trained_on
@@ -76,9 +77,8 @@ def _explain(model: FoundModel, given: HeldOut) -> Explanation:
 
     def errors(shuffled: _Input, orders: NDArray[np.intp]) -> NDArray[np.float64]:
         """Return the error over all the shuffles: on all the rows, and then on each group."""
-        pieces = [predict(x) for x in _shuffled(rows, shuffled, orders, model.served.block_rows)]
-        outputs = {name: np.concatenate([x[name] for x in pieces]) for name in schema.heads}
-        pooled, predictions = _pooled(sample, outputs)
+        blocks = _shuffled(rows, shuffled, orders, model.served.block_rows)
+        pooled, predictions = _pooled(sample, concatenated(map(predict, blocks)))
         whole = objective.value(pooled.score(predictions, statistics))
         return np.append(whole, pooled.values_by_group(predictions, statistics, objective))
 
@@ -126,10 +126,10 @@ def _unlearnt(model: FoundModel, given: HeldOut, n_rows: int) -> tuple[Rows, _Pr
     dataset = recoded(as_trained_on(card, path), card.data_schema, path)
     dataset = validated_as_new(folds.pooled(dataset, card.n_folds), card.least_rows)
     split = dataset.splits["validation"]
-    by_fold = savedmodel.load_by_fold(model.folder)
+    loaded = savedmodel.load_by_fold(model.folder)
 
     def predict(rows: Rows) -> Rows:
-        return predict_rows(by_fold.predict_by_fold, card.data_schema, rows, served.call_rows)
+        return predict_rows(loaded.predict_by_fold, card.data_schema, rows, served.call_rows)
 
     return split.take(spread_rows(split.n_rows, n_rows)), predict
 
@@ -141,7 +141,7 @@ def _some_rows(given: HeldOut, n_rows: int) -> Rows:
     for rows in given.blocks:
         draws = np.append(draws, random.random(n_rows_in(rows)))
         picks = np.sort(np.argsort(draws)[:n_rows])
-        joined = {n: np.concatenate([kept[n], x]) for n, x in rows.items()} if kept else rows
+        joined = concatenated([kept, rows]) if kept else rows
         draws, kept = draws[picks], {name: values[picks] for name, values in joined.items()}
     return kept
 
@@ -208,7 +208,3 @@ def _repeated(elements: Elements, n_times: int) -> Elements:
         weights=repeat(elements.weights),
         legal=None if elements.legal is None else repeat(elements.legal),
     )
-
-
-def explain(found, _, given):  # type: ignore[no-untyped-def]  # OLD
-    return _explain(FoundModel(found.folder, found.study, found.trial), given)

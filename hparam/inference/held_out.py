@@ -12,7 +12,6 @@ from hparam.data.dataset import open_for_study
 from hparam.data.locate import is_dataset
 from hparam.data.recoding import recoder
 from hparam.data.units import units_of
-from hparam.exporting.card import Card
 from hparam.exporting.locate import FoundModel
 from hparam.inference.inputs import with_first_read
 from hparam.inference.learnt import learnt_splits, unlearnt_rows
@@ -46,40 +45,31 @@ class HeldOut:
     def of(
         cls, model: FoundModel, sources: Sequence[Source], split: str | None, overrides: Overrides
     ) -> Self:
-        """Open the `sources`, or with none the data set of the model's study."""
-        if not sources:
-            if model.own_data is None:
-                raise HparamError(
-                    f"{model.folder} is an export, which has no data. Give {option('data')}."
-                )
-            sources = [model.own_data]
-        return cls.open(model.card, sources, split, overrides.applied().read, model.own_data)
-
-    @classmethod
-    def open(
-        cls,
-        card: Card,
-        given: Sequence[Source],
-        split: str | None,
-        reading: ReadSettings,
-        own_data: Path | None = None,
-    ) -> Self:
-        """Open a data set's split, by default the test or else validation, or files of rows.
+        """Open files of rows, or a data set: by default the study's own, and its test split if any.
 
         Learnt rows are left out or refused, unless they are a split of the model's own data.
         """
+        card, own_data = model.card, model.own_data
+        if not sources:
+            if own_data is None:
+                raise HparamError(
+                    f"{model.folder} is an export, which has no data. Give {option('data')}."
+                )
+            sources = [own_data]
+        reading = overrides.applied().read
+
         # These rows may have missing values, even if the training rows had none.
         trained = card.data_schema
         arrays = {n: x.model_copy(update={"missing": True}) for n, x in trained.arrays.items()}
         schema = trained.model_copy(update={"arrays": arrays})
-        path = given[0] if len(given) == 1 and isinstance(given[0], Path) else None
+        path = sources[0] if len(sources) == 1 and isinstance(sources[0], Path) else None
         if not (path and is_dataset(path)):
             place = path or Path("the input")
             if split:
                 raise HparamError(
                     f"{place} is not a data set, so it has no splits. Leave out {option('split')}."
                 )
-            blocks = _read_files(given, card, schema, reading.as_trained(schema), own_data)
+            blocks = _read_files(model, sources, schema, reading.as_trained(schema))
             fresh = unlearnt_rows(_checked(blocks, schema, place), card, own_data, place)
             return cls(place, schema, fresh)
 
@@ -110,11 +100,7 @@ def _checked(blocks: Iterable[Rows], schema: Schema, place: Path) -> Iterator[Ro
 
 
 def _read_files(
-    given: Sequence[Source],
-    card: Card,
-    schema: Schema,
-    reading: ReadSettings,
-    own_data: Path | None,
+    model: FoundModel, sources: Sequence[Source], schema: Schema, reading: ReadSettings
 ) -> Iterator[Rows]:
     """Return blocks of rows with their targets. A series is cut into windows as in training."""
     stored, windows, unit = of_steps(schema), schema.windows, schema.unit
@@ -123,9 +109,9 @@ def _read_files(
         if stored.is_table
         else array_request(stored)
     )
-    read = partial(read_rows, given, settings=reading, trained=schema.dialect)
+    read = partial(read_rows, sources, settings=reading, trained=schema.dialect)
     if windows:
-        return unlearnt_windows(read(with_keys(request, windows)), card, own_data)
+        return unlearnt_windows(read(with_keys(request, windows)), model.card, model.own_data)
 
     if unit and unit.kind == "group":
         with suppress(HparamError):  # The model does not read the group, so a file may lack it.

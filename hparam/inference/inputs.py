@@ -42,16 +42,11 @@ def read_inputs(
     """Return blocks of rows by input tensor, with the ids. A series is cut into windows."""
     tensors, windows = signature.inputs, signature.windows
     settings = settings.as_trained(signature)
-    named: Sequence[sources.Source]
-    if signature.is_tabular:
-        named = [x for x in given if isinstance(x, Path | pd.DataFrame)]
-        if len(named) < len(given):
-            raise _wrong_form(tensors, "a table", "a DataFrame")
-    else:
-        if any(isinstance(x, pd.DataFrame) for x in given):
-            raise _wrong_form(tensors, "numpy arrays", "a dict of arrays")
-        named = parts = sources.open_parts(sources.expand(_with_names(given, tensors)), settings)
-        windows = windows and _for_series(parts[0], tensors[0], windows)
+    _require_form(given, signature)
+    named: Sequence[Any] = given
+    if not signature.is_tabular:
+        named = sources.open_parts(sources.expand(_with_names(given, tensors)), settings)
+        windows = windows and _for_series(named[0], tensors[0], windows)
 
     ids = [*windows.keys, *id_names] if windows else list(id_names)
     request = (
@@ -59,10 +54,8 @@ def read_inputs(
         if signature.is_tabular
         else _array_request(tensors, ids, are_steps=windows is not None)
     )
-    if windows is None:
-        return with_first_read(read_rows(named, request, settings, signature.dialect).blocks)
-    steps = read_rows(named, with_keys(request, windows), settings, signature.dialect)
-    return with_first_read(_slide(steps, windows))
+    found = read_rows(named, with_keys(request, windows), settings, signature.dialect)
+    return with_first_read(_slide(found, windows) if windows else found.blocks)
 
 
 def with_first_read(blocks: Iterator[Rows]) -> Iterator[Rows]:
@@ -70,11 +63,12 @@ def with_first_read(blocks: Iterator[Rows]) -> Iterator[Rows]:
     return itertools.chain(list(itertools.islice(blocks, 1)), blocks)
 
 
-def _wrong_form(tensors: list[InputTensor], wanted: str, in_memory: str) -> HparamError:
-    return HparamError(
-        f"This model reads {wanted}, with {listing(t.name for t in tensors)}. "
-        f"Give a file, or {in_memory} with those names."
-    )
+def _require_form(given: Sequence[Source], signature: Signature) -> None:
+    in_memory = [each for each in given if not isinstance(each, Path)]
+    if any(isinstance(each, pd.DataFrame) != signature.is_tabular for each in in_memory):
+        form = "a DataFrame" if signature.is_tabular else "a dict of arrays"
+        names = listing(tensor.name for tensor in signature.inputs)
+        raise HparamError(f"This model reads {names}. Give a file, or {form} with those names.")
 
 
 def _for_series(part: Part, tensor: InputTensor, windows: Windows) -> Windows | None:
@@ -124,9 +118,8 @@ def _values(tensor: InputTensor, cells: Cells, check: InputCheck) -> NDArray[Any
 
     positions = cells.positions_in(tensor.categories)
     is_unseen = (positions < 0) & ~cells.is_missing
-    check.flag(
-        cells, is_unseen, "a category that is new or was rare in training, and so is unknown"
-    )
+    why = "a category that is new or was rare in training, and so is unknown"
+    check.flag(cells, is_unseen, why)
     return category_names(tensor.categories)[positions + 1]
 
 
@@ -142,7 +135,9 @@ def _array_request(tensors: list[InputTensor], ids: list[str], *, are_steps: boo
                 )
         return inputs | {ID + name: rows[name] for name in ids}
 
-    shapes = {t.array: (t.row_shape or ())[1:] if are_steps else t.row_shape for t in tensors}
+    shapes = {tensor.array: tensor.row_shape for tensor in tensors}
+    if are_steps:  # A step lacks a window's first axis.
+        shapes = {name: (shape or ())[1:] for name, shape in shapes.items()}
     return ArrayRequest(shapes | dict.fromkeys(ids, ()), encode, labels=ids)
 
 

@@ -2,13 +2,11 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from hparam.base.errors import HparamError
-from hparam.data.dataset import Dataset
 from hparam.data.keys import row_keys, split_keys
 from hparam.data.overlap import KnownSteps, tails
 from hparam.data.runs import Integers, Runs
@@ -32,10 +30,8 @@ def unlearnt_windows(steps: NewRows, card: Card, own_data: Path | None) -> Itera
     """
     schema, windows = card.data_schema, card.data_schema.windows
     assert windows
-    learnt = learnt_splits(card)
-    end = max((windows.ends[split] for split in learnt if split in windows.ends), default=None)
-    dataset = _trained_on(card, own_data) if own_data else None
-    count_by_value = _counter_of_steps(dataset, learnt) if dataset else None
+    end = max((x for name, x in windows.ends.items() if name in learnt_splits(card)), default=None)
+    count_by_value = _counter_of_steps(card, own_data) if own_data else None
 
     n_windows = n_scored = 0
     for number, each in enumerate(arranged(steps, windows, windows.span, schema.row_weights)):
@@ -73,24 +69,25 @@ def _cut(steps: Steps, runs: Integers, schema: Schema, number: int) -> Split:
     return Split(views, {}, starts, units=lambda rows: units(rows) + np.uint64(number))
 
 
-def _trained_on(card: Card, path: Path) -> Dataset | None:
-    """Return the data set as the model met it, unless it is gone or has been replaced."""
-    with suppress(HparamError):
-        dataset = as_trained_on(card, path)
-        if has_split_of(dataset, "training", card.fingerprint):
-            return dataset
-    return None
+def _counter_of_steps(card: Card, own_data: Path) -> Callable[[Steps], Integers] | None:
+    """Return a function that counts each segment's steps, up to the last that the model learnt.
 
+    Return None if the model's data set is gone or has been replaced.
+    """
+    try:
+        dataset = as_trained_on(card, own_data)
+    except HparamError:
+        return None
+    if not has_split_of(dataset, "training", card.fingerprint):
+        return None
 
-def _counter_of_steps(dataset: Dataset, splits: tuple[str, ...]) -> Callable[[Steps], Integers]:
-    """Return a function that counts each run's steps, up to the last that `splits` hold."""
     windows, row_weights = dataset.schema.windows, dataset.schema.row_weights
     assert windows
     assert dataset.steps
     names = [name for name in dataset.steps.schema.used_arrays if name != row_weights]
 
     keys, sizes = [], []
-    for split in dataset.splits.keys() & splits:
+    for split in dataset.splits.keys() & learnt_splits(card):
         file_rows = dataset.splits[split].file_rows
         assert isinstance(file_rows, Runs)
         starts, stops = tails(*file_rows.covered(windows.span))

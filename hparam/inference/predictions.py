@@ -52,7 +52,6 @@ class Predictor:
     """A model that predicts for the user's files or rows. Once loaded, it stays so."""
 
     def __init__(self, model: FoundModel) -> None:
-        model = FoundModel(model.folder, model.study, model.trial)  # OLD
         self.folder = model.folder
         self.signature = Signature.load(model.folder / SIGNATURE)
         self._model = model

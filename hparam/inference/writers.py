@@ -39,16 +39,27 @@ def predict_file(
 
     Return the number of rows. The file is no more open than the source's.
     """
-    files = checked_sources(source, model, out)
-    pieces = Predictor(model).pieces([source], reading, id_names, interval)
-    return write_predictions(pieces, out, files)
-
-
-def checked_sources(source: Path, model: FoundModel, out: Path | None) -> list[Path]:
     files = [file for file in expand([source]) if isinstance(file, Path)]
     if out and out.exists() and (role := _role_of(out, files, model)):
         raise HparamError(f"{option('out')} is {out}, which is also {role}. Choose another file.")
-    return files
+    if out and out.suffix.lower() not in _WRITERS:
+        raise HparamError(f"{option('out')} is {out}, but must end in one of {listing(_WRITERS)}.")
+
+    sizes = []
+
+    def pieces() -> Iterator[Predicted]:
+        for piece in Predictor(model).pieces([source], reading, id_names, interval):
+            sizes.append(n_rows_in(piece.outputs))
+            yield piece
+
+    if out is None:
+        _print_csv(pieces(), sys.stdout)
+    else:
+        with atomic.drafting(out) as draft:
+            draft.touch()
+            permissions.restrict(draft, files)
+            _WRITERS[out.suffix.lower()](pieces(), draft)
+    return sum(sizes)
 
 
 def _role_of(out: Path, inputs: Sequence[Path], model: FoundModel) -> str | None:
@@ -67,31 +78,6 @@ def _role_of(out: Path, inputs: Sequence[Path], model: FoundModel) -> str | None
         own += [study.folder.trials, study.folder.attempts, study.folder.sample, study.folder.probe]
     is_own = any(out.resolve().is_relative_to(each.resolve()) for each in own)
     return "a file of the model" if is_own else None
-
-
-def write_predictions(pieces: Pieces, out: Path | None, sources: Sequence[Path] = ()) -> int:
-    """Write to `out`, whole or not at all, or else print CSV. Return the number of rows.
-
-    The file is no more open than those in `sources`.
-    """
-    if out and out.suffix.lower() not in _WRITERS:
-        raise HparamError(f"{option('out')} is {out}, but must end in one of {listing(_WRITERS)}.")
-
-    sizes = []
-
-    def counted() -> Iterator[Predicted]:
-        for piece in pieces:
-            sizes.append(n_rows_in(piece.outputs))
-            yield piece
-
-    if out is None:
-        _print_csv(counted(), sys.stdout)
-    else:
-        with atomic.drafting(out) as draft:
-            draft.touch()
-            permissions.restrict(draft, sources)
-            _WRITERS[out.suffix.lower()](counted(), draft)
-    return sum(sizes)
 
 
 def _print_csv(pieces: Pieces, file: IO[str]) -> None:

@@ -20,15 +20,16 @@ _MAX_LARGE_BODIES = 4
 _MAX_LARGE_ANSWERS = 8
 
 
-class Requests:
-    """Holds only a few large bodies at a time. The others wait, unread, for their turn."""
+class Payloads:
+    """Holds only a few large requests and answers at a time, and none for long."""
 
     def __init__(self) -> None:
-        self._turns = asyncio.Semaphore(_MAX_LARGE_BODIES)
+        self._receiving = asyncio.Semaphore(_MAX_LARGE_BODIES)
+        self._sending = asyncio.Semaphore(_MAX_LARGE_ANSWERS)
 
     @asynccontextmanager
     async def received(self, request: Request) -> AsyncIterator[bytes]:
-        """Yield the body as it was sent. A large one keeps its turn until the block ends."""
+        """Yield the body as it was sent. A large one waits its turn, and keeps it in the block."""
         _require_size(int(request.headers.get("content-length", 0)))
         async with AsyncExitStack() as turn:
             try:
@@ -44,24 +45,18 @@ class Requests:
         body = bytearray()
         async for chunk in request.stream():
             if len(body) <= _SMALL_BODY_BYTES < len(body) + len(chunk):
-                await turn.enter_async_context(self._turns)
+                await turn.enter_async_context(self._receiving)
             body += chunk
             _require_size(len(body))
         return bytes(body)
 
-
-class Answers:
-    """Holds only a few large answers at a time, and none for long, if clients do not read them."""
-
-    def __init__(self) -> None:
-        self._turns = asyncio.Semaphore(_MAX_LARGE_ANSWERS)
-
     def paced(self, answer: Response) -> Response:
+        """Return the answer, ready to be sent. Refuse a large one if it has no turn."""
         if len(answer.body) <= _SMALL_BODY_BYTES:
             return answer
-        if self._turns.locked():  # Waiting would hold its memory too.
+        if self._sending.locked():  # Waiting would hold its memory too.
             raise HTTPException(503, "Other large answers are still unread. Try again.")
-        return _Paced(answer, self._turns)
+        return _Paced(answer, self._sending)
 
 
 class _Paced(Response):

@@ -4,8 +4,7 @@ import base64
 import json
 import math
 import reprlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -112,23 +111,22 @@ def _as_array(given: Any, tensor: InputTensor, reader: SentValues) -> NDArray[An
             f"[{listing(shape)}], with at least one row."
         )
 
+    read: Callable[[Any], Cell]
     if tensor.column is not None:
-        with _wanting(tensor, "numbers or strings"):
-            cells = [_cell(value) for value in values.ravel()]
-        return reader.column(tensor, cells).reshape(values.shape)
-
-    read, wanted = (_id, "whole") if tensor.dtype == "int64" else (_number, "finite")
-    with _wanting(tensor, f"{wanted} numbers"), np.errstate(over="raise"):
-        flat = np.array([read(value) for value in values.ravel()], tensor.dtype)
-    return reader.array(tensor, flat).reshape(values.shape)
-
-
-@contextmanager
-def _wanting(tensor: InputTensor, wanted: str) -> Iterator[None]:
+        read, dtype, wanted = _cell, "object", "numbers or strings"
+    elif tensor.dtype == "int64":
+        read, dtype, wanted = _id, tensor.dtype, "whole numbers"
+    else:
+        read, dtype, wanted = _number, tensor.dtype, "finite numbers"
     try:
-        yield
+        with np.errstate(over="raise"):
+            flat = np.array([read(value) for value in values.ravel()], dtype)
     except (ValueError, TypeError, ArithmeticError) as error:
         raise HparamError(f"The input {tensor.name!r} takes {wanted}: {error!s:.200}.") from None
+
+    if tensor.column is None:
+        return reader.array(tensor, flat).reshape(values.shape)
+    return reader.column(tensor, flat.tolist()).reshape(values.shape)
 
 
 def _number(value: Any) -> float:

@@ -24,7 +24,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from hparam.base import loopback
 from hparam.base.errors import HparamError, option
 from hparam.serving import protocol
-from hparam.serving.payloads import Answers, Requests, decoded
+from hparam.serving.payloads import Payloads, decoded
 from hparam.serving.versions import Version, Versions
 
 log = logging.getLogger(__name__)
@@ -72,7 +72,7 @@ def _listening(host: str, port: int) -> socket.socket:
 
 def application(versions: Versions, hosts: list[str] | None) -> Starlette:
     """Return the routes. With `hosts`, they refuse any other `Host`, and other sites' pages."""
-    requests, answers, predicting = Requests(), Answers(), asyncio.Semaphore(_MAX_PREDICTIONS)
+    payloads, predicting = Payloads(), asyncio.Semaphore(_MAX_PREDICTIONS)
     is_stopped = threading.Event()
 
     def version_for(request: Request) -> Version:
@@ -91,9 +91,9 @@ def application(versions: Versions, hosts: list[str] | None) -> Starlette:
     async def predict(request: Request) -> Response:
         version, encoding = version_for(request), request.headers.get("content-encoding", "")
         try:
-            async with requests.received(request) as body, predicting:
+            async with payloads.received(request) as body, predicting:
                 answer = await run_in_threadpool(_predict, version, body, encoding, is_stopped)
-            return answers.paced(answer)
+            return payloads.paced(answer)
         except asyncio.CancelledError:  # Uvicorn has waited long enough to stop.
             is_stopped.set()
             return _json({"error": "The server is stopping. Send the request again."}, 503)

@@ -3,9 +3,11 @@
 import importlib.util
 import itertools
 import json
+import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -262,3 +264,20 @@ def test_a_version_has_its_card_and_requests_that_run_and_none_of_the_users_rows
     assert fields(spec) == [(3, b"serving_default")]
     assert tensors.keys() == request.keys()
     assert tf.make_ndarray(tensors["Age"]).tolist() == request["Age"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", FORMATS)
+def test_a_model_answers_several_threads_and_leaves_stderr_open(kind):
+    session = sessions.Session(builders.regression(Path("data.m")), {"max_epochs": 1})
+    session.train()
+    version = publish(sessions.bundled(session, Path("trial")), FORMATS[kind], Path("out"))
+    batches = [np.random.default_rng(i).normal(size=(500 + i % 3, 6)) for i in range(120)]
+    stderr = os.fstat(2)
+
+    with ThreadPoolExecutor(4) as pool:
+        model, *_ = pool.map(hparam.load_model, [version] * 4)
+        together = list(pool.map(model.predict, batches))
+
+    assert all(model.predict(x).equals(found) for x, found in zip(batches, together, strict=True))
+    assert os.path.samestat(os.fstat(2), stderr)

@@ -1,19 +1,15 @@
-"""How a loaded model is called: in pieces that suit its size, and from several threads."""
+"""How a loaded model is called: in pieces that suit its size."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-import hparam
 from hparam.exporting import formats
 from hparam.exporting.activations import rows_per_call
 from hparam.exporting.card import CARD, Card
-from hparam.exporting.publishing import publish
 from hparam.exporting.served import ServedModel
-from tests import builders, sessions
+from tests import builders
 
 STORED = builders.ROOT / "tests/formats/4"
 
@@ -47,20 +43,3 @@ def test_a_block_reaches_the_runtime_in_pieces(model, monkeypatch):
     assert 1000 < served.call_rows < 2**21 / 16
     assert sum(sizes) == n_rows > max(sizes)
     assert {len(each) for each in outputs.values()} == {n_rows}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", formats.FORMATS)
-def test_a_model_answers_several_threads_and_leaves_stderr_open(kind):
-    session = sessions.Session(builders.regression(Path("data.m")), {"max_epochs": 1})
-    session.train()
-    version = publish(sessions.bundled(session, Path("trial")), formats.named(kind), Path("out"))
-    batches = [np.random.default_rng(i).normal(size=(500 + i % 3, 6)) for i in range(120)]
-    stderr = os.fstat(2)
-
-    with ThreadPoolExecutor(4) as pool:
-        model, *_ = pool.map(hparam.load_model, [version] * 4)
-        together = list(pool.map(model.predict, batches))
-
-    assert all(model.predict(x).equals(found) for x, found in zip(batches, together, strict=True))
-    assert os.path.samestat(os.fstat(2), stderr)

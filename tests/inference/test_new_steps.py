@@ -1,5 +1,7 @@
 """A model of windows reads new steps as training did, and is scored on none that it has learnt."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,7 @@ from hparam.inference.held_out import HeldOut
 from hparam.inference.input_check import InputCheck
 from hparam.inference.inputs import ID, read_inputs
 from hparam.profiling.inspection import inspect_dataset
+from hparam.settings.overrides import Overrides
 from hparam.settings.settings import Settings
 from hparam.settings.sources import ReadSettings
 from tests.ingest.test_series import FAR, prepared
@@ -37,7 +40,8 @@ def joined(blocks):
 
 
 def scored(card, source, own_data=None):
-    return joined(HeldOut.open(card, [source], None, ReadSettings(), own_data).blocks)
+    model = SimpleNamespace(card=card, own_data=own_data)
+    return joined(HeldOut.of(model, [source], None, Overrides.gather(None, {}, {})).blocks)
 
 
 def blocks_to_predict(card, source):

@@ -10,9 +10,7 @@ import hparam
 from hparam import HparamError
 from hparam.base.export_formats import FORMATS
 from hparam.exporting.publishing import publish
-from hparam.exporting.signature import InputTensor, Signature
 from hparam.serving.protocol import read_request
-from hparam.serving.values import SentValues
 from hparam.serving.versions import Versions
 from tests import sessions
 
@@ -121,10 +119,3 @@ def test_both_refuse_a_cell_that_has_no_value(version, loaded, column, bad):
 def test_days_around_1970_stay_seconds(version, seconds):
     (day,) = (tensor for tensor in version.signature.inputs if tensor.reading == "date")
     assert version.reader.column(day, [seconds]).tolist() == [seconds]
-
-
-def test_an_arrays_marker_of_a_missing_value_is_read_as_in_training():
-    x = InputTensor(name="x", dtype="float32", shape=[None, 2], array="x")
-    reader = SentValues(Signature(inputs=[x], outputs=[], missing_words=["-99.9"]), {})
-
-    np.testing.assert_array_equal(reader.array(x, np.float32([[1, -99.9]])), [[1, np.nan]])

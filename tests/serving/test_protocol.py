@@ -124,3 +124,10 @@ def test_the_answer_has_the_form_of_the_request(n_outputs, is_by_row, expected):
     outputs = {"y": np.array([1, 2]), "z": np.array([3, 4])}
     signature = Signature(inputs=[GRID], outputs=OUTPUTS[:n_outputs])
     assert response(outputs, signature, is_by_row=is_by_row) == expected
+
+
+def test_an_arrays_marker_of_a_missing_value_is_read_as_in_training():
+    x = InputTensor(name="x", dtype="float32", shape=[None, 2], array="x")
+    reader = SentValues(Signature(inputs=[x], outputs=[], missing_words=["-99.9"]), {})
+
+    np.testing.assert_array_equal(reader.array(x, np.float32([[1, -99.9]])), [[1, np.nan]])
