@@ -11,7 +11,7 @@ from hparam.schema.statistics import Statistics
 from hparam.scoring.intervals import Residuals
 from hparam.study.ensemble import choose_ensemble, mean_predictions, weighted_trials
 from hparam.study.folders import StudyFolder, TrialFolder
-from hparam.study.records import Result, TrialRecord
+from hparam.study.records import Problem, Result, TrialRecord
 from hparam.study.stored import StoredStudy, Trial
 
 
@@ -93,18 +93,14 @@ def _bundle(
         for trial, weight in trials
     ]
     card = Card(
+        **{name: getattr(study.record, name) for name in Problem.model_fields},
         origin=study.name,
         members=members,
-        n_folds=study.record.n_folds,
-        precision=study.record.precision,
-        least_rows=study.record.least_rows,
         scores=scores,
         thresholds=scores["validation"].thresholds,
         residuals=_residuals(study, trials),
         constant=study.record.constant,
         fingerprint=study.record.fingerprint,
-        settings=study.record.settings,
-        data_schema=study.record.data_schema,
         statistics=study.statistics,
     )
     return Bundle(card, [study.files(trial) for trial, _ in trials], study.probe)

@@ -9,7 +9,6 @@ import numpy as np
 
 from hparam.base.errors import HparamError, option
 from hparam.base.messages import tracked
-from hparam.base.records import Record
 from hparam.exporting.locate import FoundModel
 from hparam.inference.held_out import HeldOut
 from hparam.ingest.sources import Source
@@ -22,16 +21,14 @@ from hparam.study.records import Result
 log = logging.getLogger(__name__)
 
 
-class _Scored(Record):
+class Evaluation(Result):
+    """What `hparam evaluate --json` prints."""
+
     model: str
     split: str | None
     """None for rows that are not from a data set."""
     is_out_of_fold: bool
     objective: str
-
-
-class Evaluation(Result, _Scored):
-    """What `hparam evaluate --json` prints: what was scored, and then the result."""
 
 
 def evaluate(

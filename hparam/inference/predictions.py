@@ -158,6 +158,7 @@ def _typed(classes: list[str]) -> ExtensionArray:
     for read in readers:
         with suppress(ValueError, OverflowError):
             values = [read(label) for label in classes]
-            if [str(value) for value in values] == classes and pd.array(values).dtype.kind != "O":
-                return pd.array(values)
+            typed: ExtensionArray = pd.array(values)
+            if list(map(str, values)) == classes and typed.dtype.kind != "O":
+                return typed
     return pd.array(classes)

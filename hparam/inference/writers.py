@@ -119,7 +119,7 @@ def _arrays(piece: Predicted) -> Rows:
     ids = {name: values.to_numpy(zero_copy_only=False) for name, values in piece.ids.items()}
     ids = {name: x.astype(str) if x.dtype == object else x for name, x in ids.items()}
     bounds = {f"{head}:{side}": x for head, own in piece.bounds.items() for side, x in own.items()}
-    return ids | piece.outputs | bounds
+    return {**ids, **piece.outputs, **bounds}
 
 
 def _only_array(piece: Predicted) -> Rows:

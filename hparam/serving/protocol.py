@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from starlette.exceptions import HTTPException
 
 from hparam.base.errors import HparamError, listing, suggestion
 from hparam.exporting.signature import (
@@ -25,10 +26,6 @@ MAX_ANSWER_VALUES = 2**20
 
 _LONGEST_NAME = 80
 _TYPES = {"float32": "DT_FLOAT", "float64": "DT_DOUBLE", "int64": "DT_INT64", "string": "DT_STRING"}
-
-
-class TooLargeError(HparamError):
-    """A request that is well formed, but asks for too much at once."""
 
 
 def read_request(body: bytes, signature: Signature, reader: SentValues) -> tuple[Rows, bool]:
@@ -62,9 +59,10 @@ def _require_small_answer(rows: Any, signature: Signature) -> None:
     """Refuse more rows than one answer may hold. Two bytes can ask for thousands of numbers."""
     max_rows = max(MAX_ANSWER_VALUES // values_per_row(signature.outputs), 1)
     if isinstance(rows, list) and len(rows) > max_rows:
-        raise TooLargeError(
+        raise HTTPException(
+            413,
             f"The answer for {len(rows):,} rows would have over {MAX_ANSWER_VALUES:,} numbers. "
-            f"Send at most {max_rows:,} rows at a time."
+            f"Send at most {max_rows:,} rows at a time.",
         )
 
 

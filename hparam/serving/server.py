@@ -137,8 +137,7 @@ def _predict(version: Version, body: bytes, encoding: str, is_stopped: threading
 
 async def _refusal(_: Request, error: Exception) -> Response:
     if not isinstance(error, HTTPException):
-        status = 413 if isinstance(error, protocol.TooLargeError) else 400
-        return _json({"error": str(error)}, status)
+        return _json({"error": str(error)}, 400)
     text = error.detail
     if not text.endswith("."):  # It is Starlette's own, such as "Not Found".
         text += f". Rows go to POST /v1/models/{MODEL_NAME}:predict."

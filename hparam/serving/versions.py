@@ -43,10 +43,10 @@ class Version:
         except Exception as error:  # Each runtime has errors of its own.
             raise HparamError(f"{folder} does not run: {gist(error)}. Export it again.") from error
 
-        typical = {}
-        with suppress(HparamError):  # A model can be served without its card.
-            typical = synthetic_request(found.card)
-        self.reader = SentValues(self.signature, typical)
+        try:
+            self.reader = SentValues(self.signature, synthetic_request(found.card))
+        except HparamError:  # A model can be served without its card.
+            self.reader = SentValues(self.signature, {})
 
 
 class Versions:

@@ -4,10 +4,11 @@ import json
 
 import numpy as np
 import pytest
+from starlette.exceptions import HTTPException
 
 from hparam import HparamError
 from hparam.exporting.signature import InputTensor, OutputTensor, Signature
-from hparam.serving.protocol import MAX_ANSWER_VALUES, TooLargeError, read_request, response
+from hparam.serving.protocol import MAX_ANSWER_VALUES, read_request, response
 from hparam.serving.values import SentValues
 
 GRID = InputTensor(name="grid", dtype="float32", shape=[None, 2], array="grid")
@@ -107,7 +108,7 @@ def test_the_rows_of_a_request_are_limited_by_the_size_of_its_answer(key):
     wide = [OutputTensor(name="y", shape=[None, MAX_ANSWER_VALUES // 3], head="y", kind="classes")]
 
     assert len(read({key: [[1, 2]] * 3}, [GRID], wide)[0]["grid"]) == 3
-    with pytest.raises(TooLargeError, match="at most 3 rows"):
+    with pytest.raises(HTTPException, match="413.* at most 3 rows"):
         read({key: [[1, 2]] * 4}, [GRID], wide)
 
 
