@@ -108,7 +108,7 @@ def test_the_rows_of_a_request_are_limited_by_the_size_of_its_answer(key):
     wide = [OutputTensor(name="y", shape=[None, MAX_ANSWER_VALUES // 3], head="y", kind="classes")]
 
     assert len(read({key: [[1, 2]] * 3}, [GRID], wide)[0]["grid"]) == 3
-    with pytest.raises(HTTPException, match="413.* at most 3 rows"):
+    with pytest.raises(HTTPException, match=r"413.* at most 3 rows"):
         read({key: [[1, 2]] * 4}, [GRID], wide)
 
 
