@@ -1,62 +1,12 @@
-"""Finds the model that a path refers to, and bundles a study's trials for export."""
-
-from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+"""Bundles a study's trials with their card, ready to be exported."""
 
 from hparam.base.errors import HparamError, option
 from hparam.base.messages import skipping_damage
-from hparam.exporting.card import CARD, Bundle, Card, Member
-from hparam.schema.statistics import Statistics
+from hparam.exporting.card import Bundle, Card, Member
 from hparam.scoring.intervals import Residuals
 from hparam.study.ensemble import choose_ensemble, mean_predictions, weighted_trials
-from hparam.study.folders import StudyFolder, TrialFolder
-from hparam.study.records import Problem, Result, TrialRecord
+from hparam.study.records import Problem, Result
 from hparam.study.stored import StoredStudy, Trial
-
-
-@dataclass(frozen=True, slots=True)
-class FoundModel:
-    """A model on disk: one version of an export, or a trial of `study`."""
-
-    folder: Path
-    study: StoredStudy | None = None
-    trial: int | None = None
-    """None for the study's best."""
-
-    def card(self) -> Card:
-        if self.study:
-            return trial_bundle(self.study, self.trial).card
-        return Card.load(self.folder / CARD)
-
-    def statistics(self) -> Statistics | None:
-        """Return the statistics of its training rows, unless their file is absent or damaged."""
-        with suppress(HparamError):
-            return self.study.statistics if self.study else self.card().statistics
-        return None
-
-    def own_data(self) -> Path:
-        """Return the data set of its study."""
-        if self.study is None:
-            raise HparamError(f"{self.folder} is an export, which has no data. Give --data.")
-        return self.study.dataset_path.absolute()
-
-
-def find_model(place: StoredStudy | Path) -> FoundModel:
-    """Return a study's best model, a trial's model, or an export's newest version."""
-    if isinstance(place, Path) and StudyFolder(place).exists():
-        place = StoredStudy.find(place)
-    if isinstance(place, StoredStudy):
-        return FoundModel(place.files(place.trained_trial(None)).model, place)
-
-    for trial in map(TrialFolder, (place, place.parent)):
-        owner = StudyFolder(trial.path.absolute().parent.parent)
-        if trial.record.is_file() and owner.exists():
-            number = TrialRecord.load(trial.record).number
-            return FoundModel(trial.model, StoredStudy.open(owner), number)
-    from hparam.exporting.publishing import newest_version
-
-    return FoundModel(newest_version(place))
 
 
 def trial_bundle(study: StoredStudy, number: int | None, threshold: float | None = None) -> Bundle:

@@ -9,8 +9,9 @@ import numpy as np
 from hparam.base import atomic, tensorflow_setup
 from hparam.base.errors import HparamError, listing, option
 from hparam.base.export_formats import DEFAULT_FORMAT, Format
-from hparam.exporting import formats, locate
+from hparam.exporting import formats
 from hparam.exporting.card import Bundle, Card, is_of_few_rows, write_card
+from hparam.exporting.locate import versions_in
 from hparam.exporting.served import ServedModel
 from hparam.exporting.signature import SIGNATURE, Signature
 from hparam.study.sample import load_rows
@@ -30,7 +31,7 @@ def publish(bundle: Bundle, kind: Format, out: Path) -> Path:
     with atomic.folder_if_used(out), atomic.scratch_beside(out / "version") as draft:
         _write_checked(bundle, kind, draft)
         while True:
-            newest = max((int(each.name) for each in locate.versions_in(out)), default=0)
+            newest = max((int(each.name) for each in versions_in(out)), default=0)
             version = out / str(newest + 1)
             try:
                 atomic.commit(draft, version)
@@ -42,7 +43,7 @@ def publish(bundle: Bundle, kind: Format, out: Path) -> Path:
 
 def require_same_requests(signature: Signature, out: Path) -> None:
     """Refuse a model that the clients of the newest version in `out` could not use."""
-    newest = next((x for x in locate.versions_in(out)[::-1] if (x / SIGNATURE).is_file()), None)
+    newest = next((x for x in versions_in(out)[::-1] if (x / SIGNATURE).is_file()), None)
     if newest is None:
         return
 
@@ -128,19 +129,3 @@ def _compare(bundle: Bundle, folder: Path) -> None:
             miss = np.abs(found - wanted).max()
             if not miss <= _TOLERANCE * unit:  # NaN fails too.
                 raise ValueError(f"its {name!r} differs from the trained model's by {miss:.2g}")
-
-
-def newest_version(path: Path) -> Path:
-    """Return `path` if it is one exported model, and otherwise its newest version."""
-    if (path / SIGNATURE).is_file():
-        return path
-
-    versions = versions_in(path) if path.is_dir() else {}
-    if not versions:
-        cause = "holds neither a study nor an exported model" if path.exists() else "does not exist"
-        raise HparamError(f"{path} {cause}. Give a study folder, or one that hparam export wrote.")
-    return versions[max(versions)]
-
-
-def versions_in(folder: Path) -> dict[int, Path]:
-    return {int(child.name): child for child in folder.iterdir() if child.name.isdecimal()}

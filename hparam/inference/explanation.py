@@ -23,7 +23,6 @@ from hparam.profiling.disclosure import validated_as_new
 from hparam.runs.data_changes import recoded
 from hparam.schema.schema import Rows, Schema, in_pieces, n_rows_in
 from hparam.schema.statistics import Statistics
-from hparam.scoring.elements import Elements
 from hparam.scoring.objective import Objective
 from hparam.settings.overrides import Overrides
 from hparam.study.folders import TrialFolder
@@ -195,16 +194,5 @@ def _pooled(sample: Sample, outputs: Rows) -> tuple[Sample, Predictions]:
     """
     passes = [sample.pick(each) for each in in_pieces([outputs], sample.n_rows)]
     by_head = [np.stack(each, axis=1) for each in zip(*passes, strict=True)]
-    elements = [_repeated(each, len(passes)) for each in sample.elements]
+    elements = [x.take(np.arange(len(x.positions)).repeat(len(passes))) for x in sample.elements]
     return replace(sample, elements=elements), [x.reshape(-1, *x.shape[2:]) for x in by_head]
-
-
-def _repeated(elements: Elements, n_times: int) -> Elements:
-    repeat = partial(np.repeat, repeats=n_times, axis=0)
-    return replace(
-        elements,
-        positions=repeat(elements.positions),
-        targets=repeat(elements.targets),
-        weights=repeat(elements.weights),
-        legal=None if elements.legal is None else repeat(elements.legal),
-    )

@@ -14,15 +14,10 @@ Run = Callable[[Rows], Rows]
 """Maps arrays by input tensor to arrays by output tensor."""
 
 
-class _Named(Format):  # OLD
-    def require_packages(self, *, to_write: bool) -> None:
-        require_writable(self) if to_write else None
-
-
 def named(name: str) -> Format:
     if name not in FORMATS:
         raise HparamError(f"There is no format {name!r}. {suggestion(name, FORMATS)}")
-    return _Named(*FORMATS[name])
+    return FORMATS[name]
 
 
 def require_writable(kind: Format) -> None:
