@@ -9,10 +9,11 @@ import numpy as np
 
 from hparam.base.errors import HparamError
 from hparam.data.dataset import Dataset, open_for_study
-from hparam.data.keys import Keys, is_among, mixed, repeats_are_natural, row_keys, with_targets
+from hparam.data.keys import Keys, is_among, mixed, row_keys, with_targets
 from hparam.data.manifest import MAIN_SPLITS
 from hparam.data.recoding import recoder
 from hparam.exporting.card import Card
+from hparam.profiling.repeats import repeats_are_natural
 from hparam.profiling.sketches import clear_share
 from hparam.runs.data_changes import as_when_started
 from hparam.schema.schema import Rows, n_rows_in

@@ -8,7 +8,6 @@ import numpy as np
 
 from hparam.base.errors import HparamError
 from hparam.data.keys import row_keys, split_keys
-from hparam.data.overlap import KnownSteps, tails
 from hparam.data.runs import Integers, Runs
 from hparam.data.split import Split
 from hparam.data.units import window_units
@@ -17,6 +16,7 @@ from hparam.exporting.card import Card
 from hparam.inference.learnt import as_trained_on, learnt_splits
 from hparam.ingest.rows import NewRows
 from hparam.ingest.series.sliding import Steps, arranged
+from hparam.profiling.overlap import KnownSteps, tails
 from hparam.runs.data_changes import has_split_of
 from hparam.schema.schema import Rows, Schema
 
