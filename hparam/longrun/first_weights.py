@@ -12,11 +12,12 @@ from hparam.base.errors import HparamError, option, setting
 from hparam.data import folds
 from hparam.data.dataset import Dataset
 from hparam.data.exchange import Exchange, keys_of, matched
-from hparam.data.keys import Keys, repeats_are_natural, with_targets
+from hparam.data.keys import Keys, with_targets
 from hparam.data.manifest import MAIN_SPLITS
 from hparam.exporting.card import Card
 from hparam.exporting.locate import find_model
 from hparam.inference.learnt import as_trained_on, learnt_share, learnt_splits
+from hparam.profiling.repeats import repeats_are_natural
 from hparam.runs.data_changes import as_when_started, has_split_of, recoded
 from hparam.schema.schema import FOLD, Schema
 from hparam.study.folders import StudyFolder, TrainingFolder

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hparam.base.errors import HparamError
 from hparam.data import folds
 from hparam.data.dataset import Dataset
-from hparam.data.joined import with_validation_joined
+from hparam.data.joined import joined_split, with_validation_joined
 from hparam.data.split import Split
 from hparam.pools import devices
 from hparam.pools.resources import Resources
@@ -109,11 +109,11 @@ def _choose_folds(
     n_folds = pooled.workload.folds_that_pay()
     if n_folds == 1 or _may_exceed_max_parameters(replace(pooled, n_folds=n_folds)):
         return 1
-    return min(n_folds, folds.most_folds(dataset))
+    return min(n_folds, folds.max_folds(dataset))
 
 
 def _require_memory_for_folds(dataset: Dataset, n_folds: int, resources: Resources) -> None:
-    n_rows = folds.n_pooled_rows(dataset)
+    n_rows = joined_split(dataset).n_rows
     row_bytes = dataset.splits["training"].row_bytes
     max_rows = resources.most_cached_rows(row_bytes * resources.n_workers)
     if n_rows > max_rows:
