@@ -75,7 +75,7 @@ def create_study(
     planner = Planner(dataset, statistics, settings, n_folds)
     objective = run.objective_with(functions)
     record = StudyRecord(
-        **dict(run) | {"n_folds": n_folds},
+        **dict(run.model_copy(update={"n_folds": n_folds})),
         search_space=planner.search_space(inherited_points),
         plan=planner.schedule(scored.n_rows, planner.workload.budget_rows(validation.n_rows)),
         steers_by_sample=scored.n_rows < validation.n_rows,

@@ -28,15 +28,8 @@ def run_check(task: OverfitTask, pipe: CoordinatorPipe) -> OverfitResult:
     batch = Split(rows, training.files, range(n_rows))
 
     # Regularisation would keep the model from overfitting.
-    params = context.default_params.model_copy(
-        update={
-            "dropout": 0.0,
-            "weight_decay": 0.0,
-            "category_dropout": None,
-            "label_smoothing": None,
-            "category_encoding": None,
-        }
-    )
+    off = dict.fromkeys(["dropout", "weight_decay", "category_dropout", "label_smoothing"], 0.0)
+    params = context.default_params.model_copy(update=off | {"category_encoding": "embedding"})
     single = record.model_copy(update={"n_folds": 1})
     learner = Session(
         single,
