@@ -72,7 +72,8 @@ def test_any_column_names_can_be_served(tmp_path):
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     folder, arrays = builders.every_head(tmp_path_factory.mktemp("every_head"))
-    session = sessions.Session(folder, {"max_epochs": 3})
+    # With embeddings it grows so sure that a legal class's probability can round to 0.
+    session = sessions.Session(folder, {"max_epochs": 3}, embedding="none")
     progress, _ = session.train()
     savedmodel.ModelWriter(session.learner.averaged).save(folder / "model")
     return folder, arrays, session, progress.best
