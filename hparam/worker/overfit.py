@@ -39,7 +39,7 @@ def run_check(task: OverfitTask, pipe: CoordinatorPipe) -> OverfitResult:
         functions=task.functions,
         seed=record.settings.seed,
     ).learner
-    block = {name: tf.constant(values) for name, values in rows.items()}
+    block = {name: tf.constant(rows[name]) for name in record.data_schema.used_arrays}
     constant = score_constant(record.data_schema, context.statistics, [rows])
 
     weights = np.nan_to_num(record.objective.loss_weights(constant), nan=1 / len(constant)).tolist()
