@@ -140,9 +140,5 @@ def _group_folds(groups: NDArray[Any], classes: NDArray[np.intp], n_folds: int) 
     return fold_of_group[codes]
 
 
-def n_pooled_rows(dataset: Dataset) -> int:
-    return joined_split(dataset).n_rows
-
-
 deal_rows, deal_units = stratified_folds, stratified_unit_folds
-cut_into_runs, most_folds = consecutive_folds, max_folds
+cut_into_runs = consecutive_folds

@@ -12,11 +12,6 @@ from hparam.schema.schema import Rows, Schema
 
 Keys = NDArray[np.uint64]
 
-_SAMPLE_ROWS = 4096
-_SAMPLE_VALUES = 2**21
-_FEW_EXAMPLES = 20
-_NATURAL_TWINS = 0.3  # The twins that a row must have by chance, for repeats to count as natural.
-
 
 def mixed(numbers: NDArray[Any]) -> Keys:
     """Scatter whole numbers evenly over 64 bits, one to one, as SplitMix64 does."""
@@ -74,30 +69,3 @@ def is_among(keys: Keys, ordered: Keys) -> NDArray[np.bool_]:
     if len(ordered) == 0:
         return np.zeros(len(keys), bool)
     return np.asarray(ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys)
-
-
-def repeats_are_natural(schema: Schema, split: Split, names: Sequence[str]) -> bool:
-    """Return whether the named arrays are so coarse that fresh rows would often equal old ones.
-
-    The chance that two rows agree in each column is taken from distinct examples, so that copies
-    do not raise it.
-    """
-    n_rows = min(split.n_rows, _SAMPLE_ROWS, max(_SAMPLE_VALUES // split.row_values, 16))
-    rows = split.take_evenly(n_rows)
-    _, distinct = np.unique(row_keys(rows, with_targets(schema)), return_index=True)
-
-    if len(distinct) < min(_FEW_EXAMPLES, n_rows / 2):
-        return True
-    n_twins = split.n_rows * len(distinct) / n_rows
-    for name in names:
-        n_twins *= _chances_to_agree(rows[name][distinct].reshape(len(distinct), -1)).prod()
-    return bool(n_twins >= _NATURAL_TWINS)
-
-
-def _chances_to_agree(values: NDArray[Any]) -> NDArray[np.float64]:
-    """Return for each column the share of the pairs of rows that have the same value in it."""
-    ordered = np.sort(np.nan_to_num(values.astype(np.float64), nan=np.inf), axis=0)
-    places = np.arange(1, len(ordered))[:, None]
-    first_equal = np.maximum.accumulate(np.where(ordered[1:] == ordered[:-1], 0, places))
-    n_pairs = len(ordered) * (len(ordered) - 1) / 2
-    return np.asarray((places - first_equal).sum(axis=0) / max(n_pairs, 1))

@@ -159,9 +159,7 @@ def _is_allocated(array: Any) -> bool:
     """Return whether the file has room for all of an array. HDF5 reads the rest as zeros."""
     if not array.chunks:
         return bool(array.id.get_storage_size() or not array.size)
-    n_chunks = math.prod(
-        math.ceil(n / each) for n, each in zip(array.shape, array.chunks, strict=True)
-    )
+    n_chunks = np.ceil(np.divide(array.shape, array.chunks)).prod()
     return bool(array.id.get_num_chunks() >= n_chunks)
 
 

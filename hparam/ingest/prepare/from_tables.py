@@ -142,7 +142,7 @@ def _infer_layout(
     }
     for table in tables:
         chunks = refusing_total(table.chunks(list(profiles)), profiles)
-        for chunk in tracked(chunks, f"Reading {table.source}", _n_rows):
+        for chunk in tracked(chunks, f"Reading {table.source}", lambda x: len(x[targets[0]].rows)):
             for name, profile in profiles.items():
                 profile.add(chunk[name])
 
@@ -175,7 +175,3 @@ def _useful(features: list[ColumnKindRules], table: Table, *, may_be_none: bool)
     if reasons:
         log.warning(f"Left out of {table.source}: {reasons}. {_USE_ANYWAY}")
     return [each.as_input() for each in kept]
-
-
-def _n_rows(chunk: Chunk) -> int:
-    return len(next(iter(chunk.values())).rows)

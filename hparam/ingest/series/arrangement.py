@@ -80,7 +80,7 @@ def arrange(keys: SourceKeys, windows: Windows, max_filled: int | None = None) -
         names = np.arange(len(sizes), dtype=np.uint64)
     else:
         names, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
-        names, sizes = names[firsts.argsort()], sizes[firsts.argsort()]
+        names, sizes = names[firsts.argsort()], sizes[firsts.argsort()]  # As they first occur.
     if len(names) > _MAX_SERIES:
         raise HparamError(
             f"{source} has over {_MAX_SERIES:,} series, which is the limit. Check prepare.group, "

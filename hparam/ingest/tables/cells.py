@@ -83,7 +83,7 @@ class Cells:
     @cached_property
     def parsed(self) -> NDArray[np.float64]:
         """The numbers, with NaN for every cell that is missing or is not a number."""
-        if not self._missing_numbers:
+        if not numbers_among(self.format.missing):
             return self._numbers
         return np.where(self.is_missing, np.nan, self._numbers)
 
@@ -139,13 +139,8 @@ class Cells:
     @cached_property
     def is_missing(self) -> Flags:
         is_word = np.asarray(pc.is_in(pc.utf8_lower(self.text), pa.array(self.format.missing)))
-        if not self._missing_numbers:
-            return is_word
-        return np.asarray(is_word | np.isin(self._numbers, self._missing_numbers))
-
-    @property
-    def _missing_numbers(self) -> list[float]:
-        return numbers_among(self.format.missing)
+        markers = numbers_among(self.format.missing)
+        return is_word | np.isin(self._numbers, markers) if markers else is_word
 
     @cached_property
     def booleans(self) -> NDArray[np.float64]:

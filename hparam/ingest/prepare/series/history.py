@@ -168,17 +168,6 @@ class History:
         n_unused = min((windows.horizon or windows.window) - 1, earlier.stop - earlier.start)
         return list(rows), len(rows) - (n_unused if is_own else 0)
 
-    def _new_segments(self, found: Arrangement, steps: Rows) -> list[_Segment]:
-        segments = [x for x in self._segments(found, steps) if x.start < x.stop]
-        if not segments:
-            raise HparamError(
-                f"{found.source} has only steps that the data set has already, so held-out steps "
-                "would be trained on. Give later steps, or other series."
-            )
-        if n_known := found.sizes.sum() - sum(x.stop - x.start for x in segments):
-            log.info(f"{found.source} repeats {n_known:,} earlier steps, which count only once.")
-        return segments
-
     def _check_lengths(self, found: Arrangement) -> None:
         """Refuse or warn of series that are too short for a window, and continue no other."""
         has_window = found.sizes >= self.windows.span
@@ -192,8 +181,8 @@ class History:
         if has_window.any():
             warn_of_short_series(found, has_window, self.windows.span)
 
-    def _segments(self, found: Arrangement, steps: Rows) -> Iterator[_Segment]:
-        """Find the known steps: by time in a series that has later ones, and otherwise by value."""
+    def _new_segments(self, found: Arrangement, steps: Rows) -> list[_Segment]:
+        """Skip the known steps: by time in a series that has later ones, and otherwise by value."""
         names = series_names(found, self.windows)
         n_known, is_later = np.zeros_like(found.sizes), np.zeros(len(names), bool)
         if found.times is not None and (self.is_appending or self.windows.horizon):
@@ -212,7 +201,16 @@ class History:
 
         firsts, _, stops = found.runs.T
         columns = (x.tolist() for x in (n_known, firsts + n_known, stops, is_later))
-        return map(_Segment._make, zip(names, *columns, strict=True))
+        segments = [_Segment(*each) for each in zip(names, *columns, strict=True)]
+        segments = [each for each in segments if each.start < each.stop]
+        if not segments:
+            raise HparamError(
+                f"{found.source} has only steps that the data set has already, so held-out steps "
+                "would be trained on. Give later steps, or other series."
+            )
+        if n_repeated := found.sizes.sum() - sum(x.stop - x.start for x in segments):
+            log.info(f"{found.source} repeats {n_repeated:,} earlier steps, which count only once.")
+        return segments
 
     def _count_by_value(self, found: Arrangement, steps: Rows) -> Integers:
         stored: dict[int, tuple[int, int]] = {}

@@ -1,4 +1,4 @@
-"""Sends appended rows to training, but for those whose unit is held out already."""
+"""Sends appended rows to training, except those whose unit is held out already."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -24,7 +24,7 @@ from hparam.settings.sources import PrepareSettings
 log = logging.getLogger(__name__)
 
 Placed = Iterator[tuple[int, Split, Keys]]
-"""Sets of rows, each after its index into `SPLITS` and before its units."""
+"""For each set of rows that has a split: its index into `SPLITS`, the rows, and their units."""
 
 
 def extend(
