@@ -133,7 +133,6 @@ class SeriesEnd(Record):
 
 
 class Manifest(Record):
-    format: int = FORMAT
     prepared: bool = False
     """Set by `prepare`. Bytes past a split's `rows` then come from an unfinished append."""
     drawn_by: DrawnBy | None = None
@@ -197,5 +196,5 @@ class Manifest(Record):
         return self.model_copy(update={"arrays": arrays, "units": None})
 
     def save(self, path: Path) -> None:
-        values = {"format": self.format, **self.model_dump(mode="json", exclude_defaults=True)}
+        values = {"format": FORMAT, **self.model_dump(mode="json", exclude_defaults=True)}
         atomic.write_text(path, tomli_w.dumps(values))

@@ -133,10 +133,10 @@ class Sample:
                 break
 
         if (units := self.elements[0].units) is not None:
-            return folds.deal_units(units, classes, _N_GROUPS)
+            return folds.stratified_unit_folds(units, classes, _N_GROUPS)
         if self.schema.unit:
-            return folds.deal_rows(classes, _N_GROUPS)
-        return folds.cut_into_runs(classes, _N_GROUPS)  # For all we know, neighbours are alike.
+            return folds.stratified_folds(classes, _N_GROUPS)
+        return folds.consecutive_folds(classes, _N_GROUPS)  # For all we know, neighbours are alike.
 
     def residuals(self, predictions: Predictions) -> dict[str, Residuals]:
         """Return what intervals need, for each head that predicts numbers."""
