@@ -98,6 +98,8 @@ def test_a_model_of_many_classes_predicts_few_rows_at_a_time():
     session = sessions.Session(many_classes(Path("data.m")), width=4, embedding="none")
     served = sessions.exported(session, Path("model"))
 
-    sizes = [each["y"].size for _, each in served.predict(session.training, session.schema)]
-    assert (sum(sizes), max(sizes)) == (300 * 20_000, 52 * 20_000)
+    sizes, predict = [], served.predict_stored
+    served.predict_stored = lambda rows, x: sizes.append(len(rows["y"])) or predict(rows, x)
+    served.score(session.training, session.schema, session.statistics)
+    assert (sum(sizes), max(sizes)) == (300, 52)
     assert served.block_rows == 209
