@@ -82,7 +82,7 @@ def _write_checked(bundle: Bundle, kind: Format, folder: Path) -> None:
             )
 
     formats.require_writable(kind)
-    tensorflow_setup.import_tensorflow()
+    tensorflow_setup.import_tensorflow()  # Every format is written from a TensorFlow model.
     module = formats.module_of(kind)
     try:
         with atomic.writing_to(folder.parent), tensorflow_setup.on_cpu():

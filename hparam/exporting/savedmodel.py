@@ -123,8 +123,7 @@ def load_by_fold(model: Path) -> Any:
     """Load a trial's model so that its `predict_by_fold` is out of fold."""
     loaded = load(model)
     for name, variable in _totals(loaded.weights).items():
-        is_shared = not np.ptp(variable, axis=0).any()
-        if is_shared:  # Each fold's own totals are beside the model.
+        if not np.ptp(variable, axis=0).any():  # The folds share one table: restore their own.
             variable.assign(load_rows(TrialFolder(model.parent).totals)[name])
     return loaded
 

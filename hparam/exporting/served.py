@@ -1,7 +1,7 @@
 """Runs exported models, the way a server would."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -60,11 +60,6 @@ class ServedModel:
         """Predict for rows in the form that a data set stores them in."""
         return self(self._request(rows, schema))
 
-    def predict(self, split: Split, schema: Schema) -> Iterator[tuple[Rows, Rows]]:
-        """Yield each block of stored rows with its predictions."""
-        for rows in split.blocks(min(split.block_rows, self.block_rows)):
-            yield rows, self.predict_stored(rows, schema)
-
     def score(
         self,
         split: Split,
@@ -74,9 +69,9 @@ class ServedModel:
         objective: Objective | None = None,
     ) -> Scores:
         scorer = Scorer(schema, statistics, objective)
-        for rows, predictions in self.predict(split, schema):
+        for rows in split.blocks(min(split.block_rows, self.block_rows)):
             heartbeat()
-            scorer.add(rows, predictions)
+            scorer.add(rows, self.predict_stored(rows, schema))
         return scorer.scores()
 
     def latency_ms(self, rows: Rows, schema: Schema) -> float:

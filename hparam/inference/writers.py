@@ -5,7 +5,7 @@ import tempfile
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -53,7 +53,7 @@ def predict_file(
             yield piece
 
     if out is None:
-        _print_csv(pieces(), sys.stdout)
+        _write_csv(pieces(), None)
     else:
         with atomic.drafting(out) as draft:
             draft.touch()
@@ -80,14 +80,11 @@ def _role_of(out: Path, inputs: Sequence[Path], model: FoundModel) -> str | None
     return "a file of the model" if is_own else None
 
 
-def _print_csv(pieces: Pieces, file: IO[str]) -> None:
-    for i, piece in enumerate(pieces):
-        write_csv_rows(piece.as_frame(), file, header=i == 0)
-
-
-def _write_csv(pieces: Pieces, path: Path) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
-        _print_csv(pieces, file)
+def _write_csv(pieces: Pieces, path: Path | None) -> None:
+    """With no `path`, print."""
+    with path.open("w", newline="", encoding="utf-8") if path else nullcontext(sys.stdout) as file:
+        for i, piece in enumerate(pieces):
+            write_csv_rows(piece.as_frame(), file, header=i == 0)
 
 
 def _write_parquet(pieces: Pieces, path: Path) -> None:
