@@ -60,7 +60,9 @@ def test_no_message_spells_a_flag_by_hand_outside_a_whole_command():
     found = []
     for path in PACKAGE.rglob("*.py"):
         place = path.relative_to(PACKAGE).as_posix()
-        for text in [] if place.startswith("cli/") else texts(ast.parse(path.read_text())):
+        if place.startswith("cli/"):
+            continue
+        for text in texts(ast.parse(path.read_text())):
             is_word_of_command = place.startswith(BUILD_COMMANDS) and WORDS.fullmatch(text)
             if FLAG.search(COMMAND.sub("", text)) and not is_word_of_command:
                 found.append((place, text))
