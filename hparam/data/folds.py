@@ -138,7 +138,3 @@ def _group_folds(groups: NDArray[Any], classes: NDArray[np.intp], n_folds: int) 
         np.add.at(held[fold], own, row_shares[own])
         fold_of_group[group] = fold
     return fold_of_group[codes]
-
-
-deal_rows, deal_units = stratified_folds, stratified_unit_folds
-cut_into_runs = consecutive_folds

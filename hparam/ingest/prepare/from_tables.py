@@ -15,7 +15,7 @@ from hparam.ingest.prepare.series import storage
 from hparam.ingest.prepare.writer import DatasetWriter
 from hparam.ingest.rows import read_rows, table_request
 from hparam.ingest.sources import Source, open_tables
-from hparam.ingest.tables.table import Chunk, Table, refusing_total
+from hparam.ingest.tables.table import Table, refusing_total
 from hparam.schema.schema import Dialect
 from hparam.settings.settings import Settings
 from hparam.settings.sources import PrepareSettings
