@@ -28,6 +28,7 @@ from hparam.runs.obtaining import Origin, obtain_data
 from hparam.runs.planning import Planner
 from hparam.runs.recording import new_record, save_new_run
 from hparam.schema.schema import Schema
+from hparam.schema.statistics import Statistics
 from hparam.settings.overrides import Overrides
 from hparam.settings.settings import Settings
 from hparam.space.parameters import Params
@@ -146,7 +147,7 @@ def _model_data(
 
     Trained weights only work with the scaling and category codes that they were trained with.
     """
-    card, settings, like = choice.card, choice.settings, None
+    card, settings = choice.card, choice.settings
     if card:
         if data := _as_read_by(card, dataset, path, settings):
             require_fitting(settings, data.dataset.schema)
@@ -154,14 +155,23 @@ def _model_data(
         log.warning(
             f"{path} is unlike the data that the weights were trained on, so it is rescaled."
         )
-        has_same_inputs = _input_shapes(card.data_schema) == _input_shapes(dataset.schema)
-        if has_same_inputs and settings.body == card.settings.body and "body" not in choice.point:
-            like = card.statistics  # Only they tell which bodies the weights are of.
 
-    inspection = inspect_data(dataset, settings, like)
+    inspection = inspect_data(dataset, settings, _with_bodies_to_keep(choice, dataset.schema))
     for warning in inspection.warnings:
         log.warning(warning)
     return as_learnt(dataset, inspection.statistics, settings, learns_validation=learns_validation)
+
+
+def _with_bodies_to_keep(choice: Choice, schema: Schema) -> Statistics | None:
+    """Return the earlier model's statistics, if only they tell its bodies, and they still fit."""
+    source = choice.card or choice.study
+    if source is None or "body" in choice.point:
+        return None
+    earlier = source if isinstance(source, Card) else source.record
+    has_same_inputs = _input_shapes(earlier.data_schema) == _input_shapes(schema)
+    if has_same_inputs and earlier.settings.body == choice.settings.body:
+        return source.statistics
+    return None
 
 
 def _input_shapes(schema: Schema) -> dict[str, Shape]:

@@ -87,7 +87,7 @@ def test_a_trainings_statistics_are_rebuilt_from_a_generation():
     assert Statistics.load(file) == before
 
 
-def test_first_weights_keep_their_bodies_on_data_that_is_scaled_anew():
+def test_a_model_keeps_its_bodies_on_data_that_is_scaled_anew():
     shutil.copytree(builders.ROOT / "tests/formats/convnets-1/study", "study")
     shapes = {"wave": (70, 2), "board": (3, 4, 2), "other_target": ()}
     random = np.random.default_rng(0)
@@ -99,7 +99,7 @@ def test_first_weights_keep_their_bodies_on_data_that_is_scaled_anew():
 
     folders = ("study", "continued/training", "fresh/training")
     before, continued, fresh = (Statistics.load(Path(x, "statistics.json")) for x in folders)
-    assert before.bodies == continued.bodies != fresh.bodies
+    assert before.bodies == continued.bodies == fresh.bodies
     assert before.inputs["wave"].center != continued.inputs["wave"].center
 
 
