@@ -20,7 +20,7 @@ from commands import python, report, search, settings
 from sklearn import metrics
 
 import hparam
-from hparam.study.ensemble import choose_ensemble
+from hparam.exporting.ensemble import choose_ensemble
 from hparam.study.stored import StoredStudy
 
 MODELS = ["first", "portfolio", "winner", "ensemble"]

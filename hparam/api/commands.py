@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from hparam.review.comparison import Comparison
     from hparam.review.study import Study
     from hparam.review.summary import Summary, TrialDetails
+    from hparam.runs.protocol import OverfitResult
     from hparam.searching.status import Watcher
-    from hparam.study.records import OverfitResult
     from hparam.study.stored import StoredStudy, Trial
 
 OnInterrupt = Callable[[Path], None]
@@ -211,9 +211,9 @@ def trial_details(study: Study, number: int) -> TrialDetails:
 
 def compare(studies: Sequence[Path]) -> Comparison:
     """Return several studies' summaries, and whether they share their data and their split."""
-    from hparam.review.comparison import side_by_side
+    from hparam.review import comparison
 
-    return side_by_side([_stored(study) for study in studies])
+    return comparison.compare([_stored(study) for study in studies])
 
 
 def example_input(study: Study) -> str:

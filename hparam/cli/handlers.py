@@ -24,7 +24,7 @@ from hparam.cli.printing import ReaderGoneError, print_json
 from hparam.cli.summary import comparison, details, next_steps, overview, scores, stages
 
 if TYPE_CHECKING:
-    from hparam.study.records import OverfitResult
+    from hparam.runs.protocol import OverfitResult
 
 Result = TypeVar("Result")
 

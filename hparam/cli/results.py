@@ -11,7 +11,8 @@ from hparam.cli.printing import paragraph, table, with_error
 if TYPE_CHECKING:
     from hparam.inference.evaluation import Evaluation
     from hparam.inference.explanation import Explained
-    from hparam.study.records import Metrics, OverfitResult, Result
+    from hparam.runs.protocol import OverfitResult
+    from hparam.study.records import Metrics, Result
     from hparam.study.stored import Trial
 
 ScoreColumn = dict[tuple[str, str], str]

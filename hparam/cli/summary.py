@@ -54,12 +54,12 @@ def _leaderboard(trials: list[Trial], n_rows: int) -> str:
     """Return a table of the first trials. The least needed columns go until it fits the page."""
     rows = [_leaderboard_row(trial) for trial in trials[:n_rows]]
     header = list(rows[0])
-    for least_needed in ("drop", "decay", "rate", "ms"):
+    for min_needed in ("drop", "decay", "rate", "ms"):
         align = "".join("<" if title in ("state", "model") else ">" for title in header)
         text = table(header, ([row[title] for title in header] for row in rows), align)
         if _fits(text):
             break
-        header.remove(least_needed)
+        header.remove(min_needed)
     return text if len(trials) <= n_rows else f"{text}\n... and {len(trials) - n_rows} more"
 
 

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from hparam.data.quantiles import column_quantiles
 from hparam.data.split import Split
+from hparam.schema.kinds import Floats
 from hparam.schema.schema import Schema
-from hparam.scoring.tallies import Floats
 
 _SAMPLE_ROWS = (16, 1024)
 _SAMPLE_VALUES = 2**17

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.scoring.tallies import Floats
+from hparam.schema.kinds import Floats
 
 
 def column_quantiles(columns: Floats, shares: list[float]) -> Floats:

@@ -3,8 +3,9 @@
 from hparam.base.errors import HparamError, option
 from hparam.base.messages import skipping_damage
 from hparam.exporting.card import Bundle, Card, Member
+from hparam.exporting.ensemble import choose_ensemble, mean_predictions, weighted_trials
 from hparam.scoring.intervals import Residuals
-from hparam.study.ensemble import choose_ensemble, mean_predictions, weighted_trials
+from hparam.space.parameters import Params
 from hparam.study.records import Problem, Result
 from hparam.study.stored import StoredStudy, Trial
 
@@ -37,7 +38,7 @@ def _bundle(
         Member(
             trial=trial.number,
             weight=weight,
-            params=study.record.params_at(trial.params),
+            params=Params.at(trial.params),
             n_parameters=trial.n_parameters or 0,
         )
         for trial, weight in trials

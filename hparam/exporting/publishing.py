@@ -58,7 +58,7 @@ def require_same_requests(signature: Signature, out: Path) -> None:
 
 def _warn_of_single_rows(card: Card) -> None:
     """Warn of a model that knows rarer values than its settings allow. It cannot unlearn them."""
-    if card.least_rows < card.settings.least_category_rows:
+    if card.min_rows < card.settings.least_category_rows:
         log.warning(
             "This model was begun without the limit of least_category_rows, so its exports can "
             "reveal single rows: their categories, their extreme values, and with target encoding "

@@ -12,10 +12,10 @@ from keras import ops
 
 from hparam.base import tensorflow_setup
 from hparam.exporting.signature import SIGNATURE, SIGNATURE_NAME, InputTensor, Signature
-from hparam.models.encoders import Tensor
 from hparam.models.layers import per_fold
 from hparam.models.network import Network, Tensors, name_in_fold
 from hparam.models.target_encoding import TargetEncoding
+from hparam.schema.kinds import Tensor
 from hparam.schema.schema import Rows, date_parts
 from hparam.study.folders import TrialFolder
 from hparam.study.sample import load_rows, save_rows

@@ -14,8 +14,9 @@ from hparam.exporting.activations import rows_per_call
 from hparam.exporting.signature import SIGNATURE, InputTensor, Signature, values_per_row
 from hparam.schema.schema import MAX_CALL_VALUES, Rows, Schema, date_seconds, in_pieces
 from hparam.schema.statistics import Statistics
-from hparam.scoring.metrics import Scorer, Scores
 from hparam.scoring.objective import Objective
+from hparam.scoring.scorer import Scorer
+from hparam.scoring.scores import Scores
 
 _BLOCK_ROWS, _BLOCK_OUTPUTS = 2**15, 2**22
 _MIN_TIMED_CALLS, _MAX_TIMED_CALLS = 3, 25

@@ -13,8 +13,8 @@ from hparam.exporting.locate import FoundModel
 from hparam.inference.held_out import HeldOut
 from hparam.ingest.sources import Source
 from hparam.schema.schema import in_pieces, n_rows_in
-from hparam.scoring.metrics import Scorer
 from hparam.scoring.objective import Objective
+from hparam.scoring.scorer import Scorer
 from hparam.settings.overrides import Overrides
 from hparam.study.records import Result
 

@@ -123,7 +123,7 @@ def _unlearnt(model: FoundModel, given: HeldOut, n_rows: int) -> tuple[Rows, _Pr
     from hparam.models.network import predict_rows
 
     dataset = recoded(as_trained_on(card, path), card.data_schema, path)
-    dataset = validated_as_new(folds.pooled(dataset, card.n_folds), card.least_rows)
+    dataset = validated_as_new(folds.pooled(dataset, card.n_folds), card.min_rows)
     split = dataset.splits["validation"]
     loaded = savedmodel.load_by_fold(model.folder)
 

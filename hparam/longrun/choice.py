@@ -10,7 +10,7 @@ from hparam.exporting.card import Card
 from hparam.exporting.locate import FoundModel, find_model
 from hparam.runs.request import Request, digest_of, require_functions
 from hparam.settings.settings import Settings, TrainSettings
-from hparam.space.parameters import Point
+from hparam.space.dimensions import Point
 from hparam.study.folders import STUDIES, StudyFolder
 from hparam.study.stored import StoredStudy
 

@@ -82,7 +82,7 @@ def create_training(
         first_weights_folds=choice.card.n_folds if choice.card else 1,
         plan=plan,
         rows_per_export=_default_rows_per_export(plan, settings),
-        most_cached_rows=resources.most_cached_rows(training.stored_row_bytes),
+        max_cached_rows=resources.max_cached_rows(training.stored_row_bytes),
         has_validation=validation is not None,
     )
     record = devices.settled(record, data.statistics, resources)
@@ -193,7 +193,7 @@ def _as_read_by(card: Card, dataset: Dataset, path: Path, settings: Settings) ->
             for rows in dataset.splits["training"].blocks():
                 repeats.add(rows)
             statistics = statistics.model_copy(update={"sketches": repeats.sketches()})
-        return ModelData(dataset, statistics, card.least_rows)
+        return ModelData(dataset, statistics, card.min_rows)
     return None
 
 

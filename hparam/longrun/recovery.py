@@ -70,7 +70,7 @@ def _require_same_model(
 
     def refusal(source: object, argument: str) -> HparamError:
         return HparamError(
-            f"{folder} was not started from {source}. Leave out {argument}, {folder.START_ANOTHER}."
+            f"{folder} was not started from {source}. Leave out {argument}, {folder.start_another}."
         )
 
     if request.refit and not record.refit:

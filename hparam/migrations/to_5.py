@@ -44,7 +44,7 @@ def _run(run: Values, statistics: Values) -> Values:
     """Upgrade what a study's record, a long training's and a card all have."""
     run = upgrade_run(run, statistics)
     # Their models know every category, even one of a single row.
-    defaults = {"n_folds": 1, "precision": "float32", "least_rows": 1}
+    defaults = {"n_folds": 1, "precision": "float32", "min_rows": 1}
     return defaults | run | {"data_schema": _schema(run["data_schema"])}
 
 
@@ -55,12 +55,13 @@ def _schema(schema: Values) -> Values:
 
 def _study(study: Values) -> Values:
     study = renamed(study, "agenda", "search_space")
+    study = renamed(study, "steers_by_sample", "evaluates_on_sample")
     plan = _plan(study["plan"])
     if plan["budget_rows"] is None:  # In format 1, a trial's only limit is that of its epochs.
         n_epochs = plan["settings"]["max_epochs"] or _EPOCHS
         plan = plan | {"budget_rows": math.ceil(n_epochs * plan["rows_per_epoch"])}
     defaults = {
-        "steers_by_sample": False,
+        "evaluates_on_sample": False,
         "last_value": {},
         "warnings": [],
         "has_rebuildable_statistics": False,  # Today's centres, ranges and bins come out otherwise.
@@ -77,6 +78,7 @@ def _training(training: Values, folder: Path) -> Values:
         "study_id": None,
         "first_weights_folds": 1,
     }
+    training = renamed(training, "most_cached_rows", "max_cached_rows")
     training = defaults | _with_params(training) | {"plan": _plan(training["plan"])}
 
     # Format 1 names the prepared table as its data, and not the table itself.
@@ -109,7 +111,7 @@ def _card(card: Values) -> Values:
 def _statistics(statistics: Values, run: Values) -> Values:
     statistics = upgrade_statistics(statistics, run)
     inputs = {name: {"low": None, "high": None} | x for name, x in statistics["inputs"].items()}
-    crosses = {name: {"least_rows": 1} | x for name, x in statistics.get("crosses", {}).items()}
+    crosses = {name: {"min_rows": 1} | x for name, x in statistics.get("crosses", {}).items()}
     return statistics | {"inputs": inputs, "crosses": crosses}
 
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from hparam.models.centring import Centring, float32_input
 from hparam.schema.forecasts import Window
-from hparam.schema.kinds import Tensor as Tensor
+from hparam.schema.kinds import Tensor
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import SOFT_LIMIT, InputStatistics, Knots, Statistics
 from hparam.space.architecture import Architecture

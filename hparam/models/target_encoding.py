@@ -17,10 +17,10 @@ import tensorflow as tf
 from keras import ops
 from numpy.typing import NDArray
 
-from hparam.models.encoders import Parts, Tensor, gather, last_at_most
+from hparam.models.encoders import Parts, gather, last_at_most
 from hparam.models.layers import per_fold
 from hparam.profiling.disclosure import safe_keys
-from hparam.schema.kinds import Scale
+from hparam.schema.kinds import Scale, Tensor
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import Crosses, Statistics
 
@@ -123,11 +123,11 @@ class TargetEncoding(keras.Layer):  # type: ignore[misc]
         slots, own = inputs
         totals = tf.gather(self.totals.value, slots, axis=self.totals.ndim - 2)
         # Like a new row, a learnt one reads a total only if enough other rows are in it.
-        counts, least_rows = totals[..., 1:], self._crosses.least_rows
+        counts, min_rows = totals[..., 1:], self._crosses.min_rows
         if self._n_folds > 1:  # Totals that are `pooled` add up to more, so all of them pass.
-            is_read = tf.reduce_sum(counts, axis=0) > least_rows * (self._n_folds - 1)
+            is_read = tf.reduce_sum(counts, axis=0) > min_rows * (self._n_folds - 1)
         else:
-            is_read = counts - own[:, None, 1:] >= least_rows
+            is_read = counts - own[:, None, 1:] >= min_rows
 
         if training:
             totals -= own[:, None]

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from hparam.policy.schedule import SchedulePlan
 from hparam.space.bodies import first_named
-from hparam.space.dimensions import Dimension, Range, nearest
-from hparam.space.parameters import Point
+from hparam.space.dimensions import Dimension, Point, Range, nearest
 
 N_FINALS = 2
 EXPLORING_SHARE = 0.3

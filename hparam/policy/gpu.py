@@ -19,7 +19,7 @@ def repays_gpu(
 ) -> bool:
     """Judge a built-in model: an MLP by the cost of its step, and any other by its rows' size."""
     if statistics.kind == "flat":
-        model = FlatModel.of_architecture(Architecture(schema, statistics, params))
+        model = FlatModel.of(Architecture(schema, statistics, params))
         return batch_size * model.cost_per_row(batch_size, n_folds) >= _MIN_STEP_COST
 
     dense = [name for name in schema.inputs if name not in schema.sparse_pairs]

@@ -3,7 +3,7 @@
 benchmarks/portfolio.py chose them, each as the one that most improved an ensemble of those before.
 """
 
-from hparam.space.parameters import Point
+from hparam.space.dimensions import Point
 
 REFERENCE_ROWS, REFERENCE_WIDTH = 4000, 64
 """The bins and the widths below suit a table of so many rows, and whose usual width is this."""

@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 
 from hparam.base.records import Record
+from hparam.schema.kinds import Floats
 from hparam.scoring.objective import Objective
-from hparam.scoring.tallies import Floats
 from hparam.settings.settings import ScheduleSettings
 
 _MAX_BATCH_VALUES = 2**22

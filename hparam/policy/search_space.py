@@ -12,8 +12,8 @@ from hparam.policy.portfolio import PORTFOLIO, REFERENCE_ROWS, REFERENCE_WIDTH
 from hparam.policy.workload import PLENTY_OF_ROWS, TrialCost, Workload
 from hparam.settings.settings import Settings
 from hparam.space.bodies import BODIES
-from hparam.space.dimensions import Dimension, Range, every_value, nearest, nudged, widened
-from hparam.space.parameters import DEFAULT_SPACE, MAX_MEMBERS, PARAMETERS, Point
+from hparam.space.dimensions import Dimension, Point, Range, every_value, nearest, nudged, widened
+from hparam.space.parameters import DEFAULT_SPACE, MAX_MEMBERS, PARAMETERS
 
 # Each member has a head of its own, and training holds about ten copies of every weight.
 _MAX_HEAD_WEIGHTS = 2_000_000

@@ -39,14 +39,6 @@ class Workload:
         return self.statistics.kind
 
     @property
-    def has_grid(self) -> bool:  # SHIM
-        return self.kind == "grid"
-
-    @property
-    def is_table(self) -> bool:  # SHIM
-        return self.is_stacked
-
-    @property
     def is_stacked(self) -> bool:
         """Whether the model is the built-in trunk alone, whose folds share their products."""
         return self.is_built_in and self.kind == "flat"

@@ -19,6 +19,7 @@ from hparam.pools.resources import Resources
 from hparam.runs.protocol import GpuFeatures, GpuTask, Placement, own_rank
 from hparam.schema.statistics import Statistics
 from hparam.settings.settings import GpuSettings, Settings
+from hparam.space.parameters import Params
 from hparam.study.records import StudyRecord, TrainingRecord
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ def suited(record: StudyRecord | TrainingRecord, statistics: Statistics) -> Sett
         return settings
 
     if isinstance(record, StudyRecord):
-        params = record.params_at(record.search_space.initial_trials[0])
+        params = Params.at(record.search_space.initial_trials[0])
     else:
         params = record.params
     if repays_gpu(record.data_schema, statistics, params, record.plan.batch_size, record.n_folds):

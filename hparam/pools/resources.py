@@ -50,7 +50,7 @@ class Resources:
             return settings.optimizer.precision
         return "bfloat16" if self.has_bfloat16 else "float32"
 
-    def most_cached_rows(self, row_bytes: int) -> int:
+    def max_cached_rows(self, row_bytes: int) -> int:
         """Return how many rows fit in memory, along with each worker's permutation of them."""
         spare = self.memory_bytes - self.n_workers * WORKER_BYTES
         return max(spare // 2, 2**26) // (row_bytes + 8 * self.n_workers)

@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 from hparam.data.folds import classes_of
 from hparam.data.quantiles import midranks
 from hparam.data.split import Split
+from hparam.schema.kinds import Floats
 from hparam.schema.schema import Reading, Rows, Schema, n_rows_in
 from hparam.scoring.elements import select_elements
-from hparam.scoring.tallies import Floats, ratio
+from hparam.scoring.tallies import ratio
 
 _MIN_ROWS = 100
 _SAMPLE_ROWS, _SAMPLE_VALUES, _SAMPLE_RUNS = 8192, 2**23, 4

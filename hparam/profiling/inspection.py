@@ -23,7 +23,8 @@ from hparam.profiling.warnings import find_warnings, rare_classes
 from hparam.schema.forecasts import Balance, Window
 from hparam.schema.schema import Rows, Schema, n_rows_in
 from hparam.schema.statistics import HeadStatistics, InputStatistics, Statistics
-from hparam.scoring.metrics import Scores, score_constant
+from hparam.scoring.scorer import score_constant
+from hparam.scoring.scores import Scores
 from hparam.scoring.tallies import ratio
 from hparam.space.bodies import BODIES
 from hparam.space.kernels import fit_kernels
@@ -51,14 +52,12 @@ def inspect_dataset(
     *,
     is_custom: bool = False,
     like: Statistics | None = None,
-    is_open: bool = True,  # SHIM
 ) -> Inspection:
     """Check and summarise the data. The user's own model, `is_custom`, has no choice of bodies.
 
     The inputs are read as `like` has them, if it is given, so that its weights still fit.
     A series is read step by step. As windows, each step would be read many times.
     """
-    is_custom = is_custom or not is_open  # SHIM
     schema, stored = dataset.schema, dataset.steps or dataset
     readings = Readings.of(like) if like else _readings(dataset, body, is_custom=is_custom)
     training = stored.splits["training"]

@@ -8,9 +8,9 @@ import numpy as np
 from hparam.base.errors import listing, setting
 from hparam.data.quantiles import column_quantiles
 from hparam.data.split import FileRows
+from hparam.schema.kinds import Floats
 from hparam.schema.schema import Rows, Schema, n_rows_in
 from hparam.scoring.elements import Elements, select_elements
-from hparam.scoring.tallies import Floats
 
 _N_KEPT = 32
 _N_SCALED_ROWS = 256

@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.data.quantiles import column_quantiles
+from hparam.schema.kinds import Floats
 from hparam.schema.layout import Layout
 from hparam.schema.schema import Head
 from hparam.schema.statistics import MIN_ROWS, HeadStatistics, InputStatistics, Knots
 from hparam.scoring.elements import Elements
-from hparam.scoring.tallies import ColumnMoments, Floats, ratio
+from hparam.scoring.tallies import ColumnMoments, ratio
 
 _SAMPLE_VALUES = 2**22
 _SAMPLE_ROWS = (256, 100_000)

@@ -6,7 +6,8 @@ import warnings
 import numpy as np
 
 from hparam.data.dataset import Dataset, spread_rows
-from hparam.scoring.tallies import Floats, ratio
+from hparam.schema.kinds import Floats
+from hparam.scoring.tallies import ratio
 from hparam.space.readings import MIN_STEPS, Structure
 
 _SAMPLE_ROWS = 1000

@@ -7,9 +7,10 @@ that would lose. It needs proof: the line through the ordinary rows must predict
 import numpy as np
 
 from hparam.data.dataset import Dataset, spread_rows
+from hparam.schema.kinds import Floats
 from hparam.schema.statistics import MIN_ROWS, SOFT_LIMIT, Statistics, Trend
 from hparam.scoring.elements import select_elements
-from hparam.scoring.tallies import Floats, ratio
+from hparam.scoring.tallies import ratio
 
 _SAMPLE_ROWS = 20_000
 _SAMPLE_VALUES = 2**22

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from hparam.base.errors import listing
 from hparam.data.dataset import Dataset
 from hparam.data.quantiles import midranks
+from hparam.schema.kinds import Floats
 from hparam.schema.schema import Head, Rows, Schema, n_rows_in
 from hparam.schema.statistics import Statistics
 from hparam.scoring.elements import Elements, select_elements
-from hparam.scoring.tallies import Floats, ratio
+from hparam.scoring.tallies import ratio
 
 _SAMPLE_ROWS = 5_000
 _SAMPLE_VALUES = 2**21

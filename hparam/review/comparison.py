@@ -15,7 +15,7 @@ class Comparison(Record):
     studies: list[Summary]
 
 
-def side_by_side(studies: Sequence[StoredStudy]) -> Comparison:
+def compare(studies: Sequence[StoredStudy]) -> Comparison:
     first, *others = studies
     return Comparison(
         same_data=all(_has_same_data(first, other) for other in others),

@@ -7,10 +7,10 @@ from functools import reduce
 import numpy as np
 
 from hparam.base.messages import skipping_damage
-from hparam.scoring.tallies import Floats
+from hparam.exporting.ensemble import mean_predictions
+from hparam.schema.kinds import Floats
 from hparam.space.dimensions import Choice, widened
 from hparam.space.parameters import Params
-from hparam.study.ensemble import mean_predictions
 from hparam.study.records import Result
 from hparam.study.sample import Predictions, error_of_mean
 from hparam.study.stored import StoredStudy, Trial

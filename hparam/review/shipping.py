@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from hparam.exporting.ensemble import weighted_trials
 from hparam.review.advice import code_option, command_on
 from hparam.review.evidence import T_VALUE, noise_between
-from hparam.study.ensemble import weighted_trials
 from hparam.study.records import EnsembleRecord, Result
 from hparam.study.stored import StoredStudy, Trial
 

@@ -152,7 +152,7 @@ def reopen(
         raise HparamError(
             f"{path} is not the data that {folder} was started on. It differs in "
             f"{listing(changed, limit=3)}. Give the original with {option('data')}, "
-            f"{folder.START_ANOTHER}."
+            f"{folder.start_another}."
         )
     return watch
 

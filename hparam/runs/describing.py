@@ -27,7 +27,7 @@ class ModelData(NamedTuple):
 
     dataset: Dataset
     statistics: Statistics
-    least_rows: int
+    min_rows: int
     """The `least_category_rows` that the schema and the statistics keep to."""
 
 
@@ -63,30 +63,30 @@ def as_learnt(
 
     Its exports list the model's categories, so one that is rare in the learnt rows is unknown.
     """
-    least_rows = settings.least_category_rows
+    min_rows = settings.least_category_rows
     learnt = MAIN_SPLITS if learns_validation else ["training"]
-    schema = without_rare_categories(dataset, learnt, least_rows)
+    schema = without_rare_categories(dataset, learnt, min_rows)
     if schema != dataset.schema:
         log.info(
-            f"So that no export names them, the categories with under {least_rows} rows are read "
+            f"So that no export names them, the categories with under {min_rows} rows are read "
             f"as unknown, in {listing(_changed_columns(dataset.schema, schema))}."
         )
         dataset = recoded(dataset, schema, Path(dataset.source))
         statistics = _inspect(dataset, settings, like=statistics).statistics
-    return ModelData(dataset, _with_crosses(statistics, dataset, least_rows), least_rows)
+    return ModelData(dataset, _with_crosses(statistics, dataset, min_rows), min_rows)
 
 
-def rebuilt_statistics(dataset: Dataset, settings: Settings, least_rows: int) -> Statistics:
+def rebuilt_statistics(dataset: Dataset, settings: Settings, min_rows: int) -> Statistics:
     """Return again the statistics that `as_learnt` gave with this data set."""
-    return _with_crosses(_inspect(dataset, settings).statistics, dataset, least_rows)
+    return _with_crosses(_inspect(dataset, settings).statistics, dataset, min_rows)
 
 
 def _inspect(dataset: Dataset, settings: Settings, like: Statistics | None = None) -> Inspection:
     return inspect_dataset(dataset, settings.body, is_custom=bool(settings.code.model), like=like)
 
 
-def _with_crosses(statistics: Statistics, dataset: Dataset, least_rows: int) -> Statistics:
-    return statistics.model_copy(update={"crosses": find_crosses(dataset, least_rows)})
+def _with_crosses(statistics: Statistics, dataset: Dataset, min_rows: int) -> Statistics:
+    return statistics.model_copy(update={"crosses": find_crosses(dataset, min_rows)})
 
 
 def _changed_columns(before: Schema, after: Schema) -> Iterator[str]:

@@ -8,13 +8,44 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from pydantic import Field
+from pydantic import Field, computed_field
 
 from hparam.base.errors import IS_FROM_PYTHON, HparamError
 from hparam.base.records import Record
 from hparam.settings.functions import Functions
 from hparam.space.parameters import Params
 from hparam.study.folders import AttemptFolder, StudyFolder, TrainingFolder
+
+# A head is memorised once its loss is at most this share of a constant prediction's.
+_MEMORISED_SHARE = 0.05
+
+
+class HeadFit(Record):
+    """How well one head was memorised."""
+
+    loss: float | None
+    """The lowest loss reached, or None if it was never finite."""
+    constant_loss: float
+    """The loss of a constant prediction on the same rows."""
+
+    @property
+    def is_memorised(self) -> bool:
+        return self.loss is not None and self.loss <= _MEMORISED_SHARE * self.constant_loss + 1e-6
+
+
+class OverfitResult(Record):
+    """How well the default model memorised one small batch."""
+
+    n_rows: int
+    n_steps: int
+    n_contradictions: int
+    """The number of rows that have another row's inputs but different targets."""
+    heads: dict[str, HeadFit]
+
+    @computed_field(alias="memorised")  # type: ignore[prop-decorator]
+    @property
+    def is_memorised(self) -> bool:
+        return all(head.is_memorised for head in self.heads.values())
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

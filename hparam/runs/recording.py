@@ -7,7 +7,7 @@ from hparam.runs.data_changes import WatchedDataset
 from hparam.runs.describing import ModelData
 from hparam.runs.obtaining import Origin
 from hparam.schema.statistics import Statistics
-from hparam.scoring.metrics import score_constant
+from hparam.scoring.scorer import score_constant
 from hparam.settings.functions import Functions
 from hparam.settings.settings import Settings
 from hparam.study.folders import RunFolder
@@ -30,7 +30,7 @@ def new_record(
     return RunRecord(
         settings=settings,
         data_schema=data.dataset.schema,
-        least_rows=data.least_rows,
+        min_rows=data.min_rows,
         data=str(origin.data.absolute()),
         targets=origin.targets,
         table_digest=origin.table_digest,

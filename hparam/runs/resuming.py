@@ -27,13 +27,13 @@ def resumed_record(folder: RunFolder, stored: AnyRunRecord, request: Request) ->
     if changes := list(_describe_changes(before, now)):
         raise HparamError(
             f"{folder} was started with other settings: {listing(changes)}. Its results would not "
-            f"be comparable. Leave the change out, {folder.START_ANOTHER}."
+            f"be comparable. Leave the change out, {folder.start_another}."
         )
     require_functions(settings, request.overrides, folder)
     if request.targets and request.targets != stored.targets:
         raise HparamError(
             f"{folder} was started for {listing(stored.data_schema.heads)}, not for "
-            f"{listing(request.targets)}. Leave out {option('target')}, {folder.START_ANOTHER}."
+            f"{listing(request.targets)}. Leave out {option('target')}, {folder.start_another}."
         )
 
     # A run has its own copy of a table, so the table itself is compared only if it is named.
@@ -43,7 +43,7 @@ def resumed_record(folder: RunFolder, stored: AnyRunRecord, request: Request) ->
         raise HparamError(
             f"{request.data or 'This'} is not the table that {folder} was started on. Leave out "
             f"{option('data')} to resume with the stored copy of that table, "
-            f"{folder.START_ANOTHER}."
+            f"{folder.start_another}."
         )
     return stored.model_copy(update={"settings": settings, "data": str(data.absolute())})
 

@@ -227,7 +227,7 @@ class Pace(Record):
     cycle: float | None = None
     pauses: list[list[float]] = Field(default_factory=list)
     """The start and the end of each part of a `cycle` that has no steps, such as a weekend."""
-    most_filled: int = 0
+    max_filled: int = 0
     """The longest gap that is filled with steps of missing values. No window spans a longer one."""
 
 

@@ -116,7 +116,7 @@ class Crosses(Record):
     """Each is `[first column, second column, start, stride]`. A lone column has a stride of 0."""
     keys: list[int]
     """Increasing, and starting with -1, which stands for every combination that is not listed."""
-    least_rows: int
+    min_rows: int
     """A total of fewer rows reads as 0."""
 
     @property
@@ -138,10 +138,6 @@ class Statistics(Record):
     """For the inputs of category codes that can have a target encoding."""
     sketches: dict[str, Sketch] = Field(default_factory=dict)
     """Of the training and the validation rows, by split, to recognise a file that has them."""
-
-    @property
-    def has_grid(self) -> bool:  # SHIM
-        return self.kind == "grid"
 
     @property
     def signals(self) -> dict[str, InputStatistics]:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hparam.scoring.tallies import Estimate, Floats, ratio
+from hparam.schema.kinds import Floats
+from hparam.scoring.tallies import Estimate, ratio
 
 USUAL_THRESHOLD = 0.5
 """The second of two classes is predicted if its probability is above the threshold."""

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.base.records import Record
+from hparam.schema.kinds import Floats
 from hparam.schema.schema import Head
 from hparam.schema.statistics import MIN_ROWS
 from hparam.scoring.elements import Elements
-from hparam.scoring.tallies import Floats, ratio
+from hparam.scoring.tallies import ratio
 
 _PERMILLES = np.sort([*range(500, 1000, 10), 975, 995, 999])
 _MAX_RUNS = 2000

@@ -8,10 +8,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hparam.base.errors import HparamError, listing, suggestion
+from hparam.schema.kinds import Floats
 from hparam.schema.schema import Head
-from hparam.scoring.registry import METRICS, error_of, metrics_of
+from hparam.scoring.metrics import METRICS, error_of, metrics_of
 from hparam.scoring.scores import HeadScore, Scores
-from hparam.scoring.tallies import Floats
 from hparam.settings.functions import Function
 from hparam.settings.settings import Settings
 

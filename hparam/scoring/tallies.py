@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hparam.schema.kinds import Floats as Floats
+from hparam.schema.kinds import Floats
 
 _N_BUCKETS = 4096  # Units that share a bucket count as one, which biases nothing.
 

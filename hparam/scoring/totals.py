@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from hparam.schema.kinds import Floats
 from hparam.schema.schema import Head
 from hparam.schema.statistics import HeadStatistics
 from hparam.scoring.decisions import USUAL_THRESHOLD, Confusion, Curve, OfConfusion
@@ -13,7 +14,6 @@ from hparam.scoring.tallies import (
     UNDEFINED,
     ColumnMoments,
     Estimate,
-    Floats,
     LossTally,
     RankingTally,
     buckets_of,

@@ -5,11 +5,11 @@ import time
 from functools import partial
 
 from hparam.base.errors import HparamError, option
+from hparam.exporting.ensemble import choose_ensemble, ensemble_candidates, weighted_trials
 from hparam.policy.schedule import Stop
 from hparam.pools.pool import Pool, run_alone
 from hparam.runs.protocol import ScoreTask
 from hparam.settings.functions import Functions
-from hparam.study.ensemble import choose_ensemble, ensemble_candidates, weighted_trials
 from hparam.study.records import Result
 from hparam.study.sample import SAMPLE
 from hparam.study.stored import StoredStudy, Trial

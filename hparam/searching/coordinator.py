@@ -135,7 +135,7 @@ class Coordinator:
         point = None if number in trials else self._pacing.final(number)
         if point is None or self.optuna_study.is_enqueued(number):
             return None
-        return self.study.record.params_at(within_limits(point, self.study, trials.values()))
+        return Params.at(within_limits(point, self.study, trials.values()))
 
     def _wait_for_event(self) -> None:
         self.watch(self._status())

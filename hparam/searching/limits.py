@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterator
 
 from hparam.policy.schedule import Stop
-from hparam.space.dimensions import nearest
-from hparam.space.parameters import Point
+from hparam.space.architecture import Architecture
+from hparam.space.dimensions import Point, nearest
+from hparam.space.parameters import Params
 from hparam.space.sizes import FlatModel
 from hparam.study.stored import StoredStudy, Trial
 
@@ -55,7 +56,7 @@ def _is_over(point: Point, study: StoredStudy, trials: Collection[Trial]) -> boo
     record, settings = study.record, study.record.settings
     refusals = [Stop.TOO_SLOW, Stop.TOO_LARGE]
     if not settings.code.model and study.statistics.kind == "flat":
-        model = FlatModel.of(record.data_schema, study.statistics, record.params_at(point))
+        model = FlatModel.of(Architecture(record.data_schema, study.statistics, Params.at(point)))
         if record.n_folds * model.n_parameters > (settings.max_parameters or float("inf")):
             return True
         refusals.remove(Stop.TOO_LARGE)

@@ -18,9 +18,11 @@ from hparam.runs.recording import new_record, save_new_run
 from hparam.runs.request import Request, require_functions
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import Statistics
-from hparam.scoring.metrics import Scores, score_constant, score_last_value
 from hparam.scoring.objective import Objective
+from hparam.scoring.scorer import score_constant, score_last_value
+from hparam.scoring.scores import Scores
 from hparam.settings.settings import Settings
+from hparam.space.architecture import Architecture
 from hparam.space.parameters import Params
 from hparam.space.sizes import FlatModel
 from hparam.study.folders import StudyFolder
@@ -78,8 +80,8 @@ def create_study(
         **dict(run.model_copy(update={"n_folds": n_folds})),
         search_space=planner.search_space(inherited_points),
         plan=planner.schedule(scored.n_rows, planner.workload.budget_rows(validation.n_rows)),
-        steers_by_sample=scored.n_rows < validation.n_rows,
-        fits_in_memory=training.n_rows <= resources.most_cached_rows(training.stored_row_bytes),
+        evaluates_on_sample=scored.n_rows < validation.n_rows,
+        fits_in_memory=training.n_rows <= resources.max_cached_rows(training.stored_row_bytes),
         constant=_constant_results(dataset, statistics, objective, known_scores),
         last_value=_last_value_results(dataset, statistics, objective),
         warnings=warnings,
@@ -115,7 +117,7 @@ def _choose_folds(
 def _require_memory_for_folds(dataset: Dataset, n_folds: int, resources: Resources) -> None:
     n_rows = joined_split(dataset).n_rows
     row_bytes = dataset.splits["training"].row_bytes
-    max_rows = resources.most_cached_rows(row_bytes * resources.n_workers)
+    max_rows = resources.max_cached_rows(row_bytes * resources.n_workers)
     if n_rows > max_rows:
         raise HparamError(
             f"folds is {n_folds}, but each worker would hold all {n_rows:,} rows of "
@@ -131,7 +133,7 @@ def _may_exceed_max_parameters(planner: Planner) -> bool:
     if not planner.workload.is_stacked:
         return True
     params = Params.at(planner.default_point())
-    model = FlatModel.of(planner.dataset.schema, planner.statistics, params)
+    model = FlatModel.of(Architecture(planner.dataset.schema, planner.statistics, params))
     return planner.n_folds * model.n_parameters > limit
 
 

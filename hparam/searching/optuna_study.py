@@ -18,8 +18,8 @@ from optuna.trial import FrozenTrial, TrialState
 from hparam.policy.halving import Halving
 from hparam.searching import sampling
 from hparam.searching.limits import within_limits
-from hparam.space.dimensions import widened
-from hparam.space.parameters import Params, Point
+from hparam.space.dimensions import Point, widened
+from hparam.space.parameters import Params
 from hparam.study.optuna_support import distribution_of
 from hparam.study.records import Entry, FailureRecord, TrialRecord
 from hparam.study.stored import StoredStudy, Trial, as_trial, best_of
@@ -77,7 +77,7 @@ class OptunaStudy:
     def begin(self, number: int, known: Params | None = None) -> Entry:
         """Start the next trial, with `known` or sampled parameters, or resume a running one."""
         if number in self.trials:
-            params = self._record.params_at(self._point_of(number))
+            params = Params.at(self._point_of(number))
         else:
             params = self._sample(number, known)
         entry = Entry(number=number, params=params)
@@ -114,7 +114,7 @@ class OptunaStudy:
             distribution = distribution_of(widened(dimension, point[name]))  # A final is longer.
             value = distribution.to_internal_repr(point[name])
             self._memory.set_trial_param(number, name, value, distribution)
-        params = record.params_at(point)
+        params = Params.at(point)
 
         sampled = copy.copy(self._memory.get_trial(number))
         sampled.system_attrs = {}

@@ -8,11 +8,10 @@ from hparam.pools import devices
 from hparam.pools.local import LocalPool
 from hparam.pools.pool import run_alone
 from hparam.pools.resources import Resources
-from hparam.runs.protocol import OverfitTask
+from hparam.runs.protocol import OverfitResult, OverfitTask
 from hparam.runs.request import Request
 from hparam.searching.new_study import create_study
 from hparam.study.folders import StudyFolder
-from hparam.study.records import OverfitResult
 
 
 def check_overfitting(request: Request) -> OverfitResult:

@@ -136,7 +136,7 @@ class Pacing:
         It should take as long as scoring that trial on all the validation rows did.
         """
         seconds = self._seconds_to_deadline()
-        if self._deadline and self._record.steers_by_sample and (complete := self._complete()):
+        if self._deadline and self._record.evaluates_on_sample and (complete := self._complete()):
             seconds -= self._overheads.get(complete[0].number, 0)
         return seconds
 

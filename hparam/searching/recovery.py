@@ -89,7 +89,7 @@ def resume_study(folder: StudyFolder, request: Request) -> tuple[StoredStudy, Wa
         if not record.has_rebuildable_statistics:
             raise
         log.warning(f"{folder.statistics} is missing or damaged, so it is rebuilt.")
-        rebuilt_statistics(dataset, record.settings, record.least_rows).save(folder.statistics)
+        rebuilt_statistics(dataset, record.settings, record.min_rows).save(folder.statistics)
     try:
         Sample.load(folder.sample, record.data_schema)
         load_rows(folder.probe)

@@ -10,8 +10,8 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from optuna.samplers import BaseSampler, PartialFixedSampler, RandomSampler, TPESampler
 
 from hparam.policy.search_space import SearchSpace
-from hparam.space.dimensions import Dimension, Range, nudged
-from hparam.space.parameters import RUN_TIME, Params, Point
+from hparam.space.dimensions import Dimension, Point, Range, nudged
+from hparam.space.parameters import RUN_TIME, Params
 from hparam.study.optuna_support import distribution_of
 from hparam.study.records import StudyRecord
 from hparam.study.stored import Trial, ranked

@@ -9,8 +9,7 @@ from pydantic import Field, model_serializer
 from hparam.base.errors import listing
 from hparam.base.records import Record
 from hparam.space.bodies import BODY_NAMES, first_named
-from hparam.space.dimensions import Choice, Dimension, Range
-from hparam.space.dimensions import Point as Point  # SHIM
+from hparam.space.dimensions import Choice, Dimension, Point, Range
 
 Activation = Literal["relu", "elu", "gelu", "silu", "leaky_relu", "swish5", "selu", "mish", "tanh"]
 
@@ -61,7 +60,7 @@ def _share(high: float, *, shapes_graph: bool = True) -> Parameter:
 
 def _one_of(*words: str, unsearched: Collection[str] = ()) -> Parameter:
     searched: list[Choice] = [word for word in words if word not in unsearched]
-    return Parameter(str, lambda x: x in words, f"one of {listing(words, limit=len(words))}", searched)
+    return Parameter(str, lambda x: x in words, f"one of {listing(words)}", searched)
 
 
 class Params(Record):
@@ -124,7 +123,7 @@ class Params(Record):
     custom: Point = Field(default_factory=dict)
 
     @classmethod
-    def at(cls, point: Mapping[str, Any], custom: object = ()) -> Self:  # SHIM
+    def at(cls, point: Mapping[str, Any]) -> Self:
         built_in = {name: x for name, x in point.items() if name in PARAMETERS}
         return cls(**built_in, custom={n: x for n, x in point.items() if n not in PARAMETERS})
 
@@ -147,10 +146,6 @@ class Params(Record):
         return *fixed, bool(self.dropout), bool(self.category_dropout)
 
     @property
-    def architecture(self) -> tuple[object, ...]:  # SHIM
-        return self.graph_key
-
-    @property
     def label(self) -> str:
         """The model's short name, such as `d3w64_relu`, after its body if the search chose that."""
         sizes = f"d{self.depth}w{self.width}_{self.activation}"
@@ -164,11 +159,3 @@ PARAMETERS: dict[str, Parameter] = {
 }
 RUN_TIME = [name for name, parameter in PARAMETERS.items() if not parameter.shapes_graph]
 DEFAULT_SPACE = {name: parameter.searched for name, parameter in PARAMETERS.items()}
-
-
-def label_of(point: Point) -> str:  # SHIM
-    return Params.at(point).label
-
-
-def typed(name: str, value: Any) -> Choice:  # SHIM
-    return PARAMETERS[name].typed(value)

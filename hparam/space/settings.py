@@ -38,9 +38,6 @@ class SpaceSettings(_BuiltInDimensions):
             raise ValueError(f"{name!r} is built in. Set it as space.{name}, or rename yours.")
         return {name: _read_custom_dimension(name, each) for name, each in given.items()}
 
-    def is_built_in(self, name: str) -> bool:  # SHIM
-        return name in PARAMETERS
-
     def given(self) -> dict[str, Dimension]:
         """Return the dimensions that the user has set, the custom ones last."""
         built_in = {name: getattr(self, name) for name in PARAMETERS}

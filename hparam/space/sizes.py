@@ -81,11 +81,7 @@ class FlatModel:
     n_outputs: int
 
     @classmethod
-    def of(cls, schema: object, statistics: object, params: Params) -> Self:  # SHIM
-        return cls.of_architecture(Architecture(schema, statistics, params))  # type: ignore[arg-type]
-
-    @classmethod
-    def of_architecture(cls, architecture: Architecture) -> Self:
+    def of(cls, architecture: Architecture) -> Self:
         schema, statistics, params = architecture.schema, architecture.binned, architecture.params
         n_features = n_number_weights = n_category_weights = n_totals = 0
         for name in schema.inputs:

@@ -85,7 +85,7 @@ class RunFolder:
         return str(self.out)
 
     @property
-    def START_ANOTHER(self) -> str:  # noqa: N802
+    def start_another(self) -> str:
         return f"or start another {self.NOUN} with {option(self.ARGUMENT)}"
 
     @property

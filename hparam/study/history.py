@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hparam.base import atomic
 from hparam.base.errors import HparamError
-from hparam.scoring.metrics import Scores
+from hparam.scoring.scores import Scores
 
 Row = dict[str, float]
 """An evaluation's figures, by column."""

@@ -4,7 +4,7 @@ import math
 import secrets
 from typing import Annotated, Self
 
-from pydantic import Field, Strict, computed_field
+from pydantic import Field, Strict
 
 from hparam.base.records import Record
 from hparam.policy.finals import Finals
@@ -14,17 +14,14 @@ from hparam.policy.search_space import SearchSpace
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import MIN_ROWS
 from hparam.scoring.intervals import Residuals
-from hparam.scoring.metrics import Scores
 from hparam.scoring.objective import Objective
+from hparam.scoring.scores import Scores
 from hparam.settings.functions import Functions
 from hparam.settings.settings import Precision, Settings
-from hparam.space.parameters import Params, Point
+from hparam.space.parameters import Params
 
 Metrics = dict[str, dict[str, float | None]]
 """Figures by head, then by metric. None where a metric is undefined."""
-
-# A head is memorised once its loss is at most this share of a constant prediction's.
-_MEMORISED_SHARE = 0.05
 
 
 class Problem(Record):
@@ -36,7 +33,7 @@ class Problem(Record):
     """Above 1, a model is the mean of this many, and its validation scores are out of fold."""
     precision: Precision = "float32"
     """`n_folds` and `precision` are what their settings came to, when the run was created."""
-    least_rows: int = MIN_ROWS
+    min_rows: int = MIN_ROWS
     """The `least_category_rows` that its models were built with, which may be below the setting."""
 
     @property
@@ -47,9 +44,6 @@ class Problem(Record):
         """Return the objective, with the user's metric if that is among the functions given."""
         name = self.settings.code.metric
         return self.objective.using(functions.optional(name if name in functions.sources else None))
-
-    def params_at(self, point: Point) -> Params:
-        return Params.at(point, self.settings.space.custom)
 
 
 class Result(Record):
@@ -122,7 +116,7 @@ class StudyRecord(RunRecord):
     server: Server | None = None
     search_space: SearchSpace
     plan: SchedulePlan
-    steers_by_sample: bool
+    evaluates_on_sample: bool
     """Whether a trial's evaluations score only the sample of the validation rows."""
     fits_in_memory: bool
     """Whether the training rows fit in memory. It is stored because it decides their order."""
@@ -166,7 +160,7 @@ class TrainingRecord(RunRecord):
     plan: SchedulePlan
     rows_per_export: int
     """The default number of rows between exports."""
-    most_cached_rows: int
+    max_cached_rows: int
     has_validation: bool
     refit: Refit | None = None
 
@@ -240,31 +234,3 @@ class Explanation(Record):
     value: float
     """The error that the importances add to."""
     inputs: list[Importance]
-
-
-class HeadFit(Record):
-    """How well one head was memorised."""
-
-    loss: float | None
-    """The lowest loss reached, or None if it was never finite."""
-    constant_loss: float
-    """The loss of a constant prediction on the same rows."""
-
-    @property
-    def is_memorised(self) -> bool:
-        return self.loss is not None and self.loss <= _MEMORISED_SHARE * self.constant_loss + 1e-6
-
-
-class OverfitResult(Record):
-    """How well the default model memorised one small batch."""
-
-    n_rows: int
-    n_steps: int
-    n_contradictions: int
-    """The number of rows that have another row's inputs but different targets."""
-    heads: dict[str, HeadFit]
-
-    @computed_field(alias="memorised")  # type: ignore[prop-decorator]
-    @property
-    def is_memorised(self) -> bool:
-        return all(head.is_memorised for head in self.heads.values())

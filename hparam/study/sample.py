@@ -14,13 +14,14 @@ from numpy.typing import DTypeLike, NDArray
 
 from hparam.base import archive
 from hparam.data import folds
+from hparam.schema.kinds import Floats
 from hparam.schema.schema import Rows, Schema, n_rows_in
 from hparam.schema.statistics import Statistics
 from hparam.scoring.elements import Elements, select_elements
 from hparam.scoring.intervals import Residuals
-from hparam.scoring.metrics import Scorer, Scores
 from hparam.scoring.objective import Objective
-from hparam.scoring.tallies import Floats
+from hparam.scoring.scorer import Scorer
+from hparam.scoring.scores import Scores
 
 SAMPLE = "sampled validation"
 """The sample's name in a `ScoreTask`. Scoring a trial on it saves its predictions."""

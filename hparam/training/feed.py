@@ -54,7 +54,7 @@ def feed(
     variations: list[Variation],
     load_augment: Callable[[], Function | None],
     replicas: Replicas,
-    most_block_rows: float,
+    max_block_rows: float,
 ) -> Iterator[Tensors]:
     """Return an endless stream of shuffled training blocks, from after the first `start` rows.
 
@@ -70,7 +70,7 @@ def feed(
     )
 
     # A multiple of the largest batch size is also a multiple of each size that doubles up to it.
-    n_batches = int(min(split.block_rows, most_block_rows)) // plan.max_batch_size
+    n_batches = int(min(split.block_rows, max_block_rows)) // plan.max_batch_size
     block_rows = plan.max_batch_size * max(n_batches, 1)
     blocks = shuffled_blocks(
         split,

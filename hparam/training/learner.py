@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from hparam.data.split import Split
 from hparam.models.network import Blueprint, Network, Tensors, predict_rows
 from hparam.schema.schema import FOLD, Rows, n_rows_in
-from hparam.scoring.metrics import Scorer, Scores
 from hparam.scoring.objective import Objective
+from hparam.scoring.scorer import Scorer
+from hparam.scoring.scores import Scores
 from hparam.settings.functions import Function
 from hparam.settings.settings import OptimizerSettings
 from hparam.training.cost import Cost

@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from hparam.data.split import Split
 from hparam.models.network import Tensors
 from hparam.policy.schedule import Observation, SchedulePlan, ScheduleState, Stop, advance
+from hparam.schema.kinds import Floats
 from hparam.schema.statistics import Statistics
 from hparam.scoring.objective import Objective
 from hparam.scoring.scores import Scores
-from hparam.scoring.tallies import Floats, LossTally
+from hparam.scoring.tallies import LossTally
 from hparam.study.history import Evaluation
 from hparam.training.feed import Splits
 from hparam.training.learner import Learner

@@ -16,10 +16,9 @@ from hparam.base.errors import HparamError
 from hparam.models.heads import clipped_prior, flat_mask, shaped_logits
 from hparam.models.network import Network, Tensors, block_spec, tiled
 from hparam.models.scales import HeadScales
-from hparam.schema.kinds import Scale
+from hparam.schema.kinds import Floats, Scale
 from hparam.schema.schema import COUNTS, FOLD, Head, Schema
 from hparam.schema.statistics import HeadStatistics
-from hparam.scoring.tallies import Floats
 from hparam.settings.functions import Function
 from hparam.training.optimizer import AveragingOptimizer, SparseAdagrad
 from hparam.training.replicas import Replicas

@@ -17,18 +17,18 @@ from hparam.profiling.disclosure import validated_as_new
 from hparam.runs.data_changes import recoded, reopen
 from hparam.runs.protocol import ScoreTask
 from hparam.schema.schema import Rows
-from hparam.scoring.metrics import Scores
+from hparam.scoring.scores import Scores
 from hparam.settings.functions import Functions
 from hparam.space.parameters import Params
 from hparam.space.sizes import FlatModel
 from hparam.study.folders import StudyFolder, TrialFolder
-from hparam.study.new_ids import with_new_ids
 from hparam.study.records import Result
 from hparam.study.sample import SAMPLE, Predictions, save_predictions
 from hparam.study.stored import StoredStudy
 from hparam.training.cost import Cost
 from hparam.training.feed import Splits
 from hparam.training.learner import Learner
+from hparam.worker.new_ids import with_new_ids
 from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import Session, blueprint_of
 
@@ -54,7 +54,7 @@ class StudyContext:
         self.statistics = self.study.statistics
         self.watch = reopen(folder, self.record, reads_all=False)  # The coordinator has.
         fitted = recoded(self.watch.dataset, self.record.data_schema, self.study.dataset_path)
-        self.dataset = validated_as_new(pooled(fitted, self.record.n_folds), self.record.least_rows)
+        self.dataset = validated_as_new(pooled(fitted, self.record.n_folds), self.record.min_rows)
         self.sample_rows = self.dataset.validation_sample()
         self.default_params = Params.at(self.record.search_space.initial_trials[0])
         self.untrained_scores: Scores | None = None
@@ -67,7 +67,9 @@ class StudyContext:
         """Return the rows that a trial trains on, and those that steer it."""
         splits = Splits.of(self.dataset, fits_in_memory=self.record.fits_in_memory)
         return (
-            replace(splits, validation=self.sample_rows) if self.record.steers_by_sample else splits
+            replace(splits, validation=self.sample_rows)
+            if self.record.evaluates_on_sample
+            else splits
         )
 
     def new_session(self, params: Params, functions: Functions, seed: int) -> tuple[Session, Model]:
@@ -109,7 +111,7 @@ class StudyContext:
         blueprint = learner.averaged.blueprint
         if blueprint.is_stacked:
             own, usual = (
-                FlatModel.of_architecture(replace(blueprint, params=params))
+                FlatModel.of(replace(blueprint, params=params))
                 for params in (blueprint.params, self.default_params)
             )
             sizes = batch_size, record.n_folds

@@ -6,10 +6,9 @@ import numpy as np
 import tensorflow as tf
 
 from hparam.data.split import Split
-from hparam.runs.protocol import OverfitTask
+from hparam.runs.protocol import HeadFit, OverfitResult, OverfitTask
 from hparam.schema.schema import Rows, Schema, n_rows_in
-from hparam.scoring.metrics import score_constant
-from hparam.study.records import HeadFit, OverfitResult
+from hparam.scoring.scorer import score_constant
 from hparam.worker.context import open_context
 from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import Session

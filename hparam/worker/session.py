@@ -85,7 +85,7 @@ class Session:
             plan=plan,
             seed=seed,
             variations=_variations(problem, statistics, params),
-            most_block_rows=blueprint.max_block_rows,
+            max_block_rows=blueprint.max_block_rows,
             load_augment=partial(functions.optional, settings.code.augment),
             replicas=self._replicas,
         )

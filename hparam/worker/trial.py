@@ -92,7 +92,7 @@ class TrialRun:
 
         # After its last step, a trial is evaluated, exported, run on the sample, and maybe scored
         # on all the validation rows and tested.
-        later = ["validation", "test"] if self._record.steers_by_sample else ["test"]
+        later = ["validation", "test"] if self._record.evaluates_on_sample else ["test"]
         n_predicted = context.sample_rows.n_rows
         n_predicted += sum(x.n_rows for name, x in context.dataset.splits.items() if name in later)
         return Limits(
@@ -158,7 +158,7 @@ class TrialRun:
         context, learner = self._context, model.learner
         scores = progress.best.scores
         is_cut_short = stop == Stop.PRUNED or (stop == Stop.TIME and self._task.max_seconds)
-        if self._record.steers_by_sample and not (is_cut_short or stop.disqualifies):
+        if self._record.evaluates_on_sample and not (is_cut_short or stop.disqualifies):
             split = context.dataset.splits["validation"]
             scores = learner.score(split, self._pipe.heartbeat, session.objective)
         result = Result.of(scores, session.objective)

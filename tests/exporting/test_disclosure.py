@@ -65,7 +65,7 @@ def test_the_folds_of_an_export_share_one_table_and_their_study_keeps_their_own(
 def test_a_learnt_row_reads_a_total_only_if_five_other_rows_are_in_it(n_folds):
     codes = np.repeat([1, 2], [5, 6])[:, None]
     own = np.ones((11, 2), np.float32)
-    crosses = Crosses(pairs=[[0, 0, 0, 0]], keys=[-1, 1, 2], least_rows=5)
+    crosses = Crosses(pairs=[[0, 0, 0, 0]], keys=[-1, 1, 2], min_rows=5)
     layer = TargetEncoding("x", crosses, n_folds)
     layer.count([({"x": {"slots": codes, "own": own, "values": codes}}, np.arange(11) % n_folds)])
 

@@ -128,10 +128,10 @@ def test_a_card_holds_no_score_of_a_few_rows():
         assert {result.value, *result.metrics["price"].values()} == {None}
 
 
-@pytest.mark.parametrize(("least_rows", "is_named"), [(5, False), (1, True)])
-def test_a_new_study_knows_rare_categories_only_if_asked(least_rows, is_named):
+@pytest.mark.parametrize(("min_rows", "is_named"), [(5, False), (1, True)])
+def test_a_new_study_knows_rare_categories_only_if_asked(min_rows, is_named):
     folder = StudyFolder(Path("study"))
-    overrides = Overrides.gather(None, {"least_category_rows": least_rows}, {})
+    overrides = Overrides.gather(None, {"least_category_rows": min_rows}, {})
     with folder.locked():
         study, _ = create_study(
             folder, Request(prepared_visits(), [], overrides), Resources.detect()
@@ -139,4 +139,4 @@ def test_a_new_study_knows_rare_categories_only_if_asked(least_rows, is_named):
 
     names = study.record.data_schema.arrays["categories"].categories[0]
     assert any(name.startswith("seldom") for name in names) == is_named
-    assert study.statistics.crosses["categories"].least_rows == least_rows
+    assert study.statistics.crosses["categories"].min_rows == min_rows

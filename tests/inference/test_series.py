@@ -10,7 +10,7 @@ import hparam
 from hparam import HparamError
 from hparam.base.export_formats import FORMATS
 from hparam.exporting.publishing import publish
-from hparam.scoring.metrics import score_last_value
+from hparam.scoring.scorer import score_last_value
 from tests import sessions
 
 WINDOWS = {"prepare.window": 24, "prepare.horizon": 6}

@@ -98,9 +98,9 @@ def test_old_models_keep_their_rare_categories_and_their_statistics():
     unpack("networks-4/encoded.zip")
     study = StudyRecord.load(Path("study/study.json"))
 
-    assert (study.least_rows, study.has_rebuildable_statistics) == (1, False)
-    assert Card.load(Path("export/1/card.json")).least_rows == 1
-    assert Statistics.load(Path("study/statistics.json")).crosses["categories"].least_rows == 1
+    assert (study.min_rows, study.has_rebuildable_statistics) == (1, False)
+    assert Card.load(Path("export/1/card.json")).min_rows == 1
+    assert Statistics.load(Path("study/statistics.json")).crosses["categories"].min_rows == 1
 
 
 @pytest.mark.parametrize(("name", "is_global"), [("forecast", True), ("table", False)])

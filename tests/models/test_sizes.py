@@ -81,7 +81,7 @@ def test_the_search_counts_a_flat_models_weights_as_keras_does(params, n_folds):
     blueprint = blueprint_of(hparam.prepare(rows, target=["price", "size"], out="data.m"))
     network = Network(replace(blueprint, params=params, n_folds=n_folds))
 
-    counted = FlatModel.of_architecture(network.blueprint).n_parameters
+    counted = FlatModel.of(network.blueprint).n_parameters
     assert blueprint.statistics.crosses
     assert n_folds * counted == network.n_parameters
 

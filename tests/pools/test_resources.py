@@ -49,4 +49,4 @@ def test_workers_fit_both_cores_and_memory(cores, gib, expected):
 
 
 def test_data_larger_than_memory_is_not_permuted_whole():
-    assert 10**6 < Resources(2, 8 * GIB).most_cached_rows(row_bytes=1000) < 10**7
+    assert 10**6 < Resources(2, 8 * GIB).max_cached_rows(row_bytes=1000) < 10**7

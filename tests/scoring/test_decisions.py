@@ -6,8 +6,8 @@ from sklearn import metrics
 
 from hparam.data.dataset import open_dataset
 from hparam.profiling.inspection import inspect_dataset
-from hparam.scoring.metrics import Scorer
 from hparam.scoring.objective import Objective
+from hparam.scoring.scorer import Scorer
 from hparam.settings.settings import Settings
 from tests import builders
 

@@ -8,7 +8,7 @@ import pytest
 from hparam.cli.main import main
 from hparam.schema.kinds import KINDS
 from hparam.schema.schema import Head
-from hparam.scoring.registry import METRICS, metrics_of
+from hparam.scoring.metrics import METRICS, metrics_of
 
 REFERENCE = Path(__file__).parents[2] / "docs/reference"
 MANIFESTS = (REFERENCE / "manifests.md").read_text()

@@ -8,8 +8,8 @@ from hparam.data.dataset import open_dataset
 from hparam.profiling.inspection import inspect_dataset
 from hparam.schema.schema import Array, Head, Schema
 from hparam.schema.statistics import HeadStatistics, Statistics
-from hparam.scoring.metrics import Scorer
 from hparam.scoring.objective import Objective
+from hparam.scoring.scorer import Scorer
 from hparam.scoring.tallies import ColumnMoments, RankingTally
 from tests import builders
 

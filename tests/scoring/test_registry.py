@@ -5,9 +5,9 @@ import pytest
 
 from hparam.schema.schema import Array, Head, Schema
 from hparam.schema.statistics import HeadStatistics, Statistics
-from hparam.scoring.metrics import Scorer
+from hparam.scoring.metrics import METRICS, Metric, metrics_of
 from hparam.scoring.objective import Objective
-from hparam.scoring.registry import METRICS, Metric, metrics_of
+from hparam.scoring.scorer import Scorer
 
 NUMBER = Head(kind="regression", array="y", shape=())
 FLAG = Head(kind="binary", array="y", shape=(), classes=["no", "yes"])

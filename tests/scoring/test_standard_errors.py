@@ -14,7 +14,7 @@ from hparam.profiling.inspection import inspect_dataset
 from hparam.schema.schema import Array, Head, Schema, Windows
 from hparam.schema.statistics import HeadStatistics, Statistics
 from hparam.schema.units import UNIT
-from hparam.scoring.metrics import Scorer
+from hparam.scoring.scorer import Scorer
 from tests import builders
 
 N_SIMULATIONS = 200

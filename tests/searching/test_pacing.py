@@ -9,7 +9,7 @@ import pytest
 from hparam.policy.finals import Finals, Leader
 from hparam.searching.pacing import Pacing
 from hparam.space.dimensions import Range
-from hparam.space.parameters import DEFAULT_SPACE
+from hparam.space.parameters import DEFAULT_SPACE, Params
 from hparam.study.records import StudyRecord
 from hparam.study.stored import Trial
 from tests import builders
@@ -112,8 +112,7 @@ def test_a_search_with_finals_can_be_rebuilt_extended_and_summarised():
 
 def test_most_later_trials_on_a_table_retune_a_leaders_architecture():
     trials = search(trials=19).trials
-    record = StudyRecord.load(Path("study/study.json"))
-    architectures = [record.params_at(trial.params).graph_key for trial in trials]
+    architectures = [Params.at(trial.params).graph_key for trial in trials]
 
     assert [n for n in range(10, 19) if architectures[n] not in architectures[:n]] == [12, 16]
     assert len({str(trial.params) for trial in trials}) == 19
@@ -127,7 +126,7 @@ def test_a_search_stops_after_stale_trials_and_goes_on_if_the_limit_is_raised():
     assert search(stop_after_stale_trials=4, **grid).best.value == 10
 
 
-def pacing(seconds_left=None, steers_by_sample=False, **settings):
+def pacing(seconds_left=None, evaluates_on_sample=False, **settings):
     """Return the pacing of a search whose first two trials took 10 seconds, and trial 1 leads."""
     first = search(data=images(), **settings | {"trials": 1}).trials[0].params
     record = StudyRecord.load(Path("study/study.json"))
@@ -144,13 +143,13 @@ def pacing(seconds_left=None, steers_by_sample=False, **settings):
         for n in range(2)
     }
     deadline = seconds_left and time.time() + seconds_left
-    changes = {"settings": limits, "steers_by_sample": steers_by_sample}
+    changes = {"settings": limits, "evaluates_on_sample": evaluates_on_sample}
     return Pacing(record.model_copy(update=changes), trials, deadline)
 
 
 @pytest.mark.parametrize(("seconds_left", "is_over"), [(18, False), (10.5, True)])
 def test_the_time_to_test_the_winner_on_many_rows_is_kept_free(seconds_left, is_over):
-    paced = pacing(seconds_left, steers_by_sample=True, time=200)
+    paced = pacing(seconds_left, evaluates_on_sample=True, time=200)
     for number, seconds in [(0, 1), (1, 10), (2, 1)]:
         paced.note_overhead(number, seconds)
 

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from hparam.data.split import Split
-from hparam.scoring.metrics import Scorer
+from hparam.scoring.scorer import Scorer
 from tests import builders, sessions
 
 

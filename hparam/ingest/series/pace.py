@@ -82,7 +82,7 @@ def find_pace(times: Times, waits: Times, max_filled: int) -> Pace | None:
     if not (step := usual_step(waits)):
         return None
 
-    pace = Pace(step=step, most_filled=max_filled)
+    pace = Pace(step=step, max_filled=max_filled)
     for cycle in _CYCLES:
         if cycle % step == 0 and (pauses := _pauses(times, step, round(cycle / step))):
             pace = pace.model_copy(update={"cycle": float(cycle), "pauses": pauses})
@@ -127,4 +127,4 @@ def absent_steps(pace: Pace, times: Times, waits: Times) -> Times:
     if not pace.is_even:
         return np.where(lengths <= _LONGEST_WAIT, 0, np.nan)
     n_absent = np.maximum(np.ceil(lengths - 1.5), 0)
-    return np.where((waits > 0) & (n_absent <= pace.most_filled), n_absent, np.nan)
+    return np.where((waits > 0) & (n_absent <= pace.max_filled), n_absent, np.nan)

@@ -15,9 +15,10 @@ from hparam.review.report.drawing import (
     plain_log_ticks,
     short,
 )
+from hparam.schema.kinds import Floats
 from hparam.scoring.decisions import USUAL_THRESHOLD, Confusion, Curve
 from hparam.scoring.elements import Elements
-from hparam.scoring.tallies import Floats, RankingTally, ratio
+from hparam.scoring.tallies import RankingTally, ratio
 from hparam.study.records import Explanation
 
 _MAX_POINTS = 1500

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from hparam.review.report.drawing import BEST, COMPLETE, INK, PRUNED, chart, legend_above
+from hparam.schema.kinds import Floats
 from hparam.scoring.elements import Elements
-from hparam.scoring.registry import error_of
-from hparam.scoring.tallies import Floats
+from hparam.scoring.metrics import error_of
 from hparam.study.sample import load_rows, probe_rows
 from hparam.study.stored import StoredStudy, Trial
 

@@ -183,7 +183,7 @@ class Generations:
             is_refit=self.watcher.trains_on_validation,
             settings=record.settings,
             precision=record.precision,
-            least_rows=record.least_rows,
+            min_rows=record.min_rows,
             data_schema=record.data_schema,
             statistics=network.statistics,
         )

@@ -154,7 +154,7 @@ class LongRun:
             time.sleep(_POLL_SECONDS)
 
     def _splits_of(self, dataset: Dataset) -> Splits:
-        fits_in_memory = dataset.splits["training"].n_rows <= self._record.most_cached_rows
+        fits_in_memory = dataset.splits["training"].n_rows <= self._record.max_cached_rows
         return Splits.of(dataset, fits_in_memory=fits_in_memory, origin=self._watcher.state.origin)
 
     def _hooks(self, restored: LoopState | None) -> list[Hook]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.data.keys import Keys, has_repeats, mixed
-from hparam.scoring.tallies import Floats
+from hparam.schema.kinds import Floats
 from hparam.settings.sources import PrepareSettings
 
 SPLITS = ("training", "validation", "test")

@@ -8,7 +8,7 @@ import numpy as np
 from hparam.base.errors import HparamError
 from hparam.base.messages import skipping_damage
 from hparam.policy.schedule import Stop
-from hparam.scoring.metrics import Scores
+from hparam.scoring.scores import Scores
 from hparam.settings.settings import Settings
 from hparam.study.records import EnsembleRecord, Result
 from hparam.study.sample import Predictions

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hparam.study.ensemble import choose_ensemble
+from hparam.exporting.ensemble import choose_ensemble
 from hparam.study.sample import save_predictions
 from hparam.study.stored import StoredStudy
 from tests import scripted
