@@ -9,7 +9,7 @@ from hparam.base.errors import HparamError
 from hparam.exporting.bundles import trial_bundle
 from hparam.exporting.card import CARD, Card
 from hparam.exporting.served import ServedModel
-from hparam.exporting.signature import SIGNATURE
+from hparam.exporting.signature import SIGNATURE, Signature
 from hparam.schema.statistics import Statistics
 from hparam.study.folders import StudyFolder, TrialFolder
 from hparam.study.records import TrialRecord
@@ -23,6 +23,10 @@ class FoundModel:
     folder: Path
     study: StoredStudy | None = None
     trial: int | None = None
+
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature.load(self.folder / SIGNATURE)
 
     @cached_property
     def served(self) -> ServedModel:
@@ -45,6 +49,12 @@ class FoundModel:
     def own_data(self) -> Path | None:
         """The data set of its study. An export has none."""
         return self.study.dataset_path.absolute() if self.study else None
+
+    def load(self) -> None:
+        """Read all that predicting needs, so that the model's files may then be removed."""
+        _ = self.signature, self.served, self.statistics
+        with suppress(HparamError):  # Only intervals need the card.
+            _ = self.card
 
 
 def find_model(place: StoredStudy | Path) -> FoundModel:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from pandas.api.extensions import ExtensionArray
 from hparam.base.errors import HparamError, option
 from hparam.base.messages import tracked
 from hparam.exporting.locate import FoundModel
-from hparam.exporting.signature import SIGNATURE, OutputTensor, Signature
+from hparam.exporting.signature import OutputTensor, Signature
 from hparam.inference.input_check import InputCheck
 from hparam.inference.inputs import ID, Source, read_inputs
 from hparam.schema.kinds import KINDS
@@ -49,77 +50,72 @@ class Predicted:
 
 
 class Predictor:
-    """A model that predicts for the user's files or rows. Once loaded, it stays so."""
+    """What `predict_pieces` replaces."""
 
     def __init__(self, model: FoundModel) -> None:
-        self.folder = model.folder
-        self.signature = Signature.load(model.folder / SIGNATURE)
-        self._model = model
+        self.folder, self.signature, self.load = model.folder, model.signature, model.load
+        self.pieces = partial(predict_pieces, model)
 
-    def load(self) -> None:
-        """Read all that predicting needs, so that the model's files may then be removed."""
-        _ = self._model.served, self._model.statistics
-        with suppress(HparamError):  # Only intervals need the card.
-            _ = self._model.card
 
-    def pieces(
-        self,
-        given: Sequence[Source],
-        settings: ReadSettings,
-        id_names: Sequence[str] = (),
-        interval: float | None = None,
-    ) -> Iterator[Predicted]:
-        """Yield the predictions in pieces, so that any number of rows fits in memory."""
-        model, signature = self._model, self.signature
-        if heads := [tensor.head for tensor in signature.outputs if tensor.head in id_names]:
-            raise HparamError(
-                f"{option('id')} is {heads[0]!r}, which is the name of a target. Choose another."
-            )
-        if interval is not None:
-            self._require_interval(interval)
-        check = InputCheck(signature.inputs, model.statistics)
-        blocks = read_inputs(given, signature, settings, id_names, check)
+def predict_pieces(
+    model: FoundModel,
+    given: Sequence[Source],
+    settings: ReadSettings,
+    id_names: Sequence[str],
+    interval: float | None,
+) -> Iterator[Predicted]:
+    """Yield the predictions in pieces, so that any number of rows fits in memory."""
+    signature = model.signature
+    if heads := [tensor.head for tensor in signature.outputs if tensor.head in id_names]:
+        raise HparamError(
+            f"{option('id')} is {heads[0]!r}, which is the name of a target. Choose another."
+        )
+    if interval is not None:
+        _require_interval(model, interval)
+    check = InputCheck(signature.inputs, model.statistics)
+    blocks = read_inputs(given, signature, settings, id_names, check)
 
-        # The model is slow to load, so it is loaded only after the input has been checked.
-        is_empty = True
-        for rows in tracked(in_pieces(blocks, model.served.block_rows), "Predicting", n_rows_in):
-            inputs = {tensor.name: rows[tensor.name] for tensor in signature.inputs}
-            check.check_ranges(inputs)
-            ids = {n.removeprefix(ID): pa.array(x) for n, x in rows.items() if n.startswith(ID)}
-            outputs = model.served(inputs)
-            yield Predicted(signature, outputs, ids, self._bounds(outputs, interval))
-            is_empty = False
+    # The model is slow to load, so it is loaded only after the input has been checked.
+    is_empty = True
+    for rows in tracked(in_pieces(blocks, model.served.block_rows), "Predicting", n_rows_in):
+        inputs = {tensor.name: rows[tensor.name] for tensor in signature.inputs}
+        check.check_ranges(inputs)
+        ids = {n.removeprefix(ID): pa.array(x) for n, x in rows.items() if n.startswith(ID)}
+        outputs = model.served(inputs)
+        yield Predicted(signature, outputs, ids, _bounds(model, outputs, interval))
+        is_empty = False
 
-        if is_empty:
-            place = given[0] if isinstance(given[0], Path) else "The input"
-            raise HparamError(f"{place} has no rows to predict for. Check it.")
-        check.warn()
+    if is_empty:
+        place = given[0] if isinstance(given[0], Path) else "The input"
+        raise HparamError(f"{place} has no rows to predict for. Check it.")
+    check.warn()
 
-    def _require_interval(self, level: float) -> None:
-        name = option("interval")
-        if all(tensor.classes for tensor in self.signature.outputs):
-            raise HparamError(f"{name} is for numbers, but {self.folder} predicts only classes.")
-        if not 0.5 <= level < 1:
-            raise HparamError(f"{name} is {level:g}. Give a share from 0.5 to below 1, like 0.9.")
 
-        residuals = self._model.card.residuals
-        if not residuals:
-            raise HparamError(
-                f"{self.folder} stores no held-out residuals, so it has no intervals. Export it "
-                "again, or train it with a validation split."
-            )
-        highest = min(max(x.levels, default=0) for x in residuals.values())
-        if level > highest:
-            raise HparamError(
-                f"{name} is {level:g}, but the held-out rows of {self.folder} can vouch for at "
-                f"most {highest:g}. Ask for less, or search with more validation rows."
-            )
+def _require_interval(model: FoundModel, level: float) -> None:
+    name = option("interval")
+    if all(tensor.classes for tensor in model.signature.outputs):
+        raise HparamError(f"{name} is for numbers, but {model.folder} predicts only classes.")
+    if not 0.5 <= level < 1:
+        raise HparamError(f"{name} is {level:g}. Give a share from 0.5 to below 1, like 0.9.")
 
-    def _bounds(self, outputs: Rows, level: float | None) -> dict[str, Rows]:
-        if level is None:
-            return {}
-        heads, residuals = self._model.card.data_schema.heads, self._model.card.residuals
-        return {name: x.bounds(heads[name], outputs[name], level) for name, x in residuals.items()}
+    if not model.card.residuals:
+        raise HparamError(
+            f"{model.folder} stores no held-out residuals, so it has no intervals. Export it "
+            "again, or train it with a validation split."
+        )
+    highest = min(max(x.levels, default=0) for x in model.card.residuals.values())
+    if level > highest:
+        raise HparamError(
+            f"{name} is {level:g}, but the held-out rows of {model.folder} can vouch for at "
+            f"most {highest:g}. Ask for less, or search with more validation rows."
+        )
+
+
+def _bounds(model: FoundModel, outputs: Rows, level: float | None) -> dict[str, Rows]:
+    if level is None:
+        return {}
+    heads, residuals = model.card.data_schema.heads, model.card.residuals
+    return {name: x.bounds(heads[name], outputs[name], level) for name, x in residuals.items()}
 
 
 def _element_names(head: str, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:

@@ -19,7 +19,7 @@ from hparam.base.csv_text import write_csv_rows
 from hparam.base.errors import HparamError, listing, option
 from hparam.data.files import dataset_reading
 from hparam.exporting.locate import FoundModel
-from hparam.inference.predictions import Predicted, Predictor
+from hparam.inference.predictions import Predicted, predict_pieces
 from hparam.ingest.sources import expand
 from hparam.schema.schema import Rows, n_rows_in
 from hparam.settings.sources import ReadSettings
@@ -48,7 +48,7 @@ def predict_file(
     sizes = []
 
     def pieces() -> Iterator[Predicted]:
-        for piece in Predictor(model).pieces([source], reading, id_names, interval):
+        for piece in predict_pieces(model, [source], reading, id_names, interval):
             sizes.append(n_rows_in(piece.outputs))
             yield piece
 
