@@ -18,19 +18,25 @@ from suite import Table
 import hparam
 from hparam.exporting import savedmodel
 from hparam.exporting.locate import find_model
-from hparam.inference.held_out import HeldOut
-from hparam.settings.overrides import Overrides
+from hparam.ingest.columns import TableLayout
+from hparam.ingest.rows import read_rows, table_request
+from hparam.settings.sources import ReadSettings
 
 
 def fold_errors(table: Table) -> list[float]:
     found = find_model(table.study)
     card, model = found.card, savedmodel.load_by_fold(found.folder)
-    head = card.data_schema.heads[table.target]
-    blocks = HeldOut.of(found, [table.folder / "test.csv"], None, Overrides.gather(None)).blocks
+    schema = card.data_schema
+    head = schema.heads[table.target]
+
+    # Not as `evaluate` reads them, which leaves out the copies of learnt rows.
+    request = table_request(TableLayout.of_schema(schema), "a column of the model")
+    reading = ReadSettings().as_trained(schema)
+    blocks = read_rows([table.folder / "test.csv"], request, reading, schema.dialect).blocks
 
     pieces = []
     for rows in blocks:
-        arrays = {name: card.data_schema.arrays[name] for name in card.data_schema.inputs}
+        arrays = {name: schema.arrays[name] for name in schema.inputs}
         inputs = {n: rows[n].astype("int64" if x.categories else "f") for n, x in arrays.items()}
         outputs = model.predict_by_fold(inputs)[table.target].numpy()
         pieces.append(outputs.reshape(card.n_folds, -1, *outputs.shape[1:]))
