@@ -1,4 +1,4 @@
-"""Checks the arguments of the Python functions, and converts them for `commands`.
+"""Checks the arguments of the Python functions, and converts them.
 
 `pydantic.validate_call` does not suit them. It takes an array of two rows for the pair `(X, y)`,
 and refuses a pandas index of names, or a nested list of numbers.

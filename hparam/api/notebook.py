@@ -1,17 +1,13 @@
 """A search's live progress bar in a Jupyter notebook."""
 
-from __future__ import annotations
-
 import html
 import sys
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hparam.base.durations import duration
 from hparam.base.messages import figure
-
-if TYPE_CHECKING:
-    from hparam.searching.status import Status
+from hparam.searching.status import Status
 
 _REFRESH_SECONDS = 0.5
 

@@ -1,4 +1,7 @@
-"""The public functions. Each mirrors the command of the same name."""
+"""The public functions. Each mirrors the command of the same name.
+
+What is slow to import, such as Optuna, is imported only by the function that needs it.
+"""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -6,7 +9,8 @@ from contextlib import contextmanager
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from time import time as now
+from typing import Any
 
 import pandas as pd
 from numpy.typing import NDArray
@@ -17,11 +21,11 @@ from hparam.base import messages
 from hparam.base.errors import IS_FROM_PYTHON
 from hparam.base.errors import HparamError as HparamError
 from hparam.base.export_formats import DEFAULT_FORMAT
+from hparam.exporting.locate import FoundModel, find_model
 from hparam.review.study import Study as Study
+from hparam.review.study import stored_study
+from hparam.runs.request import Request
 from hparam.study.stored import Trial as Trial
-
-if TYPE_CHECKING:
-    from hparam.inference.predictions import Predictor
 
 Location = str | PathLike[str]
 Source = Location | pd.DataFrame | Mapping[str, Any]
@@ -113,6 +117,9 @@ def search(
     `cluster` is a Dask scheduler's address or a `distributed.Client`.
     `storage` is the URL of a PostgreSQL database. Progress goes to stderr unless `quiet`.
     """
+    started = now()  # A time limit counts the imports too.
+    from hparam.searching.run import choose_folder, folder_for_rows, run_search
+
     checked.require("callback", callback, Callable | None, "a function")
     checked.require("storage", storage, str | None, "a URL")
     if not hasattr(cluster, "submit"):  # A Client has it, and Dask may not be installed.
@@ -122,20 +129,30 @@ def search(
     code = _code(model=model, augment=augment, hooks=hooks, losses=losses)
     code["code.metric" if callable(objective) else "objective"] = objective
     source, targets = checked.labelled(data, checked.names("target", target))
+    study, parent = checked.optional_path("study", study), _place("from_study", from_study)
 
     has_bar = notebook.is_in_notebook() and not quiet
     with _from_python(quiet=quiet or has_bar):
-        return commands.search(
-            checked.optional_path("study", study),
-            source,
-            targets,
-            checked.overrides(config, settings, given, code),
-            parent=_place("from_study", from_study),
+        overrides = checked.overrides(config, settings, given, code)
+        if source is None or isinstance(source, Path):
+            request = Request(source, targets, overrides, parent)
+        else:
+            request = Request(None, targets, overrides, parent, rows=source)
+
+        if request.rows is None or study or parent:
+            folder = choose_folder(study, request.data, parent)
+        else:
+            folder = folder_for_rows(request)
+        stored = run_search(
+            folder,
+            request,
+            started=started,
             cluster=cluster,
             storage=storage,
             watch=notebook.ProgressBar() if has_bar else lambda _: None,
             callback=callback or (lambda _: None),
         )
+    return Study(stored)
 
 
 def train(
@@ -168,20 +185,26 @@ def train(
     trial's schedule on the training and validation rows. `metric` is a search's own objective.
     The other arguments are those of the command, and of `search`.
     """
+    started = now()
+    from hparam.longrun.choice import TrainRequest
+    from hparam.longrun.supervisor import choose_out, run_training
+
     checked.require("trial", trial, Real | None, "a trial's number")
     given = {"train.epochs": epochs, "train.follow": follow, "train.format": format}
     code = _code(model=model, augment=augment, hooks=hooks, losses=losses, metric=metric)
     with _from_python(quiet=quiet):
-        return commands.train(
-            _place("study", study),
+        request = TrainRequest(
             checked.optional_path("data", data),
             checked.names("target", target),
             checked.overrides(config, settings, given, {"time": time, "devices": devices}, code),
-            out=checked.optional_path("out", out),
+            _place("study", study),
             trial=trial,
             weights=_place("from_model", from_model),
             refit=refit,
         )
+        folder = choose_out(checked.optional_path("out", out), request)
+        run_training(folder, request, started=started)
+    return folder.out
 
 
 @_from_python()
@@ -198,23 +221,28 @@ def overfit(
 
     Raises HparamError, with the likely cause, if the model cannot memorise the batch.
     """
+    from hparam.searching.overfit import check_overfitting, require_memorised
+
     overrides = checked.overrides(config, settings, _code(model=model, losses=losses))
     targets = checked.names("target", target)
-    result = commands.overfit(checked.path("data", data), targets, overrides)
+    result = check_overfitting(Request(checked.path("data", data), targets, overrides))
+    require_memorised(result)
     return result.model_dump(exclude={"is_memorised"})
 
 
 @_from_python()
 def load_study(study: Location | None = None) -> Study:
     """Read a finished or running study: by default, the only one under `studies/`."""
-    return commands.load_study(checked.optional_path("study", study))
+    return Study(stored_study(checked.optional_path("study", study)))
 
 
 @_from_python()
 def report(study: Study | Location | None = None, *, out: Location | None = None) -> Path:
     """Write one HTML page that needs no network, by default as `report.html` in the study."""
-    loaded = commands.load_study(_study(study))
-    return commands.report(loaded, checked.optional_path("out", out) or loaded.path / "report.html")
+    from hparam.review.report.page import write_report
+
+    stored = stored_study(_study(study))
+    return write_report(stored, checked.optional_path("out", out) or stored.path / "report.html")
 
 
 @_from_python()
@@ -254,9 +282,9 @@ class Model:
     path: Path
     """The folder that it was loaded from."""
 
-    def __init__(self, predictor: "Predictor") -> None:
-        self._predictor = predictor
-        self.path = predictor.folder.absolute()
+    def __init__(self, found: FoundModel) -> None:
+        self._found = found
+        self.path = found.folder.absolute()
 
     def __repr__(self) -> str:
         return f"<Model {self.path}>"
@@ -272,10 +300,13 @@ class Model:
         settings: Mapping[str, Any] | None = None,
     ) -> pd.DataFrame:
         """Return one row for each row in, as `hparam.predict` does."""
+        from hparam.inference.predictions import predict_pieces
+
         checked.require("interval", interval, Real | None, "a share, like 0.9")
-        signature = self._predictor.signature
+        signature = self._found.signature
         rows: Any = checked.as_table(source) if signature.is_tabular else source
-        pieces = self._predictor.pieces(
+        pieces = predict_pieces(
+            self._found,
             [rows] if checked.is_array(rows) else checked.sources("source", rows),
             checked.overrides(config, settings).applied().read,
             [] if id is None else checked.names("id", id),
@@ -290,9 +321,9 @@ class Model:
 @_from_python()
 def load_model(model: Study | Location) -> Model:
     """Load a study's best trial or an export's newest version, to predict with it many times."""
-    predictor = commands.predictor(_model(model))
-    predictor.load()
-    return Model(predictor)
+    found = _found(model)
+    found.load()
+    return Model(found)
 
 
 @_from_python()
@@ -313,7 +344,7 @@ def predict(
     With `interval`, such as 0.9, each number gets bounds that hold that share of the targets.
     A model of windows gives one row for each window of a series, and keeps no index.
     """
-    return Model(commands.predictor(_model(model))).predict(
+    return Model(_found(model)).predict(
         source, id=id, interval=interval, config=config, settings=settings
     )
 
@@ -332,10 +363,10 @@ def evaluate(
     `data` is a data set, by default the study's own, or rows with their targets. A data set's
     `split` is by default the test split, if it has one, and otherwise validation.
     """
-    checked.require("split", split, str | None, "the name of a split")
-    sources = [] if data is None else checked.sources("data", data)
-    overrides = checked.overrides(config, settings)
-    return commands.evaluate(_model(model), sources, split, overrides).model_dump()
+    from hparam.inference import evaluation
+
+    sources, overrides = _rows_to_score(data, split), checked.overrides(config, settings)
+    return evaluation.evaluate(_found(model), sources, split, overrides).model_dump()
 
 
 @_from_python()
@@ -351,14 +382,21 @@ def explain(
 
     `inputs` lists each one's `name`, `importance` and `se`. The arguments are those of `evaluate`.
     """
+    from hparam.inference.explanation import explain_model
+
+    sources, overrides = _rows_to_score(data, split), checked.overrides(config, settings)
+    return explain_model(_found(model), sources, split, overrides).model_dump()
+
+
+def _rows_to_score(data: object, split: object) -> list[Any]:
     checked.require("split", split, str | None, "the name of a split")
-    sources = [] if data is None else checked.sources("data", data)
-    overrides = checked.overrides(config, settings)
-    return commands.explain(_model(model), sources, split, overrides).model_dump()
+    return [] if data is None else checked.sources("data", data)
 
 
-def _model(model: Study | Location) -> Study | Path:
-    return model if isinstance(model, Study) else checked.path("model", model)
+def _found(model: Study | Location) -> FoundModel:
+    if isinstance(model, Study):
+        return find_model(stored_study(model))
+    return find_model(checked.path("model", model))
 
 
 def _study(study: Study | Location | None) -> Study | Path | None:

@@ -1,17 +1,12 @@
 """Lays out the description of a data set as text."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from datetime import date, timedelta
-from typing import TYPE_CHECKING
 
 from hparam.base.errors import listing
 from hparam.base.messages import figure, printable
 from hparam.cli.printing import table
-
-if TYPE_CHECKING:
-    from hparam.profiling.description import Description, HeadDescription, Input
+from hparam.profiling.description import Description, HeadDescription, Input
 
 
 def description_text(found: Description) -> str:

@@ -1,80 +1,100 @@
-"""One function for each command. It passes the arguments to the API, and prints the result."""
+"""One function for each command. It passes the arguments on, and prints the result.
 
+What is slow to import, such as Optuna or pandas, is imported only by the command that needs it.
+"""
+
+import json
 import shlex
 import sys
+import tempfile
+import time
 from argparse import Namespace
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
 from hparam.api import commands
-from hparam.api.commands import Overrides, parse_assignments
 from hparam.base.csv_text import write_csv_rows
-from hparam.base.errors import HparamError
+from hparam.base.errors import HparamError, require_extra
 from hparam.base.messages import printable, skipping_damage
 from hparam.base.records import read_document
 from hparam.cli import results
 from hparam.cli.description import description_text
 from hparam.cli.live import live_display
-from hparam.cli.printing import ReaderGoneError, print_json
+from hparam.cli.printing import ReaderGoneError
 from hparam.cli.summary import comparison, details, next_steps, overview, scores, stages
-
-if TYPE_CHECKING:
-    from hparam.runs.protocol import OverfitResult
+from hparam.data.dataset import open_dataset
+from hparam.data.locate import is_dataset
+from hparam.exporting.locate import find_model
+from hparam.profiling.description import describe
+from hparam.review.comparison import compare
+from hparam.review.study import Study
+from hparam.review.summary import details_of, summarise
+from hparam.runs.request import Request
+from hparam.settings.overrides import Overrides, parse_assignments
+from hparam.study.folders import RunFolder
+from hparam.study.stored import StoredStudy
 
 Result = TypeVar("Result")
 
 
 def search(arguments: Namespace) -> None:
+    started = time.time()  # A time limit counts the imports too.
+    from hparam.searching.run import choose_folder, run_search
+    from hparam.study.database import shown_storage
+
     if arguments.source and arguments.data:
         raise HparamError(f"The data is both {arguments.source} and {arguments.data}. Give one.")
-    arguments.data = arguments.source or arguments.data
     flags = ("trials", "time", "workers", "seed", "devices", "objective")
     overrides = _overrides(arguments, {name: getattr(arguments, name) for name in flags})
-    if arguments.overfit:
-        _overfit(arguments, overrides)
+    data, parent = arguments.source or arguments.data, arguments.parent
+    request = Request(data, arguments.target, overrides, parent)
+    folder = choose_folder(arguments.study, data, parent)
+    if arguments.overfit:  # It takes the settings that the same search would.
+        is_new = (data or parent) and not folder.exists()
+        _overfit(arguments, request if is_new else replace(request, parent=folder.path))
         return
 
-    def resume_command(study: object) -> str:
-        words = ["search", "--study", study]
-        if arguments.cluster:
-            words += ["--cluster", arguments.cluster]
-        if arguments.storage:
-            words += ["--storage", commands.shown_storage(arguments.storage)]
-        return _resume_command(arguments, *words)
-
-    with live_display() as watch:
-        study = commands.search(
-            arguments.study,
-            arguments.data,
-            arguments.target,
-            overrides,
-            parent=arguments.parent,
-            cluster=arguments.cluster,
-            storage=arguments.storage,
-            watch=watch,
-            on_interrupt=lambda folder: _print_stopped(resume_command(folder)),
+    cluster, storage = arguments.cluster, arguments.storage
+    words = ["search", "--study", folder]
+    if cluster:
+        words += ["--cluster", cluster]
+    if storage:
+        words += ["--storage", shown_storage(storage)]
+    resume = _resume_command(arguments, *words)
+    with _resumable(folder, resume), live_display() as watch:
+        study = run_search(
+            folder, request, started=started, cluster=cluster, storage=storage, watch=watch
         )
 
-    summary = commands.summarise(study)
+    summary = summarise(study)
     if arguments.json:
         _print_json(summary, exclude={"trials", "ranking"})
         return
     print(f"\n{overview(summary, n_rows=8)}\n")
-    print(next_steps(summary, commands.example_input(study), resume_command(summary.study)))
+    print(next_steps(summary, _example_input(study), resume))
 
 
-def _overfit(arguments: Namespace, overrides: Overrides) -> None:
-    def show(result: "OverfitResult") -> None:
-        with suppress(ReaderGoneError):  # The exit status must still give the verdict.
-            _print(arguments, result, results.overfit)
+def _overfit(arguments: Namespace, request: Request) -> None:
+    from hparam.searching.overfit import check_overfitting, require_memorised
 
-    parent = commands.study_to_overfit(arguments.study, arguments.data, arguments.parent)
-    commands.overfit(arguments.data, arguments.target, overrides, parent=parent, show=show)
+    result = check_overfitting(request)
+    with suppress(ReaderGoneError):  # The exit status must still give the verdict.
+        _print(arguments, result, results.overfit)
+    require_memorised(result)
+
+
+def _example_input(study: StoredStudy) -> str:
+    """Name a file of the kind that the study's models predict for."""
+    schema = study.record.data_schema
+    if schema.is_table:
+        return "ROWS.csv"
+    return "ROWS.npy" if len(schema.served_arrays) == 1 else "ROWS.npz"
 
 
 def prepare(arguments: Namespace) -> None:
@@ -91,7 +111,9 @@ def prepare(arguments: Namespace) -> None:
         force=arguments.force,
         append=arguments.append,
     )
-    _print(arguments, description or commands.inspect(out, [], overrides), description_text)
+    if description is None:
+        description = describe(open_dataset(out, overrides.applied().head_weights))
+    _print(arguments, description.model_copy(update={"data": str(out)}), description_text)
     if not arguments.json:
         print(f"\nNext: hparam search --data {shlex.quote(str(out))}")
 
@@ -103,25 +125,35 @@ def _default_out(source: Path) -> Path:
 
 
 def inspect(arguments: Namespace) -> None:
-    description = commands.inspect(arguments.data, arguments.target, _overrides(arguments))
-    _print(arguments, description, description_text)
+    data, targets, settings = arguments.data, arguments.target, _overrides(arguments).applied()
+    shown = {"data": str(data)}
+    if is_dataset(data) or not targets:
+        description = describe(open_dataset(data, settings.head_weights))
+    else:
+        from hparam.ingest.prepare import dataset
+
+        shown["manifest"] = "its own rows"
+        with tempfile.TemporaryDirectory() as scratch:
+            table, out = dataset.Sources([data]), Path(scratch, "data.m")
+            description = dataset.prepare(table, out, targets, settings, force=False)
+    _print(arguments, description.model_copy(update=shown), description_text)
 
 
 def show(arguments: Namespace) -> None:
     if len(arguments.studies) > 1:
         _compare(arguments)
         return
-    study = commands.load_study(arguments.studies[0] if arguments.studies else None)
-    number = arguments.trial
+    stored = StoredStudy.find(arguments.studies[0] if arguments.studies else None)
+    study, number = Study(stored), arguments.trial
     if arguments.csv:
         write_csv_rows(study.leaderboard() if number is None else study.history(number), sys.stdout)
     elif number is None:
-        _print(arguments, commands.summarise(study), partial(overview, n_rows=20))
+        _print(arguments, summarise(stored), partial(overview, n_rows=20))
     else:
-        trial = commands.trial_details(study, number)
+        trial = details_of(stored, stored.trial(number))
         _print(arguments, trial, details)
         if trial.model and not arguments.json:
-            print(f"\n{scores(commands.summarise(study), trial)}")
+            print(f"\n{scores(summarise(stored), trial)}")
             with skipping_damage():
                 print(f"\n{stages(study.history(number))}")
 
@@ -129,20 +161,23 @@ def show(arguments: Namespace) -> None:
 def _compare(arguments: Namespace) -> None:
     if arguments.csv or arguments.trial is not None:
         raise HparamError("--csv and --trial are for one study. Name only one, or leave them out.")
-    _print(arguments, commands.compare(arguments.studies), comparison)
+    _print(arguments, compare([StoredStudy.find(path) for path in arguments.studies]), comparison)
 
 
 def dashboard(arguments: Namespace) -> None:
-    host = arguments.host
-    study, serving = commands.dashboard(arguments.study, host, arguments.port, arguments.storage)
-    with serving as server:
-        with suppress(ReaderGoneError):
-            print(f"{study} is at http://{host}:{server.server_port}/ (Ctrl-C to stop)", flush=True)
+    from hparam.review.dashboard import dashboard_server
+
+    study = StoredStudy.find(arguments.study)
+    with dashboard_server(study, arguments.host, arguments.port, arguments.storage) as server:
+        _announce(study.folder.path, f"http://{arguments.host}:{server.server_port}/")
         server.serve_forever()
 
 
 def report(arguments: Namespace) -> None:
-    print(commands.report(arguments.study, arguments.out))
+    from hparam.review.report.page import write_report
+
+    study = StoredStudy.find(arguments.study)
+    print(write_report(study, arguments.out or study.folder.path / "report.html"))
 
 
 def export(arguments: Namespace) -> None:
@@ -159,54 +194,66 @@ def export(arguments: Namespace) -> None:
 
 
 def predict(arguments: Namespace) -> None:
-    out, overrides = arguments.out, _overrides(arguments)
-    n_rows = commands.predict_file(
-        arguments.model,
-        arguments.input,
-        out,
-        overrides,
-        ids=arguments.id,
-        interval=arguments.interval,
-    )
+    from hparam.inference.writers import predict_file
+
+    model, out = find_model(arguments.model), arguments.out
+    reading = _overrides(arguments).applied().read
+    n_rows = predict_file(model, arguments.input, out, reading, arguments.id, arguments.interval)
     if out:
         print(f"Wrote {n_rows:,} rows to {out}", file=sys.stderr)
 
 
 def evaluate(arguments: Namespace) -> None:
-    sources = [arguments.data] if arguments.data else []
-    found = commands.evaluate(arguments.model, sources, arguments.split, _overrides(arguments))
+    from hparam.inference import evaluation
+
+    model, sources = find_model(arguments.model), [arguments.data] if arguments.data else []
+    found = evaluation.evaluate(model, sources, arguments.split, _overrides(arguments))
     _print(arguments, found, results.evaluated)
 
 
 def explain(arguments: Namespace) -> None:
-    sources = [arguments.data] if arguments.data else []
-    found = commands.explain(arguments.model, sources, arguments.split, _overrides(arguments))
+    from hparam.inference.explanation import explain_model
+
+    model, sources = find_model(arguments.model), [arguments.data] if arguments.data else []
+    found = explain_model(model, sources, arguments.split, _overrides(arguments))
     _print(arguments, found, results.explained)
 
 
 def serve(arguments: Namespace) -> None:
-    def announce(model: Path, address: str) -> None:
-        with suppress(ReaderGoneError):
-            print(f"{printable(str(model))} is at {address}:predict (Ctrl-C to stop)", flush=True)
+    require_extra("serve", ["starlette", "uvicorn"], "hparam serve")
+    from hparam.serving import server
 
-    commands.serve(arguments.model, arguments.host, arguments.port, announce)
+    def announce(model: Path, address: str) -> None:
+        _announce(model, f"{address}:predict")
+
+    server.serve(arguments.model, arguments.host, arguments.port, announce)
 
 
 def train(arguments: Namespace) -> None:
+    started = time.time()
+    from hparam.longrun.choice import TrainRequest
+    from hparam.longrun.supervisor import choose_out, run_training
+
     flags = {f"train.{name}": getattr(arguments, name) for name in ("epochs", "follow", "format")}
     flags |= {"time": arguments.time, "devices": arguments.devices}
-    out = commands.train(
-        arguments.study,
+    request = TrainRequest(
         arguments.data,
         arguments.target,
         _overrides(arguments, flags),
-        out=arguments.out,
+        arguments.study,
         trial=arguments.trial,
         weights=arguments.weights,
         refit=arguments.refit,
-        on_interrupt=lambda out: _print_stopped(_resume_command(arguments, "train", "--out", out)),
     )
-    print(out)
+    folder = choose_out(arguments.out, request)
+    with _resumable(folder, _resume_command(arguments, "train", "--out", folder)):
+        run_training(folder, request, started=started)
+    print(folder)
+
+
+def _announce(served: Path, address: str) -> None:
+    with suppress(ReaderGoneError):
+        print(f"{printable(str(served))} is at {address} (Ctrl-C to stop)", flush=True)
 
 
 def _print(arguments: Namespace, result: Result, as_text: Callable[[Result], str]) -> None:
@@ -218,7 +265,8 @@ def _print(arguments: Namespace, result: Result, as_text: Callable[[Result], str
 
 def _print_json(result: object, exclude: set[str] | None = None) -> None:
     """Print a record. Every `--json` comes through here."""
-    print_json(TypeAdapter(type(result)).dump_python(result, mode="json", exclude=exclude))
+    document = TypeAdapter(type(result)).dump_python(result, mode="json", exclude=exclude)
+    print(json.dumps(document, indent=2, allow_nan=False))
 
 
 def _overrides(arguments: Namespace, flags: dict[str, Any] | None = None) -> Overrides:
@@ -237,5 +285,12 @@ def _resume_command(arguments: Namespace, *words: object) -> str:
     return shlex.join(command)
 
 
-def _print_stopped(resume_command: str) -> None:
-    print(f"Stopped. Resume with: {printable(resume_command)}", file=sys.stderr)
+@contextmanager
+def _resumable(folder: RunFolder, resume_command: str) -> Iterator[None]:
+    """Say how to resume a run that is interrupted after it has been created."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        if folder.exists():
+            print(f"Stopped. Resume with: {printable(resume_command)}", file=sys.stderr)
+        raise

@@ -1,11 +1,8 @@
 """The live display of a search. Without a terminal, only the logged lines appear."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -15,9 +12,7 @@ from rich.text import Text
 
 from hparam.base.durations import duration
 from hparam.base.messages import figure, printable
-
-if TYPE_CHECKING:
-    from hparam.searching.status import Running, Status, Watcher
+from hparam.searching.status import Running, Status, Watcher
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Plain output that reads the same in a terminal, a pipe or a log."""
 
 import io
-import json
 import os
 import re
 import sys
@@ -18,10 +17,6 @@ from hparam.base.messages import figure, printable
 
 WIDTH = 80
 _STDOUT = 1
-
-
-def print_json(document: Any) -> None:
-    print(json.dumps(document, indent=2, allow_nan=False))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> str:

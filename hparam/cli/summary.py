@@ -1,7 +1,5 @@
 """Lays out as text a study's summary, one of its trials, or several studies side by side."""
 
-from __future__ import annotations
-
 import shlex
 from collections import defaultdict
 from typing import TYPE_CHECKING
@@ -10,16 +8,15 @@ from hparam.base.errors import listing
 from hparam.base.messages import count, figure, printable
 from hparam.cli.printing import WIDTH, command, paragraph, table, with_error
 from hparam.cli.results import errors_by_step, score_column, score_table, thresholds
+from hparam.review.advice import Advice
+from hparam.review.comparison import Comparison
+from hparam.review.shipping import Recommendation
+from hparam.review.summary import Summary, TrialDetails
+from hparam.study.records import Result
+from hparam.study.stored import Trial
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from hparam.review.advice import Advice
-    from hparam.review.comparison import Comparison
-    from hparam.review.shipping import Recommendation
-    from hparam.review.summary import Summary, TrialDetails
-    from hparam.study.records import Result
-    from hparam.study.stored import Trial
 
 _MAX_REASONS = 8
 _UNITS = {"group": "whole groups", "block": "blocks of neighbours", "time": "stretches of time"}
@@ -205,7 +202,7 @@ def details(trial: TrialDetails) -> str:
     return text
 
 
-def stages(history: pd.DataFrame) -> str:
+def stages(history: "pd.DataFrame") -> str:
     """Condense the history to one line for each batch size and rate."""
     ends = history.groupby(["batch_size", "learning_rate"], sort=False).tail(1)
     rows = [
