@@ -110,7 +110,7 @@ def score_constant(
     for rows in blocks:
         for name, head in schema.heads.items():
             elements = select_elements(schema, head, rows)
-            scorer.add_elements(name, elements, _predict_constant(elements, statistics.heads[name]))
+            scorer.add_elements(name, elements, predict_constant(elements, statistics.heads[name]))
     return scorer.scores()
 
 
@@ -140,7 +140,7 @@ def _last_values(windows: NDArray[Any]) -> NDArray[Any]:
     return np.take_along_axis(backwards, np.isnan(backwards).argmin(axis=1, keepdims=True), axis=1)
 
 
-def _predict_constant(elements: Elements, statistics: HeadStatistics) -> Floats:
+def predict_constant(elements: Elements, statistics: HeadStatistics) -> Floats:
     constant = statistics.constant_prediction(elements.head)
     predicted = elements.pick(np.broadcast_to(constant, (elements.n_rows, *constant.shape)))
     if elements.legal is None:
