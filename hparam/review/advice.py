@@ -4,21 +4,19 @@ import math
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 from hparam.base.durations import duration
 from hparam.base.errors import listing
 from hparam.policy.schedule import Stop
-from hparam.review.evidence import (
-    MIN_TRIALS,
-    TOP_SHARE,
-    compared_trials,
-    importances,
-    noise_between,
-    values_of,
-)
+from hparam.review import evidence
+from hparam.review.verdicts import longer_time, short_time_warning
+from hparam.searching.pacing import Pacing
 from hparam.space.dimensions import Choice, Dimension, Range, describe
 from hparam.space.parameters import PARAMETERS
 from hparam.study.stored import StoredStudy, Trial, history_of
+
+Limit = dict[Literal["trials", "time"], int | str]
 
 _N_LEADERS = 3
 _N_RUNNERS_UP = 4
@@ -48,6 +46,16 @@ def gather(study: StoredStudy, best: Trial) -> list[Advice]:
     ]
 
 
+def further_limit(study: StoredStudy) -> Limit | None:
+    """Return the `trials` or `time` with which the search would go on, or None if none would."""
+    settings, n_done = study.record.settings, len(study.trials)
+    n_trials = settings.model_copy(update={"trials": max(2 * n_done, 1)}).n_trials or 0
+    trials = {trial.number: trial for trial in study.trials}
+    if n_trials <= n_done or Pacing(study.record, trials, deadline=None).is_stale():
+        return None
+    return {"time": longer_time(study)} if short_time_warning(study) else {"trials": n_trials}
+
+
 def command_on(study: StoredStudy, name: str, *words: str) -> str:
     """Return the command line that runs the command `name` on a study."""
     return shlex.join(["hparam", name, str(study.folder), *words])
@@ -70,15 +78,15 @@ def code_option(study: StoredStudy) -> list[str]:
 
 def _what_mattered(study: StoredStudy) -> Iterator[Advice]:
     """Name the parameters that set the best trials apart."""
-    trials = compared_trials(study)
-    top = trials[: math.ceil(TOP_SHARE * len(trials))]
-    shares = importances(study)
+    trials = evidence.compared_trials(study)
+    top = trials[: math.ceil(evidence.TOP_SHARE * len(trials))]
+    shares = evidence.importances(study)
     if len(shares) < 2:
         return
 
     facts = []
     for name, share in list(shares.items())[:2]:
-        values = values_of(name, top)
+        values = evidence.values_of(name, top)
         if values and share >= _MIN_IMPORTANCE:
             facts.append(f"{name} ({_describe_values(values)}; importance {share:.0%})")
     if facts:
@@ -96,23 +104,22 @@ def _describe_values(values: list[Choice]) -> str:
 def _edges(study: StoredStudy) -> Iterator[Advice]:
     """Suggest a wider space where the best few trials are all at one end. One may be by chance."""
     leaders = study.complete[:_N_LEADERS]
-    if len(study.scored) < MIN_TRIALS or len(leaders) < 2:
+    if len(study.scored) < evidence.MIN_TRIALS or len(leaders) < 2:
         return
 
     facts, words = [], []
     for name, dimension in study.record.search_space.dimensions.items():
         if name == "length" and study.record.finals:
             continue  # The finals have tried that.
-        values = values_of(name, leaders)
-        if len(values) < len(leaders):
+        values, numbers = evidence.values_of(name, leaders), _numbers(dimension)
+        if len(values) < len(leaders) or len(numbers) < 2:
             continue
 
         key = f"space.{name}" if name in PARAMETERS else f"space.custom.{name}"
-        for end, is_high in (("bottom", False), ("top", True)):
-            if not all(_is_at_edge(dimension, value, is_high) for value in values):
-                continue
-            if wider := widened_text(name, dimension, is_high):
-                facts.append(f"the {end} of {name} ({describe(dimension)})")
+        for side, end in (("bottom", numbers[0]), ("top", numbers[-1])):
+            is_at_edge = all(_is_near(dimension, value, end) for value in values)
+            if is_at_edge and (wider := widened_text(name, dimension, side == "top")):
+                facts.append(f"the {side} of {name} ({describe(dimension)})")
                 words += ["--set", f"{key}={wider}"]
     if facts:
         text = f"The best {len(leaders)} trials are all at {' and '.join(facts)}."
@@ -158,7 +165,7 @@ def _within_noise(study: StoredStudy, best: Trial) -> Iterator[Advice]:
     tied = []
     for other in study.complete[1 : 1 + _N_RUNNERS_UP]:
         difference = abs((other.value or 0) - (best.value or 0))
-        if difference <= noise_between(study, best, [(other, 1)]):
+        if difference <= evidence.noise_between(study, best, [(other, 1)]):
             tied.append(other)
     if not tied:
         return
@@ -178,11 +185,7 @@ def _within_noise(study: StoredStudy, best: Trial) -> Iterator[Advice]:
 # The edges of the search space, and how to move them outwards.
 
 
-def _is_at_edge(dimension: Dimension, value: Choice, is_high: bool) -> bool:
-    numbers = _numbers(dimension)
-    if len(numbers) < 2:
-        return False
-    end = numbers[-1] if is_high else numbers[0]
+def _is_near(dimension: Dimension, value: Choice, end: float) -> bool:
     if not isinstance(dimension, Range):
         return value == end
 

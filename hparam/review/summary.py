@@ -1,13 +1,13 @@
 """What `hparam show` and the report say about a study. The fields are the keys of its JSON."""
 
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from hparam.base.lock import LockOwner
 from hparam.base.records import Record
-from hparam.review import budget, verdicts
-from hparam.review.advice import Advice, gather
+from hparam.review import verdicts
+from hparam.review.advice import Advice, Limit, further_limit, gather
 from hparam.review.shipping import Recommendation, recommend
 from hparam.schema.schema import Schema, Windows
 from hparam.study.records import EnsembleRecord, Result
@@ -35,7 +35,7 @@ class Summary(Record):
     unit: str | None
     warnings: list[str]
     advice: list[Advice]
-    continue_with: budget.Limit | None
+    continue_with: Limit | None
     ranking: list[int]
     trials: list[Trial]
 
@@ -53,14 +53,22 @@ class TrialDetails(Trial):
     """Lines of Python that build the same network, if Keras's own layers are enough for it."""
 
 
+class Comparison(Record):
+    """What `hparam show A B` says: the summaries, and whether their scores are of the same rows."""
+
+    same_data: bool
+    same_split: bool
+    studies: list[Summary]
+
+
 def summarise(study: StoredStudy) -> Summary:
     record, best = study.record, study.best
-    states = Counter(trial.state for trial in study.trials)
+    states = [trial.state for trial in study.trials]
     epochs = sum(trial.epochs or 0 for trial in study.trials)
 
     ship, warnings, advice = None, [], []
-    if budget.was_time_too_short(study):
-        warnings = [budget.short_time_warning(study)]
+    if warning := verdicts.short_time_warning(study):
+        warnings = [warning]
     elif best:
         ship = recommend(study, best)
         warnings = verdicts.warnings_about(study, best)
@@ -70,7 +78,7 @@ def summarise(study: StoredStudy) -> Summary:
         study=str(study.folder),
         objective=study.objective.name,
         direction="maximize" if study.objective.maximize else "minimize",
-        counts={state: states[state] for state in STATES},
+        counts={state: states.count(state) for state in STATES},
         is_live=LockOwner.of(study.path) is not None,
         best=as_shown(study, best) if best else None,
         folds=record.n_folds,
@@ -85,9 +93,18 @@ def summarise(study: StoredStudy) -> Summary:
         unit=_unit(record.data_schema),
         warnings=[*record.warnings, *warnings],
         advice=advice,
-        continue_with=budget.further_limit(study),
+        continue_with=further_limit(study),
         ranking=[trial.number for trial in study.ranked],
         trials=[as_shown(study, trial) for trial in study.trials],
+    )
+
+
+def compare(studies: Sequence[StoredStudy]) -> Comparison:
+    first, *others = studies
+    return Comparison(
+        same_data=all(_has_same_data(first, other) for other in others),
+        same_split=all(_held_out_targets(first) == _held_out_targets(x) for x in others),
+        studies=[summarise(study) for study in studies],
     )
 
 
@@ -107,3 +124,21 @@ def _unit(schema: Schema) -> str | None:
     if schema.windows:
         return "time"
     return schema.unit.kind if schema.unit else None
+
+
+def _has_same_data(one: StoredStudy, other: StoredStudy) -> bool:
+    """Return whether both began with the same table, or with data sets of the same arrays."""
+    digest = one.record.table_digest
+    is_same_table = digest is not None and digest == other.record.table_digest
+    return is_same_table or _splits(one) == _splits(other)
+
+
+def _splits(study: StoredStudy) -> dict[str, str]:
+    return {part: x for part, x in study.record.fingerprint.items() if part.endswith(" split")}
+
+
+def _held_out_targets(study: StoredStudy) -> dict[str, str]:
+    """Return the hashes of the held-out targets. Those tell the rows, whatever the inputs."""
+    arrays = [head.array for head in study.record.data_schema.heads.values()]
+    parts = [f"{x!r} in the {split} split" for x in arrays for split in ("validation", "test")]
+    return {part: digest for part, digest in _splits(study).items() if part in parts}

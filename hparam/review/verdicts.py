@@ -1,13 +1,36 @@
-"""Warnings that the best trial's scores show less than they seem to."""
+"""Warnings that a study's scores show less than they seem to."""
 
+from hparam.base.durations import duration
 from hparam.base.errors import setting
 from hparam.base.messages import figure, skipping_damage
+from hparam.policy.schedule import Stop
 from hparam.review.evidence import noise_between
 from hparam.study.records import Result
 from hparam.study.stored import StoredStudy, Trial
 
 _MIN_VALIDATION_ROWS = 20
 _MIN_VALIDATION_UNITS = 4
+_TIME_FACTOR = 10
+_MIN_ADVISED_SECONDS = 60
+
+
+def short_time_warning(study: StoredStudy) -> str | None:
+    """Return a warning if the time ended all trials by the first rung, where judging starts."""
+    plan, complete = study.record.plan, study.complete
+    if not complete or any(trial.reason != Stop.TIME for trial in complete):
+        return None
+    epochs = max(trial.epochs or 0 for trial in complete)
+    if epochs > plan.first_rung_rows / plan.rows_per_epoch:
+        return None
+    return (
+        f"The time was too short: no trial got beyond epoch {epochs:.2g}, so there is no model to "
+        "ship. The time also covers reading the data and starting TensorFlow. Search again with "
+        f"a longer time, such as {longer_time(study)}."
+    )
+
+
+def longer_time(study: StoredStudy) -> str:
+    return duration(max(_TIME_FACTOR * (study.record.settings.time or 0), _MIN_ADVISED_SECONDS))
 
 
 def warnings_about(study: StoredStudy, best: Trial) -> list[str]:
@@ -46,7 +69,7 @@ def _against_constant(study: StoredStudy, best: Trial, scores: dict[str, float])
         cure = "The warnings about the data may say why."
 
     for split, value in scores.items():
-        constant = record.constant[split].value if split in record.constant else None
+        constant = record.constant[split].value
         if constant is None:
             continue
         finding = (

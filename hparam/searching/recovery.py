@@ -11,7 +11,6 @@ from pathlib import Path
 
 import optuna
 from optuna.storages import RDBStorage
-from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from hparam.base import atomic
@@ -25,10 +24,9 @@ from hparam.runs.resuming import resumed_record
 from hparam.scoring.objective import Objective
 from hparam.searching.new_study import save_sample_and_probe
 from hparam.searching.optuna_study import OptunaStudy
-from hparam.study.database import Database, choose_journal, open_storage
+from hparam.study.database import Database, open_storage, prepare_file
 from hparam.study.folders import AttemptFolder, StudyFolder, TrialFolder, by_number, set_aside
 from hparam.study.records import Entry, StudyRecord, TrialRecord
-from hparam.study.sample import Sample, load_rows
 from hparam.study.stored import StoredStudy, history_of, read_ending
 
 log = logging.getLogger(__name__)
@@ -91,8 +89,7 @@ def resume_study(folder: StudyFolder, request: Request) -> tuple[StoredStudy, Wa
         log.warning(f"{folder.statistics} is missing or damaged, so it is rebuilt.")
         rebuilt_statistics(dataset, record.settings, record.min_rows).save(folder.statistics)
     try:
-        Sample.load(folder.sample, record.data_schema)
-        load_rows(folder.probe)
+        _ = study.sample, study.probe
     except HparamError:
         log.warning(f"{folder.sample} or {folder.probe} is missing or damaged. Both are rebuilt.")
         sample = folds.pooled(dataset, record.n_folds).validation_sample()
@@ -107,16 +104,19 @@ def recovered_optuna_study(study: StoredStudy, database: Database) -> Iterator[O
     """Yield the study in Optuna's database, which is created or repaired first if needed."""
     folder = study.folder
     _repair_folders(folder)
-    name = database.find_study()
-    if name is None:
-        if by_number(folder.trials):
-            log.warning(f"{database.shown} lacks the study, so it is rebuilt from the trials.")
-        name = database.study_name or study.name
-        _create_in(database, name, study.record)
-    if database.file:  # It may have been made on another kind of disk.
-        choose_journal(database.file)
+    if database.file:
+        prepare_file(database.file)
 
     with open_storage(database) as storage:
+        names = optuna.get_all_study_names(storage)
+        name = database.study_name or next(iter(names), study.name)  # A folder may be renamed.
+        if name not in names:
+            if by_number(folder.trials):
+                log.warning(f"{database.shown} lacks the study, so it is rebuilt from the trials.")
+            direction = "maximize" if study.objective.maximize else "minimize"
+            optuna.create_study(storage=storage, study_name=name, direction=direction)
+        _describe(optuna.load_study(storage=storage, study_name=name), study.record)
+
         _reopen_lost_trials(storage, name, folder)
         study.save_record(study.record.model_copy(update={"server": database.server}))
         optuna_study = OptunaStudy(storage, storage.get_study_id_from_name(name), study)
@@ -135,22 +135,10 @@ def _repair_folders(folder: StudyFolder) -> None:
             log.warning(f"{error} Its folder is now {set_aside(path)}.")
 
 
-def _create_in(database: Database, name: str, record: StudyRecord) -> None:
-    """Add an empty study to a server's database, or write a new file that holds one."""
-    if database.file is None:
-        _create_described(database, name, record)
+def _describe(study: optuna.Study, record: StudyRecord) -> None:
+    """Give a study the attributes and the note that explain it in the dashboard, once."""
+    if study.metric_names:  # They are set last.
         return
-
-    with atomic.drafting(database.file) as draft:
-        draft.touch()
-        choose_journal(draft)
-        _create_described(Database.at(draft), name, record)
-        for suffix in ("-wal", "-shm", "-journal"):  # SQLite would apply an old log to this file.
-            Path(f"{database.file}{suffix}").unlink(missing_ok=True)
-
-
-def _create_described(database: Database, name: str, record: StudyRecord) -> None:
-    """Create the study, with a note that explains it to those who open the dashboard."""
     import optuna_dashboard  # Slow, and only a new study needs it.
 
     objective, constant = record.objective, record.constant["validation"].value
@@ -162,13 +150,10 @@ def _create_described(database: Database, name: str, record: StudyRecord) -> Non
         "A step is a training row, and a trial reports its best value so far. Its `model` is in "
         "the study's folder. Publish one with `hparam export --trial N`.",
     ]
-    with open_storage(database) as storage:
-        direction = StudyDirection.MAXIMIZE if objective.maximize else StudyDirection.MINIMIZE
-        study = optuna.create_study(storage=storage, study_name=name, direction=direction)
-        study.set_metric_names([objective.name])
-        study.set_user_attr("training_rows", record.plan.rows_per_epoch)
-        study.set_user_attr("value_of_a_constant", constant)
-        optuna_dashboard.save_note(study, "\n\n".join(paragraphs))
+    study.set_user_attr("training_rows", record.plan.rows_per_epoch)
+    study.set_user_attr("value_of_a_constant", constant)
+    optuna_dashboard.save_note(study, "\n\n".join(paragraphs))
+    study.set_metric_names([objective.name])
 
 
 def _reopen_lost_trials(storage: RDBStorage, name: str, folder: StudyFolder) -> None:

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-import optuna
 import psutil
 import sqlalchemy
 from optuna.exceptions import StorageInternalError
@@ -79,14 +78,6 @@ class Database:
     def server(self) -> Server | None:
         return Server(url=self.shown, study_name=self.study_name) if self.study_name else None
 
-    def find_study(self) -> str | None:
-        """Return the study's name in this database, or None if the study is not there."""
-        if self.file and not (self.file.exists() and self.file.stat().st_size):
-            return None
-        with open_storage(self) as storage:
-            names = optuna.get_all_study_names(storage)
-        return next((name for name in names if self.file or name == self.study_name), None)
-
 
 def server_url(text: str) -> sqlalchemy.URL:
     """Parse `--storage`. The error never repeats it, since it may hold a misplaced password."""
@@ -116,7 +107,20 @@ def _without_password(url: sqlalchemy.URL) -> sqlalchemy.URL:
     )
 
 
-def choose_journal(file: Path) -> None:
+def prepare_file(file: Path) -> None:
+    """Write an empty database unless the file holds one, and choose its journal."""
+    if not (file.exists() and file.stat().st_size):
+        with atomic.drafting(file) as draft:
+            draft.touch()
+            _choose_journal(draft)
+            with open_storage(Database.at(draft)):
+                pass  # Connecting creates Optuna's tables.
+            for suffix in ("-wal", "-shm", "-journal"):  # SQLite would apply an old log to it.
+                Path(f"{file}{suffix}").unlink(missing_ok=True)
+    _choose_journal(file)  # It may have been made on another kind of disk.
+
+
+def _choose_journal(file: Path) -> None:
     """Turn on SQLite's write-ahead log, so that a reader never blocks the search.
 
     On a network file system it is turned off, because it needs shared memory.

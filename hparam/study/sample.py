@@ -4,8 +4,8 @@ The sample has targets, for comparing and combining trials. The probe has inputs
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -82,11 +82,15 @@ class Sample:
         by_head = zip(self.schema.heads, self.elements, strict=True)
         return [elements.pick(outputs[name]) for name, elements in by_head]
 
+    def by_head(self, predictions: Predictions) -> Iterator[tuple[str, Elements, Floats]]:
+        """Yield each head's name, its elements, and the predictions for those."""
+        return zip(self.schema.heads, self.elements, predictions, strict=True)
+
     def score(
         self, predictions: Predictions, statistics: Statistics, objective: Objective | None = None
     ) -> Scores:
         scorer = Scorer(self.schema, statistics, objective)
-        for each in zip(self.schema.heads, self.elements, predictions, strict=True):
+        for each in self.by_head(predictions):
             scorer.add_elements(*each)
         return scorer.scores()
 
@@ -94,10 +98,14 @@ class Sample:
         self, predictions: Predictions, statistics: Statistics, objective: Objective
     ) -> Floats:
         """Return the objective on each group, which has whole units and a share of each class."""
-        values = []
-        for group, picks in self._groups:
-            own = [each[picked] for each, picked in zip(predictions, picks, strict=True)]
-            values.append(objective.value(group.score(own, statistics, objective)))
+        groups, values = self._groups(), []
+        for group in np.unique(groups):
+            scorer = Scorer(self.schema, statistics, objective)
+            for name, elements, predicted in self.by_head(predictions):
+                picks = np.flatnonzero(groups[elements.rows] == group)
+                own = replace(elements.take(picks), units=None)
+                scorer.add_elements(name, own, predicted[picks])
+            values.append(objective.value(scorer.scores()))
         return np.array(values)
 
     @property
@@ -105,27 +113,7 @@ class Sample:
         units = self.elements[0].units
         return self.n_rows if units is None else len(np.unique(units))
 
-    @cached_property
-    def _groups(self) -> list[tuple["Sample", list[NDArray[np.intp]]]]:
-        """Each group as a sample, with the indices of its elements of each head."""
-        by_row = self._deal()
-        groups = []
-        for group in np.unique(by_row):
-            picks = [np.flatnonzero(by_row[each.rows] == group) for each in self.elements]
-            elements = [
-                replace(
-                    x,
-                    positions=x.positions[picked],
-                    targets=x.targets[picked],
-                    weights=x.weights[picked],
-                    units=None,
-                )
-                for x, picked in zip(self.elements, picks, strict=True)
-            ]
-            groups.append((Sample(self.schema, elements), picks))
-        return groups
-
-    def _deal(self) -> NDArray[np.intp]:
+    def _groups(self) -> NDArray[np.intp]:
         """Return each row's group."""
         classes = np.zeros(self.n_rows, np.intp)
         for each in self.elements:
@@ -143,9 +131,7 @@ class Sample:
         """Return what intervals need, for each head that predicts numbers."""
         return {
             name: Residuals.of(elements, predicted)
-            for name, elements, predicted in zip(
-                self.schema.heads, self.elements, predictions, strict=True
-            )
+            for name, elements, predicted in self.by_head(predictions)
             if not elements.head.rules.has_classes and np.isfinite(predicted).all()
         }
 

@@ -6,7 +6,8 @@ import threading
 from contextlib import closing
 from pathlib import Path
 
-from hparam.api import commands
+from hparam.review.dashboard import dashboard_server
+from hparam.study.stored import StoredStudy
 from tests import builders
 
 
@@ -19,7 +20,7 @@ def status_of(port, method, path, **headers):
 def test_another_host_or_origin_cannot_delete_the_study():
     study = shutil.copytree(builders.ROOT / "tests/formats/4/study", Path("study"))
 
-    with commands.dashboard(study, "127.0.0.1", 0, None)[1] as server:
+    with dashboard_server(StoredStudy.find(study), "127.0.0.1", 0, None) as server:
         port = server.server_port
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         refused = [

@@ -9,11 +9,10 @@ import hparam
 from hparam.cli.printing import table
 from hparam.cli.summary import details, overview
 from hparam.review.advice import Advice
-from hparam.review.comparison import Comparison
 from hparam.review.report.page import write_report
 from hparam.review.shipping import Option, Recommendation
 from hparam.review.study import stored_study
-from hparam.review.summary import Summary, TrialDetails, details_of, summarise
+from hparam.review.summary import Comparison, Summary, TrialDetails, details_of, summarise
 from hparam.study.records import EnsembleRecord, Result
 from tests import builders, scripted
 

@@ -51,7 +51,7 @@ def test_the_groups_of_a_verdict_keep_units_whole():
     sample = Sample.load(Path("sample.npz"), dataset.schema)
 
     assert sample.n_units == sample.n_rows / 10
-    assert all(len(picks) % 10 == 0 for _, (picks,) in sample._groups)
+    assert not (np.bincount(sample._groups()) % 10).any()
 
 
 @pytest.mark.parametrize(

@@ -127,9 +127,7 @@ def _precision_recall(axes: Axes, curve: Curve, threshold: float) -> None:
     confusions = Confusion.of_outcomes(curve.outcomes(slice(None)))
     recall, precision = confusions.recalls[:, 1], confusions.precisions[:, 1]
     axes.axhline(precision[-1], color=INK, linewidth=0.8)
-    _plot(
-        axes, recall, np.append(precision[1], precision[1:]), curve.point_at(threshold), threshold
-    )
+    _plot(axes, recall, np.append(precision[1], precision[1:]), curve, threshold)
     axes.set(xlabel="recall", ylabel="precision")
 
 
@@ -137,11 +135,12 @@ def _precision_recall(axes: Axes, curve: Curve, threshold: float) -> None:
 def _roc(axes: Axes, curve: Curve, threshold: float) -> None:
     axes.plot([0, 1], [0, 1], color=INK, linewidth=0.8)
     xs, ys = (ratio(each, each[-1]) for each in (curve.false_positives, curve.true_positives))
-    _plot(axes, xs, ys, curve.point_at(threshold), threshold)
+    _plot(axes, xs, ys, curve, threshold)
     axes.set(xlabel="false positive rate", ylabel="true positive rate")
 
 
-def _plot(axes: Axes, xs: Floats, ys: Floats, point: int, threshold: float) -> None:
+def _plot(axes: Axes, xs: Floats, ys: Floats, curve: Curve, threshold: float) -> None:
+    point = curve.point_at(threshold)
     axes.plot(xs, ys, color=COMPLETE)
     axes.plot(xs[point], ys[point], "o", color=BEST, label=f"at the threshold, {threshold:.3g}")
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))

@@ -127,8 +127,7 @@ def _search_charts(study: StoredStudy, ends: dict[int, float]) -> dict[str, str]
 def _error_charts(study: StoredStudy, best: Trial) -> dict[str, str]:
     """Return the charts of the best trial's errors as SVG, by title."""
     with skipping_damage():
-        names = study.record.data_schema.heads
-        heads = zip(names, study.sample.elements, study.predictions(best), strict=True)
+        heads = study.sample.by_head(study.predictions(best))
         thresholds = study.trial_record(best).validation.thresholds
         return dict(forecast_charts(study, best)) | {
             f"{name}: {title}": svg
