@@ -1,7 +1,6 @@
 """Opens a data set in place, and checks its sizes and shapes but not its values."""
 
 import hashlib
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,9 +18,8 @@ from hparam.data.resolve import resolve_schema, with_outputs
 from hparam.data.split import Split
 from hparam.data.split_files import open_split, require_disjoint
 from hparam.data.units import window_units
-from hparam.data.windows import WindowSplit, window_starts, window_views
+from hparam.data.windows import window_starts, window_views
 from hparam.schema.schema import Rows, Schema, n_rows_in
-from hparam.schema.units import Unit
 from hparam.schema.windows import of_windows, stored_name
 from hparam.settings.settings import Settings
 
@@ -100,11 +98,10 @@ class Dataset:
         Without a validation split, they are training rows.
         """
         split = self.splits.get("validation", self.splits["training"])
-        n_outputs = _n_outputs(self.schema)
+        n_outputs = self.schema.n_outputs
         max_outputs = _SAMPLE_WINDOW_OUTPUTS if self.schema.windows else _SAMPLE_OUTPUTS
         n_rows = min(_SAMPLE_ROWS, max_outputs // n_outputs, _SAMPLE_VALUES // split.row_values)
-        rows = split.take(spread_rows(split.n_rows, n_rows))
-        return Split.of(rows, split.files, n_outputs=n_outputs)
+        return Split.of(split.sample(n_rows), split.files, n_outputs=n_outputs)
 
 
 def _digests(blocks: Iterable[Rows], names: Iterable[str]) -> dict[str, str]:
@@ -117,7 +114,7 @@ def _digests(blocks: Iterable[Rows], names: Iterable[str]) -> dict[str, str]:
 
 def _as_stored(split: Split) -> Split:
     """Return the steps that a split's windows span, or any other split as it is."""
-    if not isinstance(split, WindowSplit):
+    if split.steps is None:
         return split
     first, last = sorted(int(split.file_rows[i]) for i in (0, split.n_rows - 1))
     return Split(split.steps, {}, range(first, last + split.span))
@@ -144,39 +141,25 @@ def open_stored(path: Path, head_weights: Mapping[str, float] | None = None) -> 
 
 
 def _open_stored(located: Located, head_weights: Mapping[str, float] | None) -> Dataset:
-    if "training" not in located.manifest.splits:
-        raise HparamError(f"{located.source} has no training split. Add [splits.training].")
+    manifest, source = located.manifest, located.source
+    if "training" not in manifest.splits:
+        raise HparamError(f"{source} has no training split. Add [splits.training].")
 
     training = open_split(located, "training", like=None)
-    names = sorted(located.manifest.splits, key=lambda name: name != "validation")
+    names = sorted(manifest.splits, key=lambda name: name != "validation")
     others = {name: open_split(located, name, training) for name in names if name != "training"}
-    require_disjoint(training, others, located.source)
+    require_disjoint(training, others, source)
 
-    manifest, unit = located.manifest, _unit_of(located, training)
-    schema = resolve_schema(replace(located, manifest=manifest.without_units()), training)
-    schema = schema.reweighted(head_weights or {}).model_copy(update={"unit": unit})
+    schema = resolve_schema(manifest, training, source).reweighted(head_weights or {})
     splits = {"training": training} | others
     for name, split in splits.items():
         used = {array: split.arrays[array] for array in schema.used_arrays}
-        splits[name] = replace(split, arrays=used, n_outputs=_n_outputs(schema))
-        if manifest.units and unit and unit.kind != "row":
+        splits[name] = replace(split, arrays=used, n_outputs=schema.n_outputs)
+        if manifest.units and schema.unit and schema.unit.kind != "row":
             splits[name] = replace(splits[name], units=split.arrays[manifest.units].__getitem__)
 
     groups = open_array(located.root / manifest.groups) if manifest.groups else None
-    return Dataset(located.source, schema, splits, manifest.drawn_by, groups)
-
-
-def _unit_of(located: Located, training: Split) -> Unit | None:
-    """Return the unit that `prepare` found, or else the groups that a person's manifest names."""
-    name = located.manifest.units
-    if located.manifest.unit or name is None:
-        return located.manifest.unit
-    if training.arrays[name][0].size != 1:
-        raise HparamError(
-            f"{located.source}: units needs one number per row, but rows of {name!r} have shape "
-            f"{list(training.arrays[name].shape[1:])}."
-        )
-    return Unit(kind="group", columns=[name])
+    return Dataset(source, schema, splits, manifest.drawn_by, groups)
 
 
 def _as_windows(steps: Dataset, located: Located) -> Dataset:
@@ -186,7 +169,7 @@ def _as_windows(steps: Dataset, located: Located) -> Dataset:
     for name, array in schema.arrays.items():
         check_row_size(array.shape, f"{steps.source}: with its windows, {name!r}")
 
-    splits: dict[str, Split] = {}
+    splits = {}
     for name, split in steps.splits.items():
         entry = located.manifest.splits[name]
         stride = entry.stride or windows.stride
@@ -198,11 +181,11 @@ def _as_windows(steps: Dataset, located: Located) -> Dataset:
                 f"{steps.source}: splits.{name} has too few steps for one window, which takes "
                 f"{windows.span:,} with its target. Give it more, or shorten the window."
             )
-        splits[name] = WindowSplit(
+        splits[name] = Split(
             window_views(split.arrays, schema),
             {array: split.files[stored_name(schema, array)] for array in schema.arrays},
             starts,
-            n_outputs=_n_outputs(schema),
+            n_outputs=schema.n_outputs,
             stride=stride,
             units=window_units(runs, windows, are_whole=steps.drawn_by in ("groups", "files")),
             steps=split.arrays,
@@ -220,7 +203,3 @@ def open_for_study(path: Path, settings: Settings) -> Dataset:
         groups = None if dataset.groups is None else np.roll(dataset.groups, -training.n_rows)
         return replace(dataset, splits=dataset.splits | swapped, groups=groups)
     return dataset
-
-
-def _n_outputs(schema: Schema) -> int:
-    return sum(math.prod(head.output_shape) for head in schema.heads.values())

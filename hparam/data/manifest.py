@@ -65,7 +65,7 @@ class HeadEntry(Record):
     kind: HeadKind
     array: str | None = None
     """The target. By default, the array named like the head."""
-    classes: int | list[str] | None = None
+    classes: list[str] | None = None
     mask: str | None = None
     transform: Transform | None = None
     class_weights: ClassWeights | None = None
@@ -115,10 +115,8 @@ class SplitEntry(Record):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.range and self.index:
-            raise ValueError("a split takes a range or an index, not both. Remove one.")
-        if self.runs and (self.range or self.index):
-            raise ValueError("a split with runs takes no range or index. Remove one.")
+        if sum(map(bool, (self.range, self.index, self.runs))) > 1:
+            raise ValueError("a split takes only one of range, index and runs. Remove the others.")
         return self
 
 

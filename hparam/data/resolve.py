@@ -5,17 +5,16 @@ import re
 import numpy as np
 
 from hparam.base.errors import HparamError, listing
-from hparam.data.locate import Located
-from hparam.data.manifest import HeadEntry, check_row_size
+from hparam.data.manifest import HeadEntry, Manifest, check_row_size
 from hparam.data.precision import with_precision
 from hparam.data.split import Split
 from hparam.schema.kinds import KINDS
 from hparam.schema.layout import choose_layouts
 from hparam.schema.schema import DATE_PARTS, Array, Head, Mask, Schema
+from hparam.schema.units import Unit
 
 
-def resolve_schema(located: Located, training: Split) -> Schema:
-    manifest = located.manifest
+def resolve_schema(manifest: Manifest, training: Split, source: str) -> Schema:
     arrays = {
         name: Array(
             file_name=training.files[name].name,
@@ -23,30 +22,35 @@ def resolve_schema(located: Located, training: Split) -> Schema:
             shape=training.arrays[name].shape[1:],
             **entry.model_dump(exclude={"file", "dtype", "shape"}),
         )
-        for name, entry in manifest.arrays.items()
+        for name, entry in manifest.without_units().arrays.items()
     }
     for name, array in arrays.items():
         if array.columns and not (array.shape or manifest.windows):
             raise HparamError(
-                f"{located.source}: arrays.{name} names a column, but its rows have no axis. "
+                f"{source}: arrays.{name} names a column, but its rows have no axis. "
                 "Give it the shape [1]."
             )
-        _check_columns(array, f"{located.source}: arrays.{name}")
+        _check_columns(array, f"{source}: arrays.{name}")
         is_list = np.dtype(array.dtype).kind in "iu" and len(array.shape) == 1
         if array.sparse and not (is_list and array.shape == arrays[array.sparse.values].shape):
             raise HparamError(
-                f"{located.source}: the sparse ids {name!r} must be integers, in flat rows as long "
+                f"{source}: the sparse ids {name!r} must be integers, in flat rows as long "
                 f"as those of {array.sparse.values!r}. Pad both with zeros."
             )
 
-    if manifest.row_weights and arrays[manifest.row_weights].size != 1:
-        raise HparamError(
-            f"{located.source}: row_weights needs one number per row, but rows of "
-            f"{manifest.row_weights!r} have shape {list(arrays[manifest.row_weights].shape)}."
-        )
+    for key, one_each in (("row_weights", manifest.row_weights), ("units", manifest.units)):
+        if one_each in arrays and arrays[one_each].size != 1:
+            raise HparamError(
+                f"{source}: {key} needs one number per row, but rows of {one_each!r} have shape "
+                f"{list(arrays[one_each].shape)}."
+            )
+
+    unit = manifest.unit
+    if manifest.units and not unit:  # A person's manifest names groups.
+        unit = Unit(kind="group", columns=[manifest.units])
 
     heads = {
-        name: _resolve_head(entry, entry.array or name, arrays, f"{located.source}: heads.{name}")
+        name: _resolve_head(entry, entry.array or name, arrays, f"{source}: heads.{name}")
         for name, entry in manifest.heads.items()
     }
 
@@ -57,6 +61,7 @@ def resolve_schema(located: Located, training: Split) -> Schema:
         row_weights=manifest.row_weights,
         missing_words=manifest.missing_words,
         dialect=manifest.dialect,
+        unit=unit,
     )
     return with_precision(schema, training, is_series=manifest.windows is not None)
 
@@ -97,9 +102,7 @@ def _check_columns(array: Array, place: str) -> None:
 
 
 def _resolve_head(entry: HeadEntry, target: str, arrays: dict[str, Array], place: str) -> Head:
-    shape = arrays[target].shape
-    classes = entry.classes if isinstance(entry.classes, list) else None
-
+    shape, classes = arrays[target].shape, entry.classes
     rules = KINDS[entry.kind]
     n_classes = rules.fixed_n_classes
     if rules.has_soft_targets:

@@ -40,10 +40,12 @@ class Split:
     """Converts each block that is read."""
     n_outputs: int = 0
     """How many numbers a model predicts for a row."""
-    stride: int = 1
-    """How far apart in the files two rows in a run are."""
     units: Callable[[Index], NDArray[Any]] | None = None
     """Gives the units of some rows of the files, unless each row is independent."""
+    steps: Rows | None = None
+    """The files, if `arrays` are views of them as windows of `span` steps, `stride` apart."""
+    span: int = 1
+    stride: int = 1
 
     @classmethod
     def of(cls, arrays: Rows, files: dict[str, Path] | None = None, **others: Any) -> Self:
@@ -61,7 +63,7 @@ class Split:
     @property
     def stored_row_bytes(self) -> int:
         """How much of the files each row accounts for."""
-        return self.row_bytes
+        return self.stride * sum(array[:1].nbytes for array in (self.steps or self.arrays).values())
 
     @property
     def row_values(self) -> int:
@@ -84,6 +86,13 @@ class Split:
         """Copy `n_rows` evenly spaced rows, from the first to the last."""
         return self.take(np.linspace(0, self.n_rows - 1, n_rows, dtype=np.intp))
 
+    def sample(self, max_rows: int) -> Rows:
+        """Copy a random row from each of `max_rows` equal intervals: the same rows every time."""
+        n_rows = min(max(max_rows, 1), self.n_rows)
+        ends = np.linspace(0, self.n_rows, n_rows + 1).round().astype(np.intp)
+        # RandomState, unlike Generator, gives the same rows in every version of numpy.
+        return self.take(np.random.RandomState(0).randint(ends[:-1], ends[1:]))
+
     def all_units(self) -> NDArray[Any]:
         """Return each row's unit, without reading the rows. An independent row's is its number."""
         if self.units is None:
@@ -93,12 +102,12 @@ class Split:
     def prefetch(self, starts: NDArray[np.intp], n_rows: int) -> None:
         """Ask the system to cache these runs of rows. Its own read-ahead would read too much."""
         ends = np.minimum(starts + n_rows, self.n_rows) - 1
-        runs = [(self.file_rows[a], self.file_rows[b]) for a, b in zip(starts, ends, strict=True)]
-        max_length = _MAX_SPREAD * n_rows * self.stride
-        self._fetch([(int(a), int(b)) for a, b in runs if 0 <= int(b) - int(a) < max_length])
-
-    def _fetch(self, runs: list[tuple[int, int]]) -> None:
-        for array in self.arrays.values():
+        runs = []
+        for start, end in zip(starts, ends, strict=True):
+            first, last = int(self.file_rows[start]), int(self.file_rows[end])
+            if 0 <= last - first < _MAX_SPREAD * n_rows * self.stride:
+                runs.append((first, last + self.span - 1))
+        for array in (self.steps or self.arrays).values():
             memmaps.fetch_rows(array, runs)
 
     def blocks(self, block_rows: int | None = None) -> Iterator[Rows]:

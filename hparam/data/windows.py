@@ -1,13 +1,9 @@
 """Presents the steps of a series as overlapping windows, which are views and never copies."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from hparam.data import memmaps
 from hparam.data.runs import Integers, Runs
-from hparam.data.split import Split
 from hparam.schema.schema import Rows, Schema, Windows, n_rows_in
 from hparam.schema.windows import stored_name
 
@@ -47,19 +43,3 @@ def window_views(steps: Rows, schema: Schema) -> Rows:
 def sliding(steps: np.ndarray, length: int) -> np.ndarray:
     """Return a view of every window of `length` steps: (windows, length, ...)."""
     return np.moveaxis(sliding_window_view(steps, length, axis=0), -1, 1)
-
-
-@dataclass(frozen=True, slots=True)
-class WindowSplit(Split):
-    """A split whose arrays are views of `steps`."""
-
-    steps: Rows = field(default_factory=dict)
-    span: int = 1
-
-    @property
-    def stored_row_bytes(self) -> int:
-        return self.stride * sum(array[:1].nbytes for array in self.steps.values())
-
-    def _fetch(self, runs: list[tuple[int, int]]) -> None:
-        for array in self.steps.values():
-            memmaps.fetch_rows(array, [(first, last + self.span - 1) for first, last in runs])

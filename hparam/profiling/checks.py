@@ -1,6 +1,7 @@
 """Refuses values that would silently break a search. Each error names the file and the row."""
 
-from collections.abc import Iterable, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError
-from hparam.data.split import FileRows
+from hparam.base.messages import tracked
+from hparam.data.split import FileRows, Split
 from hparam.schema.schema import Rows, Schema, n_rows_in
 from hparam.scoring.elements import Elements, select_elements
 
@@ -17,7 +19,7 @@ _FLOAT32_MAX = np.finfo(np.float32).max
 
 
 @dataclass(frozen=True, slots=True)
-class Checker:
+class _Checker:
     """Checks one block of rows."""
 
     schema: Schema
@@ -96,11 +98,36 @@ class Checker:
         raise HparamError(f"{self.places[array]}: {place} has {values[first]:g}. {cure}")
 
 
+def checked_blocks(
+    schema: Schema, split: Split, *, is_whole: bool
+) -> Iterator[tuple[Rows, FileRows, dict[str, Elements]]]:
+    """Check each block, and yield it with its rows' numbers in their file and its used elements.
+
+    Only a whole split must have a usable target for each head.
+    """
+    row_numbers, unused = split.file_rows, list(schema.heads)
+    for rows in tracked(split.blocks(), "Checking", n_rows_in, split.n_rows):
+        by_head = _Checker(schema, split.files, row_numbers).check(rows, schema.inputs)
+        yield rows, row_numbers, by_head
+        row_numbers = row_numbers[n_rows_in(rows) :]
+        unused = [name for name in unused if len(by_head[name].targets) == 0]
+
+    if is_whole and unused:
+        raise HparamError(
+            f"{split.files[schema.heads[unused[0]].array]}: every target of the head "
+            f"{unused[0]!r} is masked, missing or of weight 0. Check its values and its mask."
+        )
+
+
+def check_split(schema: Schema, split: Split, *, is_whole: bool) -> None:
+    deque(checked_blocks(schema, split, is_whole=is_whole), maxlen=0)
+
+
 def check_rows(rows: Rows, schema: Schema, place: Path, first_row: int) -> None:
     """Check rows that were recoded for a model. Unknown ids are allowed: the model ignores them."""
     row_numbers = range(first_row, first_row + n_rows_in(rows))
     dense = [name for name in schema.inputs if schema.arrays[name].is_dense]
-    Checker(schema, dict.fromkeys(rows, place), row_numbers).check(rows, dense)
+    _Checker(schema, dict.fromkeys(rows, place), row_numbers).check(rows, dense)
 
 
 def check_source(blocks: Iterable[Rows], schema: Schema, places: Mapping[str, str]) -> None:
@@ -108,5 +135,5 @@ def check_source(blocks: Iterable[Rows], schema: Schema, places: Mapping[str, st
     n_done = 0
     for rows in blocks:
         row_numbers = range(n_done, n_done + n_rows_in(rows))
-        Checker(schema, places, row_numbers).check(rows, schema.inputs)
+        _Checker(schema, places, row_numbers).check(rows, schema.inputs)
         n_done = row_numbers.stop

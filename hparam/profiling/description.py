@@ -101,7 +101,7 @@ def _parts(name: str, array: Array, found: Inspection) -> Iterator[Input]:
             yield CategoryInput(name=column, shape=array.shape[:-1], categories=categories)
         return
 
-    summary = found.inputs[name]
+    summary = found.summaries.inputs[name]
     body, *other_bodies = (BODIES[key].name for key in found.statistics.bodies[name])
 
     def numbers(name: str, shape: Shape, channels: slice) -> NumberInput:
@@ -124,7 +124,7 @@ def _parts(name: str, array: Array, found: Inspection) -> Iterator[Input]:
 
 
 def _head(name: str, head: Head, found: Inspection) -> HeadDescription:
-    summary = found.targets[name]
+    summary = found.summaries.targets["training"][name]
     return HeadDescription(
         name=name,
         kind=head.kind,

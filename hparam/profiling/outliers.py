@@ -1,6 +1,6 @@
 """Names the few values of a target that lie so far out that squared error would see only them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +9,7 @@ from hparam.base.errors import listing, setting
 from hparam.data.quantiles import column_quantiles
 from hparam.data.split import FileRows
 from hparam.schema.kinds import Floats
-from hparam.schema.schema import Rows, Schema, n_rows_in
-from hparam.scoring.elements import Elements, select_elements
+from hparam.scoring.elements import Elements
 
 _N_KEPT = 32
 _N_SCALED_ROWS = 256
@@ -26,27 +25,6 @@ class _Value(NamedTuple):
 
 
 class OutlierFinder:
-    """Looks through the targets of every regression head, in all the splits."""
-
-    def __init__(self, schema: Schema) -> None:
-        self._schema = schema
-        self._heads = {n: _Farthest(n) for n, x in schema.heads.items() if x.rules.has_units}
-
-    def watching(self, blocks: Iterable[Rows], split: str, numbers: FileRows) -> Iterator[Rows]:
-        """Yield a split's blocks, after looking at each. `numbers` are the rows' in their file."""
-        n_done = 0
-        for rows in blocks:
-            for name, farthest in self._heads.items():
-                elements = select_elements(self._schema, self._schema.heads[name], rows)
-                farthest.add(elements, split, numbers[n_done:])
-            n_done += n_rows_in(rows)
-            yield rows
-
-    def warnings(self) -> list[str]:
-        return [warning for each in self._heads.values() for warning in each.warnings()]
-
-
-class _Farthest:
     """Keeps the values of one head that are farthest from the median of its first block."""
 
     def __init__(self, name: str) -> None:

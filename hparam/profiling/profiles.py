@@ -126,7 +126,6 @@ class TargetSummary:
 
     def __init__(self, head: Head) -> None:
         self.low, self.high = np.inf, -np.inf
-        self.n_counted = 0
         self.class_counts = np.zeros(head.n_classes)
         """The number of examples, without weights. A distribution is shared among its classes."""
         self._head = head
@@ -138,7 +137,6 @@ class TargetSummary:
     def add(self, elements: Elements) -> None:
         head, targets, weights = elements.head, elements.targets, elements.weights
         self._n_rows += elements.n_rows
-        self.n_counted += len(targets)
         self._n_by_element += np.bincount(elements.columns, minlength=head.n_elements)
         self.low = targets.min(initial=self.low)
         self.high = targets.max(initial=self.high)
@@ -153,7 +151,8 @@ class TargetSummary:
         else:
             self._moments.add(elements.columns, head.transformed(targets), weights)
 
-    def statistics(self) -> HeadStatistics:
+    def statistics(self, n_steps: int) -> HeadStatistics:
+        """Return the statistics of a head that predicts `n_steps` of these targets at once."""
         if self._head.rules.has_class_axis:
             weight = self._class_weights.sum(axis=-1)
             mean = ratio(self._class_weights, weight[:, None])
@@ -169,9 +168,9 @@ class TargetSummary:
         varies = self._head.rules.has_units & (deviation > 1e-14 * np.abs(self._moments.mean))
         spread = np.where(varies, deviation, deviation[varies].min() if varies.any() else 1.0)
         return HeadStatistics(
-            mean=mean.ravel().tolist(),
-            spread=spread.tolist(),
-            weight_per_row=float(weight.sum() / self._n_rows),
+            mean=mean.ravel().tolist() * n_steps,
+            spread=spread.tolist() * n_steps,
+            weight_per_row=float(weight.sum() / self._n_rows) * n_steps,
             class_weights=self._balancing(mean, weight) if self._head.class_weights else None,
         )
 

@@ -1,6 +1,6 @@
 """Finds training rows that recur in validation, sketches them, and tells repeats from chance."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 
 from hparam.data.dataset import Dataset
 from hparam.data.keys import is_among, row_keys, with_targets
-from hparam.data.manifest import MAIN_SPLITS
 from hparam.data.split import Split
 from hparam.profiling.sketches import SketchBuilder
 from hparam.schema.schema import Rows, Schema
-from hparam.schema.units import Sketch
+from hparam.schema.statistics import Sketch
 
 MAX_REPEATED_SHARE = 0.02
 """The share of held-out rows that may also occur in training, as they do in many public sets."""
@@ -64,13 +63,43 @@ class RepeatFinder:
             )
 
 
-def window_sketches(dataset: Dataset) -> dict[str, Sketch]:
-    """Sketch the windows of a series, unless there are too many or their values are coarse."""
-    training, names = dataset.splits["training"], with_targets(dataset.schema)
-    is_large = training.n_rows * training.row_values > _MAX_WINDOW_VALUES
-    if is_large or repeats_are_natural(dataset.schema, training, names):
-        return {}
-    return {name: _sketch(x, names) for name, x in dataset.splits.items() if name in MAIN_SPLITS}
+def find_repeats(
+    dataset: Dataset, training_blocks: Iterable[Rows] | None = None
+) -> tuple[dict[str, Sketch], list[str]]:
+    """Return a sketch of each main split, and a warning if validation repeats training's rows.
+
+    There are none if the rows are so coarse that fresh ones repeat too, or are too many windows.
+    A caller that reads the training split anyway can pass its blocks, to save a second reading.
+    """
+    schema, names = dataset.schema, with_targets(dataset.schema)
+    training, validation = dataset.splits["training"], dataset.splits.get("validation")
+    is_large = schema.windows and training.n_rows * training.row_values > _MAX_WINDOW_VALUES
+    if is_large or repeats_are_natural(schema, training, names):
+        return {}, []
+
+    # Where there is a unit, `prepare` has kept copies together, or has been told not to.
+    wanted = np.zeros(0, np.uint64)
+    if validation and not (schema.unit or schema.windows):
+        wanted = row_keys(dataset.validation_sample().arrays, names)
+
+    builder, is_found = SketchBuilder(training.n_rows), np.zeros(len(wanted), bool)
+    for rows in training_blocks or training.blocks():
+        keys = row_keys(rows, names)
+        builder.add(keys)
+        if len(wanted):
+            is_found |= is_among(wanted, np.sort(keys))
+    sketches = {"training": builder.sketch()}
+    if validation:
+        sketches["validation"] = _sketch(validation, names)
+
+    share = is_found.sum() / max(len(wanted), 1)
+    if share <= MAX_REPEATED_SHARE:
+        return sketches, []
+    return sketches, [
+        f"{share:.0%} of the validation rows also occur in training, with the same targets, so "
+        "validation scores will be too good. Remove the copies, or let hparam prepare split the "
+        "rows."
+    ]
 
 
 def _sketch(split: Split, names: list[str]) -> Sketch:

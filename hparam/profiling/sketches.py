@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.data.keys import Keys
-from hparam.schema.units import Sketch
+from hparam.schema.statistics import Sketch
 
 _MAX_BUCKETS = 1024
 _USUAL_ROWS_PER_BUCKET = 8

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 
-from hparam.data.dataset import Dataset, spread_rows
+from hparam.data.dataset import Dataset
 from hparam.schema.kinds import Floats
 from hparam.scoring.tallies import ratio
 from hparam.space.readings import MIN_STEPS, Structure
@@ -21,8 +21,7 @@ _MAX_SCALE_RATIO = 4.0
 def find_structures(dataset: Dataset) -> dict[str, Structure]:
     """Return the structure of each numeric input that has one axis or two."""
     schema, training = dataset.schema, dataset.splits["training"]
-    n_rows = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // training.row_values, 8))
-    rows = training.take(spread_rows(training.n_rows, n_rows))
+    rows = training.sample(min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // training.row_values, 8)))
     with warnings.catch_warnings(action="ignore"):  # The values have not been checked yet.
         return {
             name: _structure(rows[name].astype(np.float64))

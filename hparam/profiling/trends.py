@@ -6,7 +6,7 @@ that would lose. It needs proof: the line through the ordinary rows must predict
 
 import numpy as np
 
-from hparam.data.dataset import Dataset, spread_rows
+from hparam.data.dataset import Dataset
 from hparam.schema.kinds import Floats
 from hparam.schema.statistics import MIN_ROWS, SOFT_LIMIT, Statistics, Trend
 from hparam.scoring.elements import select_elements
@@ -34,8 +34,7 @@ def find_trends(dataset: Dataset, statistics: Statistics) -> dict[str, Trend]:
     if not (heads and 0 < len(places) <= _MAX_COLUMNS):
         return {}
 
-    n_rows = min(_SAMPLE_ROWS, _SAMPLE_VALUES // training.row_values)
-    rows = training.take(spread_rows(training.n_rows, n_rows))
+    rows = training.sample(min(_SAMPLE_ROWS, _SAMPLE_VALUES // training.row_values))
     parts = [
         ratio(rows[name].reshape(len(rows[name]), -1) - np.array(x.center), np.array(x.spread))
         for name, x in flat.items()

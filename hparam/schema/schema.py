@@ -283,6 +283,11 @@ class Schema(Record):
         return self.windows.horizon if self.windows else 0
 
     @property
+    def n_outputs(self) -> int:
+        """How many numbers a model predicts for a row."""
+        return sum(math.prod(head.output_shape) for head in self.heads.values())
+
+    @property
     def is_relative(self) -> bool:
         """Whether it is a forecast that scales each window by that window's own size."""
         return self.horizon > 0 and not self.is_scaled_globally

@@ -10,7 +10,6 @@ from hparam.schema.forecasts import Balance
 from hparam.schema.kinds import Floats
 from hparam.schema.layout import Layout
 from hparam.schema.schema import Head
-from hparam.schema.units import Sketch
 
 MIN_ROWS = 5
 """An export holds no statistic of fewer rows, nor two that differ by fewer."""
@@ -83,15 +82,6 @@ class HeadStatistics(Record):
     balance: Balance | None = None
     """For a forecast whose errors grow with the size of its window."""
 
-    def repeated(self, n_steps: int) -> "HeadStatistics":
-        """Return the statistics of so many steps in a row."""
-        return HeadStatistics(
-            mean=self.mean * n_steps,
-            spread=self.spread * n_steps,
-            weight_per_row=self.weight_per_row * n_steps,
-            class_weights=self.class_weights,
-        )
-
     def constant_prediction(self, head: Head) -> Floats:
         """Return the best prediction that ignores the inputs: one row, in the user's units."""
         return head.untransformed(self.prior(head))
@@ -123,6 +113,15 @@ class Crosses(Record):
     def replaced_columns(self) -> list[int]:
         """The columns that have so many categories that they get no embedding."""
         return [first for first, second, *_ in self.pairs if first == second]
+
+
+class Sketch(Record):
+    """A count sketch of some rows. It shows whether a file has many of them, but reveals none.
+
+    Each row's hash chooses a bucket and a sign, and a bucket holds the sum of its rows' signs.
+    """
+
+    sums: list[int]
 
 
 class Statistics(Record):

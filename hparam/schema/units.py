@@ -24,12 +24,3 @@ class Unit(Record):
     """Of a stretch, in seconds if the times are dates."""
     ids: list[str] = Field(default_factory=list)
     """The input columns by which a model can recall an id's targets, such as a patient's."""
-
-
-class Sketch(Record):
-    """A count sketch of some rows. It shows whether a file has many of them, but reveals none.
-
-    Each row's hash chooses a bucket and a sign, and a bucket holds the sum of its rows' signs.
-    """
-
-    sums: list[int]
