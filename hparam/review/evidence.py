@@ -4,11 +4,10 @@ import math
 import warnings
 from functools import reduce
 
-import numpy as np
-
 from hparam.base.messages import skipping_damage
 from hparam.exporting.ensemble import mean_predictions
 from hparam.schema.kinds import Floats
+from hparam.scoring.scorer import predict_constant
 from hparam.space.dimensions import Choice, widened
 from hparam.space.parameters import Params
 from hparam.study.records import Result
@@ -83,11 +82,8 @@ def noise_between(study: StoredStudy, trial: Trial, others: list[tuple[Trial, fl
 
 
 def _constant_predictions(study: StoredStudy) -> Predictions:
-    outputs = {}
-    for name, head in study.sample.schema.heads.items():
-        constant = study.statistics.heads[name].constant_prediction(head)
-        outputs[name] = np.broadcast_to(constant, (study.sample.n_rows, *head.output_shape))
-    return study.sample.pick(outputs)
+    heads = zip(study.sample.schema.heads, study.sample.elements, strict=True)
+    return [predict_constant(elements, study.statistics.heads[name]) for name, elements in heads]
 
 
 def _values_by_group(study: StoredStudy, predictions: Predictions) -> Floats:
