@@ -85,6 +85,21 @@ def run_search(
             return finished
 
 
+def folder_for(request: Request, study: Path | None) -> StudyFolder:
+    """Return the folder that `--study` names, or else its default."""
+    parent = StudyFolder.find(request.parent).path if request.parent else None
+    if study is not None:
+        return StudyFolder(study)
+    if parent is not None:
+        return StudyFolder(parent.parent / f"{parent.resolve().name}-next")
+    if request.data is not None:
+        return StudyFolder(STUDIES / request.data.absolute().stem)
+    if request.rows is not None:  # The same rows and targets find their study again.
+        key = hashlib.sha256(repr((request.digest, request.targets)).encode()).hexdigest()[:8]
+        return StudyFolder(STUDIES / f"data-{key}")
+    return StudyFolder.find(None)
+
+
 def choose_folder(study: Path | None, data: Path | None, parent: Path | None) -> StudyFolder:
     """Return the folder that `--study` names, or else its default."""
     parent_folder = StudyFolder.find(parent) if parent else None
