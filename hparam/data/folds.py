@@ -127,8 +127,7 @@ def _group_folds(groups: NDArray[Any], classes: NDArray[np.intp], n_folds: int) 
     _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     members = np.split(classes[np.argsort(codes, kind="stable")], sizes.cumsum()[:-1])
     row_shares = 1 / np.bincount(classes)
-    held = np.zeros((n_folds, len(row_shares)))
-    """The share of each class that each fold has."""
+    held = np.zeros((n_folds, len(row_shares)))  # The share of each class that each fold has.
 
     shuffled = np.random.RandomState(0).permutation(len(sizes))
     fold_of_group = np.empty(len(sizes), np.intp)

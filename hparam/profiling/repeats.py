@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.data.dataset import Dataset
-from hparam.data.keys import is_among, row_keys, with_targets
+from hparam.data.keys import Keys, is_among, row_keys, with_targets
 from hparam.data.split import Split
-from hparam.profiling.sketches import SketchBuilder
+from hparam.profiling.sketches import SketchBuilder, sketch_of
 from hparam.schema.schema import Rows, Schema
 from hparam.schema.statistics import Sketch
 
@@ -81,16 +81,19 @@ def find_repeats(
     wanted = np.zeros(0, np.uint64)
     if validation and not (schema.unit or schema.windows):
         wanted = row_keys(dataset.validation_sample().arrays, names)
+    is_found = np.zeros(len(wanted), bool)
 
-    builder, is_found = SketchBuilder(training.n_rows), np.zeros(len(wanted), bool)
-    for rows in training_blocks or training.blocks():
-        keys = row_keys(rows, names)
-        builder.add(keys)
-        if len(wanted):
-            is_found |= is_among(wanted, np.sort(keys))
-    sketches = {"training": builder.sketch()}
+    def training_keys() -> Iterator[Keys]:
+        for rows in training_blocks or training.blocks():
+            keys = row_keys(rows, names)
+            if len(wanted):
+                is_found[is_among(wanted, np.sort(keys))] = True
+            yield keys
+
+    sketches = {"training": sketch_of(training_keys(), training.n_rows)}
     if validation:
-        sketches["validation"] = _sketch(validation, names)
+        keys = (row_keys(rows, names) for rows in validation.blocks())
+        sketches["validation"] = sketch_of(keys, validation.n_rows)
 
     share = is_found.sum() / max(len(wanted), 1)
     if share <= MAX_REPEATED_SHARE:

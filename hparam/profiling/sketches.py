@@ -33,6 +33,17 @@ class SketchBuilder:
         return Sketch(sums=sums.astype(int).tolist())
 
 
+def sketch_of(key_blocks: Iterable[Keys], n_rows: int) -> Sketch:
+    """Sketch `n_rows` rows, from their keys."""
+    n_buckets = min(max(n_rows // _USUAL_ROWS_PER_BUCKET, 1), _MAX_BUCKETS)
+    sums, counts = np.zeros((2, n_buckets))
+    for keys in key_blocks:
+        buckets, signs = _buckets_and_signs(keys, n_buckets)
+        sums += np.bincount(buckets, signs, n_buckets)
+        counts += np.bincount(buckets, minlength=n_buckets)
+    return Sketch(sums=np.where(counts >= _MIN_ROWS_PER_BUCKET, sums, 0).astype(int).tolist())
+
+
 def clear_share(sketches: Iterable[Sketch], keys: Keys) -> float:
     """Estimate the share of some rows that were sketched. It is 0 unless it is clearly large.
 
