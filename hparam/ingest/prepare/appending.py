@@ -1,7 +1,8 @@
-"""Finds how to read appended rows, so that they are encoded like a data set's own."""
+"""Reads appended rows, so that they are encoded like a data set's own."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,29 +12,30 @@ from hparam.data.manifest import MANIFEST, Manifest
 from hparam.ingest.columns import TableLayout
 from hparam.ingest.keys import with_keys
 from hparam.ingest.prepare.column_profile import MAX_CATEGORIES, MAX_LABEL_LENGTH
-from hparam.ingest.rows import ArrayRequest, TableRequest, array_request, table_request
+from hparam.ingest.rows import NewRows, array_request, read_rows, table_request
 from hparam.ingest.sources import Source, open_tables
 from hparam.ingest.tables.cells import Cells, composed
 from hparam.schema.schema import Schema
 from hparam.settings.sources import ReadSettings
 
 
-def request_for_append(
-    out: Path, sources: Sequence[Source], reading: ReadSettings
-) -> tuple[Manifest, TableRequest | ArrayRequest, ReadSettings]:
-    """Return the manifest with any new categories, the request for rows, and how to read them."""
+def read_appended(
+    out: Path, sources: Mapping[str, Sequence[Source]], reading: ReadSettings
+) -> tuple[Manifest, dict[str, NewRows]]:
+    """Return the manifest with any new categories, and each split's keyed rows."""
     manifest = Manifest.load(out / MANIFEST)
     # The heads that are switched off have files too, which must grow with the others.
     schema = open_stored(out, dict.fromkeys(manifest.heads, 1)).schema
     reading = reading.as_trained(schema)
     groups = _group_columns(manifest, out)
-    if not schema.is_table:
+    if schema.is_table:
+        manifest = _with_new_categories(manifest, sources["training"], reading, out)
+        request: Any = table_request(_layout(manifest, schema, out), f"which {out} has")
+    else:
         request = array_request(manifest.without_units())
-        return manifest, with_keys(request, manifest.windows, groups), reading
-
-    manifest = _with_new_categories(manifest, sources, reading, out)
-    columns = table_request(_layout(manifest, schema, out), f"which {out} has")
-    return manifest, with_keys(columns, manifest.windows, groups), reading
+    request = with_keys(request, manifest.windows, groups)
+    rows = {split: read_rows(x, request, reading, manifest.dialect) for split, x in sources.items()}
+    return manifest, rows
 
 
 def _group_columns(manifest: Manifest, out: Path) -> list[str]:

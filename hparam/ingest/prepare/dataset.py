@@ -1,4 +1,7 @@
-"""Writes a new data set from the user's sources, or appends them to an existing one."""
+"""Writes a new data set from the user's sources, or appends them to an existing one.
+
+Tables, arrays and appended sources are all read as a manifest and each split's keyed rows.
+"""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -13,16 +16,17 @@ from hparam.base.messages import muted
 from hparam.data.dataset import open_dataset, open_stored
 from hparam.data.manifest import MANIFEST, Manifest
 from hparam.ingest.arrays.part import Part
-from hparam.ingest.prepare.appending import request_for_append
-from hparam.ingest.prepare.from_arrays import write_arrays
-from hparam.ingest.prepare.from_tables import write_tables
+from hparam.ingest.keys import SourceKeys
+from hparam.ingest.prepare.appending import read_appended
+from hparam.ingest.prepare.from_arrays import read_arrays
+from hparam.ingest.prepare.from_tables import read_tables
 from hparam.ingest.prepare.series import storage
 from hparam.ingest.prepare.splits.appended_rows import extend
 from hparam.ingest.prepare.splits.first_rows import GroupFound, divide
 from hparam.ingest.prepare.splits.units import is_decided
 from hparam.ingest.prepare.targets import with_head_settings
 from hparam.ingest.prepare.writer import appending, creating
-from hparam.ingest.rows import array_request, read_rows
+from hparam.ingest.rows import NewRows, array_request
 from hparam.ingest.sources import Source, expand, holds_arrays, open_parts
 from hparam.profiling.checks import check_source
 from hparam.profiling.description import Description, describe
@@ -77,22 +81,24 @@ def _create(
     *,
     force: bool,
 ) -> Description:
-    parts: list[Part] = []
     with creating(out, _files_among(sources), force=force) as writer:
-        if holds_arrays(sources["training"][0]):
-            opened = {split: open_parts(each, settings.read) for split, each in sources.items()}
-            parts += chain(*opened.values())
-            settings = _with_own_groups(parts[0], settings)
-            manifest, keys = write_arrays(writer, opened, targets, settings)
-        else:
-            manifest, keys = write_tables(writer, sources, targets, settings)
-
         draft = writer.folder
-        whole = writer.describe(with_head_settings(manifest, settings.prepare))
-        if not whole.windows:
-            divided = partial(divide, writer, whole, keys, settings.prepare)
-            writer.describe(_checked(divided, draft, parts, out))
-        description = _checked(lambda: describe(open_dataset(draft)), draft, parts, out)
+        if holds_arrays(sources["training"][0]):
+            parts = {split: open_parts(each, settings.read) for split, each in sources.items()}
+            settings = _with_own_groups(parts["training"][0], settings)
+            manifest, rows = read_arrays(parts, targets, settings, draft)
+        else:
+            manifest, rows = read_tables(sources, targets, settings)
+        manifest = with_head_settings(manifest, settings.prepare)
+
+        if manifest.windows:
+            writer.describe(storage.write(writer, manifest, rows, settings.prepare))
+        else:
+            stays = bool(manifest.splits)
+            keys = {s: SourceKeys.of(x) if stays else writer.add(s, x) for s, x in rows.items()}
+            divided = partial(divide, writer, writer.describe(manifest), keys, settings.prepare)
+            writer.describe(_checked(divided, draft, rows, out))
+        description = _checked(lambda: describe(open_dataset(draft)), draft, rows, out)
     return description.model_copy(update={"manifest": str(out / MANIFEST)})
 
 
@@ -120,17 +126,15 @@ def append(sources: Sources, out: Path, settings: Settings) -> None:
     """
     by_split = sources.by_split()
     with appending(out, _files_among(by_split)) as writer:
-        manifest, request, reading = request_for_append(out, by_split["training"], settings.read)
-        new = {s: read_rows(x, request, reading, manifest.dialect) for s, x in by_split.items()}
-        parts = [part for rows in new.values() for part in rows.parts]
+        manifest, rows = read_appended(out, by_split, settings.read)
         if manifest.windows:
-            grown = storage.append(writer, manifest, new, out)
-            _checked(partial(_check_steps, writer.folder), writer.folder, parts, out)
+            grown = storage.append(writer, manifest, rows, out)
+            _checked(partial(_check_steps, writer.folder), writer.folder, rows, out)
         else:
-            keys = {split: writer.add(split, rows) for split, rows in new.items()}
-            writer.describe(manifest.without_units().model_copy(update={"splits": {}}))
+            keys = {split: writer.add(split, each) for split, each in rows.items()}
+            writer.describe(manifest.without_units())
             extended = partial(extend, writer, manifest, out, keys, settings.prepare)
-            grown = _checked(extended, writer.folder, parts, out)
+            grown = _checked(extended, writer.folder, rows, out)
         grown.save(writer.folder / MANIFEST)
 
 
@@ -139,7 +143,7 @@ def _check_steps(draft: Path) -> None:
     check_split(steps.schema, steps.splits["training"], is_whole=False)
 
 
-def _checked(step: Callable[[], Found], draft: Path, parts: Sequence[Part], out: Path) -> Found:
+def _checked(step: Callable[[], Found], draft: Path, rows: dict[str, NewRows], out: Path) -> Found:
     """Run a step that reads a draft. A refusal names the user's file and row, where it can."""
     manifest = Manifest.load(draft / MANIFEST).without_units()
     schema = None
@@ -151,7 +155,7 @@ def _checked(step: Callable[[], Found], draft: Path, parts: Sequence[Part], out:
         refusal = HparamError(str(error).replace(str(draft), str(out)))
 
     if schema:
-        for part in parts:
+        for part in chain(*(each.parts for each in rows.values())):
             places = {name: f"{part.place(name)}: {name!r}" for name in manifest.arrays}
             check_source(array_request(manifest).read([part]).blocks, schema, places)
     raise refusal

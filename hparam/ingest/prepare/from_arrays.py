@@ -1,4 +1,4 @@
-"""Turns arrays into a data set: a manifest around `.npy` files, or else a merged copy."""
+"""Reads arrays for a new data set: a manifest around `.npy` files, or else a merged copy."""
 
 import logging
 import os
@@ -10,11 +10,10 @@ from hparam.base.errors import HparamError, listing, option, suggestion
 from hparam.data.locate import presets
 from hparam.data.manifest import Manifest, SplitEntry
 from hparam.ingest.arrays.part import Part, name_among
-from hparam.ingest.keys import SourceKeys, with_groups, with_keys, with_times
+from hparam.ingest.keys import with_keys, with_times
 from hparam.ingest.prepare.array_profile import ArrayProfile
-from hparam.ingest.prepare.series import storage
+from hparam.ingest.prepare.series.storage import with_time
 from hparam.ingest.prepare.whole_numbers import is_counter
-from hparam.ingest.prepare.writer import DatasetWriter
 from hparam.ingest.rows import ArrayRequest, NewRows, array_request
 from hparam.settings.settings import Settings
 from hparam.settings.sources import PrepareSettings, ReadSettings
@@ -22,35 +21,33 @@ from hparam.settings.sources import PrepareSettings, ReadSettings
 log = logging.getLogger(__name__)
 
 
-def write_arrays(
-    writer: DatasetWriter,
+def read_arrays(
     sources: Mapping[str, Sequence[Part]],
     targets: Sequence[str],
     all_settings: Settings,
-) -> tuple[Manifest, dict[str, SourceKeys]]:
-    """Write each split's parts, unless they can stay. Return the manifest, and each split's keys.
+    folder: Path,
+) -> tuple[Manifest, dict[str, NewRows]]:
+    """Profile the parts. Return the manifest for `folder`, and each split's keyed rows.
 
-    A series is split at once, and has no keys.
+    It has splits if the user's files can stay in place. Rows that are not steps are then only keys.
     """
-    settings = storage.with_time(all_settings.prepare, sources["training"][0])
+    settings = with_time(all_settings.prepare, sources["training"][0])
     manifest, is_uniform = _manifest_for(sources, targets, settings, all_settings.read)
-    files = None
+    if settings.horizon and (labelled := manifest.dialect.labelled):
+        raise HparamError(
+            f"The past of {labelled[0]!r} is an input, so its classes must be numbered from 0. "
+            "Renumber them, or give the series as a table."
+        )
     if is_uniform and not settings.copy_arrays:
-        files = _files_in_place(writer.folder, manifest, sources)
-    if settings.windows:
-        return _write_series(writer, manifest, sources, files, settings), {}
+        manifest = _with_files_in_place(manifest, sources, folder)
 
-    # Of arrays that stay in place, only the keys are read.
-    request = ArrayRequest({}, lambda rows, *_: rows) if files else array_request(manifest)
-    requests = dict.fromkeys(sources, with_groups(request, settings.groups))
-    requests["training"] = with_times(requests["training"], settings.time)
-    rows = {split: requests[split].read(parts) for split, parts in sources.items()}
-    if not files:
-        return manifest, {split: writer.add(split, each) for split, each in rows.items()}
-
-    splits = {split: SplitEntry(files=own) for split, own in files.items()}
-    keys = {split: SourceKeys.of(each) for split, each in rows.items()}
-    return manifest.model_copy(update={"splits": splits}), keys
+    request = array_request(manifest)
+    if manifest.splits and not manifest.windows:
+        request = ArrayRequest({}, lambda rows, *_: rows)
+    requests = dict.fromkeys(sources, with_keys(request, manifest.windows, settings.groups))
+    if not manifest.windows:
+        requests["training"] = with_times(requests["training"], settings.time)
+    return manifest, {split: requests[split].read(parts) for split, parts in sources.items()}
 
 
 def _manifest_for(
@@ -73,50 +70,30 @@ def _manifest_for(
 
     manifest = preset or profile.manifest()
     raw = {"shapes": reading.shapes, "dtypes": reading.dtypes}
-    noted = {"dialect": manifest.dialect.model_copy(update=raw), "missing_words": reading.missing}
+    dialect = manifest.dialect.model_copy(update=raw)
+    noted = {"dialect": dialect, "missing_words": reading.missing, "windows": settings.windows}
     return manifest.model_copy(update=noted), profile.is_uniform
 
 
-def _files_in_place(
-    folder: Path, manifest: Manifest, sources: Mapping[str, Sequence[Part]]
-) -> dict[str, dict[str, str]] | None:
-    """Return each split's file for each array, or None if the arrays must be copied.
+def _with_files_in_place(
+    manifest: Manifest, sources: Mapping[str, Sequence[Part]], folder: Path
+) -> Manifest:
+    """Give each split the user's own files, unless the arrays must be copied.
 
     The paths are relative to `folder`, so that both can move together.
     """
     if not all(len(x) == 1 and x[0].can_stay(manifest.arrays) for x in sources.values()):
-        return None
+        return manifest
     if labelled := manifest.dialect.labelled:
         log.info(f"The arrays are copied, because {listing(labelled)} is not numbered from 0.")
-        return None
+        return manifest
 
-    def relative(part: Part, name: str) -> str:
-        return os.path.relpath(part.npy_files[part.own_name(name)].resolve(), folder.resolve())
-
-    return {s: {name: relative(x[0], name) for name in manifest.arrays} for s, x in sources.items()}
-
-
-def _write_series(
-    writer: DatasetWriter,
-    manifest: Manifest,
-    sources: Mapping[str, Sequence[Part]],
-    files: Mapping[str, dict[str, str]] | None,
-    settings: PrepareSettings,
-) -> Manifest:
-    """Use arrays of time steps in place, or else copy them in order."""
-    if settings.horizon and (labelled := manifest.dialect.labelled):
-        raise HparamError(
-            f"The past of {labelled[0]!r} is an input, so its classes must be numbered from 0. "
-            "Renumber them, or give the series as a table."
-        )
-
-    def read() -> dict[str, NewRows]:
-        request = with_keys(array_request(manifest), settings.windows)
-        return {split: request.read(parts) for split, parts in sources.items()}
-
-    if files and (found := storage.in_place(writer.folder, manifest, read(), files, settings)):
-        return found
-    return storage.write(writer, manifest, read(), settings)
+    splits = {}
+    for split, [part] in sources.items():
+        paths = {name: part.npy_files[part.own_name(name)].resolve() for name in manifest.arrays}
+        files = {name: os.path.relpath(path, folder.resolve()) for name, path in paths.items()}
+        splits[split] = SplitEntry(files=files)
+    return manifest.model_copy(update={"splits": splits})
 
 
 def _preset_for(part: Part, targets: Sequence[str]) -> Manifest | None:

@@ -1,4 +1,4 @@
-"""Turns tables into a data set in two streaming passes: one to profile them, one to write."""
+"""Reads tables for a new data set in two streaming passes: to profile them, and to encode them."""
 
 import logging
 from collections import defaultdict
@@ -8,12 +8,11 @@ from hparam.base.errors import HparamError, listing, option
 from hparam.base.messages import tracked
 from hparam.data.manifest import Manifest
 from hparam.ingest.columns import Column, TableLayout
-from hparam.ingest.keys import SourceKeys, with_keys, with_lots, with_times
+from hparam.ingest.keys import with_keys, with_lots, with_times
 from hparam.ingest.prepare.column_kinds import ColumnKindRules
 from hparam.ingest.prepare.column_profile import ColumnProfile
-from hparam.ingest.prepare.series import storage
-from hparam.ingest.prepare.writer import DatasetWriter
-from hparam.ingest.rows import read_rows, table_request
+from hparam.ingest.prepare.series.storage import with_time
+from hparam.ingest.rows import NewRows, read_rows, table_request
 from hparam.ingest.sources import Source, open_tables
 from hparam.ingest.tables.table import Table, refusing_total
 from hparam.schema.schema import Dialect
@@ -25,19 +24,13 @@ log = logging.getLogger(__name__)
 _USE_ANYWAY = "To use a column anyway, set its prepare.kinds."
 
 
-def write_tables(
-    writer: DatasetWriter,
-    sources: Mapping[str, Sequence[Source]],
-    targets: Sequence[str],
-    all_settings: Settings,
-) -> tuple[Manifest, dict[str, SourceKeys]]:
-    """Write each split's sources. Return the manifest, and the keys of each split's rows.
-
-    A series is split at once, and has no keys.
-    """
+def read_tables(
+    sources: Mapping[str, Sequence[Source]], targets: Sequence[str], all_settings: Settings
+) -> tuple[Manifest, dict[str, NewRows]]:
+    """Profile the training tables. Return their manifest, and each split's keyed rows."""
     reading, settings = all_settings.read, all_settings.prepare
     tables = open_tables(sources["training"], reading, targets)
-    settings = storage.with_time(settings, tables[0])
+    settings = with_time(settings, tables[0])
     if not targets:
         raise HparamError(
             f"Name the column of {tables[0].source} to predict with {option('target')}."
@@ -51,8 +44,9 @@ def write_tables(
 
     tables, features = _aligned(tables, targets, settings)
     layout, dialect = _infer_layout(tables, features, targets, settings)
-    remembered = {"missing_words": reading.missing, "dialect": dialect}
+    remembered = {"missing_words": reading.missing, "dialect": dialect, "windows": settings.windows}
     manifest = layout.manifest().model_copy(update=remembered)
+
     request = table_request(layout, f"which {tables[0].source} has")
     request = with_keys(request, settings.windows, settings.groups)
     held_out = {
@@ -62,10 +56,7 @@ def write_tables(
     }
     if not settings.windows:
         request = with_lots(with_times(request, settings.time), _own_columns(tables, settings.drop))
-    rows = {"training": request.read(tables)} | held_out
-    if settings.windows:
-        return storage.write(writer, manifest, rows, settings), {}
-    return manifest, {split: writer.add(split, each) for split, each in rows.items()}
+    return manifest, {"training": request.read(tables)} | held_out
 
 
 def _own_columns(tables: Sequence[Table], dropped: Sequence[str]) -> list[str]:

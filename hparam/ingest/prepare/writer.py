@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from hparam.base import atomic, permissions
 from hparam.base.errors import HparamError, listing, option, setting
 from hparam.base.messages import tracked
-from hparam.data.manifest import MANIFEST, STEPS, UNITS, ArrayEntry, Manifest, SplitEntry
+from hparam.data.manifest import MANIFEST, STEPS, UNITS, Manifest, SplitEntry
 from hparam.data.split import Split
 from hparam.ingest.keys import SourceKeys
 from hparam.ingest.prepare.splits.assignment import SPLITS
@@ -76,21 +76,17 @@ class DatasetWriter:
                 spare.flush()
                 rows[:] = np.memmap(spare, np.uint8, "r", shape=rows.shape)
 
-    def arrays_of(self, manifest: Manifest) -> dict[str, ArrayEntry]:
-        """Return the manifest's arrays with their files, and `missing` where NaN was written."""
+    def describe(self, manifest: Manifest) -> Manifest:
+        """Give a manifest the files and the splits that have been written. Save and return it."""
         arrays = {}
         for name, entry in manifest.arrays.items():
             file = self._files.get(name, entry.file)
             missing = entry.missing or name in self._arrays_with_nan
             arrays[name] = entry.model_copy(update={"file": file, "missing": missing})
-        return arrays
 
-    def describe(self, manifest: Manifest) -> Manifest:
-        """Complete a manifest with what has been written, if anything has. Save and return it."""
-        arrays = self.arrays_of(manifest)
         written = [name for name in SPLITS if self.n_rows[name]]
         splits = {name: SplitEntry(folder=name, rows=self.n_rows[name]) for name in written}
-        update = {"prepared": True, "arrays": arrays, "splits": manifest.splits | splits}
+        update = {"prepared": True, "arrays": arrays, "splits": splits or manifest.splits}
         described = manifest.model_copy(update=update)
         described.save(self.folder / MANIFEST)
         return described

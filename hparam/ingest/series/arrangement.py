@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError, setting
@@ -79,8 +80,8 @@ def arrange(keys: SourceKeys, windows: Windows, max_filled: int | None = None) -
         sizes = np.array([size for size in keys.rows_per_file if size], np.int64)
         names = np.arange(len(sizes), dtype=np.uint64)
     else:
-        names, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
-        names, sizes = names[firsts.argsort()], sizes[firsts.argsort()]  # As they first occur.
+        series, names = pd.factorize(groups)  # In the order in which they first occur.
+        sizes = np.bincount(series)
     if len(names) > _MAX_SERIES:
         raise HparamError(
             f"{source} has over {_MAX_SERIES:,} series, which is the limit. Check prepare.group, "
@@ -91,8 +92,6 @@ def arrange(keys: SourceKeys, windows: Windows, max_filled: int | None = None) -
 
     if groups is None:
         series = np.arange(len(sizes)).repeat(sizes)
-    else:
-        series = names.argsort()[np.sort(names).searchsorted(groups)]
     if times is None:
         return Arrangement(source, names, sizes, _if_needed(series.argsort(kind="stable")))
 
@@ -183,7 +182,9 @@ def take_steps(steps: Rows, order: Integers, weights: str | None = None) -> Rows
 
 
 def warn_of_short_series(found: Arrangement, has_window: NDArray[np.bool_], span: int) -> None:
-    if n_short := found.n_series - len(np.unique(found.names[has_window])):
+    """Warn of the series in which no segment has a window, unless that is all of them."""
+    n_short = found.n_series - len(np.unique(found.names[has_window]))
+    if 0 < n_short < found.n_series:
         log.warning(
             f"{found.source} has {n_short:,} series with fewer than the {span:,} steps in a row "
             "of one window. They are left out."

@@ -39,15 +39,6 @@ class Run(NamedTuple):
     stop: int
 
 
-class Context(NamedTuple):
-    """Earlier steps to copy in among new ones, so that windows can lead up to those."""
-
-    rows: list[int]
-    """Rows of the history, or `BLANK`."""
-    places: list[int]
-    """For each of them, the new step that it goes before."""
-
-
 class _Segment(NamedTuple):
     """A segment of a new source. Its rows count from the source's first."""
 
@@ -104,10 +95,14 @@ class History:
                 values[is_own] = file[name][rows[is_own] - first]
         return taken
 
-    def join(self, split: str, found: Arrangement, steps: Rows, *, is_adjacent: bool) -> Context:
+    def join(
+        self, split: str, found: Arrangement, steps: Rows, *, is_adjacent: bool
+    ) -> list[tuple[int, int]]:
         """Give runs to the new steps of a source. Its rows, with their context, are the next file.
 
-        With `is_adjacent`, they are stored right after the last file, which may be their context.
+        Return that context: the earlier steps to copy in, so that windows can lead up to new ones.
+        Each is the source's row that it goes before, and its own row of the history or `BLANK`.
+        With `is_adjacent`, the source is stored right after the last file, which needs no copy.
         """
         self._check_lengths(found)
         segments = self._new_segments(found, steps)
@@ -115,17 +110,18 @@ class History:
             times = found.times.take([(x.start, x.stop - 1) for x in segments])
             self.periods[split] = (float(times.min()), float(times.max()))
 
-        context, unjoined, n_rows = Context([], []), dict(self.ends), self.n_rows
+        context: list[tuple[int, int]] = []
+        unjoined, n_rows = dict(self.ends), self.n_rows
         last_runs = {run.stop: (name, run) for name, runs in self.runs.items() for run in runs}
         for new in segments:
-            known = self.ends.get(new.name)
-            home = known.split if known else split
+            # New steps for training follow their series, if that is held out.
+            home = self.ends[new.name].split if new.name in self.ends else split
             own_split = home if split == "training" else split
             runs = self.runs.setdefault(own_split, [])
 
-            start, rows = n_rows + len(context.rows) + new.start, list[int]()
+            start = n_rows + len(context) + new.start
             first = start - min(new.n_known, self.windows.window)
-            end = unjoined.pop(new.name, None)
+            end = unjoined.pop(new.name, None)  # Only a series' first new segment continues it.
             if end and (n_blanks := self._blanks_between(end, new, found)) is not None:
                 earlier_split, earlier = last_runs[end.stop]
                 if is_adjacent and earlier.stop == start and not n_blanks:
@@ -135,11 +131,9 @@ class History:
                 else:
                     rows, n_read = self._lead_in(earlier, is_own=earlier_split == own_split)
                     first, start = start, start + n_read
-                    rows += [BLANK] * n_blanks
-            context.rows.extend(rows)
-            context.places.extend([new.start] * len(rows))
+                    context += [(new.start, row) for row in rows + [BLANK] * n_blanks]
 
-            run = Run(first, start, n_rows + len(context.rows) + new.stop)
+            run = Run(first, start, n_rows + len(context) + new.stop)
             runs += self._outside_held_out(run, new, found) if own_split == "training" else [run]
             new_end = SeriesEnd(split=home, stop=run.stop, time=found.time_at(new.stop - 1))
             self._move_end(new.name, new_end, run)
@@ -178,8 +172,7 @@ class History:
                 "With several files, appended steps do not continue an earlier series. Append more "
                 "at once."
             )
-        if has_window.any():
-            warn_of_short_series(found, has_window, self.windows.span)
+        warn_of_short_series(found, has_window, self.windows.span)
 
     def _new_segments(self, found: Arrangement, steps: Rows) -> list[_Segment]:
         """Skip the known steps: by time in a series that has later ones, and otherwise by value."""

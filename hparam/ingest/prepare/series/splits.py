@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError
 from hparam.data.keys import Keys, split_keys
-from hparam.data.manifest import DrawnBy, SeriesEnd
+from hparam.data.manifest import DrawnBy, Manifest, SeriesEnd
 from hparam.data.runs import Integers
 from hparam.data.split import Split
 from hparam.ingest.prepare.series.history import History, Run, series_names
 from hparam.ingest.prepare.splits.assignment import SPLITS, by_draws, random_draws, split_shares
 from hparam.ingest.series.arrangement import Arrangement, warn_of_short_series
-from hparam.schema.schema import Rows
+from hparam.schema.schema import Rows, Windows
 from hparam.settings.sources import PrepareSettings
 
 log = logging.getLogger(__name__)
@@ -26,25 +26,24 @@ _HASHED_STEPS = 64
 def divide_steps(
     main: Arrangement,
     steps: Rows,
-    weights: str | None,
+    manifest: Manifest,
     given: Collection[str],
     settings: PrepareSettings,
 ) -> History:
     """Divide the source for training, which also supplies the splits that are not `given`."""
-    assert settings.windows
-    windows = settings.windows.model_copy(update={"pace": main.pace})
-    # If every segment is too short, the longest are divided, and an empty split is refused.
-    has_window = main.sizes >= min(windows.span, main.sizes.max())
-    if main.sizes.max() >= windows.span:
-        warn_of_short_series(main, has_window, windows.span)
+    assert manifest.windows
+    windows = manifest.windows.model_copy(update={"pace": main.pace})
+    warn_of_short_series(main, main.sizes >= windows.span, windows.span)
     if main.pace and not main.pace.is_even and windows.horizon:
         log.warning(
             f"{main.source}: {windows.time!r} has no regular step, so the model forecasts the next "
             "rows, whenever they come. To forecast a span of time, resample the series."
         )
 
+    # If every segment is too short, the longest are divided, and an empty split is refused.
+    has_window = main.sizes >= min(windows.span, main.sizes.max())
     shares = split_shares({*given} - {"training"}, settings)
-    drawn_by = _choose_draw(main, settings)
+    drawn_by = _choose_draw(main, windows, settings.split)
     if drawn_by in ("groups", "files"):
         lots = main.names if windows.groups else _lots_of_files(main, steps)
         homes = _whole_series(lots, has_window, shares, settings.seed)
@@ -52,7 +51,8 @@ def divide_steps(
     else:
         homes, borders = np.zeros_like(main.sizes), _borders_in_time(main, has_window, shares)
 
-    history = History(windows, weights, [steps], {}, {}, drawn_by=drawn_by if shares[1] else None)
+    history = History(windows, manifest.row_weights, [steps], {}, {})
+    history.drawn_by = drawn_by if shares[1] else None
     first, _, stop = main.runs.T
     edges = itertools.pairwise([first, *(first + borders.T), stop])
     for split, share, (start, end) in zip(SPLITS, shares, edges, strict=True):
@@ -70,18 +70,18 @@ def divide_steps(
     return history
 
 
-def _choose_draw(main: Arrangement, settings: PrepareSettings) -> DrawnBy:
+def _choose_draw(main: Arrangement, windows: Windows, split: str) -> DrawnBy:
     """Hold out the latest steps of a forecast, and otherwise whole series if there are enough."""
-    if settings.split in ("random", "file") and main.n_series == 1:
+    if split in ("random", "file") and main.n_series == 1:
         raise HparamError(
-            f"prepare.split is {settings.split!r}, which holds out whole series, since windows "
+            f"prepare.split is {split!r}, which holds out whole series, since windows "
             f"overlap. But {main.source} is one series. Leave that setting out."
         )
 
-    has_enough = main.n_series >= len(SPLITS) and not settings.horizon
-    if settings.split in ("random", "file") or (settings.split == "auto" and has_enough):
-        return "groups" if settings.groups else "files"
-    return "time" if settings.time else "order"
+    has_enough = main.n_series >= len(SPLITS) and not windows.horizon
+    if split in ("random", "file") or (split == "auto" and has_enough):
+        return "groups" if windows.groups else "files"
+    return "time" if windows.time else "order"
 
 
 def _lots_of_files(main: Arrangement, steps: Rows) -> Keys:

@@ -14,12 +14,12 @@ from hparam.data.memmaps import open_array
 from hparam.data.runs import Integers
 from hparam.data.windows import window_starts
 from hparam.ingest.arrays.part import Part
-from hparam.ingest.keys import SourceKeys
+from hparam.ingest.keys import SourceKeys, with_keys
 from hparam.ingest.prepare.series.history import History, Run
 from hparam.ingest.prepare.series.splits import divide_steps
 from hparam.ingest.prepare.splits.assignment import SPLITS
 from hparam.ingest.prepare.writer import DatasetWriter
-from hparam.ingest.rows import NewRows
+from hparam.ingest.rows import NewRows, array_request
 from hparam.ingest.series.arrangement import BLANK, Arrangement, arrange, take_steps
 from hparam.ingest.tables.table import Table
 from hparam.schema.schema import Rows, Windows
@@ -63,14 +63,17 @@ def write(
     sources: Mapping[str, NewRows],
     settings: PrepareSettings,
 ) -> Manifest:
-    """Copy each split's keyed source in order, and describe the windows."""
-    windows, draft = settings.windows, _Draft(writer, manifest)
+    """Describe each split's windows. The steps are copied in order, unless they can stay."""
+    if manifest.splits and (in_place := _in_place(writer.folder, manifest, sources, settings)):
+        return in_place
+
+    windows, draft = manifest.windows, _Draft(writer, manifest)
     assert windows
     is_table = any(array.columns for array in manifest.arrays.values())
     max_filled = math.ceil(_FILLED_SHARE * windows.window) if is_table else 0
     main = draft.add(sources["training"], windows, max_filled)
 
-    history = divide_steps(main, draft.last_steps(), manifest.row_weights, sources, settings)
+    history = divide_steps(main, draft.last_steps(), manifest, sources, settings)
     for split in _held_out(sources):
         draft.join(history, split, sources[split])
 
@@ -80,39 +83,38 @@ def write(
     return manifest.model_copy(update=described | {"series": history.ends})
 
 
-def in_place(
-    folder: Path,
-    manifest: Manifest,
-    sources: Mapping[str, NewRows],
-    files: Mapping[str, dict[str, str]],
-    settings: PrepareSettings,
+def _in_place(
+    folder: Path, manifest: Manifest, sources: Mapping[str, NewRows], settings: PrepareSettings
 ) -> Manifest | None:
-    """Describe the windows of each split's own `files`. None means that they must be copied."""
+    """Describe the windows of the files that the splits name. None if they must be copied."""
+    files = manifest.splits
 
     def arranged(split: str, windows: Windows, max_filled: int | None) -> tuple[Arrangement, Rows]:
-        steps = {name: open_array(folder / file) for name, file in files[split].items()}
-        return arrange(SourceKeys.of(sources[split]), windows, max_filled), steps
+        # The sources' own blocks stay unread, since a copy would need them.
+        rows = with_keys(array_request(manifest), windows).read(sources[split].parts)
+        steps = {name: open_array(folder / file) for name, file in files[split].files.items()}
+        return arrange(SourceKeys.of(rows), windows, max_filled), steps
 
-    assert settings.windows
-    main, steps = arranged("training", settings.windows, max_filled=0)
+    assert manifest.windows
+    main, steps = arranged("training", manifest.windows, max_filled=0)
     if main.order is not None:
         log.info("The arrays are copied, because their steps must be sorted.")
         return None
 
-    history = divide_steps(main, steps, manifest.row_weights, sources, settings)
+    history = divide_steps(main, steps, manifest, sources, settings)
     first_rows = dict.fromkeys(history.runs, 0)
     for split in _held_out(sources):
         found, steps = arranged(split, history.windows, max_filled=None)
-        if found.order is not None or history.join(split, found, steps, is_adjacent=False).rows:
+        if found.order is not None or history.join(split, found, steps, is_adjacent=False):
             log.info(f"The arrays are copied, because {found.source} must be joined to the others.")
             return None
         first_rows[split] = history.n_rows
         history.files.append(steps)
 
-    splits = {}
-    for name, first_row in first_rows.items():
-        own = SplitEntry(files=files.get(name, files["training"]))
-        splits[name] = _entry(name, sources, own, history, first_row)
+    splits = {
+        name: _entry(name, sources, files.get(name, files["training"]), history, first_row)
+        for name, first_row in first_rows.items()
+    }
     described = {"windows": history.timed_windows, "drawn_by": history.drawn_by, "splits": splits}
     return manifest.model_copy(update=described)
 
@@ -216,10 +218,10 @@ class _Draft:
     def join(self, history: History, split: str, rows: NewRows) -> None:
         """Write a later source, with copies of the steps that lead up to it, into the history."""
         found = self.add(rows, history.windows)
-        context = history.join(split, found, self.last_steps(), is_adjacent=True)
-        if context.rows:
-            order = np.insert(np.arange(found.sizes.sum()), context.places, BLANK)
-            self._rewrite(order, np.array(context.rows), history.take)
+        if context := history.join(split, found, self.last_steps(), is_adjacent=True):
+            places, copied = np.transpose(context)
+            order = np.insert(np.arange(found.sizes.sum()), places, BLANK)
+            self._rewrite(order, copied, history.take)
         history.files.append(self.last_steps())
 
     def last_steps(self) -> Rows:

@@ -18,7 +18,6 @@ from hparam.ingest.prepare.writer import DatasetWriter
 from hparam.profiling.inspection import check_split
 from hparam.profiling.repeats import repeats_are_natural
 from hparam.schema.schema import Schema
-from hparam.schema.units import Unit
 from hparam.settings.sources import PrepareSettings
 
 log = logging.getLogger(__name__)
@@ -68,21 +67,18 @@ def extend(
             "their group or their time, so they are held out with them."
         )
     move_rows(writer, manifest, splits, units)
-    return _grown(manifest, writer, unit, has_own_validation="validation" in keys)
-
-
-def _grown(
-    before: Manifest, writer: DatasetWriter, unit: Unit | None, *, has_own_validation: bool
-) -> Manifest:
-    splits = dict(before.splits)
-    for name, n_added in (+writer.n_rows).items():
-        n_before = splits.get(name, SplitEntry()).rows or 0
-        splits[name] = SplitEntry(folder=name, rows=n_before + n_added)
-
-    changes = {"arrays": writer.arrays_of(before), "splits": splits, "unit": unit}
-    if has_own_validation and before.drawn_by in ("rows", "groups", "blocks"):
+    changes: dict[str, object] = {"unit": unit}
+    if "validation" in keys and manifest.drawn_by in ("rows", "groups", "blocks"):
         changes["drawn_by"] = None  # The user's own validation rows are not pooled unasked.
-    return before.model_copy(update=changes)
+    return _grown(manifest.model_copy(update=changes), writer)
+
+
+def _grown(before: Manifest, writer: DatasetWriter) -> Manifest:
+    added, splits = writer.describe(before), dict(before.splits)
+    for name in added.splits:
+        n_before = splits.get(name, SplitEntry()).rows or 0
+        splits[name] = SplitEntry(folder=name, rows=n_before + writer.n_rows[name])
+    return added.model_copy(update={"splits": splits})
 
 
 def _follow_originals(

@@ -44,7 +44,7 @@ def divide(
     keys: Mapping[str, SourceKeys],
     settings: PrepareSettings,
 ) -> Manifest:
-    """Draw the splits that have no source among `keys`. Return the manifest with all of them."""
+    """Draw the splits that have no source among `keys`. Return the manifest to describe."""
     draft = open_dataset(writer.folder)
     given, source = keys.keys() - {"training"}, keys["training"].source
     finder = UnitFinder(draft.schema, draft.splits["training"], keys["training"], settings)
@@ -79,7 +79,7 @@ def divide(
         return _index_rows(writer.folder, manifest, splits, units)
     manifest = _with_units_array(manifest)
     move_rows(writer, manifest, splits, units)
-    return manifest.model_copy(update={"splits": {}})
+    return manifest
 
 
 def _announce(draw: Draw, source: str, settings: PrepareSettings) -> None:
