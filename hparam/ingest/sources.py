@@ -3,18 +3,14 @@
 import glob
 import re
 import struct
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import unquote
 
 import h5py
 import pandas as pd
-import pyarrow as pa
-import pyarrow.dataset
 
 from hparam.base import tensorflow_setup
 from hparam.base.errors import HparamError, listing
@@ -23,7 +19,7 @@ from hparam.ingest.arrays import archives, svmlight
 from hparam.ingest.arrays.part import Part
 from hparam.ingest.arrays.values import as_array
 from hparam.ingest.tables.table import Table, open_table
-from hparam.ingest.tables.text import opened
+from hparam.ingest.tables.text import compression_of, opened
 from hparam.schema.schema import Dialect, Rows
 from hparam.settings.sources import ReadSettings
 
@@ -33,7 +29,6 @@ _NOTES = re.compile(r"\..*|_[^.]*|(readme|licen[cs]e)(\.(txt|rst|html|pdf))?|.*\
 _IN_WORK_FOLDER = re.compile(r"(^|/)_[^/]*/")  # Such as _temporary.
 _SNIFFED_BYTES = 2**16
 _SUFFIXES = {".npy": "npy", ".npz": "npz", ".h5": "hdf5", ".svm": "svmlight", ".libsvm": "svmlight"}
-_RECORD_COMPRESSIONS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
 
 
 def expand(sources: Sequence[Source]) -> list[Source]:
@@ -111,8 +106,7 @@ def open_tables(
         if isinstance(source, Mapping | Part) or holds_arrays(source):
             place = source if isinstance(source, Path) else f"The {type(source).__name__}"
             raise HparamError(f"{place} holds arrays, where a table is needed. Give one.")
-        partition = _partition(source) if isinstance(source, Path) else {}
-        table = open_table(source, settings, expected, trained, partition)
+        table = open_table(source, settings, expected, trained)
         tables.append(table)
         if trained is None:
             # Column kinds are not known yet, and any column of numbers might look like dates.
@@ -121,27 +115,22 @@ def open_tables(
     return tables
 
 
-def _partition(file: Path) -> dict[str, str | None]:
-    """Return the values that folders such as `region=north` give to every row of a file."""
-    folders = [name for name in file.parent.parts if re.match("[^=]+=", name)]
-    schema = pa.schema({unquote(name.partition("=")[0]): pa.string() for name in folders})
-    with opened(file):
-        keys = pyarrow.dataset.HivePartitioning(schema).parse("/".join([*folders, file.name]))
-    return dict(pyarrow.dataset.get_partition_keys(keys))
-
-
 def format_of(path: Path) -> str | None:
     """Return the name of a file's array format, or None if it holds no arrays."""
     if has_npy_header(path):
         return "npy"
     if h5py.is_hdf5(path):
         return "hdf5"
-    if _record_compression(path) is not None:
-        return "tfrecord"
     with suppress(HparamError), opened(path) as stream:  # The file's reader reports any damage.
-        if svmlight.is_svmlight(stream.read(_SNIFFED_BYTES)):
+        start = stream.read(13)
+        # A record's length, its checksum, and then a field of an Example or a SequenceExample.
+        if start[12:] in (b"\x0a", b"\x12") and 0 < struct.unpack("<Q", start[:8])[0] < 2**31:
+            return "tfrecord"
+        if svmlight.is_svmlight(start + stream.read(_SNIFFED_BYTES)):
             return "svmlight"
-    return _SUFFIXES.get(Path(re.sub(r"\.(gz|bz2|zst)$", "", path.name.lower())).suffix)
+
+    unpacked = path if compression_of(path) in (None, "zip") else path.with_suffix("")
+    return _SUFFIXES.get(path.suffix.lower()) or _SUFFIXES.get(unpacked.suffix.lower())
 
 
 def open_parts(sources: Sequence[Source], settings: ReadSettings) -> list[Part]:
@@ -167,7 +156,7 @@ def open_parts(sources: Sequence[Source], settings: ReadSettings) -> list[Part]:
                 tensorflow_setup.import_tensorflow()
                 from hparam.ingest.arrays.tfrecord import open_tfrecord
 
-                parts.append(open_tfrecord(source, _record_compression(source) or "", settings))
+                parts.append(open_tfrecord(source, settings))
             case _:
                 raise HparamError(
                     f"{source} holds no arrays in a format that hparam reads. Give .npy, .npz, "
@@ -184,21 +173,6 @@ def _in_memory(arrays: Rows) -> Part:
         return Part.of_arrays("The input", {str(n): as_array(x) for n, x in arrays.items()})
     except (TypeError, ValueError) as error:
         raise HparamError(f"The input holds something that is not an array: {error}") from None
-
-
-def _record_compression(path: Path) -> str | None:
-    """Return a TFRecord file's compression as TensorFlow names it, or None for another file."""
-    with path.open("rb") as file:
-        starts = {"": file.read(_SNIFFED_BYTES)}
-    for name, bits in _RECORD_COMPRESSIONS.items():
-        with suppress(zlib.error):
-            starts[name] = zlib.decompressobj(bits).decompress(starts[""], 13)
-
-    for name, start in reversed(starts.items()):
-        # A record's length, its checksum, and then a field of an Example or a SequenceExample.
-        if start[12:13] in (b"\x0a", b"\x12") and 0 < struct.unpack("<Q", start[:8])[0] < 2**31:
-            return name
-    return None
 
 
 def _shards_and_names(files: list[Path]) -> list[tuple[str, str]]:

@@ -10,6 +10,8 @@ import tensorflow as tf
 import hparam
 from hparam import HparamError
 from hparam.data.dataset import open_dataset
+from hparam.ingest.sources import open_parts
+from hparam.settings.sources import ReadSettings
 from tests import sessions
 
 RANDOM = np.random.default_rng(0)
@@ -40,6 +42,21 @@ def test_a_record_is_a_row(compression):
     path = write_records(({"x": x, "y": y} for x, y in zip(X, Y, strict=True)), compression)
     plain = prepare({"x": X.reshape(60, 6), "y": Y}, "plain.m")
     assert prepare(path).fingerprint() == plain.fingerprint()
+
+
+@pytest.mark.parametrize("start", [b"\x78\x01", b"\x78\x9c", b"\x1f\x8b", b"\x1f\x8b\x08"])
+def test_the_length_of_a_record_is_not_taken_for_a_compression(start):
+    def record(n_bytes):
+        features = {"x": {"bytes_list": {"value": [bytes(n_bytes)]}}}
+        return tf.train.Example(features={"feature": features}).SerializeToString()
+
+    length = int.from_bytes(start, "little")
+    n_bytes = 2 * length - len(record(length))
+    path = Path(write_records([{"x": bytes(n_bytes)}]))
+    assert path.read_bytes().startswith(start)
+
+    (part,) = open_parts([path], ReadSettings(dtypes={"x": "uint8"}))
+    assert next(part.blocks({"x": None}))["x"].shape == (1, n_bytes)
 
 
 def test_a_record_may_be_a_batch_and_hold_raw_bytes():

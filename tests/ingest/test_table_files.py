@@ -115,6 +115,10 @@ def test_a_plain_table_is_read_under_the_name_of_a_compressed_one():
     assert prepared(CSV, "rows.csv.gz").fingerprint() == prepared(CSV).fingerprint()
 
 
+def test_text_that_starts_like_zlib_is_text():
+    assert prepared(CSV.replace("x", "x^2")).schema.arrays["numbers"].columns == ["x^2"]
+
+
 def test_a_zip_archive_of_several_files_is_refused():
     write_zip("two.zip", **{"a.csv": CSV, "b.csv": CSV})
     with pytest.raises(HparamError, match=r"of 2 files \(a.csv, b.csv\)"):

@@ -74,9 +74,8 @@ def open_hdf5(path: Path) -> Part:
     def read(names: list[str]) -> Iterator[Rows]:
         with explaining_errors(path), h5py.File(path, "r") as file:
             arrays = {name: _hdf5_array(file, name, f"{path}: {name!r}") for name in names}
-            packing = {name: _packing(file[name]) for name in names}
             for rows in _refusing_blank_end(in_blocks(arrays, str(path)), path):
-                yield {name: _unpacked(values, packing[name]) for name, values in rows.items()}
+                yield {name: _unpacked(values, file[name].attrs) for name, values in rows.items()}
 
     with explaining_errors(path), h5py.File(path, "r") as file:
         names, aliases = _hdf5_names(file)
@@ -139,28 +138,19 @@ def _hdf5_array(file: Any, name: str, place: str) -> _Stream:
     return _Stream(array.shape[::-1] if is_transposed else array.shape, array.dtype, read)
 
 
-def _packing(array: Any) -> dict[str, list[float]]:
-    """Return the attributes that give an array's numbers their meaning, as in netCDF files."""
-    if is_text(array):
-        return {}
-    keys = ("_FillValue", "missing_value", "scale_factor", "add_offset")
-    return {key: [*map(float, np.ravel(array.attrs[key]))] for key in keys if key in array.attrs}
+def _unpacked(stored: NDArray[Any], attributes: Any) -> NDArray[Any]:
+    """Apply the attributes that give an array's numbers their meaning, as in netCDF files."""
+    if is_text(stored):
+        return stored
 
+    def numbers(key: str, *default: float) -> list[float]:
+        return [*map(float, np.ravel(attributes.get(key, default)))]
 
-def _unpacked(stored: NDArray[Any], packing: dict[str, list[float]]) -> NDArray[Any]:
-    values = as_numbers(stored, [*packing.get("_FillValue", ()), *packing.get("missing_value", ())])
-    if not packing.keys() & {"scale_factor", "add_offset"}:
+    values = as_numbers(stored, numbers("_FillValue") + numbers("missing_value"))
+    if "scale_factor" not in attributes and "add_offset" not in attributes:
         return values
-    (scale,), (offset,) = packing.get("scale_factor", [1]), packing.get("add_offset", [0])
+    (scale,), (offset,) = numbers("scale_factor", 1), numbers("add_offset", 0)
     return values.astype(np.float64) * scale + offset
-
-
-def _is_allocated(array: Any) -> bool:
-    """Return whether the file has room for all of an array. HDF5 reads the rest as zeros."""
-    if not array.chunks:
-        return bool(array.id.get_storage_size() or not array.size)
-    n_chunks = np.ceil(np.divide(array.shape, array.chunks)).prod()
-    return bool(array.id.get_num_chunks() >= n_chunks)
 
 
 def _refusing_blank_end(blocks: Iterator[Rows], path: Path) -> Iterator[Rows]:
@@ -186,7 +176,7 @@ def _refusing_blank_end(blocks: Iterator[Rows], path: Path) -> Iterator[Rows]:
 
 
 def _require_present(file: Any, name: str, place: str) -> Any:
-    """Return an array, after checking its sources. HDF5 reads an absent virtual source as zeros."""
+    """Return an array, if it and its virtual sources are whole. HDF5 reads the rest as zeros."""
 
     def absent(what: str) -> HparamError:
         return HparamError(f"{place} needs {what}, which cannot be opened. Restore it.")
@@ -197,7 +187,8 @@ def _require_present(file: Any, name: str, place: str) -> Any:
         target = getattr(link, "path", name)
         raise absent(f"{target!r} in {getattr(link, 'filename', file.filename)}")
 
-    if not (array.is_virtual or _is_allocated(array)):
+    is_allocated = array.id.get_space_status() == h5py.h5d.SPACE_STATUS_ALLOCATED
+    if array.size and not (is_allocated or array.is_virtual):
         raise HparamError(
             f"{place} has shape {array.shape}, but not all of it was written. "
             "Resize it to the rows that it holds, or write the rest."

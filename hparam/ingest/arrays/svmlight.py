@@ -1,6 +1,5 @@
 """Reads sparse rows from svmlight text: a label, then `id:value` pairs, on each line."""
 
-import io
 import itertools
 import re
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ import pyarrow.compute as pc
 
 from hparam.base.errors import HparamError
 from hparam.ingest.arrays.part import Part, padded
-from hparam.ingest.tables.text import MAX_ROW_BYTES, TextFile, row_too_long
+from hparam.ingest.tables.text import TextFile
 from hparam.schema.schema import Rows
 
 _BLOCK_LINES = 1024
@@ -32,25 +31,16 @@ def open_svmlight(path: Path) -> Part:
     file = TextFile.open(path, "utf-8")
 
     def read(names: list[str]) -> Iterator[Rows]:
-        with file.stream() as stream, io.TextIOWrapper(stream, "utf-8-sig", "replace") as text:
-            all_lines = iter(lambda: _read_line(text, path), "")
-            for first_line in itertools.count(1, _BLOCK_LINES):
-                if not (lines := list(itertools.islice(all_lines, _BLOCK_LINES))):
-                    return
-                if rows := _parse(lines, first_line, path, needs_queries="qid" in names):
-                    yield rows
+        all_lines, first_line = file.lines(), 1
+        while lines := list(itertools.islice(all_lines, _BLOCK_LINES)):
+            if rows := _parse(lines, first_line, path, needs_queries="qid" in names):
+                yield rows
+            first_line += len(lines)
 
     keys = ["qid"] if re.search(rf"(?m)^[^#\n]*{_QUERY}", file.head) else []
     return Part(
         str(path), ["label", "ids", "values", *keys], read, sparse={"ids": "values"}, keys=keys
     )
-
-
-def _read_line(text: io.TextIOWrapper, path: Path) -> str:
-    line = text.readline(MAX_ROW_BYTES)
-    if len(line) == MAX_ROW_BYTES:
-        raise row_too_long(path)
-    return line
 
 
 def _parse(lines: list[str], first_line: int, path: Path, *, needs_queries: bool) -> Rows | None:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from hparam.base import tensorflow_setup
 from hparam.base.errors import HparamError, listing
 from hparam.ingest.arrays.part import Part, padded
+from hparam.ingest.tables.text import compression_of
 from hparam.schema.schema import Rows
 from hparam.settings.sources import ReadSettings
 
@@ -22,12 +23,16 @@ _MAX_BLOCK_RECORDS = 1024
 _DTYPES = {"float_list": tf.float32, "int64_list": tf.int64, "bytes_list": tf.string}
 
 
-def open_tfrecord(path: Path, compression: str, settings: ReadSettings) -> Part:
+def open_tfrecord(path: Path, settings: ReadSettings) -> Part:
+    compression = compression_of(path) or ""
+    if compression not in ("", "gzip", "zlib"):
+        raise HparamError(f"{path} holds TFRecords that are packed with {compression}. Unpack it.")
+
     with _explaining(path), tensorflow_setup.on_cpu():
-        records = tf.data.TFRecordDataset(str(path), compression)
+        records = tf.data.TFRecordDataset(str(path), compression.upper())
         first = next(iter(records)).numpy()
-    n_records = min(max(_BLOCK_BYTES // len(first), 1), _MAX_BLOCK_RECORDS)
-    dtypes, sequences = _features(records.batch(n_records), path)
+        batches = records.batch(min(max(_BLOCK_BYTES // len(first), 1), _MAX_BLOCK_RECORDS))
+        dtypes, sequences = _features(batches, path)
 
     def read(names: list[str]) -> Iterator[Rows]:
         if used := sorted(sequences.intersection(names)):
@@ -37,7 +42,7 @@ def open_tfrecord(path: Path, compression: str, settings: ReadSettings) -> Part:
             )
         wanted = {name: tf.io.RaggedFeature(dtypes[name]) for name in names}
         with _explaining(path):
-            for batch in records.batch(n_records):
+            for batch in batches:
                 with tensorflow_setup.on_cpu():  # The caller's code must run outside this.
                     rows = _rows(tf.io.parse_example(batch, wanted), settings, path)
                 yield rows
@@ -49,18 +54,15 @@ def _features(batches: tf.data.Dataset, path: Path) -> tuple[dict[str, tf.DType]
     """Return the dtype of each feature that any record has, and the names of any feature lists."""
     kinds: dict[str, str | None] = {}
     sequences: set[str] = set()
-    with _explaining(path), tensorflow_setup.on_cpu():
-        for record in itertools.chain.from_iterable(batches.as_numpy_iterator()):
-            try:  # An Example is stored like a SequenceExample that has only a context.
-                example = tf.train.SequenceExample.FromString(record)
-            except Exception:
-                raise HparamError(
-                    f"{path} does not hold tf.train.Example records. Convert it."
-                ) from None
+    for record in itertools.chain.from_iterable(batches.as_numpy_iterator()):
+        try:  # An Example is stored like a SequenceExample that has only a context.
+            example = tf.train.SequenceExample.FromString(record)
+        except Exception:
+            raise HparamError(f"{path} holds no tf.train.Example records. Convert it.") from None
 
-            sequences.update(example.feature_lists.feature_list)
-            for name in example.context.feature:
-                kinds[name] = kinds.get(name) or example.context.feature[name].WhichOneof("kind")
+        sequences.update(example.feature_lists.feature_list)
+        for name in example.context.feature:
+            kinds[name] = kinds.get(name) or example.context.feature[name].WhichOneof("kind")
     return {name: _DTYPES[kind or "float_list"] for name, kind in kinds.items()}, sequences
 
 

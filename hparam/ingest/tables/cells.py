@@ -102,17 +102,12 @@ class Cells:
             is_typed = pa.types.is_duration(kind)
             return parsing.parse_durations(distinct.values if is_typed else distinct.text)[which]
 
+        bare = parsing.without_symbol(distinct.text, unit)
         mark = self.format.decimal if pa.types.is_string(kind) else "."
-        found = parsing.parse_numbers(distinct.bare, mark)
+        found = parsing.parse_numbers(bare, mark)
         if self.format.point_is_ambiguous:
-            found = np.where(matches(distinct.bare, _AMBIGUOUS_POINT), np.nan, found)
+            found = np.where(matches(bare, _AMBIGUOUS_POINT), np.nan, found)
         return found[which]
-
-    @cached_property
-    def bare(self) -> pa.StringArray:
-        """The text without the column's currency or percent sign."""
-        unit = self.format.column.unit
-        return self.text if unit in (None, DURATION) else parsing.without_symbol(self.text, unit)
 
     @property
     def wanted_number(self) -> str:
@@ -166,12 +161,6 @@ class Cells:
             self.refuse(np.abs(values) > np.finfo(np.float32).max, _TOO_LARGE)
         return values
 
-    @property
-    def holds_dates(self) -> bool:
-        """Whether the cells are plainly dates: written as such, or as digits like 20240131."""
-        are_digits = self.format.column.date_numbers in parsing.DATE_DIGITS
-        return are_digits or bool(parsing.look_like_dates(self.text[:1])[0])
-
     def _dates(self) -> NDArray[np.float64]:
         seconds = parsing.parse_dates(self.text, self.format.date_order)
         self._refuse_other_zoning(~np.isnan(seconds) & ~self.is_missing)
@@ -203,10 +192,10 @@ class Cells:
                 "The first rows do not show whether the day or the month comes first. Add "
                 f"{setting('read.date_order', 'dmy')}, or mdy.",
             )
-        has_mark = self.format.decimal or self.format.column.unit == DURATION
-        if reading == "number" and not has_mark and is_unread.any():
+        unit = self.format.column.unit
+        if reading == "number" and not self.format.decimal and unit != DURATION and is_unread.any():
             self.refuse(
-                is_unread & parsing.are_numbers(self.bare, ","),
+                is_unread & parsing.are_numbers(parsing.without_symbol(self.text, unit), ","),
                 "The first rows do not show whether the decimal mark is a point or a comma. Add "
                 f"{setting('read.decimal', 'point')}, or comma.",
             )

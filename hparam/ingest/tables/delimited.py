@@ -13,7 +13,7 @@ from pyarrow.csv import ConvertOptions, InvalidRow, ParseOptions, ReadOptions, o
 
 from hparam.base.errors import HparamError
 from hparam.ingest.tables.heading import HEADING_ROWS, find_heading, fold, usual_width
-from hparam.ingest.tables.text import MAX_ROW_BYTES, TextFile, blocks, row_too_long
+from hparam.ingest.tables.text import MAX_ROW_BYTES, TextFile, row_too_long
 from hparam.ingest.tables.typed import Batch, Reader
 from hparam.schema.schema import Dialect
 from hparam.settings.sources import ReadSettings
@@ -101,9 +101,8 @@ def _gathered(batches: Iterable[pa.RecordBatch], min_bytes: int) -> Iterator[pa.
 def _parse_spaced(
     stream: pa.NativeFile, file: TextFile, separator: str, width: int
 ) -> Iterator[Batch]:
-    with file.stream() as whole:  # pandas would load a row of any length.
-        for _ in blocks(whole, rb"[\r\n]", file.path):
-            pass
+    for _ in file.lines():  # This refuses a long row, which pandas would load.
+        pass
 
     # A spare column catches a row that is too long, which pandas might read as an index.
     with pd.read_csv(

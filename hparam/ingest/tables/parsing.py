@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hparam.schema.schema import DateNumbers
+from hparam.schema.schema import DURATION, DateNumbers
 
 Flags = NDArray[np.bool_]
 Mark = Literal[".", ","]
@@ -77,29 +77,16 @@ def parse_numbers(text: pa.Array, decimal: Mark | None) -> NDArray[np.float64]:
     return np.asarray(plain.cast(pa.float64()))
 
 
-def detect_mark(text: pa.Array) -> Mark | None:
-    """Return the decimal mark that a column proves. `1,5` proves it, but `1,500` does not."""
-    with_point, with_comma = are_numbers(text, "."), are_numbers(text, ",")
-    if (with_point | with_comma).mean() <= 0.5:
-        return None
-
-    return majority(with_point.sum(), with_comma.sum())
-
-
-def majority(n_points: int, n_commas: int) -> Mark | None:
-    if n_points == n_commas:
-        return None
-    return "." if n_points > n_commas else ","
-
-
 def detect_symbol(text: pa.Array) -> str | None:
     """Return the currency or percent sign that most cells have."""
     found = pc.extract_regex(text, _SYMBOL).drop_null().field("symbol").to_pylist()
     return next((symbol for symbol in set(found) if found.count(symbol) > len(text) / 2), None)
 
 
-def without_symbol(text: pa.Array, symbol: str) -> pa.Array:
-    """Remove the sign from before or after each number. A cell without it becomes empty."""
+def without_symbol(text: pa.Array, symbol: str | None) -> pa.Array:
+    """Remove a unit's sign from before or after each number. A cell without it becomes empty."""
+    if symbol is None or symbol == DURATION:
+        return text
     sign, space = re.escape(symbol), rf"[{_SPACES}]*"
     pattern = rf"^([-+{_MINUS}]?){sign}{space}(.+)$|^(.+?){space}{sign}$"
     bare = pc.replace_substring_regex(text, pattern, r"\1\2\3")

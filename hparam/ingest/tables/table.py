@@ -4,18 +4,17 @@ import itertools
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Self
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.dataset
 from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError, setting, suggestion
@@ -23,9 +22,9 @@ from hparam.ingest.tables import typed, value_formats
 from hparam.ingest.tables.cells import Cells
 from hparam.ingest.tables.delimited import open_delimited
 from hparam.ingest.tables.heading import fold
-from hparam.ingest.tables.parsing import Flags
-from hparam.ingest.tables.text import TextFile, opened
-from hparam.ingest.tables.typed import Batch, Reader, Unreadable
+from hparam.ingest.tables.parsing import DATE_DIGITS, Flags, look_like_dates
+from hparam.ingest.tables.text import TextFile, explaining_errors, opened
+from hparam.ingest.tables.typed import Reader, Unreadable
 from hparam.ingest.tables.value_formats import FirstRows, ValueFormat
 from hparam.ingest.tables.workbook import open_workbook
 from hparam.schema.schema import ColumnFormat, Dialect
@@ -93,7 +92,7 @@ class Table:
         wanted = set(self.columns if names is None else names)
         folder_values = pa.array(self.partition.values(), pa.string())
         next_row = 1
-        for batch in _prefetched(iter(self.reader.read())):
+        for batch in self.reader.read():
             for name, values in zip(self.columns, batch, strict=False):
                 if isinstance(values, Unreadable) and name in wanted:
                     raise HparamError(f"{self.source}: column {name!r} {values.fault}.")
@@ -113,7 +112,8 @@ class Table:
 def read_times(cells: Cells) -> NDArray[np.float64]:
     """Return the numbers of the column that `prepare.time` names, or its dates as seconds."""
     cells.refuse(cells.is_missing, "Each row needs its time.")
-    return cells.read("date" if cells.holds_dates else "number")
+    are_digits = cells.format.column.date_numbers in DATE_DIGITS
+    return cells.read("date" if are_digits or look_like_dates(cells.text[:1])[0] else "number")
 
 
 def open_table(
@@ -121,7 +121,6 @@ def open_table(
     settings: ReadSettings,
     expected: Collection[str] = (),
     trained: Dialect | None = None,
-    partition: Mapping[str, str | None] = {},
 ) -> Table:
     """Open a table. A file's format is detected from its first bytes, not its name.
 
@@ -135,7 +134,7 @@ def open_table(
         place, reader = str(source), _open_file(source, settings, expected, dialect)
 
     columns = _checked_names(reader.heading.columns, place)
-    partition = {name: value for name, value in partition.items() if name not in columns}
+    partition = _partition(source, columns) if isinstance(source, Path) else {}
     first = next(iter(reader.read()), [pa.nulls(0)] * len(columns))
     starts = [
         FirstRows(pa.nulls(0) if isinstance(values, Unreadable) else values, settings.missing_texts)
@@ -208,6 +207,15 @@ def _open_file(
     return open_delimited(text, settings, expected, trained)
 
 
+def _partition(file: Path, columns: list[str]) -> dict[str, str | None]:
+    """Return the further columns that folders such as `region=north` give to a file's rows."""
+    folders = [name for name in file.parent.parts if re.match("[^=]+=", name)]
+    schema = pa.schema({unquote(name.partition("=")[0]): pa.string() for name in folders})
+    with explaining_errors(file):
+        keys = pyarrow.dataset.HivePartitioning(schema).parse("/".join([*folders, file.name]))
+    return {n: x for n, x in pyarrow.dataset.get_partition_keys(keys).items() if n not in columns}
+
+
 def _checked_names(columns: list[str], source: str) -> list[str]:
     # pandas gives these names to an index that has been through a file.
     names = [re.sub(r"^(Unnamed: \d+|__index_level_\d+__)$", "", name) for name in columns]
@@ -234,14 +242,3 @@ def _are_blank(columns: list[pa.Array]) -> Flags:
         if not is_blank.any():
             break
     return is_blank
-
-
-def _prefetched(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """Parse the next batch on another core, while the caller works on this one."""
-    fetch: Callable[[], Batch | None] = partial(next, batches, None)
-    context = copy_context()  # For the wording of its errors.
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(context.run, fetch)
-        while (batch := coming.result()) is not None:
-            coming = pool.submit(context.run, fetch)
-            yield batch

@@ -1,6 +1,7 @@
 """Opens a file as bytes or as text, whatever its compression and its encoding."""
 
 import codecs
+import io
 import re
 import zipfile
 from collections.abc import Iterator
@@ -17,7 +18,15 @@ from hparam.base.errors import HparamError, listing, setting
 MAX_ROW_BYTES = 2**22
 
 _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh\d1AY": "bz2", rb"\x28\xb5\x2f\xfd": "zstd"}
+_COMPRESSIONS = {
+    "zip": rb"PK\x03\x04",
+    "bz2": rb"BZh\d1AY",
+    "zstd": rb"\x28\xb5\x2f\xfd",
+    # The short marks are narrowed to rule out text, and the length that starts a plain TFRecord.
+    "gzip": rb"\x1f\x8b\x08(?!\0{5}[^\0\2\4])",
+    "zlib": rb"(?s)x[\x01^\x9c\xda](?!..\0{4}).*[\0-\x08]",
+}
+_ARROW_CODECS = {None: None, "bz2": "bz2", "zstd": "zstd", "gzip": "gzip", "zlib": "gzip"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +63,14 @@ class TextFile:
             recoded.read(len(skipped.encode()))
             yield recoded
 
+    def lines(self) -> Iterator[str]:
+        """Yield each line. Refuse one that is too long, without loading it."""
+        with self.stream() as stream, io.TextIOWrapper(stream, "utf-8-sig", "replace") as text:
+            while line := text.readline(MAX_ROW_BYTES):
+                if len(line) == MAX_ROW_BYTES:
+                    raise row_too_long(self.path)
+                yield line
+
 
 @contextmanager
 def explaining_errors(path: Path) -> Iterator[None]:
@@ -67,15 +84,21 @@ def explaining_errors(path: Path) -> Iterator[None]:
         raise HparamError(f"Cannot read {path}: {cause}. Copy or save it again.") from error
 
 
+def compression_of(path: Path) -> str | None:
+    """Return the compression that a file's first bytes show."""
+    with path.open("rb") as file:
+        start = file.read(1024)
+    return next((name for name, mark in _COMPRESSIONS.items() if re.match(mark, start)), None)
+
+
 @contextmanager
 def opened(path: Path) -> Iterator[pa.NativeFile]:
     """Yield a file's bytes, decompressed, and explain any error in reading them."""
     with explaining_errors(path), ExitStack() as stack:
-        start = stack.enter_context(path.open("rb")).read(8)
-        codec = next((c for mark, c in _COMPRESSIONS.items() if re.match(mark, start)), None)
-        source = _unzipped(path, stack) if start.startswith(b"PK\x03\x04") else path
+        compression = compression_of(path)
+        source = _unzipped(path, stack) if compression == "zip" else path
         try:
-            yield stack.enter_context(pa.input_stream(source, compression=codec))
+            yield stack.enter_context(pa.input_stream(source, _ARROW_CODECS.get(compression)))
         except (pa.ArrowException, UnicodeDecodeError) as error:
             if "straddl" in str(error):  # Arrow's word for a row that is longer than a block.
                 raise row_too_long(path) from error
@@ -86,14 +109,6 @@ def opened(path: Path) -> Iterator[pa.NativeFile]:
                     "Western European Windows, or cp1251 for Cyrillic."
                 ) from error
             raise
-
-
-def blocks(stream: IO[bytes], boundary: bytes, path: Path) -> Iterator[bytes]:
-    """Yield the bytes in blocks. Refuse a full block without a `boundary`, which ends a row."""
-    while block := stream.read(MAX_ROW_BYTES):
-        if len(block) == MAX_ROW_BYTES and not re.search(boundary, block):
-            raise row_too_long(path)
-        yield block
 
 
 def row_too_long(path: Path) -> HparamError:

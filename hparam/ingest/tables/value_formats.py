@@ -1,6 +1,5 @@
 """Decides how a file writes its values, from the settings, its first rows, or training."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -58,11 +57,15 @@ class FirstRows:
             are_durations = _are_most(matches(self._sample, parsing.DURATION_PATTERN))
             self.unit = DURATION if are_durations else parsing.detect_symbol(self._sample)
 
-    def detect_mark(self) -> parsing.Mark | None:
-        text = self.text[:_SAMPLED_ROWS]
-        if not (self.is_text and len(text)) or self.unit == DURATION:
-            return None
-        return parsing.detect_mark(parsing.without_symbol(text, self.unit) if self.unit else text)
+    def vote_for_point(self) -> int:
+        """Return 1 if the cells prove a decimal point, -1 a comma, and else 0, as `1,500` does."""
+        if not self.is_text or self.unit == DURATION:
+            return 0
+        text = parsing.without_symbol(self.text[:_SAMPLED_ROWS], self.unit)
+        with_point, with_comma = parsing.are_numbers(text, "."), parsing.are_numbers(text, ",")
+        if not _are_most(with_point | with_comma):
+            return 0
+        return int(np.sign(with_point.sum() - with_comma.sum()))
 
     def format(self, *, is_text: bool) -> ColumnFormat:
         if self.are_dates:
@@ -79,9 +82,8 @@ def choose_decimal(
     """Return the decimal mark: the one that is set, that most columns prove, or training's."""
     if settings.decimal:
         return "." if settings.decimal == "point" else ","
-    votes = Counter(column.detect_mark() for column in columns)
-    if proven := parsing.majority(votes["."], votes[","]):
-        return proven
+    if votes := sum(column.vote_for_point() for column in columns):
+        return "." if votes > 0 else ","
     if trained.decimal and separator == trained.separator:  # Otherwise another program saved it.
         return trained.decimal
 

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from hparam.base.errors import HparamError, listing, setting, suggestion
 from hparam.ingest.tables.heading import HEADING_ROWS, find_heading, fold, usual_width
-from hparam.ingest.tables.text import blocks, opened
+from hparam.ingest.tables.text import MAX_ROW_BYTES, opened, row_too_long
 from hparam.ingest.tables.typed import Batch, Reader, Unreadable, declared_in, in_chunks
 from hparam.schema.schema import Dialect
 from hparam.settings.sources import ReadSettings
@@ -63,7 +63,10 @@ def _scan(file: IO[bytes], path: Path) -> tuple[bool, bool]:
     has_formulas = is_uncalculated = False
     with zipfile.ZipFile(file) as archive:
         for name in (name for name in archive.namelist() if name.endswith(".xml")):
-            for block in blocks(archive.open(name), b"<", path):
+            member = archive.open(name)
+            while block := member.read(MAX_ROW_BYTES):
+                if len(block) == MAX_ROW_BYTES and b"<" not in block:
+                    raise row_too_long(path)
                 has_formulas = has_formulas or bool(re.search(_FORMULA, block))
                 is_uncalculated = is_uncalculated or bool(re.search(_UNCALCULATED, block))
     return has_formulas, is_uncalculated
