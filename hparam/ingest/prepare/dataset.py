@@ -28,9 +28,8 @@ from hparam.ingest.prepare.targets import with_head_settings
 from hparam.ingest.prepare.writer import appending, creating
 from hparam.ingest.rows import NewRows, array_request
 from hparam.ingest.sources import Source, expand, holds_arrays, open_parts
-from hparam.profiling.checks import check_source
+from hparam.profiling.checks import check_source, check_split
 from hparam.profiling.description import Description, describe
-from hparam.profiling.inspection import check_split
 from hparam.settings.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from hparam.ingest.keys import SourceKeys
 from hparam.ingest.prepare.splits.assignment import SPLITS, TRAINING, Assignment
 from hparam.ingest.prepare.splits.first_rows import move_rows, require_apart, source_units
 from hparam.ingest.prepare.writer import DatasetWriter
-from hparam.profiling.inspection import check_split
+from hparam.profiling.checks import check_split
 from hparam.profiling.repeats import repeats_are_natural
 from hparam.schema.schema import Schema
 from hparam.settings.sources import PrepareSettings
