@@ -11,6 +11,7 @@ from pathlib import Path
 
 import optuna
 from optuna.storages import RDBStorage
+from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from hparam.base import atomic
@@ -113,7 +114,8 @@ def recovered_optuna_study(study: StoredStudy, database: Database) -> Iterator[O
         if name not in names:
             if by_number(folder.trials):
                 log.warning(f"{database.shown} lacks the study, so it is rebuilt from the trials.")
-            direction = "maximize" if study.objective.maximize else "minimize"
+            maximize = study.objective.maximize
+            direction = StudyDirection.MAXIMIZE if maximize else StudyDirection.MINIMIZE
             optuna.create_study(storage=storage, study_name=name, direction=direction)
         _describe(optuna.load_study(storage=storage, study_name=name), study.record)
 
