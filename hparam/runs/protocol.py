@@ -3,10 +3,8 @@
 import json
 import math
 import os
-import pickle
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
 
 from pydantic import Field, computed_field
 
@@ -179,19 +177,6 @@ Task = TrainTask | ScoreTask | OverfitTask | LongTask | GpuTask
 Message = Verdict | SaveAndExit
 Ending = Finished | Failed | Died
 Event = Heartbeat | LogLine | Saved | Evaluated | Ending
-
-
-def send(pipe: IO[bytes], message: Task | Message | Event) -> None:
-    pipe.write(pickle.dumps(message))
-    pipe.flush()
-
-
-def receive(pipe: IO[bytes]) -> Any:
-    """Return the next message, or None if the sender has exited. Only hparam writes to the pipe."""
-    try:
-        return pickle.load(pipe)
-    except (EOFError, pickle.UnpicklingError):
-        return None
 
 
 class Placement(Record):

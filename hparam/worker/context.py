@@ -1,48 +1,30 @@
-"""Opens a study once for all of a worker's tasks, and scores exported models on its data."""
+"""Opens a study once for all of a worker's tasks, and keeps the graphs of recent models."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
-import numpy as np
-
 from hparam.data.folds import pooled
-from hparam.data.split import Split
-from hparam.exporting import savedmodel
-from hparam.exporting.savedmodel import ModelWriter
-from hparam.exporting.served import ServedModel
-from hparam.models.network import Network, count_parameters, predict_rows
+from hparam.data.split import concatenated
+from hparam.models.network import Network, count_parameters
 from hparam.profiling.disclosure import validated_as_new
 from hparam.runs.data_changes import recoded, reopen
-from hparam.runs.protocol import ScoreTask
 from hparam.schema.schema import Rows
 from hparam.scoring.scores import Scores
 from hparam.settings.functions import Functions
 from hparam.space.parameters import Params
 from hparam.space.sizes import FlatModel
-from hparam.study.folders import StudyFolder, TrialFolder
-from hparam.study.records import Result
-from hparam.study.sample import SAMPLE, Predictions, save_predictions
+from hparam.study.folders import StudyFolder
+from hparam.study.sample import Predictions, save_predictions
 from hparam.study.stored import StoredStudy
 from hparam.training.cost import Cost
 from hparam.training.feed import Splits
 from hparam.training.learner import Learner
-from hparam.worker.new_ids import with_new_ids
-from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import Session, blueprint_of
 
 _MAX_KEPT_MODELS = 5  # The graphs of each take about 40 MB.
 _MAX_KEPT_PARAMETERS = 2_000_000
-
-
-@dataclass(slots=True)
-class Model:
-    """All that trials of one architecture can share."""
-
-    learner: Learner
-    writer: ModelWriter
-    latency_ms: float | None = None
 
 
 class StudyContext:
@@ -60,22 +42,19 @@ class StudyContext:
         self.untrained_scores: Scores | None = None
         """Every built-in model starts as the same constant prediction, so only one is scored."""
         self._default_cost: Cost | None = None
-        self._models: dict[object, Model] = {}
+        self._sessions: dict[object, Session] = {}
         """By architecture, the least recently used first."""
 
     def splits(self) -> Splits:
         """Return the rows that a trial trains on, and those that steer it."""
         splits = Splits.of(self.dataset, fits_in_memory=self.record.fits_in_memory)
-        return (
-            replace(splits, validation=self.sample_rows)
-            if self.record.evaluates_on_sample
-            else splits
-        )
+        if self.record.evaluates_on_sample:
+            return replace(splits, validation=self.sample_rows)
+        return splits
 
-    def new_session(self, params: Params, functions: Functions, seed: int) -> tuple[Session, Model]:
+    def new_session(self, params: Params, functions: Functions, seed: int) -> Session:
         """Start to train a model. It has the graphs of an earlier trial, if that was alike."""
         record = self.record
-        model = self._models.pop(params.graph_key, None)
         session = Session(
             record,
             self.statistics,
@@ -83,18 +62,14 @@ class StudyContext:
             plan=record.plan,
             functions=functions,
             seed=seed,
-            spare=model.learner if model else None,
+            spare=self._sessions.pop(params.graph_key, None),
         )
-        network = session.learner.averaged
-        model = model or Model(session.learner, ModelWriter(network))
-        if (
-            record.search_space.trial_cost == "cheap"
-            and network.n_parameters <= _MAX_KEPT_PARAMETERS
-        ):
-            self._models[params.graph_key] = model
-            if len(self._models) > _MAX_KEPT_MODELS:
-                del self._models[next(iter(self._models))]
-        return session, model
+        is_small = session.learner.averaged.n_parameters <= _MAX_KEPT_PARAMETERS
+        if is_small and record.search_space.trial_cost == "cheap":
+            self._sessions[params.graph_key] = session
+            if len(self._sessions) > _MAX_KEPT_MODELS:
+                del self._sessions[next(iter(self._sessions))]
+        return session
 
     def size_if_too_large(self, params: Params, functions: Functions) -> int | None:
         """Return the model's number of parameters if it is over `max_parameters`, or else None."""
@@ -135,8 +110,7 @@ class StudyContext:
         for rows in self.sample_rows.blocks():
             heartbeat()
             blocks.append(predict(rows))
-        joined = {name: np.concatenate([each[name] for each in blocks]) for name in blocks[0]}
-        predictions = self.study.sample.pick(joined)
+        predictions = self.study.sample.pick(concatenated(blocks))
         self.watch.check()
         save_predictions(predictions, path)
         return predictions
@@ -146,32 +120,3 @@ class StudyContext:
 def open_context(folder: StudyFolder) -> StudyContext:
     """Open a study and its data, or return the context that is already open."""
     return StudyContext(folder)
-
-
-def run_scoring(task: ScoreTask, pipe: CoordinatorPipe) -> Result:
-    """Score exported models on a split. For the study's sample, also save the predictions."""
-    context = open_context(task.study)
-    record = context.record
-    served = ServedModel(task.models)
-    objective = record.objective_with(task.functions).at(task.thresholds)
-    if task.split == SAMPLE:
-        (model,) = task.models
-        predict = partial(served.predict_stored, schema=record.data_schema)
-        if record.n_folds > 1:
-            loaded = savedmodel.load_by_fold(model)
-            predict = partial(predict_rows, loaded.predict_by_fold, record.data_schema)
-        path = TrialFolder(model.parent).predictions
-        predictions = context.save_predictions(predict, path, pipe.heartbeat)
-        scores = context.study.sample.score(predictions, context.statistics, objective)
-        result = Result.of(scores, objective)
-    else:
-
-        def score(split: Split) -> Result:
-            schema, statistics = record.data_schema, context.statistics
-            return Result.of(
-                served.score(split, schema, statistics, pipe.heartbeat, objective), objective
-            )
-
-        result = with_new_ids(score, context.dataset.splits[task.split], record.data_schema)
-    context.watch.check()
-    return result

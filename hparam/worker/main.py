@@ -1,4 +1,4 @@
-"""The entry point of a worker process. It runs tasks from its standard input until that closes."""
+"""The entry point of a worker process. It runs the tasks from its pipe until that closes."""
 
 import ctypes
 import faulthandler
@@ -34,11 +34,12 @@ _libc = ctypes.CDLL(None)
 
 
 def main() -> None:
-    pipe = CoordinatorPipe()
+    placement, descriptor = sys.argv[1:]
+    pipe = CoordinatorPipe(int(descriptor))
     _handle_signals(pipe)
     gc.disable()  # Importing TensorFlow makes many objects, and no garbage.
     try:
-        start_for_training(Placement.model_validate_json(sys.argv[1]))
+        start_for_training(Placement.model_validate_json(placement))
     except HparamError as error:
         pipe.send(_failure(error))
         pipe.leave()
@@ -120,14 +121,14 @@ def _handle_signals(pipe: CoordinatorPipe) -> None:
 
 
 def _run(task: Task, pipe: CoordinatorPipe) -> Record | None:
-    from hparam.worker import context, gpus, overfit, trial
+    from hparam.worker import gpus, overfit, scoring, trial
     from hparam.worker.longrun.run import LongRun
 
     match task:
         case TrainTask():
             return trial.TrialRun(task, pipe).run()
         case ScoreTask():
-            return context.run_scoring(task, pipe)
+            return scoring.run_scoring(task, pipe)
         case OverfitTask():
             return overfit.run_check(task, pipe)
         case GpuTask():

@@ -1,4 +1,4 @@
-"""A worker's end of the pipes to its coordinator."""
+"""A worker's end of the pipe to its coordinator."""
 
 import logging
 import os
@@ -6,29 +6,27 @@ import queue
 import sys
 import threading
 import time
-from typing import IO, Any, NoReturn
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
 
-from hparam.runs import protocol
 from hparam.runs.protocol import Evaluated, Event, Heartbeat, LogLine, SaveAndExit, Task, Verdict
 
 _HEARTBEAT_SECONDS = 0.5
 
 
 class CoordinatorPipe:
-    """Receives tasks and sends events, over the process's standard input and output."""
+    """Receives tasks and sends events, over a file descriptor that the process inherited."""
 
-    def __init__(self) -> None:
+    def __init__(self, descriptor: int) -> None:
         self.is_asked_to_leave = False
         self.has_work_to_save = False
         self._last_sent = 0.0
 
-        # Keep the pipes private: other code prints to the log, and reads from /dev/null.
-        self._outbox = os.fdopen(os.dup(1), "wb")
-        inbox = os.fdopen(os.dup(0), "rb")
-        os.dup2(2, 1)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.set_inheritable(descriptor, False)  # Or a child process would hide this one's death.
+        self._connection = Connection(descriptor)
         self._received: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
+        threading.Thread(target=self._listen, daemon=True).start()
 
     def next_task(self) -> Task:
         self.has_work_to_save = False
@@ -39,7 +37,7 @@ class CoordinatorPipe:
 
     def send(self, event: Event) -> None:
         self._last_sent = time.monotonic()
-        protocol.send(self._outbox, event)
+        self._connection.send(event)
 
     def ask(self, evaluated: Evaluated) -> Verdict:
         self.send(evaluated)
@@ -66,10 +64,12 @@ class CoordinatorPipe:
         finally:
             os._exit(0)
 
-    def _listen(self, inbox: IO[bytes]) -> None:
-        while (message := protocol.receive(inbox)) is not None:
-            if isinstance(message, SaveAndExit):
-                self.ask_to_leave()
-            else:
-                self._received.put(message)
+    def _listen(self) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                message = self._connection.recv()
+                if isinstance(message, SaveAndExit):
+                    self.ask_to_leave()
+                else:
+                    self._received.put(message)
         os._exit(0)  # The coordinator is gone, so nobody can use this worker's results.

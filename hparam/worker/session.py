@@ -1,13 +1,20 @@
 """Puts together what it takes to train one model: a learner, its checkpoints, a feed and a loop.
 
-Trials, long runs and the overfit check all train through a `Session`. It opens no data itself.
-The caller hands its rows to the loop, as `Splits`.
+Trials, long runs and the overfit check all train through a `Session`, which also saves the model.
+It opens no data itself. The caller hands its rows to the loop, as `Splits`.
 """
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from typing import Self
 
+import numpy as np
+
+from hparam.data.split import Split
 from hparam.data.symmetries import Symmetries
+from hparam.exporting.savedmodel import ModelWriter
+from hparam.exporting.served import ServedModel
 from hparam.models.network import Blueprint
 from hparam.policy.schedule import SchedulePlan
 from hparam.schema.statistics import Statistics
@@ -28,14 +35,8 @@ def blueprint_of(
 ) -> Blueprint:
     """Describe the network for `params`: the user's own model, or else the built-in one."""
     build = functions.optional(problem.settings.code.model)
-    return Blueprint(
-        problem.data_schema,
-        statistics,
-        params,
-        build,
-        problem.n_folds,
-        problem.precision,
-    )
+    schema = problem.data_schema
+    return Blueprint(schema, statistics, params, build, problem.n_folds, problem.precision)
 
 
 def _variations(problem: Problem, statistics: Statistics, params: Params) -> list[Variation]:
@@ -61,23 +62,25 @@ class Session:
         functions: Functions,
         seed: int,
         replicas: Replicas | None = None,
-        spare: Learner | None = None,
+        spare: Self | None = None,
     ) -> None:
-        """`spare` is a learner of the same architecture that may be restarted."""
+        """`spare` is a finished session of the same architecture, whose graphs are taken over."""
+        self._problem = problem
         settings = problem.settings
         self._replicas = replicas or Replicas()
         plan = plan.for_replicas(self._replicas.n_replicas)
 
         blueprint = blueprint_of(problem, statistics, params, functions)
         if spare:
-            spare.restart(blueprint, seed)
-        self.learner = spare or Learner(
-            blueprint,
-            settings.optimizer,
-            seed=seed,
-            losses={head: functions.load(name) for head, name in settings.code.losses.items()},
-            replicas=self._replicas,
-        )
+            self.learner: Learner = spare.learner
+            self.learner.restart(blueprint, seed)
+        else:
+            losses = {head: functions.load(name) for head, name in settings.code.losses.items()}
+            self.learner = Learner(
+                blueprint, settings.optimizer, seed=seed, losses=losses, replicas=self._replicas
+            )
+        self.writer: ModelWriter = spare.writer if spare else ModelWriter(self.learner.averaged)
+        self.latency_ms: float | None = spare.latency_ms if spare else None
         self.checkpointer = Checkpointer(self.learner, seed, settings.checkpoint_interval)
         self.feed = partial(
             feed,
@@ -94,6 +97,12 @@ class Session:
             Loop, learner=self.learner, feed=self.feed, plan=plan, objective=self.objective
         )
         """Returns a `Loop` for this learner and feed. Give it any hooks, limits and heartbeat."""
+
+    def measure_latency(self, model: Path, split: Split) -> None:
+        """Set `latency_ms` to a SavedModel's time for one request of a split's first rows."""
+        problem = self._problem
+        rows = split.take(np.arange(problem.settings.latency_batch_size) % split.n_rows)
+        self.latency_ms = round(ServedModel(model).latency_ms(rows, problem.data_schema), 3)
 
     def between_blocks(
         self, pipe: CoordinatorPipe, save: Callable[[LoopState], None], state: LoopState | None

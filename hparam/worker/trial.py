@@ -5,22 +5,17 @@ import sys
 import time
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-
-import numpy as np
 
 from hparam.base import atomic
-from hparam.data.split import Split
-from hparam.exporting.served import ServedModel
 from hparam.exporting.signature import SIGNATURE, Signature
 from hparam.policy.schedule import ScheduleState, Stop
 from hparam.runs.protocol import Evaluated, Saved, TrainTask
 from hparam.study.folders import TrialFolder
 from hparam.study.history import write_history
-from hparam.study.records import Problem, Result, TrialRecord
+from hparam.study.records import Result, TrialRecord
 from hparam.training.feed import Splits
 from hparam.training.loop import Limits, LoopState, Progress
-from hparam.worker.context import Model, open_context
+from hparam.worker.context import open_context
 from hparam.worker.hooks import hooks_for
 from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import Session
@@ -45,22 +40,22 @@ class TrialRun:
         if n_parameters := context.size_if_too_large(task.params, task.functions):
             return self._refuse(Stop.TOO_LARGE, n_parameters, latency_ms=None)
 
-        session, model = context.new_session(task.params, task.functions, task.seed)
+        session = context.new_session(task.params, task.functions, task.seed)
         session.learner.predict(context.study.probe)  # Tracing must not count as evaluating.
         building_seconds = time.time() - self._started
 
         if settings.max_latency_ms:
-            if model.latency_ms is None:
+            if session.latency_ms is None:
                 with atomic.scratch_beside(task.attempt.result.path) as scratch:
-                    self._export(model, TrialFolder(scratch))
-            if (model.latency_ms or 0) > settings.max_latency_ms:
+                    self._export(session, TrialFolder(scratch))
+            if (session.latency_ms or 0) > settings.max_latency_ms:
                 n_parameters = session.learner.averaged.n_parameters
-                return self._refuse(Stop.TOO_SLOW, n_parameters, model.latency_ms)
+                return self._refuse(Stop.TOO_SLOW, n_parameters, session.latency_ms)
 
         splits = context.splits()
         limits = self._limits(session, splits, building_seconds)
         progress, stop = self._train(session, splits, limits)
-        return self._save_result(session, model, progress, stop)
+        return self._save_result(session, progress, stop)
 
     def _refuse(self, stop: Stop, n_parameters: int, latency_ms: float | None) -> TrialRecord:
         """Record a trial that is over a serving limit. It has no model and no score."""
@@ -151,11 +146,9 @@ class TrialRun:
             print(f"{path} cannot be used: {error}. The trial starts over.", file=sys.stderr)
             return None
 
-    def _save_result(
-        self, session: Session, model: Model, progress: Progress, stop: Stop
-    ) -> TrialRecord:
+    def _save_result(self, session: Session, progress: Progress, stop: Stop) -> TrialRecord:
         """Write the model, its predictions, its history and its record. All appear at once."""
-        context, learner = self._context, model.learner
+        context, learner = self._context, session.learner
         scores = progress.best.scores
         is_cut_short = stop == Stop.PRUNED or (stop == Stop.TIME and self._task.max_seconds)
         if self._record.evaluates_on_sample and not (is_cut_short or stop.disqualifies):
@@ -165,7 +158,7 @@ class TrialRun:
 
         with atomic.drafting(self._task.attempt.result.path) as draft:
             folder = TrialFolder(draft)
-            self._export(model, folder)
+            self._export(session, folder)
             Signature.of(self._record.data_schema, result.thresholds).save(folder.model / SIGNATURE)
             context.save_predictions(learner.predict, folder.predictions, self._pipe.heartbeat)
             write_history(progress.history, folder.history)
@@ -179,22 +172,15 @@ class TrialRun:
                 epochs=progress.history[-1].epoch,
                 seconds=progress.history[-1].seconds,
                 n_parameters=learner.averaged.n_parameters,
-                latency_ms=model.latency_ms,
+                latency_ms=session.latency_ms,
                 started=self._started,
                 ended=time.time(),
             )
             record.save(folder.record)
         return record
 
-    def _export(self, model: Model, folder: TrialFolder) -> None:
+    def _export(self, session: Session, folder: TrialFolder) -> None:
         """Save a SavedModel. For the first of an architecture, load it back and time a request."""
-        model.writer.save_trial(model.learner.predict(self._context.study.probe), folder)
-        if model.latency_ms is None:
-            sample = self._context.sample_rows
-            model.latency_ms = measure_latency(folder.model, sample, self._record)
-
-
-def measure_latency(model: Path, split: Split, problem: Problem) -> float:
-    """Return the milliseconds that a SavedModel takes for one request of a split's first rows."""
-    rows = split.take(np.arange(problem.settings.latency_batch_size) % split.n_rows)
-    return round(ServedModel(model).latency_ms(rows, problem.data_schema), 3)
+        session.writer.save_trial(session.learner.predict(self._context.study.probe), folder)
+        if session.latency_ms is None:
+            session.measure_latency(folder.model, self._context.sample_rows)

@@ -16,7 +16,6 @@ from hparam.exporting import formats
 from hparam.exporting.card import CARD, Bundle, Card, Generation, Member
 from hparam.exporting.locate import versions_in
 from hparam.exporting.publishing import publish
-from hparam.exporting.savedmodel import ModelWriter
 from hparam.exporting.served import ServedModel
 from hparam.scoring.intervals import Residuals
 from hparam.study.folders import TrainingFolder, TrialFolder
@@ -27,7 +26,6 @@ from hparam.training.loop import LoopState
 from hparam.worker.longrun.data_watcher import DataWatcher
 from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import Session
-from hparam.worker.trial import measure_latency
 
 _ROUNDING = 1e-5  # An export's score may differ by this share from that of the same weights here.
 
@@ -49,7 +47,6 @@ class Generations:
         self.learner, self.objective = self.session.learner, self.session.objective
         is_second = self.weights == "raw" and self.record.settings.train.weights == "both"
         self.out = self.folder.raw if is_second else self.folder.out
-        self._writer = ModelWriter(self.learner.averaged)
         self.offered_rows = self.learner.replicas.from_chief(self._published_rows)
         """How many rows had been trained when a generation was last published or rejected."""
 
@@ -58,7 +55,7 @@ class Generations:
         if self.learner.replicas.is_chief:
             atomic.remove(self.folder.start)
             with atomic.drafting(self.folder.start) as draft:
-                self._writer.save(draft)
+                self.session.writer.save(draft)
 
     def offer(self, state: LoopState, dataset: Dataset, *, is_last: bool) -> None:
         """Score the model, and publish it if it is good enough and the data has not changed."""
@@ -190,12 +187,12 @@ class Generations:
         rows = choose_rows(record.data_schema, next(training.blocks()))
         with atomic.scratch_beside(self.folder.path / "generation") as scratch:
             kept = TrialFolder(scratch)
-            self._writer.save_trial(self.learner.predict(rows), kept)
+            self.session.writer.save_trial(self.learner.predict(rows), kept)
             write_history(state.progress.history, kept.history)
             self.pipe.heartbeat()
             if record.refit:
-                latency_ms = measure_latency(kept.model, training, record)
-                card = card.model_copy(update={"latency_ms": latency_ms})
+                self.session.measure_latency(kept.model, training)
+                card = card.model_copy(update={"latency_ms": self.session.latency_ms})
             kind = formats.named(record.settings.train.format)
             return publish(Bundle(card, [kept], rows), kind, self.out)
 
