@@ -21,7 +21,7 @@ from hparam.policy.schedule import SchedulePlan
 from hparam.pools import devices
 from hparam.pools.resources import Resources
 from hparam.profiling.crosses import with_keys
-from hparam.profiling.repeats import RepeatFinder
+from hparam.profiling.repeats import find_repeats
 from hparam.runs.data_changes import WatchedDataset, recoded
 from hparam.runs.describing import ModelData, as_learnt, inspect_data, require_fitting
 from hparam.runs.obtaining import Origin, obtain_data
@@ -189,10 +189,8 @@ def _as_read_by(card: Card, dataset: Dataset, path: Path, settings: Settings) ->
         dataset = recoded(dataset, card.data_schema.reweighted(settings.head_weights), path)
         statistics = with_keys(card.statistics, dataset)
         if not dataset.schema.windows:
-            repeats = RepeatFinder(dataset)
-            for rows in dataset.splits["training"].blocks():
-                repeats.add(rows)
-            statistics = statistics.model_copy(update={"sketches": repeats.sketches()})
+            sketches, _ = find_repeats(dataset)
+            statistics = statistics.model_copy(update={"sketches": sketches})
         return ModelData(dataset, statistics, card.min_rows)
     return None
 
