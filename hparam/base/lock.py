@@ -1,6 +1,5 @@
 """The lock that lets only one process write to a folder, and says which one."""
 
-import getpass
 import os
 import socket
 import time
@@ -26,9 +25,7 @@ class LockOwner(Record):
 
     @classmethod
     def this(cls) -> Self:
-        user = str(os.getuid())
-        with suppress(KeyError, OSError):  # A container's user may have no name.
-            user = getpass.getuser()
+        user = psutil.Process().username()  # Its number, if it has no name, as in a container.
         since = time.strftime("%Y-%m-%d %H:%M:%S")
         return cls(process=os.getpid(), user=user, host=socket.gethostname(), since=since)
 

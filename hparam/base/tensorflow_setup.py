@@ -16,7 +16,6 @@ from typing import Any
 from hparam.base.errors import HparamError
 
 _PATTERN_CHARACTERS = re.compile(r"[][*?\\]")
-_CHATTY_LOGGERS = ["tf2onnx"]
 _BACKEND = "KERAS_BACKEND"
 _KERAS_DEFAULTS = {
     "floatx": "float32",
@@ -136,16 +135,15 @@ def silenced() -> Iterator[None]:
     ):
         sys.stderr.flush()
         original = os.dup(2)
-        levels = {logger: logger.level for logger in map(logging.getLogger, _CHATTY_LOGGERS)}
+        converter = logging.getLogger("tf2onnx")  # It would reach the handlers of a host program.
+        level = converter.level
         try:
             os.dup2(nowhere.fileno(), 2)
-            for logger in levels:  # They would reach the handlers of a host program.
-                logger.setLevel(logging.CRITICAL)
+            converter.setLevel(logging.CRITICAL)
             with redirect_stdout(nowhere):
                 yield
         finally:
             sys.stderr.flush()
             os.dup2(original, 2)
             os.close(original)
-            for logger, level in levels.items():
-                logger.setLevel(level)
+            converter.setLevel(level)

@@ -6,7 +6,6 @@ What is slow to import, such as Optuna or pandas, is imported only by the comman
 import json
 import shlex
 import sys
-import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -23,6 +22,7 @@ from hparam.base.csv_text import write_csv_rows
 from hparam.base.errors import HparamError, require_extra
 from hparam.base.messages import printable, skipping_damage
 from hparam.base.records import read_document
+from hparam.base.scratch import scratch_folder
 from hparam.cli import results
 from hparam.cli.description import description_text
 from hparam.cli.live import live_display
@@ -133,8 +133,8 @@ def inspect(arguments: Namespace) -> None:
         from hparam.ingest.prepare import dataset
 
         shown["manifest"] = "its own rows"
-        with tempfile.TemporaryDirectory() as scratch:
-            table, out = dataset.Sources([data]), Path(scratch, "data.m")
+        with scratch_folder() as scratch:
+            table, out = dataset.Sources([data]), scratch / "data.m"
             description = dataset.prepare(table, out, targets, settings, force=False)
     _print(arguments, description.model_copy(update=shown), description_text)
 
