@@ -22,8 +22,8 @@ from hparam.api import public
 from hparam.base.errors import HparamError
 from hparam.base.scratch import scratch_folder
 from hparam.pools.resources import Resources
-from hparam.review import budget
 from hparam.review.study import stored_study
+from hparam.review.verdicts import short_time_warning
 
 Inputs = pd.DataFrame | dict[str, NDArray[Any]]
 
@@ -124,9 +124,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 settings=settings | dict(self.settings or {}),
                 quiet=True,
             )
-            stored = stored_study(study)
-            if budget.was_time_too_short(stored):
-                warnings.warn(budget.short_time_warning(stored), ConvergenceWarning, stacklevel=3)
+            if warning := short_time_warning(stored_study(study)):
+                warnings.warn(warning, ConvergenceWarning, stacklevel=3)
             version = public.export(study, out=scratch / "export", ensemble=self.ensemble)
             files = (path for path in version.rglob("*") if path.is_file())
             self.files_ = {str(path.relative_to(version)): path.read_bytes() for path in files}

@@ -118,7 +118,7 @@ def search(
     `storage` is the URL of a PostgreSQL database. Progress goes to stderr unless `quiet`.
     """
     started = now()  # A time limit counts the imports too.
-    from hparam.searching.run import choose_folder, folder_for_rows, run_search
+    from hparam.searching.run import folder_for, run_search
 
     checked.require("callback", callback, Callable | None, "a function")
     checked.require("storage", storage, str | None, "a URL")
@@ -139,12 +139,8 @@ def search(
         else:
             request = Request(None, targets, overrides, parent, rows=source)
 
-        if request.rows is None or study or parent:
-            folder = choose_folder(study, request.data, parent)
-        else:
-            folder = folder_for_rows(request)
         stored = run_search(
-            folder,
+            folder_for(request, study),
             request,
             started=started,
             cluster=cluster,

@@ -32,9 +32,8 @@ from hparam.data.dataset import open_dataset
 from hparam.data.locate import is_dataset
 from hparam.exporting.locate import find_model
 from hparam.profiling.description import describe
-from hparam.review.comparison import compare
 from hparam.review.study import Study
-from hparam.review.summary import details_of, summarise
+from hparam.review.summary import compare, details_of, summarise
 from hparam.runs.request import Request
 from hparam.settings.overrides import Overrides, parse_assignments
 from hparam.study.folders import RunFolder
@@ -45,7 +44,7 @@ Result = TypeVar("Result")
 
 def search(arguments: Namespace) -> None:
     started = time.time()  # A time limit counts the imports too.
-    from hparam.searching.run import choose_folder, run_search
+    from hparam.searching.run import folder_for, run_search
     from hparam.study.database import shown_storage
 
     if arguments.source and arguments.data:
@@ -54,7 +53,7 @@ def search(arguments: Namespace) -> None:
     overrides = _overrides(arguments, {name: getattr(arguments, name) for name in flags})
     data, parent = arguments.source or arguments.data, arguments.parent
     request = Request(data, arguments.target, overrides, parent)
-    folder = choose_folder(arguments.study, data, parent)
+    folder = folder_for(request, arguments.study)
     if arguments.overfit:  # It takes the settings that the same search would.
         is_new = (data or parent) and not folder.exists()
         _overfit(arguments, request if is_new else replace(request, parent=folder.path))

@@ -9,9 +9,8 @@ from hparam.base.messages import count, figure, printable
 from hparam.cli.printing import WIDTH, command, paragraph, table, with_error
 from hparam.cli.results import errors_by_step, score_column, score_table, thresholds
 from hparam.review.advice import Advice
-from hparam.review.comparison import Comparison
 from hparam.review.shipping import Recommendation
-from hparam.review.summary import Summary, TrialDetails
+from hparam.review.summary import Comparison, Summary, TrialDetails
 from hparam.study.records import Result
 from hparam.study.stored import Trial
 
