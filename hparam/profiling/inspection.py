@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.data.dataset import Dataset
-from hparam.profiling.checks import check_split as check_split
 from hparam.profiling.checks import checked_blocks
 from hparam.profiling.crosses import find_crosses
 from hparam.profiling.outliers import OutlierFinder
