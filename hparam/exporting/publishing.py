@@ -87,7 +87,7 @@ def _write_checked(bundle: Bundle, kind: Format, folder: Path) -> None:
     try:
         with atomic.writing_to(folder.parent), tensorflow_setup.on_cpu():
             folder.mkdir()
-            module.write(bundle, folder)
+            module.write(bundle, folder / kind.file)
             bundle.card.signature.save(folder / SIGNATURE)
         _compare(bundle, folder)
     except OSError:

@@ -61,12 +61,11 @@ class ModelWriter:
             if self._graph is None:
                 _write(self._module, self._serve, self._signature, folder)
                 self._graph = graph_file.read_bytes()
-                return
-
-            (folder / "assets").mkdir(parents=True)
-            with tensorflow_setup.literal(folder) as path:
-                tf.train.Checkpoint(self._module).write(str(path / _VARIABLES))
-        graph_file.write_bytes(self._graph)
+            else:
+                (folder / "assets").mkdir(parents=True)
+                with tensorflow_setup.literal(folder) as path:
+                    tf.train.Checkpoint(self._module).write(str(path / _VARIABLES))
+                graph_file.write_bytes(self._graph)
         self._signature.save(folder / SIGNATURE)
 
     def _serve(self, inputs: Tensors) -> Tensors:
@@ -164,7 +163,6 @@ def _write(
             signatures=tf.function(serve, autograph=False).get_concrete_function(specs),
             options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
         )
-    signature.save(folder / SIGNATURE)
 
 
 def _vocabulary(categories: list[str]) -> tf.lookup.StaticHashTable:

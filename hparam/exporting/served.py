@@ -2,22 +2,32 @@
 
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hparam.base.errors import HparamError
 from hparam.data.split import Split, concatenated
 from hparam.exporting import formats
-from hparam.exporting.activations import rows_per_call
+from hparam.exporting.card import CARD, Card
 from hparam.exporting.signature import SIGNATURE, InputTensor, Signature, values_per_row
 from hparam.schema.schema import MAX_CALL_VALUES, Rows, Schema, date_seconds, in_pieces
 from hparam.schema.statistics import Statistics
 from hparam.scoring.objective import Objective
 from hparam.scoring.scorer import Scorer
 from hparam.scoring.scores import Scores
+from hparam.space import sizes
+from hparam.space.architecture import Architecture
+from hparam.space.parameters import Params
+from hparam.study.folders import StudyFolder, TrialFolder
+from hparam.study.records import Problem, StudyRecord, TrialRecord
 
+_CALL_VALUES = 2**21
+"""The numbers in one layer's result, for all the rows of a call. A runtime holds a few layers."""
+_UNKNOWN_MODEL_ROWS = 64
 _BLOCK_ROWS, _BLOCK_OUTPUTS = 2**15, 2**22
 _MIN_TIMED_CALLS, _MAX_TIMED_CALLS = 3, 25
 _TIMING_SECONDS = 0.1
@@ -91,6 +101,34 @@ class ServedModel:
 
     def _request(self, rows: Rows, schema: Schema) -> Rows:
         return {tensor.name: _as_sent(tensor, rows, schema) for tensor in self.signature.inputs}
+
+
+def rows_per_call(model: Path) -> int:
+    """Return how many rows to pass at once to an export, or to the model in a trial's folder.
+
+    No runtime tells the size of its activations, so that is estimated from the model's records.
+    """
+    with suppress(HparamError):  # A model can be run without its records.
+        if (model / CARD).is_file():
+            card = Card.load(model / CARD)
+            params = [member.params for member in card.members]
+            return _rows(card, card.statistics, params, sum(x.n_parameters for x in card.members))
+
+        folder = TrialFolder(model.absolute().parent)
+        study, trial = StudyFolder(folder.path.parent.parent), TrialRecord.load(folder.record)
+        record, statistics = StudyRecord.load(study.record), Statistics.load(study.statistics)
+        return _rows(record, statistics, [trial.params], trial.n_parameters)
+    return _UNKNOWN_MODEL_ROWS
+
+
+def _rows(problem: Problem, statistics: Statistics, trials: list[Params], n_parameters: int) -> int:
+    if problem.settings.code.model:
+        return _UNKNOWN_MODEL_ROWS
+    models = [Architecture(problem.data_schema, statistics, params) for params in trials]
+    per_fold = sum(map(sizes.values_per_row, models))
+
+    # Each call reads all the weights, so a large model would be slow with only a few rows.
+    return max(max(_CALL_VALUES, n_parameters) // (problem.n_folds * per_fold), 1)
 
 
 def _as_sent(tensor: InputTensor, rows: Rows, schema: Schema) -> NDArray[Any]:

@@ -6,11 +6,12 @@ import io
 import zlib
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 MAX_BODY_BYTES = 16 * 2**20
 BODY_SECONDS = 30
@@ -50,28 +51,21 @@ class Payloads:
             _require_size(len(body))
         return bytes(body)
 
-    def paced(self, answer: Response) -> Response:
+    def paced(self, answer: Response) -> ASGIApp:
         """Return the answer, ready to be sent. Refuse a large one if it has no turn."""
         if len(answer.body) <= _SMALL_BODY_BYTES:
             return answer
         if self._sending.locked():  # Waiting would hold its memory too.
             raise HTTPException(503, "Other large answers are still unread. Try again.")
-        return _Paced(answer, self._sending)
+        return partial(self._send_paced, answer)
 
-
-class _Paced(Response):
-    """Goes out in pieces, each of which waits until the client has read the one before."""
-
-    def __init__(self, answer: Response, turns: asyncio.Semaphore) -> None:
-        super().__init__(answer.body, media_type=answer.media_type)
-        self._turns = turns
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+    async def _send_paced(self, answer: Response, _: Scope, __: Receive, send: Send) -> None:
+        """Send an answer in pieces, each of which waits until the client has read the last."""
+        await send({"type": "http.response.start", "status": 200, "headers": answer.raw_headers})
         with suppress(TimeoutError, asyncio.CancelledError):  # Uvicorn then hangs up.
-            async with self._turns, asyncio.timeout(BODY_SECONDS):
-                for start in range(0, len(self.body), _SMALL_BODY_BYTES):
-                    piece = self.body[start : start + _SMALL_BODY_BYTES]
+            async with self._sending, asyncio.timeout(BODY_SECONDS):
+                for start in range(0, len(answer.body), _SMALL_BODY_BYTES):
+                    piece = answer.body[start : start + _SMALL_BODY_BYTES]
                     await send({"type": "http.response.body", "body": piece, "more_body": True})
                 await send({"type": "http.response.body"})
 

@@ -88,7 +88,7 @@ def application(versions: Versions, hosts: list[str] | None) -> Starlette:
         version = version_for(request)
         return _json(protocol.metadata(version.signature, MODEL_NAME, version.name))
 
-    async def predict(request: Request) -> Response:
+    async def predict(request: Request) -> ASGIApp:
         version, encoding = version_for(request), request.headers.get("content-encoding", "")
         try:
             async with payloads.received(request) as body, predicting:

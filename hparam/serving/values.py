@@ -37,7 +37,6 @@ class SentValues:
         self._settings = ReadSettings().as_trained(signature)
         missing = self._settings.missing_texts
         self._missing_numbers = set(numbers_among(missing))
-        self._sparse = {*signature.sparse_pairs, *signature.sparse_pairs.values()}
         in_percent = {name for name, own in signature.dialect.columns.items() if own.unit == "%"}
         self._large_percentages = {
             tensor.name
@@ -53,7 +52,7 @@ class SentValues:
 
     def array(self, tensor: InputTensor, numbers: NDArray[Any]) -> NDArray[Any]:
         """Return an array's numbers, with NaN for those that marked a missing value in training."""
-        if self._missing_numbers and tensor.array not in self._sparse:
+        if self._missing_numbers and tensor.row_shape is not None:  # Sparse lists have none.
             return as_numbers(numbers, self._missing_numbers)
         return numbers
 

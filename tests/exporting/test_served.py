@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from hparam.exporting import formats
-from hparam.exporting.activations import rows_per_call
 from hparam.exporting.card import CARD, Card
-from hparam.exporting.served import ServedModel
+from hparam.exporting.served import ServedModel, rows_per_call
 from tests import builders
 
 STORED = builders.ROOT / "tests/formats/4"

@@ -127,6 +127,16 @@ def test_the_answer_has_the_form_of_the_request(n_outputs, is_by_row, expected):
     assert response(outputs, signature, is_by_row=is_by_row) == expected
 
 
+def test_sparse_ids_need_a_value_each():
+    ids = InputTensor(name="ids", dtype="int64", shape=[None, None], array="i", values="v")
+    values = InputTensor(name="values", dtype="float32", shape=[None, None], array="v")
+
+    inputs, _ = read({"inputs": {"ids": [[3, 4]], "values": [[1, 2]]}}, [ids, values])
+    assert inputs["ids"].tolist() == [[3, 4]]
+    with pytest.raises(HparamError, match="'values' must have one value for each of 'ids'"):
+        read({"inputs": {"ids": [[3, 4]], "values": [[1]]}}, [ids, values])
+
+
 def test_an_arrays_marker_of_a_missing_value_is_read_as_in_training():
     x = InputTensor(name="x", dtype="float32", shape=[None, 2], array="x")
     reader = SentValues(Signature(inputs=[x], outputs=[], missing_words=["-99.9"]), {})

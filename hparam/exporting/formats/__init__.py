@@ -1,4 +1,4 @@
-"""The formats of an export. Each has a module with `write(bundle, folder)` and `load(folder)`."""
+"""The formats of an export. Each has a module with `write(bundle, file)` and `load(file)`."""
 
 import importlib
 from collections.abc import Callable
@@ -40,7 +40,7 @@ def load(folder: Path) -> Run:
 
     module = module_of(kind)
     try:
-        run: Run = module.load(folder)
+        run: Run = module.load(folder / kind.file)
     except Exception as error:  # Each runtime has errors of its own.
         raise HparamError(
             f"{folder} is not a complete {kind.title} model: {gist(error)}. Export it again."

@@ -9,7 +9,6 @@ import keras
 import tensorflow as tf
 
 from hparam.base import tensorflow_setup
-from hparam.base.export_formats import FORMATS
 from hparam.exporting import savedmodel
 from hparam.exporting.card import Bundle, Card, Member
 from hparam.exporting.formats import Run
@@ -21,11 +20,9 @@ from hparam.models.portable_keras import portable_copy
 from hparam.schema.schema import Rows
 from hparam.study.folders import TrialFolder
 
-_FILE = FORMATS["keras"].file
-
 
 @tensorflow_setup.keras_defaults()
-def write(bundle: Bundle, folder: Path) -> None:
+def write(bundle: Bundle, file: Path) -> None:
     signature = Signature.of(bundle.card.data_schema)
     inputs = {
         t.name: keras.Input(t.shape[1:], dtype=t.dtype, name=t.name) for t in signature.inputs
@@ -39,7 +36,7 @@ def write(bundle: Bundle, folder: Path) -> None:
             for head, output in outputs.items():
                 terms[head].append((output, weight))
     outputs = {t.name: _weighted_mean(terms[t.head]) for t in signature.outputs}
-    keras.Model(inputs, outputs).save(folder / _FILE)
+    keras.Model(inputs, outputs).save(file)
 
 
 def _weighted_mean(terms: list[tuple[keras.KerasTensor, float]]) -> keras.KerasTensor:
@@ -82,9 +79,9 @@ def _users_model(path: Path) -> keras.Model:
 
 
 @tensorflow_setup.keras_defaults()
-def load(folder: Path) -> Run:
+def load(file: Path) -> Run:
     with tensorflow_setup.on_cpu():
-        model = keras.saving.load_model(folder / _FILE, compile=False, safe_mode=True)
+        model = keras.saving.load_model(file, compile=False, safe_mode=True)
 
     # Layer by layer, each call would spend a tenth of a second in Python.
     specs = {name: tf.TensorSpec(x.shape, x.dtype) for name, x in model.input.items()}

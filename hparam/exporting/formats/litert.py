@@ -8,15 +8,12 @@ import numpy as np
 
 from hparam.base import tensorflow_setup
 from hparam.base.errors import listing
-from hparam.base.export_formats import FORMATS
 from hparam.exporting.card import Bundle
 from hparam.exporting.formats import Run
 from hparam.schema.schema import Rows
 
-_FILE = FORMATS["litert"].file
 
-
-def write(bundle: Bundle, folder: Path) -> None:
+def write(bundle: Bundle, file: Path) -> None:
     import tensorflow as tf
 
     from hparam.exporting.formats.savedmodel import to_convert
@@ -29,20 +26,20 @@ def write(bundle: Bundle, folder: Path) -> None:
             f"the offset of {listing(wide)} needs float64, and LiteRT has no float64 arithmetic"
         )
 
-    with to_convert(bundle, folder) as source:
+    with to_convert(bundle, file) as source:
         try:
             model = tf.lite.TFLiteConverter.from_saved_model(source).convert()
         except Exception as error:
             if missing := dict.fromkeys(re.findall(r"'tf\.(\w+)' op is neither", str(error))):
                 raise ValueError(f"it has no operation {listing(missing)}") from error
             raise
-    (folder / _FILE).write_bytes(model)
+    file.write_bytes(model)
 
 
-def load(folder: Path) -> Run:
+def load(file: Path) -> Run:
     from ai_edge_litert.interpreter import Interpreter
 
-    interpreter = Interpreter(str(folder / _FILE))
+    interpreter = Interpreter(str(file))
     with tensorflow_setup.silenced():  # The first allocation announces the kernels that it uses.
         interpreter.allocate_tensors()
     runner = interpreter.get_signature_runner()

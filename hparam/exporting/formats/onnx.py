@@ -4,23 +4,21 @@ import os
 from pathlib import Path
 
 from hparam.base.errors import listing
-from hparam.base.export_formats import FORMATS
 from hparam.exporting.card import Bundle
 from hparam.exporting.formats import Run
 from hparam.schema.schema import Rows
 
-_FILE = FORMATS["onnx"].file
 _OPSET = 17
 
 
-def write(bundle: Bundle, folder: Path) -> None:
+def write(bundle: Bundle, file: Path) -> None:
     import tensorflow as tf
     from onnx.defs import has as is_standard
     from tf2onnx import optimizer, tf_loader, tfonnx
 
     from hparam.exporting.formats.savedmodel import to_convert
 
-    with to_convert(bundle, folder) as source:
+    with to_convert(bundle, file) as source:
         frozen, inputs, outputs, tables, names = tf_loader.from_saved_model(
             source, None, None, return_initialized_tables=True, return_tensors_to_rename=True
         )
@@ -41,16 +39,16 @@ def write(bundle: Bundle, folder: Path) -> None:
 
     if missing := {x.op_type for x in model.graph.node if not is_standard(x.op_type, x.domain)}:
         raise ValueError(f"it has no operation {listing(sorted(missing))}")
-    (folder / _FILE).write_bytes(model.SerializeToString())
+    file.write_bytes(model.SerializeToString())
 
 
-def load(folder: Path) -> Run:
+def load(file: Path) -> Run:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(folder / _FILE, options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
 
     def run(inputs: Rows) -> Rows:

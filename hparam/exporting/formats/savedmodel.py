@@ -18,17 +18,18 @@ from hparam.exporting.signature import SIGNATURE_NAME
 from hparam.schema.schema import Rows
 
 
-def write(bundle: Bundle, folder: Path) -> None:
-    _write_plain(bundle, folder)
-    (folder / "assets.extra").mkdir()
-    with tf.io.TFRecordWriter(str(folder / "assets.extra/tf_serving_warmup_requests")) as writer:
+def write(bundle: Bundle, file: Path) -> None:
+    _write_plain(bundle, file.parent)
+    extra = file.with_name("assets.extra")
+    extra.mkdir()
+    with tf.io.TFRecordWriter(str(extra / "tf_serving_warmup_requests")) as writer:
         writer.write(_prediction_log(synthetic_request(bundle.card)))
 
 
 @contextmanager
-def to_convert(bundle: Bundle, folder: Path) -> Iterator[str]:
-    """Yield a temporary SavedModel within `folder`. Converters are silent in the block."""
-    with atomic.scratch_beside(folder / "source") as source, tensorflow_setup.silenced():
+def to_convert(bundle: Bundle, file: Path) -> Iterator[str]:
+    """Yield a temporary SavedModel beside `file`. Converters are silent in the block."""
+    with atomic.scratch_beside(file) as source, tensorflow_setup.silenced():
         _write_plain(bundle, source)
         with tensorflow_setup.literal(source) as path:
             yield str(path)
@@ -42,10 +43,10 @@ def _write_plain(bundle: Bundle, folder: Path) -> None:
         savedmodel.save_ensemble(models, [each.weight for each in bundle.card.members], folder)
 
 
-def load(folder: Path) -> Run:
+def load(file: Path) -> Run:
     """Load the model on the CPU, so that latencies are comparable wherever it was trained."""
     with tensorflow_setup.on_cpu():
-        model = savedmodel.load(folder)
+        model = savedmodel.load(file.parent)
 
     # TensorFlow is slow to bind arguments, so inputs of one type and shape go in as one.
     alike = defaultdict(list)
@@ -83,10 +84,6 @@ def _prediction_log(request: Rows) -> bytes:
 
 
 def _field(number: int, content: bytes) -> bytes:
-    """Encode a length-delimited protobuf field: its tag, its length as a varint, its content."""
-    head = [number << 3 | 2]
-    length = len(content)
-    while length > 127:
-        head.append(length & 127 | 128)
-        length >>= 7
-    return bytes([*head, length]) + content
+    """Encode a length-delimited protobuf field. Its number, up to 15, is in its first byte."""
+    as_first_field: bytes = tf.train.BytesList(value=[content]).SerializeToString()
+    return bytes([number << 3 | 2]) + as_first_field[1:]
