@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,14 +46,6 @@ class Predicted:
             else:
                 parts.append(_number_columns(head, outputs, self.bounds.get(head, {})))
         return pd.DataFrame(pd.concat(parts, axis=1))
-
-
-class Predictor:
-    """What `predict_pieces` replaces."""
-
-    def __init__(self, model: FoundModel) -> None:
-        self.folder, self.signature, self.load = model.folder, model.signature, model.load
-        self.pieces = partial(predict_pieces, model)
 
 
 def predict_pieces(
