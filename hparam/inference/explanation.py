@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from hparam.base.errors import HparamError, option
 from hparam.base.messages import skipping_damage, tracked
 from hparam.data import folds
-from hparam.data.dataset import spread_rows
 from hparam.data.split import concatenated
 from hparam.exporting.locate import FoundModel
 from hparam.inference.held_out import HeldOut
@@ -68,8 +67,7 @@ def explain_model(
 
 def _explain(model: FoundModel, given: HeldOut) -> Explanation:
     schema, statistics = given.schema, model.card.statistics
-    n_outputs = sum(math.prod(head.output_shape) for head in schema.heads.values())
-    n_values = n_outputs + sum(schema.arrays[name].size for name in schema.used_arrays)
+    n_values = schema.n_outputs + sum(schema.arrays[name].size for name in schema.used_arrays)
     rows, predict = _unlearnt(model, given, min(_MAX_ROWS, max(_MAX_VALUES // n_values, 64)))
     sample, objective = Sample.of(schema, rows), Objective.choose(schema.heads, None)
     n_rows, inputs = sample.n_rows, list(_inputs(schema, statistics))
@@ -86,7 +84,7 @@ def _explain(model: FoundModel, given: HeldOut) -> Explanation:
         raise HparamError(f"{given.place} has too few rows with targets to shuffle. Give more.")
 
     random, importances = np.random.default_rng(0), []
-    shuffled_rows = min(_SHUFFLED_ROWS, _MAX_VALUES / n_outputs)
+    shuffled_rows = min(_SHUFFLED_ROWS, _MAX_VALUES / schema.n_outputs)
     n_shuffles = min(shuffled_rows / n_rows, _SHUFFLES_OF_ALL_INPUTS / len(inputs), _MAX_SHUFFLES)
     for each in tracked(inputs, "Shuffling", lambda _: n_rows, n_rows * len(inputs)):
         orders = np.array([random.permutation(n_rows) for _ in range(math.ceil(n_shuffles))])
@@ -130,7 +128,7 @@ def _unlearnt(model: FoundModel, given: HeldOut, n_rows: int) -> tuple[Rows, _Pr
     def predict(rows: Rows) -> Rows:
         return predict_rows(loaded.predict_by_fold, card.data_schema, rows, served.call_rows)
 
-    return split.take(spread_rows(split.n_rows, n_rows)), predict
+    return split.sample(n_rows), predict
 
 
 def _some_rows(given: HeldOut, n_rows: int) -> Rows:

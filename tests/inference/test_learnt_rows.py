@@ -13,7 +13,7 @@ from hparam.data.dataset import open_dataset
 from hparam.data.keys import mixed
 from hparam.exporting.locate import find_model
 from hparam.inference.learnt import unlearnt_rows
-from hparam.profiling.sketches import SketchBuilder, clear_share
+from hparam.profiling.sketches import clear_share, sketch_of
 from hparam.runs.data_changes import recoded
 from tests import builders, shapes
 
@@ -85,9 +85,7 @@ def test_rows_that_repeat_by_nature_are_all_scored():
 @pytest.mark.parametrize("n_rows", [300, 5000, 100_000])
 def test_a_sketch_tells_its_rows_from_fresh_ones_and_has_no_sum_of_few(n_rows):
     keys = mixed(np.arange(2 * n_rows))
-    builder = SketchBuilder(n_rows)
-    builder.add(keys[:n_rows])
-    sketch = builder.sketch()
+    sketch = sketch_of([keys[:n_rows]], n_rows)
 
     assert clear_share([sketch], keys[:n_rows]) > 0.8
     assert clear_share([sketch], keys[n_rows:]) == 0
