@@ -120,12 +120,6 @@ def _as_stored(split: Split) -> Split:
     return Split(split.steps, {}, range(first, last + split.span))
 
 
-def spread_rows(n_rows: int, max_rows: int) -> NDArray[np.intp]:
-    """Draw one row from each of `max_rows` equal intervals, the same in every version of numpy."""
-    ends = np.linspace(0, n_rows, min(max(max_rows, 1), n_rows) + 1).round().astype(np.intp)
-    return np.random.RandomState(0).randint(ends[:-1], ends[1:])
-
-
 def open_dataset(path: Path, head_weights: Mapping[str, float] | None = None) -> Dataset:
     """Map the arrays that the inputs and the enabled heads use. It reads almost no data."""
     located = locate(path)

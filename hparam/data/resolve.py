@@ -38,11 +38,11 @@ def resolve_schema(manifest: Manifest, training: Split, source: str) -> Schema:
                 f"as those of {array.sparse.values!r}. Pad both with zeros."
             )
 
-    for key, one_each in (("row_weights", manifest.row_weights), ("units", manifest.units)):
-        if one_each in arrays and arrays[one_each].size != 1:
+    for key, array_name in (("row_weights", manifest.row_weights), ("units", manifest.units)):
+        if array_name in arrays and arrays[array_name].size != 1:
             raise HparamError(
-                f"{source}: {key} needs one number per row, but rows of {one_each!r} have shape "
-                f"{list(arrays[one_each].shape)}."
+                f"{source}: {key} needs one number per row, but rows of {array_name!r} have "
+                f"shape {list(arrays[array_name].shape)}."
             )
 
     unit = manifest.unit

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from hparam.data.dataset import Dataset
 from hparam.data.keys import Keys, is_among, row_keys, with_targets
 from hparam.data.split import Split
-from hparam.profiling.sketches import SketchBuilder, sketch_of
+from hparam.profiling.sketches import sketch_of
 from hparam.schema.schema import Rows, Schema
 from hparam.schema.statistics import Sketch
 
@@ -21,46 +21,6 @@ _SAMPLE_ROWS = 4096
 _SAMPLE_VALUES = 2**21
 _FEW_EXAMPLES = 20
 _NATURAL_TWINS = 0.3  # The twins that a row must have by chance, for repeats to count as natural.
-
-
-class RepeatFinder:
-    """Finds validation rows in training, unless they are so coarse that fresh rows repeat too."""
-
-    def __init__(self, dataset: Dataset) -> None:
-        training = dataset.splits["training"]
-        self._dataset, self._names = dataset, with_targets(dataset.schema)
-        self._are_natural = repeats_are_natural(dataset.schema, training, self._names)
-        self._sketch = SketchBuilder(training.n_rows)
-
-        # `prepare` has kept copies together, or has been told not to.
-        self._wanted = np.zeros(0, np.uint64)
-        if dataset.schema.unit is None:
-            self._wanted = row_keys(dataset.validation_sample().arrays, self._names)
-        self._is_found = np.zeros(len(self._wanted), dtype=bool)
-
-    def add(self, rows: Rows) -> None:
-        """Add a block of training rows."""
-        keys = row_keys(rows, self._names)
-        self._sketch.add(keys)
-        if len(self._wanted):
-            self._is_found |= is_among(self._wanted, np.sort(keys))
-
-    def sketches(self) -> dict[str, Sketch]:
-        if self._are_natural:
-            return {}
-        sketches = {"training": self._sketch.sketch()}
-        if validation := self._dataset.splits.get("validation"):
-            sketches["validation"] = _sketch(validation, self._names)
-        return sketches
-
-    def warnings(self) -> Iterator[str]:
-        share = self._is_found.sum() / max(len(self._is_found), 1)
-        if share > MAX_REPEATED_SHARE and not self._are_natural:
-            yield (
-                f"{share:.0%} of the validation rows also occur in training, with the same "
-                "targets, so validation scores will be too good. Remove the copies, or let "
-                "hparam prepare split the rows."
-            )
 
 
 def find_repeats(
@@ -103,13 +63,6 @@ def find_repeats(
         "validation scores will be too good. Remove the copies, or let hparam prepare split the "
         "rows."
     ]
-
-
-def _sketch(split: Split, names: list[str]) -> Sketch:
-    builder = SketchBuilder(split.n_rows)
-    for rows in split.blocks():
-        builder.add(row_keys(rows, names))
-    return builder.sketch()
 
 
 def repeats_are_natural(schema: Schema, split: Split, names: Sequence[str]) -> bool:

@@ -15,24 +15,6 @@ _MIN_ROWS_PER_BUCKET = 5
 _MIN_SHARE = 0.3  # Some tables repeat a fifth of their rows, and so do their fresh rows.
 
 
-class SketchBuilder:
-    """Sketches a known number of rows, from their keys."""
-
-    def __init__(self, n_rows: int) -> None:
-        n_buckets = min(max(n_rows // _USUAL_ROWS_PER_BUCKET, 1), _MAX_BUCKETS)
-        self._sums, self._counts = np.zeros((2, n_buckets))
-
-    def add(self, keys: Keys) -> None:
-        n_buckets = len(self._sums)
-        buckets, signs = _buckets_and_signs(keys, n_buckets)
-        self._sums += np.bincount(buckets, signs, n_buckets)
-        self._counts += np.bincount(buckets, minlength=n_buckets)
-
-    def sketch(self) -> Sketch:
-        sums = np.where(self._counts >= _MIN_ROWS_PER_BUCKET, self._sums, 0)
-        return Sketch(sums=sums.astype(int).tolist())
-
-
 def sketch_of(key_blocks: Iterable[Keys], n_rows: int) -> Sketch:
     """Sketch `n_rows` rows, from their keys."""
     n_buckets = min(max(n_rows // _USUAL_ROWS_PER_BUCKET, 1), _MAX_BUCKETS)
