@@ -18,14 +18,14 @@ from hparam.longrun import refit
 from hparam.longrun.choice import Choice, TrainRequest, choose
 from hparam.longrun.first_weights import FirstWeights
 from hparam.policy.schedule import SchedulePlan
+from hparam.policy.search_space import SearchSpace
 from hparam.pools import devices
 from hparam.pools.resources import Resources
 from hparam.profiling.crosses import with_keys
 from hparam.profiling.repeats import find_repeats
 from hparam.runs.data_changes import WatchedDataset, recoded
-from hparam.runs.describing import ModelData, as_learnt, inspect_data, require_fitting
+from hparam.runs.describing import ModelData, as_learnt, inspect_data, require_fitting, workload_of
 from hparam.runs.obtaining import Origin, obtain_data
-from hparam.runs.planning import Planner
 from hparam.runs.recording import new_record, save_new_run
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import Statistics
@@ -68,22 +68,19 @@ def create_training(
     run = new_record(origin, watched, data, settings, request.overrides.functions)
 
     dataset = _with_unlearnt_validation(folder, choice, stored, data.dataset)
-    training, validation = dataset.splits["training"], dataset.splits.get("validation")
-    with_defaults = _with_schedule_defaults(settings, request.overrides, dataset)
-    planner = Planner(dataset, data.statistics, with_defaults)
-    plan = planner.schedule(validation.n_rows if validation else 0)
+    plan = _plan(settings, request.overrides, dataset, data.statistics)
     resources = Resources.detect()
     record = TrainingRecord(
         **dict(run),
         study_id=choice.study.record.id if choice.study else None,
         trial=choice.trial,
-        params=_params(choice, planner),
+        params=_params(choice, dataset, data.statistics),
         first_weights=str(choice.weights) if choice.weights else None,
         first_weights_folds=choice.card.n_folds if choice.card else 1,
         plan=plan,
         rows_per_export=_default_rows_per_export(plan, settings),
-        max_cached_rows=resources.max_cached_rows(training.stored_row_bytes),
-        has_validation=validation is not None,
+        max_cached_rows=resources.max_cached_rows(dataset.splits["training"].stored_row_bytes),
+        has_validation="validation" in dataset.splits,
     )
     record = devices.settled(record, data.statistics, resources)
     if request.refit:
@@ -225,18 +222,27 @@ def _with_unlearnt_validation(
     return dataset
 
 
-def _with_schedule_defaults(settings: Settings, given: Overrides, dataset: Dataset) -> Settings:
-    """Return the settings, with those defaults of the schedule that differ from a trial's."""
+def _plan(
+    settings: Settings, given: Overrides, dataset: Dataset, statistics: Statistics
+) -> SchedulePlan:
+    """Return the schedule. Two of its defaults differ from a trial's."""
+    training, validation = dataset.splits["training"], dataset.splits.get("validation")
     changes: dict[str, object] = {}
-    if "validation" not in dataset.splits and not given.gives("schedule", "detector"):
+    if validation is None and not given.gives("schedule", "detector"):
         changes["detector"] = "slope"
     # No cuts on plateaus: a run of set length decays its learning rate instead.
     if settings.sets_training_length and not given.gives("schedule", "max_cuts"):
         changes["max_cuts"] = 0
-    return settings.model_copy(update={"schedule": settings.schedule.model_copy(update=changes)})
+    return SchedulePlan.fit(
+        settings.schedule.model_copy(update=changes),
+        training.n_rows,
+        validation.n_rows if validation else 0,
+        training.row_values,
+        has_grid=statistics.kind == "grid",
+    )
 
 
-def _params(choice: Choice, planner: Planner) -> Params:
+def _params(choice: Choice, dataset: Dataset, statistics: Statistics) -> Params:
     """Return the parameters: fixed by the settings, or else the trial's, or else the default's."""
     fixed = {}
     for name, dimension in choice.settings.space.given().items():
@@ -247,7 +253,8 @@ def _params(choice: Choice, planner: Planner) -> Params:
                 f"space.{name} has several values, but hparam train trains one model. Give it "
                 "one, or name a study to take it from."
             )
-    point = choice.point or planner.default_point()
+    workload = workload_of(dataset, statistics, choice.settings)
+    point = choice.point or SearchSpace.fit(choice.settings, workload).initial_trials[0]
     return Params.at(point | fixed)
 
 

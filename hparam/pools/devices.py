@@ -6,7 +6,6 @@ import os
 import subprocess
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -41,11 +40,16 @@ class Gpu(NamedTuple):
 def settled(record: AnyRun, statistics: Statistics, resources: Resources) -> AnyRun:
     """Return a new run's record with the precision of its devices. Refuse XLA that it can't use."""
     _require_compilable(record)
+    has_bfloat16 = resources.has_bfloat16
     with suppress(HparamError):  # A cluster may have the GPUs that this machine lacks.
         gpus = _named(suited(record, statistics).devices)
         if gpus and isinstance(found := _tried(gpus), GpuFeatures):
-            resources = replace(resources, has_bfloat16=found.has_bfloat16)
-    return record.model_copy(update={"precision": resources.precision(record.settings)})
+            has_bfloat16 = found.has_bfloat16
+
+    precision = record.settings.optimizer.precision
+    if precision == "auto":  # Without instructions for it, bfloat16 is slower.
+        precision = "bfloat16" if has_bfloat16 else "float32"
+    return record.model_copy(update={"precision": precision})
 
 
 def suited(record: StudyRecord | TrainingRecord, statistics: Statistics) -> Settings:

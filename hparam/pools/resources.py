@@ -9,8 +9,6 @@ from typing import Self
 
 import psutil
 
-from hparam.settings.settings import Precision, Settings
-
 WORKER_BYTES = 2**30
 """The memory of one worker: TensorFlow, a model, a few blocks and a shuffle buffer."""
 
@@ -43,12 +41,6 @@ class Resources:
     def n_workers(self) -> int:
         """The number of workers: one per core, if that leaves one worker's memory for the rest."""
         return max(min(self.n_cores, self.memory_bytes // WORKER_BYTES - 1), 1)
-
-    def precision(self, settings: Settings) -> Precision:
-        """Return the precision to train in. Without those instructions, bfloat16 is slower."""
-        if settings.optimizer.precision != "auto":
-            return settings.optimizer.precision
-        return "bfloat16" if self.has_bfloat16 else "float32"
 
     def max_cached_rows(self, row_bytes: int) -> int:
         """Return how many rows fit in memory, along with each worker's permutation of them."""

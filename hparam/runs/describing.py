@@ -1,4 +1,4 @@
-"""Checks a new run's data, and finds the schema and the statistics to build its models from."""
+"""Checks a new run's data, and finds the schema, the statistics and the workload of its models."""
 
 import logging
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from hparam.base.errors import HparamError, listing, suggestion
 from hparam.data.dataset import Dataset
 from hparam.data.manifest import MAIN_SPLITS
 from hparam.data.symmetries import Symmetries
+from hparam.policy.workload import Workload
 from hparam.profiling.crosses import find_crosses
 from hparam.profiling.disclosure import without_rare_categories
 from hparam.profiling.inspection import Inspection, inspect_dataset
@@ -79,6 +80,19 @@ def as_learnt(
 def rebuilt_statistics(dataset: Dataset, settings: Settings, min_rows: int) -> Statistics:
     """Return again the statistics that `as_learnt` gave with this data set."""
     return _with_crosses(_inspect(dataset, settings).statistics, dataset, min_rows)
+
+
+def workload_of(
+    dataset: Dataset, statistics: Statistics, settings: Settings, n_folds: int = 1
+) -> Workload:
+    """Return the workload of a data set that is split as training will split it."""
+    return Workload(
+        schema=dataset.schema,
+        statistics=statistics,
+        n_rows=dataset.splits["training"].n_rows,
+        n_folds=n_folds,
+        is_built_in=not settings.code.model,
+    )
 
 
 def _inspect(dataset: Dataset, settings: Settings, like: Statistics | None = None) -> Inspection:
