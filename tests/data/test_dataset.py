@@ -61,6 +61,7 @@ def test_an_index_file_picks_rows_in_its_own_order(tmp_path):
         ({"files": {"x": "flat.npy"}}, r"flat.npy has rows of shape \[6\], but \[2, 3\]"),
         ({"files": {"y": "gone.npy"}}, "Cannot read .*gone.npy"),
         ({"files": {"y": "outside.npy"}}, "outside.npy holds int64 values, but float64"),
+        ({"range": [15, 20], "index": "overlap.npy"}, "only one of range, index and runs"),
         ({"rnage": [1, 2]}, "Did you mean 'splits.validation.range'"),
     ],
 )
@@ -91,6 +92,12 @@ def test_a_bad_split_is_named(tmp_path, validation, message):
 def test_a_bad_head_is_named(tmp_path, head, message):
     with pytest.raises(HparamError, match=message):
         dataset(tmp_path, heads={"y": head})
+
+
+@pytest.mark.parametrize("key", ["row_weights", "units"])
+def test_weights_and_units_need_one_number_a_row(tmp_path, key):
+    with pytest.raises(HparamError, match=rf"{key} needs one number per row.*shape \[2, 3\]"):
+        dataset(tmp_path, **{key: "x"})
 
 
 def test_a_newer_format_is_refused_before_its_keys_are(tmp_path):
