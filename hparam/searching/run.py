@@ -100,24 +100,6 @@ def folder_for(request: Request, study: Path | None) -> StudyFolder:
     return StudyFolder.find(None)
 
 
-def choose_folder(study: Path | None, data: Path | None, parent: Path | None) -> StudyFolder:
-    """Return the folder that `--study` names, or else its default."""
-    parent_folder = StudyFolder.find(parent) if parent else None
-    if study is not None:
-        return StudyFolder(study)
-    if parent_folder is not None:
-        return StudyFolder(parent_folder.path.parent / f"{parent_folder.path.resolve().name}-next")
-    if data is not None:
-        return StudyFolder(STUDIES / data.absolute().stem)
-    return StudyFolder.find(None)
-
-
-def folder_for_rows(request: Request) -> StudyFolder:
-    """Name a study after its rows and targets, so that the same call finds it again."""
-    key = hashlib.sha256(repr((request.digest, request.targets)).encode()).hexdigest()[:8]
-    return StudyFolder(STUDIES / f"data-{key}")
-
-
 def _check_services(cluster: Any, storage: str | None) -> None:
     """Refuse a wrong `--storage` or a missing package before any time is spent on the data."""
     if storage and storage != LOCAL:
