@@ -8,12 +8,14 @@ from hparam.data import folds
 from hparam.data.dataset import Dataset
 from hparam.data.joined import joined_split, with_validation_joined
 from hparam.data.split import Split
+from hparam.policy.schedule import SchedulePlan
+from hparam.policy.search_space import SearchSpace
+from hparam.policy.workload import Workload
 from hparam.pools import devices
 from hparam.pools.resources import Resources
 from hparam.runs.data_changes import WatchedDataset
-from hparam.runs.describing import as_learnt, inspect_data
+from hparam.runs.describing import as_learnt, inspect_data, workload_of
 from hparam.runs.obtaining import obtain_data
-from hparam.runs.planning import Planner
 from hparam.runs.recording import new_record, save_new_run
 from hparam.runs.request import Request, require_functions
 from hparam.schema.schema import Schema
@@ -74,12 +76,21 @@ def create_study(
     is_sample_enough = sample.n_rows >= _MIN_SAMPLE_ROWS or bool(dataset.schema.windows)
     scored = sample if is_sample_enough else validation
 
-    planner = Planner(dataset, statistics, settings, n_folds)
+    workload = workload_of(dataset, statistics, settings, n_folds)
+    plan = SchedulePlan.fit(
+        settings.schedule,
+        training.n_rows,
+        scored.n_rows,
+        training.row_values,
+        has_grid=statistics.kind == "grid",
+        n_folds=n_folds,
+        budget_rows=workload.budget_rows(validation.n_rows),
+    )
     objective = run.objective_with(functions)
     record = StudyRecord(
         **dict(run.model_copy(update={"n_folds": n_folds})),
-        search_space=planner.search_space(inherited_points),
-        plan=planner.schedule(scored.n_rows, planner.workload.budget_rows(validation.n_rows)),
+        search_space=SearchSpace.fit(settings, workload, inherited_points),
+        plan=plan,
         evaluates_on_sample=scored.n_rows < validation.n_rows,
         fits_in_memory=training.n_rows <= resources.max_cached_rows(training.stored_row_bytes),
         constant=_constant_results(dataset, statistics, objective, known_scores),
@@ -107,9 +118,9 @@ def _choose_folds(
 
     if not folds.may_pool_unasked(dataset) or settings.validate_on_larger:
         return 1
-    pooled = Planner(with_validation_joined(dataset), statistics, settings)
-    n_folds = pooled.workload.folds_that_pay()
-    if n_folds == 1 or _may_exceed_max_parameters(replace(pooled, n_folds=n_folds)):
+    pooled = workload_of(with_validation_joined(dataset), statistics, settings)
+    n_folds = pooled.folds_that_pay()
+    if n_folds == 1 or _may_exceed_max_parameters(replace(pooled, n_folds=n_folds), settings):
         return 1
     return min(n_folds, folds.max_folds(dataset))
 
@@ -125,16 +136,16 @@ def _require_memory_for_folds(dataset: Dataset, n_folds: int, resources: Resourc
         )
 
 
-def _may_exceed_max_parameters(planner: Planner) -> bool:
-    """Judge the default model with the planner's folds. Only a table's can be counted unbuilt."""
-    limit = planner.settings.max_parameters
+def _may_exceed_max_parameters(workload: Workload, settings: Settings) -> bool:
+    """Judge the default model with the workload's folds. Only a table's can be counted unbuilt."""
+    limit = settings.max_parameters
     if limit is None:
         return False
-    if not planner.workload.is_stacked:
+    if not workload.is_stacked:
         return True
-    params = Params.at(planner.default_point())
-    model = FlatModel.of(Architecture(planner.dataset.schema, planner.statistics, params))
-    return planner.n_folds * model.n_parameters > limit
+    params = Params.at(SearchSpace.fit(settings, workload).initial_trials[0])
+    model = FlatModel.of(Architecture(workload.schema, workload.statistics, params))
+    return workload.n_folds * model.n_parameters > limit
 
 
 def _constant_results(
