@@ -153,7 +153,7 @@ def _constant_results(
 ) -> dict[str, Result]:
     """Return a constant prediction's result on each held-out split. Refuse an undefined objective.
 
-    `known` has the scores that the inspection found, which knew no objective.
+    `known` has the scores that the inspection found with no objective. They save a second pass.
     """
     results = {}
     for name, split in list(dataset.splits.items())[1:]:
