@@ -59,7 +59,8 @@ class DaskPool:
         self._inbox: queue.SimpleQueue[tuple[str, Event]] = queue.SimpleQueue()
 
         self._events = Queue(self._name, self._client)
-        threading.Thread(target=self._listen, daemon=True).start()
+        arguments = self._events, self._inbox.put, self._is_closed
+        threading.Thread(target=relay.forward, args=arguments, daemon=True).start()
         if problems := self._refresh_workers():
             self.close()
             raise HparamError(f"Not every Dask worker can take part. {listing(problems)}. {_CURE}")
@@ -110,10 +111,6 @@ class DaskPool:
             self._client.run(relay.release, self._name, on_error="ignore")
         if self._owns_client:
             self._client.close()
-
-    def _listen(self) -> None:
-        for named_event in relay.received(self._events, self._is_closed):
-            self._inbox.put(named_event)
 
     def _refresh_workers(self) -> list[str]:
         """Note which workers have left or joined. Return the problems of those that joined."""

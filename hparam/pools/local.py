@@ -132,7 +132,9 @@ class LocalPool:
         worker.send(task)
 
     def send(self, task: Task, message: Message) -> None:
-        next(worker for worker in self._workers if worker.task is task).send(message)
+        for worker in list(self._workers):  # Dask's relay calls this from another thread.
+            if worker.task is task:
+                worker.send(message)
 
     def poll(self) -> tuple[Task, Event] | None:
         self._end_hung_workers()

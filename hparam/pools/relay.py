@@ -7,9 +7,10 @@ import hashlib
 import os
 import pickle
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from hparam.base.lock import LockOwner
 from hparam.pools import devices
 from hparam.pools.local import LocalPool
 from hparam.runs.data_changes import reopen
-from hparam.runs.protocol import Died, Ending, Event, Message, Placement, Task, TrainTask
+from hparam.runs.protocol import Died, Ending, Event, Placement, Task, TrainTask
 from hparam.study.folders import StudyFolder
 from hparam.study.stored import StoredStudy
 
@@ -85,8 +86,8 @@ def offer_places(study: StudyFolder, owner: LockOwner, wanted: str, dask_worker:
     return Offer(devices.shared_places(settings) or on_cpu, n_threads)
 
 
-def received(inbox: Queue, is_over: threading.Event) -> Iterator[Any]:
-    """Yield a queue's messages until an empty one. After an error, wait and try again."""
+def forward(inbox: Queue, deliver: Callable[[Any], None], is_over: threading.Event) -> None:
+    """Deliver a queue's messages until an empty one. After an error, wait and try again."""
     while not is_over.is_set():
         try:
             message = inbox.get()
@@ -95,7 +96,7 @@ def received(inbox: Queue, is_over: threading.Event) -> Iterator[Any]:
             continue
         if not message:
             return
-        yield pickle.loads(message)
+        deliver(pickle.loads(message))
 
 
 def run_remote_task(remote: RemoteTask) -> None:
@@ -114,8 +115,8 @@ def run_remote_task(remote: RemoteTask) -> None:
         pool = LocalPool([remote.placement], remote.study.log, remote.hang_timeout)
     pool.submit(remote.task)
     is_over = threading.Event()
-    inbox = received(messages, is_over)
-    threading.Thread(target=_pass_messages, args=(inbox, pool, remote.task), daemon=True).start()
+    arguments = messages, partial(pool.send, remote.task), is_over
+    threading.Thread(target=forward, args=arguments, daemon=True).start()
     try:
         while not _is_cancelled():
             if (polled := pool.poll()) is None:
@@ -157,12 +158,6 @@ def _is_cancelled() -> bool:
     worker = get_worker()
     state = worker.state.tasks.get(worker.get_current_task())
     return state is None or state.state == "cancelled" or worker.status.name.startswith("clos")
-
-
-def _pass_messages(messages: Iterator[Message], pool: LocalPool, task: Task) -> None:
-    with suppress(StopIteration):  # The task has ended.
-        for message in messages:
-            pool.send(task, message)
 
 
 def _take(slot: str) -> LocalPool | None:
