@@ -12,19 +12,15 @@ from hparam.migrations.values import Values, without
 FORMAT = 5
 """The version of everything that is stored."""
 
-_STEPS = {5: to_5.upgrade}
-
 
 def upgrade(values: Values, path: Path) -> Values:
     """Return the values that were read from `path` as today's format has them, without `format`.
 
     Raises ValueError, with the cause, if they are too damaged for that.
     """
-    stored_format = values.get("format", 1)
     try:
-        for next_format, step in _STEPS.items():
-            if stored_format < next_format:
-                values = step(values, path)
+        if values.get("format", 1) < 5:
+            values = to_5.upgrade(values, path)
     except KeyError as error:
         raise ValueError(f"it lacks {error}") from error
     except (IndexError, TypeError, AttributeError, ValueError, OverflowError) as error:

@@ -44,8 +44,7 @@ def _run(run: Values, statistics: Values) -> Values:
     """Upgrade what a study's record, a long training's and a card all have."""
     run = upgrade_run(run, statistics)
     # Their models know every category, even one of a single row.
-    defaults = {"n_folds": 1, "precision": "float32", "min_rows": 1}
-    return defaults | run | {"data_schema": _schema(run["data_schema"])}
+    return {"min_rows": 1} | run | {"data_schema": _schema(run["data_schema"])}
 
 
 def _schema(schema: Values) -> Values:
@@ -110,9 +109,8 @@ def _card(card: Values) -> Values:
 
 def _statistics(statistics: Values, run: Values) -> Values:
     statistics = upgrade_statistics(statistics, run)
-    inputs = {name: {"low": None, "high": None} | x for name, x in statistics["inputs"].items()}
     crosses = {name: {"min_rows": 1} | x for name, x in statistics.get("crosses", {}).items()}
-    return statistics | {"inputs": inputs, "crosses": crosses}
+    return statistics | {"crosses": crosses}
 
 
 def _with_params(values: Values) -> Values:

@@ -125,9 +125,8 @@ def _grids(architecture: Architecture, inputs: Mapping[str, Parts]) -> list[_Gri
     alike = defaultdict(list)
     for name, each in statistics.inputs.items():
         if each.layout.grid and not architecture.bodies[name].has_fixed_features:
-            alike[statistics.bodies[name], each.layout.grid, each.layout.has_steps_last].append(
-                name
-            )
+            key = statistics.bodies[name], each.layout.grid, each.layout.has_steps_last
+            alike[key].append(name)
 
     grids = []
     for names in alike.values():

@@ -14,8 +14,8 @@ from keras import ops
 from numpy.typing import ArrayLike
 
 from hparam.schema.kinds import Floats, Tensor
-from hparam.schema.schema import Schema
-from hparam.schema.statistics import HeadStatistics, InputStatistics, Knots, Statistics
+from hparam.schema.statistics import HeadStatistics, InputStatistics, Knots
+from hparam.space.architecture import Architecture
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,16 +32,6 @@ class Centring:
         units = [spread or 1.0 for spread in statistics.spread]
         return cls(np.reshape(statistics.center, shape), np.reshape(units, shape))
 
-    @classmethod
-    def of_head(cls, schema: Schema, statistics: Statistics, name: str) -> Self | None:
-        """Return the centring of a head's (rows, elements), if it is precise."""
-        if not schema.arrays[schema.heads[name].array].is_precise:
-            return None
-        if name in schema.forecasts:  # It continues its past.
-            past = cls.of_input(statistics.inputs[schema.forecasts[name]])
-            return cls(*(np.tile(x.ravel(), schema.horizon) for x in (past.origin, past.unit)))
-        return cls(np.array(statistics.heads[name].mean), np.array(statistics.heads[name].spread))
-
     def centred(self, raw: Tensor) -> Tensor:
         return ops.cast(_rescaled(raw, 1 / self.unit, -self.origin / self.unit), "float32")
 
@@ -49,18 +39,13 @@ class Centring:
         """Return float64. An element that is not kept must be 0, and stays so."""
         return weighted_sum([centred, is_kept], [self.unit, self.origin])
 
-    def head_statistics(self, raw: HeadStatistics) -> HeadStatistics:
-        """Return the statistics that a head's centred targets have."""
-        mean, spread = (raw.mean - self.origin) / self.unit, raw.spread / self.unit
-        return raw.model_copy(update={"mean": mean.tolist(), "spread": spread.tolist()})
-
 
 def float32_input(
-    name: str, schema: Schema, statistics: Statistics, raw: Tensor
+    name: str, architecture: Architecture, raw: Tensor
 ) -> tuple[Tensor, InputStatistics]:
     """Return a numeric input as float32, centred if it is precise, and the statistics of that."""
-    own = statistics.inputs[name]
-    if not schema.arrays[name].is_precise:
+    own = architecture.binned.inputs[name]
+    if not architecture.schema.arrays[name].is_precise:
         return ops.cast(raw, "float32"), own
 
     centring = Centring.of_input(own)
@@ -71,6 +56,21 @@ def float32_input(
     ]
     changes = {"center": [0.0] * len(units), "spread": (own.spread / units).tolist()}
     return centring.centred(raw), own.model_copy(update=changes | {"knots": knots})
+
+
+def float32_head(name: str, architecture: Architecture) -> tuple[Centring | None, HeadStatistics]:
+    """Return the centring of a precise head's (rows, elements), and its statistics after that."""
+    schema, own = architecture.schema, architecture.statistics.heads[name]
+    if not schema.arrays[schema.heads[name].array].is_precise:
+        return None, own
+
+    origin, unit = np.array(own.mean), np.array(own.spread)
+    if name in schema.forecasts:  # It continues its past.
+        past = Centring.of_input(architecture.statistics.inputs[schema.forecasts[name]])
+        origin, unit = (np.tile(x.ravel(), schema.horizon) for x in (past.origin, past.unit))
+    mean, spread = (own.mean - origin) / unit, own.spread / unit
+    changes = {"mean": mean.tolist(), "spread": spread.tolist()}
+    return Centring(origin, unit), own.model_copy(update=changes)
 
 
 def weighted_sum(tensors: Sequence[Tensor], weights: Sequence[ArrayLike]) -> Tensor:

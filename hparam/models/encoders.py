@@ -5,7 +5,7 @@ It is written in `keras.ops`, so that training and every export format share one
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
@@ -13,11 +13,10 @@ import tensorflow as tf
 from keras import ops
 from numpy.typing import NDArray
 
-from hparam.models.centring import Centring, float32_input
+from hparam.models.centring import float32_head, float32_input
 from hparam.schema.forecasts import Window
 from hparam.schema.kinds import Tensor
-from hparam.schema.schema import Schema
-from hparam.schema.statistics import SOFT_LIMIT, InputStatistics, Knots, Statistics
+from hparam.schema.statistics import SOFT_LIMIT, InputStatistics, Knots
 from hparam.space.architecture import Architecture
 from hparam.space.kernels import kernel_features
 from hparam.space.sizes import n_slots
@@ -44,12 +43,13 @@ def encode_inputs(
             encoded[name] = _encode_sparse(raw, rows[array.sparse.values], array.sparse.n_ids)
             continue
 
-        values, statistics = float32_input(name, schema, architecture.binned, raw)
+        values, statistics = float32_input(name, architecture, raw)
         if body.has_fixed_features and statistics.kernels and not is_custom:
-            signals = statistics.layout.by_position(ops, _scaled(values, statistics).values)
+            scaled = encode_numbers(values, statistics)["values"]
+            signals = statistics.layout.by_position(ops, scaled)
             encoded[name] = {"features": kernel_features(ops, signals, statistics.kernels)}
         elif name in schema.forecasts.values():  # A forecast follows its past into any range.
-            encoded[name] = encode_numbers(values, statistics, None, flags_missing=True)
+            encoded[name] = encode_numbers(values, statistics, flags_missing=True)
         else:
             limit = _SIGNAL_SOFT_LIMIT if body.is_convolution else SOFT_LIMIT
             encoded[name] = encode_numbers(
@@ -58,31 +58,19 @@ def encode_inputs(
     return encoded
 
 
-def past_of(
-    name: str, schema: Schema, statistics: Statistics, rows: Mapping[str, Tensor]
-) -> Window:
+def past_of(name: str, architecture: Architecture, rows: Mapping[str, Tensor]) -> Window:
     """Return the windows that a forecast's head continues, after its centring or its transform."""
-    head, own, past = schema.heads[name], statistics.heads[name], schema.forecasts[name]
-    if centring := Centring.of_head(schema, statistics, name):
-        own = centring.head_statistics(own)
-    values, _ = float32_input(past, schema, statistics, rows[past])
+    head, past = architecture.schema.heads[name], architecture.schema.forecasts[name]
+    values, statistics = float32_input(past, architecture, rows[past])
     if head.transform == "log":  # A value that has no log counts as missing.
         values = ops.log(ops.where(values > 0, values, math.nan))
     elif head.transform == "asinh":  # LiteRT has no asinh.
         values = ops.sign(values) * ops.log(ops.abs(values) + ops.sqrt(values * values + 1))
 
-    layout = statistics.inputs[past].layout
+    _, own = float32_head(name, architecture)
+    layout = statistics.layout
     mean, spread = np.array([own.mean, own.spread])[:, : layout.n_channels]
     return Window.of(ops, layout.by_position(ops, values), mean, spread)
-
-
-def scaled_columns(
-    name: str, columns: list[int], schema: Schema, statistics: Statistics, raw: Tensor
-) -> Tensor:
-    """Return some columns of a flat input as (rows, columns), scaled but not squeezed."""
-    values, own = float32_input(name, schema, statistics, raw)
-    flat = ops.reshape(_scaled(values, own).values, [-1, own.layout.n_channels])
-    return gather(flat, np.array(columns, np.int32), axis=1)
 
 
 def _encode_sparse(ids: Tensor, values: Tensor, n_ids: int) -> Parts:
@@ -95,36 +83,24 @@ def _encode_sparse(ids: Tensor, values: Tensor, n_ids: int) -> Parts:
     }
 
 
-class _Scaled(NamedTuple):
-    values: Tensor
-    filled: Tensor
-    """The values before scaling, with each channel's centre in place of NaN."""
-    is_missing: Tensor
-
-
-def _scaled(raw: Tensor, statistics: InputStatistics) -> _Scaled:
-    shape = statistics.layout.channel_shape
-    center = np.asarray(statistics.center, np.float32).reshape(shape)
-    values = ops.cast(raw, "float32")
-    is_missing = ops.isnan(values)
-    filled = ops.where(is_missing, center, values)
-    scaled = (filled - center) * _inverse(statistics.spread).reshape(shape)
-    return _Scaled(scaled, filled, is_missing)
-
-
 def encode_numbers(
-    raw: Tensor,
+    values: Tensor,
     statistics: InputStatistics,
-    limit: float | None,
+    limit: float | None = None,
     *,
-    flags_missing: bool,
+    flags_missing: bool = False,
     finds_bins: bool = False,
 ) -> Parts:
     """Centre and scale each channel, and squeeze it to within any `limit`. NaN becomes 0.
 
-    `values` and `missing` keep the shape of `raw`.
+    The parts `values` and `missing` keep the shape of the float32 `values`.
     """
-    scaled, filled, is_missing = _scaled(raw, statistics)
+    shape = statistics.layout.channel_shape
+    center = np.asarray(statistics.center, np.float32).reshape(shape)
+    is_missing = ops.isnan(values)
+    filled = ops.where(is_missing, center, values)
+    scaled = (filled - center) * _inverse(statistics.spread).reshape(shape)
+
     parts = {"values": scaled if limit is None else _clip_softly(scaled, limit)}
     if flags_missing:
         parts["missing"] = ops.cast(is_missing, "float32")

@@ -1,7 +1,7 @@
 """Each head's last layer, and the decoder that turns its logits into the user's units."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import keras
 import numpy as np
@@ -9,10 +9,10 @@ import tensorflow as tf
 from keras import ops
 
 from hparam.models.layers import per_fold, product
-from hparam.models.scales import head_scales
+from hparam.models.scales import HeadScales
 from hparam.schema.kinds import Floats, Tensor
-from hparam.schema.schema import Head, Mask, Schema
-from hparam.schema.statistics import HeadStatistics, Statistics
+from hparam.schema.schema import Head, Mask
+from hparam.schema.statistics import HeadStatistics
 
 # Finite, unlike -inf, so that a row with no legal class gives no NaN.
 _ILLEGAL_LOGIT = -1e9
@@ -79,38 +79,26 @@ class ItemHead(HeadLayer):
         return tf.nn.bias_add(logits, self._bias.value)
 
 
-def decode_heads(
-    schema: Schema,
-    statistics: Statistics,
-    logits: Sequence[Tensor],
-    rows: Mapping[str, Tensor],
-    *,
-    is_built_in: bool = True,
-) -> dict[str, Tensor]:
-    """Turn each head's flat logits into (rows, *output_shape), in the user's units.
+def decode(head: Head, logits: Tensor, scales: HeadScales, rows: Mapping[str, Tensor]) -> Tensor:
+    """Turn a head's flat logits into (rows, *output_shape), in the user's units.
 
     An output is 0 wherever a mask in `rows` excludes it.
     """
-    decoded = {}
-    for (name, head), flat in zip(schema.heads.items(), logits, strict=True):
-        keep = legal = None
-        if head.mask and head.mask.array in rows:
-            keep = flat_mask(head, head.mask, rows)
-            if head.mask.on_classes:
-                legal = keep
-            elif head.rules.has_class_axis:
-                keep = keep[:, :, None]
+    keep = legal = None
+    if head.mask and head.mask.array in rows:
+        keep = flat_mask(head, head.mask, rows)
+        if head.mask.on_classes:
+            legal = keep
+        elif head.rules.has_class_axis:
+            keep = keep[:, :, None]
 
-        scales = head_scales(name, schema, statistics, rows, is_built_in=is_built_in)
-        shaped = shaped_logits(head, flat, legal)
-        outputs = head.rules.decode(ops, head, scales.logits, shaped)
-        if keep is not None:
-            outputs = ops.where(keep, outputs, 0.0)
-        if centring := scales.centring:
-            is_kept = ops.ones_like(outputs) if keep is None else ops.cast(keep, "float32")
-            outputs = centring.restored(outputs, is_kept)
-        decoded[name] = ops.reshape(outputs, [-1, *head.output_shape])
-    return decoded
+    outputs = head.rules.decode(ops, head, scales.logits, shaped_logits(head, logits, legal))
+    if keep is not None:
+        outputs = ops.where(keep, outputs, 0.0)
+    if centring := scales.centring:
+        is_kept = ops.ones_like(outputs) if keep is None else ops.cast(keep, "float32")
+        outputs = centring.restored(outputs, is_kept)
+    return ops.reshape(outputs, [-1, *head.output_shape])
 
 
 def flat_mask(head: Head, mask: Mask, rows: Mapping[str, Tensor]) -> Tensor:

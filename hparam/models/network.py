@@ -2,11 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import keras
 import numpy as np
@@ -19,33 +19,19 @@ from hparam.models.custom import custom_model
 from hparam.models.dense import Members, Stack
 from hparam.models.embeddings import ColumnEmbedding, Embedding, EmbeddingSum
 from hparam.models.encoders import Parts, encode_inputs, past_of
-from hparam.models.heads import decode_heads
+from hparam.models.heads import decode
 from hparam.models.layers import Dropout
 from hparam.models.scales import HeadScales, head_scales
 from hparam.models.target_encoding import TargetEncoding, encode_crosses
 from hparam.schema.kinds import Tensor
-from hparam.schema.schema import COUNTS, FOLD, MAX_CALL_VALUES, Rows, Schema, in_pieces, n_rows_in
+from hparam.schema.schema import FOLD, MAX_CALL_VALUES, Rows, Schema, in_pieces, n_rows_in
 from hparam.settings.functions import Function
 from hparam.space.architecture import Architecture
 
 Tensors = Mapping[str, tf.Tensor]
+Layer = TypeVar("Layer", bound=keras.Layer)
 
 _KERNEL_BLOCK_ROWS = 32
-
-
-def block_spec(
-    schema: Schema, names: Iterable[str], *, is_padded: bool = False, has_folds: bool = False
-) -> dict[str, tf.TensorSpec]:
-    """Describe any number of rows of the named arrays, in their stored dtypes."""
-    specs = {}
-    if is_padded:
-        specs[COUNTS] = tf.TensorSpec([None], tf.float32, "counts")
-    if has_folds:
-        specs[FOLD] = tf.TensorSpec([None], tf.int32, "folds")
-    for i, name in enumerate(dict.fromkeys(names)):
-        array = schema.arrays[name]
-        specs[name] = tf.TensorSpec([None, *array.shape], np.dtype(array.dtype).name, f"array_{i}")
-    return specs
 
 
 @dataclass(frozen=True)
@@ -76,10 +62,10 @@ class Blueprint(Architecture):
 
         if self.schema.is_relative:
             for name, past in self.schema.forecasts.items():
-                encoded[past] = {"values": past_of(name, self.schema, self.statistics, rows).scaled}
+                encoded[past] = {"values": past_of(name, self, rows).scaled}
         if self.counts_targets:
             for name in self.statistics.crosses:
-                encoded[name] |= encode_crosses(name, self.schema, self.statistics, rows)
+                encoded[name] |= encode_crosses(name, self, rows)
         return {
             name: {part: _for_a_gpu(x) for part, x in parts.items()}
             for name, parts in encoded.items()
@@ -87,14 +73,16 @@ class Blueprint(Architecture):
 
     def scales(self, rows: Mapping[str, Tensor]) -> dict[str, HeadScales]:
         """Return what each head's logits mean in these rows."""
-        return {
-            name: head_scales(name, self.schema, self.statistics, rows, is_built_in=not self.build)
-            for name in self.schema.heads
-        }
+        is_custom = self.build is not None
+        return {x: head_scales(x, self, rows, is_custom=is_custom) for x in self.schema.heads}
 
     def decode(self, logits: Sequence[Tensor], rows: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Turn each head's flat logits for these rows into outputs in the user's units."""
-        return decode_heads(self.schema, self.statistics, logits, rows, is_built_in=not self.build)
+        scales, heads = self.scales(rows), self.schema.heads
+        return {
+            name: decode(heads[name], flat, scales[name], rows)
+            for name, flat in zip(heads, logits, strict=True)
+        }
 
 
 def _for_a_gpu(x: Tensor) -> Tensor:
@@ -156,29 +144,27 @@ class Network:
     def become(self, other: "Network") -> None:
         """Take the values and the dropout of a built-in network of the same architecture."""
         self.blueprint = replace(self.blueprint, params=other.blueprint.params)
-        masks = ([x.masks for x in each.layers if isinstance(x, Dropout)] for each in (self, other))
+        masks = ([x.masks for x in each.layers(Dropout)] for each in (self, other))
         for own, new in (*zip(self.state, other.state, strict=True), *zip(*masks, strict=True)):
             own.assign(new)
 
     def count_targets(self, training: Split) -> None:
         """Give each target encoding the totals of the rows that its fold may learn."""
-        encodings = [x for x in self.layers if isinstance(x, TargetEncoding)]
-        for layer in encodings:
+        for layer in self.layers(TargetEncoding):
             layer.count((self.blueprint.encode(x), x.get(FOLD)) for x in training.blocks())
 
     @contextmanager
     def as_exported(self) -> Iterator[None]:
         """Have the folds share each target encoding's totals. No prediction is then out of fold."""
         with ExitStack() as stack:
-            for layer in self.layers:
-                if isinstance(layer, TargetEncoding):
-                    stack.enter_context(layer.pooled())
+            for layer in self.layers(TargetEncoding):
+                stack.enter_context(layer.pooled())
             yield
 
-    @property
-    def layers(self) -> list[keras.Layer]:
-        """Every layer, including those within the user's own layers and models."""
-        return [x for model in self.keras_models for x, _ in _layers_with_own_weights(model)]
+    def layers(self, *kinds: type[Layer]) -> list[Layer]:
+        """Return the layers of these kinds, also from within the user's own layers and models."""
+        every = [x for model in self.keras_models for x, _ in _layers_with_own_weights(model)]
+        return [layer for layer in every if isinstance(layer, kinds)]
 
     @property
     def named_weights(self) -> dict[str, tf.Variable]:
@@ -201,18 +187,18 @@ class Network:
     @property
     def tables(self) -> list[tf.Variable]:
         """The embedding tables of sparse ids. A step should update only the rows that it uses."""
-        return [x.table.value for x in self.layers if isinstance(x, EmbeddingSum)]
+        return [x.table.value for x in self.layers(EmbeddingSum)]
 
     @property
     def embeddings(self) -> list[tf.Variable]:
         """The weights that embed columns."""
-        layers = [x for x in self.layers if isinstance(x, Embedding | ColumnEmbedding)]
+        layers = self.layers(Embedding, ColumnEmbedding)
         return [each.value for layer in layers for each in layer.trainable_variables]
 
     @property
     def input_scales(self) -> list[tf.Variable]:
         """The weights with which members choose among their inputs."""
-        return [x.scales.value for x in self.layers if isinstance(x, Members)]
+        return [x.scales.value for x in self.layers(Members)]
 
     @property
     def dense_variables(self) -> list[tf.Variable]:
@@ -222,9 +208,8 @@ class Network:
     @property
     def n_parameters(self) -> int:
         """The trainable weights, and the totals of any target encoding."""
-        weights = [x for model in self.keras_models for x in model.trainable_variables]
-        weights += [x.totals for x in self.layers if isinstance(x, TargetEncoding)]
-        return sum(math.prod(each.shape) for each in weights)
+        totals = [x.totals for x in self.layers(TargetEncoding)]
+        return sum(math.prod(each.shape) for each in self.variables + totals)
 
     @property
     def penalties(self) -> list[tf.Tensor]:
@@ -250,9 +235,8 @@ class Network:
     @cached_property
     def traced_by_fold(self) -> Callable[[Tensors], Tensors]:
         """`predict_by_fold` as a graph. Evaluations and the SavedModel share this one trace."""
-        for layer in self.layers:
-            if isinstance(layer, keras.layers.LSTM | keras.layers.GRU):
-                layer.use_cudnn = False  # No CPU could run the graph.
+        for layer in self.layers(keras.layers.LSTM, keras.layers.GRU):
+            layer.use_cudnn = False  # No CPU could run the graph.
         spec = _served_spec(self.schema)
         function = tf.function(self.predict_by_fold, input_signature=[spec], autograph=False)
         return cast(Callable[[Tensors], Tensors], function)

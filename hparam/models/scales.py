@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from keras import ops
 
-from hparam.models.centring import Centring
-from hparam.models.encoders import past_of, scaled_columns
+from hparam.models.centring import Centring, float32_head, float32_input
+from hparam.models.encoders import encode_numbers, gather, past_of
 from hparam.schema.forecasts import Window
 from hparam.schema.kinds import Scale, Tensor
-from hparam.schema.schema import Schema
-from hparam.schema.statistics import HeadStatistics, Statistics, Trend
+from hparam.schema.statistics import HeadStatistics, Trend
+from hparam.space.architecture import Architecture
 
 
 class HeadScales(NamedTuple):
@@ -30,38 +30,30 @@ class HeadScales(NamedTuple):
 
 
 def head_scales(
-    name: str,
-    schema: Schema,
-    statistics: Statistics,
-    rows: Mapping[str, Tensor],
-    *,
-    is_built_in: bool,
+    name: str, architecture: Architecture, rows: Mapping[str, Tensor], *, is_custom: bool
 ) -> HeadScales:
     """Return a head's scales for these rows, whose inputs are all that it reads."""
-    own, centring = statistics.heads[name], Centring.of_head(schema, statistics, name)
-    if centring:
-        own = centring.head_statistics(own)
-
+    schema = architecture.schema
+    centring, own = float32_head(name, architecture)
     standard = Scale(np.array(own.mean, np.float32), np.array(own.spread, np.float32))
     logits = loss = standard
-    if is_built_in and own.trend:
-        logits = _around_trend(own.trend, standard, schema, statistics, rows)
-    if is_built_in and schema.is_relative and name in schema.forecasts:
-        logits, loss = _after_window(past_of(name, schema, statistics, rows), own, schema.horizon)
+    if own.trend and not is_custom:
+        logits = _around_trend(own.trend, standard, architecture, rows)
+    if schema.is_relative and name in schema.forecasts and not is_custom:
+        logits, loss = _after_window(past_of(name, architecture, rows), own, schema.horizon)
     return HeadScales(centring, standard, logits, loss)
 
 
 def _around_trend(
-    trend: Trend,
-    standard: Scale,
-    schema: Schema,
-    statistics: Statistics,
-    rows: Mapping[str, Tensor],
+    trend: Trend, standard: Scale, architecture: Architecture, rows: Mapping[str, Tensor]
 ) -> Scale:
-    parts = [
-        scaled_columns(name, columns, schema, statistics, rows[name])
-        for name, columns in trend.columns.items()
-    ]
+    parts = []
+    for name, columns in trend.columns.items():
+        values, statistics = float32_input(name, architecture, rows[name])
+        scaled = encode_numbers(values, statistics)["values"]  # A trend has no limit.
+        flat = ops.reshape(scaled, [-1, statistics.layout.n_channels])
+        parts.append(gather(flat, np.array(columns, np.int32), axis=1))
+
     intercepts, spreads = np.array([trend.intercepts, trend.spreads], np.float32)
     line = ops.matmul(ops.concatenate(parts, axis=1), np.array(trend.slopes, np.float32))
     return Scale((line + intercepts) * standard.spread + standard.mean, spreads * standard.spread)

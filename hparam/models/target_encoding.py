@@ -23,6 +23,7 @@ from hparam.profiling.disclosure import safe_keys
 from hparam.schema.kinds import Scale, Tensor
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import Crosses, Statistics
+from hparam.space.architecture import Architecture
 
 _PRIOR_ROWS = 3.0  # A mean is shrunk as if this many more rows had the overall mean.
 _LOG_COUNT_SCALE = 1 / 3
@@ -30,14 +31,12 @@ _LOG_COUNT_SCALE = 1 / 3
 Blocks = Iterable[tuple[Mapping[str, Parts], NDArray[Any] | None]]
 
 
-def encode_crosses(
-    name: str, schema: Schema, statistics: Statistics, rows: Mapping[str, Tensor]
-) -> Parts:
+def encode_crosses(name: str, architecture: Architecture, rows: Mapping[str, Tensor]) -> Parts:
     """Return `slots`, each pair's place among the keys, and `own`, what a row adds to their totals.
 
     `own` is 0 unless `rows` has the target, as only training rows do.
     """
-    crosses = statistics.crosses[name]
+    crosses = architecture.statistics.crosses[name]
     firsts, seconds, starts, strides = np.array(crosses.pairs, np.int32).T
     codes = ops.cast(rows[name], "int32")
     wanted = gather(codes, firsts, 1) * strides + gather(codes, seconds, 1) - np.negative(starts)
@@ -49,7 +48,7 @@ def encode_crosses(
     slots *= ops.cast(ops.equal(gather(keys, slots), wanted), "int32")
 
     zeros = ops.zeros_like(codes[:, :1], "float32")
-    own = _own_totals(schema, statistics, rows)
+    own = _own_totals(architecture.schema, architecture.statistics, rows)
     return {"slots": slots, "own": ops.concatenate([zeros, zeros], 1) if own is None else own}
 
 

@@ -23,8 +23,6 @@ class Metric:
     name: str
     is_for: Callable[[Head], bool]
     """Whether a head reports it."""
-    meaning: str
-    """Its line in the manual."""
     maximize: bool
     perfect: float
     """Its value for perfect predictions. A gain is judged as a share of the distance from this."""
@@ -85,7 +83,10 @@ def _is_right(head: Head, targets: Floats, predicted: Floats) -> Floats:
 
 
 def _nrmse(totals: HeadTotals) -> Estimate:
-    """Its standard error is, relatively, that of the loss's square root."""
+    """Return the mean over the outputs of RMSE divided by the standard deviation in training.
+
+    Its standard error is, relatively, that of the loss's square root.
+    """
     nrmse, (loss, error) = totals.error_in(slice(None)), totals.loss.estimate
     return Estimate(nrmse, nrmse * error / (2 * loss) if loss else 0.0)
 
@@ -151,7 +152,6 @@ def _rmse_after(transform: str) -> Metric:
     return _error(
         f"{transform}_rmse",
         lambda head: head.transform == transform,
-        f"RMSE after the `{transform}` transform",
         terms=_transformed_squares,
         is_root=True,
     )
@@ -161,7 +161,6 @@ def _rmse_of_output(i: int) -> Metric:
     return _error(
         f"rmse[{i}]",
         lambda head: max(i, 1) < head.n_outputs <= _MAX_LISTED_OUTPUTS,
-        f"The RMSE of one output, if there are 2 to {_MAX_LISTED_OUTPUTS}",
         of_totals=lambda totals: Estimate(float(totals.by_output(slice(None))[0][i]), math.nan),
     )
 
@@ -170,7 +169,6 @@ _ENTRIES = [
     _error(
         "nrmse",
         lambda head: head.n_outputs > 1,  # In the user's units, a large one would hide the others.
-        "The mean over the outputs of RMSE divided by the standard deviation in training",
         of_totals=_nrmse,
     ),
     _rmse_after("log"),
@@ -178,81 +176,51 @@ _ENTRIES = [
     _error(
         "rmse",
         _has_numbers,
-        "The root mean squared error, in your units",
         terms=lambda _, targets, predicted: (predicted - targets) ** 2,
         is_root=True,
     ),
-    _error(
-        "mae",
-        _has_numbers,
-        "The mean absolute error, in your units",
-        terms=lambda _, targets, predicted: np.abs(predicted - targets),
-    ),
-    _score(
-        "r2", _has_numbers, "The share of variance explained", of_totals=_r2, needs_variation=True
-    ),
+    _error("mae", _has_numbers, terms=lambda _, targets, predicted: np.abs(predicted - targets)),
+    _score("r2", _has_numbers, of_totals=_r2, needs_variation=True),
     *map(_rmse_of_output, range(_MAX_LISTED_OUTPUTS)),
     _error(
         "kl",
         lambda head: head.rules.has_soft_targets,
-        "The Kullback-Leibler divergence, in nats",
         of_totals=lambda totals: totals.loss.estimate,
     ),
     _error(
         "log_loss",
         _has_classes,
-        "The cross-entropy, in nats",
         terms=lambda head, targets, predicted: head.rules.cross_entropies(targets, predicted),
         of_totals=_log_loss,
     ),
     _score(
         "accuracy",
         _has_classes,
-        "How often the predicted class is the right one",
         terms=_is_right,
         of_confusion=lambda x: ratio(x.hits.sum(axis=-1), x.actual.sum(axis=-1)),
     ),
-    _score(
-        "auc",
-        lambda head: head.has_threshold,
-        "The area under the ROC curve",
-        of_totals=_auc,
-        needs_variation=True,
-    ),
+    _score("auc", lambda head: head.has_threshold, of_totals=_auc, needs_variation=True),
     _score(
         "average_precision",
         lambda head: head.has_threshold,
-        "The area under the curve of precision against recall",
         of_totals=_average_precision,
         needs_variation=True,
     ),
     _score(
         "f1",
         _has_labels,
-        "The harmonic mean of precision and recall",
         of_confusion=lambda x: x.over_classes(ratio(2 * x.hits, x.actual + x.predicted)),
         chooses_threshold=True,
     ),
-    _score(
-        "precision",
-        _has_labels,
-        "The share of a class's predictions that are right",
-        of_confusion=lambda x: x.over_classes(x.precisions),
-    ),
-    _score(
-        "recall",
-        _has_labels,
-        "The share of a class's examples that are found",
-        of_confusion=lambda x: x.over_classes(x.recalls),
-    ),
+    _score("precision", _has_labels, of_confusion=lambda x: x.over_classes(x.precisions)),
+    _score("recall", _has_labels, of_confusion=lambda x: x.over_classes(x.recalls)),
     _score(
         "balanced_accuracy",
         _has_labels,
-        "The mean recall of the classes that occur",
         of_confusion=lambda x: ratio(x.recalls.sum(axis=-1), np.sign(x.actual).sum(axis=-1)),
         chooses_threshold=True,
     ),
-    _score("mcc", _has_labels, "Matthews' correlation", of_confusion=_mcc, chooses_threshold=True),
+    _score("mcc", _has_labels, of_confusion=_mcc, chooses_threshold=True),
 ]
 METRICS = {metric.name: metric for metric in _ENTRIES}
 """In the order in which they are shown. The first that a head reports is its error."""

@@ -1,13 +1,14 @@
 """Scores predictions in the user's units. Trials, exports and baselines are all scored here."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hparam.schema.kinds import Floats
-from hparam.schema.schema import Rows, Schema, n_rows_in
+from hparam.schema.schema import Rows, Schema
 from hparam.schema.statistics import HeadStatistics, Statistics
 from hparam.scoring.decisions import threshold_for, thresholded
 from hparam.scoring.elements import Elements, select_elements
@@ -104,40 +105,33 @@ def score_constant(
     statistics: Statistics,
     blocks: Iterable[Rows],
     objective: Objective | None = None,
+    *,
+    repeats_last_value: bool = False,
 ) -> Scores:
-    """Score the baseline: the best prediction that ignores the inputs, among the legal classes."""
+    """Score the baseline: the best prediction that ignores the inputs, among the legal classes.
+
+    With `repeats_last_value`, a forecast stays at its window's last value, if the window has any.
+    """
     scorer = Scorer(schema, statistics, objective)
     for rows in blocks:
         for name, head in schema.heads.items():
             elements = select_elements(schema, head, rows)
-            scorer.add_elements(name, elements, predict_constant(elements, statistics.heads[name]))
-    return scorer.scores()
-
-
-def score_last_value(
-    schema: Schema,
-    statistics: Statistics,
-    blocks: Iterable[Rows],
-    objective: Objective | None = None,
-) -> Scores:
-    """Score the baseline of a forecast, which repeats the last value that is not missing."""
-    scorer = Scorer(schema, statistics, objective)
-    for rows in blocks:
-        predictions = {}
-        for name, head in schema.heads.items():
-            predicted = statistics.heads[name].constant_prediction(head)
-            if name in schema.forecasts:
-                last = _last_values(rows[schema.forecasts[name]]).reshape(-1, 1, *head.shape[1:])
+            predicted = predict_constant(elements, statistics.heads[name])
+            if repeats_last_value and name in schema.forecasts:
+                last = _last_values(elements, rows[schema.forecasts[name]])
                 predicted = np.where(np.isnan(last), predicted, last)
-            predictions[name] = np.broadcast_to(predicted, (n_rows_in(rows), *head.output_shape))
-        scorer.add(rows, predictions)
+            scorer.add_elements(name, elements, predicted)
     return scorer.scores()
 
 
-def _last_values(windows: NDArray[Any]) -> NDArray[Any]:
-    """Return each window's last step that is not missing, as (rows, 1, ...)."""
+score_last_value = partial(score_constant, repeats_last_value=True)
+
+
+def _last_values(elements: Elements, windows: NDArray[Any]) -> Floats:
+    """Return for each element its channel's last value that is not missing, or else NaN."""
     backwards = windows[:, ::-1]
-    return np.take_along_axis(backwards, np.isnan(backwards).argmin(axis=1, keepdims=True), axis=1)
+    last = np.take_along_axis(backwards, np.isnan(backwards).argmin(axis=1, keepdims=True), axis=1)
+    return elements.pick(last.repeat(elements.head.shape[0], axis=1))
 
 
 def predict_constant(elements: Elements, statistics: HeadStatistics) -> Floats:

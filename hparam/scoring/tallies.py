@@ -20,11 +20,6 @@ class Estimate(NamedTuple):
 UNDEFINED = Estimate(math.nan, math.nan)
 
 
-def buckets_of(units: NDArray[Any]) -> NDArray[np.intp]:
-    """Return where a `LossTally` sums each row, from the rows' units."""
-    return np.asarray(units % _N_BUCKETS, np.intp)
-
-
 @dataclass(slots=True)
 class LossTally:
     """Total loss over total weight, with a standard error over the independent units."""
@@ -35,15 +30,14 @@ class LossTally:
     by_bucket: Floats = field(default_factory=lambda: np.zeros((2, _N_BUCKETS)))
     """The units' losses and weights. All are 0 if each row is independent."""
 
-    def add(
-        self, row_losses: Floats, row_weights: Floats, buckets: NDArray[np.intp] | None = None
-    ) -> None:
+    def add(self, losses: Floats, weights: Floats, units: NDArray[Any] | None = None) -> None:
         """Add rows, each given as the weighted sum of its losses and its total weight."""
-        pairs = np.stack([row_losses, row_weights])
-        self.n_rows += int(np.count_nonzero(row_weights))
+        pairs = np.stack([losses, weights])
+        self.n_rows += int(np.count_nonzero(weights))
         self.sums += pairs.sum(axis=1)
         self.products += np.einsum("im,jm->ij", pairs, pairs)  # `@` would wake BLAS threads.
-        if buckets is not None:
+        if units is not None:
+            buckets = np.asarray(units % _N_BUCKETS, np.intp)
             self.by_bucket += [np.bincount(buckets, each, _N_BUCKETS) for each in pairs]
 
     def merge(self, other: "LossTally") -> None:

@@ -10,14 +10,7 @@ from hparam.schema.schema import Head
 from hparam.schema.statistics import HeadStatistics
 from hparam.scoring.decisions import USUAL_THRESHOLD, Confusion, Curve, OfConfusion
 from hparam.scoring.elements import Elements
-from hparam.scoring.tallies import (
-    UNDEFINED,
-    ColumnMoments,
-    Estimate,
-    LossTally,
-    RankingTally,
-    buckets_of,
-)
+from hparam.scoring.tallies import UNDEFINED, ColumnMoments, Estimate, LossTally, RankingTally
 
 
 class HeadTotals:
@@ -49,7 +42,6 @@ class HeadTotals:
         head, rules = self.head, self.head.rules
         targets, weights = elements.targets, elements.weights
         rows, columns = elements.rows, elements.columns
-        buckets = None if elements.units is None else buckets_of(elements.units)
         self.n_rows += elements.n_rows
 
         def by_row(values: Floats) -> Floats:
@@ -57,14 +49,14 @@ class HeadTotals:
 
         row_weights = by_row(weights)
         for name, values in terms.items():
-            self.terms[name].add(by_row(weights * values), row_weights, buckets)
+            self.terms[name].add(by_row(weights * values), row_weights, elements.units)
 
         loss_weights = weights
         if self._class_weights:
             loss_weights = weights * np.take(self._class_weights, rules.labels(targets))
             row_weights = by_row(loss_weights)
         losses = loss_weights * rules.numpy_loss(head, targets, predicted, self._spread[columns])
-        self.loss.add(by_row(losses), row_weights, buckets)
+        self.loss.add(by_row(losses), row_weights, elements.units)
         if self._horizon or head.n_outputs > 1:
             sums = (losses, loss_weights)
             self._by_element += [np.bincount(columns, x, head.n_elements) for x in sums]
@@ -81,7 +73,7 @@ class HeadTotals:
             self.targets.add(columns, targets, weights)
             squares = weights * (predicted - targets) ** 2
             of_constant = weights * (targets - self._constant[columns]) ** 2
-            self.unexplained.add(by_row(squares), by_row(of_constant), buckets)
+            self.unexplained.add(by_row(squares), by_row(of_constant), elements.units)
         if self._kept is not None:
             self._kept.append((targets, predicted, weights))
 

@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import tensorflow as tf
 
-from hparam.models.network import Network, block_spec
+from hparam.models.network import Network
 
 _PROBE_ROWS = 256
 _PRODUCTS = {"MatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"}
@@ -34,9 +35,10 @@ class Cost:
 
     @classmethod
     def of(cls, network: Network) -> Self:
+        arrays = {name: network.schema.arrays[name] for name in network.schema.served_arrays}
         specs = {
-            name: tf.TensorSpec([_PROBE_ROWS, *spec.shape[1:]], spec.dtype)
-            for name, spec in block_spec(network.schema, network.schema.served_arrays).items()
+            name: tf.TensorSpec([_PROBE_ROWS, *array.shape], np.dtype(array.dtype).name)
+            for name, array in arrays.items()
         }
         function = tf.function(network.predict_by_fold, autograph=False)
         graph = function.get_concrete_function(specs).graph

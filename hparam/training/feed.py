@@ -5,14 +5,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
 from hparam.data.dataset import Dataset
 from hparam.data.split import BUFFER_BYTES, Split, shuffled_blocks, take_share
-from hparam.models.network import Tensors, block_spec
+from hparam.models.network import Tensors
 from hparam.policy.schedule import SchedulePlan
-from hparam.schema.schema import FOLD, Rows, Schema
+from hparam.schema.schema import COUNTS, FOLD, Rows, Schema
 from hparam.settings.functions import Function
 from hparam.training.augmentation import Variation, augmented, varied
 from hparam.training.replicas import Replicas
@@ -61,7 +62,6 @@ def feed(
     A block always ends where an evaluation is due, and at `pause_at`, whatever the batch size.
     """
     split, origin = splits.training, splits.origin
-    is_shared = replicas.n_replicas > 1
     share = partial(
         take_share,
         rank=replicas.rank,
@@ -79,14 +79,26 @@ def feed(
         next_pause=lambda n_rows: plan.next_evaluation(origin + n_rows, pause_at) - origin,
         buffer_bytes=None if splits.fits_in_memory else BUFFER_BYTES,
         start=start - origin,
-        take=share if is_shared else Split.take,
+        take=share if replicas.n_replicas > 1 else Split.take,
     )
     if variations:
         blocks = varied(blocks, variations, seed + replicas.rank, start)
     if augment := load_augment():
         blocks = augmented(blocks, augment, seed + replicas.rank, plan.batch_size, start)
-    extras = {"is_padded": is_shared, "has_folds": FOLD in split.arrays}
-    return _prefetched(blocks, block_spec(schema, schema.used_arrays, **extras))
+    return _prefetched(blocks, block_spec(schema, replicas, has_folds=FOLD in split.arrays))
+
+
+def block_spec(schema: Schema, replicas: Replicas, *, has_folds: bool) -> dict[str, tf.TensorSpec]:
+    """Describe a block of any number of rows, in their stored dtypes."""
+    specs = {}
+    if replicas.n_replicas > 1:
+        specs[COUNTS] = tf.TensorSpec([None], tf.float32, "counts")
+    if has_folds:
+        specs[FOLD] = tf.TensorSpec([None], tf.int32, "folds")
+    for i, name in enumerate(schema.used_arrays):
+        array = schema.arrays[name]
+        specs[name] = tf.TensorSpec([None, *array.shape], np.dtype(array.dtype).name, f"array_{i}")
+    return specs
 
 
 def _prefetched(blocks: Iterator[Rows], specs: dict[str, tf.TensorSpec]) -> Iterator[Tensors]:

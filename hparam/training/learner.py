@@ -57,7 +57,8 @@ class Learner:
         self.averaged = Network(replace(blueprint, precision="float32"))
         self.averaged.set_weights(working.get_weights())
 
-        settings = _settled(settings, blueprint)
+        method = blueprint.params.optimizer or settings.method
+        settings = settings.model_copy(update={"method": method, "precision": blueprint.precision})
         decay = blueprint.params.weight_decay
         with replicas.mirroring():
             self.optimizer = AveragingOptimizer(
@@ -84,7 +85,6 @@ class Learner:
         self._steps: dict[bool, Step] = {}
         self._rows_by_batch_size: Counter[int] = Counter()
         self._has_batch_norm = _zero_batch_norm_momentum(self.averaged)
-        self._batch_norm_rows: tuple[Split, Rows] | None = None
         self._counted: Split | None = None
 
     def restart(self, blueprint: Blueprint, seed: int) -> None:
@@ -153,11 +153,9 @@ class Learner:
         if not self._has_batch_norm:
             return
 
-        if not self._batch_norm_rows or self._batch_norm_rows[0] is not training:
-            n_rows = min(int(np.clip(training.block_rows, *_SAMPLE_ROWS)), training.n_rows)
-            picks = np.random.default_rng(0).choice(training.n_rows, n_rows, replace=False)
-            self._batch_norm_rows = training, training.take(picks)
-        rows = {name: tf.constant(values) for name, values in self._batch_norm_rows[1].items()}
+        n_rows = min(int(np.clip(training.block_rows, *_SAMPLE_ROWS)), training.n_rows)
+        picks = np.random.default_rng(0).choice(training.n_rows, n_rows, replace=False)
+        rows = {name: tf.constant(values) for name, values in training.take(picks).items()}
         self.averaged.logits(self.averaged.encode(rows), training=True)
 
     def score(
@@ -254,14 +252,6 @@ def _tensor_float_32(is_allowed: bool) -> Iterator[None]:
         tf.config.experimental.enable_tensor_float_32_execution(False)
 
 
-def _settled(settings: OptimizerSettings, blueprint: Blueprint) -> OptimizerSettings:
-    """Return the settings with the method and the precision that this model gets."""
-    method = blueprint.params.optimizer or settings.method
-    if method == "auto":
-        method = "adamw"
-    return settings.model_copy(update={"method": method, "precision": blueprint.precision})
-
-
 def _seed_keras(blueprint: Blueprint, seed: int) -> None:
     if not blueprint.is_stacked:  # Keras numbers its layers, and some sums follow those names.
         keras.backend.clear_session(free_memory=False)
@@ -270,8 +260,7 @@ def _seed_keras(blueprint: Blueprint, seed: int) -> None:
 
 def _zero_batch_norm_momentum(network: Network) -> bool:
     """Make one pass in training mode replace the batch statistics. Return whether there are any."""
-    found = [x for x in network.layers if isinstance(x, keras.layers.BatchNormalization)]
-    trainable = [layer for layer in found if layer.trainable]
+    trainable = [x for x in network.layers(keras.layers.BatchNormalization) if x.trainable]
     for layer in trainable:
         layer.momentum = 0.0
     return bool(trainable)

@@ -14,12 +14,13 @@ import tensorflow as tf
 
 from hparam.base.errors import HparamError
 from hparam.models.heads import clipped_prior, flat_mask, shaped_logits
-from hparam.models.network import Network, Tensors, block_spec, tiled
+from hparam.models.network import Network, Tensors, tiled
 from hparam.models.scales import HeadScales
 from hparam.schema.kinds import Floats, Scale
 from hparam.schema.schema import COUNTS, FOLD, Head, Schema
 from hparam.schema.statistics import HeadStatistics
 from hparam.settings.functions import Function
+from hparam.training.feed import block_spec
 from hparam.training.optimizer import AveragingOptimizer, SparseAdagrad
 from hparam.training.replicas import Replicas
 
@@ -77,13 +78,12 @@ class Step:
 
     def __post_init__(self) -> None:
         schema = self.network.schema
-        extras = {"is_padded": self.replicas.n_replicas > 1, "has_folds": self.network.n_folds > 1}
         self._batch_step = self._train_batch
         if self.xla:
             self._batch_step = tf.function(self._train_batch, autograph=False, jit_compile=True)
         with _in_fixed_order(self.replicas):
             self._compiled = tf.function(self._train_block, autograph=False).get_concrete_function(
-                block_spec(schema, schema.used_arrays, **extras),
+                block_spec(schema, self.replicas, has_folds=self.network.n_folds > 1),
                 tf.TensorSpec([], tf.int32),
                 tf.TensorSpec([], tf.float32),
                 [tf.TensorSpec([], tf.float32) for _ in schema.heads],

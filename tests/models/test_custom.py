@@ -100,7 +100,7 @@ def test_weights_within_the_users_layers_and_models_keep_their_stored_names(tmp_
         "Dense_4_0": (6, 2),
         "Dense_4_1": (2,),
     }
-    assert sum(isinstance(layer, layers.Dense) for layer in network.layers) == 5
+    assert len(network.layers(layers.Dense)) == 5
 
 
 def test_a_layers_own_penalty_is_trained_on(tmp_path):

@@ -5,7 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 import hparam
-from hparam.models.network import block_spec
+from hparam.training.feed import block_spec
 from tests import builders, sessions
 
 
@@ -15,7 +15,7 @@ def test_a_batch_keeps_no_values_in_int32_which_would_stay_on_the_host(tmp_path)
     session = sessions.Session(path, n_folds=2, **options)
     step, schema = session.learner.step(), session.schema
 
-    block = block_spec(schema, schema.used_arrays, has_folds=True)
+    block = block_spec(schema, step.replicas, has_folds=True)
     batch = tf.function(step._prepare, autograph=False).get_concrete_function(block, 0)
     specs = tf.nest.map_structure(
         lambda x: x if x is None else tf.TensorSpec(x.shape, x.dtype), batch.structured_outputs
@@ -40,8 +40,7 @@ def test_a_recurrent_layer_trains_with_cudnn_but_is_exported_without(tmp_path):
         return keras.Sequential([both_ways, keras.layers.GRU(2), keras.layers.Dense(1)])
 
     def choices(network):
-        recurrent = keras.layers.LSTM | keras.layers.GRU
-        return [layer.use_cudnn for layer in network.layers if isinstance(layer, recurrent)]
+        return [x.use_cudnn for x in network.layers(keras.layers.LSTM, keras.layers.GRU)]
 
     arrays = {"x": np.random.default_rng(0).normal(size=(40, 3, 2)), "y": np.arange(40) / 7}
     builders.write_dataset(tmp_path, arrays, {"y": {"kind": "regression"}})

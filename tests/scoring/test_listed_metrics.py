@@ -16,10 +16,10 @@ MANIFESTS = (REFERENCE / "manifests.md").read_text()
 
 def test_the_table_of_metrics_is_the_registry():
     rows = [
-        (re.sub(r"\[\d+\]", "[i]", x.name), "Higher" if x.maximize else "Lower", x.meaning)
+        (re.sub(r"\[\d+\]", "[i]", x.name), "Higher" if x.maximize else "Lower")
         for x in METRICS.values()
     ]
-    listed = re.findall(r"^\| `(.+?)` \| (Higher|Lower) \| (.+) \|$", MANIFESTS, re.MULTILINE)
+    listed = re.findall(r"^\| `(.+?)` \| (Higher|Lower) \| .+ \|$", MANIFESTS, re.MULTILINE)
     assert listed == list(dict.fromkeys(rows))
 
 

@@ -35,7 +35,6 @@ def test_a_new_mean_is_reported_and_optimised(monkeypatch):
     near = Metric(
         "percent_near",
         lambda head: head.kind == "regression",
-        "How many predictions in a hundred are within 1",
         maximize=True,
         perfect=100,
         terms=lambda _, targets, predicted: 100.0 * (np.abs(predicted - targets) < 1),
@@ -60,7 +59,6 @@ def test_a_new_metric_of_predicted_classes_chooses_its_threshold(monkeypatch):
     cost = Metric(
         "cost",
         lambda head: head.has_threshold,
-        "The mean cost of the mistakes",
         maximize=False,
         perfect=0,
         of_confusion=costs,
