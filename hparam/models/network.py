@@ -192,7 +192,7 @@ class Network:
     @property
     def embeddings(self) -> list[tf.Variable]:
         """The weights that embed columns."""
-        layers = self.layers(Embedding, ColumnEmbedding)
+        layers: list[keras.Layer] = self.layers(Embedding, ColumnEmbedding)
         return [each.value for layer in layers for each in layer.trainable_variables]
 
     @property
