@@ -125,6 +125,7 @@ def score_constant(
 
 
 score_last_value = partial(score_constant, repeats_last_value=True)
+"""Score the baseline of a forecast."""
 
 
 def _last_values(elements: Elements, windows: NDArray[Any]) -> Floats:
