@@ -208,8 +208,10 @@ class Network:
     @property
     def n_parameters(self) -> int:
         """The trainable weights, and the totals of any target encoding."""
-        totals = [x.totals for x in self.layers(TargetEncoding)]
-        return sum(math.prod(each.shape) for each in self.variables + totals)
+        # Not `variables`, which would allocate the weights that `count_parameters` only counts.
+        weights = [x for model in self.keras_models for x in model.trainable_variables]
+        weights += [x.totals for x in self.layers(TargetEncoding)]
+        return sum(math.prod(each.shape) for each in weights)
 
     @property
     def penalties(self) -> list[tf.Tensor]:
