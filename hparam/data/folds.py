@@ -10,8 +10,7 @@ from hparam.data.dataset import Dataset
 from hparam.data.joined import joined_split, with_main_splits
 from hparam.data.manifest import MAIN_SPLITS
 from hparam.data.split import Split, concatenated
-from hparam.schema.schema import FOLD, Rows, Schema, n_rows_in
-from hparam.schema.units import UNIT
+from hparam.schema.schema import FOLD, UNIT, Rows, Schema, n_rows_in
 
 
 def may_pool_unasked(dataset: Dataset) -> bool:

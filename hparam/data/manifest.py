@@ -13,8 +13,7 @@ from hparam.base import atomic
 from hparam.base.errors import HparamError, suggestion
 from hparam.base.records import FORMAT, Count, Record, Shape
 from hparam.schema.kinds import KINDS, HeadKind
-from hparam.schema.schema import ClassWeights, Dialect, Reading, Sparse, Transform, Windows
-from hparam.schema.units import Unit
+from hparam.schema.schema import ClassWeights, Dialect, Reading, Sparse, Transform, Unit, Windows
 
 MANIFEST = "manifest.toml"
 MAIN_SPLITS = ("training", "validation")

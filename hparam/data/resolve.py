@@ -10,8 +10,7 @@ from hparam.data.precision import with_precision
 from hparam.data.split import Split
 from hparam.schema.kinds import KINDS
 from hparam.schema.layout import choose_layouts
-from hparam.schema.schema import DATE_PARTS, Array, Head, Mask, Schema
-from hparam.schema.units import Unit
+from hparam.schema.schema import DATE_PARTS, Array, Head, Mask, Schema, Unit
 
 
 def resolve_schema(manifest: Manifest, training: Split, source: str) -> Schema:

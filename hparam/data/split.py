@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from hparam.data import memmaps
 from hparam.data.runs import Runs
-from hparam.schema.schema import COUNTS, Rows, n_rows_in
-from hparam.schema.units import UNIT
+from hparam.schema.schema import COUNTS, UNIT, Rows, n_rows_in
 
 # Small enough for a block and what is computed from it to stay in the processor's cache.
 _BLOCK_VALUES = 2**20

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from hparam.data.keys import Keys, mixed, row_keys
 from hparam.data.runs import Integers
 from hparam.data.split import Index
-from hparam.schema.schema import Rows, Schema, Windows, date_seconds, n_rows_in
-from hparam.schema.units import Unit
+from hparam.schema.schema import Rows, Schema, Unit, Windows, date_seconds, n_rows_in
 
 _USUAL_STRETCHES, _MIN_STRETCHES = 20, 6
 _OVERLAPS_PER_STRETCH = 4

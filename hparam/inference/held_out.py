@@ -22,8 +22,7 @@ from hparam.ingest.rows import array_request, read_rows, table_request
 from hparam.ingest.sources import Source
 from hparam.profiling.checks import check_rows
 from hparam.runs.data_changes import has_split_of
-from hparam.schema.schema import Rows, Schema, n_rows_in
-from hparam.schema.units import UNIT
+from hparam.schema.schema import UNIT, Rows, Schema, n_rows_in
 from hparam.schema.windows import of_steps
 from hparam.settings.overrides import Overrides
 from hparam.settings.sources import ReadSettings

@@ -16,8 +16,7 @@ from hparam.data.memmaps import has_npy_header
 from hparam.data.recoding import recoder
 from hparam.data.split import Split
 from hparam.profiling.checks import check_rows
-from hparam.schema.schema import Rows, Schema, n_rows_in
-from hparam.schema.units import UNIT
+from hparam.schema.schema import UNIT, Rows, Schema, n_rows_in
 from hparam.schema.windows import of_steps
 from hparam.settings.settings import TrainSettings
 from hparam.study.folders import RunFolder

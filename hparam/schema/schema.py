@@ -12,7 +12,6 @@ from pydantic import Field
 from hparam.base.errors import HparamError, suggestion
 from hparam.base.records import Count, Record, Shape
 from hparam.schema.kinds import KINDS, Floats, HeadKind, Kind
-from hparam.schema.units import Unit
 
 MAX_IDS = 2**24
 MAX_CALL_VALUES = 2**18
@@ -35,6 +34,8 @@ COUNTS = " counts"
 """The extra array in a block that was padded to split evenly: 0 for a padding row, else 1."""
 FOLD = " fold"
 """The extra array of rows that are pooled for folds: the fold whose model does not learn a row."""
+UNIT = " unit"
+"""The extra array of a block whose rows are not all independent: a number for each row's unit."""
 _DAY = 86_400.0
 _HOUR = 3_600.0
 _YEAR_DAYS = 365.2425
@@ -229,6 +230,22 @@ class Pace(Record):
     """The start and the end of each part of a `cycle` that has no steps, such as a weekend."""
     max_filled: int = 0
     """The longest gap that is filled with steps of missing values. No window spans a longer one."""
+
+
+class Unit(Record):
+    """Which rows depend on each other. Splits, folds and standard errors keep a unit whole."""
+
+    kind: Literal["row", "copies", "group", "block", "time"]
+    """A row alone, the rows with equal inputs, a group, a block of neighbours, or a stretch of
+    time."""
+    columns: list[str] = Field(default_factory=list)
+    """The columns or arrays that name a group, or the one that holds the time."""
+    n_rows: Count = 1
+    """About how many rows a block or a stretch has."""
+    duration: float = Field(default=1.0, gt=0)
+    """Of a stretch, in seconds if the times are dates."""
+    ids: list[str] = Field(default_factory=list)
+    """The input columns by which a model can recall an id's targets, such as a patient's."""
 
 
 class Windows(Record):

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.schema.kinds import Floats
-from hparam.schema.schema import Head, Rows, Schema
-from hparam.schema.units import UNIT
+from hparam.schema.schema import UNIT, Head, Rows, Schema
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -49,7 +49,7 @@ def n_slots(knots: list[Knots]) -> int:
 def values_per_row(architecture: Architecture) -> int:
     """Return about how many numbers a row takes in the embeddings, one layer and the heads."""
     schema, params = architecture.schema, architecture.params
-    n_values = params.members * params.width + _n_outputs(architecture)
+    n_values = params.members * params.width + schema.n_outputs
     for name in schema.inputs:
         array, numbers = schema.arrays[name], architecture.statistics.inputs.get(name)
         if array.sparse:
@@ -109,7 +109,7 @@ class FlatModel:
             n_number_weights=n_number_weights,
             n_category_weights=n_category_weights,
             n_totals=n_totals,
-            n_outputs=_n_outputs(architecture),
+            n_outputs=schema.n_outputs,
         )
 
     @property
@@ -148,7 +148,3 @@ def _weights_per_column(params: Params, knots: list[Knots], size: int) -> int:
     if params.embedding == "piecewise":
         return (n_slots(knots) + 1) * size
     return N_WAVES * (size + 2 if params.embedding == "periodic" else size)
-
-
-def _n_outputs(architecture: Architecture) -> int:
-    return sum(math.prod(head.output_shape) for head in architecture.schema.heads.values())

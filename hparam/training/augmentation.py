@@ -11,9 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError, listing
-from hparam.schema.schema import COUNTS, FOLD, Rows, n_rows_in
+from hparam.schema.schema import COUNTS, FOLD, UNIT, Rows, n_rows_in
 from hparam.schema.statistics import InputStatistics
-from hparam.schema.units import UNIT
 from hparam.settings.functions import Function
 from hparam.space.parameters import Params
 

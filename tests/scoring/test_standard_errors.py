@@ -11,9 +11,8 @@ from hparam.data.dataset import open_dataset
 from hparam.data.keys import mixed
 from hparam.data.units import window_units
 from hparam.profiling.inspection import inspect_dataset
-from hparam.schema.schema import Array, Head, Schema, Windows
+from hparam.schema.schema import UNIT, Array, Head, Schema, Windows
 from hparam.schema.statistics import HeadStatistics, Statistics
-from hparam.schema.units import UNIT
 from hparam.scoring.scorer import Scorer
 from tests import builders
 

@@ -24,8 +24,7 @@ from hparam.ingest.keys import GROUP, LOT, TIME, SourceKeys
 from hparam.profiling import dependence
 from hparam.profiling.dependence import Excerpt
 from hparam.profiling.repeats import repeats_are_natural
-from hparam.schema.schema import Schema
-from hparam.schema.units import Unit
+from hparam.schema.schema import Schema, Unit
 from hparam.settings.sources import PrepareSettings
 
 _MIN_SHARDS = 3
