@@ -4,8 +4,11 @@ import itertools
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 from urllib.parse import unquote
@@ -24,7 +27,7 @@ from hparam.ingest.tables.delimited import open_delimited
 from hparam.ingest.tables.heading import fold
 from hparam.ingest.tables.parsing import DATE_DIGITS, Flags, look_like_dates
 from hparam.ingest.tables.text import TextFile, explaining_errors, opened
-from hparam.ingest.tables.typed import Reader, Unreadable
+from hparam.ingest.tables.typed import Batch, Reader, Unreadable
 from hparam.ingest.tables.value_formats import FirstRows, ValueFormat
 from hparam.ingest.tables.workbook import open_workbook
 from hparam.schema.schema import ColumnFormat, Dialect
@@ -92,7 +95,7 @@ class Table:
         wanted = set(self.columns if names is None else names)
         folder_values = pa.array(self.partition.values(), pa.string())
         next_row = 1
-        for batch in self.reader.read():
+        for batch in _prefetched(iter(self.reader.read())):
             for name, values in zip(self.columns, batch, strict=False):
                 if isinstance(values, Unreadable) and name in wanted:
                     raise HparamError(f"{self.source}: column {name!r} {values.fault}.")
@@ -242,3 +245,14 @@ def _are_blank(columns: list[pa.Array]) -> Flags:
         if not is_blank.any():
             break
     return is_blank
+
+
+def _prefetched(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Parse the next batch on another core, while the caller works on this one."""
+    fetch: Callable[[], Batch | None] = partial(next, batches, None)
+    context = copy_context()  # For the wording of its errors.
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(context.run, fetch)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(context.run, fetch)
+            yield batch
