@@ -255,7 +255,7 @@ def _params(choice: Choice, dataset: Dataset, statistics: Statistics) -> Params:
             )
     workload = workload_of(dataset, statistics, choice.settings)
     point = choice.point or SearchSpace.fit(choice.settings, workload).initial_trials[0]
-    return Params.at(point | fixed)
+    return Params.at(workload.in_effect(point | fixed))
 
 
 def _default_rows_per_export(plan: SchedulePlan, settings: Settings) -> int:

@@ -119,16 +119,19 @@ class Finals:
     def _unregularised(self, point: Point) -> Point:
         """Return changes that weaken the regularisation, as far as the space allows."""
         return {
-            name: nearest(self.dimensions[name], min(float(point[name]), most))
-            for name, most in _NOISELESS_LIMITS.items()
+            name: nearest(self.dimensions[name], min(float(point[name]), limit))
+            for name, limit in _NOISELESS_LIMITS.items()
+            if name in point
         }
 
     def _grown(self, point: Point, factor: float) -> Point:
         """Return a model that costs about `factor` times as much, as far as the space allows."""
         if factor == 1:
             return point
-        sizes = {"width": 8 * math.ceil(int(point["width"]) * factor**0.4 / 8)}
-        if self.is_expensive:
+        sizes = {}
+        if "width" in point:
+            sizes["width"] = 8 * math.ceil(int(point["width"]) * factor**0.4 / 8)
+        if "depth" in point and self.is_expensive:
             sizes["depth"] = round(int(point["depth"]) * factor**0.3)
         return point | {name: nearest(self.dimensions[name], x) for name, x in sizes.items()}
 

@@ -162,15 +162,15 @@ class SchedulePlan(Record):
             return 1.0
         return _MAX_EPOCHS_BY_LENGTH * self.rows_per_epoch / self.budget_rows
 
-    def rows_allowed(self, length: float | None, relative_cost: float) -> float:
+    def rows_allowed(self, length: float, relative_cost: float) -> float:
         """Return how many rows a model may train on. At equal length, all get equal compute.
 
         It is infinite if `max_rows` comes first.
         """
-        if length and self.budget_rows and not self.settings.max_epochs:
+        if self.budget_rows and not self.settings.max_epochs:
             n_units = min(length / relative_cost, self.longest)
             return max(n_units * self.budget_rows, self.warmup_rows)
-        n_rows = max((length or 1) / relative_cost * self.max_rows, self.warmup_rows)
+        n_rows = max(length / relative_cost * self.max_rows, self.warmup_rows)
         return n_rows if n_rows < self.max_rows else math.inf
 
     def for_rows(self, n_rows: float, *, is_expensive: bool = False) -> Self:

@@ -11,15 +11,28 @@ from hparam.base.records import Record
 from hparam.policy.portfolio import PORTFOLIO, REFERENCE_ROWS, REFERENCE_WIDTH
 from hparam.policy.workload import PLENTY_OF_ROWS, TrialCost, Workload
 from hparam.settings.settings import Settings
-from hparam.space.bodies import BODIES
-from hparam.space.dimensions import Dimension, Point, Range, every_value, nearest, nudged, widened
-from hparam.space.parameters import DEFAULT_SPACE, MAX_MEMBERS, PARAMETERS
+from hparam.space.architecture import DECIDING
+from hparam.space.dimensions import (
+    Dimension,
+    Point,
+    Range,
+    every_value,
+    nearest,
+    nudged,
+    varies,
+    widened,
+)
+from hparam.space.parameters import MAX_MEMBERS, PARAMETERS, Params
 
 # Each member has a head of its own, and training holds about ten copies of every weight.
 _MAX_HEAD_WEIGHTS = 2_000_000
 _MIN_UNITS = 64
 _FEW_GRID_ROWS = 10_000
 _FEW_CELLS = 128
+_FOR_ANY_MODEL = (
+    *("depth", "width", "activation", "dropout"),
+    *("learning_rate", "weight_decay", "length"),
+)
 _VARIATIONS = ("shift", "scaling", "noise")
 
 _USUAL: Point = {
@@ -45,7 +58,8 @@ class SearchSpace(Record):
 
     dimensions: dict[str, Dimension]
     initial_trials: list[Point]
-    """In order: the default, those listed or inherited, and the portfolio. Or a whole grid."""
+    """In order: the default, those listed or inherited, and the portfolio. Or a whole grid.
+    Each has a value for every dimension, even where that has no effect."""
     trial_cost: TrialCost
 
     @property
@@ -61,8 +75,9 @@ class SearchSpace(Record):
         _require_candidates(settings, workload)
         for point in settings.enqueue:
             for name, value in point.items():
-                if name in PARAMETERS:
-                    dimensions.setdefault(name, [value])
+                if name in PARAMETERS and name not in dimensions:
+                    default = getattr(Params(), name)
+                    dimensions[name] = [value if default is None else default]
         for point in listed:
             dimensions |= {n: widened(dimensions[n], point[n]) for n in dimensions if n in point}
         dimensions |= given
@@ -82,7 +97,8 @@ class SearchSpace(Record):
             for base in others:  # The portfolio alone would not explore the user's own dimensions.
                 point = placed({}, base)
                 points.append(point | {n: nudged(x, point[n], random) for n, x in given.items()})
-        distinct = [point for i, point in enumerate(points) if point not in points[:i]]
+        models = [workload.in_effect(point) for point in points]
+        distinct = [point for i, point in enumerate(points) if models[i] not in models[:i]]
         return cls(dimensions=dimensions, initial_trials=distinct, trial_cost=workload.trial_cost)
 
 
@@ -210,51 +226,45 @@ def _scaled_portfolio(workload: Workload) -> list[Point]:
 def _space_around(
     points: list[Point], workload: Workload, settings: Settings
 ) -> dict[str, Dimension]:
-    """Return default ranges around `points`. A parameter without effect is fixed or left out."""
+    """Return the default dimensions, with ranges around `points`."""
     width, max_units = max(int(point["width"]) for point in points), _max_units(workload)
     widest = min(2 * width, max_units)
     max_members = min(MAX_MEMBERS, max(max_units // widest, int(points[0]["members"])))
-    space = DEFAULT_SPACE | {
-        "width": Range(low=width // 4, high=widest, log=True),
-        "members": Range(low=1, high=max_members, log=True),
-    }
-    if workload.kind == "grid" or not workload.is_built_in or max_members == 1:
-        space["members"] = [1]
+    knots = [column for each in workload.statistics.inputs.values() for column in each.knots]
+    max_bins = max([3, *(len(column.values) - 1 for column in knots)])
+
+    space = {name: parameter.searched for name, parameter in PARAMETERS.items()}
+    space["width"] = Range(low=width // 4, high=widest, log=True)
+    space["members"] = Range(low=1, high=max_members, log=True) if max_members > 1 else [1]
+    space["bins"] = Range(low=3, high=max_bins, log=True)
+    space["body"] = [body.name for body in workload.searched_bodies]
     if workload.trial_cost == "expensive":  # Trials are compared at one length. Finals are longer.
         space["length"] = Range(low=1.0, high=1.0, log=True)
 
-    knots = [column for each in workload.statistics.inputs.values() for column in each.knots]
-    has_numbers = workload.is_built_in and bool(knots)
-    schema = workload.schema
-    has_categories = workload.is_built_in and any(
-        schema.arrays[x].categories for x in schema.inputs
-    )
-    if has_numbers:
-        space["bins"] = Range(low=3, high=max(3, *(len(x.values) - 1 for x in knots)), log=True)
-    else:
-        space["embedding"] = ["none"]
-
-    candidates = workload.searched_bodies
-    space["body"] = [body.name for body in candidates]
-    has_signals = workload.is_built_in and bool(workload.statistics.signals)
-    has_mixer = any(BODIES[k].mixes_items for ks in workload.statistics.bodies.values() for k in ks)
-    has_labels = any(head.rules.has_labels for head in schema.heads.values())
-    has_effect = {
-        "optimizer": workload.is_built_in and settings.optimizer.method == "auto",
+    is_searched = {
+        "optimizer": settings.optimizer.method == "auto",
         "length": settings.prune and settings.sampler != "grid",
-        "bins": has_numbers,
-        "frequency": has_numbers,
-        "embedding_size": has_numbers or has_categories,
-        "category_dropout": has_categories,
-        "category_encoding": workload.is_stacked and bool(workload.statistics.crosses),
-        "mixing": workload.is_built_in and has_mixer,
-        "body": bool(candidates),
-        "shift": has_signals and _may_shift(workload),
-        "scaling": has_signals and not schema.horizon,
-        "noise": has_signals,
-        "label_smoothing": bool(candidates) and has_labels,
+        "body": bool(space["body"]),
+        "shift": _may_shift(workload),
+        "scaling": not workload.schema.horizon,
+        "label_smoothing": bool(space["body"]),
     }
-    return {name: each for name, each in space.items() if has_effect.get(name, True)}
+    space = {name: each for name, each in space.items() if is_searched.get(name, True)}
+    if not workload.is_built_in:
+        return {name: each for name, each in space.items() if name in _FOR_ANY_MODEL}
+
+    trunk = workload.at({}).trunk
+    left_out = without_effect(space, workload)
+    if trunk:
+        left_out += [name for name in trunk.unsearched if varies(space.get(name, []))]
+    return {name: each for name, each in space.items() if name not in left_out}
+
+
+def without_effect(space: dict[str, Dimension], workload: Workload) -> list[str]:
+    """Return the parameters that would have no effect on any trial of this space."""
+    axes = {name: every_value(name, space[name]) for name in DECIDING if name in space}
+    corners = [dict(zip(axes, xs, strict=True)) for xs in itertools.product(*axes.values())]
+    return [name for name in space if not any(workload.has_effect(name, x) for x in corners)]
 
 
 def _max_units(workload: Workload) -> int:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from hparam.schema.schema import Schema
-from hparam.schema.statistics import DataKind, Statistics
+from hparam.schema.statistics import DataKind
+from hparam.space.architecture import Family
 from hparam.space.bodies import BODIES, BodySpec
 
 TrialCost = Literal["cheap", "moderate", "expensive"]
@@ -22,17 +22,13 @@ _MAX_FOLDED_VALUES = 2**23
 _MAX_FOLDED_OUTPUTS = 256
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Workload:
+@dataclass(frozen=True, kw_only=True)
+class Workload(Family):
     """What a search has to learn from."""
 
-    schema: Schema
-    statistics: Statistics
     n_rows: int
     """In the training split, or pooled if there are folds."""
     n_folds: int = 1
-    is_built_in: bool = True
-    """Whether the model is hparam's own."""
 
     @property
     def kind(self) -> DataKind:

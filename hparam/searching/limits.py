@@ -3,10 +3,8 @@
 from collections.abc import Collection, Iterator
 
 from hparam.policy.schedule import Stop
-from hparam.space.architecture import Architecture
 from hparam.space.dimensions import Point, nearest
-from hparam.space.parameters import Params
-from hparam.space.sizes import FlatModel
+from hparam.space.sizes import FlatModel, values_per_row
 from hparam.study.stored import StoredStudy, Trial
 
 _SHRINKING = 0.85
@@ -22,19 +20,18 @@ def within_limits(point: Point, study: StoredStudy, trials: Collection[Trial]) -
     for smaller in _ever_smaller(point, study):
         if not _is_over(smaller, study, trials):
             break
-    return smaller
+    return study.family.in_effect(smaller)
 
 
 def _ever_smaller(point: Point, study: StoredStudy) -> Iterator[Point]:
     """Yield `point`, and then models that each give up a little more of what matters least."""
-    space = study.record.settings.space
-    dimensions = study.record.search_space.dimensions
+    given, dimensions = study.record.settings.space.given(), study.record.search_space.dimensions
     yield point
 
-    def shrunk(name: str, least: int) -> Iterator[Point]:
+    def shrunk(name: str, smallest: int) -> Iterator[Point]:
         nonlocal point
-        wanted = int(point[name]) if name in dimensions else 0
-        while wanted > least:
+        wanted = int(point.get(name, 0))
+        while wanted > smallest:
             wanted = int(wanted * _SHRINKING)
             point = point | {name: nearest(dimensions[name], wanted)}
             yield point
@@ -44,7 +41,7 @@ def _ever_smaller(point: Point, study: StoredStudy) -> Iterator[Point]:
     yield from shrunk("embedding_size", 2)
     yield from shrunk("width", _MIN_USEFUL_WIDTH)
     for name, plainest in (("category_encoding", "embedding"), ("embedding", "none")):
-        if name in dimensions and name not in space.given():
+        if name in point and name not in given:
             point = point | {name: plainest}
             yield point
     yield from shrunk("depth", 1)
@@ -56,18 +53,20 @@ def _is_over(point: Point, study: StoredStudy, trials: Collection[Trial]) -> boo
     record, settings = study.record, study.record.settings
     refusals = [Stop.TOO_SLOW, Stop.TOO_LARGE]
     if not settings.code.model and study.statistics.kind == "flat":
-        model = FlatModel.of(Architecture(record.data_schema, study.statistics, Params.at(point)))
-        if record.n_folds * model.n_parameters > (settings.max_parameters or float("inf")):
+        n_parameters = record.n_folds * FlatModel.of(study.family.at(point)).n_parameters
+        if settings.max_parameters and n_parameters > settings.max_parameters:
             return True
         refusals.remove(Stop.TOO_LARGE)
 
     for trial in trials:
         if trial.reason in refusals:
             excesses = settings.excesses(trial.n_parameters or 0, trial.latency_ms or 0)
-            if (1 + max(excesses.values())) * _rough_size(point) > _rough_size(trial.params):
+            if (1 + max(excesses.values())) * _size(point, study) > _size(trial.params, study):
                 return True
     return False
 
 
-def _rough_size(point: Point) -> int:
-    return int(point["members"]) * int(point["width"]) * (int(point["depth"]) + _OUTER_LAYERS)
+def _size(point: Point, study: StoredStudy) -> int:
+    """Return about how many numbers a model computes for a row."""
+    model = study.family.at(point)
+    return values_per_row(model) * (model.params.depth + _OUTER_LAYERS)

@@ -9,7 +9,7 @@ from hparam.data.dataset import Dataset
 from hparam.data.joined import joined_split, with_validation_joined
 from hparam.data.split import Split
 from hparam.policy.schedule import SchedulePlan
-from hparam.policy.search_space import SearchSpace
+from hparam.policy.search_space import SearchSpace, without_effect
 from hparam.policy.workload import Workload
 from hparam.pools import devices
 from hparam.pools.resources import Resources
@@ -24,8 +24,6 @@ from hparam.scoring.objective import Objective
 from hparam.scoring.scorer import score_constant, score_last_value
 from hparam.scoring.scores import Scores
 from hparam.settings.settings import Settings
-from hparam.space.architecture import Architecture
-from hparam.space.parameters import Params
 from hparam.space.sizes import FlatModel
 from hparam.study.folders import StudyFolder
 from hparam.study.records import Result, StudyRecord
@@ -97,6 +95,8 @@ def create_study(
         last_value=_last_value_results(dataset, statistics, objective),
         warnings=warnings,
     )
+    for name in without_effect(record.search_space.dimensions, workload):
+        log.warning(f"space.{name} has no effect on these models, so no trial has it.")
     record = devices.settled(record, statistics, resources)
     save_sample_and_probe(folder, dataset.schema, sample)
     save_new_run(folder, record, statistics, watched)
@@ -143,8 +143,7 @@ def _may_exceed_max_parameters(workload: Workload, settings: Settings) -> bool:
         return False
     if not workload.is_stacked:
         return True
-    params = Params.at(SearchSpace.fit(settings, workload).initial_trials[0])
-    model = FlatModel.of(Architecture(workload.schema, workload.statistics, params))
+    model = FlatModel.of(workload.at(SearchSpace.fit(settings, workload).initial_trials[0]))
     return workload.n_folds * model.n_parameters > limit
 
 

@@ -11,7 +11,6 @@ from typing import Any
 
 import optuna
 from optuna.exceptions import UpdateFinishedTrialError
-from optuna.samplers import PartialFixedSampler
 from optuna.storages import InMemoryStorage, RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 
@@ -64,7 +63,8 @@ class OptunaStudy:
             if frozen.state.is_finished():
                 self.trials[number] = saved[number]
             else:
-                self.trials[number] = Trial(number=number, state="running", params=frozen.params)
+                params = saved[number].params if number in saved else frozen.params
+                self.trials[number] = Trial(number=number, state="running", params=params)
                 self._running_ids[number] = self._id_of(number)
             whole = _with_late_reports(frozen)
             self._copy.add_trial(whole)
@@ -76,8 +76,8 @@ class OptunaStudy:
 
     def begin(self, number: int, known: Params | None = None) -> Entry:
         """Start the next trial, with `known` or sampled parameters, or resume a running one."""
-        if number in self.trials:
-            params = Params.at(self._point_of(number))
+        if number in self.trials:  # If Optuna's own tools began it, it may lack parameters.
+            params = Params.at(self._propose(number, self.trials[number].params))
         else:
             params = self._sample(number, known)
         entry = Entry(number=number, params=params)
@@ -90,31 +90,30 @@ class OptunaStudy:
             self._enqueued(number)
         )
 
-    def _point_of(self, number: int) -> Point:
-        stored = self._memory.get_trial(number).params
-        dimensions = self._record.search_space.dimensions
-        if stored.keys() >= dimensions.keys():
-            return {name: sampling.tidied(each, stored[name]) for name, each in dimensions.items()}
-        return sampling.suggest(optuna.Trial(self._copy, number), self._record.search_space)
+    def _propose(self, number: int, fixed: Point) -> Point:
+        trial = self._memory.get_trial(number)
+        return sampling.propose(self._study, self.trials.values(), self._copy, trial, fixed)
 
     def _sample(self, number: int, known: Params | None) -> Params:
         """Sample a trial in memory, then add it to the database with all its parameters at once."""
-        record, trials = self._record, self.trials.values()
+        settings, dimensions = self._record.settings, self._record.search_space.dimensions
         enqueued = self._enqueued(number)
-        fixed = enqueued and enqueued.system_attrs.get(_ENQUEUED_PARAMS)
-        sampler = sampling.sampler_for(record, number, trials)
-        self._copy.sampler = PartialFixedSampler(fixed, sampler) if fixed else sampler
-        trial = self._copy.ask()
+        self._copy.ask()
+        if known:
+            point = known.point
+        else:
+            asked = enqueued.system_attrs.get(_ENQUEUED_PARAMS, {}) if enqueued else {}
+            fixed = {name: value for name, value in asked.items() if name in dimensions}
+            point = self._study.family.in_effect(self._propose(number, fixed))
+            is_users = fixed or 0 < number <= len(settings.enqueue) or settings.sampler == "grid"
+            if not is_users:
+                point = within_limits(point, self._study, self.trials.values())
 
-        point = known.point if known else sampling.suggest(trial, record.search_space)
-        is_users = fixed or 0 < number <= len(record.settings.enqueue)
-        if not (known or is_users or record.settings.sampler == "grid"):
-            point = within_limits(point, self._study, trials)
-        for name, dimension in record.search_space.dimensions.items():
-            distribution = distribution_of(widened(dimension, point[name]))  # A final is longer.
-            value = distribution.to_internal_repr(point[name])
-            self._memory.set_trial_param(number, name, value, distribution)
         params = Params.at(point)
+        for name, value in params.point.items():
+            distribution = distribution_of(widened(dimensions[name], value))  # A final is longer.
+            internal = distribution.to_internal_repr(value)
+            self._memory.set_trial_param(number, name, internal, distribution)
 
         sampled = copy.copy(self._memory.get_trial(number))
         sampled.system_attrs = {}

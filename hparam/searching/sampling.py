@@ -3,46 +3,76 @@
 import hashlib
 from collections.abc import Collection
 from random import Random
-from typing import Any
 
 import optuna
-from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.samplers import BaseSampler, PartialFixedSampler, RandomSampler, TPESampler
+from optuna.samplers import BaseSampler, RandomSampler, TPESampler
+from optuna.trial import FrozenTrial
 
-from hparam.policy.search_space import SearchSpace
-from hparam.space.dimensions import Dimension, Point, Range, nudged
+from hparam.space.architecture import DECIDING
+from hparam.space.dimensions import Point, nearest, nudged, varies
 from hparam.space.parameters import RUN_TIME, Params
 from hparam.study.optuna_support import distribution_of
 from hparam.study.records import StudyRecord
-from hparam.study.stored import Trial, ranked
+from hparam.study.stored import StoredStudy, Trial, ranked
 
 _EXPLORING_TRIALS = 10
 _TRIALS_PER_ARCHITECTURE = 4
 _N_RETUNED_LEADERS = 3
 
 
-def sampler_for(record: StudyRecord, number: int, trials: Collection[Trial]) -> BaseSampler:
-    """Return a sampler for one trial, seeded by its number since Optuna stores no random state."""
+def propose(
+    study: StoredStudy,
+    trials: Collection[Trial],
+    in_optuna: optuna.Study,
+    trial: FrozenTrial,
+    fixed: Point,
+) -> Point:
+    """Return a trial's parameters: those that are `fixed`, and all others that have an effect.
+
+    Random draws are seeded by the trial's number, since Optuna stores no random state.
+    """
+    record, dimensions = study.record, study.record.search_space.dimensions
+    seed = derive_seed(record.settings.seed, trial.number)
+    planned = _planned(record, trial.number, trials, Random(seed)) or {}
+    sampler: BaseSampler = RandomSampler(seed)
+    if not planned and record.settings.sampler != "random":
+        sampler = TPESampler(
+            seed=seed, n_startup_trials=1, multivariate=True, group=True, constant_liar=True
+        )
+    space = sampler.infer_relative_search_space(in_optuna, trial)
+    planned = planned or sampler.sample_relative(in_optuna, trial, space)
+
+    point = dict(fixed)
+    for name in sorted(dimensions, key=lambda name: name not in DECIDING):
+        if name in point or not study.family.has_effect(name, point):
+            continue
+        value = planned.get(name)
+        if value is None and varies(dimensions[name]):
+            distribution = distribution_of(dimensions[name])
+            value = sampler.sample_independent(in_optuna, trial, name, distribution)
+        point[name] = nearest(dimensions[name], value)
+    return point
+
+
+def _planned(
+    record: StudyRecord, number: int, trials: Collection[Trial], random: Random
+) -> Point | None:
+    """Return a trial's parameters, unless they are left to Optuna's sampler."""
     search_space = record.search_space
-    seed = derive_seed(record.settings.seed, number)
-    random = Random(seed)
-    may_retune = search_space.trial_cost == "cheap" and number % _TRIALS_PER_ARCHITECTURE != 0
     if number < len(search_space.initial_trials):
-        point = search_space.initial_trials[number]
-    elif record.settings.sampler == "random":
-        return RandomSampler(seed)
-    elif number < _EXPLORING_TRIALS:
-        # TPE needs trials to learn from, and those near a good one teach more than random ones.
+        return search_space.initial_trials[number]
+    if record.settings.sampler == "random":
+        return None
+    if number < _EXPLORING_TRIALS:
+        # TPE needs trials to learn from, and those near a good one tell more than random ones.
         centre = random.choice(search_space.initial_trials)
-        point = {
+        return {
             name: nudged(dimension, centre[name], random)
             for name, dimension in search_space.dimensions.items()
         }
-    elif may_retune and (retuned := _retuned_leader(record, trials, random)):
-        point = retuned
-    else:
-        return TPESampler(seed=seed, n_startup_trials=1, multivariate=True, constant_liar=True)
-    return PartialFixedSampler(point, RandomSampler(seed))
+    if search_space.trial_cost == "cheap" and number % _TRIALS_PER_ARCHITECTURE != 0:
+        return _retuned_leader(record, trials, random)
+    return None
 
 
 def _retuned_leader(record: StudyRecord, trials: Collection[Trial], random: Random) -> Point | None:
@@ -58,32 +88,9 @@ def _retuned_leader(record: StudyRecord, trials: Collection[Trial], random: Rand
     point = leader | {
         name: nudged(dimension, leader[name], random)
         for name, dimension in record.search_space.dimensions.items()
-        if name in RUN_TIME and leader[name]
+        if name in RUN_TIME and leader.get(name)
     }
     return None if any(trial.params == point for trial in trials) else point
-
-
-def suggest(trial: optuna.Trial, search_space: SearchSpace) -> Point:
-    """Return a trial's parameters. One that already has them gets the same ones again."""
-    return {name: _suggest(trial, name, d) for name, d in search_space.dimensions.items()}
-
-
-def _suggest(trial: optuna.Trial, name: str, dimension: Dimension) -> Any:
-    match distribution_of(dimension):
-        case IntDistribution(low=low, high=high, log=log, step=step):
-            return trial.suggest_int(name, low, high, step=step, log=log)
-        case FloatDistribution() as floats:
-            value = trial.suggest_float(
-                name, floats.low, floats.high, step=floats.step, log=floats.log
-            )
-            return tidied(dimension, value)
-        case CategoricalDistribution(choices=choices):
-            return trial.suggest_categorical(name, choices)
-
-
-def tidied(dimension: Dimension, value: Any) -> Any:
-    """Return 0.15 where steps of 0.05 gave 0.15000000000000002."""
-    return round(value, 12) if isinstance(dimension, Range) and dimension.step else value
 
 
 def derive_seed(*ingredients: object) -> int:

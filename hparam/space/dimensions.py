@@ -60,6 +60,10 @@ def _is_whole(number: float) -> bool:
 Dimension = Range | list[Choice]
 
 
+def varies(dimension: Dimension) -> bool:
+    return dimension.low < dimension.high if isinstance(dimension, Range) else len(dimension) > 1
+
+
 def describe(dimension: Dimension) -> str:
     return str(dimension) if isinstance(dimension, Range) else listing(dimension)
 

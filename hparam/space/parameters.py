@@ -107,7 +107,7 @@ class Params(Record):
     """The share of categories that training replaces with the unknown one."""
     category_encoding: Annotated[str, _one_of("embedding", "target")] = "embedding"
     """How columns with over 100 categories are read."""
-    mixing: Annotated[str, _one_of("shared", "residual")] = "shared"
+    mixing: Annotated[str, _one_of("shared", "residual", unsearched=("residual",))] = "shared"
     """How the blocks of a mixer read the other items."""
     body: Annotated[str | None, _one_of(*BODY_NAMES)] = None
     """The bodies to try, where the shape of the rows leaves that open. Default: all that suit."""
@@ -158,4 +158,3 @@ PARAMETERS: dict[str, Parameter] = {
     name: field.metadata[0] for name, field in Params.model_fields.items() if field.metadata
 }
 RUN_TIME = [name for name, parameter in PARAMETERS.items() if not parameter.shapes_graph]
-DEFAULT_SPACE = {name: parameter.searched for name, parameter in PARAMETERS.items()}

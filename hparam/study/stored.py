@@ -20,6 +20,7 @@ from hparam.schema.schema import Rows
 from hparam.schema.statistics import Statistics
 from hparam.scoring.objective import Objective
 from hparam.settings.functions import Functions
+from hparam.space.architecture import Family
 from hparam.space.parameters import Params
 from hparam.study.folders import StudyFolder, TrialFolder, by_number
 from hparam.study.history import Row, read_history
@@ -185,6 +186,11 @@ class StoredStudy:
         return TrialRecord.load(self.files(trial).record)
 
     # Files that a search derives from the data. If one is damaged, the error gives the cure.
+
+    @property
+    def family(self) -> Family:
+        schema, is_built_in = self.record.data_schema, not self.record.settings.code.model
+        return Family(schema=schema, statistics=self.statistics, is_built_in=is_built_in)
 
     @cached_property
     def statistics(self) -> Statistics:

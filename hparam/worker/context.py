@@ -38,7 +38,9 @@ class StudyContext:
         fitted = recoded(self.watch.dataset, self.record.data_schema, self.study.dataset_path)
         self.dataset = validated_as_new(pooled(fitted, self.record.n_folds), self.record.min_rows)
         self.sample_rows = self.dataset.validation_sample()
-        self.default_params = Params.at(self.record.search_space.initial_trials[0])
+        self.default_params = Params.at(
+            self.study.family.in_effect(self.record.search_space.initial_trials[0])
+        )
         self.untrained_scores: Scores | None = None
         """Every built-in model starts as the same constant prediction, so only one is scored."""
         self._default_cost: Cost | None = None

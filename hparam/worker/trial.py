@@ -83,7 +83,7 @@ class TrialRun:
         max_rows = math.inf
         if task.params.length or (settings.prune and settings.sampler != "grid"):
             relative_cost = context.relative_cost(session.learner, task.functions)
-            max_rows = self._record.plan.rows_allowed(task.params.length, relative_cost)
+            max_rows = self._record.plan.rows_allowed(task.params.length or 1, relative_cost)
 
         # After its last step, a trial is evaluated, exported, run on the sample, and maybe scored
         # on all the validation rows and tested.

@@ -149,7 +149,6 @@ def test_wide_rows_get_smaller_batches():
         pytest.param(None, 1e9, 1, 2000, id="the-cap"),
         pytest.param(500, 1, 1, math.inf, id="set-epochs-are-the-unit"),
         pytest.param(500, 1, 4, 125, id="set-epochs-and-expensive"),
-        pytest.param(None, None, 2, 100, id="no-length"),
     ],
 )
 def test_models_of_one_length_get_equal_compute(max_epochs, length, relative_cost, epochs):

@@ -26,7 +26,9 @@ def search_space(n_rows=10_000, grid=(), knots=True, inherited=(), **settings):
     )
     kind, body = ("grid", "mixer") if grid else ("flat", "mlp")
     statistics = Statistics(inputs={"x": x}, heads={}, kind=kind, bodies={"x": (body,)})
-    workload = Workload(schema=schema, statistics=statistics, n_rows=n_rows)
+    workload = Workload(
+        schema=schema, statistics=statistics, n_rows=n_rows, is_built_in=not chosen.code.model
+    )
     return SearchSpace.fit(chosen, workload, inherited)
 
 
@@ -41,10 +43,16 @@ def test_the_default_grows_with_the_data_and_is_narrow_on_a_grid():
 
 
 def test_parameters_that_can_make_no_difference_are_not_searched():
-    dimensions = search_space(grid=(9,), knots=False).dimensions
-    assert (dimensions["embedding"], dimensions["members"]) == (["none"], [1])
-    assert "mixing" in dimensions
-    assert "mixing" not in search_space().dimensions
+    mixer, mlp = search_space(grid=(9,), knots=False).dimensions, search_space().dimensions
+    assert mixer.keys() - mlp.keys() == {"mixing"}
+    assert mlp.keys() - mixer.keys() == {
+        *("members", "embedding", "bins", "frequency", "embedding_size")
+    }
+
+
+def test_an_enqueued_value_of_a_parameter_that_is_not_searched_is_only_that_trials():
+    points = search_space(code={"model": "net:build"}, enqueue=[{"shift": 0.1}]).initial_trials
+    assert [point["shift"] for point in points] == [0, 0.1]
 
 
 def test_the_first_trial_is_as_near_the_default_as_the_space_allows():

@@ -9,7 +9,7 @@ import pytest
 from hparam.policy.finals import Finals, Leader
 from hparam.searching.pacing import Pacing
 from hparam.space.dimensions import Range
-from hparam.space.parameters import DEFAULT_SPACE, Params
+from hparam.space.parameters import PARAMETERS, Params
 from hparam.study.records import StudyRecord
 from hparam.study.stored import Trial
 from tests import builders
@@ -81,7 +81,12 @@ def test_the_second_final_is_for_the_best_other_body_but_not_for_an_mlp():
     ids=["little-noise", "noisy", "a-small-output-is-noisy", "classes"],
 )
 def test_with_little_noise_a_final_is_long_and_hardly_regularised(metrics, expected):
-    finals = Finals(dimensions=DEFAULT_SPACE, longest_searched=2, longest=99, is_expensive=False)
+    finals = Finals(
+        dimensions={name: each.searched for name, each in PARAMETERS.items()},
+        longest_searched=2,
+        longest=99,
+        is_expensive=False,
+    )
     finals = finals.after(metrics)
     leader = Leader({"width": 32, "length": 1, "dropout": 0.2, "weight_decay": 0.3})
 
