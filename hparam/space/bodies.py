@@ -35,6 +35,8 @@ class BodySpec:
 
     is_trunk: bool = False
     """Whether it reads flat features. A model has one trunk, which also joins the other bodies."""
+    is_sequential: bool = False
+    """Whether it is only dense layers in a row, which `space/keras_code.py` can write out."""
     is_convolution: bool = False
     mixes_items: bool = False
     """Whether each position's token already depends on the whole row."""
@@ -62,6 +64,14 @@ BODIES = {
         forms=("flat", "window"),
         parameters=(*_LAYERS, "members", *_OF_NUMBERS, *_OF_CATEGORIES),
         is_trunk=True,
+    ),
+    "plain": BodySpec(
+        name="plain",
+        builder="plain.build",
+        forms=("flat",),
+        unsearched=("optimizer", "length"),
+        is_trunk=True,
+        is_sequential=True,
     ),
     "mixer": BodySpec(
         name="mixer",
