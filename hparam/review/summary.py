@@ -5,11 +5,13 @@ from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from hparam.base.lock import LockOwner
+from hparam.base.messages import skipping_damage
 from hparam.base.records import Record
 from hparam.review import verdicts
 from hparam.review.advice import Advice, Limit, further_limit, gather
 from hparam.review.shipping import Recommendation, recommend
 from hparam.schema.schema import Schema, Windows
+from hparam.space.keras_code import keras_code
 from hparam.study.records import EnsembleRecord, Result
 from hparam.study.stored import STATES, State, StoredStudy, Trial
 
@@ -109,7 +111,11 @@ def compare(studies: Sequence[StoredStudy]) -> Comparison:
 
 
 def details_of(study: StoredStudy, trial: Trial) -> TrialDetails:
-    return TrialDetails(**asdict(as_shown(study, trial)), keras=None)
+    keras = None
+    if not study.record.settings.code.model:
+        with skipping_damage():
+            keras = keras_code(study.family.at(trial.params), study.record.n_folds)
+    return TrialDetails(**asdict(as_shown(study, trial)), keras=keras)
 
 
 def as_shown(study: StoredStudy, trial: Trial) -> Trial:

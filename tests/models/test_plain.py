@@ -1,7 +1,10 @@
 """The plain body is what its printed lines of Keras say that it is."""
 
+import html
+import re
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 
@@ -81,3 +84,21 @@ def test_with_the_same_weights_the_lines_compute_what_the_network_does(data, act
     assert [layer.rate for layer in model.layers if hasattr(layer, "rate")] == [0.25] * 3
     found = found if isinstance(found, list) else [found]
     np.testing.assert_allclose(np.hstack(found), np.hstack(expected), rtol=1e-4, atol=1e-5)
+
+
+def test_a_search_prints_lines_that_build_its_trials_network(cli):
+    settings = {"body": "plain", "folds": 2, "schedule.max_epochs": 2}
+    study = hparam.search(table(), study="study", trials=1, settings=settings)
+
+    printed = cli("show", "study", "--trial", 0).out
+    lines = re.search(r"^import keras$.*^model = .*?$", printed, re.MULTILINE | re.DOTALL)[0]
+    model, params = run_lines(lines), study.best.params
+
+    dense = [layer.units for layer in model.layers if isinstance(layer, keras.layers.Dense)]
+    assert dense == [params["width"]] * params["depth"] + [1, 1]
+    assert 2 * model.count_params() == study.best.n_parameters
+    assert list(params) == [
+        *("depth", "width", "activation", "learning_rate", "weight_decay", "dropout")
+    ]
+    assert lines in html.unescape(hparam.report(study).read_text())
+    assert hparam.export(study, format="keras").is_dir()
