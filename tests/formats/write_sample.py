@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import hparam
-from hparam.base.records import FORMAT
+from hparam.migrations import FORMAT
 from tests import builders
 
 SPACE = {"depth": 1, "width": 4, "embedding": "none", "members": 1}
