@@ -5,7 +5,7 @@
 
 import math
 
-from hparam.migrations.values import Values, without
+from hparam.migrations.values import Values, renamed, without
 
 _SHADOWED = (
     *("optimizer", "length", "bins", "frequency", "embedding_size", "category_dropout"),
@@ -21,7 +21,7 @@ def upgrade_statistics(statistics: Values, run: Values) -> Values:
     for name, each in statistics["inputs"].items():
         old = each["layout"]
         layout = without(without(old, "body"), "candidates") | {"form": _form(old, schema)}
-        inputs[name] = each | {"layout": layout}
+        inputs[name] = renamed(each, "kernels", "fixed_features") | {"layout": layout}
         names = old.get("candidates") or [old["body"]]
         bodies[name] = [_body(x, layout, schema, parameters) for x in names]
 

@@ -44,10 +44,10 @@ def encode_inputs(
             continue
 
         values, statistics = float32_input(name, architecture, raw)
-        if body.has_fixed_features and statistics.kernels and not is_custom:
+        if body.has_fixed_features and statistics.fixed_features and not is_custom:
             scaled = encode_numbers(values, statistics)["values"]
             signals = statistics.layout.by_position(ops, scaled)
-            encoded[name] = {"features": kernel_features(ops, signals, statistics.kernels)}
+            encoded[name] = {"features": kernel_features(ops, signals, statistics.fixed_features)}
         elif name in schema.forecasts.values():  # A forecast follows its past into any range.
             encoded[name] = encode_numbers(values, statistics, flags_missing=True)
         else:

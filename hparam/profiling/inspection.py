@@ -131,7 +131,7 @@ def _statistics(
     for name in found:
         if any(BODIES[key].has_fixed_features for key in readings.bodies[name]):
             rows = training.sample(min(training.block_rows, _FITTED_ROWS))
-            found[name] = _with_kernels(found[name], rows[name])
+            found[name] = _with_fixed_features(found[name], rows[name])
 
     targets = summaries.targets["training"]
     heads = {name: x.statistics(schema.horizon or 1) for name, x in targets.items()}
@@ -168,7 +168,7 @@ def _with_balance(statistics: HeadStatistics, name: str, dataset: Dataset) -> He
     return statistics.model_copy(update={"balance": Balance.fit(window.size[:, 0], mean_squares)})
 
 
-def _with_kernels(statistics: InputStatistics, signals: NDArray[Any]) -> InputStatistics:
+def _with_fixed_features(statistics: InputStatistics, signals: NDArray[Any]) -> InputStatistics:
     values = statistics.layout.by_position(np, signals)
     scaled = np.nan_to_num(ratio(values - np.array(statistics.center), np.array(statistics.spread)))
-    return statistics.model_copy(update={"kernels": fit_kernels(scaled.astype(np.float32))})
+    return statistics.model_copy(update={"fixed_features": fit_kernels(scaled.astype(np.float32))})

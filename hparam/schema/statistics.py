@@ -53,8 +53,8 @@ class InputStatistics(Record):
     """`low` and `high` are the means of each channel's most extreme rows. A forecast has none."""
     knots: list[Knots]
     """For the columns of a flat row that get an embedding."""
-    kernels: KernelFeatures | None = None
-    """For a signal that a body may read by its fixed features."""
+    fixed_features: KernelFeatures | None = None
+    """For a signal that a body may read by those."""
 
 
 class Trend(Record):
