@@ -80,8 +80,9 @@ def test_every_body_with_every_activation_agrees_in_each_runtime_without_hparam(
     data = builders.write_dataset(Path("data.m"), inputs | targets, heads, inputs=list(inputs))
 
     variants = zip(ACTIVATIONS, itertools.cycle(["shared", "residual"]))
+    muon = {"method": "muon"}  # Its one step leaves every activation's outputs varied.
     bundles = [
-        trained(data, x, BODIES, activation=x, mixing=mixing, optimizer="muon")
+        trained(data, x, BODIES, activation=x, mixing=mixing, optimizer=muon)
         for x, mixing in variants
     ]
     request = {name: values[:9] for name, values in inputs.items()}
