@@ -69,7 +69,7 @@ class AveragingOptimizer:
 
     def apply(self, gradients: list[tf.Tensor], learning_rate: tf.Tensor) -> tf.Tensor:
         """Take one step, and return the norm of a typical fold's gradients before clipping."""
-        squares = tf.add_n([tf.nn.l2_loss(gradient) for gradient in gradients])
+        squares = tf.reduce_sum([tf.nn.l2_loss(gradient) for gradient in gradients])
         norm = tf.sqrt(2 / self._n_folds * squares)
         clipping = self._settings.clip_norm / tf.maximum(norm, self._settings.clip_norm)
         gradients = [gradient * clipping for gradient in gradients]

@@ -5,7 +5,6 @@ moments of a dead unit decay into that range, where arithmetic is many times slo
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -81,13 +80,12 @@ class Step:
         self._batch_step = self._train_batch
         if self.xla:
             self._batch_step = tf.function(self._train_batch, autograph=False, jit_compile=True)
-        with _in_fixed_order(self.replicas):
-            self._compiled = tf.function(self._train_block, autograph=False).get_concrete_function(
-                block_spec(schema, self.replicas, has_folds=self.network.n_folds > 1),
-                tf.TensorSpec([], tf.int32),
-                tf.TensorSpec([], tf.float32),
-                [tf.TensorSpec([], tf.float32) for _ in schema.heads],
-            )
+        self._compiled = tf.function(self._train_block, autograph=False).get_concrete_function(
+            block_spec(schema, self.replicas, has_folds=self.network.n_folds > 1),
+            tf.TensorSpec([], tf.int32),
+            tf.TensorSpec([], tf.float32),
+            [tf.TensorSpec([], tf.float32) for _ in schema.heads],
+        )
 
     def __call__(
         self, block: Tensors, batch_size: int, learning_rate: float, loss_weights: list[float]
@@ -97,13 +95,12 @@ class Step:
         heads = self.network.statistics.heads.values()
         expected_weights = batch_size * np.array([head.weight_per_row for head in heads])
 
-        with _in_fixed_order(self.replicas):
-            losses, weights, n_steps, norm_sum = self._compiled(
-                block,
-                tf.constant(batch_size // self.replicas.n_replicas, tf.int32),
-                tf.constant(learning_rate, tf.float32),
-                [tf.constant(factor, tf.float32) for factor in loss_weights / expected_weights],
-            )
+        losses, weights, n_steps, norm_sum = self._compiled(
+            block,
+            tf.constant(batch_size // self.replicas.n_replicas, tf.int32),
+            tf.constant(learning_rate, tf.float32),
+            [tf.constant(factor, tf.float32) for factor in loss_weights / expected_weights],
+        )
         by_row = [np.asarray(losses, np.float64), np.asarray(weights, np.float64)]
         if COUNTS in block:  # Interleave every process's rows, and drop those that are padding.
             by_process = self.replicas.gather([*by_row, block[COUNTS].numpy()])
@@ -174,21 +171,19 @@ class Step:
         network = self.network
         encoded, targets = batch.encoded, _for_each_copy(batch, network)
 
-        with tf.GradientTape() as tape:
-            logits = network.logits(encoded, training=True)
-            losses = [
-                self._element_losses(*each)
-                for each in zip(network.schema.heads, logits, targets, strict=True)
-            ]
-            penalties = [each / self.replicas.n_replicas for each in network.penalties]
+        logits = network.logits(encoded, training=True)
+        losses = [
+            self._element_losses(*each)
+            for each in zip(network.schema.heads, logits, targets, strict=True)
+        ]
+        penalties = [each / self.replicas.n_replicas for each in network.penalties]
 
         # The gradient of the total loss with respect to each loss. The total is never computed.
         upstream = [head.weights * factor for head, factor in zip(targets, factors, strict=True)]
-        gradients, by_table = tape.gradient(
+        gradients, by_table = _gradients(
             [*losses, *penalties],
+            [*upstream, *map(tf.ones_like, penalties)],
             (self.optimizer.variables, [each.table for each in self.tables]),
-            output_gradients=[*upstream, *map(tf.ones_like, penalties)],
-            unconnected_gradients="zero",
         )
         gradients = self.replicas.summed([tf.convert_to_tensor(each) for each in gradients])
         for table, gradient in zip(self.tables, by_table, strict=True):
@@ -223,15 +218,21 @@ class Step:
         return losses
 
 
-def _in_fixed_order(replicas: Replicas) -> AbstractContextManager[None]:
-    """Return a scope in which a graph on one CPU runs its operations in the same order each time.
+def _gradients(losses: list[tf.Tensor], upstream: list[tf.Tensor], variables: Any) -> Any:
+    """Return the gradients of nested variables, with the same last bits on every run.
 
-    The usual executor orders them by how long they last took. A sum of gradients starts from
-    whichever term's memory is free, so its last bits would depend on how busy the machine is.
+    TensorFlow starts a sum of three or more terms from whichever one's memory is free, and that
+    depends on how busy the machine is. So terms are added in pairs. The single-threaded executor
+    would fix the order too, but it runs a loop without oneDNN's kernels, at half the speed.
     """
-    if replicas.n_replicas > 1 or tf.config.get_visible_devices("GPU"):
-        return nullcontext()
-    return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")  # type: ignore[no-any-return]
+    flat = tf.gradients(
+        losses,
+        tf.nest.flatten(variables),
+        upstream,
+        aggregation_method=tf.AggregationMethod.EXPERIMENTAL_TREE,
+        unconnected_gradients="zero",
+    )
+    return tf.nest.pack_sequence_as(variables, flat)
 
 
 def _for_each_copy(batch: Batch, network: Network) -> list[Targets]:
