@@ -9,6 +9,7 @@ from hparam.base.messages import count, figure, printable
 from hparam.cli.printing import WIDTH, command, paragraph, table, with_error
 from hparam.cli.results import errors_by_step, score_column, score_table, thresholds
 from hparam.review.advice import Advice
+from hparam.review.outlook import MORE_TRIALS
 from hparam.review.shipping import Recommendation
 from hparam.review.summary import Comparison, Summary, TrialDetails
 from hparam.study.records import Result
@@ -32,7 +33,7 @@ def overview(summary: Summary, n_rows: int) -> str:
     parts = [paragraph(f"{summary.study}: {counts or 'no trials yet'}")]
     if summary.trials:
         parts.append(_leaderboard(summary.ranked, n_rows))
-    if summary.counts["running"] and not summary.is_live:
+    if (summary.counts["running"] or summary.counts["paused"]) and not summary.is_live:
         parts.append("No search is running. Run it again to finish the trials that it had begun.")
     if summary.counts["failed"]:
         parts.append(_failures(summary.trials))
@@ -50,8 +51,8 @@ def _leaderboard(trials: list[Trial], n_rows: int) -> str:
     """Return a table of the first trials. The least needed columns go until it fits the page."""
     rows = [_leaderboard_row(trial) for trial in trials[:n_rows]]
     header = list(rows[0])
-    for min_needed in ("drop", "decay", "rate", "ms"):
-        align = "".join("<" if title in ("state", "model") else ">" for title in header)
+    for min_needed in ("drop", "decay", "rate", "ms", "epochs"):
+        align = "".join("<" if title in ("state", "role", "model") else ">" for title in header)
         text = table(header, ([row[title] for title in header] for row in rows), align)
         if _fits(text):
             break
@@ -64,10 +65,12 @@ def _leaderboard_row(trial: Trial) -> dict[str, object]:
         "trial": trial.number,
         "value": figure(trial.value),
         "state": _STATES_BY_REASON.get(trial.reason, trial.state),
+        "role": trial.role,
         "model": trial.label,
         "rate": figure(trial.params.get("learning_rate"), 2),
         "decay": figure(trial.params.get("weight_decay"), 2),
         "drop": figure(trial.params.get("dropout"), 2),
+        "epochs": figure(trial.epochs, 3),
         "weights": count(trial.n_parameters),
         "ms": figure(trial.latency_ms, 2),
     }
@@ -169,22 +172,27 @@ def _advice(advice: Advice) -> str:
 
 
 def next_steps(summary: Summary, input_hint: str, resume: str) -> str:
-    study, ship = shlex.quote(summary.study), summary.ship
-    steps = {"Review": f"hparam report {study}", "Explore": f"hparam dashboard {study}"}
+    """Return the commands that apply: to compare trials, to use a model, or to search further."""
+    study, ship, steps = shlex.quote(summary.study), summary.ship, {}
     if ship:
+        steps["Review"] = f"hparam report {study}"
+        if len(summary.trials) > 1:
+            steps["Explore"] = f"hparam dashboard {study}"
         steps |= {
             "Explain": f"hparam explain {study}",
             "Publish": next(x.command for x in ship.options if x.model == ship.model),
             "Predict": f"hparam predict {study} {input_hint}",
         }
-    for flag, limit in (summary.continue_with or {}).items():
+    if summary.continue_with and (not ship or any(x.kind == MORE_TRIALS for x in summary.advice)):
+        ((flag, limit),) = summary.continue_with.items()
         steps["Continue"] = f"{resume} --{flag} {limit}"
     return "\n".join(f"{f'{purpose}:':<11}{printable(line)}" for purpose, line in steps.items())
 
 
 def details(trial: TrialDetails) -> str:
     """List one trial's parameters and costs, and the Keras that builds its network, if any."""
-    facts = {name: x if isinstance(x, str) else figure(x) for name, x in trial.params.items()}
+    facts = {"role": f"{trial.role}, and a finalist" if trial.is_finalist else trial.role}
+    facts |= {name: x if isinstance(x, str) else figure(x) for name, x in trial.params.items()}
     if trial.n_parameters:
         facts["parameters"] = count(trial.n_parameters)
     if trial.latency_ms:
@@ -202,13 +210,13 @@ def details(trial: TrialDetails) -> str:
 
 
 def stages(history: "pd.DataFrame") -> str:
-    """Condense the history to one line for each batch size and rate."""
-    ends = history.groupby(["batch_size", "learning_rate"], sort=False).tail(1)
+    """Condense the history to one line for each batch size, with the rate at its end."""
+    ends = history.groupby("batch_size", sort=False).tail(1)
     rows = [
         [f"{x['epoch']:.3g}", x["batch_size"], figure(x["learning_rate"], 2), figure(x["value"])]
         for x in ends.to_dict("records")
     ]
-    return table(["until epoch", "batch", "rate", "value"], rows, align=">>>>")
+    return table(["until epoch", "batch", "last rate", "value"], rows, align=">>>>")
 
 
 def comparison(compared: Comparison) -> str:

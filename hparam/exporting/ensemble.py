@@ -98,7 +98,7 @@ def ensemble_candidates(study: StoredStudy) -> list[Trial]:
         for trial in study.ranked
         if trial.model and trial.model.exists() and not Stop(str(trial.reason)).disqualifies
     ]
-    if not servable or servable[0].state != "complete":
+    if not servable or servable[0].state == "pruned":
         raise HparamError(f"{study.folder} has no complete trial yet. Resume its search.")
     return servable[:_N_CANDIDATES]
 

@@ -254,7 +254,7 @@ def _params(choice: Choice, dataset: Dataset, statistics: Statistics) -> Params:
                 "one, or name a study to take it from."
             )
     workload = workload_of(dataset, statistics, choice.settings)
-    point = choice.point or SearchSpace.fit(choice.settings, workload).initial_trials[0]
+    point = choice.point or SearchSpace.fit(choice.settings, workload).default_point
     return Params.at(workload.in_effect(point | fixed))
 
 

@@ -57,7 +57,7 @@ def as_refit(record: TrainingRecord, choice: Choice, dataset: Dataset) -> Traini
     changes = {
         "rows_per_epoch": n_rows,
         "rows_per_evaluation": interval,
-        "first_rung_rows": interval,
+        "is_trial": False,
         "decay_share": None,  # The replayed rates have their own decay.
     }
     train = record.settings.train.model_copy(update={"epochs": replay.epochs[-1]})

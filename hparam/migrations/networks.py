@@ -20,7 +20,7 @@ def upgrade_statistics(statistics: Values, run: Values) -> Values:
     inputs, bodies = {}, {}
     for name, each in statistics["inputs"].items():
         old = each["layout"]
-        layout = without(without(old, "body"), "candidates") | {"form": _form(old, schema)}
+        layout = without(old, "body", "candidates") | {"form": _form(old, schema)}
         inputs[name] = renamed(each, "kernels", "fixed_features") | {"layout": layout}
         names = old.get("candidates") or [old["body"]]
         bodies[name] = [_body(x, layout, schema, parameters) for x in names]
@@ -107,11 +107,10 @@ def upgrade_run(run: Values, statistics: Values) -> Values:
 
 
 def _search_space(space: Values, custom: Values) -> Values:
-    costs = [cost for cost in ("cheap", "expensive") if space.get(f"is_{cost}")]
     return {
         "dimensions": _unshadowed(space["dimensions"], custom),
         "openers": [_unshadowed(point, custom) for point in space["openers"]],
-        "trial_cost": costs[0] if costs else "moderate",
+        "is_expensive": space.get("is_expensive", False),
     }
 
 

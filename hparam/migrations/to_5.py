@@ -27,7 +27,7 @@ def upgrade(values: Values, path: Path) -> Values:
             run = read_beside(path, "study.json") or read_beside(path, "training.json")
             return _statistics(values, run)
         case "entry.json" | "trial.json" | "failure.json":
-            return _with_params(values)
+            return _trial(_with_params(values), read_beside(path.parent.parent, "study.json"))
         case "signature.json":
             return values | {"outputs": [_output(each) for each in values["outputs"]]}
         case "manifest.toml" if values.get("prepared"):  # A person's manifest is read as it is.
@@ -55,18 +55,64 @@ def _schema(schema: Values) -> Values:
 def _study(study: Values) -> Values:
     study = renamed(study, "agenda", "search_space")
     study = renamed(study, "steers_by_sample", "evaluates_on_sample")
-    plan = _plan(study["plan"])
-    if plan["budget_rows"] is None:  # In format 1, a trial's only limit is that of its epochs.
-        n_epochs = plan["settings"]["max_epochs"] or _EPOCHS
-        plan = plan | {"budget_rows": math.ceil(n_epochs * plan["rows_per_epoch"])}
+    plan = study["plan"]
+    # In format 1, a trial's only limit is that of its epochs.
+    n_epochs = plan["settings"]["max_epochs"] or _EPOCHS
+    unit_rows = math.ceil(n_epochs * plan["rows_per_epoch"])
+    if plan.get("budget_rows") and not plan["settings"]["max_epochs"]:
+        unit_rows = plan["budget_rows"]
+    budget = {
+        "unit_rows": unit_rows,
+        "screening_rows": plan["first_rung_rows"],
+        "finalist_length": 1.0 if study["search_space"]["is_expensive"] else 0.5,
+    }
     defaults = {
         "evaluates_on_sample": False,
         "last_value": {},
         "warnings": [],
         "has_rebuildable_statistics": False,  # Today's centres, ranges and bins come out otherwise.
     }
-    search_space = renamed(study["search_space"], "openers", "initial_trials")
-    return defaults | study | {"search_space": search_space, "plan": plan}
+    changes = {
+        "search_space": _search_space(study["search_space"], study["settings"]),
+        "budget": budget,
+        "plan": _plan(plan, is_trial=True),
+    }
+    return defaults | study | changes
+
+
+def _search_space(space: Values, settings: Values) -> Values:
+    """Give the first trials their roles. A length stays a parameter only if the user set it."""
+    chosen = {name for point in settings["enqueue"] for name in point}
+    has_length = settings["space"].get("length") is not None or "length" in chosen
+
+    def kept(by_name: Values) -> Values:
+        return by_name if has_length else without(by_name, "length")
+
+    length = None if settings["sampler"] == "grid" else 1.0
+    trials = [
+        {"role": _role(number, settings), "point": kept(point), "length": length}
+        for number, point in enumerate(space["openers"])
+    ]
+    return {"dimensions": kept(space["dimensions"]), "initial_trials": trials}
+
+
+def _role(number: int, settings: Values) -> str:
+    """Return the role of one of the first trials. An inherited one was not told from the rest."""
+    if settings["sampler"] == "grid":
+        return "grid"
+    if number == 0:
+        return "default"
+    return "enqueued" if number <= len(settings.get("enqueue", [])) else "portfolio"
+
+
+def _trial(trial: Values, study: Values) -> Values:
+    """Every trial has a length of its own, and was never paused. `study` may be of any format."""
+    planned = study.get("search_space", {}).get("initial_trials")
+    planned = planned or study.get("agenda", {}).get("openers", [])
+    role = "sampled"
+    if trial["number"] < len(planned):
+        role = _role(trial["number"], study["settings"])
+    return {"role": role, "length": float(trial["params"].get("length", 1))} | trial
 
 
 def _training(training: Values, folder: Path) -> Values:
@@ -78,7 +124,7 @@ def _training(training: Values, folder: Path) -> Values:
         "first_weights_folds": 1,
     }
     training = renamed(training, "most_cached_rows", "max_cached_rows")
-    training = defaults | _with_params(training) | {"plan": _plan(training["plan"])}
+    training = defaults | _with_params(training) | {"plan": _plan(training["plan"], is_trial=False)}
 
     # Format 1 names the prepared table as its data, and not the table itself.
     table = folder / "data.m"
@@ -88,15 +134,11 @@ def _training(training: Values, folder: Path) -> Values:
     return training
 
 
-def _plan(plan: Values) -> Values:
-    defaults = {
-        "budget_rows": None,
-        "decay_share": 0.3,
-        "stops_on_overfitting": plan.get("budget_rows") is not None,
-    }
+def _plan(plan: Values, *, is_trial: bool) -> Values:
     if plan.get("decay_share") == _NO_DECAY:
         plan = plan | {"decay_share": None}
-    return defaults | without(plan, "pause_at")
+    plan = without(plan, "pause_at", "budget_rows", "first_rung_rows")
+    return {"decay_share": 0.3} | plan | {"is_trial": is_trial}
 
 
 def _card(card: Values) -> Values:

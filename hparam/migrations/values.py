@@ -7,8 +7,8 @@ from typing import Any
 Values = dict[str, Any]
 
 
-def without(values: Values, key: str) -> Values:
-    return {name: value for name, value in values.items() if name != key}
+def without(values: Values, *keys: str) -> Values:
+    return {name: value for name, value in values.items() if name not in keys}
 
 
 def renamed(values: Values, old: str, new: str) -> Values:

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
@@ -20,7 +20,6 @@ from hparam.models.dense import Members, Stack
 from hparam.models.embeddings import ColumnEmbedding, Embedding, EmbeddingSum
 from hparam.models.encoders import Parts, encode_inputs, past_of
 from hparam.models.heads import decode
-from hparam.models.layers import Dropout
 from hparam.models.scales import HeadScales, head_scales
 from hparam.models.target_encoding import TargetEncoding, encode_crosses
 from hparam.schema.kinds import Tensor
@@ -140,13 +139,6 @@ class Network:
     def set_weights(self, values: Sequence[NDArray[Any]]) -> None:
         for variable, value in zip(self.weights, values, strict=True):
             variable.assign(value)
-
-    def become(self, other: "Network") -> None:
-        """Take the values and the dropout of a built-in network of the same architecture."""
-        self.blueprint = replace(self.blueprint, params=other.blueprint.params)
-        masks = ([x.masks for x in each.layers(Dropout)] for each in (self, other))
-        for own, new in (*zip(self.state, other.state, strict=True), *zip(*masks, strict=True)):
-            own.assign(new)
 
     def count_targets(self, training: Split) -> None:
         """Give each target encoding the totals of the rows that its fold may learn."""

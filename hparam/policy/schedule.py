@@ -13,17 +13,28 @@ from hparam.schema.kinds import Floats
 from hparam.scoring.objective import Objective
 from hparam.settings.settings import ScheduleSettings
 
-_MAX_BATCH_VALUES = 2**22
-_MAX_ROWS_PER_EVALUATION = 500_000
-_EPOCHS = 200
-_MAX_EPOCHS_BY_LENGTH = 2000
-_PATIENCE_SHARE = 0.1
-_DECAY_SHARE = 0.3
-_EXPENSIVE_DECAY_SHARE = 0.9
-_OVERFITTING = 0.03
+EPOCHS = 200
+"""The limit of a run that has no length and no `max_epochs`."""
+_MAX_TRIAL_EPOCHS = 2000
 
-RUNG_FACTOR = 3
-"""Each rung is this many times as far as the one before, and one trial in this many passes it."""
+# The first batch is about this many rows, times the training rows to a power. Rows with a grid
+# fill the processor even in small batches, which learn more from each row.
+_BATCH_ROWS, _GRID_BATCH_ROWS, _BATCH_POWER = 4.5, 3.0, 0.3
+_GROWTH = 8  # The largest batch over the first.
+_MAX_BATCH_VALUES = 2**22
+_GROWING_SHARE = 0.75  # By this share of a run's course, its batch is the largest.
+_DECAY_SHARE = 0.5
+_MIN_DECAY = 0.01
+
+_MAX_ROWS_PER_EVALUATION = 500_000
+_ROWS_PER_SCORED_ROW = 3  # Scoring a row costs about a third of training on one.
+_MIN_EVALUATIONS = 3  # In a unit of training.
+_EVALUATIONS_PER_DOUBLING = 6
+
+_PATIENCE_STEPS = 200  # A plateau should last long enough for the weight average to catch up.
+_MIN_PATIENCE, _MAX_PATIENCE = 2, 12
+_MIN_GAIN, _GRID_MIN_GAIN = 0.001, 0.01  # Rows with a grid cost more, so they must gain more.
+_OVERFITTING = 0.03
 
 _FALLING_Z = NormalDist().inv_cdf(0.51)
 _OUTLIER_QUANTILE = 0.9
@@ -37,6 +48,7 @@ class Stop(StrEnum):
     TIME = "time"
     COST = "cost"
     HOOK = "hook"
+    PAUSED = "paused"
     PRUNED = "pruned"
     DIVERGED = "diverged"
     TOO_LARGE = "max_parameters"
@@ -63,13 +75,8 @@ class SchedulePlan(Record):
     max_batch_size: int
     patience: int
     min_gain: float
-    first_rung_rows: int
-    """Where the pruner first compares trials."""
-    budget_rows: int | None
-    """The rows that the default model trains on at length 1, unless `max_epochs` is set. A long
-    training has no budget."""
-    stops_on_overfitting: bool
-    """Whether an error that rises far above its best ends the run at the next plateau."""
+    is_trial: bool
+    """A trial ends once it overfits, and the longer it has trained, the less often it is scored."""
     decay_share: float | None
     """A run that is cut off at its full rate ends far from its best. So the rate falls during this
     last share of the time or the rows that it is allowed. With None, it does not fall."""
@@ -83,32 +90,26 @@ class SchedulePlan(Record):
         row_values: int = 1,
         *,
         has_grid: bool = False,
-        n_folds: int = 1,
-        budget_rows: int | None = None,
+        unit_rows: int | None = None,
     ) -> Self:
         """Choose a value for each setting that the user left open.
 
-        `n_validation` counts the rows that an evaluation scores.
+        `n_validation` counts the rows that an evaluation scores. Only trials have `unit_rows`.
         """
-        # Scoring a row costs about a third of training on one, so evaluation stays under a tenth.
-        interval = min(n_training, max(_MAX_ROWS_PER_EVALUATION, 4 * n_validation))
-        if n_folds > 1:  # All the rows are scored, and an epoch has few steps.
-            budget_epochs = (budget_rows or 0) / n_training
-            interval = n_training * min(max(round(budget_epochs / 20), 2), 5)
-        max_epochs = max(settings.max_epochs or _EPOCHS, 1)
+        worth_scoring = _ROWS_PER_SCORED_ROW * n_validation
+        interval = min(n_training, max(_MAX_ROWS_PER_EVALUATION, worth_scoring))
+        if unit_rows:
+            n_epochs = round(min(worth_scoring, unit_rows / _MIN_EVALUATIONS) / n_training)
+            interval = max(interval, n_epochs * n_training)
+        max_epochs = max(settings.max_epochs or EPOCHS, 1)
         interval = min(settings.rows_per_evaluation or interval, math.ceil(max_epochs * n_training))
 
-        span = min(interval, n_training)
-        batch, max_batch = _batch_sizes(settings, span, row_values, n_folds, has_grid=has_grid)
-
-        # A plateau should last long enough for the weight average to catch up.
-        patience = min(max(round(200 * batch / interval / n_folds), 2), 12)
-        # An epoch of rows with a grid costs tens of times as much, so it must gain more.
-        min_gain = 0.01 if has_grid else 0.001
-
-        first_rung = interval
-        if budget_rows:
-            first_rung = _first_rung(settings, budget_rows, interval, n_training, n_validation)
+        usual_batch = (_GRID_BATCH_ROWS if has_grid else _BATCH_ROWS) * n_training**_BATCH_POWER
+        batch, max_batch = _batch_sizes(
+            settings, usual_batch, min(interval, n_training), row_values
+        )
+        patience = min(max(round(_PATIENCE_STEPS * batch / interval), _MIN_PATIENCE), _MAX_PATIENCE)
+        min_gain = _GRID_MIN_GAIN if has_grid else _MIN_GAIN
         return cls(
             settings=settings,
             rows_per_epoch=n_training,
@@ -117,9 +118,7 @@ class SchedulePlan(Record):
             max_batch_size=max_batch,
             patience=settings.patience or patience,
             min_gain=min_gain if settings.min_gain is None else settings.min_gain,
-            first_rung_rows=first_rung,
-            budget_rows=budget_rows,
-            stops_on_overfitting=budget_rows is not None,
+            is_trial=unit_rows is not None,
             decay_share=_DECAY_SHARE,
         )
 
@@ -129,22 +128,25 @@ class SchedulePlan(Record):
         even = {name: n_replicas * math.ceil(size / n_replicas) for name, size in sizes.items()}
         return self.model_copy(update=even)
 
-    def decay(self, share_left: float) -> float:
-        """Return the factor on the learning rate, when that share of the run's limit is left."""
+    def decay(self, progress: float) -> float:
+        """Return the factor on the learning rate, once that share of a run's course is over."""
         if self.decay_share is None:
             return 1
-        return min(max(share_left / self.decay_share, 0.01), 1)
+        return min(max((1 - progress) / self.decay_share, _MIN_DECAY), 1)
+
+    def batch_due(self, progress: float) -> int:
+        """Return the batch size that a run has at least, once that share of its course is over."""
+        n_doublings = math.ceil(math.log2(self.max_batch_size / self.batch_size))
+        n_due = int(n_doublings * min(progress / _GROWING_SHARE, 1))
+        return min(self.batch_size << n_due, self.max_batch_size)
 
     def next_evaluation(self, rows_seen: int, pause_at: int = 0) -> int:
-        """Return the count of rows at which the next evaluation is due.
-
-        One is due after each interval, at each rung within the first interval, and at `pause_at`.
-        """
-        rung = self.first_rung_rows
-        while rung <= rows_seen:
-            rung *= RUNG_FACTOR
-        regular = self.rows_per_evaluation * (rows_seen // self.rows_per_evaluation + 1)
-        due = rung if rung < self.rows_per_evaluation else regular
+        """Return the count of rows at which the next evaluation is due. One is at `pause_at`."""
+        n_intervals = rows_seen // self.rows_per_evaluation + 1
+        if self.is_trial and not self.settings.rows_per_evaluation:
+            spacing = 1 << max((n_intervals - 1) // _EVALUATIONS_PER_DOUBLING, 1).bit_length() - 1
+            n_intervals = spacing * math.ceil(n_intervals / spacing)
+        due = self.rows_per_evaluation * n_intervals
         return pause_at if rows_seen < pause_at < due else due
 
     @property
@@ -153,77 +155,18 @@ class SchedulePlan(Record):
 
     @property
     def max_rows(self) -> int:
-        return math.ceil((self.settings.max_epochs or _EPOCHS) * self.rows_per_epoch)
-
-    @property
-    def longest(self) -> float:
-        """The length beyond which the default model gets no more rows."""
-        if self.settings.max_epochs or not self.budget_rows:
-            return 1.0
-        return _MAX_EPOCHS_BY_LENGTH * self.rows_per_epoch / self.budget_rows
-
-    def rows_allowed(self, length: float, relative_cost: float) -> float:
-        """Return how many rows a model may train on. At equal length, all get equal compute.
-
-        It is infinite if `max_rows` comes first.
-        """
-        if self.budget_rows and not self.settings.max_epochs:
-            n_units = min(length / relative_cost, self.longest)
-            return max(n_units * self.budget_rows, self.warmup_rows)
-        n_rows = max(length / relative_cost * self.max_rows, self.warmup_rows)
-        return n_rows if n_rows < self.max_rows else math.inf
-
-    def for_rows(self, n_rows: float, *, is_expensive: bool = False) -> Self:
-        """Return the plan for a run that ends after so many rows.
-
-        A long one waits longer on a plateau. On expensive data the rate falls almost throughout,
-        which leaves fewer plateaus to wait on.
-        """
-        if n_rows == math.inf or self.settings.max_epochs:
-            return self
-        settings = self.settings.model_copy(update={"max_epochs": 2 * n_rows / self.rows_per_epoch})
-        patience = round(_PATIENCE_SHARE * n_rows / self.rows_per_evaluation)
-        changes = {
-            "settings": settings,
-            "patience": settings.patience or max(patience, self.patience),
-            "decay_share": _EXPENSIVE_DECAY_SHARE if is_expensive else self.decay_share,
-        }
-        return self.model_copy(update=changes)
+        usual = _MAX_TRIAL_EPOCHS if self.is_trial else EPOCHS
+        return math.ceil((self.settings.max_epochs or usual) * self.rows_per_epoch)
 
 
 def _batch_sizes(
-    settings: ScheduleSettings, n_rows: int, row_values: int, n_folds: int, *, has_grid: bool
+    settings: ScheduleSettings, usual: float, n_rows: int, row_values: int
 ) -> tuple[int, int]:
     """Return the first and the largest batch size, for an epoch or an interval of `n_rows`."""
-    # About 100 steps in an epoch at first, and 12 at the end. With folds a step has many weights
-    # to update, which takes more rows to repay.
-    first_steps, last_steps, min_first = (100, 12, 16) if n_folds == 1 else (40, 3, 32)
-    # Rows with a grid fill the processor even in small batches, which learn more per row.
-    max_first, max_last = (64, 512) if has_grid else (256, 4096)
-
-    limit = min(n_rows / last_steps, _MAX_BATCH_VALUES / row_values)
-    usual_first = _power_of_two(min(n_rows / first_steps, limit / 2), low=min_first, high=max_first)
-    first = settings.batch_size or usual_first
-    usual_last = max(first, _power_of_two(limit, low=32, high=max_last))
-    last = min(settings.max_batch_size or usual_last, n_rows)
+    limit = 1 << int(math.log2(max(min(n_rows, _MAX_BATCH_VALUES / row_values), 2)))
+    first = settings.batch_size or min(1 << round(math.log2(usual)), limit // 2)
+    last = min(settings.max_batch_size or max(min(_GROWTH * first, limit), first), n_rows)
     return min(first, last), last
-
-
-def _first_rung(
-    settings: ScheduleSettings, budget_rows: int, interval: int, n_training: int, n_validation: int
-) -> int:
-    """Return the rows before the first rung: few, but more costly to train on than a scoring."""
-    if settings.max_epochs:
-        budget_rows = min(budget_rows, int(settings.max_epochs * n_training))
-    n_rows = max(budget_rows // RUNG_FACTOR**2, n_validation // 3, 1)
-    if n_rows > interval * 3 // 4:
-        n_rows = interval * round(n_rows / interval)
-    return max(n_rows, math.ceil(settings.warmup_epochs * n_training))
-
-
-def _power_of_two(limit: float, *, low: int, high: int) -> int:
-    """Return the largest power of two up to `limit`, kept between `low` and `high`."""
-    return 1 << int(math.log2(min(max(limit, low), high)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -235,6 +178,8 @@ class Observation:
     step_losses: Floats
     """(steps, heads)"""
     loss_weights: list[float]
+    progress: float = 0.0
+    """The share of the run's course that is over, if its rows or its time are limited."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -266,25 +211,30 @@ def advance(
     """Return the schedule for the rows after an evaluation.
 
     On a plateau the batch grows, or else the rate is cut, or else the run stops if it `may_stop`.
-    It does not stop while the error still falls, however slowly.
+    It does not stop while the error still falls, however slowly. If plateaus are few, the batch
+    grows anyway as the run's course goes by.
     """
     epochs_ended = seen.rows_seen // plan.rows_per_epoch - state.rows_seen // plan.rows_per_epoch
     is_falling = all(objective.improves(seen.value, x) for x in (state.best, state.previous))
     is_overfitting = _is_overfitting(state, seen.value, plan, objective)
     state = _observe(state, seen, plan, objective)
     can_grow = state.batch_size < plan.max_batch_size
+    grows_on_plateaus = can_grow and plan.settings.growth == "plateau"
 
     if may_stop and seen.rows_seen >= plan.max_rows:
         return replace(state, stop=Stop.MAX_EPOCHS)
     if plan.settings.growth == "epoch" and can_grow and epochs_ended:
-        return _grow(state, plan, doublings=epochs_ended)
+        return _grow(state, plan, state.batch_size << epochs_ended)
+    if grows_on_plateaus and state.batch_size < plan.batch_due(seen.progress):
+        return _grow(state, plan, plan.batch_due(seen.progress))
     if not _is_plateau(state, seen, plan):
         return state
 
-    if may_stop and is_overfitting and seen.rows_seen >= plan.warmup_rows:
+    is_first_plateau = grows_on_plateaus and state.batch_size == plan.batch_size
+    if may_stop and is_overfitting and not is_first_plateau and seen.rows_seen >= plan.warmup_rows:
         return replace(state, stop=Stop.CONVERGED)
-    if plan.settings.growth == "plateau" and can_grow:
-        return _grow(state, plan, doublings=1)
+    if grows_on_plateaus:
+        return _grow(state, plan, 2 * state.batch_size)
     if state.n_cuts < plan.settings.max_cuts and state.gained_since_cut:
         rate = state.learning_rate * plan.settings.cut_factor
         state = _reset_patience(state)
@@ -316,8 +266,8 @@ def _observe(
 def _is_overfitting(
     state: ScheduleState, value: float, plan: SchedulePlan, objective: Objective
 ) -> bool:
-    """Return whether the error is far above its best, and rising. No larger batch mends that."""
-    if not plan.stops_on_overfitting or state.best is None or state.previous is None:
+    """Return whether the error is far above its best, and rising."""
+    if not plan.is_trial or state.best is None or state.previous is None:
         return False
     is_far = objective.improves(state.best, value, max(_OVERFITTING, 10 * plan.min_gain))
     return is_far and objective.improves(state.previous, value)
@@ -332,9 +282,8 @@ def _is_plateau(state: ScheduleState, seen: Observation, plan: SchedulePlan) -> 
     return is_flat(losses, window=plan.settings.slope_window * len(seen.step_losses))
 
 
-def _grow(state: ScheduleState, plan: SchedulePlan, doublings: int) -> ScheduleState:
-    batch_size = min(state.batch_size << doublings, plan.max_batch_size)
-    return replace(_reset_patience(state), batch_size=batch_size)
+def _grow(state: ScheduleState, plan: SchedulePlan, batch_size: int) -> ScheduleState:
+    return replace(_reset_patience(state), batch_size=min(batch_size, plan.max_batch_size))
 
 
 def _reset_patience(state: ScheduleState) -> ScheduleState:

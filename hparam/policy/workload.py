@@ -1,18 +1,10 @@
-"""What follows from the size and the shape of the data: folds, and the unit of compute."""
+"""What follows from the size and the shape of the data, such as how many folds to take."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from hparam.schema.statistics import DataKind
 from hparam.space.architecture import Family
 from hparam.space.bodies import BODIES, BodySpec
-
-TrialCost = Literal["cheap", "moderate", "expensive"]
-"""`cheap` if making a model's graphs takes about as long as training it, and `expensive` if a
-search can afford to train only a few models to their best."""
-
-PLENTY_OF_ROWS = 300_000
-"""Beyond this, a small network no longer overfits, so regularisation only wastes time."""
 
 _FOLDS_UP_TO_ROWS = {5_000: 8, 40_000: 5}
 _UNSTACKED_FOLDS_UP_TO_ROWS = {300: 5, 1_000: 3}  # These folds share no work.
@@ -40,10 +32,12 @@ class Workload(Family):
         return self.is_built_in and self.kind == "flat"
 
     @property
-    def trial_cost(self) -> TrialCost:
-        if self.kind == "grid" or self.n_rows > PLENTY_OF_ROWS:
-            return "expensive"
-        return "cheap" if self.is_stacked else "moderate"
+    def fold_discount(self) -> float:
+        """What folds divide a trial's rows and a table's widths by.
+
+        Its cost follows the rows and the square of the width, so it is the same with any folds.
+        """
+        return float(self.n_folds ** (1 / 3))
 
     @property
     def has_target_on_grid(self) -> bool:
@@ -77,16 +71,3 @@ class Workload(Family):
             return 1
         limits = _FOLDS_UP_TO_ROWS if self.is_stacked else _UNSTACKED_FOLDS_UP_TO_ROWS
         return next((n_folds for limit, n_folds in limits.items() if self.n_rows <= limit), 1)
-
-    def budget_rows(self, n_validation: int) -> int:
-        """Return the rows that the default model trains on at length 1. More data, fewer epochs."""
-        if self.kind == "grid":
-            n_rows = 4_000 * self.n_rows**0.4
-        elif self.n_folds > 1:
-            n_rows = 800 * self.n_rows**0.5
-        elif self.trial_cost == "cheap":
-            n_rows = 16_000 * self.n_rows**0.35
-        else:
-            n_rows = 10_000 * self.n_rows**0.35
-        # A complete trial is scored on every validation row, which must not take most of its time.
-        return round(max(n_rows, n_validation))

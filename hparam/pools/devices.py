@@ -60,7 +60,7 @@ def suited(record: StudyRecord | TrainingRecord, statistics: Statistics) -> Sett
         return settings
 
     if isinstance(record, StudyRecord):
-        params = Params.at(record.search_space.initial_trials[0])
+        params = Params.at(record.search_space.default_point)
     else:
         params = record.params
     if repays_gpu(record.data_schema, statistics, params, record.plan.batch_size, record.n_folds):

@@ -4,25 +4,19 @@ import math
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
 
-from hparam.base.durations import duration
 from hparam.base.errors import listing
-from hparam.policy.schedule import Stop
+from hparam.base.messages import figure
 from hparam.review import evidence
-from hparam.review.verdicts import longer_time, short_time_warning
-from hparam.searching.pacing import Pacing
+from hparam.review.effects import MIN_TRIALS, Band, Effect
 from hparam.space.dimensions import Choice, Dimension, Range, describe
 from hparam.space.parameters import PARAMETERS
-from hparam.study.stored import StoredStudy, Trial, history_of
-
-Limit = dict[Literal["trials", "time"], int | str]
+from hparam.study.stored import StoredStudy, Trial
 
 _N_LEADERS = 3
 _N_RUNNERS_UP = 4
-_LATE_SHARE = 0.9
-_NOTABLE_GAIN = 0.03
-_MIN_IMPORTANCE = 0.15
+_N_NAMED = 2
+_ARCHITECTURE = ("depth", "width", "activation")
 _EDGE_SHARE = 0.1
 _MAX_FACTOR = 4
 
@@ -36,24 +30,9 @@ class Advice:
     command: str | None = None
 
 
-def gather(study: StoredStudy, best: Trial) -> list[Advice]:
-    """Return all the advice that applies to a study."""
-    return [
-        *_what_mattered(study),
-        *_edges(study),
-        *_still_improving(study, best),
-        *_within_noise(study, best),
-    ]
-
-
-def further_limit(study: StoredStudy) -> Limit | None:
-    """Return the `trials` or `time` with which the search would go on, or None if none would."""
-    settings, n_done = study.record.settings, len(study.trials)
-    n_trials = settings.model_copy(update={"trials": max(2 * n_done, 1)}).n_trials or 0
-    trials = {trial.number: trial for trial in study.trials}
-    if n_trials <= n_done or Pacing(study.record, trials, deadline=None).is_stale():
-        return None
-    return {"time": longer_time(study)} if short_time_warning(study) else {"trials": n_trials}
+def gather(study: StoredStudy, best: Trial, effects: dict[str, Effect]) -> list[Advice]:
+    """Return the advice on the parameters and on the best trials."""
+    return [*_what_mattered(effects), *_edges(study), *_within_noise(study, best)]
 
 
 def command_on(study: StoredStudy, name: str, *words: str) -> str:
@@ -76,42 +55,52 @@ def code_option(study: StoredStudy) -> list[str]:
 # Each kind of advice. A function yields its advice if it applies.
 
 
-def _what_mattered(study: StoredStudy) -> Iterator[Advice]:
-    """Name the parameters that set the best trials apart."""
-    trials = evidence.compared_trials(study)
-    top = trials[: math.ceil(evidence.TOP_SHARE * len(trials))]
-    shares = evidence.importances(study)
-    if len(shares) < 2:
+def _what_mattered(effects: dict[str, Effect]) -> Iterator[Advice]:
+    """Name the parameters that matter, and say of depth, width and activation if they do not."""
+    if not effects:
         return
-
-    facts = []
-    for name, share in list(shares.items())[:2]:
-        values = evidence.values_of(name, top)
-        if values and share >= _MIN_IMPORTANCE:
-            facts.append(f"{name} ({_describe_values(values)}; importance {share:.0%})")
+    mattering = [name for name, effect in effects.items() if effect.verdict == "matters"]
+    facts = [f"{name} ({_contrast(effects[name])})" for name in mattering[:_N_NAMED]]
+    sentences = []
     if facts:
-        text = f"The best {len(top)} trials differ from the rest most in {' and '.join(facts)}."
-        yield Advice("importance", text)
+        named = _joined([*facts, *mattering[_N_NAMED:]], "and")
+        sentences.append(f"At equal training, what mattered was {named}.")
+    elif any(effect.verdict == "cannot tell" for effect in effects.values()):
+        sentences.append("At equal training, the search cannot tell that any parameter mattered.")
+    else:
+        sentences.append("At equal training, no parameter made much difference.")
+
+    verdicts = {name: effects[name].verdict for name in _ARCHITECTURE if name in effects}
+    if facts and (minor := [name for name in verdicts if verdicts[name] == "hardly matters"]):
+        sentences.append(f"Changing {_joined(minor, 'or')} made little difference.")
+    if facts and (unsure := [name for name in verdicts if verdicts[name] == "cannot tell"]):
+        sentences.append(f"The search cannot tell what {_joined(unsure, 'or')} does.")
+    yield Advice("importance", " ".join(sentences))
 
 
-def _describe_values(values: list[Choice]) -> str:
-    if any(isinstance(value, str | bool) for value in values):
-        return " or ".join(dict.fromkeys(map(str, values)))
-    ends = [float(f"{end:.3g}") for end in (min(values), max(values))]
-    return " to ".join(dict.fromkeys(f"{end:g}" for end in ends))
+def _contrast(effect: Effect) -> str:
+    def at(band: Band) -> str:
+        value = figure(band.value, 2) if isinstance(band.value, float) else band.value
+        return f"{figure(band.score, 3)} at {value}"
+
+    return f"{at(effect.best)}, {at(effect.worst)}"
+
+
+def _joined(words: list[str], conjunction: str) -> str:
+    *others, last = words
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
 def _edges(study: StoredStudy) -> Iterator[Advice]:
     """Suggest a wider space where the best few trials are all at one end. One may be by chance."""
     leaders = study.complete[:_N_LEADERS]
-    if len(study.scored) < evidence.MIN_TRIALS or len(leaders) < 2:
+    if len(study.scored) < MIN_TRIALS or len(leaders) < 2:
         return
 
     facts, words = [], []
     for name, dimension in study.record.search_space.dimensions.items():
-        if name == "length" and study.record.finals:
-            continue  # The finals have tried that.
-        values, numbers = evidence.values_of(name, leaders), _numbers(dimension)
+        values = [trial.params[name] for trial in leaders if name in trial.params]
+        numbers = _numbers(dimension)
         if len(values) < len(leaders) or len(numbers) < 2:
             continue
 
@@ -124,40 +113,6 @@ def _edges(study: StoredStudy) -> Iterator[Advice]:
     if facts:
         text = f"The best {len(leaders)} trials are all at {' and '.join(facts)}."
         yield Advice("edge", f"{text} To search a wider range:", follow_up(study, *words))
-
-
-def _still_improving(study: StoredStudy, best: Trial) -> Iterator[Advice]:
-    """Suggest longer training if a limit stopped the best trial while it was improving."""
-    record = study.trial_record(best)
-    if record.best_epoch < _LATE_SHARE * record.epochs:
-        return
-    # At the end of its length any trial gains a little, because its rate falls.
-    if record.stop == Stop.COST and not _gained_late(study, best):
-        return
-
-    settings = study.record.settings
-    if record.stop == Stop.TIME:
-        cause = "its time ran out"
-        words = ["--time", duration(3 * (settings.time or record.seconds))]
-    elif record.stop in (Stop.MAX_EPOCHS, Stop.COST):
-        cause = "it reached its limit"
-        plan = study.record.plan
-        longer = f"schedule.max_epochs={3 * plan.max_rows / plan.rows_per_epoch:.6g}"
-        if "length" in best.params and not settings.schedule.max_epochs:
-            longer = f"space.length={3 * best.params['length']:.3g}"
-        words = ["--set", longer]
-    else:
-        return
-    text = f"The best trial was still improving when {cause}, at epoch {record.epochs:.3g}."
-    yield Advice("cap", f"{text} To train longer:", follow_up(study, *words))
-
-
-def _gained_late(study: StoredStudy, trial: Trial) -> bool:
-    """Return whether a trial gained notably in the second half of its training."""
-    values = [row["value"] for row in history_of(study.files(trial))]
-    if not values:
-        return False
-    return study.objective.improves(values[-1], values[len(values) // 2], _NOTABLE_GAIN)
 
 
 def _within_noise(study: StoredStudy, best: Trial) -> Iterator[Advice]:

@@ -1,6 +1,7 @@
 """Serves Optuna Dashboard on a study's database."""
 
 import io
+import json
 import logging
 import re
 from collections.abc import Iterable, Iterator
@@ -16,9 +17,10 @@ from optuna.artifacts.exceptions import ArtifactNotFound
 
 from hparam.base import loopback
 from hparam.base.errors import HparamError, option
+from hparam.review.effects import importances
 from hparam.review.report import charts
 from hparam.study.database import Database, open_storage
-from hparam.study.folders import TrialFolder, by_number
+from hparam.study.folders import StudyFolder, TrialFolder, by_number
 from hparam.study.stored import StoredStudy, history_of
 
 log = logging.getLogger(__name__)
@@ -58,6 +60,25 @@ class _Artifacts(FileSystemArtifactStore):
             super().remove(artifact_id)
 
 
+def _with_own_importances(
+    app: WSGIApplication, folder: StudyFolder, study_id: int
+) -> WSGIApplication:
+    """Answer with the report's importances.
+
+    The dashboard's own would be from the few complete trials, which trained for unequal lengths.
+    """
+
+    def answer(request: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        if request["PATH_INFO"] != f"/api/studies/{study_id}/param_importances":
+            return app(request, start_response)
+        shares = importances(StoredStudy.open(folder))  # A search may have added trials.
+        listed = [{"name": name, "importance": x, "distribution": ""} for name, x in shares.items()]
+        start_response("200 OK", [("Content-Type", "application/json")])
+        return [json.dumps({"param_importances": [listed]}).encode()]
+
+    return answer
+
+
 def _refusing_other_sites(app: WSGIApplication, hosts: list[str]) -> WSGIApplication:
     """Refuse another `Host` or `Origin`. Bottle, which the dashboard runs on, checks neither."""
 
@@ -80,8 +101,13 @@ def dashboard_server(
     study: StoredStudy, host: str, port: int, storage_url: str | None
 ) -> Iterator[WSGIServer]:
     """Yield a server that is listening. Port 0 takes any free one."""
-    with open_storage(Database.of(study, storage_url)) as storage:
+    database = Database.of(study, storage_url)
+    with open_storage(database) as storage:
         app = optuna_dashboard.wsgi(storage, _Artifacts(study))
+        for each in storage.get_all_studies():
+            if database.study_name in (None, each.study_name):
+                study_id = storage.get_study_id_from_name(each.study_name)
+                app = _with_own_importances(app, study.folder.absolute(), study_id)
         try:
             server = make_server(host, port, app, _Server, _QuietHandler)
         except (OSError, OverflowError) as error:

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hparam.review.evidence import importances
+from hparam.review.effects import importances
 from hparam.review.summary import as_shown, summarise
 from hparam.study.history import read_history
 from hparam.study.stored import StoredStudy, Trial
@@ -36,7 +36,7 @@ class Study:
 
     @property
     def best(self) -> Trial | None:
-        """The complete trial with the best validation objective, if any is complete."""
+        """The complete trial with the best validation objective, or else the best paused one."""
         return self._stored.best
 
     def leaderboard(self) -> "pd.DataFrame":

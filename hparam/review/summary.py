@@ -7,13 +7,16 @@ from typing import Literal
 from hparam.base.lock import LockOwner
 from hparam.base.messages import skipping_damage
 from hparam.base.records import Record
+from hparam.policy.strategy import State
 from hparam.review import verdicts
-from hparam.review.advice import Advice, Limit, further_limit, gather
+from hparam.review.advice import Advice, gather
+from hparam.review.effects import Band, effects_of
+from hparam.review.outlook import Limit, further_limit, outlook
 from hparam.review.shipping import Recommendation, recommend
 from hparam.schema.schema import Schema, Windows
 from hparam.space.keras_code import keras_code
 from hparam.study.records import EnsembleRecord, Result
-from hparam.study.stored import STATES, State, StoredStudy, Trial
+from hparam.study.stored import STATES, StoredStudy, Trial
 
 
 class Summary(Record):
@@ -36,6 +39,7 @@ class Summary(Record):
     windows: Windows | None
     unit: str | None
     warnings: list[str]
+    effects: dict[str, list[Band]]
     advice: list[Advice]
     continue_with: Limit | None
     ranking: list[int]
@@ -68,13 +72,14 @@ def summarise(study: StoredStudy) -> Summary:
     states = [trial.state for trial in study.trials]
     epochs = sum(trial.epochs or 0 for trial in study.trials)
 
+    effects = effects_of(study)
     ship, warnings, advice = None, [], []
     if warning := verdicts.short_time_warning(study):
         warnings = [warning]
     elif best:
         ship = recommend(study, best)
         warnings = verdicts.warnings_about(study, best)
-        advice = gather(study, best)
+        advice = [*gather(study, best, effects), *outlook(study, best)]
 
     return Summary(
         study=str(study.folder),
@@ -94,6 +99,7 @@ def summarise(study: StoredStudy) -> Summary:
         windows=record.data_schema.windows,
         unit=_unit(record.data_schema),
         warnings=[*record.warnings, *warnings],
+        effects={name: effect.bands for name, effect in effects.items()},
         advice=advice,
         continue_with=further_limit(study),
         ranking=[trial.number for trial in study.ranked],

@@ -15,12 +15,12 @@ _MIN_ADVISED_SECONDS = 60
 
 
 def short_time_warning(study: StoredStudy) -> str | None:
-    """Return a warning if the time ended all trials by the first rung, where judging starts."""
+    """Return a warning if the time ended all trials within what a screening takes."""
     plan, complete = study.record.plan, study.complete
     if not complete or any(trial.reason != Stop.TIME for trial in complete):
         return None
     epochs = max(trial.epochs or 0 for trial in complete)
-    if epochs > plan.first_rung_rows / plan.rows_per_epoch:
+    if epochs > study.record.budget.screening_rows / plan.rows_per_epoch:
         return None
     return (
         f"The time was too short: no trial got beyond epoch {epochs:.2g}, so there is no model to "

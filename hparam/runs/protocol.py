@@ -13,6 +13,7 @@ from hparam.base.records import Record
 from hparam.settings.functions import Functions
 from hparam.space.parameters import Params
 from hparam.study.folders import AttemptFolder, StudyFolder, TrainingFolder
+from hparam.study.records import Entry
 
 # A head is memorised once its loss is at most this share of a constant prediction's.
 _MEMORISED_SHARE = 0.05
@@ -58,16 +59,23 @@ class TrainTask(_Task):
     """Train one trial, in a folder that no other attempt writes to."""
 
     study: StudyFolder
-    number: int
+    entry: Entry
     attempt: AttemptFolder
-    params: Params
     seed: int
     checkpoint: Path | None = None
     """An earlier attempt's checkpoint, to resume from."""
     deadline: float | None = None
     """The `time.time()` by which the trial must be exported and tested."""
-    max_seconds: float | None = None
-    """How long a trial that only explores may train."""
+    screening_seconds: float = math.inf
+    """How long its screening may take."""
+
+    @property
+    def number(self) -> int:
+        return self.entry.number
+
+    @property
+    def params(self) -> Params:
+        return self.entry.params
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

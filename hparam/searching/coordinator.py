@@ -1,19 +1,21 @@
 """Hands trials to workers, answers their reports, and records how each trial ends.
 
-A trial goes through `_start`, then `_handle` for each event that its worker sends, then `_finish`
-or `_fail`. Only the coordinator writes to the database and to the study's `trials` folder.
+The strategy decides what is next. A trial goes through `_start`, then `_handle` for each event
+that its worker sends, then `_finish` or `_fail`. If it only paused, it later starts again or is
+pruned. Only the coordinator writes to the database and to the study's `trials` folder.
 """
 
 import logging
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from hparam.base import atomic, interruption
 from hparam.base.durations import duration
 from hparam.base.errors import HparamError
+from hparam.policy.strategy import Prune, Strategy, Train
 from hparam.pools.pool import SAVING_SECONDS, Pool, Retries
 from hparam.runs.data_changes import WatchedDataset
 from hparam.runs.protocol import (
@@ -27,15 +29,14 @@ from hparam.runs.protocol import (
     TrainTask,
     Verdict,
 )
-from hparam.searching.limits import within_limits
+from hparam.searching.ledger import Ledger
 from hparam.searching.optuna_study import OptunaStudy
 from hparam.searching.pacing import Pacing
-from hparam.searching.recovery import Attempts
+from hparam.searching.recovery import Attempts, remove_if_paused
 from hparam.searching.status import Running, Status, Watcher
 from hparam.settings.functions import Functions
-from hparam.space.parameters import Params
 from hparam.study.folders import TrialFolder
-from hparam.study.records import FailureRecord, TrialRecord
+from hparam.study.records import Entry, FailureRecord, TrialRecord
 from hparam.study.stored import StoredStudy, Trial
 
 log = logging.getLogger(__name__)
@@ -61,6 +62,7 @@ class Coordinator:
 
     study: StoredStudy
     data: WatchedDataset
+    ledger: Ledger
     optuna_study: OptunaStudy
     pool: Pool
     functions: Functions
@@ -70,72 +72,70 @@ class Coordinator:
     """Called with each trial that ends, once it is stored."""
 
     _jobs: dict[int, _Job] = field(default_factory=dict)
+    _strategy: Strategy = field(init=False)
     _pacing: Pacing = field(init=False)
     _failures_in_a_row: list[str] = field(default_factory=list)
     _stop: interruption.Interruption = field(default_factory=interruption.Interruption)
 
     def __post_init__(self) -> None:
-        self._pacing = Pacing(self.study.record, self.optuna_study.trials, self.deadline)
+        self._pacing = Pacing(self.study.record, self.deadline)
+        self._strategy = self.study.record.strategy
 
     def run(self) -> None:
         """Run trials until the study has them all, the time is up, or the user interrupts."""
-        numbers = self._numbers_to_run()
         with interruption.deferred() as self._stop:
             while not self._stop.is_requested:
-                number = next(numbers, None) if len(self._jobs) < self.pool.size else None
-                if number is not None:
-                    self._start(number, Retries())
+                work = self._next_work() if len(self._jobs) < self.pool.size else None
+                if isinstance(work, Train):
+                    asked = self.optuna_study.asked_params(work.number)
+                    self._start(self.ledger.entry_for(work, asked), Retries())
+                elif isinstance(work, Prune):
+                    self._prune(work.number)
                 elif self._jobs:
                     self._wait_for_event()
                 else:
                     break
             self._save_running_trials()
         self.watch(self._status())
-        if self._pacing.is_stale():
-            limit = self.study.record.settings.stop_after_stale_trials
+        if self._strategy.is_stale(self.ledger.standings):
+            limit = self._strategy.max_stale_trials
             log.info(f"The search stops, since {limit} trials in a row brought no new best.")
         with suppress(OSError):
             self.study.folder.attempts.rmdir()
 
-    def _numbers_to_run(self) -> Iterator[int]:
-        """Yield the numbers of the trials that an earlier run left unfinished, then new ones."""
-        trials = self.optuna_study.trials
-        yield from [number for number, trial in trials.items() if trial.state == "running"]
+    def _next_work(self) -> Train | Prune | None:
+        """Return a trial that an earlier run left unfinished, or else what the strategy says."""
+        standings = self.ledger.standings
+        for trial in standings:
+            if trial.state == "running" and trial.number not in self._jobs:
+                return Train(
+                    number=trial.number, length=trial.length, is_finalist=trial.is_finalist
+                )
+        return self._strategy.next_work(standings, self._pacing.time_used())
 
-        number = len(trials)
-        while not self._pacing.is_over(number):
-            yield number
-            number += 1
-
-    def _start(self, number: int, retries: Retries) -> None:
+    def _start(self, entry: Entry, retries: Retries) -> None:
         """Submit an attempt at a trial. A worker runs it in `hparam.worker.trial.TrialRun`."""
-        entry = self.optuna_study.begin(number, self._final(number))
-        folder = self.study.folder.absolute()
+        number, folder = entry.number, self.study.folder.absolute()
         attempts = Attempts(folder, number)
+        attempt = attempts.add(entry)
+        self.ledger.note(entry)
+        self.optuna_study.begin(entry)
         task = TrainTask(
             study=folder,
-            number=number,
-            attempt=attempts.add(entry),
-            params=entry.params,
-            seed=self.optuna_study.seed(number),
+            entry=entry,
+            attempt=attempt,
+            seed=self.ledger.seed(number),
             functions=self.functions,
             checkpoint=attempts.latest_checkpoint(),
             deadline=self.deadline,
-            max_seconds=self._pacing.max_seconds(number),
+            screening_seconds=self._pacing.screening_seconds,
         )
         if task.checkpoint:
-            log.info(f"Trial {number} {task.params.label} resumes from its checkpoint.")
+            how = "goes on as a finalist," if entry.is_finalist else "resumes"
+            log.info(f"Trial {number} {task.params.label} {how} from its checkpoint.")
         log.debug(f"Trial {number} starts in {task.attempt.path}: {task.params}")
         self._jobs[number] = _Job(task, Running(number, task.params.label, 0, None), retries)
         self.pool.submit(task)
-
-    def _final(self, number: int) -> Params | None:
-        """Return the parameters of a new trial, if it is to be a final."""
-        trials = self.optuna_study.trials
-        point = None if number in trials else self._pacing.final(number)
-        if point is None or self.optuna_study.is_enqueued(number):
-            return None
-        return Params.at(within_limits(point, self.study, trials.values()))
 
     def _wait_for_event(self) -> None:
         self.watch(self._status())
@@ -150,8 +150,8 @@ class Coordinator:
         task = job.task
         match event:
             case Evaluated():
-                prune = self.optuna_study.report(task.number, event.rows_seen, event.best)
-                self.pool.send(task, Verdict(prune))
+                is_ended = self.optuna_study.report(task.number, event.rows_seen, event.best)
+                self.pool.send(task, Verdict(prune=is_ended))
                 epoch = event.rows_seen / self.study.record.plan.rows_per_epoch
                 job.progress = replace(job.progress, epoch=epoch, latest=event)
             case Saved():
@@ -163,7 +163,7 @@ class Coordinator:
                 del self._jobs[task.number]
             case Died() if job.retries.allow_after(event):
                 log.warning(f"Trial {task.number} gets another worker, since {event.reason}.")
-                self._start(task.number, job.retries)
+                self._start(task.entry, job.retries)
             case Failed(is_fatal=True):  # The trial stays open, to be resumed after the fix.
                 raise HparamError(event.reason)
             case Died() | Failed():
@@ -172,18 +172,26 @@ class Coordinator:
     def _finish(self, job: _Job, record: TrialRecord) -> None:
         """Move the worker's result, with its SavedModel, to `trials`. Then tell Optuna."""
         Attempts(self.study.folder, record.number).promote()
-        if not job.task.checkpoint:
-            self._pacing.note_overhead(record.number, time.time() - job.started - record.seconds)
+        self._pacing.note(record, None if job.task.checkpoint else time.time() - job.started)
         self._failures_in_a_row.clear()
-        self._end(job, record)
+        del self._jobs[record.number]
+        self._record(record)
+
+    def _prune(self, number: int) -> None:
+        record = self.ledger.pruned(number)
+        record.save(self.study.folder.trial(number, record.params).record)
+        self._record(record)
 
     def _fail(self, job: _Job, reason: str) -> None:
         """Record a failed trial, and stop the search if too many have failed in a row."""
         folder = self.study.folder
-        failure = FailureRecord(number=job.task.number, params=job.task.params, reason=reason)
-        with atomic.drafting(folder.trial(failure.number, failure.params).path) as draft:
+        failure = FailureRecord(**dict(job.task.entry), reason=reason)
+        kept = folder.trial(failure.number, failure.params)
+        remove_if_paused(kept)
+        with atomic.drafting(kept.path) as draft:
             failure.save(TrialFolder(draft).failure)
-        self._end(job, failure)
+        del self._jobs[failure.number]
+        self._record(failure)
 
         failures = self._failures_in_a_row
         cause = re.sub(r"\d+", "", reason)  # Sizes and names differ from trial to trial.
@@ -195,12 +203,17 @@ class Coordinator:
                 f"See {folder.log}, fix it, and run the search again."
             )
 
-    def _end(self, job: _Job, record: TrialRecord | FailureRecord) -> None:
-        trial = self.optuna_study.end(record)
-        del self._jobs[trial.number]
-        Attempts(self.study.folder, trial.number).remove()
-        _log_ending(trial, job.progress.label, self._status())
-        self.callback(trial)
+    def _record(self, record: TrialRecord | FailureRecord) -> None:
+        """Take in a record that is in the trial's folder. A paused trial keeps its checkpoint."""
+        was_paused = self.ledger.trials[record.number].state == "paused"
+        trial = self.ledger.note(record)
+        if trial.has_ended:
+            self.optuna_study.end(record)
+            Attempts(self.study.folder, trial.number).remove()
+        if not was_paused:
+            _log_result(trial, self._status())
+        if trial.has_ended:
+            self.callback(trial)
 
     def _save_running_trials(self) -> None:
         if self._jobs:
@@ -212,22 +225,21 @@ class Coordinator:
             self._wait_for_event()
 
     def _status(self) -> Status:
-        n_done = self.optuna_study.n_done
-        n_trials = self.study.record.settings.n_trials
-        started = {number: job.started for number, job in self._jobs.items()}
+        n_trials = self._strategy.n_trials
+        running = [job.progress for job in self._jobs.values()]
         return Status(
             objective=self.study.objective.name,
-            n_done=n_done,
-            n_trials=n_trials and max(n_trials, len(self.optuna_study.trials)),
-            best=self.optuna_study.best,
-            running=[job.progress for job in self._jobs.values()],
-            expected_end=self._pacing.expected_end(started, self.pool.size),
+            n_done=self.ledger.n_tried,
+            n_trials=n_trials and max(n_trials, len(self.ledger.trials)),
+            best=self.ledger.best,
+            running=running,
+            expected_end=self._pacing.expected_end(self.ledger, running, self.pool.size),
         )
 
 
-def _log_ending(trial: Trial, label: str, status: Status) -> None:
+def _log_result(trial: Trial, status: Status) -> None:
     count = f"{status.n_done}/{status.n_trials}" if status.n_trials else str(status.n_done)
-    line = f"[{count}] Trial {trial.number} {label}"
+    line = f"[{count}] Trial {trial.number} {trial.label}"
     if trial.state == "failed":
         log.warning(f"{line} failed: {trial.reason}")
         return

@@ -8,8 +8,9 @@ from hparam.data import folds
 from hparam.data.dataset import Dataset
 from hparam.data.joined import joined_split, with_validation_joined
 from hparam.data.split import Split
-from hparam.policy.schedule import SchedulePlan
-from hparam.policy.search_space import SearchSpace, without_effect
+from hparam.policy.budget import Budget
+from hparam.policy.schedule import SchedulePlan, Stop
+from hparam.policy.search_space import InitialTrial, SearchSpace, without_effect
 from hparam.policy.workload import Workload
 from hparam.pools import devices
 from hparam.pools.resources import Resources
@@ -28,7 +29,7 @@ from hparam.space.sizes import FlatModel
 from hparam.study.folders import StudyFolder
 from hparam.study.records import Result, StudyRecord
 from hparam.study.sample import Sample, choose_rows, save_rows
-from hparam.study.stored import StoredStudy
+from hparam.study.stored import StoredStudy, Trial
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +42,10 @@ def create_study(
 ) -> tuple[StoredStudy, WatchedDataset]:
     """Check the data, decide what all trials share, and write it into `folder`."""
     parent = StoredStudy.find(request.parent) if request.parent else None
-    inherited_settings, inherited_points = None, []
+    inherited_settings, inherited_trials = None, []
     if parent:  # What it enqueued has been tried, and is among its best trials if it was good.
         inherited_settings = parent.record.settings.model_copy(update={"enqueue": []})
-        inherited_points = [trial.params for trial in parent.complete[:_N_INHERITED_TRIALS]]
+        inherited_trials = [_inherited(parent, x) for x in parent.complete[:_N_INHERITED_TRIALS]]
     settings, functions = request.overrides.applied(inherited_settings), request.overrides.functions
     require_functions(settings, request.overrides, parent.folder if parent else folder)
 
@@ -75,19 +76,20 @@ def create_study(
     scored = sample if is_sample_enough else validation
 
     workload = workload_of(dataset, statistics, settings, n_folds)
+    budget = Budget.fit(workload, settings)
     plan = SchedulePlan.fit(
         settings.schedule,
         training.n_rows,
         scored.n_rows,
         training.row_values,
         has_grid=statistics.kind == "grid",
-        n_folds=n_folds,
-        budget_rows=workload.budget_rows(validation.n_rows),
+        unit_rows=budget.unit_rows,
     )
     objective = run.objective_with(functions)
     record = StudyRecord(
         **dict(run.model_copy(update={"n_folds": n_folds})),
-        search_space=SearchSpace.fit(settings, workload, inherited_points),
+        search_space=SearchSpace.fit(settings, workload, inherited_trials),
+        budget=budget,
         plan=plan,
         evaluates_on_sample=scored.n_rows < validation.n_rows,
         fits_in_memory=training.n_rows <= resources.max_cached_rows(training.stored_row_bytes),
@@ -101,6 +103,15 @@ def create_study(
     save_sample_and_probe(folder, dataset.schema, sample)
     save_new_run(folder, record, statistics, watched)
     return StoredStudy(folder, record), watched
+
+
+def _inherited(parent: StoredStudy, trial: Trial) -> InitialTrial:
+    """Plan to train an earlier study's trial again, for as long as it trained there."""
+    record = parent.trial_record(trial)
+    length = record.length or 1.0
+    if record.stop == Stop.TIME:
+        length = max(length * record.share_of_course, 1.0)
+    return InitialTrial(role="inherited", point=trial.params, length=length)
 
 
 def save_sample_and_probe(folder: StudyFolder, schema: Schema, sample: Split) -> None:
@@ -143,7 +154,7 @@ def _may_exceed_max_parameters(workload: Workload, settings: Settings) -> bool:
         return False
     if not workload.is_stacked:
         return True
-    model = FlatModel.of(workload.at(SearchSpace.fit(settings, workload).initial_trials[0]))
+    model = FlatModel.of(workload.at(SearchSpace.fit(settings, workload).default_point))
     return workload.n_folds * model.n_parameters > limit
 
 

@@ -1,160 +1,77 @@
-"""Shares a search's trials and time between exploring and the finals, and foresees its end."""
+"""The search's clock: how much of a time limit is used, and when the search should end."""
 
-import itertools
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Collection
 from statistics import mean
 
-from hparam.policy.finals import EXPLORING_SHARE, Leader
 from hparam.policy.schedule import Stop
-from hparam.space.dimensions import Point
-from hparam.study.records import StudyRecord
-from hparam.study.stored import Trial, ranked
+from hparam.searching.ledger import Ledger
+from hparam.searching.status import Running
+from hparam.study.records import StudyRecord, TrialRecord
 
-_TRIAL_SHARE = 0.1  # Of a time limit, for one trial before the finals.
-_MIN_TRIAL_SECONDS = 10.0
-_OVERBOOKING = 1.3  # A final should meet the deadline, at which its rate falls, and not end sooner.
-
-# Until some have ended, a trial that may be pruned is expected to take this share of a whole one.
-_PRUNABLE_SHARE = 0.4
-_PRIOR_TRIALS = 4
+_SCREENING_SHARE = 0.03  # Of a time limit, the most that one screening may take.
+_MIN_SCREENING_SECONDS = 1.0
 
 
 class Pacing:
-    """Reads `trials`, which its owner keeps up to date. It reads a clock only with a `deadline`."""
+    """Without a `deadline`, nothing that it tells the strategy depends on the clock."""
 
-    def __init__(
-        self, record: StudyRecord, trials: Mapping[int, Trial], deadline: float | None
-    ) -> None:
-        self._record, self._settings, self._finals = record, record.settings, record.finals
-        self._trials = trials
+    def __init__(self, record: StudyRecord, deadline: float | None) -> None:
+        self._record = record
+        self._limit = record.settings.time or math.inf
         self._deadline = deadline
-        self._overheads: dict[int, float] = {}
-        """By trial, in the order in which they ended."""
+        self._overheads: list[float] = []
+        """How long each trial took besides its training, in the order in which they ended."""
+        self._has_met_deadline = False
 
-    def note_overhead(self, number: int, seconds: float) -> None:
-        """Record how long a trial took besides its training."""
-        self._overheads[number] = seconds
+    def note(self, record: TrialRecord, seconds: float | None) -> None:
+        """Take in a trial's result, and how long it took in all if it trained from its start."""
+        self._has_met_deadline |= record.stop == Stop.TIME
+        if seconds is not None:
+            self._overheads.append(seconds - record.seconds)
 
-    def is_over(self, number: int) -> bool:
-        """Return whether no trial of this number or a later one should start."""
-        n_trials = self._settings.n_trials
-        if n_trials and number >= n_trials:
-            return True
-        is_late = self._seconds_to_testing() <= self._min_overhead()
-        return bool(self._trials) and (is_late or self.is_stale())
+    @property
+    def screening_seconds(self) -> float:
+        return max(_SCREENING_SHARE * self._limit, _MIN_SCREENING_SECONDS)
 
-    def is_stale(self) -> bool:
-        """Return whether `stop_after_stale_trials` trials have ended since the best one."""
-        limit = self._settings.stop_after_stale_trials
-        if limit is None or not (complete := self._complete()):
-            return False
-        later = [x for x in self._trials.values() if x.number > complete[0].number]
-        return sum(trial.state != "running" for trial in later) >= limit
+    def time_used(self) -> float:
+        """Return the share of the time that has passed, or 1 if no further trial would fit."""
+        if self._deadline is None:
+            return 0.0
+        seconds_left = self._deadline - time.time()
+        # A trial that has met the deadline has left just the time to test it.
+        if self._has_met_deadline or seconds_left <= min(self._overheads[1:], default=0):
+            return 1.0
+        return 1 - seconds_left / self._limit
 
-    def final(self, number: int) -> Point | None:
-        """Return the parameters of a final, if it is time for one."""
-        finals, n_trials = self._finals, self._settings.n_trials
-        if finals is None:
-            return None
-        is_last = number in finals.numbers(n_trials)
-        if not (is_last or self._deadline):
-            return None
-
-        leaders = self._leaders()
-        finals = finals.after(leaders[0].metrics) if leaders else finals
-        earlier = [x.params for x in self._trials.values() if finals.includes(x.params)]
-        stretch = finals.stretch(n_trials)
-        if not leaders:  # With few trials, a final may start before any trial has ended.
-            if is_last and finals.is_expensive and not self._complete():
-                return finals.next([Leader(self._trials[0].params)], earlier, stretch)
-            return None
-
-        if self._deadline:
-            seconds_left, seconds = self._seconds_to_deadline(), leaders[0].seconds or 1e-3
-            has_explored = seconds_left <= (1 - EXPLORING_SHARE) * (self._settings.time or 0)
-            needed = seconds * min(stretch, finals.longest)
-            if not (is_last or (has_explored and seconds_left <= _OVERBOOKING * needed)):
-                return None
-            stretch = min(stretch, _OVERBOOKING * seconds_left / seconds)
-        ranking = [Leader(x.params, x.epochs or 0, is_default=x.number == 0) for x in leaders]
-        return finals.next(ranking, earlier, stretch)
-
-    def max_seconds(self, number: int) -> float | None:
-        """Return how long a trial may train. On expensive data, only a final gets all the time."""
-        finals, limit = self._finals, self._settings.time
-        if not (limit and finals and finals.is_expensive):
-            return None
-        if finals.includes(self._trials[number].params) or self._settings.n_trials == 1:
-            return None
-        share = max(_TRIAL_SHARE * limit, _MIN_TRIAL_SECONDS)
-        return min(share, max(self._seconds_to_testing(), 1e-3))
-
-    def expected_end(self, started: Mapping[int, float], n_workers: int) -> float | None:
-        """Return the `time.time()` of the end, given when each running trial `started`."""
-        n_trials, now = self._settings.n_trials, time.time()
-        trained = [x for x in self._trials.values() if x.seconds and not self._is_final(x)]
-        whole = [x.seconds or 0 for x in trained if x.state == "complete"]
-        if not (n_trials and whole):
+    def expected_end(
+        self, ledger: Ledger, running: Collection[Running], n_workers: int
+    ) -> float | None:
+        """Return the `time.time()` of the end, if there is a deadline or a trial to judge by."""
+        strategy, budget, plan = self._record.strategy, self._record.budget, self._record.plan
+        trained = [trial for trial in ledger.trials.values() if trial.epochs and trial.seconds]
+        if not (strategy.n_trials and trained):
             return self._deadline
 
-        n_initial = len(self._record.search_space.initial_trials)
-        sampled = [x.seconds or 0 for x in trained if x.number >= n_initial]
-        prior = mean(whole) * (_PRUNABLE_SHARE if self._settings.prune else 1)
-        usual = (sum(sampled) + _PRIOR_TRIALS * prior) / (len(sampled) + _PRIOR_TRIALS)
-        overheads = list(self._overheads.values())[n_workers:]  # The first ones load TensorFlow.
-        overhead = mean(overheads[-n_workers * _PRIOR_TRIALS :] or [0])
+        units_per_epoch = plan.rows_per_epoch / budget.unit_rows
+        n_units = sum(trial.epochs or 0 for trial in trained) * units_per_epoch
+        unit_seconds = sum(trial.seconds or 0 for trial in trained) / n_units
+        overhead = mean(self._overheads[n_workers:] or [0])  # The first ones load TensorFlow.
 
-        final_numbers, final_seconds = range(0), 0.0
-        if self._finals and (leaders := self._leaders()):
-            final_numbers = self._finals.numbers(n_trials)
-            stretch = self._finals.after(leaders[0].metrics).stretch(n_trials)
-            final_seconds = (leaders[0].seconds or 0) * stretch
+        screening = budget.screening_rows / budget.unit_rows
+        unstarted = range(len(ledger.trials), strategy.n_trials)
+        planned = unstarted[: max(len(strategy.initial_lengths) - unstarted.start, 0)]
+        units = sum(strategy.first_work(number).length or screening for number in planned)
+        usual = strategy.first_work(strategy.n_trials).length or screening
+        units += usual * (len(unstarted) - len(planned))
+        if strategy.screens:
+            units += max(strategy.finalists_units_left(ledger.standings), 0)
 
-        def seconds(number: int) -> float:
-            if number < n_initial:
-                return overhead + mean(whole)
-            return overhead + (final_seconds if number in final_numbers else usual)
-
-        # A trial that has outlasted its estimate is expected to go on for a little while.
-        running = [max(seconds(n) - (now - x), 0.05 * (now - x)) for n, x in started.items()]
-        unstarted = range(len(self._trials), n_trials)
-        special = {number for number in final_numbers if number in unstarted}
-        special.update(range(unstarted.start, min(n_initial, n_trials)))
-        waiting = sum(map(seconds, special)) + (len(unstarted) - len(special)) * (overhead + usual)
-        longest = max([*running, *map(seconds, special), 0])
-        left = max((sum(running) + waiting) / max(n_workers, 1), longest)
-        return min(now + left, self._deadline or math.inf)
-
-    def _seconds_to_deadline(self) -> float:
-        return self._deadline - time.time() if self._deadline else math.inf
-
-    def _seconds_to_testing(self) -> float:
-        """Return the time until the best trial must be tested, which on many rows takes a while.
-
-        It should take as long as scoring that trial on all the validation rows did.
-        """
-        seconds = self._seconds_to_deadline()
-        if self._deadline and self._record.evaluates_on_sample and (complete := self._complete()):
-            seconds -= self._overheads.get(complete[0].number, 0)
-        return seconds
-
-    def _min_overhead(self) -> float:
-        """Return the shortest time in which a model was built and exported."""
-        overheads = list(self._overheads.values())
-        if len(overheads) > 1:
-            return min(overheads[1:])  # The first trial also loads TensorFlow.
-        return min(overheads, default=0)
-
-    def _is_final(self, trial: Trial) -> bool:
-        return bool(self._finals and self._finals.includes(trial.params))
-
-    def _complete(self) -> list[Trial]:
-        complete = (trial for trial in self._trials.values() if trial.state == "complete")
-        return ranked(complete, self._record.objective)
-
-    def _leaders(self) -> list[Trial]:
-        """Return the best trials before the finals, up to the first that needed no more time."""
-        explored = [trial for trial in self._complete() if not self._is_final(trial)]
-        return list(itertools.takewhile(lambda x: x.reason in (Stop.COST, Stop.TIME), explored))
+        ongoing = [
+            max((ledger.records[x.number].length or screening) - x.epoch * units_per_epoch, 0)
+            for x in running
+        ]
+        total = (units + sum(ongoing)) * unit_seconds + len(unstarted) * overhead
+        seconds = max(total / max(n_workers, 1), max(ongoing, default=0) * unit_seconds)
+        return min(time.time() + seconds, self._deadline or math.inf)

@@ -18,17 +18,18 @@ from hparam.base import atomic
 from hparam.base.errors import HparamError, listing
 from hparam.base.messages import code_span
 from hparam.data import folds
+from hparam.policy.schedule import Stop
 from hparam.runs.data_changes import WatchedDataset, recoded, reopen
 from hparam.runs.describing import rebuilt_statistics
 from hparam.runs.request import Request
 from hparam.runs.resuming import resumed_record
-from hparam.scoring.objective import Objective
+from hparam.searching.ledger import Ledger
 from hparam.searching.new_study import save_sample_and_probe
 from hparam.searching.optuna_study import OptunaStudy
 from hparam.study.database import Database, open_storage, prepare_file
 from hparam.study.folders import AttemptFolder, StudyFolder, TrialFolder, by_number, set_aside
 from hparam.study.records import Entry, StudyRecord, TrialRecord
-from hparam.study.stored import StoredStudy, history_of, read_ending
+from hparam.study.stored import StoredStudy, Trial, history_of, read_ending
 
 log = logging.getLogger(__name__)
 
@@ -62,10 +63,12 @@ class Attempts:
         for result in (each.result for each in self._newest_first()):
             with suppress(HparamError):  # Without a readable record, the attempt is unfinished.
                 record = TrialRecord.load(result.record)
-                kept = self._study.trial(record.number, record.params).path
-                if not kept.exists():
-                    kept.parent.mkdir(exist_ok=True)
-                    atomic.rename(result.path, kept)
+                kept = self._study.trial(record.number, record.params)
+                if record.stop != Stop.PAUSED:
+                    remove_if_paused(kept)
+                if not kept.path.exists():
+                    kept.path.parent.mkdir(exist_ok=True)
+                    atomic.rename(result.path, kept.path)
 
     def remove(self) -> None:
         shutil.rmtree(self._path, ignore_errors=True)
@@ -73,6 +76,13 @@ class Attempts:
     def _newest_first(self) -> list[AttemptFolder]:
         paths = by_number(self._path)
         return [AttemptFolder(paths[number]) for number in sorted(paths, reverse=True)]
+
+
+def remove_if_paused(trial: TrialFolder) -> None:
+    """Make room for the result that follows a pause. The folder goes all at once."""
+    if trial.record.is_file() and TrialRecord.load(trial.record).stop == Stop.PAUSED:
+        with atomic.scratch_beside(trial.path) as scratch:
+            trial.path.rename(scratch)
 
 
 def resume_study(folder: StudyFolder, request: Request) -> tuple[StoredStudy, WatchedDataset]:
@@ -101,8 +111,8 @@ def resume_study(folder: StudyFolder, request: Request) -> tuple[StoredStudy, Wa
 
 
 @contextmanager
-def recovered_optuna_study(study: StoredStudy, database: Database) -> Iterator[OptunaStudy]:
-    """Yield the study in Optuna's database, which is created or repaired first if needed."""
+def recovered(study: StoredStudy, database: Database) -> Iterator[tuple[Ledger, OptunaStudy]]:
+    """Yield the trials, and their mirror in Optuna's database. Both are repaired if needed."""
     folder = study.folder
     _repair_folders(folder)
     if database.file:
@@ -122,8 +132,9 @@ def recovered_optuna_study(study: StoredStudy, database: Database) -> Iterator[O
         _reopen_lost_trials(storage, name, folder)
         study.save_record(study.record.model_copy(update={"server": database.server}))
         optuna_study = OptunaStudy(storage, storage.get_study_id_from_name(name), study)
-        _catch_up(optuna_study, study)
-        yield optuna_study
+        ledger = Ledger(study)
+        _catch_up(optuna_study, ledger, study)
+        yield ledger, optuna_study
 
 
 def _repair_folders(folder: StudyFolder) -> None:
@@ -149,6 +160,8 @@ def _describe(study: optuna.Study, record: StudyRecord) -> None:
         f"## The validation {code_span(objective.name)}, where {goal} is better",
         f"A constant prediction scores {constant:.5g}. The heads are:",
         "\n".join(f"- {code_span(key)}: {head.kind}" for key, head in objective.heads.items()),
+        "Most trials are pruned after a short screening, so compare only complete ones by their "
+        "values. `hparam report` shows what each parameter does at equal training.",
         "A step is a training row, and a trial reports its best value so far. Its `model` is in "
         "the study's folder. Publish one with `hparam export --trial N`.",
     ]
@@ -189,32 +202,31 @@ def _reopen_lost_trials(storage: RDBStorage, name: str, folder: StudyFolder) -> 
         storage.create_new_trial(new_id, trial)
 
 
-def _catch_up(optuna_study: OptunaStudy, study: StoredStudy) -> None:
+def _catch_up(optuna_study: OptunaStudy, ledger: Ledger, study: StoredStudy) -> None:
     """Add to the database what only the folders hold, and remove the files that a kill left."""
-    folder = study.folder
-    saved = by_number(folder.trials)
-    for number in range(max(saved, default=-1) + 1):
-        known = optuna_study.trials.get(number)
-        if number in saved and (known is None or known.state == "running"):
-            _replay(TrialFolder(saved[number]), optuna_study, study.objective)
-        elif known is None:
-            optuna_study.begin(number)  # It was still training when later trials ended.
+    states = optuna_study.states()
+    for number in range(max([*ledger.records, *states], default=-1) + 1):
+        if number not in ledger.records:  # Its files are lost, so it starts again.
+            work = study.record.strategy.first_work(number)
+            ledger.note(ledger.entry_for(work, optuna_study.asked_params(number)))
+        if not states.get(number, TrialState.RUNNING).is_finished():
+            _replay(ledger.trials[number], ledger.records[number], optuna_study, study)
 
+    folder = study.folder
     for number, path in by_number(folder.attempts).items():
-        if number in optuna_study.trials and optuna_study.trials[number].state != "running":
+        if number in ledger.trials and ledger.trials[number].has_ended:
             atomic.remove(path)
     for draft in (*folder.path.glob(".*.draft"), *folder.trials.glob(".*.draft")):
         atomic.remove(draft)
 
 
-def _replay(saved: TrialFolder, optuna_study: OptunaStudy, objective: Objective) -> None:
-    """Tell Optuna of a saved trial, report by report, as if it were being trained."""
-    record = read_ending(saved)
-    optuna_study.begin(record.number, record.params)
-    if isinstance(record, TrialRecord) and not record.stop.is_over_limit:
-        best = None
-        for row in history_of(saved):
-            if best is None or objective.improves(row["value"], best):
-                best = row["value"]
-            optuna_study.report(record.number, int(row["rows_seen"]), best)
-    optuna_study.end(record)
+def _replay(trial: Trial, record: Entry, optuna_study: OptunaStudy, study: StoredStudy) -> None:
+    """Tell Optuna of a trial, report by report, as if it were being trained."""
+    optuna_study.begin(record)
+    best, history = None, history_of(study.files(trial)) if trial.model else []
+    for row in history:
+        if best is None or study.objective.improves(row["value"], best):
+            best = row["value"]
+        optuna_study.report(trial.number, int(row["rows_seen"]), best)
+    if trial.has_ended:
+        optuna_study.end(record)

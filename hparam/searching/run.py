@@ -17,7 +17,7 @@ from hparam.runs.request import Request
 from hparam.searching.closing import conclude
 from hparam.searching.coordinator import Coordinator
 from hparam.searching.new_study import create_study
-from hparam.searching.recovery import recovered_optuna_study, resume_study
+from hparam.searching.recovery import recovered, resume_study
 from hparam.searching.status import Watcher
 from hparam.study.database import LOCAL, Database, server_url
 from hparam.study.folders import STUDIES, StudyFolder
@@ -59,7 +59,7 @@ def run_search(
 
         # 2. Open Optuna's database, and the pool of workers.
         with (
-            recovered_optuna_study(study, Database.of(study, storage)) as optuna_study,
+            recovered(study, Database.of(study, storage)) as (ledger, optuna_study),
             closing(_open_pool(study, resources, cluster)) as pool,
         ):
             direction = "highest" if study.objective.maximize else "lowest"
@@ -70,6 +70,7 @@ def run_search(
             Coordinator(
                 study=study,
                 data=data,
+                ledger=ledger,
                 optuna_study=optuna_study,
                 pool=pool,
                 functions=request.overrides.functions,

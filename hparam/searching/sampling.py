@@ -1,96 +1,89 @@
-"""Chooses a trial's parameters and its seed."""
+"""Has Optuna's sampler choose parameters, from how the trials did in their screenings.
+
+It keeps a study of its own, in memory. In the database a finalist's value is from far more
+training than a pruned trial's, and the sampler would take that for an effect of its parameters.
+"""
 
 import hashlib
-from collections.abc import Collection
-from random import Random
 
 import optuna
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
-from optuna.trial import FrozenTrial
+from optuna.storages import InMemoryStorage
+from optuna.trial import FrozenTrial, TrialState
 
 from hparam.space.architecture import DECIDING
-from hparam.space.dimensions import Point, nearest, nudged, varies
-from hparam.space.parameters import RUN_TIME, Params
-from hparam.study.optuna_support import distribution_of
-from hparam.study.records import StudyRecord
-from hparam.study.stored import StoredStudy, Trial, ranked
-
-_EXPLORING_TRIALS = 10
-_TRIALS_PER_ARCHITECTURE = 4
-_N_RETUNED_LEADERS = 3
+from hparam.space.dimensions import Point, nearest, varies
+from hparam.study.optuna_support import distribution_of, distributions_for
+from hparam.study.records import Entry, TrialRecord
+from hparam.study.stored import StoredStudy
 
 
-def propose(
-    study: StoredStudy,
-    trials: Collection[Trial],
-    in_optuna: optuna.Study,
-    trial: FrozenTrial,
-    fixed: Point,
-) -> Point:
-    """Return a trial's parameters: those that are `fixed`, and all others that have an effect.
+class Sampler:
+    def __init__(self, study: StoredStudy) -> None:
+        self._study = study
+        self._dimensions = study.record.search_space.dimensions
+        self._storage = InMemoryStorage()  # It holds one study, so a trial's id is its number.
+        self._screenings = optuna.create_study(storage=self._storage, direction="minimize")
+        self._n_asked = 0
 
-    Random draws are seeded by the trial's number, since Optuna stores no random state.
-    """
-    record, dimensions = study.record, study.record.search_space.dimensions
-    seed = derive_seed(record.settings.seed, trial.number)
-    planned = _planned(record, trial.number, trials, Random(seed)) or {}
-    sampler: BaseSampler = RandomSampler(seed)
-    if not planned and record.settings.sampler != "random":
-        sampler = TPESampler(
-            seed=seed, n_startup_trials=1, multivariate=True, group=True, constant_liar=True
-        )
-    space = sampler.infer_relative_search_space(in_optuna, trial)
-    planned = planned or sampler.sample_relative(in_optuna, trial, space)
+    def propose(self, number: int, fixed: Point) -> Point:
+        """Return a trial's parameters: those that are `fixed`, and all others that have an effect.
 
-    point = dict(fixed)
-    for name in sorted(dimensions, key=lambda name: name not in DECIDING):
-        if name in point or not study.family.has_effect(name, point):
-            continue
-        value = planned.get(name)
-        if value is None and varies(dimensions[name]):
-            distribution = distribution_of(dimensions[name])
-            value = sampler.sample_independent(in_optuna, trial, name, distribution)
-        point[name] = nearest(dimensions[name], value)
-    return point
+        Random draws are seeded by the trial's number, since Optuna stores no random state.
+        """
+        settings, family = self._study.record.settings, self._study.family
+        if self._dimensions.keys() <= fixed.keys():
+            return family.in_effect(fixed)
 
+        seed = derive_seed(settings.seed, number)
+        sampler: BaseSampler = RandomSampler(seed)
+        if settings.sampler != "random":
+            sampler = TPESampler(
+                seed=seed, n_startup_trials=1, multivariate=True, group=True, constant_liar=True
+            )
+        trial = self._trial(number)
+        space = sampler.infer_relative_search_space(self._screenings, trial)
+        drawn = sampler.sample_relative(self._screenings, trial, space)
 
-def _planned(
-    record: StudyRecord, number: int, trials: Collection[Trial], random: Random
-) -> Point | None:
-    """Return a trial's parameters, unless they are left to Optuna's sampler."""
-    search_space = record.search_space
-    if number < len(search_space.initial_trials):
-        return search_space.initial_trials[number]
-    if record.settings.sampler == "random":
-        return None
-    if number < _EXPLORING_TRIALS:
-        # TPE needs trials to learn from, and those near a good one tell more than random ones.
-        centre = random.choice(search_space.initial_trials)
-        return {
-            name: nudged(dimension, centre[name], random)
-            for name, dimension in search_space.dimensions.items()
-        }
-    if search_space.trial_cost == "cheap" and number % _TRIALS_PER_ARCHITECTURE != 0:
-        return _retuned_leader(record, trials, random)
-    return None
+        point = dict(fixed)
+        for name in sorted(self._dimensions, key=lambda name: name not in DECIDING):
+            if name in point or not family.has_effect(name, point):
+                continue
+            dimension, value = self._dimensions[name], drawn.get(name)
+            if value is None and varies(dimension):
+                distribution = distribution_of(dimension)
+                value = sampler.sample_independent(self._screenings, trial, name, distribution)
+            point[name] = nearest(dimension, value)
+        return family.in_effect(point)
 
+    def begin(self, entry: Entry) -> None:
+        """Note a trial's parameters, so that trials which start meanwhile go elsewhere."""
+        if self._trial(entry.number).params:
+            return
+        point = entry.params.point
+        for name, distribution in distributions_for(point, self._dimensions).items():
+            value = distribution.to_internal_repr(point[name])
+            self._storage.set_trial_param(entry.number, name, value, distribution)
 
-def _retuned_leader(record: StudyRecord, trials: Collection[Trial], random: Random) -> Point | None:
-    """Return a leader's architecture with other run-time values. Its graphs are already made."""
-    leaders: dict[object, Point] = {}
-    for trial in ranked(trials, record.objective):
-        if trial.state == "complete":
-            leaders.setdefault(Params.at(trial.params).graph_key, trial.params)
-    if not leaders:
-        return None
+    def tell(self, record: Entry, loss: float | None) -> None:
+        """Note how a trial's screening went, once. `loss` is None if it was never trained."""
+        if self._trial(record.number).state.is_finished():
+            return
+        trial = optuna.Trial(self._screenings, record.number)
+        if not isinstance(record, TrialRecord):
+            self._screenings.tell(trial, state=TrialState.FAIL)
+            return
 
-    leader = random.choice(list(leaders.values())[:_N_RETUNED_LEADERS])
-    point = leader | {
-        name: nudged(dimension, leader[name], random)
-        for name, dimension in record.search_space.dimensions.items()
-        if name in RUN_TIME and leader.get(name)
-    }
-    return None if any(trial.params == point for trial in trials) else point
+        for limit, excess in record.excesses(self._study.record.settings).items():
+            trial.set_constraint(limit, excess)  # TPE steers by how far over it is.
+        state = TrialState.PRUNED if loss is None else TrialState.COMPLETE
+        self._screenings.tell(trial, loss, state)
+
+    def _trial(self, number: int) -> FrozenTrial:
+        while self._n_asked <= number:
+            self._screenings.ask()
+            self._n_asked += 1
+        return self._storage.get_trial(number)
 
 
 def derive_seed(*ingredients: object) -> int:

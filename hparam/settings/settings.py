@@ -288,6 +288,11 @@ class Settings(_Table):
         """Whether the user, and not the schedule, decides when a long training ends."""
         return bool(self.train.epochs or self.time or self.train.follow)
 
+    @property
+    def has_budget(self) -> bool:
+        """Whether the strategy limits a trial's length. If not, it trains until it converges."""
+        return self.prune and self.sampler != "grid"
+
     def _count_grid_points(self) -> int:
         return math.prod(count_values(*each) for each in self.space.given().items())
 

@@ -44,8 +44,7 @@ class BodySpec:
     """Whether it reads the features of `space/kernels.py`, in place of the values."""
 
     start: Point = field(default_factory=dict)
-    """Where a search chooses the body: how its first trial differs from the other bodies'."""
-    start_on_few_rows: Point = field(default_factory=dict)
+    """Where a search chooses the body: how its first trial on few rows differs from others'."""
     start_on_many_cells: Point = field(default_factory=dict)
 
 
@@ -69,7 +68,7 @@ BODIES = {
         name="plain",
         builder="plain.build",
         forms=("flat",),
-        unsearched=("optimizer", "length"),
+        unsearched=("optimizer",),
         is_trunk=True,
         is_sequential=True,
     ),
@@ -81,9 +80,12 @@ BODIES = {
         mixes_items=True,
     ),
     "signal": BodySpec(
+        name="conv1d", builder="signal.build", forms=("window",), is_convolution=True
+    ),
+    "signal_with_changes": BodySpec(
         name="conv1d",
-        builder="signal.build",
-        forms=("signal", "window"),
+        builder="signal.with_changes",
+        forms=("signal",),
         suits=lambda layout, schema: not _has_target_at_each_step(layout, schema),
         is_convolution=True,
     ),
@@ -99,8 +101,7 @@ BODIES = {
         builder="residual.build",
         forms=("board", "field"),
         is_convolution=True,
-        start={"learning_rate": 0.01, "dropout": 0.0},
-        start_on_few_rows={"weight_decay": 0.3, "dropout": 0.2},
+        start={"weight_decay": 0.3, "dropout": 0.2},
         start_on_many_cells={"depth": 2, "width": 16},
     ),
     "image": BodySpec(name="conv2d", builder="image.build", forms=("image",), is_convolution=True),
@@ -170,7 +171,7 @@ def bodies_to_try(layout: Layout, by_shape: Form, schema: Schema, n_rows: int) -
 
 
 def _for_a_signal(layout: Layout, by_shape: Form, schema: Schema, n_rows: int) -> tuple[str, ...]:
-    convolution = "residual_1d" if layout.has_target(schema) else "signal"
+    convolution = "residual_1d" if layout.has_target(schema) else "signal_with_changes"
     if by_shape == "signal" and layout.has_target(schema):
         return (convolution,)
 

@@ -1,7 +1,6 @@
-"""One parameter's dimension, a range or a list of choices, and the ways to move along it."""
+"""One parameter's dimension, a range or a list of choices."""
 
 import math
-from random import Random
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -46,11 +45,10 @@ class Range(Record):
             value = round(self.low + round((value - self.low) / self.step) * self.step, 12)
         return round(value) if self.is_whole else float(value)
 
-    def moved(self, value: float, share: float) -> float:
-        """Move a value by a share of the range's length, which may be negative."""
-        if self.log:
-            return self.nearest(value * (self.high / self.low) ** share)
-        return self.nearest(value + share * (self.high - self.low))
+    @property
+    def middle(self) -> float:
+        middle = math.sqrt(self.low * self.high) if self.log else (self.low + self.high) / 2
+        return self.nearest(middle)
 
 
 def _is_whole(number: float) -> bool:
@@ -73,7 +71,7 @@ def nearest(dimension: Dimension, value: Choice | None) -> Choice:
     if isinstance(dimension, Range):
         if isinstance(value, int | float):
             return dimension.nearest(value)
-        return dimension.moved(dimension.low, 0.5)
+        return dimension.middle
 
     numbers = [choice for choice in dimension if not isinstance(choice, str)]
     if numbers and isinstance(value, int | float):
@@ -91,13 +89,6 @@ def widened(dimension: Dimension, value: Choice) -> Dimension:
     assert not isinstance(value, str)
     low, high = min(dimension.low, value), max(dimension.high, value)
     return Range(low=low, high=high, log=dimension.log and low > 0)
-
-
-def nudged(dimension: Dimension, value: Choice, random: Random) -> Choice:
-    """Draw a value about a quarter of a range away. Redraw a choice half of the time."""
-    if isinstance(dimension, Range):
-        return dimension.moved(float(value), random.gauss(0, 0.25))
-    return random.choice(dimension) if random.random() < 0.5 else value
 
 
 def count_values(name: str, dimension: Dimension) -> int:

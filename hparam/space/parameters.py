@@ -26,8 +26,6 @@ class Parameter:
     allowed: str
     """The same in words."""
     searched: Dimension
-    shapes_graph: bool = True
-    """If not, models that differ only in this have the same graph, as long as a 0 stays 0."""
 
     def typed(self, value: Any) -> Choice:
         """Return a value in this parameter's type, or raise ValueError."""
@@ -43,19 +41,19 @@ def _count(low: int, high: int, *, limit: int, log: bool = True) -> Parameter:
     return Parameter(int, lambda x: 1 <= x <= limit and x == int(x), allowed, searched)
 
 
-def _positive(low: float, high: float, *, shapes_graph: bool = True) -> Parameter:
+def _positive(low: float, high: float) -> Parameter:
     searched = Range(low=low, high=high, log=True)
-    return Parameter(float, lambda x: x > 0, "a number above 0", searched, shapes_graph)
+    return Parameter(float, lambda x: x > 0, "a number above 0", searched)
 
 
 def _rate(low: float, high: float) -> Parameter:
     searched = Range(low=low, high=high, log=True)
-    return Parameter(float, lambda x: x >= 0, "a number, 0 or more", searched, shapes_graph=False)
+    return Parameter(float, lambda x: x >= 0, "a number, 0 or more", searched)
 
 
-def _share(high: float, *, shapes_graph: bool = True) -> Parameter:
+def _share(high: float) -> Parameter:
     allowed, searched = "a number from 0 to below 1", Range(low=0.0, high=high, step=0.05)
-    return Parameter(float, lambda x: 0 <= x < 1, allowed, searched, shapes_graph)
+    return Parameter(float, lambda x: 0 <= x < 1, allowed, searched)
 
 
 def _one_of(*words: str, unsearched: Collection[str] = ()) -> Parameter:
@@ -79,11 +77,11 @@ class Params(Record):
         Activation, _one_of(*get_args(Activation), unsearched=("selu", "mish", "tanh"))
     ] = "relu"
     """`swish5` is x · sigmoid(5x), and `gelu` is the tanh form."""
-    learning_rate: Annotated[float, _positive(5e-4, 5e-2, shapes_graph=False)] = 3e-3
+    learning_rate: Annotated[float, _positive(5e-4, 5e-2)] = 3e-3
     """The rate before any cut."""
     weight_decay: Annotated[float, _rate(1e-3, 1.0)] = 0.05
     """Each step shrinks the weights by the learning rate times this."""
-    dropout: Annotated[float, _share(0.5, shapes_graph=False)] = 0.0
+    dropout: Annotated[float, _share(0.5)] = 0.0
     """The share of hidden units dropped."""
     embedding: Annotated[
         str, _one_of("none", "piecewise", "fourier", "periodic", unsearched=("periodic",))
@@ -93,9 +91,9 @@ class Params(Record):
     """How many differently scaled copies of a row pass through the MLP, to be averaged."""
     optimizer: Annotated[str | None, _one_of("adamw", "muon")] = None
     """What updates the weight matrices. It is not searched if `optimizer.method` names one."""
-    length: Annotated[float | None, _positive(0.5, 2.0, shapes_graph=False)] = None
-    """How long a trial may train, as a multiple of the study's unit of compute. Default: 0.5 to 2,
-    log; 1 with expensive data."""
+    length: Annotated[float | None, _positive(0.5, 2.0)] = None
+    """How long a trial may train, as a multiple of the study's unit of training. Default: it is not
+    searched, and [the strategy](search.md#the-strategy) decides."""
     bins: Annotated[int, _count(3, 255, limit=255)] = 255
     """The most bins in a column of a `piecewise` embedding."""
     frequency: Annotated[float, _positive(0.05, 10.0)] = 0.3
@@ -103,7 +101,7 @@ class Params(Record):
     range."""
     embedding_size: Annotated[int, _count(2, 16, limit=256)] = 8
     """Features for each column's embedding. With over 32 columns, each gets fewer."""
-    category_dropout: Annotated[float, _share(0.5, shapes_graph=False)] = 0.0
+    category_dropout: Annotated[float, _share(0.5)] = 0.0
     """The share of categories that training replaces with the unknown one."""
     category_encoding: Annotated[str, _one_of("embedding", "target")] = "embedding"
     """How columns with over 100 categories are read."""
@@ -140,12 +138,6 @@ class Params(Record):
         return {**self._built_in, "custom": self.custom}
 
     @property
-    def graph_key(self) -> tuple[object, ...]:
-        """What the built-in model's graph depends on."""
-        fixed = [item for item in self.point.items() if item[0] not in RUN_TIME]
-        return *fixed, bool(self.dropout), bool(self.category_dropout)
-
-    @property
     def label(self) -> str:
         """The model's short name, such as `d3w64_relu`, after its body if the search chose that."""
         sizes = f"d{self.depth}w{self.width}_{self.activation}"
@@ -157,4 +149,3 @@ class Params(Record):
 PARAMETERS: dict[str, Parameter] = {
     name: field.metadata[0] for name, field in Params.model_fields.items() if field.metadata
 }
-RUN_TIME = [name for name, parameter in PARAMETERS.items() if not parameter.shapes_graph]

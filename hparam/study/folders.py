@@ -28,7 +28,7 @@ class _Entry:
 
 @dataclass(frozen=True)
 class TrialFolder:
-    """The files of one trial that has ended."""
+    """The files of one trial that has paused or ended."""
 
     path: Path
 
@@ -199,7 +199,7 @@ class StudyFolder(RunFolder):
         return TrialFolder(self.trials / f"{number:04}-{params.label}")
 
     def entry(self, number: int) -> Path:
-        """Return the file that holds the parameters of an unfinished trial."""
+        """Return the file that holds what an unfinished trial is to do."""
         return self.attempts / f"{number:04}" / "entry.json"
 
     def _written_before_record(self) -> list[Path]:

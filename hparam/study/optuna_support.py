@@ -1,7 +1,7 @@
 """Quiets Optuna, and gives it our search space. This loads no database, which is slow to import."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import optuna
@@ -13,7 +13,7 @@ from optuna.distributions import (
 )
 from optuna.exceptions import ExperimentalWarning
 
-from hparam.space.dimensions import Dimension, Range
+from hparam.space.dimensions import Dimension, Point, Range, widened
 
 
 @contextmanager
@@ -37,3 +37,13 @@ def distribution_of(dimension: Dimension) -> BaseDistribution:
             return FloatDistribution(low, high, log, step)
         case _:
             return CategoricalDistribution(dimension)
+
+
+def distributions_for(
+    point: Point, dimensions: Mapping[str, Dimension]
+) -> dict[str, BaseDistribution]:
+    """Return a distribution that holds each of a trial's values, even one outside the space."""
+    return {
+        name: distribution_of(widened(dimensions.get(name, [value]), value))
+        for name, value in point.items()
+    }

@@ -7,10 +7,11 @@ from typing import Annotated, Self
 from pydantic import Field, Strict
 
 from hparam.base.records import Record
-from hparam.policy.finals import Finals
+from hparam.policy.budget import Budget
 from hparam.policy.replay import Replay
 from hparam.policy.schedule import SchedulePlan, Stop
-from hparam.policy.search_space import SearchSpace
+from hparam.policy.search_space import Role, SearchSpace
+from hparam.policy.strategy import Strategy
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import MIN_ROWS
 from hparam.scoring.intervals import Residuals
@@ -115,6 +116,7 @@ class StudyRecord(RunRecord):
     id: str = Field(default_factory=lambda: secrets.token_hex(4), pattern="^[0-9a-f]+$")
     server: Server | None = None
     search_space: SearchSpace
+    budget: Budget
     plan: SchedulePlan
     evaluates_on_sample: bool
     """Whether a trial's evaluations score only the sample of the validation rows."""
@@ -130,12 +132,15 @@ class StudyRecord(RunRecord):
     """Whether inspecting the data again would give the statistics that its trials used."""
 
     @property
-    def finals(self) -> Finals | None:
-        """The rules for the finals. There are none if the user has set the lengths."""
-        if "length" in self.settings.space.given():
-            return None
-        space = self.search_space
-        return Finals.of(space.dimensions, self.plan, is_expensive=space.is_expensive)
+    def strategy(self) -> Strategy:
+        return Strategy(
+            n_trials=self.settings.n_trials,
+            initial_lengths=[trial.length for trial in self.search_space.initial_trials],
+            screens=self.settings.prune,
+            finalist_length=self.budget.finalist_length,
+            max_length=max(self.plan.max_rows / self.budget.unit_rows, 1),
+            max_stale_trials=self.settings.stop_after_stale_trials,
+        )
 
 
 class Refit(Record):
@@ -166,14 +171,18 @@ class TrainingRecord(RunRecord):
 
 
 class Entry(Record):
-    """A trial's number and parameters. That is all that is stored until it ends."""
+    """What a trial is to do. That is all that is stored until it pauses or ends."""
 
     number: int
     params: Params
+    role: Role
+    length: float | None
+    """The units that its whole course may take. With None, it pauses after its screening."""
+    is_finalist: bool = False
 
 
 class TrialRecord(Entry):
-    """How a trial ended, unless it failed."""
+    """How a trial paused or ended, unless it failed."""
 
     seed: int
     stop: Annotated[Stop, Strict(False)]
@@ -181,6 +190,8 @@ class TrialRecord(Entry):
     """The scores of the exported model, which is from the best evaluation."""
     best_epoch: float
     epochs: float
+    share_of_course: float = 1.0
+    """How many of the rows that it was allowed it trained on."""
     seconds: float
     n_parameters: int
     latency_ms: float | None
@@ -188,6 +199,11 @@ class TrialRecord(Entry):
     started: float
     ended: float
     """Both are a `time.time()`. For a resumed trial, `started` is shifted to skip the pause."""
+
+    def excesses(self, settings: Settings) -> dict[str, float]:
+        """Return the share by which the model is over each serving limit that is set."""
+        excesses = settings.excesses(self.n_parameters, self.latency_ms or 0)
+        return {limit: excess for limit, excess in excesses.items() if getattr(settings, limit)}
 
 
 class FailureRecord(Entry):

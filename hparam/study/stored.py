@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar, get_args
+from typing import Any, Self, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,6 +16,8 @@ from hparam.base.errors import HparamError
 from hparam.base.messages import skipping_damage
 from hparam.base.records import Record
 from hparam.policy.schedule import Stop
+from hparam.policy.search_space import Role
+from hparam.policy.strategy import State
 from hparam.schema.schema import Rows
 from hparam.schema.statistics import Statistics
 from hparam.scoring.objective import Objective
@@ -38,7 +40,6 @@ from hparam.study.records import (
 from hparam.study.sample import Predictions, Sample, load_predictions, load_rows
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)
-State = Literal["complete", "pruned", "failed", "running"]
 STATES: tuple[State, ...] = get_args(State)
 
 
@@ -48,6 +49,10 @@ class Trial:
 
     number: int
     state: State
+    role: Role
+    """Why it was run."""
+    is_finalist: bool = False
+    """Whether it was given one of the search's long trainings."""
     value: float | None = None
     """The objective at its best evaluation on the validation split."""
     se: float | None = None
@@ -66,6 +71,10 @@ class Trial:
     n_parameters: int | None = None
     latency_ms: float | None = None
     """The time of one request to its SavedModel, on one thread."""
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("running", "paused")
 
     @property
     def label(self) -> str:
@@ -135,7 +144,7 @@ class StoredStudy:
 
     @property
     def ranked(self) -> list[Trial]:
-        """Complete trials, then pruned ones, each from best to worst, then the rest."""
+        """Complete, paused and pruned trials, each from best to worst, then the rest."""
         return ranked(self.trials, self.objective)
 
     @property
@@ -246,31 +255,33 @@ class StoredStudy:
 
 
 def as_trial(record: Entry, folder: StudyFolder) -> Trial:
-    """Return the `Trial` for the record of a running, failed or finished trial."""
-    number, params = record.number, record.params.point
-    if isinstance(record, FailureRecord):
-        return Trial(number=number, state="failed", params=params, reason=record.reason)
-    if not isinstance(record, TrialRecord):
-        return Trial(number=number, state="running", params=params)
-
-    # A disqualified trial counts as pruned: TPE then learns from it, and it is never the best.
-    is_pruned = record.stop == Stop.PRUNED or record.stop.disqualifies
+    """Return the `Trial` for the record of a running, failed, paused or finished trial."""
     trial = Trial(
-        number=number,
-        state="pruned" if is_pruned else "complete",
-        params=params,
-        reason=record.stop.value,
-        epochs=record.epochs,
-        seconds=record.seconds,
-        n_parameters=record.n_parameters,
-        latency_ms=record.latency_ms,
+        number=record.number,
+        state="running",
+        role=record.role,
+        is_finalist=record.is_finalist,
+        params=record.params.point,
     )
+    if isinstance(record, FailureRecord):
+        return replace(trial, state="failed", reason=record.reason)
+    if not isinstance(record, TrialRecord):
+        return trial
+
+    costs = record.model_dump(include={"epochs", "seconds", "n_parameters", "latency_ms"})
+    trial = replace(trial, state=_state_after(record.stop), reason=record.stop.value, **costs)
     if record.stop.is_over_limit:
         return trial
-    model = folder.trial(number, record.params).model
-    scores = record.validation
-    figures = scores.model_dump(include={"value", "se", "n_rows", "metrics"})
+    model = folder.trial(record.number, record.params).model
+    figures = record.validation.model_dump(include={"value", "se", "n_rows", "metrics"})
     return replace(trial, model=model, **figures)
+
+
+def _state_after(stop: Stop) -> State:
+    if stop == Stop.PAUSED:
+        return "paused"
+    # A disqualified trial counts as pruned, so it is never the best.
+    return "pruned" if stop == Stop.PRUNED or stop.disqualifies else "complete"
 
 
 def read_ending(folder: TrialFolder) -> TrialRecord | FailureRecord:
@@ -287,8 +298,21 @@ def history_of(folder: TrialFolder) -> list[Row]:
     return []
 
 
+def screening_of(history: list[Row], record: StudyRecord) -> Row | None:
+    """Return a history's `value` and `rows_seen` after a screening's worth of training.
+
+    The value is the best until then. A costly model, or one short of time, has seen fewer rows.
+    """
+    early = [row for row in history if row["rows_seen"] <= record.budget.screening_rows]
+    values = [row["value"] for row in early if math.isfinite(row["value"])]
+    if not values:
+        return None
+    best = max(values) if record.objective.maximize else min(values)
+    return {"value": best, "rows_seen": early[-1]["rows_seen"]}
+
+
 def ranked(trials: Iterable[Trial], objective: Objective) -> list[Trial]:
-    """Sort trials: complete ones, then pruned ones, each from best to worst, then the rest."""
+    """Sort trials: complete, paused and pruned ones, each from best to worst, then the rest."""
     sign = -1 if objective.maximize else 1
 
     def rank(trial: Trial) -> tuple[int, float, int]:
@@ -299,8 +323,11 @@ def ranked(trials: Iterable[Trial], objective: Objective) -> list[Trial]:
 
 
 def best_of(trials: Iterable[Trial], objective: Objective) -> Trial | None:
-    """Return the best complete trial, if there is one. The earliest wins a tie."""
-    return next((trial for trial in ranked(trials, objective) if trial.state == "complete"), None)
+    """Return the best complete trial, or until there is one the best paused one.
+
+    The earliest wins a tie.
+    """
+    return next((x for x in ranked(trials, objective) if x.state in ("complete", "paused")), None)
 
 
 def _load_optional(

@@ -77,28 +77,14 @@ class Learner:
         self._losses = losses
         # XLA takes minutes to compile a step of stacked folds. A new run cannot ask for these.
         needs_graph = self._tables or replicas.n_replicas > 1 or blueprint.n_folds > 1
-        self._first_compiler: str = "graph" if needs_graph else settings.compiler
+        self._compiler: str = "graph" if needs_graph else settings.compiler
         has_bfloat16_tokens = blueprint.precision == "bfloat16" and blueprint.mixes_items
         if has_bfloat16_tokens and settings.compiler == "auto":  # XLA would widen them to float32.
-            self._first_compiler = "graph"
-        self._compiler: str = self._first_compiler
+            self._compiler = "graph"
         self._steps: dict[bool, Step] = {}
         self._rows_by_batch_size: Counter[int] = Counter()
         self._has_batch_norm = _zero_batch_norm_momentum(self.averaged)
         self._counted: Split | None = None
-
-    def restart(self, blueprint: Blueprint, seed: int) -> None:
-        """Become what a new learner would be, but keep the graphs, which are slow to make.
-
-        The model must be stacked, and `blueprint` must have the same architecture as before.
-        """
-        _seed_keras(blueprint, seed)
-        fresh = Network(blueprint)
-        self._working.become(fresh)
-        self.averaged.become(fresh)
-        self.optimizer.restart(blueprint.params.weight_decay)
-        self._compiler, self._rows_by_batch_size = self._first_compiler, Counter()
-        self._counted = None
 
     def count_targets(self, training: Split) -> None:
         """Fill the tables of a target encoding from these rows, unless that has been done."""

@@ -34,13 +34,14 @@ _SHARE_OF_UNTRAINED_LOSS = 1e-4
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Limits:
-    """What ends a run. The rows and the deadline also end it between two evaluations."""
+    """What ends a run, even between two evaluations. The rows and the deadline set its course."""
 
     max_rows: float = math.inf
     deadline: float = math.inf
     """When the run must be over, as a `time.time()`."""
-    max_seconds: float = math.inf
-    """How long the run may take. It counts only together with a deadline."""
+    pause_rows: float = math.inf
+    pause_seconds: float = math.inf
+    """Either pauses the run, at its full rate. The seconds count only together with a deadline."""
     closing_evaluations: float = 0.0
     """How much time must be left before the deadline, counted in evaluations."""
     schedule_may_stop: bool = True
@@ -165,11 +166,12 @@ class Loop:
         self._begin_interval(state)
         return state
 
-    def run(self, state: LoopState, splits: Splits) -> Stop:
-        """Train until the run stops, then give `learner.averaged` its best evaluation's weights."""
+    def run(self, state: LoopState, splits: Splits, evaluate_at: int = 0) -> Stop:
+        """Train until the run stops. Evaluate also after `evaluate_at` rows, and the last row."""
+        marks = [int(rows) for rows in (evaluate_at, self.limits.max_rows) if rows < math.inf]
         while not state.schedule.stop:
-            self.advance(state, splits)
-        self.learner.averaged.set_weights(state.best_weights)
+            ahead = [rows for rows in marks if rows > state.rows_seen - state.interval.n_rows]
+            self.advance(state, splits, pause_at=min(ahead, default=0))
         return state.schedule.stop
 
     def advance(
@@ -200,22 +202,33 @@ class Loop:
 
         if interval.has_diverged or _has_diverged(latest, history[0]):
             state.schedule = replace(state.schedule, stop=Stop.DIVERGED)
-        elif limit := self._limit_reached(latest.rows_seen):
-            state.schedule = replace(state.schedule, stop=limit)
         else:
-            step_losses = np.concatenate(interval.block_losses)
-            loss_weights = self._loss_weights(history)
-            seen = Observation(latest.rows_seen, latest.value, step_losses, loss_weights)
-            may_stop = self.limits.schedule_may_stop
-            state.schedule = advance(state.schedule, seen, self.plan, self.objective, may_stop)
+            state.schedule = self._next_schedule(state)
         self._begin_interval(state)
+
+    def _next_schedule(self, state: LoopState) -> ScheduleState:
+        """Return the schedule after an evaluation. A pause changes nothing else about it."""
+        *earlier, latest = state.progress.history
+        limit = self._limit_reached(latest.rows_seen)
+        if limit and limit != Stop.PAUSED:
+            return replace(state.schedule, stop=limit)
+
+        seen = Observation(
+            latest.rows_seen,
+            latest.value,
+            np.concatenate(state.interval.block_losses),
+            self._loss_weights(earlier),
+            self._progress(latest.rows_seen),
+        )
+        may_stop = self.limits.schedule_may_stop
+        schedule = advance(state.schedule, seen, self.plan, self.objective, may_stop)
+        return replace(schedule, stop=schedule.stop or limit)
 
     def _train_block(self, state: LoopState, splits: Splits, pause_at: int, factor: float) -> None:
         """Train on the feed's next block, and end the interval if it is time to evaluate."""
         started = time.perf_counter()
         due = self.plan.next_evaluation(state.rows_seen, pause_at)
-        share_left = min(self._shares_left(state.rows_seen).values())
-        decay = self.plan.decay(share_left)
+        decay = self.plan.decay(self._progress(state.rows_seen))
 
         interval = state.interval
         interval.learning_rate = rate = state.schedule.learning_rate * decay * factor
@@ -283,17 +296,23 @@ class Loop:
         state.interval = Interval.begin(self.learner.averaged.statistics, state.schedule)
 
     def _limit_reached(self, rows_seen: int) -> Stop | None:
-        reached = [stop for stop, share in self._shares_left(rows_seen).items() if share <= 0]
-        return reached[0] if reached else None
+        limits, seconds = self.limits, self._now() - self._started
+        if seconds >= self._seconds_allowed():
+            return Stop.TIME
+        if rows_seen >= limits.max_rows:
+            return Stop.MAX_EPOCHS if limits.max_rows == self.plan.max_rows else Stop.COST
+        if rows_seen >= limits.pause_rows or seconds >= limits.pause_seconds:
+            return Stop.PAUSED
+        return None
 
-    def _shares_left(self, rows_seen: int) -> dict[Stop, float]:
-        """Return how much of each limit is left: 1 at the start, and 0 or less at the limit."""
-        end = self.limits.deadline - self.limits.closing_evaluations * self._evaluation_seconds
-        seconds = min(end - self._started, self.limits.max_seconds)
-        return {
-            Stop.TIME: 1 - (self._now() - self._started) / max(seconds, 1e-9),
-            Stop.COST: 1 - rows_seen / self.limits.max_rows,
-        }
+    def _progress(self, rows_seen: int) -> float:
+        """Return the share of the run's course that is over: of its rows, or of its time."""
+        by_time = (self._now() - self._started) / max(self._seconds_allowed(), 1e-9)
+        return max(rows_seen / self.limits.max_rows, by_time)
+
+    def _seconds_allowed(self) -> float:
+        closing = self.limits.closing_evaluations * self._evaluation_seconds
+        return self.limits.deadline - closing - self._started
 
     def _now(self) -> float:
         """Return the chief's time. Without a deadline, no clock is read."""

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
 import tensorflow as tf
 
 from hparam.models.layers import precision_for
@@ -45,7 +44,7 @@ class AveragingOptimizer:
         self.n_steps = tf.Variable(0, dtype=tf.int64)
         self.momenta = [tf.Variable(tf.zeros_like(variable)) for variable in variables]
         self.variances = [tf.Variable(tf.zeros_like(variable)) for variable in variables]
-        self._weight_decay = tf.Variable(weight_decay, dtype=tf.float32)
+        self._weight_decay = weight_decay
         self._input_scales = set(map(id, input_scales))
         self._n_folds = n_folds
         self._settings = settings
@@ -61,11 +60,6 @@ class AveragingOptimizer:
     @property
     def slots(self) -> list[tf.Variable]:
         return [self.n_steps, *self.momenta, *self.variances]
-
-    def restart(self, weight_decay: float) -> None:
-        self._weight_decay.assign(weight_decay)
-        for slot in self.slots:
-            slot.assign(np.zeros(slot.shape, slot.dtype.name))
 
     def apply(self, gradients: list[tf.Tensor], learning_rate: tf.Tensor) -> tf.Tensor:
         """Take one step, and return the norm of a typical fold's gradients before clipping."""

@@ -1,4 +1,4 @@
-"""Opens a study once for all of a worker's tasks, and keeps the graphs of recent models."""
+"""Opens a study once for all of a worker's tasks."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -23,9 +23,6 @@ from hparam.training.feed import Splits
 from hparam.training.learner import Learner
 from hparam.worker.session import Session, blueprint_of
 
-_MAX_KEPT_MODELS = 5  # The graphs of each take about 40 MB.
-_MAX_KEPT_PARAMETERS = 2_000_000
-
 
 class StudyContext:
     """A study with its data set open, and the values that all its trials share."""
@@ -39,13 +36,11 @@ class StudyContext:
         self.dataset = validated_as_new(pooled(fitted, self.record.n_folds), self.record.min_rows)
         self.sample_rows = self.dataset.validation_sample()
         self.default_params = Params.at(
-            self.study.family.in_effect(self.record.search_space.initial_trials[0])
+            self.study.family.in_effect(self.record.search_space.default_point)
         )
         self.untrained_scores: Scores | None = None
         """Every built-in model starts as the same constant prediction, so only one is scored."""
         self._default_cost: Cost | None = None
-        self._sessions: dict[object, Session] = {}
-        """By architecture, the least recently used first."""
 
     def splits(self) -> Splits:
         """Return the rows that a trial trains on, and those that steer it."""
@@ -55,23 +50,10 @@ class StudyContext:
         return splits
 
     def new_session(self, params: Params, functions: Functions, seed: int) -> Session:
-        """Start to train a model. It has the graphs of an earlier trial, if that was alike."""
-        record = self.record
-        session = Session(
-            record,
-            self.statistics,
-            params,
-            plan=record.plan,
-            functions=functions,
-            seed=seed,
-            spare=self._sessions.pop(params.graph_key, None),
+        plan = self.record.plan
+        return Session(
+            self.record, self.statistics, params, plan=plan, functions=functions, seed=seed
         )
-        is_small = session.learner.averaged.n_parameters <= _MAX_KEPT_PARAMETERS
-        if is_small and record.search_space.trial_cost == "cheap":
-            self._sessions[params.graph_key] = session
-            if len(self._sessions) > _MAX_KEPT_MODELS:
-                del self._sessions[next(iter(self._sessions))]
-        return session
 
     def size_if_too_large(self, params: Params, functions: Functions) -> int | None:
         """Return the model's number of parameters if it is over `max_parameters`, or else None."""

@@ -5,6 +5,7 @@ import faulthandler
 import gc
 import itertools
 import os
+import platform
 import signal
 import sys
 import traceback
@@ -29,6 +30,7 @@ from hparam.worker.pipe import CoordinatorPipe
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _TASKS_PER_CLEARING = 16
+_OBJECTS_PER_COLLECTION = 100_000  # Making a graph allocates many, and frees few until it ends.
 _PREAMBLES = ("Graph execution error", "Detected at node", 'File "', "[[")
 _libc = ctypes.CDLL(None)
 
@@ -46,6 +48,7 @@ def main() -> None:
     import keras
 
     gc.freeze()  # Later garbage collections then skip those objects.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     gc.enable()
     for n_tasks in itertools.count(1):
         task = pipe.next_task()
@@ -57,7 +60,7 @@ def main() -> None:
                 traceback.print_exc()
             ending = _failure(error)
 
-        if n_tasks % _TASKS_PER_CLEARING == 0:  # The models that are kept must then compile again.
+        if n_tasks % _TASKS_PER_CLEARING == 0:
             keras.backend.clear_session(free_memory=False)
         gc.collect()
         if hasattr(_libc, "malloc_trim"):
@@ -69,6 +72,8 @@ def start_for_training(placement: Placement | None = None) -> None:
     """Start TensorFlow, by default on one CPU thread. Call this before anything imports it."""
     placement = placement or Placement()
     os.environ |= {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": ",".join(placement.gpus)}
+    if platform.machine() == "x86_64":  # TensorFlow would leave it off where there is only AVX2.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     tensorflow_setup.import_silently()
 
     import tensorflow as tf

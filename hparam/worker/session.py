@@ -7,7 +7,6 @@ It opens no data itself. The caller hands its rows to the loop, as `Splits`.
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
@@ -62,25 +61,19 @@ class Session:
         functions: Functions,
         seed: int,
         replicas: Replicas | None = None,
-        spare: Self | None = None,
     ) -> None:
-        """`spare` is a finished session of the same architecture, whose graphs are taken over."""
         self._problem = problem
         settings = problem.settings
         self._replicas = replicas or Replicas()
         plan = plan.for_replicas(self._replicas.n_replicas)
 
         blueprint = blueprint_of(problem, statistics, params, functions)
-        if spare:
-            self.learner: Learner = spare.learner
-            self.learner.restart(blueprint, seed)
-        else:
-            losses = {head: functions.load(name) for head, name in settings.code.losses.items()}
-            self.learner = Learner(
-                blueprint, settings.optimizer, seed=seed, losses=losses, replicas=self._replicas
-            )
-        self.writer: ModelWriter = spare.writer if spare else ModelWriter(self.learner.averaged)
-        self.latency_ms: float | None = spare.latency_ms if spare else None
+        losses = {head: functions.load(name) for head, name in settings.code.losses.items()}
+        self.learner = Learner(
+            blueprint, settings.optimizer, seed=seed, losses=losses, replicas=self._replicas
+        )
+        self.writer = ModelWriter(self.learner.averaged)
+        self.latency_ms: float | None = None
         self.checkpointer = Checkpointer(self.learner, seed, settings.checkpoint_interval)
         self.feed = partial(
             feed,

@@ -8,7 +8,7 @@ from functools import partial
 
 from hparam.base import atomic
 from hparam.exporting.signature import SIGNATURE, Signature
-from hparam.policy.schedule import ScheduleState, Stop
+from hparam.policy.schedule import EPOCHS, ScheduleState, Stop
 from hparam.runs.protocol import Evaluated, Saved, TrainTask
 from hparam.study.folders import TrialFolder
 from hparam.study.history import write_history
@@ -53,20 +53,25 @@ class TrialRun:
                 return self._refuse(Stop.TOO_SLOW, n_parameters, session.latency_ms)
 
         splits = context.splits()
-        limits = self._limits(session, splits, building_seconds)
-        progress, stop = self._train(session, splits, limits)
-        return self._save_result(session, progress, stop)
+        cost = context.relative_cost(session.learner, task.functions)
+        screening_rows = self._record.budget.rows_screened(cost, self._record.plan, settings)
+        limits = self._limits(splits, self._rows_allowed(cost), building_seconds)
+        if task.entry.length is None:
+            seconds = task.screening_seconds
+            limits = replace(limits, pause_rows=screening_rows, pause_seconds=seconds)
+        progress, stop = self._train(session, splits, limits, screening_rows)
+        return self._save_result(session, progress, stop, limits)
 
     def _refuse(self, stop: Stop, n_parameters: int, latency_ms: float | None) -> TrialRecord:
         """Record a trial that is over a serving limit. It has no model and no score."""
         record = TrialRecord(
-            number=self._task.number,
-            params=self._task.params,
+            **dict(self._task.entry),
             seed=self._task.seed,
             stop=stop,
             validation=Result(value=None, metrics={}),
             best_epoch=0,
             epochs=0,
+            share_of_course=0,
             seconds=0,
             n_parameters=n_parameters,
             latency_ms=latency_ms,
@@ -77,13 +82,18 @@ class TrialRun:
             record.save(TrialFolder(draft).record)
         return record
 
-    def _limits(self, session: Session, splits: Splits, building_seconds: float) -> Limits:
-        """Work out how many rows and how much time the trial may take."""
-        task, context, settings = self._task, self._context, self._settings
-        max_rows = math.inf
-        if task.params.length or (settings.prune and settings.sampler != "grid"):
-            relative_cost = context.relative_cost(session.learner, task.functions)
-            max_rows = self._record.plan.rows_allowed(task.params.length or 1, relative_cost)
+    def _rows_allowed(self, relative_cost: float) -> int:
+        """Return the rows of the trial's whole course. Until it is screened, that is the most."""
+        task, settings, plan = self._task, self._settings, self._record.plan
+        if not (task.params.length or settings.has_budget):
+            return math.ceil((plan.settings.max_epochs or EPOCHS) * plan.rows_per_epoch)
+        if length := task.params.length or task.entry.length:
+            return self._record.budget.rows_allowed(length, relative_cost, plan)
+        return plan.max_rows
+
+    def _limits(self, splits: Splits, max_rows: int, building_seconds: float) -> Limits:
+        """Return the limits of the trial's course, which leave time for what follows it."""
+        task, context = self._task, self._context
 
         # After its last step, a trial is evaluated, exported, run on the sample, and maybe scored
         # on all the validation rows and tested.
@@ -93,11 +103,12 @@ class TrialRun:
         return Limits(
             max_rows=max_rows,
             deadline=(task.deadline or math.inf) - 2 * building_seconds,
-            max_seconds=task.max_seconds or math.inf,
             closing_evaluations=1 + n_predicted / splits.validation.n_rows,
         )
 
-    def _train(self, session: Session, splits: Splits, limits: Limits) -> tuple[Progress, Stop]:
+    def _train(
+        self, session: Session, splits: Splits, limits: Limits, screening_rows: int
+    ) -> tuple[Progress, Stop]:
         """Train on `splits`, and leave the learner with the weights of its best evaluation."""
         task, context = self._task, self._context
 
@@ -109,10 +120,8 @@ class TrialRun:
         tensorboard = task.study.tensorboard / task.study.trial(task.number, task.params).path.name
         hooks = hooks_for(self._settings, task.functions, task.params, tensorboard)
         heartbeat = partial(session.between_blocks, self._pipe, save_checkpoint)
-        is_expensive = self._record.search_space.is_expensive
-        plan = self._record.plan.for_rows(limits.max_rows, is_expensive=is_expensive)
         hooks.append(self._report)
-        loop = session.loop(plan=plan, hooks=hooks, limits=limits, heartbeat=heartbeat)
+        loop = session.loop(hooks=hooks, limits=limits, heartbeat=heartbeat)
         state = self._restore(session)
         if state is None:
             state = loop.begin(splits, task.params.learning_rate, context.untrained_scores)
@@ -120,18 +129,21 @@ class TrialRun:
         if not self._settings.code.model:
             context.untrained_scores = state.progress.history[0].scores
 
-        stop = loop.run(state, splits)
+        stop = loop.run(state, splits, evaluate_at=screening_rows)
+        if stop == Stop.PAUSED:
+            save_checkpoint(state)
+        session.learner.averaged.set_weights(state.best_weights)
         return state.progress, stop
 
     def _report(self, progress: Progress, schedule: ScheduleState) -> ScheduleState:
-        """Report an evaluation to the coordinator, and stop the trial if that prunes it."""
+        """Report an evaluation, and stop if the dashboard has ended the trial."""
         evaluated = Evaluated(
             rows_seen=progress.history[-1].rows_seen,
             best=progress.best.value,
             batch_size=schedule.batch_size,
             learning_rate=schedule.learning_rate,
         )
-        if self._pipe.ask(evaluated).prune and not schedule.stop:
+        if self._pipe.ask(evaluated).prune and schedule.stop in (None, Stop.PAUSED):
             return replace(schedule, stop=Stop.PRUNED)
         return schedule
 
@@ -141,16 +153,21 @@ class TrialRun:
         if path is None:
             return None
         try:
-            return session.checkpointer.restore(path).loop
+            state = session.checkpointer.restore(path).loop
         except ValueError as error:
             print(f"{path} cannot be used: {error}. The trial starts over.", file=sys.stderr)
             return None
+        if state.schedule.stop == Stop.PAUSED and self._task.entry.length:
+            state.schedule = replace(state.schedule, stop=None)
+        return state
 
-    def _save_result(self, session: Session, progress: Progress, stop: Stop) -> TrialRecord:
+    def _save_result(
+        self, session: Session, progress: Progress, stop: Stop, limits: Limits
+    ) -> TrialRecord:
         """Write the model, its predictions, its history and its record. All appear at once."""
         context, learner = self._context, session.learner
         scores = progress.best.scores
-        is_cut_short = stop == Stop.PRUNED or (stop == Stop.TIME and self._task.max_seconds)
+        is_cut_short = stop in (Stop.PAUSED, Stop.PRUNED)
         if self._record.evaluates_on_sample and not (is_cut_short or stop.disqualifies):
             split = context.dataset.splits["validation"]
             scores = learner.score(split, self._pipe.heartbeat, session.objective)
@@ -163,13 +180,13 @@ class TrialRun:
             context.save_predictions(learner.predict, folder.predictions, self._pipe.heartbeat)
             write_history(progress.history, folder.history)
             record = TrialRecord(
-                number=self._task.number,
-                params=self._task.params,
+                **dict(self._task.entry),
                 seed=self._task.seed,
                 stop=stop,
                 validation=result,
                 best_epoch=progress.best.epoch,
                 epochs=progress.history[-1].epoch,
+                share_of_course=progress.history[-1].rows_seen / limits.max_rows,
                 seconds=progress.history[-1].seconds,
                 n_parameters=learner.averaged.n_parameters,
                 latency_ms=session.latency_ms,
@@ -180,7 +197,7 @@ class TrialRun:
         return record
 
     def _export(self, session: Session, folder: TrialFolder) -> None:
-        """Save a SavedModel. For the first of an architecture, load it back and time a request."""
+        """Save a SavedModel. Load it back and time a request, unless that has been done."""
         session.writer.save_trial(session.learner.predict(self._context.study.probe), folder)
         if session.latency_ms is None:
             session.measure_latency(folder.model, self._context.sample_rows)

@@ -14,6 +14,7 @@ from hparam.space.parameters import Params
 _FILTER_LENGTHS = (3, 11)
 _MAX_FIRST_STEPS, _MAX_FINAL_STEPS = 128, 16
 _LATEST_STEPS = 8
+_MIN_VARIANCE = 1e-6
 
 
 def build(signal: KerasTensor, site: Site) -> Output:
@@ -23,6 +24,13 @@ def build(signal: KerasTensor, site: Site) -> Output:
     else:
         summary = _pooled_scales(signal, site.params)
     return Output(dropped(summary, site.params.dropout))
+
+
+def with_changes(signal: KerasTensor, site: Site) -> Output:
+    """Also read each step's change, on a scale of its own. Fine texture is lost beside a trend."""
+    changes = ops.pad(signal[:, 1:] - signal[:, :-1], [(0, 0), (1, 0), (0, 0)])
+    scaling = keras.layers.BatchNormalization(epsilon=_MIN_VARIANCE, center=False, scale=False)
+    return build(ops.concatenate([signal, scaling(changes)], axis=2), site)
 
 
 def _pooled_scales(signal: KerasTensor, params: Params) -> KerasTensor:

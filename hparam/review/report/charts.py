@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
-from matplotlib import ticker
 from matplotlib.axes import Axes
 
+from hparam.review.effects import Band
 from hparam.review.report.drawing import (
     BEST,
     COMPLETE,
@@ -14,6 +14,7 @@ from hparam.review.report.drawing import (
     PRUNED,
     chart,
     legend_above,
+    panels_below,
     plain_log_ticks,
     short,
 )
@@ -21,8 +22,7 @@ from hparam.scoring.objective import Objective
 from hparam.study.history import Row
 from hparam.study.stored import Trial
 
-_MAX_MARKS = 12
-_COLOURS = {"pruned": PRUNED, "complete": COMPLETE}
+_COLOURS = {"pruned": PRUNED, "paused": GROWTH, "complete": COMPLETE}
 
 
 def _focus(axes: Axes, values: Iterable[float], *, maximize: bool, share: float) -> None:
@@ -36,41 +36,28 @@ def _focus(axes: Axes, values: Iterable[float], *, maximize: bool, share: float)
 
 @chart
 def training(axes: Axes, history: list[Row], objective: Objective) -> None:
-    """Draw one trial's curve, and mark the evaluations that changed its batch size or rate."""
+    """Draw one trial's curve, and below it the batch size and the rate that it trained with."""
     trained = history[1:] or history
     epochs, values = (np.array([row[key] for row in trained]) for key in ("epoch", "value"))
     axes.plot(epochs, values, color=COMPLETE, marker="." if len(epochs) < 30 else None)
     best = (max if objective.maximize else min)(history, key=lambda row: row["value"])
     axes.plot(best["epoch"], best["value"], "o", color=BEST, label=f"best, {best['value']:.5g}")
-
-    steps = list(itertools.pairwise(history))
-    growths = [(a["epoch"], b["batch_size"]) for a, b in steps if b["batch_size"] > a["batch_size"]]
-    cuts = [
-        (a["epoch"], b["learning_rate"])
-        for a, b in steps
-        if b["learning_rate"] <= a["learning_rate"] / 2  # The steady decay takes smaller steps.
-    ]
-    _mark(axes, growths, "batch grows to", "{:.0f}", GROWTH)
-    _mark(axes, cuts, "rate is cut to", "{:.2g}", BEST)
-
     _focus(axes, values, maximize=objective.maximize, share=1 if len(values) < 15 else 0.93)
-    _label_axes(axes, "epoch", objective)
+    _label_axes(axes, "", objective)
 
-
-def _mark(axes: Axes, marks: list[tuple[float, float]], title: str, form: str, colour: str) -> None:
-    for i, (epoch, figure) in enumerate(marks[:_MAX_MARKS]):
-        axes.axvline(epoch, color=colour, linewidth=0.8, linestyle="--", label=None if i else title)
-        axes.text(
-            epoch,
-            0.98,
-            form.format(figure),
-            color=colour,
-            fontsize=8,
-            rotation=90,
-            ha="right",
-            va="top",
-            transform=axes.get_xaxis_transform(),
-        )
+    # A row has the batch size since the row before it, and the rate of its own last step.
+    epochs, sizes, rates = (
+        np.array([row[key] for row in history]) for key in ("epoch", "batch_size", "learning_rate")
+    )
+    batch_axes, rate_axes = panels_below(axes, 2)
+    batch_axes.step(epochs, sizes, where="pre", color=GROWTH)
+    batch_axes.set_yscale("log")
+    batch_axes.set_yticks([sizes.min(), sizes.max()], [f"{sizes.min():g}", f"{sizes.max():g}"])
+    batch_axes.minorticks_off()
+    batch_axes.set(ylabel="batch", ylim=(sizes.min() / 1.5, sizes.max() * 1.5))
+    rate_axes.plot(epochs, rates, color=BEST, marker=".", markersize=3, linewidth=1)
+    rate_axes.set(xlabel="epoch", ylabel="rate")
+    rate_axes.set_ylim(bottom=0)
 
 
 @chart
@@ -155,11 +142,22 @@ def _label_axes(axes: Axes, xlabel: str, objective: Objective) -> None:
 
 
 @chart
-def importances(axes: Axes, shares: Mapping[str, float]) -> None:
-    places = range(len(shares), 0, -1)
-    bars = axes.barh(places, list(shares.values()), 0.6, color=COMPLETE)
-    axes.bar_label(bars, fmt="{:.0%}", padding=3)
-    axes.set_yticks(places, [short(name, 20) for name in shares])
-    axes.xaxis.set_major_formatter(ticker.PercentFormatter(1, 0))
-    axes.margins(x=0.1)
-    axes.grid(axis="y", visible=False)
+def effect(
+    axes: Axes, name: str, bands: Sequence[Band], limits: tuple[float, float], objective: Objective
+) -> None:
+    """Draw the score to expect at each band of a parameter, with two standard errors each way."""
+    places, scores = range(len(bands)), [band.score for band in bands]
+    is_ordered = not any(isinstance(band.value, str | bool) for band in bands)
+    errors = [2 * band.se for band in bands]
+    axes.errorbar(
+        places, scores, errors, fmt="o-" if is_ordered else "o", color=COMPLETE, capsize=3
+    )
+
+    labels = [f"{x.value:.2g}" if isinstance(x.value, float) else short(x.value, 12) for x in bands]
+    axes.set_xticks(
+        places, [f"{x}\n({band.n_trials})" for x, band in zip(labels, bands, strict=True)]
+    )
+    axes.set(xlabel=f"{short(name)} (trials)", ylabel=f"{short(objective.name)} at equal training")
+    axes.set_xlim(-0.5, len(bands) - 0.5)
+    if limits[0] < limits[1]:
+        axes.set_ylim(limits)

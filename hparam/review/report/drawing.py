@@ -61,6 +61,16 @@ def chart(draw: Callable[Concatenate[Axes, Arguments], None]) -> Callable[Argume
     return as_svg
 
 
+def panels_below(axes: Axes, n_panels: int) -> list[Axes]:
+    """Shrink a chart's axes, and return low ones beneath them that share their x axis."""
+    grid = axes.figure.add_gridspec(1 + n_panels, 1, height_ratios=[4] + [1] * n_panels)
+    axes.set_subplotspec(grid[0])
+    panels = [axes.figure.add_subplot(grid[1 + i], sharex=axes) for i in range(n_panels)]
+    for each in (axes, *panels[:-1]):
+        each.tick_params(labelbottom=False)
+    return panels
+
+
 def legend_above(axes: Axes) -> None:
     """Add a legend that has each label once."""
     handles, labels = axes.get_legend_handles_labels()

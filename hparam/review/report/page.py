@@ -1,5 +1,6 @@
 """Gathers a study's figures and charts into one HTML file."""
 
+import statistics
 from pathlib import Path
 
 import jinja2
@@ -10,7 +11,7 @@ from hparam.base.durations import duration
 from hparam.base.errors import HparamError, option
 from hparam.base.messages import count, figure, printable, skipping_damage
 from hparam.review.advice import command_on, follow_up
-from hparam.review.evidence import importances
+from hparam.review.effects import MIN_TRIALS, effects_of
 from hparam.review.report import charts, errors
 from hparam.review.report.forecasts import forecast_charts
 from hparam.review.summary import details_of, summarise
@@ -46,6 +47,7 @@ def write_report(study: StoredStudy, out: Path) -> Path:
         custom=list(record.settings.space.custom),
         searched=duration(max(ends.values(), default=0)),
         search_charts=_search_charts(study, ends),
+        effect_charts=_effect_charts(study),
         error_charts=_error_charts(study, best) if best else {},
         importances=errors.input_importances(explanation) if explanation else None,
         explanation=explanation,
@@ -74,7 +76,7 @@ def notebook_html(study: StoredStudy) -> str:
         objective=study.objective.name,
         trials=study.ranked,
         n_shown=_MAX_NOTEBOOK_TRIALS,
-        charts=_search_charts(study, _seconds_searched(study)),
+        charts=_search_charts(study, _seconds_searched(study)) | _effect_charts(study),
     )
 
 
@@ -116,12 +118,25 @@ def _search_charts(study: StoredStudy, ends: dict[int, float]) -> dict[str, str]
     leader, history = runs[0]
     if history:
         svgs[f"How trial {leader.number} trained"] = charts.training(history, objective)
-    if shares := importances(study):
-        svgs["Parameter importance"] = charts.importances(shares)
     return svgs | {
         "Score against size": charts.trade_off(trials, "n_parameters", "weights", objective),
         "Score against latency": charts.trade_off(trials, "latency_ms", "milliseconds", objective),
     }
+
+
+def _effect_charts(study: StoredStudy) -> dict[str, str]:
+    """Return a chart for each parameter that varied as SVG, by title. All have the same scale."""
+    effects, svgs = effects_of(study), {}
+    bands = [band for effect in effects.values() for band in effect.bands]
+    margin = 2.5 * statistics.median([band.se for band in bands] or [0])
+    scores = [band.score for band in bands] or [0]
+    limits = min(scores) - margin, max(scores) + margin
+    for name, effect in effects.items():
+        title = f"{name}: {effect.verdict}"
+        if len(study.scored) >= MIN_TRIALS:
+            title += f" (importance {effect.importance:.0%})"
+        svgs[title] = charts.effect(name, effect.bands, limits, study.objective)
+    return svgs
 
 
 def _error_charts(study: StoredStudy, best: Trial) -> dict[str, str]:

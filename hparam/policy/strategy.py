@@ -1,0 +1,150 @@
+"""The search's strategy: what a free worker does next, as a pure function of the trials so far.
+
+The first few trials run their course. Each of the others is *screened*: it trains briefly, at its
+full rate, and pauses. Then the most promising ones carry on from their checkpoints, as *finalists*.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+State = Literal["complete", "paused", "pruned", "failed", "running"]
+
+EXPLORING_SHARE = 0.3
+"""With a time limit, the finalists start once this share of it has passed."""
+
+_MIN_FINALISTS = 2
+_TRIALS_PER_FINALIST = 25
+_CONTENDERS_PER_FINALIST = 2  # A finalist that converges early leaves its budget to the next.
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Standing:
+    """What the strategy knows of a trial."""
+
+    number: int
+    state: State
+    body: str | None = None
+    loss: float = math.inf
+    """Its value after a screening's worth of training, signed so that lower is better."""
+    length: float | None = None
+    """The units that it may use, or once it has ended those that it used. None for a screening."""
+    is_finalist: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Train:
+    """Start a trial, or continue a paused one."""
+
+    number: int
+    length: float | None
+    """The units that its whole course may take. With None, it pauses after its screening."""
+    is_finalist: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Prune:
+    """End a paused trial as it is."""
+
+    number: int
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Strategy:
+    """The rules of one study."""
+
+    n_trials: int | None
+    """None if only the time ends the search."""
+    initial_lengths: Sequence[float | None] = ()
+    """The length of each starting trial, or None if it is screened."""
+    screens: bool = True
+    finalist_length: float = 1.0
+    """A finalist's units, before they grow with the root of the number of trials."""
+    max_length: float = math.inf
+    max_stale_trials: int | None = None
+
+    def next_work(self, trials: Sequence[Standing], time_used: float = 0.0) -> Train | Prune | None:
+        """Return what to do next, or None if there is nothing until a running trial has ended.
+
+        `time_used` is the share of the time limit that has passed.
+        """
+        ranking = _ranking(trials)
+        n_contenders = math.ceil(_CONTENDERS_PER_FINALIST * self._n_finalists(trials))
+        if outpaced := _paused(ranking[n_contenders:]):
+            return Prune(outpaced[0].number)
+
+        # However late it is, a search goes on until it has a complete trial.
+        has_time = time_used < 1 or not any(x.state in ("complete", "running") for x in trials)
+        may_start = has_time and self._wants_more(trials) and (time_used < 1 or not trials)
+        is_late = time_used >= EXPLORING_SHARE
+        is_exploring = may_start or any(x.state == "running" and not x.length for x in trials)
+
+        paused, length = _paused(ranking), self.next_finalist_length(trials)
+        if paused and length and has_time and (is_late or not is_exploring):
+            return Train(number=paused[0].number, length=length, is_finalist=True)
+        if may_start:
+            work = self.first_work(len(trials))
+            is_choice_moot = is_late or (self.n_trials or math.inf) <= _MIN_FINALISTS
+            if is_choice_moot and length and not work.length:
+                return Train(number=work.number, length=length, is_finalist=True)
+            return work
+        if paused and not any(trial.state == "running" for trial in trials):
+            return Prune(paused[0].number)
+        return None
+
+    def first_work(self, number: int) -> Train:
+        """Return how a trial begins: with its screening, unless its length is settled."""
+        length = self.initial_lengths[number] if number < len(self.initial_lengths) else None
+        return Train(number=number, length=length if self.screens else length or 1.0)
+
+    def next_finalist_length(self, trials: Sequence[Standing]) -> float | None:
+        """Return the units for one more finalist, or None if the finalists' budget is spent."""
+        if self.n_trials is None:
+            return self.max_length
+        length = min(self._full_length(self.n_trials), self.finalists_units_left(trials))
+        return min(length, self.max_length) if length >= 1 else None
+
+    def finalists_units_left(self, trials: Sequence[Standing]) -> float:
+        budget = self._n_finalists(trials) * self._full_length(self.n_trials or len(trials))
+        return budget - sum(trial.length or 0 for trial in trials if trial.is_finalist)
+
+    def _full_length(self, n_trials: int) -> float:
+        return max(self.finalist_length * math.sqrt(n_trials), 1.0)
+
+    def _n_finalists(self, trials: Sequence[Standing]) -> float:
+        """Return how many finalists the budget pays for, if each takes its full length."""
+        return max((self.n_trials or len(trials)) / _TRIALS_PER_FINALIST, _MIN_FINALISTS)
+
+    def _wants_more(self, trials: Sequence[Standing]) -> bool:
+        return len(trials) < (self.n_trials or math.inf) and not self.is_stale(trials)
+
+    def is_stale(self, trials: Sequence[Standing]) -> bool:
+        """Return whether `max_stale_trials` trials have been screened since the best screening."""
+        if self.max_stale_trials is None or not trials:
+            return False
+        best = min(trials, key=lambda trial: trial.loss)
+        later = [trial for trial in trials if trial.number > best.number]
+        n_stale = sum(trial.state != "running" or trial.is_finalist for trial in later)
+        return best.loss < math.inf and n_stale >= self.max_stale_trials
+
+
+def _ranking(trials: Sequence[Standing]) -> list[Standing]:
+    """Order the paused trials and the finalists: the best of each body, then the second best.
+
+    A screening favours whatever learns fastest, and that often overfits later. So one body never
+    takes all the places, and the default model counts as a body of its own.
+    """
+    contenders = [trial for trial in trials if trial.state == "paused" or trial.is_finalist]
+    n_ahead: Counter[object] = Counter()
+    places = {}
+    for trial in sorted(contenders, key=lambda trial: trial.loss):
+        group = trial.body, trial.number == 0
+        places[trial.number] = n_ahead[group], trial.loss
+        n_ahead[group] += 1
+    return sorted(contenders, key=lambda trial: places[trial.number])
+
+
+def _paused(trials: Sequence[Standing]) -> list[Standing]:
+    return [trial for trial in trials if trial.state == "paused"]
