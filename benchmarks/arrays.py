@@ -1,4 +1,4 @@
-"""Measures default searches of three minutes on signals, a series and simulations.
+"""Measures default searches of three minutes on a board, signals, a series and simulations.
 
     python benchmarks/arrays.py SCRATCH_DIR DATA_DIR...
 
@@ -36,6 +36,7 @@ def mse(truth: np.ndarray, predicted: np.ndarray) -> float:
 
 
 ERRORS = {
+    "connect4": accuracy,
     "mnist1d": accuracy,
     "osu_leaf": accuracy,
     "acsf1": accuracy,
@@ -78,6 +79,7 @@ def main() -> None:
     parser.add_argument("scratch", type=Path)
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--set", action="append", default=[])
     arguments = parser.parse_args()
 
     for folder in arguments.folders:
@@ -86,7 +88,9 @@ def main() -> None:
         scratch.mkdir(parents=True)
         inputs, truth = (prepare_ett if folder.name == "etth1" else prepare_rows)(folder, scratch)
         study, limits = scratch / "study", ["--time", "3m", "--seed", arguments.seed]
-        run = search("--data", scratch / "data.m", "--study", study, *limits)
+        run = search(
+            "--data", scratch / "data.m", "--study", study, *limits, *settings(*arguments.set)
+        )
         python("-m", "hparam", "export", study, "--ensemble", "--out", scratch / "ensemble")
 
         figures = {}

@@ -14,6 +14,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+import hparam
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -104,6 +106,14 @@ def first_model_seconds(run: Run) -> float:
     return round(ended - run.started, 1)
 
 
+def growth(study: Path) -> dict:
+    """Count a study's complete trials, and those of them whose batch grew."""
+    found = hparam.load_study(study)
+    complete = [trial.number for trial in found.trials if trial.state == "complete"]
+    n_grew = sum(found.history(number)["batch_size"].nunique() > 1 for number in complete)
+    return {"n_complete": len(complete), "n_grew": int(n_grew)}
+
+
 def outcome(run: Run, metric: str) -> dict:
     """Pick from a search what every benchmark reports. `metric` is taken on the test split."""
     summary = run.document
@@ -121,6 +131,7 @@ def outcome(run: Run, metric: str) -> dict:
         "validation": summary["best"]["value"],
         "first_validation": first["value"],
         "counts": summary["counts"],
+        **growth(Path(summary["study"])),
         "rows_trained": summary["rows_trained"],
         "params": summary["best"]["params"],
     }

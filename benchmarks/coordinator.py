@@ -20,7 +20,7 @@ from hparam.runs.protocol import Evaluated, Event, Finished, TrainTask, Verdict
 from hparam.searching.optuna_study import OptunaStudy
 from hparam.study.records import Result, StudyRecord, TrialRecord
 
-N_EVALUATIONS = 40
+N_EVALUATIONS, N_SCREENED = 40, 4
 
 
 class SimulatedPool:
@@ -33,14 +33,12 @@ class SimulatedPool:
         self.ends: list[float] = []
         """When each trial ended, without the time that the simulated workers took."""
         self._ready: deque[tuple[TrainTask, Iterator[Event]]] = deque()
-        self._pruned: set[int] = set()
 
     def submit(self, task: TrainTask) -> None:
         self._ready.append((task, self._train(task)))
 
     def send(self, task: TrainTask, verdict: Verdict) -> None:
-        if verdict.prune:
-            self._pruned.add(task.number)
+        """Nobody ends a trial in the dashboard here."""
 
     def poll(self) -> tuple[TrainTask, Event]:
         started = time.perf_counter()
@@ -58,20 +56,19 @@ class SimulatedPool:
         pass
 
     def _train(self, task: TrainTask) -> Iterator[Event]:
-        n_rows = StudyRecord.load(task.study.record).plan.rows_per_evaluation
+        n_rows = StudyRecord.load(task.study.record).budget.screening_rows // N_SCREENED
         params = task.params
         floor = abs(math.log(params.learning_rate / 0.004)) + 10 / params.width
-        for n in range(N_EVALUATIONS):
+        history = "rows_seen,value\n"
+        for n in range(N_EVALUATIONS if task.entry.length else N_SCREENED + 1):
             value = floor + 1 / (n + 1)
+            history += f"{n * n_rows},{value}\n"
             yield Evaluated(rows_seen=n * n_rows, best=value, batch_size=1, learning_rate=1)
-            if task.number in self._pruned:
-                break
 
         record = TrialRecord(
-            number=task.number,
-            params=params,
+            **dict(task.entry),
             seed=task.seed,
-            stop="pruned" if task.number in self._pruned else "converged",
+            stop="converged" if task.entry.length else "paused",
             validation=Result(
                 value=value, metrics={"y": dict.fromkeys(["rmse", "mae", "r2"], value)}
             ),
@@ -81,6 +78,7 @@ class SimulatedPool:
             n_parameters=1,
         )
         record.save(task.attempt.result.record)
+        task.attempt.result.history.write_text(history)
         yield Finished(record)
 
 

@@ -104,7 +104,7 @@ class Search:
 
 def identity(params: dict) -> tuple:
     """Return what tells a trial from the others. A hook is not told its trial's number."""
-    return tuple(f"{params[x]:.9g}" for x in ("learning_rate", "weight_decay", "width", "length"))
+    return tuple(f"{params[x]:.9g}" for x in ("learning_rate", "weight_decay", "width", "dropout"))
 
 
 def kill_at(search: Search, victim: str, moment: str, rng: random.Random) -> bool:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from commands import outcome, python, report, search
+from commands import outcome, python, report, search, settings
 
 SHAPES = {"main": (52, 10), "score": (52,), "trick": (52,), "moon": (52, 3)}
 OUTPUTS = {"score": "expected_score", "trick": "win_trick_prob", "moon": "moon_prob"}
@@ -63,6 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--trials", type=int, default=50)
+    parser.add_argument("--set", action="append", default=[])
     arguments = parser.parse_args()
 
     validation = load(arguments.folder / "validation" / "xx.m")
@@ -72,7 +73,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as study:
         options = ["--data", "xx.m", "--trials", arguments.trials, "--study", study]
-        run = search(*options, cwd=arguments.folder)
+        run = search(*options, *settings(*arguments.set), cwd=arguments.folder)
         best = run.document["best"]["model"]
         report(tool="hparam", objective=score(best, *validation, start=0), **outcome(run, "rmse"))
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from commands import outcome, python, report, search
+from commands import outcome, python, report, search, settings
 
 N_ROWS, N_INPUTS, N_BLOCKS = 10**7, 30, 50
 
@@ -39,6 +39,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--time", default="2m")
+    parser.add_argument("--set", action="append", default=[])
     arguments = parser.parse_args()
 
     if not (arguments.folder / "Y.npy").exists():
@@ -46,7 +47,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         data, files = Path(name, "data.m"), [arguments.folder / f"{x}.npy" for x in "XY"]
         python("-m", "hparam", "prepare", *files, "--target", "Y", "--out", data)
-        run = search("--data", data, "--study", Path(name, "study"), "--time", arguments.time)
+        options = ["--time", arguments.time, *settings(*arguments.set)]
+        run = search("--data", data, "--study", Path(name, "study"), *options)
 
         # A trial's seconds are its steps and the evaluations between them.
         training = sum(trial["seconds"] or 0 for trial in run.trials)

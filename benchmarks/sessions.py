@@ -23,7 +23,7 @@ def open_session(
     splits = Splits.of(dataset, fits_in_memory=True)
     statistics = inspect_dataset(dataset).statistics
     workload = Workload(schema=dataset.schema, statistics=statistics, n_rows=splits.training.n_rows)
-    params = Params.at(SearchSpace.fit(Settings(), workload).initial_trials[0]).model_copy(
+    params = Params.at(SearchSpace.fit(Settings(), workload).default_point).model_copy(
         update=changes
     )
 

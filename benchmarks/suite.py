@@ -1,6 +1,6 @@
 """Measures default searches on a suite of tables, against a bag of CatBoost models.
 
-    python benchmarks/suite.py SCRATCH_DIR TABLE_DIR...
+    python benchmarks/suite.py SCRATCH_DIR TABLE_DIR... [--trials 50] [--seeds 0 1] [--set KEY=VALUE]
 
 Each table has train.csv, test.csv, and a meta.json that names its `target` and its `task`. The
 error is RMSE, 1 - AUC for two classes, and log-loss for more. It is computed here, by scikit-learn.
@@ -9,27 +9,26 @@ Runs that SCRATCH_DIR holds already are not repeated.
 
 import argparse
 import json
-import statistics
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from commands import python, report, search, settings
+from commands import growth, python, report, search, settings
 from sklearn import metrics
 
 import hparam
 from hparam.exporting.ensemble import choose_ensemble
 from hparam.study.stored import StoredStudy
 
-MODELS = ["first", "portfolio", "winner", "ensemble"]
+MODELS = ["first", "winner", "ensemble"]
 
 
 class Table:
     def __init__(self, folder: Path, scratch: Path) -> None:
         self.folder, self.scratch = folder, scratch / folder.name
-        self.data, self.study = self.scratch / "hparam.m", self.scratch / "hparam"
+        self.data = self.scratch / "hparam.m"
         about = json.loads((folder / "meta.json").read_text())
         self.target, self.task = about["target"], about["task"]
         self.truth = pd.read_csv(folder / "test.csv")[self.target]
@@ -55,16 +54,17 @@ class Table:
         run = python(Path(__file__).parent / "peers/catboost_bag.py", self.folder)
         return {"error": self.error(np.array(run.document["predictions"])), "cpu": run.cpu_seconds}
 
-    def search(self) -> dict:
+    def search(self, name: str, options: list) -> dict:
         prepared = settings("prepare.test_fraction=0", f"prepare.kinds.{self.target}={self.task}")
         sources = [self.folder / "train.csv", "--target", self.target]
         python("-m", "hparam", "prepare", *sources, "--out", self.data, "--force", *prepared)
 
-        run = search("--data", self.data, "--study", self.study)
-        return {"cpu": run.cpu_seconds, **self.errors_of(StoredStudy.find(self.study))}
+        run = search("--data", self.data, "--study", self.scratch / name, *options)
+        study = StoredStudy.find(self.scratch / name)
+        return {"cpu": run.cpu_seconds, **self.errors_of(study), **growth(study.path)}
 
     def errors_of(self, study: StoredStudy) -> dict:
-        """Return the test errors of trial 0, the winner, the ensemble, and the portfolio's."""
+        """Return the test errors of trial 0, the winner and the ensemble."""
 
         @cache
         def predictions(number: int) -> np.ndarray:
@@ -77,36 +77,44 @@ class Table:
             weights = choose_ensemble(study).weights.items()
             return self.error(sum(weight * predictions(int(number)) for number, weight in weights))
 
-        errors = {
+        return {
             "first": self.error(predictions(0)),
             "winner": self.error(predictions(study.best.number)),
             "ensemble": ensemble_error(),
         }
-        study.trials = study.trials[: len(study.record.search_space.initial_trials)]
-        return errors | {"portfolio": ensemble_error()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("scratch", type=Path)
     parser.add_argument("tables", type=Path, nargs="+")
+    parser.add_argument("--trials", type=int, default=50)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--set", action="append", default=[])
     arguments = parser.parse_args()
 
     rows = []
     for folder in arguments.tables:
-        table = Table(folder, arguments.scratch)
-        bag, run = table.kept("catboost", table.catboost), table.kept("hparam", table.search)
-        ratios = {model: round(run[model] / bag["error"], 3) for model in MODELS}
-        rows.append(ratios | {"cpu": run["cpu"]})
-        report(table=folder.name, catboost=bag["error"], **rows[-1])
+        table, runs = Table(folder, arguments.scratch), []
+        bag = table.kept("catboost", table.catboost)
+        for seed in arguments.seeds:
+            name = "-".join(map(str, ["hparam", arguments.trials, seed, *arguments.set]))
+            options = ["--trials", arguments.trials, "--seed", seed, *settings(*arguments.set)]
+            runs.append(table.kept(name, table.search, name, options))
 
-    medians = {model: round(statistics.median(row[model] for row in rows), 3) for model in MODELS}
+        means = pd.DataFrame(runs).mean()
+        means[MODELS] /= bag["error"]
+        rows.append(means)
+        report(table=folder.name, catboost=bag["error"], **means.round(3))
+
+    tables = pd.DataFrame(rows)
     report(
         table="all",
-        **medians,
-        cpu=round(sum(row["cpu"] for row in rows)),
-        beats_catboost=sum(row["ensemble"] < 1 for row in rows),
-        beats_first=sum(row["ensemble"] < row["first"] for row in rows),
+        **tables[MODELS].median().round(3),
+        cpu=round(tables["cpu"].sum()),
+        batch_grew=round(tables["n_grew"].sum() / tables["n_complete"].sum(), 2),
+        beats_catboost=int((tables["ensemble"] < 1).sum()),
+        beats_first=int((tables["ensemble"] < tables["first"]).sum()),
     )
 
 

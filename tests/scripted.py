@@ -6,21 +6,24 @@ from unittest import mock
 
 import hparam
 from hparam.runs.protocol import Evaluated, Finished
-from hparam.study.records import Result, TrialRecord
+from hparam.study.records import Result, StudyRecord, TrialRecord
 from tests import builders
 
 ROWS_PER_EPOCH = 300
 SHORT = {"max_epochs": 36}
-"""A schedule whose first rung is at epoch 4, which the script reaches."""
+"""A schedule whose screening ends at epoch 4, which the script reaches."""
 
 
 class ScriptedPool:
-    """A trial reports its width as its value for 15 epochs, unless `mishap` returns events."""
+    """A trial reports its width as its value for 15 epochs, or until its screening ends.
+
+    `mishap` may return other events.
+    """
 
     size = 1
 
-    def __init__(self, mishap=lambda task: None, stop="converged"):
-        self._stop = stop
+    def __init__(self, mishap=lambda task: None, stop="converged", value=lambda x: float(x.width)):
+        self._stop, self._value = stop, value
         self.tasks, self._mishap, self._verdicts = [], mishap, deque()
 
     def close(self):
@@ -41,7 +44,8 @@ class ScriptedPool:
         self._verdicts.append(verdict)
 
     def _train(self, task):
-        value, stop, history = float(task.params.width), self._stop, "rows_seen,value\n"
+        value, stop, history = self._value(task.params), self._stop, "rows_seen,value\n"
+        screening_rows = StudyRecord.load(task.study.record).budget.screening_rows
         for epoch in range(16):
             rows_seen = epoch * ROWS_PER_EPOCH
             history += f"{rows_seen},{value}\n"
@@ -51,10 +55,12 @@ class ScriptedPool:
                 break
             if epoch == 2:
                 yield from self._mishap(task) or ()
+            if task.entry.length is None and (rows_seen >= screening_rows or epoch == 15):
+                stop = "paused"
+                break
 
         record = TrialRecord(
-            number=task.number,
-            params=task.params,
+            **dict(task.entry),
             seed=task.seed,
             stop=stop,
             validation=Result(value=value, metrics={"y": {"rmse": value}}),

@@ -61,6 +61,7 @@ class Session(WorkerSession):
         loop, splits = self.loop(**options), splits or self.splits
         state = state or loop.begin(splits, self.params.learning_rate)
         stop = loop.run(state, splits)
+        self.learner.averaged.set_weights(state.best_weights)
         return state.progress, stop
 
 

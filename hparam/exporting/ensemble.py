@@ -2,6 +2,8 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -18,55 +20,64 @@ _N_CANDIDATES = 16
 _N_PICKS = 12
 
 
-def choose_ensemble(study: StoredStudy) -> EnsembleRecord:
-    """Start from the best trial, and keep adding the trial that helps most. Repeats are allowed.
+def greedy_picks(ranked: Sequence[int], loss_of: Callable[[Sequence[int]], float]) -> list[int]:
+    """Start from the best, and keep adding the one that helps most. Repeats are allowed.
 
-    If the stored ensemble has the same weights, its test result is kept.
+    `loss_of` gives the loss of the mean of some picks, or infinity if they are not allowed.
     """
-    objective = study.objective
+    picks = [ranked[0]]
+    losses = [loss_of(picks)]
+    while len(picks) < _N_PICKS:
+        options = {number: loss_of([*picks, number]) for number in ranked}
+        picks.append(min(options, key=options.__getitem__))
+        losses.append(options[picks[-1]])
+
+    # Compare 9 digits, or rounding errors could make a trial mixed with itself look better.
+    best = min(range(len(picks)), key=lambda i: float(f"{losses[i]:.9g}"))
+    return picks[: best + 1]
+
+
+def choose_ensemble(study: StoredStudy) -> EnsembleRecord:
+    """Choose among the best trials. If the stored ensemble is the same, its test result is kept."""
+    objective, sample = study.objective, study.sample
     if objective.is_own and not objective.function:
         return _stored_ensemble(study)
 
     candidates = {trial.number: trial for trial in ensemble_candidates(study)}
-    sample = study.sample
     predictions = _load_predictions(study, list(candidates.values()))
 
-    def added(total: Predictions, number: int) -> Predictions:
-        return [a + b for a, b in zip(total, predictions[number], strict=True)]
+    @lru_cache(maxsize=1)  # All the options of one step share their earlier picks.
+    def total(picks: tuple[int, ...]) -> Predictions:
+        by_head = zip(*(predictions[number] for number in picks), strict=True)
+        return [sum(each, np.zeros(each[0].shape)) for each in by_head]
 
-    def score(total: Predictions, n_picks: int) -> Scores:
-        return sample.score([each / n_picks for each in total], study.statistics, objective)
+    def score(picks: Sequence[int]) -> Scores:
+        *earlier, last = picks
+        sums = predictions[last]
+        if earlier:
+            sums = [a + b for a, b in zip(total(tuple(earlier)), sums, strict=True)]
+        means = [each.astype(np.float64) / len(picks) for each in sums]
+        return sample.score(means, study.statistics, objective)
 
-    def loss(scores: Scores) -> float:
-        value = objective.value(scores)
+    def loss_of(picks: Sequence[int]) -> float:
+        members = [candidates[number] for number in set(picks)]
+        if len(members) > 1 and not _is_within_limits(members, study.record.settings):
+            return math.inf
+        value = objective.value(score(picks))
         if math.isnan(value):
             return math.inf
         return -value if objective.maximize else value
 
-    picks = [next(iter(candidates))]
-    total = [each.astype(np.float64) for each in predictions[picks[0]]]
-    stages = [score(total, 1)]
-    while len(picks) < _N_PICKS:
-        options = {
-            number: score(added(total, number), len(picks) + 1)
-            for number in predictions
-            if _is_within_limits([candidates[n] for n in {*picks, number}], study.record.settings)
-        }
-        picks.append(min(options, key=lambda number: loss(options[number])))
-        total = added(total, picks[-1])
-        stages.append(options[picks[-1]])
-
-    # Compare 9 digits, or rounding errors could make a trial mixed with itself look better.
-    best = min(range(len(stages)), key=lambda i: float(f"{loss(stages[i]):.9g}"))
-    counts = Counter(picks[: best + 1])
-    weights = {str(number): n / (best + 1) for number, n in counts.most_common()}
+    picks = greedy_picks(list(predictions), loss_of)
+    counts = Counter(picks)
+    weights = {str(number): n / len(picks) for number, n in counts.most_common()}
     earlier = study.ensemble()
     return EnsembleRecord(
         weights=weights,
         n_parameters=sum(candidates[number].n_parameters or 0 for number in counts),
         n_rows=sample.n_rows,
-        validation=Result.of(stages[best], objective),
-        best_alone=Result.of(stages[0], objective),
+        validation=Result.of(score(picks), objective),
+        best_alone=Result.of(score(picks[:1]), objective),
         test=earlier.test if earlier and earlier.weights == weights else None,
     )
 

@@ -35,7 +35,8 @@ class ModelWriter:
         module.weights = network.named_weights
         named = set(map(id, module.weights.values()))
         module.state = [x for x in network.state if id(x) not in named]
-        module.predict_by_fold = network.traced_by_fold
+        # Saving would trace a `tf.function` once more, and store a second copy of its graph.
+        module.predict_by_fold = network.traced_by_fold.get_concrete_function()
         inputs = self._signature.inputs
         module.vocabularies = {x.name: _vocabulary(x.categories) for x in inputs if x.categories}
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import keras
 import numpy as np
@@ -227,13 +227,12 @@ class Network:
         return self.blueprint.decode(all_logits, repeated)
 
     @cached_property
-    def traced_by_fold(self) -> Callable[[Tensors], Tensors]:
+    def traced_by_fold(self) -> Any:
         """`predict_by_fold` as a graph. Evaluations and the SavedModel share this one trace."""
         for layer in self.layers(keras.layers.LSTM, keras.layers.GRU):
             layer.use_cudnn = False  # No CPU could run the graph.
         spec = _served_spec(self.schema)
-        function = tf.function(self.predict_by_fold, input_signature=[spec], autograph=False)
-        return cast(Callable[[Tensors], Tensors], function)
+        return tf.function(self.predict_by_fold, input_signature=[spec], autograph=False)
 
     def predict(self, rows: Tensors) -> dict[str, tf.Tensor]:
         """Map raw arrays to each head's output in the user's units: the mean over the folds."""

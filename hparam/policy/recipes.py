@@ -5,57 +5,21 @@ A recipe has two ends, for few rows and for many. Between them every number chan
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
-from hparam.policy.portfolio import PORTFOLIO
+from hparam.policy import portfolio
 from hparam.policy.workload import Workload
 from hparam.space.dimensions import Choice, Point
-
-USUAL: Point = {
-    "depth": 3,
-    "width": 32,
-    "activation": "relu",
-    "optimizer": "muon",
-    "learning_rate": 5e-3,
-    "weight_decay": 0.05,
-    "dropout": 0.0,
-    "members": 1,
-    "embedding": "piecewise",
-    "embedding_size": 8,
-    "bins": 31,
-    "frequency": 0.3,
-    "mixing": "shared",
-    **dict.fromkeys(["category_dropout", "label_smoothing", "shift", "scaling", "noise"], 0.0),
-}
-"""What a starting trial has, unless its recipe or its body says otherwise."""
-
-_UNREGULARISED: Point = {"dropout": 0.0, "category_dropout": 0.0, "label_smoothing": 0.0}
-_SMALL_MLP: Point = {
-    "depth": 2,
-    "width": 64,
-    "members": 4,
-    "optimizer": "adamw",
-    "learning_rate": 3e-3,
-    "weight_decay": 0.3,
-    "dropout": 0.2,
-}
-_LARGE_MLP: Point = _UNREGULARISED | {
-    "width": 256,
-    "members": 1,
-    "learning_rate": 6e-3,
-    "weight_decay": 0.01,
-    "embedding_size": 2,
-}
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Recipe:
-    few_rows: int = 1_000
-    many_rows: int = 1_000_000
-    starts: Sequence[Point] = ({},)
+    starts: Sequence[Point]
     """The models to start with on few rows, the default first."""
-    on_many_rows: Point = field(default_factory=dict)
+    on_many_rows: Point
     """What those become."""
+    few_rows: int = 30_000
+    many_rows: int = 1_000_000
     runs_starts_whole: bool = False
     """Whether they need no screening on few rows, where each is cheap and helps the ensemble."""
     unit_rows: float = 4000
@@ -75,36 +39,28 @@ class Recipe:
         return point | changes
 
 
+_TABLE = Recipe(
+    starts=portfolio.FOR_TABLES,
+    on_many_rows=portfolio.LARGE_MLP,
+    runs_starts_whole=True,
+    unit_rows=9000,
+    finalist_length=0.5,
+)
 RECIPES = {
-    "table": Recipe(
-        few_rows=30_000,
-        starts=PORTFOLIO,
-        on_many_rows=_LARGE_MLP,
-        runs_starts_whole=True,
-        unit_rows=9000,
-        finalist_length=0.5,
-    ),
+    "table": _TABLE,
     # Sparse rows, or the user's own model on flat rows.
-    "flat": Recipe(
-        starts=[_SMALL_MLP],
-        on_many_rows=_LARGE_MLP,
-        runs_starts_whole=True,
-        unit_rows=9000,
-        finalist_length=0.5,
+    "flat": replace(_TABLE, starts=[portfolio.SMALL_MLP]),
+    "items": Recipe(
+        starts=[portfolio.SMALL_MIXER], on_many_rows=portfolio.LARGE_MIXER, few_rows=1_000
     ),
-    "items": Recipe(starts=[{"width": 16}], on_many_rows={"width": 64}),
-    # An image, or the user's own model on any grid.
-    "image": Recipe(
-        starts=[{"width": 16, "optimizer": "adamw", "learning_rate": 3e-3, "dropout": 0.25}],
-        few_rows=30_000,
-        on_many_rows={"width": 32},
-    ),
+    # Images, or the user's own model on any grid.
+    "image": Recipe(starts=[portfolio.SMALL_IMAGE], on_many_rows=portfolio.LARGE_IMAGE),
     # Signals, windows, boards and fields, where the search also chooses the body.
     "grid": Recipe(
+        starts=[portfolio.SMALL_GRID],
+        on_many_rows=portfolio.LARGE_GRID,
         few_rows=5_000,
         many_rows=30_000,
-        starts=[{"dropout": 0.1, "label_smoothing": 0.05}],
-        on_many_rows=_UNREGULARISED | {"weight_decay": 0.05},
     ),
 }
 

@@ -34,7 +34,8 @@ _EVALUATIONS_PER_DOUBLING = 6
 _PATIENCE_STEPS = 200  # A plateau should last long enough for the weight average to catch up.
 _MIN_PATIENCE, _MAX_PATIENCE = 2, 12
 _MIN_GAIN, _GRID_MIN_GAIN = 0.001, 0.01  # Rows with a grid cost more, so they must gain more.
-_OVERFITTING = 0.03
+_OVERFITTING = 0.03  # An error this far above its best, and by at least so many minimal gains.
+_OVERFITTING_GAINS = 10
 
 _FALLING_Z = NormalDist().inv_cdf(0.51)
 _OUTLIER_QUANTILE = 0.9
@@ -144,7 +145,7 @@ class SchedulePlan(Record):
         """Return the count of rows at which the next evaluation is due. One is at `pause_at`."""
         n_intervals = rows_seen // self.rows_per_evaluation + 1
         if self.is_trial and not self.settings.rows_per_evaluation:
-            spacing = 1 << max((n_intervals - 1) // _EVALUATIONS_PER_DOUBLING, 1).bit_length() - 1
+            spacing = _power_of_two_up_to((n_intervals - 1) / _EVALUATIONS_PER_DOUBLING)
             n_intervals = spacing * math.ceil(n_intervals / spacing)
         due = self.rows_per_evaluation * n_intervals
         return pause_at if rows_seen < pause_at < due else due
@@ -163,10 +164,14 @@ def _batch_sizes(
     settings: ScheduleSettings, usual: float, n_rows: int, row_values: int
 ) -> tuple[int, int]:
     """Return the first and the largest batch size, for an epoch or an interval of `n_rows`."""
-    limit = 1 << int(math.log2(max(min(n_rows, _MAX_BATCH_VALUES / row_values), 2)))
-    first = settings.batch_size or min(1 << round(math.log2(usual)), limit // 2)
+    limit = _power_of_two_up_to(min(n_rows, _MAX_BATCH_VALUES / row_values))
+    first = settings.batch_size or min(1 << round(math.log2(usual)), math.ceil(limit / 2))
     last = min(settings.max_batch_size or max(min(_GROWTH * first, limit), first), n_rows)
     return min(first, last), last
+
+
+def _power_of_two_up_to(limit: float) -> int:
+    return 1 << int(math.log2(max(limit, 1)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -269,7 +274,9 @@ def _is_overfitting(
     """Return whether the error is far above its best, and rising."""
     if not plan.is_trial or state.best is None or state.previous is None:
         return False
-    is_far = objective.improves(state.best, value, max(_OVERFITTING, 10 * plan.min_gain))
+    is_far = objective.improves(
+        state.best, value, max(_OVERFITTING, _OVERFITTING_GAINS * plan.min_gain)
+    )
     return is_far and objective.improves(state.previous, value)
 
 

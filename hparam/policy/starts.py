@@ -3,14 +3,15 @@
 import itertools
 import math
 
-from hparam.policy.recipes import USUAL, recipe_for
+from hparam.policy.portfolio import AUGMENTED, USUAL
+from hparam.policy.recipes import recipe_for
 from hparam.policy.workload import Workload
 from hparam.space.dimensions import Point
 
 _WIDTH_STEP = 16  # Matrix products are fastest for multiples of this.
-_WIDTH_PER_TIME = 40  # Times the fourth root of the seconds. A wider model has no time to learn.
+# A model has no time to learn if it is wider than this, times the seconds to this power.
+_WIDTH_PER_TIME, _TIME_POWER = 40, 0.25
 _FEW_CELLS = 128
-_AUGMENTED: Point = {"shift": 0.5, "scaling": 0.1}
 
 # Each member has a head of its own, and training holds about ten copies of every weight.
 _MAX_HEAD_WEIGHTS = 2_000_000
@@ -48,7 +49,7 @@ def _for_each_body(shared: Point, workload: Workload) -> list[Point]:
             point |= body.start_on_many_cells
         points.append(point)
         if body.is_convolution and is_signal and may_shift(workload):
-            points.append(point | _AUGMENTED)
+            points.append(point | AUGMENTED)
     return points
 
 
@@ -60,7 +61,7 @@ def may_shift(workload: Workload) -> bool:
 
 def _affordable(point: Point, workload: Workload, seconds: float | None) -> Point:
     """Round a model's width, and keep it to what the time and the heads' memory allow."""
-    in_time = _WIDTH_PER_TIME * (seconds or math.inf) ** 0.25
+    in_time = _WIDTH_PER_TIME * (seconds or math.inf) ** _TIME_POWER
     n_steps = max(round(min(float(point["width"]), in_time) / _WIDTH_STEP), 1)
     width = min(_WIDTH_STEP * n_steps, max_units(workload))
     members = min(int(point["members"]), max_units(workload) // width)

@@ -81,7 +81,8 @@ class Strategy:
         is_late = time_used >= EXPLORING_SHARE
         is_exploring = may_start or any(x.state == "running" and not x.length for x in trials)
 
-        paused, length = _paused(ranking), self.next_finalist_length(trials)
+        paused = _paused(ranking)
+        length = self._next_finalist_length(trials, is_leader=bool(_paused(ranking[:1])))
         if paused and length and has_time and (is_late or not is_exploring):
             return Train(number=paused[0].number, length=length, is_finalist=True)
         if may_start:
@@ -99,11 +100,16 @@ class Strategy:
         length = self.initial_lengths[number] if number < len(self.initial_lengths) else None
         return Train(number=number, length=length if self.screens else length or 1.0)
 
-    def next_finalist_length(self, trials: Sequence[Standing]) -> float | None:
-        """Return the units for one more finalist, or None if the finalists' budget is spent."""
+    def _next_finalist_length(self, trials: Sequence[Standing], *, is_leader: bool) -> float | None:
+        """Return the units for one more finalist, or None if the finalists' budget is spent.
+
+        A new leader gets its full length even then, as when a search is extended by a little.
+        """
         if self.n_trials is None:
             return self.max_length
-        length = min(self._full_length(self.n_trials), self.finalists_units_left(trials))
+        length = self._full_length(self.n_trials)
+        if not is_leader:
+            length = min(length, self.finalists_units_left(trials))
         return min(length, self.max_length) if length >= 1 else None
 
     def finalists_units_left(self, trials: Sequence[Standing]) -> float:

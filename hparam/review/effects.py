@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 
 from hparam.base.records import Record
-from hparam.review.regression import GroupedRegression
+from hparam.review.regression import GroupedRegression, Levels
 from hparam.schema.kinds import Floats
 from hparam.scoring.objective import Objective
 from hparam.space.dimensions import Choice, Point
@@ -23,7 +23,7 @@ MIN_TRIALS = 10
 """With fewer, nothing is said to matter."""
 
 _MAX_VALUES, _N_BANDS = 5, 4  # More numbers than this are grouped into bands.
-_MIN_Z = 3.3  # In standard errors. It is high because many pairs of bands are compared.
+_MIN_Z = 3.7  # In standard errors. It is high because many pairs of bands are compared.
 _NOTABLE_GAIN = 0.02  # As a share of the error.
 
 Verdict = Literal["matters", "hardly matters", "cannot tell"]
@@ -94,13 +94,13 @@ def find_effects(
     effects = {}
     for i, (name, (values, members)) in enumerate(banded.items()):
         counts = members.sum(axis=0)
-        means, covariance = regression.levels(i, np.eye(len(values)) - counts / counts.sum())
-        errors = np.sqrt(covariance.diagonal())
+        levels = regression.levels(i, np.eye(len(values)) - counts / counts.sum())
+        errors = np.sqrt(levels.covariance.diagonal())
         bands = [
             Band(value=value, score=scale.at(mean), se=scale.error(mean, se), n_trials=int(count))
-            for value, mean, se, count in zip(values, means, errors, counts, strict=True)
+            for value, mean, se, count in zip(values, levels.means, errors, counts, strict=True)
         ]
-        verdict, best, worst = _judged(bands, means, covariance, objective, noise)
+        verdict, best, worst = _judged(bands, levels, objective, noise)
         effects[name] = Effect(
             bands=bands,
             verdict=verdict if len(trials) >= MIN_TRIALS else "cannot tell",
@@ -149,12 +149,10 @@ def _centred(members: Floats) -> Floats:
 
 
 def _judged(
-    bands: list[Band], means: Floats, covariance: Floats, objective: Objective, noise: float
+    bands: list[Band], levels: Levels, objective: Objective, noise: float
 ) -> tuple[Verdict, Band, Band]:
     """Return the verdict, and the better and the worse of the two bands that differ most surely."""
-    variances = covariance.diagonal()
-    errors = np.sqrt(np.maximum(variances[:, None] + variances - 2 * covariance, 1e-12))
-    gains = (means[:, None] - means) * (1 if objective.maximize else -1) / errors
+    gains = levels.z_scores if objective.maximize else -levels.z_scores
     better, worse = np.unravel_index(gains.argmax(), gains.shape)
     best, worst = bands[better], bands[worse]
     if gains.max() >= _MIN_Z and is_notable(objective, best.score, worst.score, noise):

@@ -23,6 +23,25 @@ class _Fit(NamedTuple):
     freedoms: Floats
     """How much of a degree of freedom each weight takes up."""
     noise_variance: float
+    noise_freedoms: float
+
+
+class Levels(NamedTuple):
+    """A fit's means at some settings."""
+
+    means: Floats
+    covariance: Floats
+    freedoms: float
+    """The degrees of freedom of the estimate of the noise."""
+
+    @property
+    def z_scores(self) -> Floats:
+        """How surely each mean is above each other, by Wallace's normal form of Student's t."""
+        variances = self.covariance.diagonal()
+        of_differences = np.maximum(variances[:, None] + variances - 2 * self.covariance, 1e-12)
+        t = (self.means[:, None] - self.means) / np.sqrt(of_differences)
+        squares = (self.freedoms - 0.5) * np.log1p(t**2 / self.freedoms)
+        return np.asarray(np.sign(t) * np.sqrt(squares))
 
 
 class GroupedRegression:
@@ -50,8 +69,8 @@ class GroupedRegression:
         terms = zip(self._groups, self._places, strict=True)
         return np.array([np.var(group @ weights[own]) for group, own in terms])
 
-    def levels(self, group: int, settings: Floats) -> tuple[Floats, Floats]:
-        """Return the fit's means and their covariance, where all the other groups are 0.
+    def levels(self, group: int, settings: Floats) -> Levels:
+        """Return the fit's means where all the other groups are 0.
 
         Each row of `settings` has values for the group's columns. That group is not shrunk.
         """
@@ -61,7 +80,7 @@ class GroupedRegression:
 
         rows = np.zeros((len(settings), len(penalties)))
         rows[:, 0], rows[:, own] = 1, settings
-        return rows @ fit.weights, rows @ fit.covariance @ rows.T
+        return Levels(rows @ fit.weights, rows @ fit.covariance @ rows.T, fit.noise_freedoms)
 
     def _fit(self, penalties: Floats) -> _Fit:
         inverse = np.linalg.inv(self._gram + np.diag(penalties))
@@ -69,6 +88,6 @@ class GroupedRegression:
         freedoms = 1 - penalties * inverse.diagonal()
 
         squares = np.sum((self._targets - self._columns @ weights) ** 2)
-        n_left = max(len(self._targets) - freedoms.sum(), 0)
-        noise_variance = float((squares + _PRIOR_VARIANCE) / (n_left + 1))
-        return _Fit(weights, noise_variance * inverse, freedoms, noise_variance)
+        n_left = max(len(self._targets) - freedoms.sum(), 0) + 1
+        noise_variance = float((squares + _PRIOR_VARIANCE) / n_left)
+        return _Fit(weights, noise_variance * inverse, freedoms, noise_variance, n_left)

@@ -8,7 +8,7 @@ from hparam.space.sizes import FlatModel, values_per_row
 from hparam.study.stored import StoredStudy, Trial
 
 _SHRINKING = 0.85
-_MIN_USEFUL_WIDTH = 24
+_MIN_USEFUL_WIDTH, _MIN_USEFUL_BINS, _MIN_USEFUL_EMBEDDING = 24, 7, 2
 _OUTER_LAYERS = 3  # The inputs and the heads stay at any depth, and weigh about as many layers.
 
 
@@ -37,8 +37,8 @@ def _ever_smaller(point: Point, study: StoredStudy) -> Iterator[Point]:
             yield point
 
     yield from shrunk("members", 1)
-    yield from shrunk("bins", 7)
-    yield from shrunk("embedding_size", 2)
+    yield from shrunk("bins", _MIN_USEFUL_BINS)
+    yield from shrunk("embedding_size", _MIN_USEFUL_EMBEDDING)
     yield from shrunk("width", _MIN_USEFUL_WIDTH)
     for name, plainest in (("category_encoding", "embedding"), ("embedding", "none")):
         if name in point and name not in given:

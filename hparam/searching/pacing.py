@@ -12,6 +12,7 @@ from hparam.study.records import StudyRecord, TrialRecord
 
 _SCREENING_SHARE = 0.03  # Of a time limit, the most that one screening may take.
 _MIN_SCREENING_SECONDS = 1.0
+_N_FORESEEN = 100
 
 
 class Pacing:
@@ -19,6 +20,8 @@ class Pacing:
 
     def __init__(self, record: StudyRecord, deadline: float | None) -> None:
         self._record = record
+        self._strategy = record.strategy
+        self._screening_units = record.budget.screening_rows / record.budget.unit_rows
         self._limit = record.settings.time or math.inf
         self._deadline = deadline
         self._overheads: list[float] = []
@@ -49,29 +52,32 @@ class Pacing:
         self, ledger: Ledger, running: Collection[Running], n_workers: int
     ) -> float | None:
         """Return the `time.time()` of the end, if there is a deadline or a trial to judge by."""
-        strategy, budget, plan = self._record.strategy, self._record.budget, self._record.plan
+        strategy = self._strategy
         trained = [trial for trial in ledger.trials.values() if trial.epochs and trial.seconds]
         if not (strategy.n_trials and trained):
             return self._deadline
 
-        units_per_epoch = plan.rows_per_epoch / budget.unit_rows
+        units_per_epoch = self._record.plan.rows_per_epoch / self._record.budget.unit_rows
         n_units = sum(trial.epochs or 0 for trial in trained) * units_per_epoch
         unit_seconds = sum(trial.seconds or 0 for trial in trained) / n_units
         overhead = mean(self._overheads[n_workers:] or [0])  # The first ones load TensorFlow.
 
-        screening = budget.screening_rows / budget.unit_rows
         unstarted = range(len(ledger.trials), strategy.n_trials)
-        planned = unstarted[: max(len(strategy.initial_lengths) - unstarted.start, 0)]
-        units = sum(strategy.first_work(number).length or screening for number in planned)
-        usual = strategy.first_work(strategy.n_trials).length or screening
-        units += usual * (len(unstarted) - len(planned))
+        waiting = len(unstarted) * overhead + self._units_of(unstarted) * unit_seconds
         if strategy.screens:
-            units += max(strategy.finalists_units_left(ledger.standings), 0)
-
-        ongoing = [
-            max((ledger.records[x.number].length or screening) - x.epoch * units_per_epoch, 0)
-            for x in running
-        ]
-        total = (units + sum(ongoing)) * unit_seconds + len(unstarted) * overhead
-        seconds = max(total / max(n_workers, 1), max(ongoing, default=0) * unit_seconds)
+            waiting += max(strategy.finalists_units_left(ledger.standings), 0) * unit_seconds
+        ongoing = [0.0]
+        for trial in running:
+            length = ledger.records[trial.number].length or self._screening_units
+            ongoing.append(max(length - trial.epoch * units_per_epoch, 0) * unit_seconds)
+        seconds = max((waiting + sum(ongoing)) / max(n_workers, 1), *ongoing)
         return min(time.time() + seconds, self._deadline or math.inf)
+
+    def _units_of(self, numbers: range) -> float:
+        """Return the units that these trials take at first. Most take as many as the last one."""
+
+        def units(number: int) -> float:
+            return self._strategy.first_work(number).length or self._screening_units
+
+        nearest = numbers[:_N_FORESEEN]
+        return sum(map(units, nearest)) + (len(numbers) - len(nearest)) * units(numbers.stop)

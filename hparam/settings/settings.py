@@ -44,19 +44,17 @@ class _Table(Record):
 
 class ScheduleSettings(_Table):
     batch_size: Count | None = None
-    """The first batch size. Default: a power of two from 16 to 256, for 100 to 200 steps per
-    epoch, or from 32 for 40 to 80 with folds; at most 64 with a grid or windows."""
+    """The first batch size. Default: the power of two nearest to 4.5 n^0.3 for n training rows, or
+    to 3 n^0.3 with a grid or windows."""
     max_batch_size: Count | None = None
-    """The batch grows up to this size. Default: 32 to 4,096, for 12 to 24 steps per evaluation,
-    or 3 to 6 per epoch with folds; less for very wide rows, and at most 512 with a grid or
-    windows."""
+    """The batch grows up to this size. Default: 8 times the first, or less for very few or very
+    wide rows."""
     growth: Literal["plateau", "epoch", "none"] = "plateau"
-    """When the batch size doubles."""
+    """When the batch size doubles. With `plateau`, it also does so as a run's course goes by."""
     detector: Literal["patience", "slope"] = "patience"
     """Whether plateaus are found in the validation objective, or in the training loss's slope."""
     patience: Count | None = None
-    """Evaluations without a gain that make a plateau. Default: 2 to 12, for about 200 steps, or a
-    tenth of the trial's length if that is more."""
+    """Evaluations without a gain that make a plateau. Default: 2 to 12, for about 200 steps."""
     min_gain: Fraction | None = None
     """The smallest gain that counts, as a share of the remaining error: of each head's, or of 1
     minus a score such as `r2` or `auc`. Default: 0.001, or 0.01 with a grid or windows."""
@@ -67,13 +65,13 @@ class ScheduleSettings(_Table):
     max_cuts: int = Field(default=3, ge=0)
     """The plateau after this many cuts ends the trial."""
     warmup_epochs: float = Field(default=0, ge=0)
-    """Epochs before a plateau or the pruner may stop a trial."""
+    """Epochs before a plateau or its screening may stop a trial."""
     max_epochs: float | None = Field(default=None, gt=0)
-    """Epochs after which a trial ends, at its next evaluation. It is then also the unit of
+    """Epochs after which a trial ends. It is then also the unit of
     `space.length`. Default: a trial ends at its length, or without one after 200 epochs."""
     rows_per_evaluation: Count | None = None
-    """Training rows between evaluations. Default: one epoch, or a few with folds. At most 500,000
-    rows, or four times the rows that an evaluation scores if that is more."""
+    """Training rows between evaluations. Default: one epoch, or a few with folds, and at most
+    500,000 rows. A trial's are then spaced further apart as it goes on."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -145,7 +143,7 @@ class Settings(_Table):
     """Trials in the whole study: complete, pruned and failed. Default: 50, or no limit if only
     `time` is set."""
     stop_after_stale_trials: Count | None = None
-    """Ends the search once this many trials in a row have brought no new best. Default: off."""
+    """No more trials start once this many in a row have brought no new best screening. Default: off."""
     folds: Literal["auto"] | int = "auto"
     """Each trial trains this many models, up to 32, on the training and validation rows together.
     1 keeps the validation split. `auto` takes folds on small data that was split at random."""
@@ -164,7 +162,7 @@ class Settings(_Table):
     sampler: Literal["tpe", "random", "grid"] = "tpe"
     """A grid has up to a million points."""
     prune: bool = True
-    """Whether to stop trials that lag behind the others, or that cost too much."""
+    """Whether trials are screened, and have a length. If not, each trains until it converges."""
     objective: str | None = None
     """Any metric: `"auc"`, or `"HEAD.auc"` where several heads report it. For two classes, `f1`,
     `balanced_accuracy` and `mcc` also choose the threshold. Default: the error."""

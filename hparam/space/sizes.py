@@ -16,14 +16,9 @@ _MAX_SPARSE_WEIGHTS = 2**23  # Every trial's export holds the table, so a huge o
 _KERNEL_RESPONSES = 1024  # At each step of a signal, for the dilations that run side by side.
 
 # What the parts of a step take, counted in the multiply-adds of a large matrix product.
-_PER_UNIT = {"relu": 150, "leaky_relu": 160, "elu": 170, "gelu": 330, "mish": 330}
-_PER_OTHER_UNIT = 210
-_PER_FEATURE = 80
-_PER_NUMBER_WEIGHT = 5
-_PER_WEIGHT = 120
-_PER_SCALED_WEIGHT = 100
-_PER_MUON_TERM = 10
-_PER_STEP = 3e7
+_PER_VALUE = 200  # For a feature or a hidden unit, in one row.
+_PER_WEIGHT = 300
+_PER_STEP = 4e7
 
 
 def column_size(params: Params, n_columns: int) -> int:
@@ -131,16 +126,9 @@ class FlatModel:
         """Estimate the time to train all the folds on a row, counted in multiply-adds."""
         params = self.params
         products = sum(map(math.prod, self.matrices)) + params.width * self.n_outputs
-        per_unit = _PER_UNIT.get(params.activation, _PER_OTHER_UNIT)
-        per_member = 3 * products + per_unit * params.depth * params.width
-        per_row = params.members * per_member + _PER_FEATURE * self.n_features
-        per_row += _PER_NUMBER_WEIGHT * min(self.n_number_weights, 32 * self.n_features)
-
+        n_values = self.n_features + params.members * params.depth * params.width
+        per_row = 3 * params.members * products + _PER_VALUE * n_values
         per_step = _PER_WEIGHT * (self.n_parameters - self.n_totals)
-        if params.members > 1:
-            per_step += _PER_SCALED_WEIGHT * params.members * self.n_features * params.width
-        if params.optimizer == "muon":
-            per_step += _PER_MUON_TERM * sum(min(x) * math.prod(x) for x in self.matrices)
         return n_folds * (per_row + per_step / batch_size) + _PER_STEP / batch_size
 
 

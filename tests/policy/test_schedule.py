@@ -20,21 +20,22 @@ HEADS = {"y": Head(kind="regression", array="y", shape=())}
 N_ROWS = 1000
 
 
-def follow(values, step_losses=None, objective=None, budget_rows=None, **settings):
+def follow(values, step_losses=None, objective=None, unit_rows=None, course=math.inf, **settings):
     """Return (batch, rate) after each evaluation, and why the schedule stopped."""
     defaults = {"batch_size": 8, "max_batch_size": 32, "patience": 2, "cut_factor": 0.5}
-    plan = SchedulePlan.fit(
-        ScheduleSettings(**defaults | settings), N_ROWS, 100, budget_rows=budget_rows
-    )
-    state, course = ScheduleState(batch_size=plan.batch_size, learning_rate=8), []
+    schedule = ScheduleSettings(**defaults | settings)
+    plan = SchedulePlan.fit(schedule, N_ROWS, 100, unit_rows=unit_rows)
+    state, followed = ScheduleState(batch_size=plan.batch_size, learning_rate=8), []
     for i, value in enumerate(values):
         losses = np.ones((10, 1)) if step_losses is None else step_losses[i]
-        seen = Observation((i + 1) * plan.rows_per_evaluation, value, losses, [1.0])
+        seen = Observation(
+            (i + 1) * plan.rows_per_evaluation, value, losses, [1.0], (i + 1) / course
+        )
         state = advance(state, seen, plan, Objective.choose(HEADS, objective))
         if state.stop:
             break
-        course.append((state.batch_size, state.learning_rate))
-    return course, state.stop
+        followed.append((state.batch_size, state.learning_rate))
+    return followed, state.stop
 
 
 @pytest.mark.parametrize(
@@ -50,6 +51,15 @@ def follow(values, step_losses=None, objective=None, budget_rows=None, **setting
             {},
             [(8, 8), (8, 8), (16, 8), (16, 8), (32, 8), (32, 8), (32, 4)],
             id="grows-to-the-cap-then-cuts",
+        ),
+        pytest.param(
+            range(9, 1, -1),
+            {"course": 8},
+            [(8, 8)] * 2 + [(16, 8)] * 3 + [(32, 8)] * 3,
+            id="grows-over-its-course-without-a-plateau",
+        ),
+        pytest.param(
+            [3, 2, 1], {"course": 3, "growth": "none"}, [(8, 8)] * 3, id="unless-it-is-off"
         ),
         pytest.param([3] * 3, {"growth": "none"}, [(8, 8), (8, 8), (8, 4)], id="no-growth"),
         pytest.param([3, 2, 1], {"growth": "epoch"}, [(16, 8), (32, 8), (32, 8)], id="each-epoch"),
@@ -79,9 +89,7 @@ def test_batch_and_rate(values, settings, expected):
             Stop.CONVERGED,
             id="not-while-falling",
         ),
-        pytest.param(
-            [3, 3.1, 3.2, 3.3], {"budget_rows": 10**5}, 3, Stop.CONVERGED, id="overfitting"
-        ),
+        pytest.param([3, 3.1, 3.2, 3.3], {"unit_rows": 10**5}, 3, Stop.CONVERGED, id="overfitting"),
         pytest.param([3] * 20, {"warmup_epochs": 9}, 9, Stop.CONVERGED, id="warm-up"),
         pytest.param(range(20, 0, -1), {"max_epochs": 4}, 4, Stop.MAX_EPOCHS, id="cap"),
     ],
@@ -140,40 +148,27 @@ def test_wide_rows_get_smaller_batches():
     assert (plan.batch_size, plan.max_batch_size) == (32, 64)
 
 
+def test_a_trial_that_overfits_tries_a_larger_batch_before_it_ends():
+    followed, stop = follow([3, 3.1, 3.2, 3.3, 3.4, 3.5], unit_rows=10**5)
+    assert (followed, stop) == ([(8, 8), (8, 8), (16, 8), (16, 8)], Stop.CONVERGED)
+
+
 @pytest.mark.parametrize(
-    ("max_epochs", "length", "relative_cost", "epochs"),
+    ("settings", "unit_rows", "last_epochs"),
     [
-        pytest.param(None, 1, 1, 30, id="the-unit"),
-        pytest.param(None, 1, 1.01, 30 / 1.01, id="no-cliff"),
-        pytest.param(None, 2, 0.5, 120, id="long-and-cheap"),
-        pytest.param(None, 1e9, 1, 2000, id="the-cap"),
-        pytest.param(500, 1, 1, math.inf, id="set-epochs-are-the-unit"),
-        pytest.param(500, 1, 4, 125, id="set-epochs-and-expensive"),
+        pytest.param({}, 30_000, [11, 12, 14, 16, 18, 20, 22, 24, 28, 32], id="a-trial"),
+        pytest.param({}, None, [*range(11, 21)], id="a-long-training"),
+        pytest.param({"rows_per_evaluation": N_ROWS}, 30_000, [*range(11, 21)], id="as-it-is-set"),
     ],
 )
-def test_models_of_one_length_get_equal_compute(max_epochs, length, relative_cost, epochs):
-    plan = SchedulePlan.fit(ScheduleSettings(max_epochs=max_epochs), 1000, 100, budget_rows=30_000)
-    assert plan.rows_allowed(length, relative_cost) / 1000 == pytest.approx(epochs)
+def test_only_a_trial_is_scored_ever_less_often(settings, unit_rows, last_epochs):
+    plan = SchedulePlan.fit(ScheduleSettings(**settings), N_ROWS, 100, unit_rows=unit_rows)
+    rows = [0]
+    for _ in range(20):
+        rows.append(plan.next_evaluation(rows[-1]))
+        assert plan.next_evaluation(rows[-1] - 1) == rows[-1]
 
-
-def test_a_long_trial_waits_longer_and_outlasts_the_default_epochs():
-    plan = SchedulePlan.fit(ScheduleSettings(), 1000, 100, budget_rows=30_000).for_rows(600_000)
-    assert plan.patience == 60
-    assert plan.max_rows > 600_000
-
-
-def test_on_expensive_data_the_rate_falls_for_most_of_a_trial():
-    plan = SchedulePlan.fit(ScheduleSettings(), 1000, 100, budget_rows=30_000)
-    cheap, expensive = (plan.for_rows(30_000, is_expensive=x) for x in (False, True))
-    assert cheap.decay_share < 0.5 < expensive.decay_share
-
-
-def test_the_first_rung_of_large_data_is_a_fraction_of_an_epoch():
-    plan = SchedulePlan.fit(ScheduleSettings(), 10**7, 10**4, budget_rows=900_000)
-    first = plan.next_evaluation(0)
-
-    assert first == plan.first_rung_rows == 100_000
-    assert plan.next_evaluation(first) == 3 * first
+    assert [each / N_ROWS for each in rows[-10:]] == last_epochs
 
 
 def test_an_evaluation_comes_by_the_last_epoch_however_rare_they_are_set_to_be():

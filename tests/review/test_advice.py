@@ -1,6 +1,7 @@
 """The advice and the warnings in a study's summary."""
 
 import html
+import itertools
 import re
 import shlex
 from pathlib import Path
@@ -9,7 +10,9 @@ import numpy as np
 import pytest
 
 import hparam
+from hparam.cli.summary import next_steps
 from hparam.review.advice import widened_text
+from hparam.review.summary import summarise
 from hparam.settings.overrides import parse_assignments
 from hparam.space.dimensions import Range
 from hparam.study.records import Result, StudyRecord, TrialRecord
@@ -27,7 +30,7 @@ def test_what_mattered_and_an_edge_come_with_a_command_that_widens_it():
     advice = advice_of(study)
 
     assert study.importances()["parameter"][0] == "width"
-    assert "differ from the rest most in width (20 to " in advice["importance"]["text"]
+    assert "what mattered was width (" in advice["importance"]["text"]
     assert "the bottom of width (20 to 200)" in advice["edge"]["text"]
 
     words = shlex.split(advice["edge"]["command"])
@@ -37,8 +40,22 @@ def test_what_mattered_and_an_edge_come_with_a_command_that_widens_it():
     assert dimensions["width"] == Range(low=6, high=200, log=True)
 
 
-def test_a_few_trials_that_converged_get_no_advice():
-    assert advice_of(scripted.search(trials=5, prune=False)) == {}
+def test_a_few_trials_cannot_tell_what_matters_and_more_may_help():
+    advice = advice_of(scripted.search(trials=5, prune=False))
+
+    assert list(advice) == ["importance", "more_trials", "enough_training"]
+    assert "cannot tell" in advice["importance"]["text"]
+
+
+@pytest.mark.parametrize(("step", "kind"), [(-1, "more_trials"), (1, "enough_trials")])
+def test_more_trials_are_advised_only_if_the_later_ones_gained(cli, step, kind):
+    values = itertools.count(100, step)
+    pool = scripted.ScriptedPool(value=lambda _: float(next(values)))
+    study = scripted.search(pool=pool, trials=12, prune=False)
+
+    assert kind in advice_of(study)
+    steps = next_steps(summarise(StoredStudy.find(study.path)), "ROWS", "hparam search")
+    assert ("Continue:" in steps) == (kind == "more_trials")
 
 
 @pytest.mark.parametrize(
@@ -61,16 +78,16 @@ def test_a_dimension_is_widened_only_where_it_can_go_further(name, dimension, is
     assert widened_text(name, dimension, is_high) == wider
 
 
-@pytest.mark.parametrize(("best_epoch", "kinds"), [(15, ["cap"]), (9, [])])
-def test_a_best_trial_that_was_still_improving_at_its_cap_is_pointed_out(best_epoch, kinds):
+@pytest.mark.parametrize(("best_epoch", "kind"), [(15, "cap"), (9, "enough_training")])
+def test_a_best_trial_that_was_still_improving_at_its_cap_is_pointed_out(best_epoch, kind):
     study = scripted.search(trials=1, schedule={"max_epochs": 200})
     path = study.best.model.with_name("trial.json")
     changes = {"stop": "max_epochs", "best_epoch": best_epoch}
     TrialRecord.parse(TrialRecord.load(path).model_dump() | changes, path).save(path)
 
     advice = advice_of(study)
-    assert list(advice) == kinds
-    assert all(each["command"].endswith("schedule.max_epochs=600") for each in advice.values())
+    assert list(advice) == ["more_trials", kind]
+    assert (advice[kind]["command"] or "").endswith("schedule.max_epochs=45") == (kind == "cap")
 
 
 def test_only_trials_that_the_rows_cannot_tell_from_the_best_are_within_noise():

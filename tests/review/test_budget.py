@@ -20,7 +20,7 @@ def timed_out(**settings):
     return scripted.search(pool=pool, trials=1, time=30, folds=1, **settings)
 
 
-def test_a_time_that_ends_before_the_first_rung_is_too_short_and_nothing_is_to_be_shipped():
+def test_a_time_that_ends_within_a_screening_is_too_short_and_nothing_is_to_be_shipped():
     study = timed_out()
     summary, text = study.summary(), printed(study)
 

@@ -8,7 +8,7 @@ import pytest
 import hparam
 from hparam import HparamError
 from hparam.runs.protocol import Died, Failed, Saved
-from tests.scripted import SHORT, ScriptedPool, outcomes, search
+from tests.scripted import SHORT, ScriptedPool, search
 
 
 def test_lagging_trials_are_pruned_by_default_but_not_in_their_warm_up():
@@ -16,7 +16,7 @@ def test_lagging_trials_are_pruned_by_default_but_not_in_their_warm_up():
         study = search(name, trials=20, sampler="random", **settings)
         return {trial.epochs for trial in study.trials if trial.state == "pruned"}
 
-    assert min(pruned_at("default", schedule=SHORT)) == 4
+    assert pruned_at("default", schedule=SHORT) == {4}
     assert pruned_at("warm", schedule=SHORT | {"warmup_epochs": 9}) == {9}
     assert pruned_at("off", schedule=SHORT, prune=False) == set()
 
@@ -32,11 +32,14 @@ def test_the_direction_holds_for_the_pruner_and_the_best():
 
 @pytest.mark.parametrize("sampler", ["tpe", "random"])
 def test_a_seed_gives_the_same_trials_in_one_run_or_two(sampler):
-    search("twice", trials=4, sampler=sampler)
-    unbroken = search("once", trials=13, sampler=sampler)
+    def tried(name, **settings):
+        return [trial.params for trial in search(name, sampler=sampler, **settings).trials]
 
-    assert outcomes(search("twice", trials=13)) == outcomes(unbroken)
-    assert outcomes(search("other", trials=13, sampler=sampler, seed=1)) != outcomes(unbroken)
+    tried("twice", trials=9)
+    unbroken = tried("once", trials=13)
+
+    assert tried("twice", trials=13) == unbroken
+    assert tried("other", trials=13, seed=1) != unbroken
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "random"])

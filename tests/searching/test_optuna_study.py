@@ -9,7 +9,6 @@ import pytest
 import sqlalchemy
 
 import hparam
-from hparam.policy.schedule import SchedulePlan
 from hparam.study.database import server_url
 from hparam.study.records import StudyRecord
 from tests import builders, scripted
@@ -20,13 +19,7 @@ SETTINGS = {"sampler": "grid", "space.width": [20, 10, 30, 15, 5], "trials": 5}
 
 @pytest.fixture
 def huge_epochs(monkeypatch):
-    fit = SchedulePlan.fit
     monkeypatch.setattr(scripted, "ROWS_PER_EPOCH", EPOCH)
-    monkeypatch.setattr(
-        SchedulePlan,
-        "fit",
-        lambda *a, **k: fit(*a, **k).model_copy(update={"first_rung_rows": 4 * EPOCH}),
-    )
 
 
 def search(storage, n_trials):
@@ -41,14 +34,14 @@ def search(storage, n_trials):
 
 @pytest.mark.usefixtures("huge_epochs")
 @pytest.mark.parametrize("storage", ["local", pytest.param("server", marks=pytest.mark.slow)])
-def test_pruning_continues_past_a_32_bit_step_and_after_a_resume(storage):
+def test_a_search_goes_on_past_a_32_bit_step_and_after_a_resume(storage):
     if storage == "server" and not (storage := os.environ.get("HPARAM_TEST_POSTGRES")):
         pytest.skip("There is no PostgreSQL server: HPARAM_TEST_POSTGRES is not set.")
 
     search(storage, 2)
     study = search(storage, 5)
 
-    assert [trial.epochs for trial in study.trials] == [15, 15, 4, 4, 15]
+    assert [trial.epochs for trial in study.trials] == [15, 15, 1, 1, 15]
     server = StudyRecord.load(Path("study/study.json")).server
     url = server_url(storage) if server else sqlalchemy.make_url("sqlite:///study/study.db")
     stored = optuna.load_study(

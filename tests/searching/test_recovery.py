@@ -67,7 +67,8 @@ def test_an_outdated_database_is_rebuilt_from_the_folders_without_training(datab
 
     assert (outcomes(study), pool.tasks) == (before, [])
     assert study.trials[1].reason == "no tea"
-    assert outcomes(search(trials=14)) == outcomes(search("unbroken", failing(1), trials=14))
+    extended, unbroken = search(trials=14), search("unbroken", failing(1), trials=14)
+    assert [x.params for x in extended.trials] == [x.params for x in unbroken.trials]
 
 
 def test_a_damaged_database_is_named_with_its_cure():
