@@ -1,6 +1,6 @@
 """Measures default searches on a suite of tables, against a bag of CatBoost models.
 
-    python benchmarks/suite.py SCRATCH_DIR TABLE_DIR... [--trials 50] [--seeds 0 1] [--set KEY=VALUE]
+    python benchmarks/suite.py SCRATCH_DIR TABLE_DIR... [--trials 50] [--seeds 0 1] [--set KEY=X]
 
 Each table has train.csv, test.csv, and a meta.json that names its `target` and its `task`. The
 error is RMSE, 1 - AUC for two classes, and log-loss for more. It is computed here, by scikit-learn.
@@ -28,7 +28,7 @@ MODELS = ["first", "winner", "ensemble"]
 class Table:
     def __init__(self, folder: Path, scratch: Path) -> None:
         self.folder, self.scratch = folder, scratch / folder.name
-        self.data = self.scratch / "hparam.m"
+        self.data, self.study = self.scratch / "hparam.m", self.scratch / "hparam-50-0"
         about = json.loads((folder / "meta.json").read_text())
         self.target, self.task = about["target"], about["task"]
         self.truth = pd.read_csv(folder / "test.csv")[self.target]

@@ -11,7 +11,7 @@ from hparam.settings.settings import Settings
 
 _ROWS_POWER = 0.4  # More data gets more training, but fewer epochs.
 _SCREENINGS_PER_UNIT = 9
-_MAX_COST = 2.0  # Times the default model's. A model that costs more for each row gets fewer rows.
+_MAX_COST = 1.25  # Times the default model's. One that costs more for each row gets fewer rows.
 _SIZES = {"depth", "width", "members"}
 
 

@@ -58,8 +58,8 @@ LARGE_MLP: Point = {
     "embedding_size": 2,
 }
 
-SMALL_MIXER: Point = {"width": 16}
-LARGE_MIXER: Point = {"width": 64}
+SMALL_MIXER: Point = {"width": 20, "learning_rate": 6e-3}
+LARGE_MIXER: Point = {"depth": 5, "width": 96}
 
 SMALL_IMAGE: Point = {"width": 16, "optimizer": "adamw", "learning_rate": 3e-3, "dropout": 0.25}
 LARGE_IMAGE: Point = {"width": 32}

@@ -22,10 +22,12 @@ class Recipe:
     many_rows: int = 1_000_000
     runs_starts_whole: bool = False
     """Whether they need no screening on few rows, where each is cheap and helps the ensemble."""
-    unit_rows: float = 4000
+    unit_rows: float = 3000
     """A unit of training is this many rows, times the training rows to the power of 0.4."""
     finalist_length: float = 1.0
     """On few rows. On many it is 1."""
+    width_in_a_second: float = 12
+    """A model has no time to learn if it is wider than this, times a root of the time limit."""
 
     def plenty(self, n_rows: int) -> float:
         """Return 0 for few rows and 1 for many. Between them it follows the log of the rows."""
@@ -45,6 +47,7 @@ _TABLE = Recipe(
     runs_starts_whole=True,
     unit_rows=9000,
     finalist_length=0.5,
+    width_in_a_second=40,
 )
 RECIPES = {
     "table": _TABLE,

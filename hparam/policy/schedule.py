@@ -22,8 +22,10 @@ _MAX_TRIAL_EPOCHS = 2000
 _BATCH_ROWS, _GRID_BATCH_ROWS, _BATCH_POWER = 4.5, 3.0, 0.3
 _GROWTH = 8  # The largest batch over the first.
 _MAX_BATCH_VALUES = 2**22
-_GROWING_SHARE = 0.75  # By this share of a run's course, its batch is the largest.
-_DECAY_SHARE = 0.5
+_MIN_STEPS, _MIN_LARGEST_BATCH = 4, 32  # Steps between two evaluations, unless rows are very few.
+# The last shares of a run's course. Earlier growth would lose the noise that limits overfitting.
+_GROWING_SHARE = 0.5
+_DECAY_SHARE, _GRID_DECAY_SHARE = 0.5, 0.85
 _MIN_DECAY = 0.01
 
 _MAX_ROWS_PER_EVALUATION = 500_000
@@ -120,7 +122,7 @@ class SchedulePlan(Record):
             patience=settings.patience or patience,
             min_gain=min_gain if settings.min_gain is None else settings.min_gain,
             is_trial=unit_rows is not None,
-            decay_share=_DECAY_SHARE,
+            decay_share=_GRID_DECAY_SHARE if has_grid else _DECAY_SHARE,
         )
 
     def for_replicas(self, n_replicas: int) -> Self:
@@ -138,7 +140,7 @@ class SchedulePlan(Record):
     def batch_due(self, progress: float) -> int:
         """Return the batch size that a run has at least, once that share of its course is over."""
         n_doublings = math.ceil(math.log2(self.max_batch_size / self.batch_size))
-        n_due = int(n_doublings * min(progress / _GROWING_SHARE, 1))
+        n_due = math.ceil(n_doublings * min(max(1 - (1 - progress) / _GROWING_SHARE, 0), 1))
         return min(self.batch_size << n_due, self.max_batch_size)
 
     def next_evaluation(self, rows_seen: int, pause_at: int = 0) -> int:
@@ -164,7 +166,8 @@ def _batch_sizes(
     settings: ScheduleSettings, usual: float, n_rows: int, row_values: int
 ) -> tuple[int, int]:
     """Return the first and the largest batch size, for an epoch or an interval of `n_rows`."""
-    limit = _power_of_two_up_to(min(n_rows, _MAX_BATCH_VALUES / row_values))
+    by_steps = max(n_rows / _MIN_STEPS, _MIN_LARGEST_BATCH)
+    limit = _power_of_two_up_to(min(by_steps, n_rows, _MAX_BATCH_VALUES / row_values))
     first = settings.batch_size or min(1 << round(math.log2(usual)), math.ceil(limit / 2))
     last = min(settings.max_batch_size or max(min(_GROWTH * first, limit), first), n_rows)
     return min(first, last), last

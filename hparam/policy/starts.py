@@ -9,8 +9,7 @@ from hparam.policy.workload import Workload
 from hparam.space.dimensions import Point
 
 _WIDTH_STEP = 16  # Matrix products are fastest for multiples of this.
-# A model has no time to learn if it is wider than this, times the seconds to this power.
-_WIDTH_PER_TIME, _TIME_POWER = 40, 0.25
+_TIME_POWER = 0.25
 _FEW_CELLS = 128
 
 # Each member has a head of its own, and training holds about ten copies of every weight.
@@ -61,7 +60,7 @@ def may_shift(workload: Workload) -> bool:
 
 def _affordable(point: Point, workload: Workload, seconds: float | None) -> Point:
     """Round a model's width, and keep it to what the time and the heads' memory allow."""
-    in_time = _WIDTH_PER_TIME * (seconds or math.inf) ** _TIME_POWER
+    in_time = recipe_for(workload).width_in_a_second * (seconds or math.inf) ** _TIME_POWER
     n_steps = max(round(min(float(point["width"]), in_time) / _WIDTH_STEP), 1)
     width = min(_WIDTH_STEP * n_steps, max_units(workload))
     members = min(int(point["members"]), max_units(workload) // width)

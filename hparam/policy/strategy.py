@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-State = Literal["complete", "paused", "pruned", "failed", "running"]
+State = Literal["complete", "pruned", "failed", "running", "paused"]
 
 EXPLORING_SHARE = 0.3
 """With a time limit, the finalists start once this share of it has passed."""

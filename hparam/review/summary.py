@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Literal
+from typing import Literal, get_args
 
 from hparam.base.lock import LockOwner
 from hparam.base.messages import skipping_damage
@@ -16,7 +16,7 @@ from hparam.review.shipping import Recommendation, recommend
 from hparam.schema.schema import Schema, Windows
 from hparam.space.keras_code import keras_code
 from hparam.study.records import EnsembleRecord, Result
-from hparam.study.stored import STATES, StoredStudy, Trial
+from hparam.study.stored import StoredStudy, Trial
 
 
 class Summary(Record):
@@ -85,7 +85,7 @@ def summarise(study: StoredStudy) -> Summary:
         study=str(study.folder),
         objective=study.objective.name,
         direction="maximize" if study.objective.maximize else "minimize",
-        counts={state: states.count(state) for state in STATES},
+        counts={state: states.count(state) for state in get_args(State)},
         is_live=LockOwner.of(study.path) is not None,
         best=as_shown(study, best) if best else None,
         folds=record.n_folds,

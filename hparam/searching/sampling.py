@@ -38,19 +38,17 @@ class Sampler:
         seed = derive_seed(settings.seed, number)
         sampler: BaseSampler = RandomSampler(seed)
         if settings.sampler != "random":
+            # Drawn jointly, trials stay near the first good one, and most choices are never tried.
             sampler = TPESampler(
-                seed=seed, n_startup_trials=1, multivariate=True, group=True, constant_liar=True
+                seed=seed, n_startup_trials=1, multivariate=False, constant_liar=True
             )
-        trial = self._trial(number)
-        space = sampler.infer_relative_search_space(self._screenings, trial)
-        drawn = sampler.sample_relative(self._screenings, trial, space)
 
-        point = dict(fixed)
+        trial, point = self._trial(number), dict(fixed)
         for name in sorted(self._dimensions, key=lambda name: name not in DECIDING):
             if name in point or not family.has_effect(name, point):
                 continue
-            dimension, value = self._dimensions[name], drawn.get(name)
-            if value is None and varies(dimension):
+            dimension, value = self._dimensions[name], None
+            if varies(dimension):
                 distribution = distribution_of(dimension)
                 value = sampler.sample_independent(self._screenings, trial, name, distribution)
             point[name] = nearest(dimension, value)

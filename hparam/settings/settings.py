@@ -143,7 +143,7 @@ class Settings(_Table):
     """Trials in the whole study: complete, pruned and failed. Default: 50, or no limit if only
     `time` is set."""
     stop_after_stale_trials: Count | None = None
-    """No more trials start once this many in a row have brought no new best screening. Default: off."""
+    """No more trials start once this many in a row have screened no better. Default: off."""
     folds: Literal["auto"] | int = "auto"
     """Each trial trains this many models, up to 32, on the training and validation rows together.
     1 keeps the validation split. `auto` takes folds on small data that was split at random."""

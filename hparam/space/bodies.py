@@ -79,15 +79,15 @@ BODIES = {
         parameters=(*_LAYERS, "mixing"),
         mixes_items=True,
     ),
-    "signal": BodySpec(
-        name="conv1d", builder="signal.build", forms=("window",), is_convolution=True
-    ),
     "signal_with_changes": BodySpec(
         name="conv1d",
         builder="signal.with_changes",
         forms=("signal",),
         suits=lambda layout, schema: not _has_target_at_each_step(layout, schema),
         is_convolution=True,
+    ),
+    "signal": BodySpec(
+        name="conv1d", builder="signal.build", forms=("window",), is_convolution=True
     ),
     "residual_1d": BodySpec(
         name="conv1d",

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar, get_args
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -40,7 +40,7 @@ from hparam.study.records import (
 from hparam.study.sample import Predictions, Sample, load_predictions, load_rows
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)
-STATES: tuple[State, ...] = get_args(State)
+_BEST_FIRST: tuple[State, ...] = ("complete", "paused", "pruned", "failed", "running")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -317,7 +317,7 @@ def ranked(trials: Iterable[Trial], objective: Objective) -> list[Trial]:
 
     def rank(trial: Trial) -> tuple[int, float, int]:
         loss = math.inf if trial.value is None else sign * trial.value
-        return STATES.index(trial.state), loss, trial.number
+        return _BEST_FIRST.index(trial.state), loss, trial.number
 
     return sorted(trials, key=rank)
 

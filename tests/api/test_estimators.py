@@ -57,7 +57,7 @@ def begun(estimator, x, y, **arguments):
         raise KeyboardInterrupt
 
     with (
-        mock.patch("hparam.searching.run.recovered_optuna_study", stop),
+        mock.patch("hparam.searching.run.recovered", stop),
         pytest.raises(KeyboardInterrupt),
     ):
         estimator.fit(x, y, **arguments)

@@ -113,7 +113,7 @@ def test_the_test_score_is_the_exports_and_only_the_winner_has_one(searched, stu
 def test_show_json_keeps_its_contract(searched, cli):
     shown = builders.strict_json(cli("show", searched.study, "--json").out)
 
-    assert list(shown["counts"]) == ["complete", "pruned", "failed", "running"]
+    assert list(shown["counts"]) == ["complete", "pruned", "failed", "running", "paused"]
     assert sum(shown["counts"].values()) == len(shown["trials"]) == 6
     assert {"number", "value", "params", "metrics", "model", "state"} <= set(shown["best"])
     assert {"depth", "width", "activation"} <= set(shown["best"]["params"])

@@ -113,11 +113,11 @@ def test_an_old_forecast_keeps_its_scaling(name, is_global):
 
 def test_a_study_of_format_1_gets_its_epochs_as_its_budget_and_a_training_gets_none():
     unpack("1")
-    study = StudyRecord.load(Path("study/study.json")).plan
+    study = StudyRecord.load(Path("study/study.json"))
     training = TrainingRecord.load(Path("trained/training/training.json")).plan
 
-    assert (study.budget_rows, study.stops_on_overfitting) == (study.max_rows, False)
-    assert (training.budget_rows, training.stops_on_overfitting) == (None, False)
+    assert (study.budget.unit_rows, study.plan.is_trial) == (study.plan.max_rows, True)
+    assert not training.is_trial
 
 
 def test_a_refit_of_format_4_has_no_decay():

@@ -154,6 +154,7 @@ def test_a_signal_is_read_alike_whether_its_steps_come_first_or_last(tmp_path, b
         network.set_weights([random.uniform(0, 0.1, each.shape) for each in network.weights])
         found.append((statistics.bodies["x"], network.predict_by_fold({"x": x[:5]})["y"]))
 
-    expected = ("kernels", "signal", "mixer", "mlp") if body == "auto" else ("signal",)
+    convolution = "signal_with_changes"
+    expected = ("kernels", convolution, "mixer", "mlp") if body == "auto" else (convolution,)
     assert found[0][0] == found[1][0] == expected
     np.testing.assert_allclose(found[0][1], found[1][1], rtol=1e-5)

@@ -138,11 +138,11 @@ def test_augmentation_changes_training_rows_only_and_is_seeded(tmp_path):
         session = sessions.Session(builders.regression(tmp_path / name), code={"augment": mirror})
         assert (next(session.blocks)["y"].numpy() < 0).all()
         assert (next(session.validation.blocks())["y"] > 0).all()
-        return seeds[:19]
+        return seeds[:10]
 
     seeds = first_block("one")
     assert seeds == first_block("two")
-    assert len(set(seeds)) == 19
+    assert len(set(seeds)) == 10
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def follow(values, step_losses=None, objective=None, unit_rows=None, course=math
         pytest.param(
             range(9, 1, -1),
             {"course": 8},
-            [(8, 8)] * 2 + [(16, 8)] * 3 + [(32, 8)] * 3,
+            [(8, 8)] * 4 + [(16, 8)] * 2 + [(32, 8)] * 2,
             id="grows-over-its-course-without-a-plateau",
         ),
         pytest.param(

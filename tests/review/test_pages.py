@@ -31,8 +31,8 @@ def decide(params, history):
         raise ValueError("<b>no tea</b>")
     if len(history) == 2 and fate == "run":
         os.kill(os.getppid(), signal.SIGKILL)
-    if len(history) == 15 and fate == "complete":
-        return {"learning_rate": 1e-3}
+    if len(history) == 3 and fate == "complete":
+        return {"stop": True}
     rates = {"diverge": 1e30, "lag": 0}
     return {"learning_rate": rates[fate]} if fate in rates else None
 """
@@ -60,8 +60,8 @@ def varied(tmp_path_factory):
     finished = builders.run(*command, "--study", "<i>study", cwd=root)
     study = hparam.load_study(root / "<i>study")
     assert [(trial.state, (trial.reason or "")[:10]) for trial in study.trials] == [
-        ("complete", "max_epochs"),
-        ("pruned", "pruned"),
+        ("complete", "hook"),
+        ("paused", "paused"),
         ("pruned", "diverged"),
         ("failed", "ValueError"),
         ("running", ""),
@@ -169,12 +169,10 @@ def test_the_dashboard_shows_every_state_and_draws_each_trials_training(varied, 
         page.goto(f"{address}dashboard/studies/1/note")
         page.wait_for_selector(f"code >> text={NUMBER[:9]}")
 
-        for number, text in enumerate(
-            ["max_epochs", "latency_ms", "diverged", "no tea", "Running"]
-        ):
+        for number, text in enumerate(["hook", "Running", "diverged", "no tea", "Running"]):
             page.goto(f"{address}dashboard/studies/1/trials?numbers={number}")
             page.wait_for_selector(f"text={text}")
-            if number < 3:
+            if number in (0, 2):
                 page.wait_for_function(
                     "() => document.querySelector('img[src*=artifacts]')?.naturalWidth"
                 )
@@ -182,7 +180,7 @@ def test_the_dashboard_shows_every_state_and_draws_each_trials_training(varied, 
         picture = page.request.get(
             f"{address}artifacts/1/1/{stored_study(varied.study).record.id}-0"
         ).text()
-        assert ("batch grows to" in picture, "rate is cut to" in picture) == (True, True)
+        assert (">batch<" in picture, ">rate<" in picture) == (True, True)
         details = builders.strict_json(page.request.get(f"{address}api/studies/1").text())
         assert details["objective_names"] == ["objective"]
         assert (
@@ -198,5 +196,5 @@ def test_the_plain_dashboard_opens_the_database_too(varied):
     with serving(*command, "--server", "wsgiref") as address, browser(address) as page:
         builders.wait_until(lambda: builders.is_listening(int(port)))
         page.goto(f"{address}dashboard/studies/1/trials?numbers=0")
-        page.wait_for_selector("text=max_epochs")
+        page.wait_for_selector("text=hook")
         assert "trials/0000-" in page.inner_text("body")

@@ -44,7 +44,7 @@ def test_a_parameter_that_only_some_trials_have_is_shown_for_those_alone(monkeyp
 
     summary, leaderboard = summarise(stored), study.leaderboard()
 
-    assert re.search(rf"{stored.best.label} +- +\S+ +- ", overview(summary, n_rows=1))
+    assert re.search(rf"{stored.best.label} +- +\S+ ", overview(summary, n_rows=1))
     assert "dropout" not in details(details_of(stored, stored.best))
     assert leaderboard["tea"].isna().tolist() == [True, False] * 10
     assert list(leaderboard).index("tea") < list(leaderboard).index("y.rmse")

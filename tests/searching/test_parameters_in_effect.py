@@ -41,7 +41,7 @@ def test_a_body_brings_its_own_parameters():
 def test_a_search_that_is_resumed_draws_the_same_parameters():
     scripted.search("resumed", trials=13)
     resumed, unbroken = (scripted.search(name, trials=19) for name in ("resumed", "unbroken"))
-    assert scripted.outcomes(resumed) == scripted.outcomes(unbroken)
+    assert [x.params for x in resumed.trials] == [x.params for x in unbroken.trials]
 
 
 def test_a_model_that_is_shrunk_to_fit_loses_the_parameters_of_its_embedding():

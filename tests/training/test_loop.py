@@ -126,12 +126,13 @@ def test_the_export_scores_the_early_peak_however_the_trial_ends(tmp_path, monke
     )
 
 
-def test_the_rate_falls_towards_a_limit(tmp_path):
+def test_the_rate_falls_and_the_batch_grows_towards_a_limit(tmp_path):
     session = sessions.Session(builders.regression(tmp_path), {"patience": 99}, learning_rate=0.03)
     progress, _ = session.train(limits=loop.Limits(max_rows=10 * session.training.n_rows))
 
     rates = [evaluation.learning_rate for evaluation in progress.history]
-    assert rates == pytest.approx([0.03] * 9 + [0.02, 0.01])
+    assert rates == pytest.approx([0.03] * 7 + [0.024, 0.018, 0.012, 0.006])
+    assert [each.batch_size for each in progress.history] == [32] * 7 + [64] * 4
 
 
 def test_one_advance_can_pause_early_and_scale_the_rate_without_changing_the_schedule(tmp_path):
