@@ -65,7 +65,12 @@ SMALL_IMAGE: Point = {"width": 16, "optimizer": "adamw", "learning_rate": 3e-3, 
 LARGE_IMAGE: Point = {"width": 32}
 
 SMALL_GRID: Point = {"dropout": 0.1, "label_smoothing": 0.05}
-LARGE_GRID: Point = {"dropout": 0.0, "label_smoothing": 0.0, "weight_decay": 0.05}
+LARGE_GRID: Point = {
+    "learning_rate": 3e-3,
+    "weight_decay": 0.05,
+    "dropout": 0.0,
+    "label_smoothing": 0.0,
+}
 
 AUGMENTED: Point = {"shift": 0.5, "scaling": 0.1}
-"""A conv net on signals is tried once without this, and once with it."""
+"""How the signals of a conv net are varied."""

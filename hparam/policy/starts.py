@@ -36,18 +36,20 @@ def starting_points(workload: Workload, seconds: float | None = None) -> list[Po
 
 
 def _for_each_body(shared: Point, workload: Workload) -> list[Point]:
-    """Return a model for each candidate body, and one more with augmented signals."""
+    """Return a model for each candidate body. The default model never has its signals varied."""
     inputs = workload.statistics.inputs
     n_positions = max(each.layout.n_positions for each in inputs.values())
     is_signal = inputs[str(workload.searched_input)].layout.form == "signal"
 
-    points = []
+    points: list[Point] = []
     for body in workload.searched_bodies:
         point = shared | body.start | {"body": body.name}
         if n_positions > _FEW_CELLS:
             point |= body.start_on_many_cells
-        points.append(point)
-        if body.is_convolution and is_signal and may_shift(workload):
+        is_augmented = body.is_convolution and is_signal and may_shift(workload)
+        if not (is_augmented and points):
+            points.append(point)
+        if is_augmented:
             points.append(point | AUGMENTED)
     return points
 

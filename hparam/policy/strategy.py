@@ -5,7 +5,6 @@ full rate, and pauses. Then the most promising ones carry on from their checkpoi
 """
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -26,6 +25,8 @@ class Standing:
 
     number: int
     state: State
+    is_from_recipe: bool = False
+    """Whether it is the default model, or another of the portfolio."""
     body: str | None = None
     loss: float = math.inf
     """Its value after a screening's worth of training, signed so that lower is better."""
@@ -72,7 +73,8 @@ class Strategy:
         """
         ranking = _ranking(trials)
         n_contenders = math.ceil(_CONTENDERS_PER_FINALIST * self._n_finalists(trials))
-        if outpaced := _paused(ranking[n_contenders:]):
+        sampled = [trial for trial in ranking if not trial.is_from_recipe]
+        if outpaced := _paused(sampled[n_contenders:]):
             return Prune(outpaced[0].number)
 
         # However late it is, a search goes on until it has a complete trial.
@@ -137,19 +139,20 @@ class Strategy:
 
 
 def _ranking(trials: Sequence[Standing]) -> list[Standing]:
-    """Order the paused trials and the finalists: the best of each body, then the second best.
+    """Order the paused trials and the finalists: the best, the recipe's own, and then the rest.
 
-    A screening favours whatever learns fastest, and that often overfits later. So one body never
-    takes all the places, and the default model counts as a body of its own.
+    A screening favours whatever learns fastest, and that often overfits later. The recipe's models
+    are known to last, and those with another body than the best one's add most to an ensemble.
     """
     contenders = [trial for trial in trials if trial.state == "paused" or trial.is_finalist]
-    n_ahead: Counter[object] = Counter()
-    places = {}
-    for trial in sorted(contenders, key=lambda trial: trial.loss):
-        group = trial.body, trial.number == 0
-        places[trial.number] = n_ahead[group], trial.loss
-        n_ahead[group] += 1
-    return sorted(contenders, key=lambda trial: places[trial.number])
+    by_loss = sorted(contenders, key=lambda trial: trial.loss)
+    if not by_loss:
+        return []
+
+    best, *others = by_loss
+    from_recipe = [trial for trial in others if trial.is_from_recipe]
+    from_recipe.sort(key=lambda trial: (trial.body == best.body, trial.number))
+    return [best, *from_recipe, *(trial for trial in others if not trial.is_from_recipe)]
 
 
 def _paused(trials: Sequence[Standing]) -> list[Standing]:

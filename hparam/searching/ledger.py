@@ -98,6 +98,7 @@ class Ledger:
         self._standings[number] = Standing(
             number=number,
             state=trial.state,
+            is_from_recipe=record.role in ("default", "portfolio"),
             body=record.params.body,
             loss=loss,
             length=length,

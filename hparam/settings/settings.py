@@ -86,7 +86,7 @@ class OptimizerSettings(_Table):
     leaves the choice to `space.optimizer`, and is AdamW for your own model."""
     clip_norm: float = Field(default=1.0, gt=0)
     """Gradients are scaled down so that their global norm is at most this."""
-    average_decay: Fraction = 0.99
+    average_decay: Fraction = 0.997
     """Per-step decay of the weight average that is evaluated and exported. 0 switches it off."""
     precision: Literal["auto", Precision] = "auto"
     """Of large matrix products and a mixer's tokens in training. `auto` is bfloat16 if the CPU

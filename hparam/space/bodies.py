@@ -101,7 +101,7 @@ BODIES = {
         builder="residual.build",
         forms=("board", "field"),
         is_convolution=True,
-        start={"weight_decay": 0.3, "dropout": 0.2},
+        start={"learning_rate": 0.01, "weight_decay": 0.3, "dropout": 0.2},
         start_on_many_cells={"depth": 2, "width": 16},
     ),
     "image": BodySpec(name="conv2d", builder="image.build", forms=("image",), is_convolution=True),

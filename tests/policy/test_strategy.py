@@ -6,7 +6,7 @@ import pytest
 from hparam.policy.strategy import Prune, Standing, Strategy, Train
 
 
-def play(strategy, losses, trials=(), *, bodies=None, used=lambda number: 1.0):
+def play(strategy, losses, trials=(), *, bodies=None, n_from_recipe=0, used=lambda number: 1.0):
     """Do all the work with one worker. Return the work in order, and the trials at the end."""
     trials, done = list(trials), []
     while work := strategy.next_work(trials):
@@ -18,6 +18,7 @@ def play(strategy, losses, trials=(), *, bodies=None, used=lambda number: 1.0):
             Standing(
                 number=work.number,
                 state="complete" if work.length else "paused",
+                is_from_recipe=work.number < n_from_recipe,
                 body=bodies and bodies[work.number],
                 loss=losses[work.number],
                 length=work.length and work.length * used(work.number),
@@ -63,12 +64,13 @@ def test_few_trials_are_paused_at_once_and_more_trials_buy_longer_finalists(n_tr
     assert finalists(done)[0] == (n_trials - 1, math.sqrt(n_trials))
 
 
-def test_the_default_model_and_each_body_get_a_place_before_any_body_gets_two():
-    bodies = ["conv1d", "mlp", "mlp", "mlp", "kernels", "mlp", "conv1d", "mlp", "mlp"]
+def test_the_recipes_models_follow_the_best_however_slowly_they_start():
+    bodies = ["kernels", "conv1d", "mlp", *["kernels"] * 13]
+    losses = [20, 30, 40, *range(13)]
     done, _ = play(
-        Strategy(n_trials=9), [8, 1, 2, 3, 9, 4, 7, 5, 6], bodies=bodies, used=lambda _: 0.3
+        Strategy(n_trials=16), losses, bodies=bodies, n_from_recipe=3, used=lambda _: 0.4
     )
-    assert [number for number, _ in finalists(done)] == [1, 6, 0, 4]
+    assert [number for number, _ in finalists(done)][:5] == [3, 1, 2, 0, 4]
 
 
 @pytest.mark.parametrize("n_trials", [1, 2])
