@@ -145,12 +145,21 @@ class SchedulePlan(Record):
 
     def next_evaluation(self, rows_seen: int, pause_at: int = 0) -> int:
         """Return the count of rows at which the next evaluation is due. One is at `pause_at`."""
-        n_intervals = rows_seen // self.rows_per_evaluation + 1
-        if self.is_trial and not self.settings.rows_per_evaluation:
-            spacing = _power_of_two_up_to((n_intervals - 1) / _EVALUATIONS_PER_DOUBLING)
-            n_intervals = spacing * math.ceil(n_intervals / spacing)
-        due = self.rows_per_evaluation * n_intervals
+        gap = self.rows_per_evaluation * self._spacing(rows_seen)
+        due = gap * (rows_seen // gap + 1)
         return pause_at if rows_seen < pause_at < due else due
+
+    def patience_after(self, rows_seen: int) -> int:
+        """Return the evaluations that make a plateau. Further apart, fewer span the same steps."""
+        spaced = math.ceil(self.patience / self._spacing(rows_seen))
+        return self.settings.patience or max(spaced, _MIN_PATIENCE)
+
+    def _spacing(self, rows_seen: int) -> int:
+        """Return how many times `rows_per_evaluation` lie between two evaluations by now."""
+        if self.settings.rows_per_evaluation or not self.is_trial:
+            return 1
+        n_intervals = rows_seen // self.rows_per_evaluation
+        return _power_of_two_up_to(n_intervals / _EVALUATIONS_PER_DOUBLING)
 
     @property
     def warmup_rows(self) -> int:
@@ -285,7 +294,7 @@ def _is_overfitting(
 
 def _is_plateau(state: ScheduleState, seen: Observation, plan: SchedulePlan) -> bool:
     if plan.settings.detector == "patience":
-        return state.stale_evaluations >= plan.patience
+        return state.stale_evaluations >= plan.patience_after(seen.rows_seen)
 
     # The whole window uses the same loss weights. A change in them would look like a trend.
     losses = np.concatenate(state.recent_losses) @ np.array(seen.loss_weights)

@@ -171,6 +171,14 @@ def test_only_a_trial_is_scored_ever_less_often(settings, unit_rows, last_epochs
     assert [each / N_ROWS for each in rows[-10:]] == last_epochs
 
 
+def test_a_plateau_takes_fewer_evaluations_once_they_are_far_apart():
+    plan, chosen = (
+        SchedulePlan.fit(ScheduleSettings(patience=x), 100, 30, unit_rows=10**4) for x in (None, 9)
+    )
+    assert [plan.patience_after(100 * epochs) for epochs in (1, 12, 24, 500)] == [12, 6, 3, 2]
+    assert chosen.patience_after(50_000) == 9
+
+
 def test_an_evaluation_comes_by_the_last_epoch_however_rare_they_are_set_to_be():
     plan = SchedulePlan.fit(ScheduleSettings(rows_per_evaluation=10**12, max_epochs=3), N_ROWS, 100)
     assert plan.rows_per_evaluation == 3 * N_ROWS
