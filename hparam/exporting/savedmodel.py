@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,8 @@ class ModelWriter:
         self._network = network
         self._signature = Signature.of(network.schema)
         self._graph: bytes | None = None
+        self.saved_signature: Any = None
+        """The function that was saved, as loading the SavedModel would give it."""
 
         self._module = module = tf.Module()
         module.weights = network.named_weights
@@ -37,8 +40,11 @@ class ModelWriter:
         module.state = [x for x in network.state if id(x) not in named]
         # Saving would trace a `tf.function` once more, and store a second copy of its graph.
         module.predict_by_fold = network.traced_by_fold.get_concrete_function()
-        inputs = self._signature.inputs
-        module.vocabularies = {x.name: _vocabulary(x.categories) for x in inputs if x.categories}
+
+        # A table is slow to save and to load, so inputs with the same categories share one.
+        table_of = cache(_vocabulary)
+        inputs = [tensor for tensor in self._signature.inputs if tensor.categories]
+        module.vocabularies = {x.name: table_of(tuple(x.categories or ())) for x in inputs}
 
     def save_trial(self, probe_predictions: Rows, folder: TrialFolder) -> None:
         """Save the network with everything that a later export needs.
@@ -60,7 +66,7 @@ class ModelWriter:
         graph_file = folder / tf.saved_model.SAVED_MODEL_FILENAME_PB
         with self._network.as_exported():
             if self._graph is None:
-                _write(self._module, self._serve, self._signature, folder)
+                self.saved_signature = _write(self._module, self._serve, self._signature, folder)
                 self._graph = graph_file.read_bytes()
             else:
                 (folder / "assets").mkdir(parents=True)
@@ -154,18 +160,22 @@ def load_weights(network: Network, model: Path, fold: int = 0, n_folds: int = 1)
 
 def _write(
     module: tf.Module, serve: Callable[[Tensors], Tensors], signature: Signature, folder: Path
-) -> None:
+) -> Any:
+    """Save a SavedModel, and return the function that is its signature."""
     specs = {t.name: tf.TensorSpec(t.shape, t.dtype, t.name) for t in signature.inputs}
+    traced = tf.function(lambda **inputs: serve(inputs), autograph=False)
+    function = traced.get_concrete_function(**specs)
     folder.mkdir(parents=True, exist_ok=True)
     with tensorflow_setup.literal(folder) as path:
         tf.saved_model.save(
             module,
             str(path),
-            signatures=tf.function(serve, autograph=False).get_concrete_function(specs),
+            signatures=function,
             options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
         )
+    return function
 
 
-def _vocabulary(categories: list[str]) -> tf.lookup.StaticHashTable:
+def _vocabulary(categories: tuple[str, ...]) -> tf.lookup.StaticHashTable:
     codes = tf.range(1, len(categories) + 1, dtype=tf.int64)
     return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(categories, codes), 0)

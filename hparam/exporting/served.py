@@ -39,10 +39,14 @@ class ServedModel:
     Several threads may call it at once.
     """
 
-    def __init__(self, models: Path | Mapping[Path, float]) -> None:
+    def __init__(
+        self,
+        models: Path | Mapping[Path, float],
+        load: Callable[[Path], formats.Run] = formats.load,
+    ) -> None:
         weights = {models: 1.0} if isinstance(models, Path) else models
         self.signature = Signature.load(next(iter(weights)) / SIGNATURE)
-        self._members = [(formats.load(folder), weight) for folder, weight in weights.items()]
+        self._members = [(load(folder), weight) for folder, weight in weights.items()]
         self.call_rows = min(map(rows_per_call, weights))
         """The most rows that the runtime gets at once, so that its activations stay small."""
 

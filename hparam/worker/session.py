@@ -9,9 +9,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 
 from hparam.data.split import Split
 from hparam.data.symmetries import Symmetries
+from hparam.exporting.formats.savedmodel import runner
 from hparam.exporting.savedmodel import ModelWriter
 from hparam.exporting.served import ServedModel
 from hparam.models.network import Blueprint
@@ -92,10 +94,14 @@ class Session:
         """Returns a `Loop` for this learner and feed. Give it any hooks, limits and heartbeat."""
 
     def measure_latency(self, model: Path, split: Split) -> None:
-        """Set `latency_ms` to a SavedModel's time for one request of a split's first rows."""
+        """Set `latency_ms` to the time that the model just saved takes for a split's first rows."""
         problem = self._problem
         rows = split.take(np.arange(problem.settings.latency_batch_size) % split.n_rows)
-        self.latency_ms = round(ServedModel(model).latency_ms(rows, problem.data_schema), 3)
+        if tf.config.get_visible_devices("GPU"):
+            served = ServedModel(model)  # That loads it on the CPU.
+        else:  # Loading would take as long as a screening, and give the same graph.
+            served = ServedModel(model, lambda _: runner(self.writer.saved_signature, self.writer))
+        self.latency_ms = round(served.latency_ms(rows, problem.data_schema), 3)
 
     def between_blocks(
         self, pipe: CoordinatorPipe, save: Callable[[LoopState], None], state: LoopState | None

@@ -197,7 +197,7 @@ class TrialRun:
         return record
 
     def _export(self, session: Session, folder: TrialFolder) -> None:
-        """Save a SavedModel. Load it back and time a request, unless that has been done."""
+        """Save a SavedModel. Time a request, unless that has been done."""
         session.writer.save_trial(session.learner.predict(self._context.study.probe), folder)
         if session.latency_ms is None:
             session.measure_latency(folder.model, self._context.sample_rows)

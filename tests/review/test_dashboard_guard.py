@@ -1,6 +1,7 @@
-"""On this machine's own address, the dashboard answers no other site."""
+"""The dashboard answers no other site, and gives the report's importances."""
 
 import http.client
+import json
 import shutil
 import threading
 from contextlib import closing
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from hparam.review.dashboard import dashboard_server
 from hparam.study.stored import StoredStudy
-from tests import builders
+from tests import builders, scripted
 
 
 def status_of(port, method, path, **headers):
@@ -31,3 +32,17 @@ def test_another_host_or_origin_cannot_delete_the_study():
         server.shutdown()
 
     assert (refused, own) == ([400, 403], 200)
+
+
+def test_the_importances_are_the_reports():
+    study = scripted.search(trials=14, schedule=scripted.SHORT)
+
+    with dashboard_server(StoredStudy.find(study.path), "127.0.0.1", 0, None) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        with closing(http.client.HTTPConnection("127.0.0.1", server.server_port)) as connection:
+            connection.request("GET", "/api/studies/1/param_importances")
+            (shown,) = json.load(connection.getresponse())["param_importances"]
+        server.shutdown()
+
+    assert [[x["name"], x["importance"]] for x in shown] == study.importances().to_numpy().tolist()
+    assert shown[0]["name"] == "width"

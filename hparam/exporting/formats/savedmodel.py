@@ -47,10 +47,14 @@ def load(file: Path) -> Run:
     """Load the model on the CPU, so that latencies are comparable wherever it was trained."""
     with tensorflow_setup.on_cpu():
         model = savedmodel.load(file.parent)
+    return runner(model.signatures[SIGNATURE_NAME], model)
 
+
+def runner(signature: Any, owner: object) -> Run:
+    """Return a function that calls a signature. `owner` holds its variables and its tables."""
     # TensorFlow is slow to bind arguments, so inputs of one type and shape go in as one.
     alike = defaultdict(list)
-    for name, spec in model.signatures[SIGNATURE_NAME].structured_input_signature[1].items():
+    for name, spec in signature.structured_input_signature[1].items():
         is_list = not spec.shape[1:].is_fully_defined()  # Sparse lists differ in length.
         alike[spec.dtype, tuple(spec.shape), name if is_list else None].append(name)
     specs = [tf.TensorSpec([None, *shape], dtype) for dtype, shape, _ in alike]
@@ -59,11 +63,11 @@ def load(file: Path) -> Run:
         inputs: dict[str, tf.Tensor] = {}
         for names, stack in zip(alike.values(), stacks, strict=True):
             inputs |= dict(zip(names, tf.unstack(stack, len(names)), strict=True))
-        return model.signatures[SIGNATURE_NAME](**inputs)
+        return signature(**inputs)
 
     with tensorflow_setup.on_cpu():
         traced = tf.function(serve, autograph=False).get_concrete_function(*specs)
-    traced.model = model  # A graph does not keep its variables and tables alive.
+    traced.owner = owner  # A graph does not keep its variables and tables alive.
 
     def run(inputs: Rows) -> Rows:
         stacks = [np.array([inputs[name] for name in names]) for names in alike.values()]
