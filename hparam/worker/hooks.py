@@ -89,7 +89,9 @@ def _user_hook(function: Function, params: Params, earlier: Sequence[Row]) -> Ho
         rate = changes.get("learning_rate", schedule.learning_rate)
         if not (isinstance(rate, Real) and 0 <= float(rate) < math.inf):
             raise HparamError(f"A function of code.hooks set the rate to {rate!r}. Give 0 or more.")
-        stop = schedule.stop or (Stop.HOOK if changes.get("stop") else None)
+        stop = schedule.stop
+        if changes.get("stop") and stop in (None, Stop.PAUSED):
+            stop = Stop.HOOK
         return replace(schedule, learning_rate=float(rate), stop=stop)
 
     return call

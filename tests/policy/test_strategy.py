@@ -101,7 +101,7 @@ def test_finalists_are_chosen_only_once_every_screening_has_ended():
 
 def test_a_search_with_stale_trials_goes_on_to_its_finalists():
     done, trials = play(Strategy(n_trials=16, max_stale_trials=2), [3, 1, 2, 2, 0])
-    assert (len(trials), finalists(done)) == (4, [(1, 4), (0, 4)])
+    assert (len(trials), finalists(done)) == (4, [(1, 4), (2, 4)])
 
 
 WINNER = Standing(number=0, state="complete", loss=1, length=1)

@@ -35,7 +35,7 @@ def test_another_host_or_origin_cannot_delete_the_study():
 
 
 def test_the_importances_are_the_reports():
-    study = scripted.search(trials=14, schedule=scripted.SHORT)
+    study = scripted.search(trials=30, schedule=scripted.SHORT)
 
     with dashboard_server(StoredStudy.find(study.path), "127.0.0.1", 0, None) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -47,7 +47,7 @@ def test_a_finalist_is_the_same_trial_as_its_screening_and_each_trial_has_its_ro
     roles = [trial["role"] for trial in trials]
     assert list(dict.fromkeys(roles)) == ["default", "enqueued", "portfolio", "sampled"]
     continued = [number for number, attempt in pool.attempts if attempt == 2]
-    assert len(continued) == 2
+    assert len(continued) == 3  # `max_epochs` cuts each short, so the budget pays for more.
     assert sorted(continued) == [trial["number"] for trial in trials if trial["is_finalist"]]
     assert {x["state"] for x in trials if x["role"] == "sampled" and not x["is_finalist"]} == {
         "pruned"
