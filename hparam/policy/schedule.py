@@ -22,7 +22,8 @@ _MAX_TRIAL_EPOCHS = 2000
 _BATCH_ROWS, _GRID_BATCH_ROWS, _BATCH_POWER = 4.5, 3.0, 0.3
 _GROWTH = 8  # The largest batch over the first.
 _MAX_BATCH_VALUES = 2**22
-_MIN_STEPS, _MIN_LARGEST_BATCH = 4, 32  # Steps between two evaluations, unless rows are very few.
+_MIN_STEPS = {"patience": 4, "slope": 12}  # Between evaluations. A line needs points to be fitted.
+_MIN_LARGEST_BATCH = 32
 # The last shares of a run's course. Earlier growth would lose the noise that limits overfitting.
 _GROWING_SHARE = 0.5
 _DECAY_SHARE, _GRID_DECAY_SHARE = 0.5, 0.85
@@ -175,7 +176,7 @@ def _batch_sizes(
     settings: ScheduleSettings, usual: float, n_rows: int, row_values: int
 ) -> tuple[int, int]:
     """Return the first and the largest batch size, for an epoch or an interval of `n_rows`."""
-    by_steps = max(n_rows / _MIN_STEPS, _MIN_LARGEST_BATCH)
+    by_steps = max(n_rows / _MIN_STEPS[settings.detector], _MIN_LARGEST_BATCH)
     limit = _power_of_two_up_to(min(by_steps, n_rows, _MAX_BATCH_VALUES / row_values))
     first = settings.batch_size or min(1 << round(math.log2(usual)), math.ceil(limit / 2))
     last = min(settings.max_batch_size or max(min(_GROWTH * first, limit), first), n_rows)

@@ -65,7 +65,8 @@ class Replicas:
         """Sum the gradients over all replicas. Call this within `on_each`."""
         if not self._strategy:
             return gradients
-        return list(tf.distribute.get_replica_context().all_reduce("sum", gradients))
+        placed = [tf.identity(each) for each in gradients]  # A gradient may have no device yet.
+        return list(tf.distribute.get_replica_context().all_reduce("sum", placed))
 
     def pooled(self, gradient: tf.IndexedSlices, n_rows: tf.Tensor, batch_size: tf.Tensor) -> Any:
         """Join all replicas' sparse gradients. Call this within `on_each`.

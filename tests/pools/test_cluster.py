@@ -96,7 +96,7 @@ def test_a_search_finishes_though_a_worker_is_killed_and_another_joins(tmp_path)
         assert newcomer.children() == []
 
     study = hparam.load_study("study")
-    assert "Trial 1 d3w9_silu resumes from its checkpoint" in said
+    assert "Trial 1 d3w9_gelu resumes from its checkpoint" in said
     assert [trial.number for trial in study.trials] == [*range(6)]
     assert {trial.state for trial in study.trials} == {"complete", "pruned"}
     assert study.trials[5].reason == "pruned"

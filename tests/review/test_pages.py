@@ -148,7 +148,7 @@ def test_the_report_opens_offline_and_its_names_stay_text(varied):
         page.goto(address)
         text = page.inner_text("body")
 
-        assert page.locator("figure > svg").count() == 10
+        assert page.locator("figure > svg").count() == 11
         assert page.locator("script, img, i, td b").count() == 0
         assert all(name in text for name in ("<i>study", NUMBER, "<b>no tea</b>", CLASS[:15]))
         assert all(

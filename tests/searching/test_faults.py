@@ -199,7 +199,7 @@ def test_disk_use_does_not_grow_with_epochs(tmp_path):
         "    print(*(file.stat().st_size for file in files), file=open('sizes', 'a'), flush=True)\n"
     )
     settings = {"checkpoint_interval": 0.01, "schedule": {"max_epochs": 80, "warmup_epochs": 80}}
-    settings["space.width"] = 256
+    settings |= {"space.width": 256, "schedule.rows_per_evaluation": 400}
     data = builders.regression(tmp_path / "data.m")
     hparam.search(data, trials=1, settings=settings, hooks=["measure.py:measure"])
 

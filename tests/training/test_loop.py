@@ -76,8 +76,9 @@ def test_a_hook_changes_the_rate_that_the_step_uses(tmp_path):
 
 def test_the_slope_detector_grows_cuts_and_stops(tmp_path):
     data = builders.regression(tmp_path, n_rows=1000, noise=3)
-    schedule, optimizer = {"detector": "slope", "slope_window": 2}, {"average_decay": 0.9}
-    session = sessions.Session(data, schedule, optimizer, width=4, embedding="none")
+    schedule = {"detector": "slope", "slope_window": 2}
+    unsmoothed = {"average_decay": 0.0}  # A smooth curve would creep down for as long as it may.
+    session = sessions.Session(data, schedule, unsmoothed, width=4, embedding="none")
     progress, stop = session.train()
 
     assert stop == Stop.CONVERGED
