@@ -71,7 +71,8 @@ def test_exports_keep_the_digits_under_a_large_offset(offset_session, tmp_path, 
 @pytest.mark.slow
 def test_a_search_reports_the_true_error_under_a_large_offset(tmp_path):
     table = clock_readings()
-    study = hparam.search(table, target="hz", study=tmp_path / "study", trials=1, workers=1)
+    options = {"trials": 1, "workers": 1, "settings": {"space.dropout": 0.0}}
+    study = hparam.search(table, target="hz", study=tmp_path / "study", **options)
 
     predicted = hparam.predict(study, table, interval=0.9)
 

@@ -266,7 +266,9 @@ def test_kills_at_every_kind_of_moment_lose_nothing():
     assert (sum(found["kills"].values()), len(found["kills"]), found["problems"]) == (7, 7, [])
 
 
-def test_memory_is_flat_over_fifty_trials_of_varied_shapes():
+def test_memory_is_flat_over_fifty_trials_of_varied_shapes(monkeypatch):
+    # TensorFlow keeps its latest 1,024 oneDNN kernels, which would hide a leak of ours.
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
     found = benchmark("long_search", "--trials", 50)
     assert found["mb_at_end"] <= 1.15 * found["mb_after_trial_5"]
 
