@@ -1,0 +1,67 @@
+"""Checks what default searches say mattered, on generated problems whose answer is known.
+
+    python benchmarks/effects.py [--seeds 10] [PROBLEM...]
+
+`width` has 24 outputs that need as many independent directions, so a narrow net cannot fit them.
+`depth` is a spiral, which one hidden layer follows badly. `nothing` is pure noise. A search is
+right if, of depth and width, it names just the one that matters.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from commands import python, report, search
+
+from hparam.review.effects import effects_of
+from hparam.study.stored import StoredStudy
+
+N_ROWS = 3000
+
+
+def width(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    x = random.normal(size=(N_ROWS, 24))
+    return x, abs(x @ np.linalg.qr(random.normal(size=(24, 24)))[0])
+
+
+def depth(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    x = random.uniform(-1, 1, (N_ROWS, 2))
+    return x, np.sin(9 * np.hypot(*x.T) + 3 * np.arctan2(*x.T))
+
+
+def nothing(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    return random.normal(size=(N_ROWS, 8)), random.normal(size=N_ROWS)
+
+
+PROBLEMS = {"width": width, "depth": depth, "nothing": nothing}
+
+
+def named(problem: str, seed: int) -> list[str]:
+    """Return the parameters that a search says mattered."""
+    random = np.random.default_rng(seed)
+    x, y = PROBLEMS[problem](random)
+    with tempfile.TemporaryDirectory() as name:
+        rows, data, study = (Path(name, each) for each in ("rows.npz", "data.m", "study"))
+        np.savez(rows, x=x, y=y + random.normal(0, 0.05, y.shape))
+        python("-m", "hparam", "prepare", rows, "--target", "y", "--out", data)
+        search("--data", data, "--study", study, "--seed", seed)
+        effects = effects_of(StoredStudy.find(study))
+    return [name for name, effect in effects.items() if effect.verdict == "matters"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("problems", nargs="*", default=list(PROBLEMS))
+    parser.add_argument("--seeds", type=int, default=10)
+    arguments = parser.parse_args()
+
+    for problem in arguments.problems:
+        found = [named(problem, seed) for seed in range(arguments.seeds)]
+        sizes = {"depth", "width"}
+        n_right = sum(sizes & set(names) == sizes & {problem} for names in found)
+        report(problem=problem, n_right=n_right, n_seeds=len(found), named=found)
+
+
+if __name__ == "__main__":
+    main()
