@@ -39,14 +39,11 @@ class ServedModel:
     Several threads may call it at once.
     """
 
-    def __init__(
-        self,
-        models: Path | Mapping[Path, float],
-        load: Callable[[Path], formats.Run] = formats.load,
-    ) -> None:
+    def __init__(self, models: Path | Mapping[Path, float], run: formats.Run | None = None) -> None:
+        """`run` is the one model's function, if the caller has that already."""
         weights = {models: 1.0} if isinstance(models, Path) else models
         self.signature = Signature.load(next(iter(weights)) / SIGNATURE)
-        self._members = [(load(folder), weight) for folder, weight in weights.items()]
+        self._members = [(run or formats.load(path), share) for path, share in weights.items()]
         self.call_rows = min(map(rows_per_call, weights))
         """The most rows that the runtime gets at once, so that its activations stay small."""
 

@@ -61,6 +61,8 @@ def _study(study: Values) -> Values:
     unit_rows = math.ceil(n_epochs * plan["rows_per_epoch"])
     if plan.get("budget_rows") and not plan["settings"]["max_epochs"]:
         unit_rows = plan["budget_rows"]
+    if plan["settings"]["max_epochs"] and not study["settings"]["time"]:
+        plan = plan | {"decay_share": None}  # Its trials keep their rate until their last epoch.
     budget = {
         "unit_rows": unit_rows,
         "screening_rows": plan["first_rung_rows"],

@@ -100,7 +100,7 @@ class Session:
         if tf.config.get_visible_devices("GPU"):
             served = ServedModel(model)  # That loads it on the CPU.
         else:  # Loading would take as long as a screening, and give the same graph.
-            served = ServedModel(model, lambda _: runner(self.writer.saved_signature, self.writer))
+            served = ServedModel(model, runner(self.writer.saved_signature, self.writer))
         self.latency_ms = round(served.latency_ms(rows, problem.data_schema), 3)
 
     def between_blocks(
