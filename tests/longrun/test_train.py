@@ -118,7 +118,8 @@ def test_only_better_generations_are_published_and_a_finished_run_ends_on_its_be
     splits = {name: {"range": ends} for name, ends in splits.items()}
     data = builders.regression(tmp_path / "data.m", noise=2, splits=splits)
     train = {"only_if_better": True, "rows_per_export": 120, "keep_generations": 2}
-    space = {"learning_rate": 0.006, "weight_decay": 0.0, "members": 1, "width": 128}
+    space = {"learning_rate": 0.02, "weight_decay": 0.0, "members": 1, "width": 128}
+    space |= {"optimizer": "adamw", "activation": "silu", "dropout": 0.0}
 
     out = hparam.train(data=data, epochs=40, settings={"train": train, "space": space})
 
