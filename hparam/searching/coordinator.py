@@ -118,6 +118,7 @@ class Coordinator:
         number, folder = entry.number, self.study.folder.absolute()
         attempts = Attempts(folder, number)
         attempt = attempts.add(entry)
+        was_paused = self.ledger.is_paused(number)
         self.ledger.note(entry)
         self.optuna_study.begin(entry)
         task = TrainTask(
@@ -130,9 +131,10 @@ class Coordinator:
             deadline=self.deadline,
             screening_seconds=self._pacing.screening_seconds,
         )
-        if task.checkpoint:
-            how = "goes on as a finalist," if entry.is_finalist else "resumes"
-            log.info(f"Trial {number} {task.params.label} {how} from its checkpoint.")
+        if was_paused:
+            log.info(f"Trial {number} {task.params.label} goes on, as a finalist.")
+        elif task.checkpoint:
+            log.info(f"Trial {number} {task.params.label} resumes from its checkpoint.")
         log.debug(f"Trial {number} starts in {task.attempt.path}: {task.params}")
         self._jobs[number] = _Job(task, Running(number, task.params.label, 0, None), retries)
         self.pool.submit(task)
@@ -205,7 +207,7 @@ class Coordinator:
 
     def _record(self, record: TrialRecord | FailureRecord) -> None:
         """Take in a record that is in the trial's folder. A paused trial keeps its checkpoint."""
-        was_paused = self.ledger.trials[record.number].state == "paused"
+        was_paused = self.ledger.is_paused(record.number)
         trial = self.ledger.note(record)
         if trial.has_ended:
             self.optuna_study.end(record)

@@ -40,8 +40,8 @@ class Ledger:
             self.note(read_ending(TrialFolder(path)))
         for number in by_number(study.folder.attempts):
             with suppress(HparamError):  # Without its entry, a trial is planned again.
-                entry, known = Entry.load(study.folder.entry(number)), self.trials.get(number)
-                if known is None or (known.state == "paused" and entry.is_finalist):
+                entry = Entry.load(study.folder.entry(number))
+                if number not in self.trials or (self.is_paused(number) and entry.is_finalist):
                     self.note(entry)
 
     @property
@@ -52,6 +52,9 @@ class Ledger:
     def n_tried(self) -> int:
         """How many trials have had a result, if only that of their screening."""
         return sum(x.state != "running" or x.loss < math.inf for x in self._standings.values())
+
+    def is_paused(self, number: int) -> bool:
+        return number in self.trials and self.trials[number].state == "paused"
 
     def entry_for(self, work: Train, asked: Point) -> Entry:
         """Return what a trial is to do. `asked` has any parameters that Optuna's database holds."""
