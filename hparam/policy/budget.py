@@ -22,6 +22,7 @@ class Budget(Record):
     """The rows that a trial of length 1 trains on."""
     screening_rows: int
     finalist_length: float
+    """A finalist may train for this many units, times the root of the number of trials."""
 
     @classmethod
     def fit(cls, workload: Workload, settings: Settings) -> Self:

@@ -25,7 +25,7 @@ class Recipe:
     unit_rows: float = 3000
     """A unit of training is this many rows, times the training rows to the power of 0.4."""
     finalist_length: float = 1.0
-    """On few rows. On many it is 1."""
+    """A finalist's units for each root of the number of trials, on few rows. On many it is 1."""
     width_in_a_second: float = 12
     """A model has no time to learn if it is wider than this, times a root of the time limit."""
 

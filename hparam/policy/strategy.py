@@ -89,8 +89,8 @@ class Strategy:
             return Train(number=paused[0].number, length=length, is_finalist=True)
         if may_start:
             work = self.first_work(len(trials))
-            is_choice_moot = is_late or (self.n_trials or math.inf) <= _MIN_FINALISTS
-            if is_choice_moot and length and not work.length:
+            skips_screening = is_late or (self.n_trials or math.inf) <= _MIN_FINALISTS
+            if skips_screening and length and not work.length:
                 return Train(number=work.number, length=length, is_finalist=True)
             return work
         if paused and not any(trial.state == "running" for trial in trials):

@@ -56,7 +56,7 @@ def _more_trials(study: StoredStudy, best: Trial) -> Iterator[Advice]:
         return
     values = [trial.value for trial in screenings(study)]
     if len(values) < MIN_TRIALS:
-        yield Advice(MORE_TRIALS, "More trials may help: so few have tried little of the space.")
+        yield Advice(MORE_TRIALS, "More trials may help: these few cover little of the space.")
         return
 
     best_in, half = max if study.objective.maximize else min, len(values) // 2

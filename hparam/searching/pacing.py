@@ -12,7 +12,7 @@ from hparam.study.records import StudyRecord, TrialRecord
 
 _SCREENING_SHARE = 0.03  # Of a time limit, the most that one screening may take.
 _MIN_SCREENING_SECONDS = 1.0
-_N_FORESEEN = 100
+_N_FORESEEN = 100  # The time left counts the lengths of so many coming trials one by one.
 
 
 class Pacing:
