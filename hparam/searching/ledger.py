@@ -81,8 +81,10 @@ class Ledger:
         point = self._sampler.propose(number, planned | asked)
         if not asked and role not in ("enqueued", "grid"):  # The user's own are tried as they are.
             point = within_limits(point, self._study, self.trials.values())
-        is_whole = asked.keys() == point.keys()  # It was begun before, and its folder is lost.
-        return "enqueued" if asked and not is_whole else role, Params.at(point)
+        # With every parameter in the database, it was begun before and has lost its folder.
+        if asked and asked.keys() != point.keys():
+            role = "enqueued"
+        return role, Params.at(point)
 
     def note(self, record: Entry) -> Trial:
         """Take in a trial's entry as it starts, or its record as it pauses or ends."""
