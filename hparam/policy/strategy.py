@@ -71,38 +71,50 @@ class Strategy:
 
         `time_used` is the share of the time limit that has passed.
         """
-        ranking = _ranking(trials)
+        return (
+            self._prune_outpaced(trials)
+            or self._continue_finalist(trials, time_used)
+            or self._start_trial(trials, time_used)
+            or _prune_left_over(trials)
+        )
+
+    def _prune_outpaced(self, trials: Sequence[Standing]) -> Prune | None:
+        """End a sampled trial that is too far behind to become a finalist."""
         n_contenders = math.ceil(_CONTENDERS_PER_FINALIST * self._n_finalists(trials))
-        sampled = [trial for trial in ranking if not trial.is_from_recipe]
-        if outpaced := _paused(sampled[n_contenders:]):
-            return Prune(outpaced[0].number)
+        sampled = [trial for trial in _ranking(trials) if not trial.is_from_recipe]
+        outpaced = _paused(sampled[n_contenders:])
+        return Prune(outpaced[0].number) if outpaced else None
 
+    def _continue_finalist(self, trials: Sequence[Standing], time_used: float) -> Train | None:
+        """Continue the first paused trial, once all are screened or the time for that is over."""
+        is_screening = any(trial.state == "running" and not trial.length for trial in trials)
+        if time_used < EXPLORING_SHARE and (is_screening or self._wants_more(trials)):
+            return None
         # However late it is, a search goes on until it has a complete trial.
-        has_time = time_used < 1 or not any(x.state in ("complete", "running") for x in trials)
-        may_start = has_time and self._wants_more(trials) and (time_used < 1 or not trials)
-        is_late = time_used >= EXPLORING_SHARE
-        is_exploring = may_start or any(x.state == "running" and not x.length for x in trials)
+        if time_used >= 1 and any(trial.state in ("complete", "running") for trial in trials):
+            return None
 
-        paused = _paused(ranking)
-        length = self._next_finalist_length(trials, is_leader=bool(_paused(ranking[:1])))
-        if paused and length and has_time and (is_late or not is_exploring):
-            return Train(number=paused[0].number, length=length, is_finalist=True)
-        if may_start:
-            work = self.first_work(len(trials))
-            skips_screening = is_late or (self.n_trials or math.inf) <= _MIN_FINALISTS
-            if skips_screening and length and not work.length:
-                return Train(number=work.number, length=length, is_finalist=True)
-            return work
-        if paused and not any(trial.state == "running" for trial in trials):
-            return Prune(paused[0].number)
-        return None
+        paused, length = _paused(_ranking(trials)), self._next_finalist_length(trials)
+        if not (paused and length):
+            return None
+        return Train(number=paused[0].number, length=length, is_finalist=True)
+
+    def _start_trial(self, trials: Sequence[Standing], time_used: float) -> Train | None:
+        """Start a new trial. It is a finalist at once if a screening would decide nothing."""
+        if not self._wants_more(trials) or (trials and time_used >= 1):
+            return None
+        work, length = self.first_work(len(trials)), self._next_finalist_length(trials)
+        has_no_rivals = (self.n_trials or math.inf) <= _MIN_FINALISTS
+        if length and not work.length and (has_no_rivals or time_used >= EXPLORING_SHARE):
+            return Train(number=work.number, length=length, is_finalist=True)
+        return work
 
     def first_work(self, number: int) -> Train:
         """Return how a trial begins: with its screening, unless its length is settled."""
         length = self.initial_lengths[number] if number < len(self.initial_lengths) else None
         return Train(number=number, length=length if self.screens else length or 1.0)
 
-    def _next_finalist_length(self, trials: Sequence[Standing], *, is_leader: bool) -> float | None:
+    def _next_finalist_length(self, trials: Sequence[Standing]) -> float | None:
         """Return the units for one more finalist, or None if the finalists' budget is spent.
 
         A new leader gets its full length even then, as when a search is extended by a little.
@@ -110,7 +122,7 @@ class Strategy:
         if self.n_trials is None:
             return self.max_length
         length = self._full_length(self.n_trials)
-        if not is_leader:
+        if not _paused(_ranking(trials)[:1]):
             length = min(length, self.finalists_units_left(trials))
         return min(length, self.max_length) if length >= 1 else None
 
@@ -136,6 +148,13 @@ class Strategy:
         later = [trial for trial in trials if trial.number > best.number]
         n_stale = sum(trial.state != "running" or trial.is_finalist for trial in later)
         return best.loss < math.inf and n_stale >= self.max_stale_trials
+
+
+def _prune_left_over(trials: Sequence[Standing]) -> Prune | None:
+    """End a paused trial, once no running one can leave it any budget."""
+    paused = _paused(_ranking(trials))
+    is_over = not any(trial.state == "running" for trial in trials)
+    return Prune(paused[0].number) if paused and is_over else None
 
 
 def _ranking(trials: Sequence[Standing]) -> list[Standing]:
