@@ -87,7 +87,7 @@ class Coordinator:
             while not self._stop.is_requested:
                 work = self._next_work() if len(self._jobs) < self.pool.size else None
                 if isinstance(work, Train):
-                    asked = self.optuna_study.asked_params(work.number)
+                    asked = self.optuna_study.asked(work.number)
                     self._start(self.ledger.entry_for(work, asked), Retries())
                 elif isinstance(work, Prune):
                     self._prune(work.number)

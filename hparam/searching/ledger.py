@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from hparam.base.errors import HparamError
 from hparam.policy.schedule import Stop
@@ -23,6 +24,13 @@ from hparam.study.stored import (
     read_ending,
     screening_of,
 )
+
+
+class Asked(NamedTuple):
+    """The parameters of a trial that was enqueued with Optuna's tools, or begun and then lost."""
+
+    params: Point
+    is_enqueued: bool
 
 
 class Ledger:
@@ -56,8 +64,8 @@ class Ledger:
     def is_paused(self, number: int) -> bool:
         return number in self.trials and self.trials[number].state == "paused"
 
-    def entry_for(self, work: Train, asked: Point) -> Entry:
-        """Return what a trial is to do. `asked` has any parameters that Optuna's database holds."""
+    def entry_for(self, work: Train, asked: Asked) -> Entry:
+        """Return what a trial is to do."""
         if known := self.records.get(work.number):
             role, params = known.role, known.params
         else:
@@ -70,21 +78,18 @@ class Ledger:
             is_finalist=work.is_finalist,
         )
 
-    def _choose(self, number: int, asked: Point) -> tuple[Role, Params]:
+    def _choose(self, number: int, asked: Asked) -> tuple[Role, Params]:
         space = self._study.record.search_space
-        asked = {name: value for name, value in asked.items() if name in space.dimensions}
+        given = {name: value for name, value in asked.params.items() if name in space.dimensions}
         role: Role = "sampled"
         planned: Point = {}
         if number < len(space.initial_trials):
             role, planned = space.initial_trials[number].role, space.initial_trials[number].point
 
-        point = self._sampler.propose(number, planned | asked)
-        if not asked and role not in ("enqueued", "grid"):  # The user's own are tried as they are.
+        point = self._sampler.propose(number, planned | given)
+        if not given and role not in ("enqueued", "grid"):  # The user's own are tried as they are.
             point = within_limits(point, self._study, self.trials.values())
-        # With every parameter in the database, it was begun before and has lost its folder.
-        if asked and asked.keys() != point.keys():
-            role = "enqueued"
-        return role, Params.at(point)
+        return "enqueued" if asked.is_enqueued else role, Params.at(point)
 
     def note(self, record: Entry) -> Trial:
         """Take in a trial's entry as it starts, or its record as it pauses or ends."""

@@ -12,7 +12,7 @@ from optuna.exceptions import UpdateFinishedTrialError
 from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from hparam.space.dimensions import Point
+from hparam.searching.ledger import Asked
 from hparam.study.optuna_support import distributions_for
 from hparam.study.records import Entry, TrialRecord
 from hparam.study.stored import StoredStudy, Trial, as_trial
@@ -44,11 +44,13 @@ class OptunaStudy:
         trials = self._storage.get_all_trials(self._study_id, deepcopy=False, states=begun)
         return {trial.number: trial.state for trial in trials}
 
-    def asked_params(self, number: int) -> Point:
-        """Return the parameters of a trial that was enqueued with Optuna's tools, or begun."""
-        if stored := self._stored(number):
-            return dict(stored.system_attrs.get(_ENQUEUED_PARAMS, {}) | stored.params)
-        return {}
+    def asked(self, number: int) -> Asked:
+        """Return what the database holds of a trial that has no folder."""
+        stored = self._stored(number)
+        if stored is None:
+            return Asked(params={}, is_enqueued=False)
+        enqueued = stored.system_attrs.get(_ENQUEUED_PARAMS, {})
+        return Asked(params=enqueued | stored.params, is_enqueued=bool(enqueued))
 
     def begin(self, entry: Entry) -> None:
         """Add the next trial with all its parameters at once, or complete one that is there."""

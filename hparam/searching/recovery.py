@@ -208,7 +208,7 @@ def _catch_up(optuna_study: OptunaStudy, ledger: Ledger, study: StoredStudy) -> 
     for number in range(max([*ledger.records, *states], default=-1) + 1):
         if number not in ledger.records:  # Its files are lost, so it starts again.
             work = study.record.strategy.first_work(number)
-            ledger.note(ledger.entry_for(work, optuna_study.asked_params(number)))
+            ledger.note(ledger.entry_for(work, optuna_study.asked(number)))
         if not states.get(number, TrialState.RUNNING).is_finished():
             _replay(ledger.trials[number], ledger.records[number], optuna_study, study)
 

@@ -68,6 +68,13 @@ def test_a_trial_that_is_enqueued_through_optuna_is_the_next():
     assert [trial.state.is_finished() for trial in stored.trials] == [True] * 3
 
 
+def test_a_trial_that_is_enqueued_with_every_parameter_has_that_role():
+    params = scripted.search(trials=1).trials[0].params
+    in_optuna().enqueue_trial(params | {"width": 33})
+
+    assert scripted.search(trials=2).trials[1].role == "enqueued"
+
+
 def test_optuna_reads_a_serving_limit_as_a_constraint():
     scripted.search(trials=1, max_parameters=1000)
 
