@@ -27,14 +27,15 @@ _NAMES = (
 )
 _VALUES: list[tuple[int | float | str, ...]] = [
     (3, 128, 2, "gelu", "muon", 0.027, 0.094, 0.2, 0.05, "piecewise", 4, 31, 0.79),
-    (2, 128, 2, "gelu", "muon", 0.011, 0.32, 0.1, 0.15, "piecewise", 4, 63, 0.52),
     (2, 128, 2, "elu", "muon", 0.021, 0.39, 0.2, 0.05, "none", 4, 63, 0.63),
     (3, 64, 4, "relu", "adamw", 0.011, 0.035, 0.0, 0.0, "piecewise", 4, 63, 0.15),
-    (3, 128, 2, "silu", "muon", 0.016, 0.012, 0.0, 0.0, "fourier", 4, 63, 0.48),
     (4, 128, 2, "relu", "muon", 0.011, 0.16, 0.2, 0.0, "piecewise", 4, 31, 0.6),
+    # These two gain most from long training: one if targets are exact, and one if they are noisy.
+    (3, 128, 2, "silu", "muon", 0.016, 0.012, 0.0, 0.0, "fourier", 4, 63, 0.48),
+    (2, 128, 4, "gelu", "muon", 0.01, 0.15, 0.2, 0.15, "piecewise", 4, 255, 0.52),
 ]
 FOR_TABLES: list[Point] = [dict(zip(_NAMES, values, strict=True)) for values in _VALUES]
-"""benchmarks/replay.py chose each as the one that most improved an ensemble of those before it.
+"""benchmarks/replay.py chose these six, as those that make the best ensemble together.
 
 The widths are for a model without folds. With eight folds, they are halved.
 """
@@ -58,8 +59,8 @@ LARGE_MLP: Point = {
     "embedding_size": 2,
 }
 
-SMALL_MIXER: Point = {"width": 20, "learning_rate": 6e-3}
-LARGE_MIXER: Point = {"depth": 5, "width": 96}
+SMALL_MIXER: Point = {"width": 20, "learning_rate": 4e-3, "weight_decay": 0.08, "dropout": 0.1}
+LARGE_MIXER: Point = {"depth": 5, "width": 96, "dropout": 0.0}
 
 SMALL_IMAGE: Point = {"width": 16, "optimizer": "adamw", "learning_rate": 3e-3, "dropout": 0.25}
 LARGE_IMAGE: Point = {"width": 32}

@@ -20,8 +20,8 @@ class Recipe:
     """What those become."""
     few_rows: int = 30_000
     many_rows: int = 1_000_000
-    runs_starts_whole: bool = False
-    """Whether they need no screening on few rows, where each is cheap and helps the ensemble."""
+    n_unscreened: int = 0
+    """How many of them run one unit at once, on few rows. The others wait to be finalists."""
     unit_rows: float = 3000
     """A unit of training is this many rows, times the training rows to the power of 0.4."""
     finalist_length: float = 1.0
@@ -44,7 +44,7 @@ class Recipe:
 _TABLE = Recipe(
     starts=portfolio.FOR_TABLES,
     on_many_rows=portfolio.LARGE_MLP,
-    runs_starts_whole=True,
+    n_unscreened=4,
     unit_rows=9000,
     finalist_length=0.5,
     width_in_a_second=40,
@@ -52,9 +52,12 @@ _TABLE = Recipe(
 RECIPES = {
     "table": _TABLE,
     # Sparse rows, or the user's own model on flat rows.
-    "flat": replace(_TABLE, starts=[portfolio.SMALL_MLP]),
+    "flat": replace(_TABLE, starts=[portfolio.SMALL_MLP], n_unscreened=1),
     "items": Recipe(
-        starts=[portfolio.SMALL_MIXER], on_many_rows=portfolio.LARGE_MIXER, few_rows=1_000
+        starts=[portfolio.SMALL_MIXER],
+        on_many_rows=portfolio.LARGE_MIXER,
+        few_rows=1_000,
+        finalist_length=2.5,  # With dropout, a mixer learns slowly but goes on gaining.
     ),
     # Images, or the user's own model on any grid.
     "image": Recipe(starts=[portfolio.SMALL_IMAGE], on_many_rows=portfolio.LARGE_IMAGE),

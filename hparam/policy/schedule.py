@@ -26,7 +26,7 @@ _MIN_STEPS = {"patience": 4, "slope": 12}  # Between evaluations. A line needs p
 _MIN_LARGEST_BATCH = 32
 # The last shares of a run's course. Earlier growth would lose the noise that limits overfitting.
 _GROWING_SHARE = 0.5
-_DECAY_SHARE, _GRID_DECAY_SHARE = 0.5, 0.85
+_DECAY_SHARE = 0.85
 _MIN_DECAY = 0.01
 
 _MAX_ROWS_PER_EVALUATION = 500_000
@@ -123,7 +123,7 @@ class SchedulePlan(Record):
             patience=settings.patience or patience,
             min_gain=min_gain if settings.min_gain is None else settings.min_gain,
             is_trial=unit_rows is not None,
-            decay_share=_GRID_DECAY_SHARE if has_grid else _DECAY_SHARE,
+            decay_share=_DECAY_SHARE,
         )
 
     def for_replicas(self, n_replicas: int) -> Self:

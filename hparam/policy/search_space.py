@@ -78,9 +78,8 @@ class SearchSpace(Record):
 def _starting_lengths(workload: Workload) -> list[float | None]:
     """Return a length for each of a recipe's starts. The more rows, the fewer go unscreened."""
     recipe = recipe_for(workload)
-    n_starts = len(recipe.starts)
-    n_whole = round(n_starts * (1 - recipe.plenty(workload.n_rows))) * recipe.runs_starts_whole
-    return [1.0 if i < n_whole else None for i in range(n_starts)]
+    n_unscreened = round(recipe.n_unscreened * (1 - recipe.plenty(workload.n_rows)))
+    return [1.0 if i < n_unscreened else None for i in range(len(recipe.starts))]
 
 
 def _distinct(trials: list[InitialTrial], workload: Workload) -> list[InitialTrial]:
