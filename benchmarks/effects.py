@@ -1,18 +1,18 @@
 """Checks what default searches say mattered, on generated problems whose answer is known.
 
-    python benchmarks/effects.py [--seeds 10] [PROBLEM...]
+    python benchmarks/effects.py SCRATCH_DIR [PROBLEM...] [--seeds 10] [--set KEY=X]
 
 `width` has 24 outputs that need as many independent directions, so a narrow net cannot fit them.
 `depth` is a spiral, which one hidden layer follows badly. `nothing` is pure noise. A search is
-right if, of depth and width, it names just the one that matters.
+right if, of depth and width, it names just the one that matters. Searches that SCRATCH_DIR holds
+already are not repeated.
 """
 
 import argparse
-import tempfile
 from pathlib import Path
 
 import numpy as np
-from commands import python, report, search
+from commands import python, report, search, settings
 
 from hparam.review.effects import effects_of
 from hparam.study.stored import StoredStudy
@@ -37,27 +37,32 @@ def nothing(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
 PROBLEMS = {"width": width, "depth": depth, "nothing": nothing}
 
 
-def named(problem: str, seed: int) -> list[str]:
+def named(problem: str, seed: int, scratch: Path, options: list[str]) -> list[str]:
     """Return the parameters that a search says mattered."""
-    random = np.random.default_rng(seed)
-    x, y = PROBLEMS[problem](random)
-    with tempfile.TemporaryDirectory() as name:
-        rows, data, study = (Path(name, each) for each in ("rows.npz", "data.m", "study"))
+    folder = scratch / f"{problem}-{seed}"
+    rows, data, study = (folder / name for name in ("rows.npz", "data.m", "study"))
+    if not data.exists():
+        random = np.random.default_rng(seed)
+        x, y = PROBLEMS[problem](random)
+        folder.mkdir(parents=True, exist_ok=True)
         np.savez(rows, x=x, y=y + random.normal(0, 0.05, y.shape))
         python("-m", "hparam", "prepare", rows, "--target", "y", "--out", data)
-        search("--data", data, "--study", study, "--seed", seed)
-        effects = effects_of(StoredStudy.find(study))
+    search("--data", data, "--study", study, "--seed", seed, *options)
+    effects = effects_of(StoredStudy.find(study))
     return [name for name, effect in effects.items() if effect.verdict == "matters"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("scratch", type=Path)
     parser.add_argument("problems", nargs="*", default=list(PROBLEMS))
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--set", action="append", default=[])
     arguments = parser.parse_args()
 
+    scratch, options = arguments.scratch, settings(*arguments.set)
     for problem in arguments.problems:
-        found = [named(problem, seed) for seed in range(arguments.seeds)]
+        found = [named(problem, seed, scratch, options) for seed in range(arguments.seeds)]
         sizes = {"depth", "width"}
         n_right = sum(sizes & set(names) == sizes & {problem} for names in found)
         report(problem=problem, n_right=n_right, n_seeds=len(found), named=found)

@@ -16,7 +16,6 @@ EXPLORING_SHARE = 0.3
 
 _MIN_FINALISTS = 2
 _TRIALS_PER_FINALIST = 25
-_CONTENDERS_PER_FINALIST = 2  # A finalist that converges early leaves its budget to the next.
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -80,9 +79,8 @@ class Strategy:
 
     def _prune_outpaced(self, trials: Sequence[Standing]) -> Prune | None:
         """End a sampled trial that is too far behind to become a finalist."""
-        n_contenders = math.ceil(_CONTENDERS_PER_FINALIST * self._n_finalists(trials))
         sampled = [trial for trial in _ranking(trials) if not trial.is_from_recipe]
-        outpaced = _paused(sampled[n_contenders:])
+        outpaced = _paused(sampled[math.ceil(self._n_finalists(trials)) :])
         return Prune(outpaced[0].number) if outpaced else None
 
     def _continue_finalist(self, trials: Sequence[Standing], time_used: float) -> Train | None:

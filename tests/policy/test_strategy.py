@@ -48,7 +48,7 @@ def test_the_first_trials_run_whole_and_the_best_two_of_the_rest_go_on():
 
 def test_a_finalist_that_converges_early_leaves_its_budget_to_the_next():
     strategy = Strategy(n_trials=16, initial_lengths=[1.0])
-    done, _ = play(strategy, range(16), used=lambda number: 0.5 if number == 1 else 1)
+    done, _ = play(strategy, range(16), n_from_recipe=3, used=lambda n: 0.5 if n == 1 else 1)
     assert finalists(done) == [(1, 4), (2, 4), (3, 2)]
 
 
@@ -60,7 +60,7 @@ def test_few_trials_are_paused_at_once_and_more_trials_buy_longer_finalists(n_tr
         n_paused += 1 if isinstance(work, Train) and not work.length else -1
         most_paused = max(most_paused, n_paused)
 
-    assert most_paused <= 1 + max(4, n_trials // 12)
+    assert most_paused <= 1 + max(2, n_trials // 25)
     assert finalists(done)[0] == (n_trials - 1, math.sqrt(n_trials))
 
 
@@ -96,7 +96,8 @@ def test_an_extended_search_has_new_finalists_only_if_they_are_promising():
 def test_finalists_are_chosen_only_once_every_screening_has_ended():
     trials = [paused(0, 1), paused(1, 2), Standing(number=2, state="running")]
     assert Strategy(n_trials=3).next_work(trials) is None
-    assert Strategy(n_trials=3).next_work([*trials[:2], paused(2, 0)]).number == 2
+    screened = [paused(0, 1), Standing(number=1, state="pruned", loss=2), paused(2, 0)]
+    assert Strategy(n_trials=3).next_work(screened).number == 2
 
 
 def test_a_search_with_stale_trials_goes_on_to_its_finalists():

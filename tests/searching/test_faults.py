@@ -266,11 +266,10 @@ def test_kills_at_every_kind_of_moment_lose_nothing():
     assert (sum(found["kills"].values()), len(found["kills"]), found["problems"]) == (7, 7, [])
 
 
-def test_memory_is_flat_over_fifty_trials_of_varied_shapes(monkeypatch):
-    # TensorFlow keeps its latest 1,024 oneDNN kernels, which would hide a leak of ours.
-    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
-    found = benchmark("long_search", "--trials", 50)
-    assert found["mb_at_end"] <= 1.15 * found["mb_after_trial_5"]
+def test_memory_is_flat_over_fifty_trials_of_varied_shapes():
+    # The first fifty fill TensorFlow's cache of its latest 1,024 oneDNN kernels.
+    megabytes = benchmark("long_search", "--trials", 100)["most_mb_by_tenth"]
+    assert megabytes[-1] <= 1.08 * megabytes[4]
 
 
 def test_four_trials_and_eight_more_are_twelve_and_avoid_a_region_that_diverges(tmp_path):
