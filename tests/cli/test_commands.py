@@ -30,7 +30,9 @@ def test_piped_progress_is_plain_lines_that_the_log_has_too(searched):
 
     assert warning.startswith("Warning: 'size' can be read almost exactly from Area (m2)")
     assert first.startswith("Starting studies/houses")
-    assert [re.match(r"\[(\d)/6\] Trial \d d\d+w\d+_", line)[1] for line in lines] == list("123456")
+    results = [line for line in lines if not line.endswith("goes on, as a finalist.")]
+    counts = [re.match(r"\[(\d)/6\] Trial \d d\d+w\d+_", line)[1] for line in results]
+    assert counts == list("12345666")  # The last two trials are screened, and then go on.
     assert "\x1b" not in searched.err + searched.out
     assert all(line in (searched.study / "search.log").read_text() for line in lines)
 

@@ -86,7 +86,8 @@ def test_a_run_from_folds_validates_on_the_first_folds_rows_and_publishes_both_k
     assert out.samefile("exports/houses-trained")
     assert history["value"][0] == pytest.approx(first_folds_value(searched.study), abs=1e-4)
     rates = history["learning_rate"][1:5] / study.best.params["learning_rate"]
-    assert rates.tolist() == pytest.approx([0.5, 0.05, 0.5, 0.05])
+    decays = [min(epochs_left / 7 / 0.85, 1) for epochs_left in (7, 6, 5, 4)]
+    assert (rates / decays).tolist() == pytest.approx([0.5, 0.05, 0.5, 0.05])
 
     last = history["rows_seen"].iloc[-1]
     assert rows_trained(out) == rows_trained(out / "raw") == [840, 1680, 2520, last]

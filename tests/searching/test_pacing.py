@@ -62,7 +62,7 @@ def test_until_a_trial_is_complete_the_best_is_a_paused_one(cli):
     study = hparam.load_study("study")
 
     assert (study.best.number, study.best.state) == (2, "paused")
-    assert "1 running, 4 paused" in cli("show", "study").out
+    assert "2 pruned, 1 running, 2 paused" in cli("show", "study").out
 
 
 @pytest.mark.parametrize("moment", [(5, 1), (6, 2), (2, 2), (0, 2)])

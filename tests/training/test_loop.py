@@ -131,7 +131,7 @@ def test_the_rate_falls_and_the_batch_grows_towards_a_limit(tmp_path):
     progress, _ = session.train(limits=loop.Limits(max_rows=10 * session.training.n_rows))
 
     rates = [evaluation.learning_rate for evaluation in progress.history]
-    assert rates == pytest.approx([0.03] * 7 + [0.024, 0.018, 0.012, 0.006])
+    assert rates == pytest.approx([0.03] * 3 + [0.03 * left / 8.5 for left in range(8, 0, -1)])
     assert [each.batch_size for each in progress.history] == [32] * 7 + [64] * 4
 
 
