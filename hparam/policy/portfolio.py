@@ -35,7 +35,7 @@ _VALUES: list[tuple[int | float | str, ...]] = [
     (2, 128, 4, "gelu", "muon", 0.01, 0.15, 0.2, 0.15, "piecewise", 4, 255, 0.52),
 ]
 FOR_TABLES: list[Point] = [dict(zip(_NAMES, values, strict=True)) for values in _VALUES]
-"""benchmarks/replay.py chose these six, as those that make the best ensemble together.
+"""Models that complement each other in an ensemble. docs/benchmarks.md says how they were found.
 
 The widths are for a model without folds. With eight folds, they are halved.
 """

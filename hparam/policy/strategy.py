@@ -80,7 +80,8 @@ class Strategy:
     def _prune_outpaced(self, trials: Sequence[Standing]) -> Prune | None:
         """End a sampled trial that is too far behind to become a finalist."""
         sampled = [trial for trial in _ranking(trials) if not trial.is_from_recipe]
-        outpaced = _paused(sampled[math.ceil(self._n_finalists(trials)) :])
+        n_kept = math.ceil(self._n_finalists(trials))
+        outpaced = _paused(sampled[n_kept:])
         return Prune(outpaced[0].number) if outpaced else None
 
     def _continue_finalist(self, trials: Sequence[Standing], time_used: float) -> Train | None:
@@ -120,7 +121,8 @@ class Strategy:
         if self.n_trials is None:
             return self.max_length
         length = self._full_length(self.n_trials)
-        if not _paused(_ranking(trials)[:1]):
+        is_leader_waiting = bool(_paused(_ranking(trials)[:1]))
+        if not is_leader_waiting:
             length = min(length, self.finalists_units_left(trials))
         return min(length, self.max_length) if length >= 1 else None
 
