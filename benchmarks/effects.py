@@ -2,10 +2,10 @@
 
     python benchmarks/effects.py SCRATCH_DIR [PROBLEM...] [--seeds 10] [--set KEY=X]
 
-`width` has 24 outputs that need as many independent directions, so a narrow net cannot fit them.
-`depth` is a spiral, which one hidden layer follows badly. `nothing` is pure noise. A search is
-right if, of depth and width, it names just the one that matters. Searches that SCRATCH_DIR holds
-already are not repeated.
+`width` has 48 outputs that need as many independent directions, so a narrow net cannot fit them.
+`depth` is the parity of three signs, which one hidden layer learns badly. `nothing` is pure noise.
+A search is right if, of depth and width, it names just the one that matters. Searches that
+SCRATCH_DIR holds already are not repeated.
 """
 
 import argparse
@@ -20,14 +20,18 @@ from hparam.study.stored import StoredStudy
 N_ROWS = 3000
 
 
+def rotation(random: np.random.Generator, n_axes: int) -> np.ndarray:
+    return np.linalg.qr(random.normal(size=(n_axes, n_axes)))[0]
+
+
 def width(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    x = random.normal(size=(N_ROWS, 24))
-    return x, abs(x @ np.linalg.qr(random.normal(size=(24, 24)))[0])
+    x = random.normal(size=(N_ROWS, 48))
+    return x, x @ rotation(random, 48)
 
 
 def depth(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    x = random.uniform(-1, 1, (N_ROWS, 2))
-    return x, np.sin(9 * np.hypot(*x.T) + 3 * np.arctan2(*x.T))
+    x = random.uniform(-1, 1, (N_ROWS, 3))
+    return x, np.tanh(6 * x @ rotation(random, 3)).prod(axis=1)
 
 
 def nothing(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -18,8 +18,8 @@ class Recipe:
     """The models to start with on few rows, the default first."""
     on_many_rows: Point
     """What those become."""
-    few_rows: int = 30_000
-    many_rows: int = 1_000_000
+    few_rows: int = 5_000
+    many_rows: int = 30_000
     n_unscreened: int = 0
     """How many of them run one unit at once, on few rows. The others wait to be finalists."""
     unit_rows: float = 3000
@@ -44,6 +44,8 @@ class Recipe:
 _TABLE = Recipe(
     starts=portfolio.FOR_TABLES,
     on_many_rows=portfolio.LARGE_MLP,
+    few_rows=30_000,
+    many_rows=1_000_000,
     n_unscreened=4,
     unit_rows=9000,
     finalist_length=0.5,
@@ -57,17 +59,13 @@ RECIPES = {
         starts=[portfolio.SMALL_MIXER],
         on_many_rows=portfolio.LARGE_MIXER,
         few_rows=1_000,
+        many_rows=1_000_000,
         finalist_length=2.5,  # With dropout, a mixer learns slowly but goes on gaining.
     ),
     # Images, or the user's own model on any grid.
     "image": Recipe(starts=[portfolio.SMALL_IMAGE], on_many_rows=portfolio.LARGE_IMAGE),
     # Signals, windows, boards and fields, where the search also chooses the body.
-    "grid": Recipe(
-        starts=[portfolio.SMALL_GRID],
-        on_many_rows=portfolio.LARGE_GRID,
-        few_rows=5_000,
-        many_rows=30_000,
-    ),
+    "grid": Recipe(starts=[portfolio.SMALL_GRID], on_many_rows=portfolio.LARGE_GRID),
 }
 
 

@@ -14,7 +14,7 @@ from hparam.space.architecture import DECIDING
 from hparam.space.dimensions import Dimension, Point, Range, every_value, nearest, varies, widened
 from hparam.space.parameters import MAX_MEMBERS, PARAMETERS, Params
 
-Role = Literal["default", "enqueued", "inherited", "portfolio", "grid", "sampled"]
+Role = Literal["default", "enqueued", "inherited", "portfolio", "grid", "sampled", "resized"]
 """Why a trial was run."""
 
 _FOR_ANY_MODEL = ("depth", "width", "activation", "dropout", "learning_rate", "weight_decay")

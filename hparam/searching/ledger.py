@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 from hparam.base.errors import HparamError
@@ -11,6 +12,7 @@ from hparam.policy.search_space import Role
 from hparam.policy.strategy import Standing, Train
 from hparam.searching.limits import within_limits
 from hparam.searching.sampling import Sampler, derive_seed
+from hparam.searching.survey import plan_survey
 from hparam.space.dimensions import Point
 from hparam.space.parameters import Params
 from hparam.study.folders import TrialFolder, by_number
@@ -81,15 +83,28 @@ class Ledger:
     def _choose(self, number: int, asked: Asked) -> tuple[Role, Params]:
         space = self._study.record.search_space
         given = {name: value for name, value in asked.params.items() if name in space.dimensions}
-        role: Role = "sampled"
-        planned: Point = {}
-        if number < len(space.initial_trials):
-            role, planned = space.initial_trials[number].role, space.initial_trials[number].point
-
+        role, planned = self._plan(number)
         point = self._sampler.propose(number, planned | given)
         if not given and role not in ("enqueued", "grid"):  # The user's own are tried as they are.
             point = within_limits(point, self._study, self.trials.values())
         return "enqueued" if asked.is_enqueued else role, Params.at(point)
+
+    def _plan(self, number: int) -> tuple[Role, Point]:
+        """Return why a trial is run, and those of its parameters that are not left to TPE."""
+        initial_trials = self._study.record.search_space.initial_trials
+        if number < len(initial_trials):
+            return initial_trials[number].role, initial_trials[number].point
+
+        if sizes := self._survey.get(number):
+            for standing in sorted(self.standings, key=lambda standing: standing.loss):
+                point = self.trials[standing.number].params
+                if standing.loss < math.inf and sizes.keys() <= point.keys():
+                    return "resized", point | sizes
+        return "sampled", {}
+
+    @cached_property
+    def _survey(self) -> dict[int, Point]:
+        return plan_survey(self._study.record)
 
     def note(self, record: Entry) -> Trial:
         """Take in a trial's entry as it starts, or its record as it pauses or ends."""

@@ -45,7 +45,7 @@ def test_a_finalist_is_the_same_trial_as_its_screening_and_each_trial_has_its_ro
     trials = json.loads(cli("show", "study", "--json").out)["trials"]
 
     roles = [trial["role"] for trial in trials]
-    assert list(dict.fromkeys(roles)) == ["default", "enqueued", "portfolio", "sampled"]
+    assert list(dict.fromkeys(roles)) == ["default", "enqueued", "portfolio", "sampled", "resized"]
     continued = [number for number, attempt in pool.attempts if attempt == 2]
     assert len(continued) == 3  # `max_epochs` cuts each short, so the budget pays for more.
     assert sorted(continued) == [trial["number"] for trial in trials if trial["is_finalist"]]
