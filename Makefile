@@ -7,7 +7,7 @@ FAST := -n 2 --dist loadfile -m "not slow"
 
 .PHONY: demo quick test test-slow test-lowest lint format docs setup
 
-demo: $(INSTALLED)  ## Search on the abalone table, then export the winner.
+demo: $(INSTALLED)  ## Search on the abalone table, then export the study's model.
 	$(BIN)/hparam search --data data_prep/abalone.csv --target rings --config studies/abalone.toml
 	$(BIN)/hparam export studies/abalone
 	@echo "To type those commands yourself, first run: source $(BIN)/activate"
@@ -25,7 +25,8 @@ test-lowest:  ## The fast tests, at the lowest versions that pyproject.toml allo
 	$(PYTHON) -m venv $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet uv
 	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct \
-		--extra dask --extra litert --extra onnx --extra postgres --extra serve --extra sklearn \
+		--extra c --extra dask --extra litert --extra onnx --extra postgres --extra serve \
+		--extra sklearn \
 		pyproject.toml > $(LOWEST)/pins.txt
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --compile-bytecode \
 		--constraint $(LOWEST)/pins.txt --editable '.[dev]'

@@ -3,7 +3,7 @@
     python benchmarks/arrays.py SCRATCH_DIR DATA_DIR...
 
 Each DATA_DIR is named as in `ERRORS`. It has train/ and test/, each with x.npy and y.npy, except
-that `etth1` has ETTh1.csv. The figures are computed here, from an export's predictions.
+that `etth1` has ETTh1.csv. The figures are computed here, from the models' predictions.
 """
 
 import argparse
@@ -91,10 +91,9 @@ def main() -> None:
         run = search(
             "--data", scratch / "data.m", "--study", study, *limits, *settings(*arguments.set)
         )
-        python("-m", "hparam", "export", study, "--ensemble", "--out", scratch / "ensemble")
 
         figures = {}
-        for name, model in (("winner", study), ("ensemble", scratch / "ensemble")):
+        for name, model in (("winner", run.document["best"]["model"]), ("ensemble", study)):
             python("-m", "hparam", "predict", model, inputs, "--out", scratch / f"{name}.npy")
             figures[name] = float(ERRORS[folder.name](truth, np.load(scratch / f"{name}.npy")))
         facts = {"counts": run.document["counts"], "params": run.document["best"]["params"]}

@@ -38,7 +38,9 @@ def outcome(table: Table, name: str, *options: object) -> Outcome:
     study, test, positive = table.scratch / name, table.folder / "test.csv", table.classes[1]
     search("--data", table.data, "--study", study, *options)
 
-    decided = (hparam.predict(study, test)[table.target] == positive).to_numpy()
+    decided = (
+        hparam.predict(hparam.load_study(study).best.model, test)[table.target] == positive
+    ).to_numpy()
     expected = {key: metric(table.truth == positive, decided) for key, metric in METRICS.items()}
     evaluation = hparam.evaluate(study, test)
     own = evaluation["metrics"][table.target]

@@ -62,7 +62,9 @@ def main() -> None:
         commands = {"constant": [Path(__file__).parent / "peers/constant_server.py"]}
         for kind in ("savedmodel", "onnx"):
             out = Path(scratch, kind)
-            python("-m", "hparam", "export", study, "--format", kind, "--out", out)
+            python(
+                "-m", "hparam", "export", study, "--trial", "best", "--format", kind, "--out", out
+            )
             commands[kind] = ["-m", "hparam", "serve", out, "--port", "0"]
         body = (out / "1/request.json").read_bytes()
         found = {name: measure(command, body) for name, command in commands.items()}

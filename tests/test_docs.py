@@ -190,6 +190,34 @@ def test_the_guides_to_imbalanced_classes_and_small_data_run():
     assert b"left" in subprocess.check_output([sys.executable, "-c", code])
 
 
+@pytest.mark.slow
+def test_the_guide_to_c_runs():
+    random = np.random.default_rng(0)
+    for folder in ("sim", "later"):
+        Path(folder).mkdir()
+        state = random.normal(size=(600, 16)).astype(np.float32)
+        state.tofile(f"{folder}/state.f32")
+        state[:, 0].tofile(f"{folder}/reward.f32")
+        (np.arange(600, dtype=np.int32) // 10).tofile(f"{folder}/episode.i32")
+    Path("main.c").write_text(example("docs/guides/c.md", "c"))
+
+    assert "engine/1, on 600 rows" in run_guide("c")
+    np.testing.assert_allclose(np.loadtxt("rewards.txt"), np.load("rewards.npy"), 1e-4, 1e-6)
+    assert np.loadtxt("rewards.txt").std() > 0
+
+
+@pytest.mark.slow
+def test_the_guide_to_retraining_runs():
+    houses = builders.houses(900)
+    for i, name in enumerate(["january", "february", "latest"]):
+        houses[i::3].to_csv(f"{name}.csv", index=False)
+
+    printed = " ".join(run_guide("retraining").split())
+
+    assert printed.count("is clearly better") == 2
+    assert Path("served/2").exists() == ("so B is clearly better" in printed)
+
+
 def test_every_example_in_the_help_is_a_valid_command(capsys):
     for command in re.findall(r"^\| `hparam (\w+)", COMMANDS.read_text(), re.MULTILINE):
         with pytest.raises(SystemExit):
@@ -204,7 +232,7 @@ def test_every_command_in_the_manual_has_valid_flags_and_settings():
     commands = re.findall(r"^hparam (\w+ .*)", "".join(SHELL_BLOCK.findall(text)), re.MULTILINE)
     assert commands
     for command in commands:
-        build_parser().parse_args(shlex.split(command, comments=True))
+        build_parser().parse_args(shlex.split(command.partition("||")[0], comments=True))
 
     documented = tuple(f"{key}." for key in documented_settings())
     for key in re.findall(r"--set '?([a-z][\w.]*)=", text):

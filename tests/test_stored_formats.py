@@ -47,8 +47,10 @@ def test_a_data_set_opens_whole_and_takes_more_rows():
 @pytest.mark.usefixtures("stored")
 def test_models_predict_as_they_did_and_a_study_exports_anew():
     expected, study = pd.read_csv("predictions.csv"), hparam.load_study("study")
-    models = [("export", "price"), (study, "price"), ("trained", "price_trained")]
-    models += [(hparam.export(study, format=name), "price") for name in ("savedmodel", "keras")]
+    models = [("export", "price"), (study.best.model, "price"), ("trained", "price_trained")]
+    for name in ("savedmodel", "keras"):
+        models.append((hparam.export(study, trial="best", format=name), "price"))
+    models.append((hparam.export("export", format="c"), "price"))
 
     for model, column in models:
         np.testing.assert_allclose(

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 from weakref import WeakKeyDictionary
 
 import joblib  # type: ignore[import-untyped]
@@ -126,7 +126,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             )
             if warning := short_time_warning(stored_study(study)):
                 warnings.warn(warning, ConvergenceWarning, stacklevel=3)
-            version = public.export(study, out=scratch / "export", ensemble=self.ensemble)
+            trial: Literal["best"] | None = None if self.ensemble else "best"
+            version = public.export(study, out=scratch / "out", trial=trial, ensemble=self.ensemble)
+            assert version
             files = (path for path in version.rglob("*") if path.is_file())
             self.files_ = {str(path.relative_to(version)): path.read_bytes() for path in files}
             self.leaderboard_ = study.leaderboard().drop(columns="model")

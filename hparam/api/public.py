@@ -10,7 +10,7 @@ from numbers import Real
 from os import PathLike
 from pathlib import Path
 from time import time as now
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 from numpy.typing import NDArray
@@ -54,6 +54,8 @@ def prepare(
     target: Names = (),
     validation: Source | None = None,
     test: Source | None = None,
+    shape: Mapping[str, int | str | Sequence[int]] | None = None,
+    dtype: Mapping[str, str] | None = None,
     drop: Names = (),
     force: bool = False,
     append: bool = False,
@@ -63,6 +65,7 @@ def prepare(
     """Write tables or arrays as a data set at `out`, or `append` them to it. Returns its path.
 
     A source is a file, a folder, a pattern, a DataFrame, or a dict of arrays.
+    `shape` and `dtype` describe the rows of raw files, by name.
     `config` is a study file. `settings` overrides it, and its keys may be dotted.
     """
     held_out = {"validation": validation, "test": test}
@@ -71,7 +74,7 @@ def prepare(
         {name: checked.source(name, x) for name, x in held_out.items() if x is not None},
         checked.path("out", out),
         checked.names("target", target),
-        checked.overrides(config, settings),
+        checked.overrides(config, settings, {"read.shapes": shape, "read.dtypes": dtype}),
         drop=checked.names("drop", drop),
         force=force,
         append=append,
@@ -246,29 +249,37 @@ def export(
     study: Study | Location | None = None,
     *,
     out: Location | None = None,
-    trial: int | None = None,
+    trial: int | Literal["best"] | None = None,
     ensemble: bool = False,
     format: str = DEFAULT_FORMAT,
     threshold: float | None = None,
     force: bool = False,
-) -> Path:
-    """Publish the best trial, the given one or an ensemble as the next version in `out`.
+    if_better: Source | Sequence[Source] | None = None,
+    config: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Path | None:
+    """Publish a study's model, a trial, a new ensemble or an export as the next version in `out`.
 
-    Returns that version. `out` is `exports/<the study's name>` by default.
-    `format` may also be "keras", "onnx" or "litert". `threshold` replaces the one that decides
+    Returns that version. `out` is `exports/<the study's name>` by default. With `if_better`, the
+    model must clearly beat the newest version on those rows, or else the result is None.
+    `format` may also be "keras", "onnx", "litert" or "c". `threshold` replaces the one that decides
     between two classes. `force` publishes even if the newest version has other inputs or outputs.
+    Of `config` and `settings`, only the `export`, `read` and `code` keys apply.
     """
-    checked.require("trial", trial, Real | None, "a trial's number")
+    if trial != "best":
+        checked.require("trial", trial, Real | None, "a trial's number")
     checked.require("threshold", threshold, Real | None, "a probability")
     checked.require("format", format, str, "the name of a format")
     return commands.export(
         _study(study),
         checked.optional_path("out", out),
+        checked.overrides(config, settings),
         trial=trial,
         ensemble=ensemble,
         format=format,
         threshold=threshold,
         force=force,
+        if_better=[] if if_better is None else checked.sources("if_better", if_better),
     )
 
 
@@ -283,7 +294,7 @@ class Model:
         self.path = found.folder.absolute()
 
     def __repr__(self) -> str:
-        return f"<Model {self.path}>"
+        return f"<Model: {self._found.name}>"
 
     @_from_python()
     def predict(
@@ -316,7 +327,7 @@ class Model:
 
 @_from_python()
 def load_model(model: Study | Location) -> Model:
-    """Load a study's best trial or an export's newest version, to predict with it many times."""
+    """Load a study's model or an export's newest version, to predict with it many times."""
     found = _found(model)
     found.load()
     return Model(found)
@@ -332,7 +343,7 @@ def predict(
     config: Location | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
-    """Predict with a study's best trial or an export's newest version: one row for each row in.
+    """Predict with a study's model or an export's newest version: one row for each row in.
 
     `source` is anything that `prepare` takes, or one array. A table may also be a dict of columns,
     one row as a dict, or a list of those rows. A DataFrame's index is kept, and so are the columns
@@ -347,22 +358,22 @@ def predict(
 
 @_from_python()
 def evaluate(
-    model: Study | Location,
+    model: Study | Location | Sequence[Study | Location],
     data: Source | Sequence[Source] | None = None,
     *,
     split: str | None = None,
     config: Location | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Score a study's best trial or an export's newest version, as `hparam evaluate --json` does.
+    """Score a study's model or an export's newest version, as `hparam evaluate --json` does.
 
     `data` is a data set, by default the study's own, or rows with their targets. A data set's
     `split` is by default the test split, if it has one, and otherwise validation.
+    A list of two models is compared on the same rows.
     """
-    from hparam.inference import evaluation
-
     sources, overrides = _rows_to_score(data, split), checked.overrides(config, settings)
-    return evaluation.evaluate(_found(model), sources, split, overrides).model_dump()
+    given: Any = model if isinstance(model, list | tuple) else [model]
+    return commands.evaluate([_found(x) for x in given], sources, split, overrides).model_dump()
 
 
 @_from_python()

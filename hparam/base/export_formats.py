@@ -13,7 +13,7 @@ class Format(NamedTuple):
     file: str
     """The file that tells an export of this format from the others."""
     runtime: str
-    """The package that runs it."""
+    """The package that hparam needs to run it."""
     usage: str
     """How to run it without hparam, in Markdown, for an export's README."""
     converters: tuple[str, ...] = ()
@@ -29,6 +29,12 @@ _KERAS = '`keras.saving.load_model("model.keras")(inputs)`, with a dict of tenso
 _ONNX = '`onnxruntime.InferenceSession("model.onnx").run(None, inputs)`, with arrays by name.'
 _LITERT = '`Interpreter("model.tflite").get_signature_runner()(**inputs)`, with text as bytes.'
 
+_C = """```sh
+cc -O2 *.c -lm -o example && ./example
+```
+
+The header declares the function, and `example.c` calls it. `-O3 -march=native` is often faster."""
+
 FORMATS = {
     each.name: each
     for each in (
@@ -36,6 +42,7 @@ FORMATS = {
         Format("keras", "Keras", "model.keras", "tensorflow", _KERAS),
         Format("onnx", "ONNX", "model.onnx", "onnxruntime", _ONNX, converters=("tf2onnx",)),
         Format("litert", "LiteRT", "model.tflite", "ai_edge_litert", _LITERT),
+        Format("c", "C", "example.c", "onnx", _C, converters=("tf2onnx",)),
     )
 }
 DEFAULT_FORMAT = "savedmodel"

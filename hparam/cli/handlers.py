@@ -4,6 +4,7 @@ What is slow to import, such as Optuna or pandas, is imported only by the comman
 """
 
 import json
+import logging
 import shlex
 import sys
 import time
@@ -36,10 +37,14 @@ from hparam.review.study import Study
 from hparam.review.summary import compare, details_of, summarise
 from hparam.runs.request import Request
 from hparam.settings.overrides import Overrides, parse_assignments
-from hparam.study.folders import RunFolder
+from hparam.study.folders import RunFolder, StudyFolder
 from hparam.study.stored import StoredStudy
 
+log = logging.getLogger(__name__)
+
 Result = TypeVar("Result")
+
+_NOT_BETTER = 3
 
 
 def search(arguments: Namespace) -> None:
@@ -98,7 +103,11 @@ def _example_input(study: StoredStudy) -> str:
 
 def prepare(arguments: Namespace) -> None:
     out = arguments.out or _default_out(arguments.sources[0])
-    overrides = _overrides(arguments)
+    raw = {
+        "read.shapes": _by_array("--shape", arguments.shape, "state=16"),
+        "read.dtypes": _by_array("--dtype", arguments.dtype, "board=uint8"),
+    }
+    overrides = _overrides(arguments, raw)
     held_out = {"validation": arguments.validation, "test": arguments.test}
     description = commands.prepare(
         arguments.sources,
@@ -115,6 +124,14 @@ def prepare(arguments: Namespace) -> None:
     _print(arguments, description.model_copy(update={"data": str(out)}), description_text)
     if not arguments.json:
         print(f"\nNext: hparam search --data {shlex.quote(str(out))}")
+
+
+def _by_array(flag: str, assignments: list[str], example: str) -> dict[str, str] | None:
+    """Read the `NAME=VALUE` of each use of a flag."""
+    if wrong := [each for each in assignments if "=" not in each]:
+        raise HparamError(f"{flag} {wrong[0]!r} names no array. Write it like {flag} {example}.")
+    pairs = (each.rpartition("=") for each in assignments)
+    return {name.strip(): value.strip() for name, _, value in pairs} or None
 
 
 def _default_out(source: Path) -> Path:
@@ -179,17 +196,29 @@ def report(arguments: Namespace) -> None:
     print(write_report(study, arguments.out or study.folder.path / "report.html"))
 
 
-def export(arguments: Namespace) -> None:
+def export(arguments: Namespace) -> int:
     version = commands.export(
-        arguments.study,
+        arguments.model,
         arguments.out,
+        _overrides(arguments),
         trial=arguments.trial,
         ensemble=arguments.ensemble,
         format=arguments.format,
         threshold=arguments.threshold,
         force=arguments.force,
+        if_better=[arguments.if_better] if arguments.if_better else [],
     )
+    if version is None:
+        return _NOT_BETTER
     print(version)
+    return 0
+
+
+def _say_which(*paths: Path) -> None:
+    """Say which model each study among the paths stands for."""
+    for path in paths:
+        if StudyFolder(path).exists():
+            log.info(f"The model is {find_model(path).name}.")
 
 
 def predict(arguments: Namespace) -> None:
@@ -198,15 +227,16 @@ def predict(arguments: Namespace) -> None:
     model, out = find_model(arguments.model), arguments.out
     reading = _overrides(arguments).applied().read
     n_rows = predict_file(model, arguments.input, out, reading, arguments.id, arguments.interval)
+    _say_which(arguments.model)
     if out:
         print(f"Wrote {n_rows:,} rows to {out}", file=sys.stderr)
 
 
 def evaluate(arguments: Namespace) -> None:
-    from hparam.inference import evaluation
-
-    model, sources = find_model(arguments.model), [arguments.data] if arguments.data else []
-    found = evaluation.evaluate(model, sources, arguments.split, _overrides(arguments))
+    paths = [path for path in (arguments.model, arguments.other) if path]
+    models, sources = list(map(find_model, paths)), [arguments.data] if arguments.data else []
+    found = commands.evaluate(models, sources, arguments.split, _overrides(arguments))
+    _say_which(*paths)
     _print(arguments, found, results.evaluated)
 
 
@@ -215,6 +245,7 @@ def explain(arguments: Namespace) -> None:
 
     model, sources = find_model(arguments.model), [arguments.data] if arguments.data else []
     found = explain_model(model, sources, arguments.split, _overrides(arguments))
+    _say_which(arguments.model)
     _print(arguments, found, results.explained)
 
 
@@ -223,6 +254,7 @@ def serve(arguments: Namespace) -> None:
     from hparam.serving import server
 
     def announce(model: Path, address: str) -> None:
+        _say_which(arguments.model)
         _announce(model, f"{address}:predict")
 
     server.serve(arguments.model, arguments.host, arguments.port, announce)

@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         require_posix()
-        _run(argv)
+        return _run(argv)
     except HparamError as error:
         print("Error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         return 2
@@ -36,18 +36,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _run(argv: Sequence[str] | None) -> None:
+def _run(argv: Sequence[str] | None) -> int:
     try:
         parser = build_parser()
         arguments = parser.parse_args(argv)
         if arguments.command is None:
             parser.print_help()
-            return
+            return 0
 
         with messages.to_stderr():
             from hparam.cli import handlers  # Only now, so that `--help` is quick.
 
-            getattr(handlers, arguments.command)(arguments)
+            return getattr(handlers, arguments.command)(arguments) or 0
     finally:
         with suppress(printing.ReaderGoneError):  # This must not hide the command's own error.
             sys.stdout.flush()

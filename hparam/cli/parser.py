@@ -1,7 +1,7 @@
 """The commands and their flags. This imports nothing slow, so that `--help` is quick."""
 
 import re
-from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
@@ -20,6 +20,12 @@ def _switch(help: str, **options: Any) -> dict[str, Any]:
 
 def _repeatable(metavar: str, help: str, **options: Any) -> dict[str, Any]:
     return _flag(metavar, f"{help}; repeatable", action="append", default=[], **options)
+
+
+def _trial(text: str) -> int | str:
+    if not (text == "best" or text.isdecimal()):
+        raise ArgumentTypeError(f"{text!r} is neither a trial's number nor best")
+    return text if text == "best" else int(text)
 
 
 _STUDY = {
@@ -46,9 +52,9 @@ _SUMMARIES = {
     "show": "Show a study's leaderboard, or one trial.",
     "dashboard": "Open a study in Optuna Dashboard.",
     "report": "Write one HTML page about a study, which works offline.",
-    "export": "Publish a trial's model, or an ensemble, for serving.",
+    "export": "Publish a study's model, or another, for serving.",
     "predict": "Predict for a file of new rows.",
-    "evaluate": "Score a model on rows whose targets are known.",
+    "evaluate": "Score a model, or compare two, on rows whose targets are known.",
     "explain": "Show how much each input matters to a model.",
     "serve": "Answer HTTP requests with a model, as TensorFlow Serving does.",
     "train": "Train one model for a long time, and publish versions of it as it improves.",
@@ -61,6 +67,7 @@ _EXAMPLES = {
     ],
     "prepare": [
         "X.npy Y.npy --target Y --out xx.m",
+        "state.f32 reward.f32 --shape state=16 --shape reward=1 --target reward",
         "visits.csv --target ill --set prepare.group=patient",
         "new.csv --out visits.m --append",
     ],
@@ -68,9 +75,18 @@ _EXAMPLES = {
     "show": ["studies/xx", "studies/xx --trial 7", "studies/xx studies/xx-next"],
     "dashboard": ["studies/xx --port 8090"],
     "report": ["studies/xx --out xx.html"],
-    "export": ["studies/xx --out served --ensemble", "studies/xx --format onnx --threshold 0.3"],
+    "export": [
+        "studies/xx --out served --if-better new.csv",
+        "studies/xx --trial best",
+        "studies/xx --format onnx --threshold 0.3",
+        "studies/xx --format c --set export.prefix=engine",
+    ],
     "predict": ["served new.csv --id customer --out answers.csv", "served new.csv --interval 0.9"],
-    "evaluate": ["studies/xx", "served --data labelled.csv --json"],
+    "evaluate": [
+        "studies/xx",
+        "served --data labelled.csv --json",
+        "served studies/xx --data new.csv",
+    ],
     "explain": ["studies/xx", "served --data labelled.csv"],
     "serve": ["served", "exports/xx-onnx --port 9000"],
     "train": ["studies/xx --refit", "studies/xx --epochs 500", "studies/xx --data live.m --follow"],
@@ -115,12 +131,14 @@ _ARGUMENTS = {
     },
     "prepare": {
         "sources": _flag(
-            "SOURCE", "tables, .npy, .npz or HDF5 files, folders or patterns", Path, nargs="+"
+            "SOURCE", "tables, .npy, .npz, HDF5 or raw files, folders or patterns", Path, nargs="+"
         ),
         "--out": _flag("NAME.m", "the folder to write (default: <source name>.m)", Path),
         **_TARGET,
         "--validation": _flag("FILE", "use these rows for validation", Path),
         "--test": _flag("FILE", "use these rows for the test", Path),
+        "--shape": _repeatable("NAME=52x10", "the size of one row of the raw file NAME.*"),
+        "--dtype": _repeatable("NAME=uint8", "what a raw file holds (default: float32)"),
         "--drop": _repeatable("COLUMN", "a column to leave out"),
         "--force": _switch("replace a data set that was prepared earlier"),
         "--append": _switch("add the sources to the training split of --out"),
@@ -149,13 +167,19 @@ _ARGUMENTS = {
     },
     "report": {**_STUDY, "--out": _flag("FILE", "the page (default: STUDY/report.html)", Path)},
     "export": {
-        **_STUDY,
+        "model": _flag(
+            "MODEL", "a study, a training or an export (default: the only study)", Path, nargs="?"
+        ),
         "--out": _flag("DIR", "the folder of versions (default: exports/<study name>)", Path),
-        "--trial": _flag("N", "publish this trial (default: the best)", int),
-        "--ensemble": _switch("publish the best weighted mean of trials"),
+        "--trial": _flag("N", "publish this trial, or best (default: the study's model)", _trial),
+        "--ensemble": _switch("publish the best weighted mean of the trials that have ended"),
+        "--if-better": _flag(
+            "ROWS", "publish only if it clearly beats the newest version on these; or exit 3", Path
+        ),
         "--threshold": _flag("P", "decide on the second of two classes above this", float),
         "--force": _switch("publish beside versions that have other inputs or outputs"),
         "--format": _FORMAT | {"default": DEFAULT_FORMAT},
+        **_SETTINGS,
     },
     "predict": {
         **_MODEL,
@@ -165,7 +189,13 @@ _ARGUMENTS = {
         "--interval": _flag("0.9", "add bounds that hold this share of the true numbers", float),
         **_SETTINGS,
     },
-    "evaluate": {**_MODEL, **_ROWS, **_SETTINGS, **_JSON},
+    "evaluate": {
+        **_MODEL,
+        "other": _flag("OTHER", "a second model, to compare on the same rows", Path, nargs="?"),
+        **_ROWS,
+        **_SETTINGS,
+        **_JSON,
+    },
     "explain": {**_MODEL, **_ROWS, **_SETTINGS, **_JSON},
     "serve": {
         **_MODEL,

@@ -9,6 +9,7 @@ from hparam.base.messages import figure
 from hparam.cli.printing import paragraph, table, with_error
 
 if TYPE_CHECKING:
+    from hparam.inference.comparison import Comparison
     from hparam.inference.evaluation import Evaluation
     from hparam.inference.explanation import Explained
     from hparam.runs.protocol import OverfitResult
@@ -69,7 +70,21 @@ def thresholds(result: Result) -> list[str]:
     ]
 
 
-def evaluated(result: Evaluation) -> str:
+def evaluated(result: Evaluation | Comparison) -> str:
+    from hparam.inference.comparison import Comparison
+
+    return _compared(result) if isinstance(result, Comparison) else _scored(result)
+
+
+def _compared(comparison: Comparison) -> str:
+    models = dict(zip("AB", comparison.models, strict=True))
+    legend = "\n".join(paragraph(f"{letter}: {x.model}", hanging=3) for letter, x in models.items())
+    columns = [(letter, score_column(x, x.se, x.metrics_se)) for letter, x in models.items()]
+    scores = score_table(columns, models["B"].objective)
+    return "\n\n".join([legend, scores, paragraph(comparison.verdict("A", "B"))])
+
+
+def _scored(result: Evaluation) -> str:
     rows = _rows_of(result.n_rows, result.split)
     if result.is_out_of_fold:
         rows = (

@@ -8,9 +8,9 @@ from hparam.base.errors import HparamError, option
 from hparam.base.records import FORMAT
 from hparam.data.manifest import MAIN_SPLITS, MANIFEST, Manifest, SplitEntry
 from hparam.data.memmaps import has_npy_header
+from hparam.data.raw_files import describing, looks_raw, stem_of
 
 _PRESETS = Path(__file__).with_name("presets")
-_ARRAY_SUFFIXES = (".npy", ".mmap", ".bin", ".raw", ".dat")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ def locate(path: Path) -> Located:
     if path.is_file():
         raise HparamError(
             f"{path} is a file, not a data set. For a table or an archive, name what to predict "
-            f"with {option('target')}. For .npy files, run hparam prepare on them first."
+            f"with {option('target')}. For .npy or raw files, run hparam prepare on them first."
         )
 
     own = Manifest.load(path / MANIFEST) if (path / MANIFEST).is_file() else None
@@ -85,7 +85,15 @@ def presets() -> dict[str, Manifest]:
 
 
 def _array_files(folder: Path) -> list[Path]:
-    return sorted(file for file in folder.iterdir() if file.suffix in _ARRAY_SUFFIXES)
+    files = (x for x in folder.iterdir() if x.is_file() and not x.name.startswith("."))
+    return sorted(file for file in files if file.suffix == ".npy" or looks_raw(file))
+
+
+def how_to_prepare(folder: Path) -> str:
+    """Return the clause of a message that says how to make a data set of a folder's files."""
+    raw = [x for x in _array_files(folder) if x.suffix != ".npy" and not has_npy_header(x)]
+    target = f"run hparam prepare on it with {option('target', 'NAME')}"
+    return f"{target} {describing(raw)}" if raw else target
 
 
 def _needs_manifest(folder: Path, *, is_paired: bool) -> HparamError:
@@ -98,7 +106,7 @@ def _needs_manifest(folder: Path, *, is_paired: bool) -> HparamError:
 
     lines = [f"format = {FORMAT}", 'inputs = ["?"]  # the arrays that the model reads']
     for file in files:
-        name = file.name.partition(".")[0]
+        name = stem_of(file)
         lines += ["", f"[arrays.{json.dumps(name)}]", f"file = {json.dumps(file.name)}"]
         if not has_npy_header(file):
             lines += ['dtype = "?"  # such as float32']
@@ -112,6 +120,6 @@ def _needs_manifest(folder: Path, *, is_paired: bool) -> HparamError:
 
     return HparamError(
         f"{folder} has array files but no manifest, and hparam does not guess their shapes. "
-        f"Run hparam prepare on .npy files, or fill in each ? and save this as "
+        f"Either {how_to_prepare(folder)}. Or fill in each ? and save this as "
         f"{folder / MANIFEST}:\n\n" + "\n".join(lines)
     )

@@ -52,7 +52,7 @@ def open_array(
             f"{path} has no .npy header, so its dtype and row shape are unknown. State both in "
             'the manifest, like dtype = "float32" and shape = [8], or shape = [] for one value.'
         )
-    return _open_raw(path, np.dtype(dtype), row_shape, committed_rows)
+    return open_raw(path, dtype, row_shape, committed_rows)
 
 
 def fetch_rows(array: NDArray[Any], runs: list[tuple[int, int]]) -> None:
@@ -126,10 +126,16 @@ def _unusable(place: object, dtype: np.dtype[Any], shape: Shape) -> HparamError:
     )
 
 
-def _open_raw(
-    path: Path, dtype: np.dtype[Any], row_shape: Shape, committed_rows: int | None
+def open_raw(
+    path: Path,
+    dtype_name: str,
+    row_shape: Shape,
+    committed_rows: int | None = None,
+    *,
+    cure: str = "Check the dtype and the shape",
 ) -> NDArray[Any]:
-    n_bytes = path.stat().st_size
+    """Map a headerless file. `cure` says what to do if its size does not fit its rows."""
+    n_bytes, dtype = path.stat().st_size, np.dtype(dtype_name)
     row_bytes = math.prod(row_shape) * dtype.itemsize
     if committed_rows is not None:
         n_bytes = min(n_bytes, committed_rows * row_bytes)
@@ -138,8 +144,8 @@ def _open_raw(
     if n_bytes % row_bytes:
         raise HparamError(
             f"{path} holds {n_bytes:,} bytes, which is not a whole number of {dtype.name} rows of "
-            f"shape {list(row_shape)} ({row_bytes:,} bytes each). Check the dtype and the shape, "
-            "or copy the file again if it is truncated."
+            f"shape {list(row_shape)} ({row_bytes:,} bytes each). {cure}, or copy the file again "
+            "if it is truncated."
         )
     return _map(path, dtype, (n_bytes // row_bytes, *row_shape), offset=0, order="C")
 

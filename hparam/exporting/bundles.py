@@ -3,10 +3,10 @@
 from hparam.base.errors import HparamError, option
 from hparam.base.messages import skipping_damage
 from hparam.exporting.card import Bundle, Card, Member
-from hparam.exporting.ensemble import choose_ensemble, mean_predictions, weighted_trials
+from hparam.exporting.ensemble import mean_predictions, weighted_trials
 from hparam.scoring.intervals import Residuals
 from hparam.space.parameters import Params
-from hparam.study.records import Problem, Result
+from hparam.study.records import EnsembleRecord, Problem, Result
 from hparam.study.stored import StoredStudy, Trial
 
 
@@ -17,9 +17,9 @@ def trial_bundle(study: StoredStudy, number: int | None, threshold: float | None
     return _bundle(study, [(trial, 1.0)], scores, threshold)
 
 
-def ensemble_bundle(study: StoredStudy, threshold: float | None = None) -> Bundle:
-    """Bundle an ensemble of the trials that have ended by now."""
-    ensemble = choose_ensemble(study)
+def ensemble_bundle(
+    study: StoredStudy, ensemble: EnsembleRecord, threshold: float | None = None
+) -> Bundle:
     scores = {"validation": ensemble.validation, "test": ensemble.test}
     return _bundle(study, weighted_trials(study, ensemble), scores, threshold)
 

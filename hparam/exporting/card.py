@@ -6,11 +6,12 @@
 import json
 import platform
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,8 +27,10 @@ from hparam.scoring.intervals import Residuals
 from hparam.space.parameters import Params
 from hparam.study.folders import TrialFolder
 from hparam.study.records import Problem, Result
+from hparam.study.sample import load_rows
 
 CARD = "card.json"
+_STATISTICS = "statistics.json"
 _PACKAGES = ("hparam-search", "tensorflow", "keras", "tf2onnx", "onnxruntime", "ai-edge-litert")
 _GENERATION = (
     "The {0.weights} weights after {0.rows_trained:,} rows, when the data had {0.data_rows:,} "
@@ -78,7 +81,7 @@ class Card(Problem):
     generation: Generation | None = None
     fingerprint: dict[str, str]
     versions: dict[str, str] = Field(default_factory=_versions)
-    statistics: Statistics
+    statistics: Statistics = Field(exclude=True)
     thresholds: dict[str, float] = Field(default_factory=dict)
     """By head, the threshold between two classes, where it is not 0.5."""
     residuals: dict[str, Residuals] = Field(default_factory=dict)
@@ -86,7 +89,18 @@ class Card(Problem):
     is_refit: bool = False
     """Whether it has learnt validation rows too, as one model or through its first weights."""
     latency_ms: float | None = None
-    """For a refit, the time of one request to its SavedModel."""
+    """For a refit, the time of one request, as a trial's is measured."""
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], source: object) -> Self:
+        """Take in the statistics, which are stored beside a card as they are many times as long."""
+        if "statistics" not in values and isinstance(source, Path):
+            values = {**values, "statistics": Statistics.load(source.with_name(_STATISTICS))}
+        return super().parse(values, source)
+
+    def save(self, path: Path) -> None:
+        self.statistics.save(path.with_name(_STATISTICS))
+        super().save(path)
 
     @property
     def signature(self) -> Signature:
@@ -99,8 +113,16 @@ class Bundle:
 
     card: Card
     folders: list[TrialFolder]
-    """One for each member."""
+    """One for each member, or one whose model is the mean of them all."""
     probe: Rows
+
+    def trained_outputs(self) -> Rows:
+        """Return what the trained model gives for the probe, by head."""
+        each = [load_rows(folder.probe) for folder in self.folders]
+        if len(each) == 1:
+            return each[0]
+        weighted = list(zip((member.weight for member in self.card.members), each, strict=True))
+        return {name: np.sum([w * own[name] for w, own in weighted], axis=0) for name in each[0]}
 
 
 def synthetic_request(card: Card) -> Rows:

@@ -82,6 +82,21 @@ def choose_ensemble(study: StoredStudy) -> EnsembleRecord:
     )
 
 
+def recommended_ensemble(study: StoredStudy) -> EnsembleRecord | None:
+    """Return the ensemble if it is the study's model. Otherwise the best trial is.
+
+    On new rows an ensemble nearly always wins, even where validation cannot show that. But it must
+    have several trials, still have their models, and have been chosen since the best one ended.
+    """
+    ensemble, best = study.ensemble(), study.best
+    if ensemble is None or best is None:
+        return None
+    members = set(map(int, ensemble.weights))
+    usable = {trial.number for trial in study.scored if trial.model and trial.model.exists()}
+    is_current = best.number in members and members <= usable
+    return ensemble if is_current and len(members) > 1 else None
+
+
 def _stored_ensemble(study: StoredStudy) -> EnsembleRecord:
     if ensemble := study.ensemble():
         return ensemble

@@ -9,12 +9,12 @@ import numpy as np
 from hparam.base import atomic, tensorflow_setup
 from hparam.base.errors import HparamError, listing, option
 from hparam.base.export_formats import DEFAULT_FORMAT, Format
+from hparam.base.messages import figure
 from hparam.exporting import formats
 from hparam.exporting.card import Bundle, Card, is_of_few_rows, write_card
-from hparam.exporting.locate import versions_in
+from hparam.exporting.locate import newest_version, versions_in
 from hparam.exporting.served import ServedModel
 from hparam.exporting.signature import SIGNATURE, Signature
-from hparam.study.sample import load_rows
 
 log = logging.getLogger(__name__)
 
@@ -22,14 +22,24 @@ _TOLERANCE = 1e-4
 """The allowed difference: absolute for a probability, and relative to a number's largest output."""
 
 
-def publish(bundle: Bundle, kind: Format, out: Path) -> Path:
-    """Write, check and publish the next version atomically. Return its folder."""
+def publish(bundle: Bundle, kind: Format, out: Path, *, name: str | None = None) -> Path:
+    """Write, check and publish the next version atomically. Return its folder.
+
+    With a `name` for the model, also say what it costs.
+    """
     if out.is_file():
         raise HparamError(f"{out} is a file. Give {option('out')} a folder to hold the versions.")
 
     _warn_of_single_rows(bundle.card)
     with atomic.folder_if_used(out), atomic.scratch_beside(out / "version") as draft:
-        _write_checked(bundle, kind, draft)
+        served = write_checked(bundle, kind, draft)
+        if name:
+            log.info(f"Exporting {name}. {_costs(bundle, served, kind, draft)}")
+        write_card(bundle.card, kind, draft)
+        history, scores = bundle.folders[0].history, bundle.card.scores.values()
+        if bundle.card.generation and history.is_file() and not any(map(is_of_few_rows, scores)):
+            shutil.copy(history, draft)
+
         while True:
             newest = max((int(each.name) for each in versions_in(out)), default=0)
             version = out / str(newest + 1)
@@ -43,7 +53,7 @@ def publish(bundle: Bundle, kind: Format, out: Path) -> Path:
 
 def require_same_requests(signature: Signature, out: Path) -> None:
     """Refuse a model that the clients of the newest version in `out` could not use."""
-    newest = next((x for x in versions_in(out)[::-1] if (x / SIGNATURE).is_file()), None)
+    newest = newest_version(out)
     if newest is None:
         return
 
@@ -73,7 +83,21 @@ def _contract(signature: Signature) -> dict[str, object]:
     return {**inputs, **outputs}
 
 
-def _write_checked(bundle: Bundle, kind: Format, folder: Path) -> None:
+def _costs(bundle: Bundle, served: ServedModel, kind: Format, folder: Path) -> str:
+    """Describe the size of the model that a folder holds, and its time for one row."""
+    card, row = bundle.card, {name: values[:1] for name, values in bundle.probe.items()}
+    n_weights = sum(member.n_parameters for member in card.members)
+    files = [path for path in folder.rglob("*") if path.is_file() and path.name != SIGNATURE]
+    n_bytes = sum(path.stat().st_size for path in files)
+    microseconds = figure(1000 * served.latency_ms(row, card.data_schema), 3)
+    return (
+        f"As {kind.title}, its {n_weights:,} weights take {n_bytes:,} bytes of files, and one row "
+        f"takes {microseconds} µs."
+    )
+
+
+def write_checked(bundle: Bundle, kind: Format, folder: Path) -> ServedModel:
+    """Write the model and its signature into a new folder. Return it, loaded and compared."""
     for source in bundle.folders:
         if not (source.model / SIGNATURE).is_file():
             raise HparamError(
@@ -89,7 +113,8 @@ def _write_checked(bundle: Bundle, kind: Format, folder: Path) -> None:
             folder.mkdir()
             module.write(bundle, folder / kind.file)
             bundle.card.signature.save(folder / SIGNATURE)
-        _compare(bundle, folder)
+        served = ServedModel(folder)
+        _compare(bundle, served)
     except OSError:
         raise
     except Exception as error:  # Converters and runtimes have errors of their own.
@@ -103,22 +128,18 @@ def _write_checked(bundle: Bundle, kind: Format, folder: Path) -> None:
             f"This model cannot be exported as {kind.title}: {formats.gist(cause)}. "
             f"Nothing was published. {cure}."
         ) from error
-
-    write_card(bundle.card, kind, folder)
-    if bundle.card.generation and not any(map(is_of_few_rows, bundle.card.scores.values())):
-        shutil.copy(bundle.folders[0].history, folder)
+    return served
 
 
-def _compare(bundle: Bundle, folder: Path) -> None:
+def _compare(bundle: Bundle, served: ServedModel) -> None:
     """Raise ValueError unless the export matches the trained model, on a batch and on one row."""
-    schema, served = bundle.card.data_schema, ServedModel(folder)
+    schema = bundle.card.data_schema
     of_batch = served.predict_stored(bundle.probe, schema)
     of_row = served.predict_stored({name: x[:1] for name, x in bundle.probe.items()}, schema)
-    trained = [load_rows(source.probe) for source in bundle.folders]
-    weights = [member.weight for member in bundle.card.members]
+    trained = bundle.trained_outputs()
 
     for name, head in schema.heads.items():
-        expected = np.sum([w * x[name] for w, x in zip(weights, trained, strict=True)], axis=0)
+        expected = trained[name]
         unit = np.abs(expected).max() if head.rules.has_units else 1
         if expected.dtype == np.float64:  # A large offset must not hide a difference.
             unit = np.ptp(expected) + max(bundle.card.statistics.heads[name].spread)

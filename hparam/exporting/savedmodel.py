@@ -28,8 +28,8 @@ class ModelWriter:
     """Saves a network, as often as its weights change. Only the first save has to make a graph."""
 
     def __init__(self, network: Network) -> None:
-        self._network = network
-        self._signature = Signature.of(network.schema)
+        self.network = network
+        self.signature = Signature.of(network.schema)
         self._graph: bytes | None = None
         self.saved_signature: Any = None
         """The function that was saved, as loading the SavedModel would give it."""
@@ -43,7 +43,7 @@ class ModelWriter:
 
         # A table is slow to save and to load, so inputs with the same categories share one.
         table_of = cache(_vocabulary)
-        inputs = [tensor for tensor in self._signature.inputs if tensor.categories]
+        inputs = [tensor for tensor in self.signature.inputs if tensor.categories]
         module.vocabularies = {x.name: table_of(tuple(x.categories or ())) for x in inputs}
 
     def save_trial(self, probe_predictions: Rows, folder: TrialFolder) -> None:
@@ -53,31 +53,31 @@ class ModelWriter:
         """
         self.save(folder.model)
         save_rows(probe_predictions, folder.probe)
-        if self._network.n_folds > 1 and (totals := _totals(self._network.named_weights)):
+        if self.network.n_folds > 1 and (totals := _totals(self.network.named_weights)):
             save_rows({name: each.numpy() for name, each in totals.items()}, folder.totals)
 
-        if self._network.blueprint.build:
+        if self.network.blueprint.build:
             # Only the Keras format needs these files, and it explains why if they cannot be loaded.
             with suppress(TypeError, ValueError, NotImplementedError), tensorflow_setup.silenced():
-                for fold, model in enumerate(self._network.keras_models):
+                for fold, model in enumerate(self.network.keras_models):
                     model.save(folder.keras_model(fold))
 
     def save(self, folder: Path) -> None:
         graph_file = folder / tf.saved_model.SAVED_MODEL_FILENAME_PB
-        with self._network.as_exported():
+        with self.network.as_exported():
             if self._graph is None:
-                self.saved_signature = _write(self._module, self._serve, self._signature, folder)
+                self.saved_signature = _write(self._module, self._serve, self.signature, folder)
                 self._graph = graph_file.read_bytes()
             else:
                 (folder / "assets").mkdir(parents=True)
                 with tensorflow_setup.literal(folder) as path:
                     tf.train.Checkpoint(self._module).write(str(path / _VARIABLES))
                 graph_file.write_bytes(self._graph)
-        self._signature.save(folder / SIGNATURE)
+        self.signature.save(folder / SIGNATURE)
 
     def _serve(self, inputs: Tensors) -> Tensors:
-        outputs = self._network.predict(rows_from_inputs(inputs, self._signature, self._look_up))
-        return {tensor.name: outputs[tensor.head] for tensor in self._signature.outputs}
+        outputs = self.network.predict(rows_from_inputs(inputs, self.signature, self._look_up))
+        return {tensor.name: outputs[tensor.head] for tensor in self.signature.outputs}
 
     def _look_up(self, tensor: InputTensor, names: tf.Tensor) -> tf.Tensor:
         codes = self._module.vocabularies[tensor.name].lookup(names)

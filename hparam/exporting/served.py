@@ -1,6 +1,5 @@
 """Runs exported models, the way a server would."""
 
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from hparam.base.errors import HparamError
 from hparam.data.split import Split, concatenated
 from hparam.exporting import formats
 from hparam.exporting.card import CARD, Card
+from hparam.exporting.latency import latency_ms
 from hparam.exporting.signature import SIGNATURE, InputTensor, Signature, values_per_row
 from hparam.schema.schema import MAX_CALL_VALUES, Rows, Schema, date_seconds, in_pieces
 from hparam.schema.statistics import Statistics
@@ -29,8 +29,6 @@ _CALL_VALUES = 2**21
 """The numbers in one layer's result, for all the rows of a call. A runtime holds a few layers."""
 _UNKNOWN_MODEL_ROWS = 64
 _BLOCK_ROWS, _BLOCK_OUTPUTS = 2**15, 2**22
-_MIN_TIMED_CALLS, _MAX_TIMED_CALLS = 3, 25
-_TIMING_SECONDS = 0.1
 
 
 class ServedModel:
@@ -39,11 +37,10 @@ class ServedModel:
     Several threads may call it at once.
     """
 
-    def __init__(self, models: Path | Mapping[Path, float], run: formats.Run | None = None) -> None:
-        """`run` is the one model's function, if the caller has that already."""
+    def __init__(self, models: Path | Mapping[Path, float]) -> None:
         weights = {models: 1.0} if isinstance(models, Path) else models
         self.signature = Signature.load(next(iter(weights)) / SIGNATURE)
-        self._members = [(run or formats.load(path), share) for path, share in weights.items()]
+        self._members = [(formats.load(path), share) for path, share in weights.items()]
         self.call_rows = min(map(rows_per_call, weights))
         """The most rows that the runtime gets at once, so that its activations stay small."""
 
@@ -62,7 +59,7 @@ class ServedModel:
 
     def _run(self, inputs: Rows) -> Rows:
         typed = {t.name: np.asarray(inputs[t.name], t.numpy_dtype) for t in self.signature.inputs}
-        results = [(run(typed), weight) for run, weight in self._members]
+        results = [(runtime.run(typed), weight) for runtime, weight in self._members]
         return {
             tensor.head: np.sum([weight * own[tensor.name] for own, weight in results], axis=0)
             for tensor in self.signature.outputs
@@ -70,7 +67,7 @@ class ServedModel:
 
     def predict_stored(self, rows: Rows, schema: Schema) -> Rows:
         """Predict for rows in the form that a data set stores them in."""
-        return self(self._request(rows, schema))
+        return self(request_for(self.signature, rows, schema))
 
     def score(
         self,
@@ -87,21 +84,14 @@ class ServedModel:
         return scorer.scores()
 
     def latency_ms(self, rows: Rows, schema: Schema) -> float:
-        """Return the median time of one request for these stored rows, once warmed up."""
-        request = self._request(rows, schema)
-        self._run(request)
+        """Return the CPU time of one request for these stored rows."""
+        request = request_for(self.signature, rows, schema)
+        return sum(latency_ms(runtime.repeater(request)) for runtime, _ in self._members)
 
-        seconds: list[float] = []
-        while len(seconds) < _MAX_TIMED_CALLS:
-            started = time.perf_counter()
-            self._run(request)
-            seconds.append(time.perf_counter() - started)
-            if len(seconds) >= _MIN_TIMED_CALLS and sum(seconds) >= _TIMING_SECONDS:
-                break
-        return 1000 * float(np.median(seconds))
 
-    def _request(self, rows: Rows, schema: Schema) -> Rows:
-        return {tensor.name: _as_sent(tensor, rows, schema) for tensor in self.signature.inputs}
+def request_for(signature: Signature, rows: Rows, schema: Schema) -> Rows:
+    """Turn stored rows back into what a client would send."""
+    return {tensor.name: _as_sent(tensor, rows, schema) for tensor in signature.inputs}
 
 
 def rows_per_call(model: Path) -> int:
@@ -133,7 +123,6 @@ def _rows(problem: Problem, statistics: Statistics, trials: list[Params], n_para
 
 
 def _as_sent(tensor: InputTensor, rows: Rows, schema: Schema) -> NDArray[Any]:
-    """Turn stored rows back into what a client would send."""
     values, array = rows[tensor.array], schema.arrays[tensor.array]
     if tensor.column is None or array.columns is None:
         return values.astype(tensor.dtype)

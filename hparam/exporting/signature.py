@@ -35,6 +35,10 @@ class TensorSpec(Record):
     shape: list[int | None]
     """None is a free dimension: the batch, or the length of sparse lists."""
 
+    @property
+    def numpy_dtype(self) -> str:
+        return "object" if self.dtype == "string" else self.dtype
+
 
 class InputTensor(TensorSpec):
     array: str
@@ -47,10 +51,6 @@ class InputTensor(TensorSpec):
     """For sparse ids, the array of their values."""
     trained_on: RawFile | None = None
     """The file that fed it in training, if it is not a column."""
-
-    @property
-    def numpy_dtype(self) -> str:
-        return "object" if self.dtype == "string" else self.dtype
 
     @property
     def row_shape(self) -> tuple[int, ...] | None:

@@ -24,7 +24,6 @@ from hparam.schema.schema import Rows, Schema, in_pieces, n_rows_in
 from hparam.schema.statistics import Statistics
 from hparam.scoring.objective import Objective
 from hparam.settings.overrides import Overrides
-from hparam.study.folders import TrialFolder
 from hparam.study.records import Explanation, Importance
 from hparam.study.sample import Predictions, Sample, error_of_mean
 
@@ -55,8 +54,8 @@ def explain_model(
 ) -> Explained:
     """Find how much each input matters. On a study's own data, also save that for its report."""
     explanation = _explain(model, HeldOut.of(model, sources, split, overrides))
-    if not sources:
-        path = TrialFolder(model.folder.parent).explanation
+    if model.study and not sources:  # An ensemble's is kept by its best trial.
+        path = model.study.files(model.study.trial(model.trial)).explanation
         with skipping_damage("The report will not show these figures."):
             try:
                 explanation.save(path)
@@ -94,6 +93,7 @@ def _explain(model: FoundModel, given: HeldOut) -> Explanation:
         importances.append(Importance(name=each.name, importance=float(growth[0]), se=se))
 
     return Explanation(
+        n_trials=len(model.card.members),
         split=given.split,
         is_out_of_fold=given.is_learnt,
         n_rows=n_rows,
@@ -123,11 +123,13 @@ def _unlearnt(model: FoundModel, given: HeldOut, n_rows: int) -> tuple[Rows, _Pr
     dataset = recoded(as_trained_on(card, path), card.data_schema, path)
     dataset = validated_as_new(folds.pooled(dataset, card.n_folds), card.min_rows)
     split = dataset.splits["validation"]
-    loaded = savedmodel.load_by_fold(model.folder)
+    members = [(savedmodel.load_by_fold(x), weight) for x, weight in model.members.items()]
 
-    def predict(rows: Rows) -> Rows:
-        return predict_rows(loaded.predict_by_fold, card.data_schema, rows, served.call_rows)
+    def by_fold(rows: Any) -> dict[str, Any]:
+        each = [(member.predict_by_fold(rows), weight) for member, weight in members]
+        return {name: sum(weight * own[name] for own, weight in each) for name in each[0][0]}
 
+    predict = partial(predict_rows, by_fold, card.data_schema, max_rows=served.call_rows)
     return split.sample(n_rows), predict
 
 

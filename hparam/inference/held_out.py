@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from hparam.base.errors import HparamError, option, suggestion
 from hparam.data.dataset import open_for_study
 from hparam.data.locate import is_dataset
@@ -22,7 +24,7 @@ from hparam.ingest.rows import array_request, read_rows, table_request
 from hparam.ingest.sources import Source
 from hparam.profiling.checks import check_rows
 from hparam.runs.data_changes import has_split_of
-from hparam.schema.schema import UNIT, Rows, Schema, n_rows_in
+from hparam.schema.schema import ROW, UNIT, Rows, Schema, n_rows_in
 from hparam.schema.windows import of_steps
 from hparam.settings.overrides import Overrides
 from hparam.settings.sources import ReadSettings
@@ -92,8 +94,8 @@ def _checked(blocks: Iterable[Rows], schema: Schema, place: Path) -> Iterator[Ro
     n_rows = 0
     for rows in blocks:
         check_rows(rows, schema, place, n_rows)
+        yield {ROW: n_rows + np.arange(n_rows_in(rows)), **rows}
         n_rows += n_rows_in(rows)
-        yield rows
     if n_rows == 0:
         raise HparamError(f"{place} has no rows to score. Check it.")
 

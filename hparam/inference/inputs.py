@@ -45,7 +45,8 @@ def read_inputs(
     _require_form(given, signature)
     named: Sequence[Any] = given
     if not signature.is_tabular:
-        named = sources.open_parts(sources.expand(_with_names(given, tensors)), settings)
+        files = sources.expand(_with_names(given, tensors), settings.shapes)
+        named = sources.open_parts(files, settings)
         windows = windows and _for_series(named[0], tensors[0], windows)
 
     ids = [*windows.keys, *id_names] if windows else list(id_names)

@@ -18,9 +18,11 @@ from hparam.ingest.rows import NewRows
 from hparam.ingest.series.sliding import Steps, arranged
 from hparam.profiling.overlap import KnownSteps, tails
 from hparam.runs.data_changes import has_split_of
-from hparam.schema.schema import Rows, Schema
+from hparam.schema.schema import ROW, Rows, Schema, n_rows_in
 
 log = logging.getLogger(__name__)
+
+_PLACE_BITS = 40
 
 
 def unlearnt_windows(steps: NewRows, card: Card, own_data: Path | None) -> Iterator[Rows]:
@@ -65,7 +67,8 @@ def _cut(steps: Steps, runs: Integers, schema: Schema, number: int) -> Split:
     if windows.horizon:
         runs[:, 1] = np.maximum(runs[:, 1], runs[:, 0] + windows.window)
     units = window_units(runs[runs[:, 1] < runs[:, 2]], windows, are_whole=not windows.horizon)
-    views = window_views(steps.rows, schema)
+    views = dict(window_views(steps.rows, schema))
+    views[ROW] = (number << _PLACE_BITS) + np.arange(n_rows_in(views))
     return Split(views, {}, starts, units=lambda rows: units(rows) + np.uint64(number))
 
 

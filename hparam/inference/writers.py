@@ -70,7 +70,7 @@ def _role_of(out: Path, inputs: Sequence[Path], model: FoundModel) -> str | None
     if dataset := dataset_reading(out, [study.dataset_path] if study else []):
         return f"a file of the data set {dataset}"
 
-    own = [model.folder]
+    own = list(model.members)
     if study:
         table = Path(study.record.data)
         if table.is_file() and out.samefile(table):

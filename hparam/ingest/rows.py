@@ -86,7 +86,7 @@ def read_rows(
     """Open files, folders, patterns or data in memory, and return their rows in encoded blocks."""
     if isinstance(request, TableRequest):
         return request.read(open_tables(expand(sources), settings, request.columns, trained))
-    return request.read(open_parts(expand(sources), settings))
+    return request.read(open_parts(expand(sources, settings.shapes), settings))
 
 
 def table_request(layout: TableLayout, role: str) -> TableRequest:

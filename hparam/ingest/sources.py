@@ -4,7 +4,7 @@ import glob
 import re
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +13,10 @@ import h5py
 import pandas as pd
 
 from hparam.base import tensorflow_setup
-from hparam.base.errors import HparamError, listing
+from hparam.base.errors import HparamError, listing, option
 from hparam.data.memmaps import has_npy_header
-from hparam.ingest.arrays import archives, svmlight
+from hparam.data.raw_files import is_binary, looks_raw, stem_of
+from hparam.ingest.arrays import archives, raw, svmlight
 from hparam.ingest.arrays.part import Part
 from hparam.ingest.arrays.values import as_array
 from hparam.ingest.tables.table import Table, open_table
@@ -31,10 +32,11 @@ _SNIFFED_BYTES = 2**16
 _SUFFIXES = {".npy": "npy", ".npz": "npz", ".h5": "hdf5", ".svm": "svmlight", ".libsvm": "svmlight"}
 
 
-def expand(sources: Sequence[Source]) -> list[Source]:
+def expand(sources: Sequence[Source], shapes: Collection[str] = ()) -> list[Source]:
     """Replace each folder or pattern by its files, in the order of their names.
 
-    Beside files of arrays, files with another suffix are treated as notes, and left out.
+    Beside files of arrays, files with another suffix are treated as notes, and left out. But
+    beside raw files, which `shapes` names, only text is. Any other may have lost its shape.
     """
     found: list[Source] = []
     for source in sources:
@@ -46,7 +48,11 @@ def expand(sources: Sequence[Source]) -> list[Source]:
         if not files:
             cause = "holds no files" if source.is_dir() else "does not exist"
             raise HparamError(f"{source} {cause}. Check the path.")
-        suffixes = {file.suffix for file in files if format_of(file)}
+        formats = {file: format_of(file, shapes) for file in files}
+        if "raw" in formats.values():
+            found += [file for file in files if formats[file] or is_binary(file) or looks_raw(file)]
+            continue
+        suffixes = {file.suffix for file in files if formats[file]}
         found += [file for file in files if file.suffix in suffixes] or files
     return found
 
@@ -86,12 +92,15 @@ def _without_notes(paths: Iterable[Path]) -> list[Path]:
 def _is_parquet(path: Path) -> bool:
     if format_of(path):  # An .npz file is a zip archive, but not of one table.
         return False
-    with opened(path) as file:
+    with suppress(HparamError), opened(path) as file:  # Raw numbers may begin like gzip.
         return bool(file.read(4) == b"PAR1")
+    return False
 
 
-def holds_arrays(source: Source) -> bool:
-    return bool(format_of(source)) if isinstance(source, Path) else isinstance(source, Mapping)
+def holds_arrays(source: Source, shapes: Collection[str] = ()) -> bool:
+    if isinstance(source, Path):
+        return bool(format_of(source, shapes))
+    return isinstance(source, Mapping)
 
 
 def open_tables(
@@ -106,7 +115,12 @@ def open_tables(
         if isinstance(source, Mapping | Part) or holds_arrays(source):
             place = source if isinstance(source, Path) else f"The {type(source).__name__}"
             raise HparamError(f"{place} holds arrays, where a table is needed. Give one.")
-        table = open_table(source, settings, expected, trained)
+        try:
+            table = open_table(source, settings, expected, trained)
+        except HparamError:
+            if isinstance(source, Path) and looks_raw(source) and not compression_of(source):
+                raise raw.without_shapes(_unread(sources, settings)) from None
+            raise
         tables.append(table)
         if trained is None:
             # Column kinds are not known yet, and any column of numbers might look like dates.
@@ -115,12 +129,20 @@ def open_tables(
     return tables
 
 
-def format_of(path: Path) -> str | None:
-    """Return the name of a file's array format, or None if it holds no arrays."""
+def _unread(sources: Sequence[Source], settings: ReadSettings) -> list[Path]:
+    """Return the files that seem to be raw arrays, but have no shape."""
+    files = [source for source in sources if isinstance(source, Path)]
+    return [file for file in files if looks_raw(file) and not format_of(file, settings.shapes)]
+
+
+def format_of(path: Path, shapes: Collection[str] = ()) -> str | None:
+    """Return the name of a file's array format, or None. `shapes` names the raw arrays."""
     if has_npy_header(path):
         return "npy"
     if h5py.is_hdf5(path):
         return "hdf5"
+    if raw.has_shape(path, shapes):
+        return "raw"
     with suppress(HparamError), opened(path) as stream:  # The file's reader reports any damage.
         start = stream.read(13)
         # A record's length, its checksum, and then a field of an Example or a SequenceExample.
@@ -134,8 +156,8 @@ def format_of(path: Path) -> str | None:
 
 
 def open_parts(sources: Sequence[Source], settings: ReadSettings) -> list[Part]:
-    """Open each source as a part. `.npy` files make one part together, or one for each shard."""
-    parts, npy_files = [], []
+    """Open each source as a part. Files of one array make one part together, or one a shard."""
+    parts, files = [], []
     for source in sources:
         if isinstance(source, pd.DataFrame):
             raise HparamError("A DataFrame was given where arrays are needed. Give them by name.")
@@ -143,9 +165,9 @@ def open_parts(sources: Sequence[Source], settings: ReadSettings) -> list[Part]:
             parts.append(source if isinstance(source, Part) else _in_memory(source))
             continue
 
-        match format_of(source):
-            case "npy":
-                npy_files.append(source)
+        match format_of(source, settings.shapes):
+            case "npy" | "raw":
+                files.append(source)
             case "npz":
                 parts.append(archives.open_npz(source))
             case "hdf5":
@@ -157,13 +179,15 @@ def open_parts(sources: Sequence[Source], settings: ReadSettings) -> list[Part]:
                 from hparam.ingest.arrays.tfrecord import open_tfrecord
 
                 parts.append(open_tfrecord(source, settings))
+            case _ if looks_raw(source):
+                raise raw.without_shapes(_unread(sources, settings))
             case _:
                 raise HparamError(
                     f"{source} holds no arrays in a format that hparam reads. Give .npy, .npz, "
-                    "HDF5, TFRecord or svmlight files."
+                    f"HDF5, TFRecord or svmlight files, or raw ones with {option('shape')}."
                 )
 
-    parts += _npy_parts(npy_files)
+    parts += _parts_of(files, settings)
     missing = [] if settings.missing is None else settings.missing_texts
     return [replace(x, missing=missing, sparse={**x.sparse, **settings.sparse}) for x in parts]
 
@@ -175,24 +199,30 @@ def _in_memory(arrays: Rows) -> Part:
         raise HparamError(f"The input holds something that is not an array: {error}") from None
 
 
-def _shards_and_names(files: list[Path]) -> list[tuple[str, str]]:
-    """Return each file's shard and array, from ID-NAME.npy, NAME-NUMBER.npy or NAME.npy."""
-    pairs = [(head, tail) for head, _, tail in (file.stem.rpartition("-") for file in files)]
+def _shards_and_names(stems: list[str]) -> list[tuple[str, str]]:
+    """Return each file's shard and array, from ID-NAME, NAME-NUMBER or NAME."""
+    pairs = [(head, tail) for head, _, tail in (stem.rpartition("-") for stem in stems)]
     heads, tails = {head for head, _ in pairs}, {tail for _, tail in pairs}
     if "" not in heads and all(tail.isdecimal() for tail in tails):
         return [(number.zfill(20), name) for name, number in pairs]
     if "" not in heads and (len(tails) < len(pairs) or len(heads) == 1 < len(tails)):
         return pairs
-    return [("", file.stem) for file in files]
+    return [("", stem) for stem in stems]
 
 
-def _npy_parts(files: list[Path]) -> list[Part]:
+def _parts_of(files: list[Path], settings: ReadSettings) -> list[Part]:
     """Group files into a part per shard, or per folder if several folders have the same names."""
-    pairs = _shards_and_names(files)
+    stems = [stem_of(x) if raw.has_shape(x, settings.shapes) else x.stem for x in files]
+    pairs = _shards_and_names(stems)
     is_by_folder = len(set(pairs)) < len(pairs)
     shards: dict[tuple[Path | None, str], dict[str, Path]] = defaultdict(dict)
     for (shard, name), file in zip(pairs, files, strict=True):
-        shards[file.parent if is_by_folder else None, shard][name] = file
+        other = shards[file.parent if is_by_folder else None, shard].setdefault(name, file)
+        if other != file:
+            raise HparamError(
+                f"{other} and {file} both hold the array {name!r}. Give only one, or name them as "
+                f"shards, like {name}-1{file.suffix} and {name}-2{file.suffix}."
+            )
 
     names = list(dict.fromkeys(name for _, name in pairs))
     parts = []
@@ -202,5 +232,5 @@ def _npy_parts(files: list[Path]) -> list[Part]:
                 f"The shard of {listing(own.values(), limit=2)} has no file for {listing(absent)}. "
                 "Add it, or remove the shard."
             )
-        parts.append(Part.of_files({name: own[name] for name in names}))
+        parts.append(Part.of_files({name: own[name] for name in names}, settings))
     return parts

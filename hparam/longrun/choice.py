@@ -79,6 +79,8 @@ def choose(request: TrainRequest) -> Choice:
     """Take the model and its settings from a named study or trial, or else from the weights."""
     study = request.find_study()
     source = find_model(request.weights) if request.weights else None
+    if source and source.study and source.ensemble:  # Weights come from one trial.
+        source = FoundModel.of_trial(source.study, None)
     card = _card_with_weights(source) if source else None
 
     number: int | None = None

@@ -1,17 +1,14 @@
-"""Compares the winner, the ensemble and the refit, and recommends one. The test has no say."""
+"""Sets the study's model beside the others that could be shipped. The test has no say."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from hparam.exporting.ensemble import weighted_trials
+from hparam.exporting.ensemble import recommended_ensemble, weighted_trials
 from hparam.review.advice import code_option, command_on
-from hparam.review.evidence import T_VALUE, noise_between
 from hparam.study.records import EnsembleRecord, Result
 from hparam.study.stored import StoredStudy, Trial
 
 Kind = Literal["winner", "ensemble", "refit"]
-
-_MIN_ADDED_ROWS = 0.1  # As a share of the training rows. Fewer are not worth a refit.
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -29,7 +26,7 @@ class Option:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Recommendation:
-    model: Kind
+    model: Literal["winner", "ensemble"]
     reason: str
     n_rows: int | None
     """How many rows every option's `validation` is from."""
@@ -37,44 +34,16 @@ class Recommendation:
 
 
 def recommend(study: StoredStudy, best: Trial) -> Recommendation:
-    ensemble = study.ensemble()
-    if ensemble and not _is_current(study, ensemble, best):
-        ensemble = None
-    options = [_winner(study, best, ensemble), _refit(study, best)]
-    if ensemble:
-        options.insert(1, _ensemble(study, ensemble))
+    """Name the study's model, which every command takes it to mean."""
+    ensemble, refit = recommended_ensemble(study), _refit(study, best)
+    if ensemble is None:
+        reason = "no ensemble of the trials has been found to be better"
+        options = [_winner(study, best, None), refit]
+        return Recommendation(model="winner", reason=reason, n_rows=best.n_rows, options=options)
 
-    model, reason = _choice(study, best, ensemble)
-    n_rows = ensemble.n_rows if ensemble else best.n_rows
-    return Recommendation(model=model, reason=reason, n_rows=n_rows, options=options)
-
-
-def _is_current(study: StoredStudy, ensemble: EnsembleRecord, best: Trial) -> bool:
-    """Return whether it has several trials, and was chosen since the best one ended."""
-    members = set(map(int, ensemble.weights))
-    scored = {trial.number for trial in study.scored}
-    return len(members) > 1 and best.number in members and members <= scored
-
-
-def _choice(study: StoredStudy, best: Trial, ensemble: EnsembleRecord | None) -> tuple[Kind, str]:
-    if ensemble and _gains_clearly(study, best, ensemble):
-        return "ensemble", "it beats the winner by more than a standard error"
-
-    close = "no ensemble is clearly better"
-    if study.record.n_folds > 1:
-        return "winner", f"{close}, and its folds have learnt the validation rows already"
-    n_validation = study.record.constant["validation"].n_rows or 0
-    added = n_validation / study.record.plan.rows_per_epoch
-    if added >= _MIN_ADDED_ROWS:
-        return "refit", f"{close}, and it learns from {added:.0%} more rows than the winner"
-    return "winner", f"{close}, and a refit would add few rows"
-
-
-def _gains_clearly(study: StoredStudy, best: Trial, ensemble: EnsembleRecord) -> bool:
-    """Return whether the ensemble is better than the best trial by more than a standard error."""
-    together, alone = ensemble.validation.value, ensemble.best_alone.value
-    standard_error = noise_between(study, best, weighted_trials(study, ensemble)) / T_VALUE
-    return together is not None and alone is not None and abs(together - alone) > standard_error
+    reason = "a mean of several trials is usually more accurate on new rows than the best one"
+    options = [_winner(study, best, ensemble), _ensemble(study, ensemble), refit]
+    return Recommendation(model="ensemble", reason=reason, n_rows=ensemble.n_rows, options=options)
 
 
 def _winner(study: StoredStudy, best: Trial, ensemble: EnsembleRecord | None) -> Option:
@@ -84,7 +53,7 @@ def _winner(study: StoredStudy, best: Trial, ensemble: EnsembleRecord | None) ->
         latency_ms=best.latency_ms,
         validation=ensemble.best_alone.value if ensemble else best.value,
         test=_value(study.test_result(best)),
-        command=command_on(study, "export"),
+        command=command_on(study, "export", *(["--trial", "best"] if ensemble else [])),
     )
 
 
@@ -92,10 +61,10 @@ def _ensemble(study: StoredStudy, ensemble: EnsembleRecord) -> Option:
     return Option(
         model="ensemble",
         n_parameters=ensemble.n_parameters,
-        latency_ms=round(sum(x.latency_ms or 0 for x, _ in weighted_trials(study, ensemble)), 3),
+        latency_ms=round(sum(x.latency_ms or 0 for x, _ in weighted_trials(study, ensemble)), 6),
         validation=ensemble.validation.value,
         test=_value(ensemble.test),
-        command=command_on(study, "export", "--ensemble"),
+        command=command_on(study, "export"),
     )
 
 

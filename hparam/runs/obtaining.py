@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from hparam.base.errors import HparamError, option
 from hparam.data.dataset import open_for_study
+from hparam.data.locate import how_to_prepare
 from hparam.runs.data_changes import WatchedDataset
 from hparam.runs.request import Request, digest_of
 from hparam.settings.settings import Settings
@@ -75,6 +76,6 @@ def _prepare(table: "Source", targets: list[str], settings: Settings, out: Path)
     if isinstance(table, Path) and table.is_dir():
         raise HparamError(
             f"{table} is a folder. Omit {option('target')} if it is a data set, which names its "
-            "own targets. Otherwise run hparam prepare on it first."
+            f"own targets. Otherwise {how_to_prepare(table)}."
         )
     prepare(Sources([table]), out, targets, settings, force=True)

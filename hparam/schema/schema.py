@@ -36,6 +36,8 @@ FOLD = " fold"
 """The extra array of rows that are pooled for folds: the fold whose model does not learn a row."""
 UNIT = " unit"
 """The extra array of a block whose rows are not all independent: a number for each row's unit."""
+ROW = " row"
+"""The extra array of rows that are scored: a number for each, the same whichever model reads it."""
 _DAY = 86_400.0
 _HOUR = 3_600.0
 _YEAR_DAYS = 365.2425

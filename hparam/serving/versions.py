@@ -16,17 +16,17 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 1.0
 
-Files = tuple[Path, frozenset[tuple[Path, int, int]]]
-"""A folder and its files' stamps. Two differ if any file was added, written or replaced."""
+Files = tuple[frozenset[tuple[Path, float]], frozenset[tuple[Path, int, int]]]
+"""A model's members and their files' stamps. Two differ if a file was added or written."""
 
 
-def _files_of(folder: Path) -> Files:
+def _files_of(model: FoundModel) -> Files:
     stamps = set()
     with suppress(OSError):  # It is being removed, and so it will not load either.
-        for path in folder.rglob("*"):
+        for path in (path for folder in model.members for path in folder.rglob("*")):
             found = path.stat()
             stamps.add((path, found.st_size, found.st_ctime_ns))
-    return folder, frozenset(stamps)
+    return frozenset(model.members.items()), frozenset(stamps)
 
 
 class Version:
@@ -35,9 +35,10 @@ class Version:
     def __init__(self, found: FoundModel, files: Files) -> None:
         self.files = files
         self.folder = folder = found.folder
+        self.title = found.name
         self.name = folder.name if folder.name.isdecimal() else "1"
         self.model = found.served
-        self.signature = self.model.signature
+        self.signature = found.signature
         try:
             self.model({tensor.name: tensor.example() for tensor in self.signature.inputs})
         except Exception as error:  # Each runtime has errors of its own.
@@ -85,7 +86,7 @@ class Versions:
         try:
             if loaded := self._load_newest(self.current):
                 self.current = loaded
-                log.info(f"Now serving {loaded.folder}.")
+                log.info(f"Now serving {loaded.title}.")
             self._warn(list(self._faults.values()))
         except Exception as error:  # Whatever is at the path just now, serving goes on.
             self._warn([str(error)])
@@ -94,7 +95,7 @@ class Versions:
         """Load the newest version that works, or return None if `current` should stay."""
         known, self._faults = self._faults, {}
         for found in find_models(self._path):
-            files = _files_of(found.folder)
+            files = _files_of(found)
             if current and files == current.files:
                 break
             try:

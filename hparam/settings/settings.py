@@ -138,6 +138,21 @@ class TrainSettings(_Table):
     """How many of the latest generations to keep. Default: all."""
 
 
+class ExportSettings(_Table):
+    prefix: str = "model"
+    """Replaces `model` in the names of a C export's files, structs and function."""
+
+    @field_validator("prefix")
+    @classmethod
+    def _require_identifier(cls, given: str) -> str:
+        if not re.fullmatch(r"[A-Za-z]\w{0,63}", given, re.ASCII) or given.lower() == "example":
+            raise ValueError(
+                f"{given!r} cannot name the C files. Give up to 64 letters, digits and "
+                "underscores that start with a letter, other than example."
+            )
+        return given
+
+
 class Settings(_Table):
     trials: Count | None = None
     """Trials in the whole study: complete, pruned and failed. Default: 50, or no limit if only
@@ -190,9 +205,11 @@ class Settings(_Table):
     max_parameters: Count | None = None
     """A search trains no model with more trainable weights."""
     max_latency_ms: float | None = Field(default=None, gt=0)
-    """A search trains no model whose SavedModel takes longer for one request, on one thread."""
+    """A search trains no model that takes more CPU time for one request."""
+    latency_format: Literal[*FORMATS] = DEFAULT_FORMAT  # type: ignore[valid-type]
+    """The format in which latency is measured and limited."""
     latency_batch_size: Count = Field(default=1, le=100_000)
-    """The rows in that request, up to 100,000."""
+    """The rows in a request that is timed, up to 100,000."""
     checkpoint_interval: Seconds = 20.0
     """Seconds of training between two checkpoints, which is the most that a kill can cost."""
     hang_timeout: Seconds = 600.0
@@ -205,6 +222,7 @@ class Settings(_Table):
     optimizer: OptimizerSettings = OptimizerSettings()
     gpu: GpuSettings = GpuSettings()
     train: TrainSettings = TrainSettings()
+    export: ExportSettings = ExportSettings()
     read: ReadSettings = ReadSettings()
     prepare: PrepareSettings = PrepareSettings()
 

@@ -21,6 +21,15 @@ Name = Annotated[str, BeforeValidator(lambda x: str(x) if isinstance(x, Integral
 """The name of a column or an array. pandas numbers the columns that have no names."""
 
 
+def _as_shape(given: object) -> object:
+    if not isinstance(given, str | Integral):
+        return given
+    if not re.fullmatch(r"\d{1,9}( *[x\N{MULTIPLICATION SIGN},] *\d{1,9})*", str(given), re.I):
+        raise ValueError(f"{given!r} is not the size of a row. Give one like 1, 16 or 52x10.")
+    sizes = [int(size) for size in re.findall(r"\d+", str(given))]
+    return [] if sizes == [1] else sizes
+
+
 class Trained(Protocol):
     """What a schema and an export's signature both remember of the training files."""
 
@@ -53,9 +62,10 @@ class ReadSettings(Record):
     """What marks a missing value, such as `["-", -999, "inf"]`. An empty cell always does.
     Default: `?`, `NA`, `null` and the like."""
     shapes: dict[str, Shape] = Field(default_factory=dict)
-    """The shape of one row, by TFRecord feature. Default: flat."""
+    """The shape of one row, by the name of a raw file or of a TFRecord feature: `[52, 10]`, `16`,
+    `"52x10"`, or `1` for one number. Default: a feature is flat."""
     dtypes: dict[str, RawDtype] = Field(default_factory=dict)
-    """The dtype of the raw bytes, by TFRecord feature."""
+    """The dtype of a raw file, or of a TFRecord feature's bytes. Default: a file's is `float32`."""
     sparse: dict[str, str] = Field(default_factory=dict)
     """For each array of feature ids, the array of their values: `{ ids = "values" }`."""
 
@@ -65,6 +75,13 @@ class ReadSettings(Record):
         if isinstance(given, list):
             return [str(each) for each in given]
         return str(given) if isinstance(given, int) else given
+
+    @field_validator("shapes", mode="before")
+    @classmethod
+    def _read_shapes(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        return {name: _as_shape(shape) for name, shape in given.items()}
 
     @field_validator("separator")
     @classmethod
@@ -121,7 +138,7 @@ class PrepareSettings(Record):
     transforms: dict[Name, Transform] = Field(default_factory=dict)
     """By regression target: `log`, or `asinh` if it may be 0 or less. Errors are then relative."""
     copy_arrays: bool = False
-    """Whether to copy `.npy` files that could be used in place."""
+    """Whether to copy `.npy` and raw files that could be used in place."""
     split: Literal["auto", "random", "order", "file"] = "auto"
     """`auto` holds out whole units: it finds copies, groups, and neighbours that share their
     errors, and splits three or more shards by file. `random` takes every row to be independent.

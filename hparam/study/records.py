@@ -243,6 +243,8 @@ class Importance(Record):
 class Explanation(Record):
     """How much each input matters to a model, the most important first."""
 
+    n_trials: int = 1
+    """More than one, if the model is an ensemble."""
     split: str | None
     is_out_of_fold: bool
     n_rows: int

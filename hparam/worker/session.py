@@ -6,16 +6,9 @@ It opens no data itself. The caller hands its rows to the loop, as `Splits`.
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
-import numpy as np
-import tensorflow as tf
-
-from hparam.data.split import Split
 from hparam.data.symmetries import Symmetries
-from hparam.exporting.formats.savedmodel import runner
 from hparam.exporting.savedmodel import ModelWriter
-from hparam.exporting.served import ServedModel
 from hparam.models.network import Blueprint
 from hparam.policy.schedule import SchedulePlan
 from hparam.schema.statistics import Statistics
@@ -64,7 +57,6 @@ class Session:
         seed: int,
         replicas: Replicas | None = None,
     ) -> None:
-        self._problem = problem
         settings = problem.settings
         self._replicas = replicas or Replicas()
         plan = plan.for_replicas(self._replicas.n_replicas)
@@ -75,7 +67,6 @@ class Session:
             blueprint, settings.optimizer, seed=seed, losses=losses, replicas=self._replicas
         )
         self.writer = ModelWriter(self.learner.averaged)
-        self.latency_ms: float | None = None
         self.checkpointer = Checkpointer(self.learner, seed, settings.checkpoint_interval)
         self.feed = partial(
             feed,
@@ -92,16 +83,6 @@ class Session:
             Loop, learner=self.learner, feed=self.feed, plan=plan, objective=self.objective
         )
         """Returns a `Loop` for this learner and feed. Give it any hooks, limits and heartbeat."""
-
-    def measure_latency(self, model: Path, split: Split) -> None:
-        """Set `latency_ms` to the time that the model just saved takes for a split's first rows."""
-        problem = self._problem
-        rows = split.take(np.arange(problem.settings.latency_batch_size) % split.n_rows)
-        if tf.config.get_visible_devices("GPU"):
-            served = ServedModel(model)  # That loads it on the CPU.
-        else:  # Loading would take as long as a screening, and give the same graph.
-            served = ServedModel(model, runner(self.writer.saved_signature, self.writer))
-        self.latency_ms = round(served.latency_ms(rows, problem.data_schema), 3)
 
     def between_blocks(
         self, pipe: CoordinatorPipe, save: Callable[[LoopState], None], state: LoopState | None

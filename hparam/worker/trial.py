@@ -6,6 +6,8 @@ import time
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from hparam.base import atomic
 from hparam.exporting.signature import SIGNATURE, Signature
 from hparam.policy.schedule import EPOCHS, ScheduleState, Stop
@@ -19,6 +21,9 @@ from hparam.worker.context import open_context
 from hparam.worker.hooks import hooks_for
 from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import Session
+from hparam.worker.timing import time_request
+
+_STIRRING = 1e-3
 
 
 class TrialRun:
@@ -31,6 +36,7 @@ class TrialRun:
         self._record = self._context.record
         self._settings = self._record.settings
         self._started = time.time()
+        self._latency_ms: float | None = None
 
     def run(self) -> TrialRecord:
         """Train the trial, and write its result into the attempt's folder."""
@@ -45,12 +51,10 @@ class TrialRun:
         building_seconds = time.time() - self._started
 
         if settings.max_latency_ms:
-            if session.latency_ms is None:
-                with atomic.scratch_beside(task.attempt.result.path) as scratch:
-                    self._export(session, TrialFolder(scratch))
-            if (session.latency_ms or 0) > settings.max_latency_ms:
+            self._time_untrained(session)
+            if (self._latency_ms or 0) > settings.max_latency_ms:
                 n_parameters = session.learner.averaged.n_parameters
-                return self._refuse(Stop.TOO_SLOW, n_parameters, session.latency_ms)
+                return self._refuse(Stop.TOO_SLOW, n_parameters, self._latency_ms)
 
         splits = context.splits()
         cost = context.relative_cost(session.learner, task.functions)
@@ -61,6 +65,17 @@ class TrialRun:
             limits = replace(limits, pause_rows=screening_rows, pause_seconds=seconds)
         progress, stop = self._train(session, splits, limits, screening_rows)
         return self._save_result(session, progress, stop, limits)
+
+    def _time_untrained(self, session: Session) -> None:
+        """Time the model with its weights stirred. A converter would drop those that start at 0."""
+        learner, random = session.learner, np.random.default_rng(0)
+        stirred = [
+            x + random.uniform(0, _STIRRING, x.shape).astype(x.dtype)
+            for x in learner.averaged.get_weights()
+        ]
+        result = self._task.attempt.result.path
+        with learner.using_weights(stirred), atomic.scratch_beside(result) as scratch:
+            self._export(session, TrialFolder(scratch))
 
     def _refuse(self, stop: Stop, n_parameters: int, latency_ms: float | None) -> TrialRecord:
         """Record a trial that is over a serving limit. It has no model and no score."""
@@ -189,7 +204,7 @@ class TrialRun:
                 share_of_course=progress.history[-1].rows_seen / limits.max_rows,
                 seconds=progress.history[-1].seconds,
                 n_parameters=learner.averaged.n_parameters,
-                latency_ms=session.latency_ms,
+                latency_ms=self._latency_ms,
                 started=self._started,
                 ended=time.time(),
             )
@@ -198,6 +213,7 @@ class TrialRun:
 
     def _export(self, session: Session, folder: TrialFolder) -> None:
         """Save a SavedModel. Time a request, unless that has been done."""
-        session.writer.save_trial(session.learner.predict(self._context.study.probe), folder)
-        if session.latency_ms is None:
-            session.measure_latency(folder.model, self._context.sample_rows)
+        probe, split = self._context.study.probe, self._context.sample_rows
+        session.writer.save_trial(session.learner.predict(probe), folder)
+        if self._latency_ms is None:
+            self._latency_ms = time_request(self._record, session.writer, folder, probe, split)

@@ -106,7 +106,8 @@ def test_the_test_score_is_the_exports_and_only_the_winner_has_one(searched, stu
     rows = pd.DataFrame(arrays["numbers"], columns=["Area (m2)", "Age"])
     rows["class"] = np.array(["Bern", "Cork", "Århus"])[arrays["categories"][:, 0] - 1]
 
-    rmse = np.sqrt(np.mean((hparam.predict(study, rows)["price"] - arrays["target_0"]) ** 2))
+    predicted = hparam.predict(study.best.model, rows)["price"]
+    rmse = np.sqrt(np.mean((predicted - arrays["target_0"]) ** 2))
 
     assert study.summary()["test"]["metrics"]["price"]["rmse"] == pytest.approx(rmse, rel=1e-5)
     assert list(searched.study.rglob("test.json")) == [study.best.model.with_name("test.json")]

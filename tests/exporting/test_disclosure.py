@@ -47,10 +47,7 @@ def test_the_folds_of_an_export_share_one_table_and_their_study_keeps_their_own(
     counts = np.bincount(slots_of(crosses, codes).ravel())
     np.testing.assert_array_equal(first[is_shown, 1], counts[is_shown])
     assert_no_difference_is_of_a_few_rows(crosses, codes, is_shown)
-    assert (
-        json.loads((version / CARD).read_text())["statistics"]["crosses"]["categories"]["keys"]
-        == []
-    )
+    assert Card.load(version / CARD).statistics.crosses["categories"].keys == []
 
     model = savedmodel.load_by_fold(Path("trial/model"))
     found = predict_rows(model.predict_by_fold, session.schema, rows)["y"]

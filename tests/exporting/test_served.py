@@ -34,7 +34,7 @@ def test_a_block_reaches_the_runtime_in_pieces(model, monkeypatch):
         sizes.append(len(next(iter(inputs.values()))))
         return {tensor.name: np.arange(sizes[-1]) for tensor in served.signature.outputs}
 
-    monkeypatch.setattr(formats, "load", lambda _: run)
+    monkeypatch.setattr(formats, "load", lambda _: formats.Runtime(run, None))
     served = ServedModel(STORED / model)
     n_rows = served.call_rows + 1
     outputs = served({x.name: x.example().repeat(n_rows) for x in served.signature.inputs})

@@ -16,7 +16,7 @@ def files(folder):
 def test_exports_are_numbered_from_one(searched, cli):
     study = hparam.load_study(searched.study)
 
-    assert cli("export", searched.study, "--out", "served").out == "served/1\n"
+    assert cli("export", searched.study, "--out", "served", "--trial", "best").out == "served/1\n"
     assert cli("export", searched.study, "--out", "served", "--trial", 3).out == "served/2\n"
     assert Path("served/1/saved_model.pb").is_file()
     assert files(Path("served/1")).items() > files(study.best.model).items()
@@ -25,7 +25,7 @@ def test_exports_are_numbered_from_one(searched, cli):
 
 @pytest.mark.parametrize("fails", [False, True])
 def test_a_half_written_version_is_never_visible(searched, monkeypatch, fails):
-    hparam.export(searched.study, out="served")
+    hparam.export(searched.study, out="served", trial="best")
     visible, copy = [], shutil.copyfile
 
     def copy_and_look(*arguments, **options):
@@ -36,7 +36,7 @@ def test_a_half_written_version_is_never_visible(searched, monkeypatch, fails):
 
     monkeypatch.setattr(shutil, "copyfile", copy_and_look)
     with pytest.raises(KeyboardInterrupt) if fails else contextlib.nullcontext():
-        hparam.export(searched.study, out="served")
+        hparam.export(searched.study, out="served", trial="best")
 
     assert len(visible) >= 2
     assert all(names == ["1"] for names in visible)

@@ -24,7 +24,7 @@ def write_sample():
 
     hparam.prepare("rows.csv", out="data.m", target="price")
     study = hparam.search("data.m", study="study", trials=2, workers=1, settings=SETTINGS)
-    hparam.export(study, out="export")
+    hparam.export(study, out="export", trial="best")
     hparam.train(study, out="trained", epochs=2, settings={"train.rows_per_export": 112})
 
     models = {"price": "export", "price_trained": "trained"}

@@ -39,7 +39,7 @@ def test_an_interval_that_cannot_be_given_is_refused(searched, level, message):
 
 def test_the_rows_that_folds_have_learnt_are_explained_out_of_fold(searched):
     study = shutil.copytree(searched.study, Path("study"))
-    found = hparam.explain(study, split="validation")
+    found = hparam.explain(hparam.load_study(study).best.model, split="validation")
 
     n_pooled = hparam.load_study(study).summary()["validation"]["n_rows"]
     assert (found["is_out_of_fold"], found["n_rows"]) == (True, n_pooled)

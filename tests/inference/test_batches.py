@@ -95,10 +95,11 @@ def test_evaluate_reproduces_a_trials_value_and_the_test_score(searched, served,
 
     printed = cli("evaluate", served, "--data", searched.study / "data.m", "--json").out
     found = builders.strict_json(printed)
-    assert {*found} == {"model", "split", "is_out_of_fold", "objective", *study.summary()["test"]}
-    n_rows = study.summary()["test"]["n_rows"]
+    tested = study.summary()["ensemble"]["test"]
+    assert {*found} == {"model", "n_trials", "split", "is_out_of_fold", "objective", *tested}
+    n_rows = tested["n_rows"]
     assert (found["split"], found["n_rows"]) == ("test", n_rows)
-    assert found["value"] == pytest.approx(study.summary()["test"]["value"], abs=1e-5)
+    assert found["value"] == pytest.approx(tested["value"], abs=1e-5)
     assert f"on {n_rows} test rows" in " ".join(cli("evaluate", searched.study).out.split())
     assert "Give --data" in cli("evaluate", served).err
     assert (

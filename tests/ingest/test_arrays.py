@@ -146,13 +146,10 @@ def test_an_archive_is_never_unpickled():
 
 def test_an_append_never_touches_the_users_files_nor_changes_a_value():
     prepare(save(x=X, y=Y))
-    with pytest.raises(HparamError, match="never writes to those"):
-        prepare({"x": X, "y": Y}, append=True)
-
-    prepare(save(x=X, y=Y), force=True, settings={"prepare.copy_arrays": True})
     with pytest.raises(HparamError, match="uint8 cannot hold"):
         prepare({"x": X / 2, "y": Y}, append=True)
     assert len(all_rows(prepare({"x": X, "y": Y}, append=True), "y")) == 120
+    assert np.array_equal(np.load("x.npy"), X)
 
 
 @SEEDED

@@ -22,8 +22,8 @@ def test_a_trials_value_is_out_of_fold_and_every_command_says_so(searched, cli):
     assert "by out-of-fold objective" in searched.out
     assert f"± {summary['test']['se']:.2g}" in searched.out
 
-    export = hparam.export(study, out="export")
-    for model in (study, export):
+    export = hparam.export(study, out="export", trial="best")
+    for model in (study.best.model, export):
         found = hparam.evaluate(model, searched.study / "data.m", split="validation")
         assert (found["value"], found["is_out_of_fold"]) == (study.best.value, True)
     assert "out-of-fold score" in " ".join(

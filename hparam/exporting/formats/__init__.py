@@ -4,14 +4,23 @@ import importlib
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 from hparam.base import tensorflow_setup
 from hparam.base.errors import HparamError, require_extra, suggestion
 from hparam.base.export_formats import FORMATS, Format
 from hparam.schema.schema import Rows
 
-Run = Callable[[Rows], Rows]
-"""Maps arrays by input tensor to arrays by output tensor."""
+Repeat = Callable[[int], object]
+"""Answers one request so many times, with as little work in Python as the runtime allows."""
+
+
+class Runtime(NamedTuple):
+    """A loaded model. Both functions take arrays by input tensor."""
+
+    run: Callable[[Rows], Rows]
+    """Returns arrays by output tensor."""
+    repeater: Callable[[Rows], Repeat]
 
 
 def named(name: str) -> Format:
@@ -21,8 +30,12 @@ def named(name: str) -> Format:
 
 
 def require_writable(kind: Format) -> None:
-    """Raise HparamError if a package that writing the format needs is missing."""
+    """Raise HparamError if anything that writing the format needs is missing."""
     require_extra(kind.name, [kind.runtime, *kind.converters], kind.title)
+    if kind.name == "c":
+        from hparam.exporting.c.compiler import compiler
+
+        compiler()
 
 
 def module_of(kind: Format) -> ModuleType:
@@ -32,7 +45,7 @@ def module_of(kind: Format) -> ModuleType:
     return importlib.import_module(f"{__name__}.{kind.name}")
 
 
-def load(folder: Path) -> Run:
+def load(folder: Path) -> Runtime:
     """Load the model in a folder, in whichever format it has."""
     kind = next((each for each in FORMATS.values() if (folder / each.file).is_file()), None)
     if kind is None:
@@ -40,12 +53,14 @@ def load(folder: Path) -> Run:
 
     module = module_of(kind)
     try:
-        run: Run = module.load(folder / kind.file)
+        runtime: Runtime = module.load(folder / kind.file)
+    except HparamError:
+        raise
     except Exception as error:  # Each runtime has errors of its own.
         raise HparamError(
             f"{folder} is not a complete {kind.title} model: {gist(error)}. Export it again."
         ) from error
-    return run
+    return runtime
 
 
 def gist(error: object) -> str:

@@ -11,7 +11,8 @@ import tensorflow as tf
 from hparam.base import tensorflow_setup
 from hparam.exporting import savedmodel
 from hparam.exporting.card import Bundle, Card, Member
-from hparam.exporting.formats import Run
+from hparam.exporting.formats import Runtime
+from hparam.exporting.formats.savedmodel import graph_repeater
 from hparam.exporting.signature import InputTensor, Signature
 from hparam.models.centring import weighted_sum
 from hparam.models.encoders import Parts
@@ -79,7 +80,7 @@ def _users_model(path: Path) -> keras.Model:
 
 
 @tensorflow_setup.keras_defaults()
-def load(file: Path) -> Run:
+def load(file: Path) -> Runtime:
     with tensorflow_setup.on_cpu():
         model = keras.saving.load_model(file, compile=False, safe_mode=True)
 
@@ -96,4 +97,4 @@ def load(file: Path) -> Run:
             outputs = traced({name: tf.constant(values) for name, values in inputs.items()})
         return {name: output.numpy() for name, output in outputs.items()}
 
-    return run
+    return Runtime(run, graph_repeater(traced))

@@ -9,7 +9,7 @@ import numpy as np
 from hparam.base import tensorflow_setup
 from hparam.base.errors import listing
 from hparam.exporting.card import Bundle
-from hparam.exporting.formats import Run
+from hparam.exporting.formats import Repeat, Runtime
 from hparam.schema.schema import Rows
 
 
@@ -36,7 +36,7 @@ def write(bundle: Bundle, file: Path) -> None:
     file.write_bytes(model)
 
 
-def load(file: Path) -> Run:
+def load(file: Path) -> Runtime:
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(str(file))
@@ -53,4 +53,8 @@ def load(file: Path) -> Run:
         with in_use:
             return dict(runner(**encoded))
 
-    return run
+    def repeater(inputs: Rows) -> Repeat:
+        run(inputs)  # The interpreter keeps the inputs.
+        return lambda n_times: [interpreter.invoke() for _ in range(n_times)]
+
+    return Runtime(run, repeater)

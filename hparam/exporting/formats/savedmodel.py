@@ -2,7 +2,7 @@
 
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import tensorflow as tf
 from hparam.base import atomic, tensorflow_setup
 from hparam.exporting import savedmodel
 from hparam.exporting.card import Bundle, synthetic_request
-from hparam.exporting.formats import Run
+from hparam.exporting.formats import Repeat, Runtime
 from hparam.exporting.signature import SIGNATURE_NAME
 from hparam.schema.schema import Rows
 
@@ -43,14 +43,39 @@ def _write_plain(bundle: Bundle, folder: Path) -> None:
         savedmodel.save_ensemble(models, [each.weight for each in bundle.card.members], folder)
 
 
-def load(file: Path) -> Run:
+def load(file: Path) -> Runtime:
     """Load the model on the CPU, so that latencies are comparable wherever it was trained."""
     with tensorflow_setup.on_cpu():
         model = savedmodel.load(file.parent)
-    return runner(model.signatures[SIGNATURE_NAME], model)
+    signature = model.signatures[SIGNATURE_NAME]
+    return Runtime(_runner(signature, model), graph_repeater(lambda inputs: signature(**inputs)))
 
 
-def runner(signature: Any, owner: object) -> Run:
+def graph_repeater(serve: Callable[[Any], Any]) -> Callable[[Rows], Repeat]:
+    """Repeat a request in a loop within the graph, since a call from Python costs far more."""
+
+    def repeat(n_times: tf.Tensor, inputs: dict[str, tf.Tensor]) -> Any:
+        def answer(total: tf.Tensor) -> list[tf.Tensor]:
+            """Use every output, so that no optimiser can leave any work out."""
+            sums = [tf.cast(tf.reduce_sum(x), tf.float32) for x in serve(inputs).values()]
+            return [tf.add_n([total, *sums])]
+
+        return tf.while_loop(
+            lambda _: True, answer, [0.0], parallel_iterations=1, maximum_iterations=n_times
+        )
+
+    def repeater(inputs: Rows) -> Repeat:
+        with tensorflow_setup.on_cpu():
+            request = {name: tf.constant(values) for name, values in inputs.items()}
+            traced = tf.function(repeat, autograph=False).get_concrete_function(
+                tf.TensorSpec([], tf.int32), request
+            )
+        return lambda n_times: traced(tf.constant(n_times), request)
+
+    return repeater
+
+
+def _runner(signature: Any, owner: object) -> Callable[[Rows], Rows]:
     """Return a function that calls a signature. `owner` holds its variables and its tables."""
     # TensorFlow is slow to bind arguments, so inputs of one type and shape go in as one.
     alike = defaultdict(list)

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from hparam.base.errors import HparamError, listing
 from hparam.data.manifest import check_row_size, is_numeric
-from hparam.data.memmaps import open_npy
+from hparam.data.memmaps import has_npy_header, open_npy
 from hparam.data.split import Split
+from hparam.ingest.arrays import raw
 from hparam.ingest.arrays.values import as_numbers, as_text, is_text
 from hparam.ingest.tables.cells import numbers_among
 from hparam.schema.schema import Rows
+from hparam.settings.sources import ReadSettings
 
 MAX_ENTRIES = 2**14
 
@@ -59,8 +61,10 @@ class Part:
     source: str
     names: list[str]
     _read: Callable[[list[str]], Iterator[Rows]]
-    npy_files: Mapping[str, Path] = field(default_factory=dict)
-    """Each array's file, if they are `.npy` files."""
+    files: Mapping[str, Path] = field(default_factory=dict)
+    """Each array's file, if they are `.npy` or raw files."""
+    reading: ReadSettings = field(default_factory=ReadSettings)
+    """What describes the raw ones."""
     sparse: Mapping[str, str] = field(default_factory=dict)
     """The array of values for each array of ids, as the format or `read.sparse` pairs them."""
     keys: Sequence[str] = ()
@@ -73,21 +77,27 @@ class Part:
         return cls(source, [*arrays], lambda used: in_blocks({n: arrays[n] for n in used}, source))
 
     @classmethod
-    def of_files(cls, files: Mapping[str, Path]) -> Self:
+    def of_files(cls, files: Mapping[str, Path], settings: ReadSettings | None = None) -> Self:
         def read(names: list[str]) -> Iterator[Rows]:
-            return in_blocks({name: open_npy(files[name]) for name in names}, source)
+            arrays = {name: _mapped(files[name], name, reading) for name in names}
+            if any(raw.has_shape(files[name], reading.shapes) for name in names):
+                raw.require_same_length({files[name]: x for name, x in arrays.items()})
+            return in_blocks(arrays, source)
 
-        source = listing(files.values(), limit=2)
-        return cls(source, list(files), read, files)
+        source, reading = listing(files.values(), limit=2), settings or ReadSettings()
+        return cls(source, list(files), read, files, reading)
 
     def place(self, name: str) -> str:
-        return str(self.npy_files.get(self.own_name(name), self.source))
+        return str(self.files.get(self.own_name(name), self.source))
 
     def can_stay(self, names: Iterable[str]) -> bool:
         """Return whether these arrays' files hold just what is read, and can be used in place."""
-        if numbers_among(self.missing) or not self.npy_files:
+        if numbers_among(self.missing) or not self.files:
             return False
-        arrays = (open_npy(self.npy_files[self.own_name(name)]) for name in names)
+        files = {own: self.files[own] for own in map(self.own_name, names)}
+        if any(file.suffix == ".npy" and not has_npy_header(file) for file in files.values()):
+            return False  # In a data set, it would be taken for a damaged file.
+        arrays = (_mapped(file, name, self.reading) for name, file in files.items())
         return all(is_numeric(array.dtype) and len(array) for array in arrays)
 
     def holds_dates(self, name: str) -> bool:
@@ -134,6 +144,11 @@ class Part:
             )
         text = as_text(values, place)
         return np.where(np.isin(np.strings.lower(text), self.missing), "", text)
+
+
+def _mapped(path: Path, name: str, settings: ReadSettings) -> NDArray[Any]:
+    is_raw = raw.has_shape(path, settings.shapes) and not has_npy_header(path)
+    return raw.read(path, name, settings) if is_raw else open_npy(path)
 
 
 def padded(flat: NDArray[Any], lengths: NDArray[Any], source: object) -> NDArray[Any]:

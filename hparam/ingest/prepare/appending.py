@@ -19,6 +19,12 @@ from hparam.schema.schema import Schema
 from hparam.settings.sources import ReadSettings
 
 
+def reading_for(out: Path, reading: ReadSettings) -> ReadSettings:
+    """Add the shapes of a data set's raw files, by which those are found in a folder."""
+    remembered = Manifest.load(out / MANIFEST).dialect.shapes if (out / MANIFEST).is_file() else {}
+    return reading.model_copy(update={"shapes": remembered | reading.shapes})
+
+
 def read_appended(
     out: Path, sources: Mapping[str, Sequence[Source]], reading: ReadSettings
 ) -> tuple[Manifest, dict[str, NewRows]]:

@@ -17,7 +17,7 @@ from hparam.data.dataset import open_dataset, open_stored
 from hparam.data.manifest import MANIFEST, Manifest
 from hparam.ingest.arrays.part import Part
 from hparam.ingest.keys import SourceKeys
-from hparam.ingest.prepare.appending import read_appended
+from hparam.ingest.prepare.appending import read_appended, reading_for
 from hparam.ingest.prepare.from_arrays import read_arrays
 from hparam.ingest.prepare.from_tables import read_tables
 from hparam.ingest.prepare.series import storage
@@ -31,6 +31,7 @@ from hparam.ingest.sources import Source, expand, holds_arrays, open_parts
 from hparam.profiling.checks import check_source, check_split
 from hparam.profiling.description import Description, describe
 from hparam.settings.settings import Settings
+from hparam.settings.sources import ReadSettings
 
 log = logging.getLogger(__name__)
 
@@ -43,17 +44,17 @@ class Sources:
     held_out: Mapping[str, Source] = field(default_factory=dict)
     """The source of each split that the user gave separately."""
 
-    def by_split(self) -> dict[str, list[Source]]:
+    def by_split(self, settings: ReadSettings) -> dict[str, list[Source]]:
         """Return each split's sources, with the files of folders and patterns in their place."""
         given = {"training": self.main} | {split: [x] for split, x in self.held_out.items()}
-        return {split: expand(sources) for split, sources in given.items()}
+        return {split: expand(sources, settings.shapes) for split, sources in given.items()}
 
 
 def prepare(
     sources: Sources, out: Path, targets: Sequence[str], settings: Settings, *, force: bool
 ) -> Description:
     """Write a data set if it passes validation. Return its description, warnings included."""
-    by_split, targets = sources.by_split(), list(dict.fromkeys(targets))
+    by_split, targets = sources.by_split(settings.read), list(dict.fromkeys(targets))
     if inside := [x for x in _files_among(by_split) if x.resolve().is_relative_to(out.resolve())]:
         raise HparamError(
             f"{inside[0]} is in {out}, which is to be written. Choose another {option('out')}."
@@ -82,7 +83,7 @@ def _create(
 ) -> Description:
     with creating(out, _files_among(sources), force=force) as writer:
         draft = writer.folder
-        if holds_arrays(sources["training"][0]):
+        if _are_arrays(sources["training"], settings.read):
             parts = {split: open_parts(each, settings.read) for split, each in sources.items()}
             settings = _with_own_groups(parts["training"][0], settings)
             manifest, rows = read_arrays(parts, targets, settings, draft)
@@ -99,6 +100,12 @@ def _create(
             writer.describe(_checked(divided, draft, rows, out))
         description = _checked(lambda: describe(open_dataset(draft)), draft, rows, out)
     return description.model_copy(update={"manifest": str(out / MANIFEST)})
+
+
+def _are_arrays(sources: Sequence[Source], settings: ReadSettings) -> bool:
+    """The first source decides. But with shapes, it may be the raw file that was given none."""
+    deciding = sources if settings.shapes else sources[:1]
+    return any(holds_arrays(source, settings.shapes) for source in deciding)
 
 
 def _files_among(sources: Mapping[str, Sequence[Source]]) -> list[Path]:
@@ -123,7 +130,7 @@ def append(sources: Sources, out: Path, settings: Settings) -> None:
     The main sources' rows go to training, so that scores before and after stay comparable. But a
     row whose unit is held out already joins it there.
     """
-    by_split = sources.by_split()
+    by_split = sources.by_split(reading_for(out, settings.read))
     with appending(out, _files_among(by_split)) as writer:
         manifest, rows = read_appended(out, by_split, settings.read)
         if manifest.windows:

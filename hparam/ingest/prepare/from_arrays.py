@@ -1,4 +1,4 @@
-"""Reads arrays for a new data set: a manifest around `.npy` files, or else a merged copy."""
+"""Reads arrays for a new data set: a manifest around the user's files, or else a merged copy."""
 
 import logging
 import os
@@ -90,7 +90,7 @@ def _with_files_in_place(
 
     splits = {}
     for split, [part] in sources.items():
-        paths = {name: part.npy_files[part.own_name(name)].resolve() for name in manifest.arrays}
+        paths = {name: part.files[part.own_name(name)].resolve() for name in manifest.arrays}
         files = {name: os.path.relpath(path, folder.resolve()) for name, path in paths.items()}
         splits[split] = SplitEntry(files=files)
     return manifest.model_copy(update={"splits": splits})

@@ -22,8 +22,10 @@ from numpy.typing import NDArray
 from hparam.base import atomic, permissions
 from hparam.base.errors import HparamError, listing, option, setting
 from hparam.base.messages import tracked
+from hparam.data.locate import locate
 from hparam.data.manifest import MANIFEST, STEPS, UNITS, Manifest, SplitEntry
 from hparam.data.split import Split
+from hparam.data.split_files import open_split
 from hparam.ingest.keys import SourceKeys
 from hparam.ingest.prepare.splits.assignment import SPLITS
 from hparam.ingest.rows import NewRows
@@ -128,6 +130,9 @@ def appending(out: Path, sources: Sequence[Path]) -> Iterator[DatasetWriter]:
                 f"There is no data set at {out} to append to. Leave out {option('append', True)}."
             )
         manifest = Manifest.load(out / MANIFEST)
+        is_in_place = any(split.files for split in manifest.splits.values())
+        if manifest.prepared and is_in_place and not manifest.windows:
+            manifest = _copy_in(out, manifest)
         _require_own_files(manifest, out)
 
         files = {name: str(array.file) for name, array in manifest.arrays.items()}
@@ -138,6 +143,30 @@ def appending(out: Path, sources: Sequence[Path]) -> Iterator[DatasetWriter]:
             permissions.restrict(out, sources)
             _merge(draft, out, manifest)
             permissions.restrict(out, [out])
+
+
+def _copy_in(out: Path, manifest: Manifest) -> Manifest:
+    """Give a data set its own copy of the user's files, with every row in the split that it had."""
+    log.info(f"{out} gets its own copy of its rows, since hparam never writes to your files.")
+    located = locate(out)
+    splits = {name: open_split(located, name, None) for name in manifest.splits}
+    sources = [file for split in splits.values() for file in split.files.values()]
+
+    with atomic.scratch_beside(out / "rows") as draft:
+        writer = DatasetWriter(draft, {})
+        permissions.restrict(draft, sources)
+        for name, split in splits.items():
+            writer.fill(name, split.blocks())
+        copied = writer.describe(manifest)
+        permissions.restrict(out, sources)
+        for name in splits:
+            atomic.remove(out / name)  # A kill may have left it.
+            atomic.commit(draft / name, out / name)
+        copied.save(out / MANIFEST)
+    for name in splits:
+        (out / f"{name}_rows.npy").unlink(missing_ok=True)
+        (out / UNITS.format(name)).unlink(missing_ok=True)
+    return copied
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from typing import IO, Self
 import chardet
 import pyarrow as pa
 
-from hparam.base.errors import HparamError, listing, setting
+from hparam.base.errors import HparamError, listing, option, setting
 
 MAX_ROW_BYTES = 2**22
 
@@ -46,7 +46,8 @@ class TextFile:
                 raise HparamError(
                     f"{path} is in a format that hparam does not read, or is damaged. Load it with "
                     "its own library or program. Then save arrays as .npy, .npz or HDF5, or a "
-                    "table as CSV, Parquet, xlsx or JSON Lines."
+                    "table as CSV, Parquet, xlsx or JSON Lines. A file of bare numbers needs "
+                    f"{option('shape')}."
                 )
             head = codecs.getincrementaldecoder(encoding)().decode(start, final=not stream.read(1))
         return cls(path, encoding, head)

@@ -10,6 +10,7 @@ from hparam.review.report.drawing import BEST, COMPLETE, INK, PRUNED, chart, leg
 from hparam.schema.kinds import Floats
 from hparam.scoring.elements import Elements
 from hparam.scoring.metrics import error_of
+from hparam.study.records import Result
 from hparam.study.sample import load_rows, probe_rows
 from hparam.study.stored import StoredStudy, Trial
 
@@ -18,22 +19,24 @@ _MAX_HEADS = 4
 _MIN_PAST_STEPS = 40
 
 
-def forecast_charts(study: StoredStudy, trial: Trial) -> Iterator[tuple[str, str]]:
-    """Yield the title and the SVG of each chart. A model without a horizon has none."""
-    schema, record = study.record.data_schema, study.trial_record(trial)
+def forecast_charts(
+    study: StoredStudy, trials: list[tuple[Trial, float]], validation: Result
+) -> Iterator[tuple[str, str]]:
+    """Yield the title and the SVG of each chart of a mean of trials. Only a forecast has any."""
+    schema = study.record.data_schema
     last_value = study.record.last_value.get("validation")
     heads = list(zip(schema.heads.items(), study.sample.elements, strict=True))[:_MAX_HEADS]
     for (name, head), elements in heads:
         if schema.horizon > 1:
-            errors = record.validation.errors_by_step[name]
+            errors = validation.errors_by_step[name]
             baseline = last_value.errors_by_step[name] if last_value else None
             yield f"{name}: error by step ahead", _by_step(errors, baseline, error_of(head).name)
         if name in schema.forecasts:
-            yield from _examples(study, trial, name, elements)
+            yield from _examples(study, trials, name, elements)
 
 
 def _examples(
-    study: StoredStudy, trial: Trial, name: str, elements: Elements
+    study: StoredStudy, trials: list[tuple[Trial, float]], name: str, elements: Elements
 ) -> Iterator[tuple[str, str]]:
     """Draw some of the probe's rows, which are the only ones whose inputs a study keeps."""
     schema, head = study.record.data_schema, elements.head
@@ -41,7 +44,7 @@ def _examples(
     truths.put(elements.positions, elements.targets)
     rows = probe_rows(schema, elements.n_rows)
     pasts = study.probe[schema.forecasts[name]]
-    forecasts = load_rows(study.files(trial).probe)[name]
+    forecasts = np.sum([w * load_rows(study.files(x).probe)[name] for x, w in trials], axis=0)
 
     n_channels = head.n_elements // schema.horizon
     for i, place in enumerate(_EXAMPLE_PLACES):

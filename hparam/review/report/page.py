@@ -10,6 +10,7 @@ from hparam.base import atomic, permissions
 from hparam.base.durations import duration
 from hparam.base.errors import HparamError, option
 from hparam.base.messages import count, figure, printable, skipping_damage
+from hparam.exporting.ensemble import mean_predictions, recommended_ensemble, weighted_trials
 from hparam.review.advice import command_on, follow_up
 from hparam.review.effects import MIN_TRIALS, effects_of
 from hparam.review.report import charts, errors
@@ -140,32 +141,35 @@ def _effect_charts(study: StoredStudy) -> dict[str, str]:
 
 
 def _error_charts(study: StoredStudy, best: Trial) -> dict[str, str]:
-    """Return the charts of the best trial's errors as SVG, by title."""
+    """Return the charts of the errors of the study's model as SVG, by title."""
     with skipping_damage():
-        heads = study.sample.by_head(study.predictions(best))
-        thresholds = study.trial_record(best).validation.thresholds
-        return dict(forecast_charts(study, best)) | {
+        trials, validation = [(best, 1.0)], study.trial_record(best).validation
+        if ensemble := recommended_ensemble(study):
+            trials, validation = weighted_trials(study, ensemble), ensemble.validation
+
+        heads = study.sample.by_head(mean_predictions(study, trials))
+        return dict(forecast_charts(study, trials, validation)) | {
             f"{name}: {title}": svg
             for name, elements, predicted in list(heads)[:_MAX_HEADS]
-            for title, svg in errors.of_head(elements, predicted, thresholds.get(name))
+            for title, svg in errors.of_head(elements, predicted, validation.thresholds.get(name))
         }
     return {}
 
 
 def _commands(study: StoredStudy, best: Trial) -> dict[str, list[str]]:
-    """Return commands for serving and reproducing the best trial, by their headings."""
-    export = command_on(study, "export", "--trial", str(best.number))
+    """Return commands for serving the study's model and reproducing its best trial, by heading."""
+    export = command_on(study, "export")
     if study.record.settings.sampler == "grid":
         until_best = ["--trials", str(best.number + 1), "--set", "prune=false"]
     else:  # The default model comes first, and then the old study's best.
         until_best = ["--trials", "2" if best.number else "1"]
     again = follow_up(study, "--study", "again", *until_best)
     return {
-        "Publish it": [f"{export} --out served", f"{export} --format onnx"],
+        "Publish it": [f"{export} --out served", f"{export} --format onnx", f"{export} --format c"],
         "Predict with it": ["hparam predict served NEW_ROWS --out predictions.csv"],
         "Serve it": [
             "hparam serve served",
             "curl --data @served/1/request.json http://127.0.0.1:8501/v1/models/model:predict",
         ],
-        "Train it again, with the same seed and rows": [again],
+        "Train the best trial again, with the same seed and rows": [again],
     }

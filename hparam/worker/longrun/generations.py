@@ -26,6 +26,7 @@ from hparam.training.loop import LoopState
 from hparam.worker.longrun.data_watcher import DataWatcher
 from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import Session
+from hparam.worker.timing import time_request
 
 _ROUNDING = 1e-5  # An export's score may differ by this share from that of the same weights here.
 
@@ -191,8 +192,8 @@ class Generations:
             write_history(state.progress.history, kept.history)
             self.pipe.heartbeat()
             if record.refit:
-                self.session.measure_latency(kept.model, training)
-                card = card.model_copy(update={"latency_ms": self.session.latency_ms})
+                latency_ms = time_request(record, self.session.writer, kept, rows, training)
+                card = card.model_copy(update={"latency_ms": latency_ms})
             kind = formats.named(record.settings.train.format)
             return publish(Bundle(card, [kept], rows), kind, self.out)
 
