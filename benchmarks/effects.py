@@ -4,8 +4,8 @@
 
 `width` has 48 outputs that need as many independent directions, so a narrow net cannot fit them.
 `depth` is the parity of three signs, which one hidden layer learns badly. `nothing` is pure noise.
-A search is right if, of depth and width, it names just the one that matters. Searches that
-SCRATCH_DIR holds already are not repeated.
+A search is right if, of depth and width, it names that one first, and on noise if it names nothing.
+Searches that SCRATCH_DIR holds already are not repeated.
 """
 
 import argparse
@@ -42,7 +42,7 @@ PROBLEMS = {"width": width, "depth": depth, "nothing": nothing}
 
 
 def named(problem: str, seed: int, scratch: Path, options: list[str]) -> list[str]:
-    """Return the parameters that a search says mattered."""
+    """Return the parameters that a search says mattered, the most important first."""
     folder = scratch / f"{problem}-{seed}"
     rows, data, study = (folder / name for name in ("rows.npz", "data.m", "study"))
     if not data.exists():
@@ -56,6 +56,12 @@ def named(problem: str, seed: int, scratch: Path, options: list[str]) -> list[st
     return [name for name, effect in effects.items() if effect.verdict == "matters"]
 
 
+def is_right(problem: str, names: list[str]) -> bool:
+    if problem == "nothing":
+        return not names
+    return [name for name in names if name in ("depth", "width")][:1] == [problem]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("scratch", type=Path)
@@ -67,8 +73,7 @@ def main() -> None:
     scratch, options = arguments.scratch, settings(*arguments.set)
     for problem in arguments.problems:
         found = [named(problem, seed, scratch, options) for seed in range(arguments.seeds)]
-        sizes = {"depth", "width"}
-        n_right = sum(sizes & set(names) == sizes & {problem} for names in found)
+        n_right = sum(is_right(problem, names) for names in found)
         report(problem=problem, n_right=n_right, n_seeds=len(found), named=found)
 
 

@@ -19,6 +19,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from hparam.api import public
+from hparam.base import messages
 from hparam.base.errors import HparamError
 from hparam.base.scratch import scratch_folder
 from hparam.pools.resources import Resources
@@ -127,7 +128,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             if warning := short_time_warning(stored_study(study)):
                 warnings.warn(warning, ConvergenceWarning, stacklevel=3)
             trial: Literal["best"] | None = None if self.ensemble else "best"
-            version = public.export(study, out=scratch / "out", trial=trial, ensemble=self.ensemble)
+            with messages.to_stderr(quiet=True):
+                out = scratch / "export"
+                version = public.export(study, out=out, trial=trial, ensemble=self.ensemble)
             assert version
             files = (path for path in version.rglob("*") if path.is_file())
             self.files_ = {str(path.relative_to(version)): path.read_bytes() for path in files}

@@ -14,6 +14,7 @@ from rich.console import Console
 import hparam
 from hparam.cli.live import render
 from hparam.data.dataset import open_dataset
+from hparam.exporting.locate import find_model
 from hparam.runs.protocol import Evaluated
 from hparam.searching.status import Running, Status
 from hparam.study.records import TrialRecord
@@ -158,7 +159,8 @@ def test_predict_writes_a_row_for_each_row_in_the_users_units_and_labels(searche
 def test_predict_prints_no_tensorflow_noise(searched, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
     finished = builders.run("predict", searched.study, "houses.csv", cwd=searched.root)
-    assert (finished.stdout.count("\n"), finished.stderr) == (601, "")
+    assert finished.stdout.count("\n") == 601
+    assert finished.stderr == f"The model is {find_model(searched.study).name}.\n"
 
 
 def test_inspect_shows_splits_inputs_and_heads(searched, cli):

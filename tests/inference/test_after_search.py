@@ -83,7 +83,7 @@ def test_the_refit_of_folds_is_one_model_with_the_winners_intervals(searched):
 
     out = hparam.train(study, refit=True)
 
-    own, winners = (hparam.predict(model, rows, interval=0.9) for model in (out, study))
+    own, winners = (hparam.predict(model, rows, interval=0.9) for model in (out, study.best.model))
     assert np.corrcoef(own.price, rows.price)[0, 1] > 0.99
     np.testing.assert_allclose(*(x["price:high"] - x["price"] for x in (own, winners)), rtol=1e-3)
     refit = hparam.load_study("study").summary()["ship"]["options"][-1]

@@ -26,7 +26,8 @@ import numpy as np
 from hparam.exporting import formats, served
 
 served.rows_per_call = lambda folder: 1
-formats.load = lambda folder: lambda inputs: time.sleep(0.1) or defaultdict(lambda: np.zeros(1))
+run = lambda inputs: time.sleep(0.1) or defaultdict(lambda: np.zeros(1))
+formats.load = lambda folder: formats.Runtime(run, None)
 """
 
 

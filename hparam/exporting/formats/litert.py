@@ -3,6 +3,7 @@
 import re
 import threading
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -37,24 +38,33 @@ def write(bundle: Bundle, file: Path) -> None:
 
 
 def load(file: Path) -> Runtime:
-    from ai_edge_litert.interpreter import Interpreter
-
-    interpreter = Interpreter(str(file))
-    with tensorflow_setup.silenced():  # The first allocation announces the kernels that it uses.
-        interpreter.allocate_tensors()
-    runner = interpreter.get_signature_runner()
+    model = file.read_bytes()
+    runner = _interpreter(model).get_signature_runner()
     in_use = threading.Lock()  # An interpreter has one set of tensors, for one call at a time.
 
     def run(inputs: Rows) -> Rows:
-        encoded = {
-            name: np.char.encode(values.astype(str)) if values.dtype == object else values
-            for name, values in inputs.items()
-        }
         with in_use:
-            return dict(runner(**encoded))
+            return dict(runner(**_encoded(inputs)))
 
     def repeater(inputs: Rows) -> Repeat:
-        run(inputs)  # The interpreter keeps the inputs.
-        return lambda n_times: [interpreter.invoke() for _ in range(n_times)]
+        own = _interpreter(model)  # One that has a runner refuses to be invoked directly.
+        own.get_signature_runner()(**_encoded(inputs))  # It keeps these inputs.
+        return lambda n_times: [own.invoke() for _ in range(n_times)]
 
     return Runtime(run, repeater)
+
+
+def _interpreter(model: bytes) -> Any:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(model_content=model)
+    with tensorflow_setup.silenced():  # The first allocation announces the kernels that it uses.
+        interpreter.allocate_tensors()
+    return interpreter
+
+
+def _encoded(inputs: Rows) -> Rows:
+    return {
+        name: np.char.encode(values.astype(str)) if values.dtype == object else values
+        for name, values in inputs.items()
+    }
