@@ -30,9 +30,10 @@ _VALUES: list[tuple[int | float | str, ...]] = [
     (2, 128, 2, "elu", "muon", 0.021, 0.39, 0.2, 0.05, "none", 4, 63, 0.63),
     (3, 64, 4, "relu", "adamw", 0.011, 0.035, 0.0, 0.0, "piecewise", 4, 63, 0.15),
     (4, 128, 2, "relu", "muon", 0.011, 0.16, 0.2, 0.0, "piecewise", 4, 31, 0.6),
-    # These two gain most from long training: one if targets are exact, and one if they are noisy.
-    (3, 128, 2, "silu", "muon", 0.016, 0.012, 0.0, 0.0, "fourier", 4, 63, 0.48),
+    # These two gain most from long training: one if targets are noisy, and one if they are exact.
+    # The slow learner comes first, since a screening can already show the other's worth.
     (2, 128, 4, "gelu", "muon", 0.01, 0.15, 0.2, 0.15, "piecewise", 4, 255, 0.52),
+    (3, 128, 2, "silu", "muon", 0.016, 0.012, 0.0, 0.0, "fourier", 4, 63, 0.48),
 ]
 FOR_TABLES: list[Point] = [dict(zip(_NAMES, values, strict=True)) for values in _VALUES]
 """Models that complement each other in an ensemble. docs/benchmarks.md says how they were found.
