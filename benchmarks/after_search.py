@@ -2,61 +2,37 @@
 
     python benchmarks/after_search.py SCRATCH_DIR TABLE_DIR...
 
-For each table, the refit's test error is divided by the mean error of the winner's single folds.
-For a number, 90% intervals are checked.
+The test errors of a plain export, the winner, the refit and the student are divided by the
+ensemble's. For a number, 90% intervals are checked.
 """
 
 import argparse
-import statistics
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from commands import python, report
+from commands import kept, python, report
 from suite import Table
 
 import hparam
-from hparam.exporting import savedmodel
 from hparam.exporting.locate import find_model
-from hparam.ingest.columns import TableLayout
-from hparam.ingest.rows import read_rows, table_request
-from hparam.settings.sources import ReadSettings
+
+COMMANDS = {"export": ["export"], "refit": ["train", "--refit"], "student": ["train", "--distill"]}
 
 
-def fold_errors(table: Table) -> list[float]:
-    found = find_model(table.study)
-    card, model = found.card, savedmodel.load_by_fold(found.folder)
-    schema = card.data_schema
-    head = schema.heads[table.target]
-
-    # Not as `evaluate` reads them, which leaves out the copies of learnt rows.
-    request = table_request(TableLayout.of_schema(schema), "a column of the model")
-    reading = ReadSettings().as_trained(schema)
-    blocks = read_rows([table.folder / "test.csv"], request, reading, schema.dialect).blocks
-
-    pieces = []
-    for rows in blocks:
-        arrays = {name: schema.arrays[name] for name in schema.inputs}
-        inputs = {n: rows[n].astype("int64" if x.categories else "f") for n, x in arrays.items()}
-        outputs = model.predict_by_fold(inputs)[table.target].numpy()
-        pieces.append(outputs.reshape(card.n_folds, -1, *outputs.shape[1:]))
-    by_fold = head.rules.class_probabilities(np.concatenate(pieces, axis=1))
-    if head.classes:
-        by_fold = by_fold[..., [head.classes.index(str(name)) for name in table.classes]]
-    return [table.error(predicted) for predicted in by_fold]
-
-
-def refit_error(table: Table) -> dict:
-    run = python("-m", "hparam", "train", table.study, "--refit", "--out", table.scratch / "refit")
-    found = hparam.predict(table.scratch / "refit", table.folder / "test.csv")
-    names = [f"{table.target}:{name}" for name in table.classes]
-    predicted = found[table.target if table.task == "regression" else names]
-    return {"error": table.error(predicted.to_numpy()), "seconds": run.seconds}
-
-
-def coverage(table: Table) -> float:
-    found = hparam.predict(table.study, table.folder / "test.csv", interval=0.9)
-    return table.truth.between(*(found[f"{table.target}:{x}"] for x in ("low", "high"))).mean()
+def measure(table: Table, name: str) -> dict:
+    """Make a model with one of the commands, and test it."""
+    model = table.scratch / name
+    run = python("-m", "hparam", *COMMANDS[name], table.study, "--out", model)
+    figures = {
+        "error": table.error(table.predictions(model)),
+        "cpu": run.cpu_seconds,
+        "weights": sum(member.n_parameters for member in find_model(model).card.members),
+    }
+    if table.task == "regression":
+        found = hparam.predict(model, table.folder / "test.csv", interval=0.9)
+        low, high = (found[f"{table.target}:{end}"] for end in ("low", "high"))
+        figures["coverage"] = table.truth.between(low, high).mean()
+    return figures
 
 
 def main() -> None:
@@ -68,18 +44,19 @@ def main() -> None:
     rows = []
     for folder in arguments.tables:
         table = Table(folder, arguments.scratch)
-        winner = table.kept("hparam", table.search)["winner"]
-        refit = table.kept("refit", refit_error, table)
-        one_fold = statistics.mean(fold_errors(table))
-        row = {"refit": refit["error"] / one_fold, "winner": winner / one_fold}
-        if table.task == "regression":
-            row["coverage"] = coverage(table)
+        search = table.searched()
+        made = {x: kept(table.scratch / f"{x}.json", measure, table, x) for x in COMMANDS}
+        errors = {"winner": search["winner"]} | {name: x["error"] for name, x in made.items()}
+        row = {name: error / search["ensemble"] for name, error in errors.items()}
+        row["student_weights"] = made["student"]["weights"] / made["export"]["weights"]
+        row |= {"search_cpu": search["cpu"], "student_cpu": made["student"]["cpu"]}
+        row |= {f"{name}_coverage": x["coverage"] for name, x in made.items() if "coverage" in x}
         rows.append(row)
-        report(table=folder.name, **row, refit_seconds=refit["seconds"])
+        report(table=folder.name, **pd.Series(row).round(3))
 
     found = pd.DataFrame(rows)
-    medians = found[["refit", "winner"]].median()
-    report(table="all", **medians, **found.drop(columns=medians.index).mean())
+    share_of_cpu = found["student_cpu"].sum() / found["search_cpu"].sum()
+    report(table="median", **found.median().round(3), share_of_cpu=round(share_of_cpu, 3))
 
 
 if __name__ == "__main__":

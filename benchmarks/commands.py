@@ -137,5 +137,12 @@ def outcome(run: Run, metric: str) -> dict:
     }
 
 
+def kept(path: Path, measure: Callable[..., dict], *arguments: object) -> dict:
+    """Return a run's figures, from an earlier time if `path` has them."""
+    if not path.exists():
+        path.write_text(json.dumps(measure(*arguments)))
+    return json.loads(path.read_text())
+
+
 def report(**figures: object) -> None:
     print(json.dumps(figures), flush=True)

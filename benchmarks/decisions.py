@@ -38,11 +38,10 @@ def outcome(table: Table, name: str, *options: object) -> Outcome:
     study, test, positive = table.scratch / name, table.folder / "test.csv", table.classes[1]
     search("--data", table.data, "--study", study, *options)
 
-    decided = (
-        hparam.predict(hparam.load_study(study).best.model, test)[table.target] == positive
-    ).to_numpy()
+    winner = hparam.load_study(study).best.model
+    decided = (hparam.predict(winner, test)[table.target] == positive).to_numpy()
     expected = {key: metric(table.truth == positive, decided) for key, metric in METRICS.items()}
-    evaluation = hparam.evaluate(study, test)
+    evaluation = hparam.evaluate(winner, test)
     own = evaluation["metrics"][table.target]
     figures = {
         "f1": expected["f1"],
@@ -59,12 +58,11 @@ def mean_f1(table: Table, outcomes: list[Outcome], rows: np.ndarray) -> float:
 
 
 def compare(table: Table, n_seeds: int) -> None:
-    table.kept("hparam", table.search)
+    table.searched()
     default, for_f1 = [], []
     for seed in range(n_seeds):
-        suffix = f"_{seed}" if seed else ""
-        default.append(outcome(table, f"hparam{suffix}", "--seed", seed))
-        for_f1.append(outcome(table, f"f1{suffix}", "--seed", seed, "--objective", "f1"))
+        default.append(outcome(table, f"hparam-50-{seed}", "--seed", seed))
+        for_f1.append(outcome(table, f"f1-{seed}", "--seed", seed, "--objective", "f1"))
         figures = {"default": default[-1].figures, "for_f1": for_f1[-1].figures}
         report(table=table.folder.name, seed=seed, **figures)
 

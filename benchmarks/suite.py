@@ -9,13 +9,13 @@ Runs that SCRATCH_DIR holds already are not repeated.
 
 import argparse
 import json
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from commands import growth, python, report, search, settings
+from commands import growth, kept, python, report, search, settings
 from sklearn import metrics
 
 import hparam
@@ -43,18 +43,22 @@ class Table:
         shares = predicted / predicted.sum(axis=1, keepdims=True)
         return metrics.log_loss(self.truth, shares, labels=self.classes)
 
-    def kept(self, name: str, measure: Callable[..., dict], *arguments: object) -> dict:
-        """Return a run's figures, from an earlier time if there are any."""
-        path = self.scratch / f"{name}.json"
-        if not path.exists():
-            path.write_text(json.dumps(measure(*arguments)))
-        return json.loads(path.read_text())
+    def predictions(self, model: Path) -> np.ndarray:
+        found = hparam.predict(model, self.folder / "test.csv")
+        if self.task == "regression":
+            return found[self.target].to_numpy()
+        return found[[f"{self.target}:{name}" for name in self.classes]].to_numpy()
 
     def catboost(self) -> dict:
         run = python(Path(__file__).parent / "peers/catboost_bag.py", self.folder)
         return {"error": self.error(np.array(run.document["predictions"])), "cpu": run.cpu_seconds}
 
-    def search(self, name: str, options: list) -> dict:
+    def searched(self, trials: int = 50, seed: int = 0, assignments: Sequence[str] = ()) -> dict:
+        name = "-".join(map(str, ["hparam", trials, seed, *assignments]))
+        options = ["--trials", trials, "--seed", seed, *settings(*assignments)]
+        return kept(self.scratch / f"{name}.json", self._search, name, options)
+
+    def _search(self, name: str, options: list) -> dict:
         prepared = settings("prepare.test_fraction=0", f"prepare.kinds.{self.target}={self.task}")
         sources = [self.folder / "train.csv", "--target", self.target]
         python("-m", "hparam", "prepare", *sources, "--out", self.data, "--force", *prepared)
@@ -68,10 +72,7 @@ class Table:
 
         @cache
         def predictions(number: int) -> np.ndarray:
-            found = hparam.predict(study.trial(number).model, self.folder / "test.csv")
-            if self.task == "regression":
-                return found[self.target].to_numpy()
-            return found[[f"{self.target}:{name}" for name in self.classes]].to_numpy()
+            return self.predictions(study.trial(number).model)
 
         def ensemble_error() -> float:
             weights = choose_ensemble(study).weights.items()
@@ -95,12 +96,9 @@ def main() -> None:
 
     rows = []
     for folder in arguments.tables:
-        table, runs = Table(folder, arguments.scratch), []
-        bag = table.kept("catboost", table.catboost)
-        for seed in arguments.seeds:
-            name = "-".join(map(str, ["hparam", arguments.trials, seed, *arguments.set]))
-            options = ["--trials", arguments.trials, "--seed", seed, *settings(*arguments.set)]
-            runs.append(table.kept(name, table.search, name, options))
+        table = Table(folder, arguments.scratch)
+        bag = kept(table.scratch / "catboost.json", table.catboost)
+        runs = [table.searched(arguments.trials, seed, arguments.set) for seed in arguments.seeds]
 
         means = pd.DataFrame(runs).mean()
         means[MODELS] /= bag["error"]

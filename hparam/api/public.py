@@ -166,6 +166,7 @@ def train(
     time: float | str | None = None,
     follow: bool | None = None,
     refit: bool = False,
+    distill: bool = False,
     format: str | None = None,
     devices: str | Sequence[int] | None = None,
     config: Location | None = None,
@@ -181,8 +182,9 @@ def train(
 
     Returns `out`, which holds the numbered generations. A training that is there is resumed.
     The weights start at random, unless `from_model` supplies them. With `refit`, it replays the
-    trial's schedule on the training and validation rows. `metric` is a search's own objective.
-    The other arguments are those of the command, and of `search`.
+    trial's schedule on the training and validation rows. With `distill`, a small model learns to
+    imitate the study's. `metric` is a search's own objective. The other arguments are those of the
+    command, and of `search`.
     """
     started = now()
     from hparam.longrun.choice import TrainRequest
@@ -200,6 +202,7 @@ def train(
             trial=trial,
             weights=_place("from_model", from_model),
             refit=refit,
+            distill=distill,
         )
         folder = choose_out(checked.optional_path("out", out), request)
         run_training(folder, request, started=started)

@@ -275,6 +275,7 @@ def train(arguments: Namespace) -> None:
         trial=arguments.trial,
         weights=arguments.weights,
         refit=arguments.refit,
+        distill=arguments.distill,
     )
     folder = choose_out(arguments.out, request)
     with _resumable(folder, _resume_command(arguments, "train", "--out", folder)):

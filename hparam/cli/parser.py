@@ -89,7 +89,11 @@ _EXAMPLES = {
     ],
     "explain": ["studies/xx", "served --data labelled.csv"],
     "serve": ["served", "exports/xx-onnx --port 9000"],
-    "train": ["studies/xx --refit", "studies/xx --epochs 500", "studies/xx --data live.m --follow"],
+    "train": [
+        "studies/xx --distill",
+        "studies/xx --epochs 500",
+        "studies/xx --data live.m --follow",
+    ],
 }
 _OBJECTIVE = """\
 The objective is the score on held-out rows that chooses the best trial. By
@@ -215,6 +219,7 @@ _ARGUMENTS = {
             dest="weights",
         ),
         "--refit": _switch("replay the trial's training, on the training and validation rows"),
+        "--distill": _switch("train one small net to imitate the study's model"),
         "--epochs": _flag("N", "epochs in total (default: until it converges)", float),
         **_TIME,
         "--follow": _switch("keep taking in new data", default=None),

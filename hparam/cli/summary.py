@@ -147,7 +147,7 @@ def _gain(summary: Summary, best: Trial) -> str:
 
 
 def _shipping(summary: Summary, ship: Recommendation) -> list[str]:
-    """Compare the winner, the ensemble and the refit, each column on the same rows."""
+    """Compare the models that could be shipped, each column on the same rows."""
     header = ["model", "weights", "ms", "validation"]
     if summary.test:
         header.append("test")
@@ -183,6 +183,8 @@ def next_steps(summary: Summary, input_hint: str, resume: str) -> str:
             "Publish": next(x.command for x in ship.options if x.model == ship.model),
             "Predict": f"hparam predict {study} {input_hint}",
         }
+        if [x.model for x in ship.options] == ["winner", "ensemble", "refit"]:
+            steps["Shrink"] = f"hparam train {study} --distill"
     if summary.continue_with and (not ship or any(x.kind == MORE_TRIALS for x in summary.advice)):
         ((flag, limit),) = summary.continue_with.items()
         steps["Continue"] = f"{resume} --{flag} {limit}"

@@ -41,6 +41,7 @@ _FOLDS = (
     "rows. Validation is out of fold: each row is scored by the fold that did not learn it."
 )
 _REFIT = "The model has learnt the training and validation rows, so it has no validation score."
+_STUDENT = "It is a student, which learnt the outputs of these trials' weighted mean: {}."
 _THRESHOLD = "For {}, predict the second class if its probability is above {:.4g}."
 
 
@@ -88,8 +89,10 @@ class Card(Problem):
     """By head, for intervals."""
     is_refit: bool = False
     """Whether it has learnt validation rows too, as one model or through its first weights."""
+    teacher: dict[str, float] = Field(default_factory=dict)
+    """For a student, the weight of each trial in the model that it imitates."""
     latency_ms: float | None = None
-    """For a refit, the time of one request, as a trial's is measured."""
+    """For a refit or a student, the time of one request, as a trial's is measured."""
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], source: object) -> Self:
@@ -199,6 +202,8 @@ def _readme(card: Card, kind: Format) -> str:
     ]
     if card.generation:
         parts.append(_GENERATION.format(card.generation))
+    if card.teacher:
+        parts.append(_STUDENT.format(", ".join(card.teacher)))
 
     members = []
     for x in card.members:

@@ -52,6 +52,11 @@ class FoundModel:
         return f"trial {self.trial} of {self.study.folder}"
 
     @property
+    def weights(self) -> dict[str, float]:
+        """The weight of each of a study's trials whose mean it is, by its number."""
+        return self.ensemble.weights if self.ensemble else {str(self.trial): 1.0}
+
+    @property
     def members(self) -> dict[Path, float]:
         """The weight of each model folder whose mean it is, the heaviest first."""
         if not (self.study and self.ensemble):

@@ -54,9 +54,7 @@ def evaluate(
         return Evaluation.named(model, given, objective, card.scores["validation"])
 
     if given.is_learnt_validation:
-        log.warning(
-            f"{model.folder} is a refit, which has learnt these rows. Its scores are too good."
-        )
+        log.warning(f"{model.folder} has learnt these validation rows. Its scores are too good.")
     warn_of_own_metric(objective)
     scorer = Scorer(given.schema, card.statistics, objective)
     for rows, outputs in predicted(model, given):

@@ -86,7 +86,7 @@ class HeldOut:
 
     @property
     def is_learnt_validation(self) -> bool:
-        """Whether they are the validation rows of a model of folds, or of a refit."""
+        """Whether they are the validation rows of a model of folds, a refit or a student."""
         return self.is_learnt and self.split == "validation"
 
 

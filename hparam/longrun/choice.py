@@ -22,6 +22,16 @@ class TrainRequest(Request):
     trial: int | None
     weights: Path | None
     refit: bool = False
+    distill: bool = False
+
+    @property
+    def succeeds_study(self) -> bool:
+        """Whether the model is to learn a study's training and validation rows."""
+        return self.refit or self.distill
+
+    def find_teacher(self, study: StoredStudy) -> FoundModel:
+        """Return the trial that is named, or else the study's model."""
+        return find_model(study) if self.trial is None else FoundModel.of_trial(study, self.trial)
 
     def find_study(self) -> StoredStudy | None:
         """Return the study that is named, or that owns the weights, or that used the same data."""
@@ -73,6 +83,7 @@ class Choice:
     weights: Path | None
     card: Card | None
     """The card of the model whose weights it starts from."""
+    teacher: FoundModel | None
 
 
 def choose(request: TrainRequest) -> Choice:
@@ -83,6 +94,7 @@ def choose(request: TrainRequest) -> Choice:
         source = FoundModel.of_trial(source.study, None)
     card = _card_with_weights(source) if source else None
 
+    teacher = request.find_teacher(study) if study and request.distill else None
     number: int | None = None
     point: Point = {}
     inherited = Settings()
@@ -90,7 +102,7 @@ def choose(request: TrainRequest) -> Choice:
         number, point = card.members[0].trial, card.members[0].params.point
         inherited = card.settings
     elif study:
-        trial = study.trial(request.trial)
+        trial = study.trial(teacher.card.members[0].trial if teacher else request.trial)
         number, point = trial.number, trial.params
         inherited = study.record.settings
 
@@ -100,7 +112,13 @@ def choose(request: TrainRequest) -> Choice:
     require_functions(settings, request.overrides, owner)
     weights = source.folder.absolute() if source else None
     return Choice(
-        study=study, trial=number, point=point, settings=settings, weights=weights, card=card
+        study=study,
+        trial=number,
+        point=point,
+        settings=settings,
+        weights=weights,
+        card=card,
+        teacher=teacher,
     )
 
 

@@ -14,9 +14,10 @@ from hparam.data.locate import is_dataset
 from hparam.exporting import formats
 from hparam.exporting.card import Card
 from hparam.exporting.locate import versions_in
-from hparam.longrun import refit
 from hparam.longrun.choice import Choice, TrainRequest, choose
 from hparam.longrun.first_weights import FirstWeights
+from hparam.longrun.refit import as_refit
+from hparam.longrun.student import as_student
 from hparam.policy.schedule import SchedulePlan
 from hparam.policy.search_space import SearchSpace
 from hparam.pools import devices
@@ -62,7 +63,7 @@ def create_training(
         origin, watched = obtain_data(folder, request, settings, choice.study)
         stored = watched.dataset
 
-    data = _model_data(stored, origin.data, choice, learns_validation=request.refit)
+    data = _model_data(stored, origin.data, choice, learns_validation=request.succeeds_study)
     schema = _allowing_missing_targets(data.dataset.schema)
     data = data._replace(dataset=recoded(stored, schema, origin.data))
     run = new_record(origin, watched, data, settings, request.overrides.functions)
@@ -82,10 +83,13 @@ def create_training(
         max_cached_rows=resources.max_cached_rows(dataset.splits["training"].stored_row_bytes),
         has_validation="validation" in dataset.splits,
     )
+    if request.distill:
+        record = as_student(record, request, choice, data)
     record = devices.settled(record, data.statistics, resources)
     if request.refit:
-        record = refit.as_refit(record, choice, stored)
-    elif choice.study and not ("validation" in stored.splits or settings.train.follow):
+        record = as_refit(record, choice, stored)
+    is_blind = not ("validation" in stored.splits or settings.train.follow or record.predecessor)
+    if choice.study and is_blind:
         log.warning(
             f"{origin.data} has no validation split, so nothing will show if the model overfits. "
             "To train on all of a study's rows, for as long as its trial needed, use "
@@ -100,6 +104,8 @@ def create_training(
 
 def check_export_settings(record: TrainingRecord) -> None:
     formats.require_writable(formats.named(record.settings.train.format))
+    if record.predecessor:
+        formats.require_writable(formats.named(record.settings.latency_format))
     if record.settings.train.only_if_better and not record.has_validation:
         raise HparamError(
             "train.only_if_better needs a validation split of rows that the model has not "
@@ -244,15 +250,14 @@ def _plan(
 
 def _params(choice: Choice, dataset: Dataset, statistics: Statistics) -> Params:
     """Return the parameters: fixed by the settings, or else the trial's, or else the default's."""
-    fixed = {}
-    for name, dimension in choice.settings.space.given().items():
-        if isinstance(dimension, list) and len(dimension) == 1:
-            fixed[name] = dimension[0]
-        elif not choice.point:
-            raise HparamError(
-                f"space.{name} has several values, but hparam train trains one model. Give it "
-                "one, or name a study to take it from."
-            )
+    fixed = choice.settings.space.fixed()
+    if not choice.point and (
+        varied := [x for x in choice.settings.space.given() if x not in fixed]
+    ):
+        raise HparamError(
+            f"space.{varied[0]} has several values, but hparam train trains one model. Give it "
+            "one, or name a study to take it from."
+        )
     workload = workload_of(dataset, statistics, choice.settings)
     point = choice.point or SearchSpace.fit(choice.settings, workload).default_point
     return Params.at(workload.in_effect(point | fixed))

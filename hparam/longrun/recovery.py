@@ -7,8 +7,8 @@ from pathlib import Path
 from hparam.base.errors import HparamError, option
 from hparam.data.dataset import open_for_study
 from hparam.exporting.card import CARD, Card
-from hparam.exporting.locate import versions_in
-from hparam.longrun import refit
+from hparam.exporting.locate import FoundModel, versions_in
+from hparam.longrun import successors
 from hparam.longrun.choice import TrainRequest
 from hparam.longrun.new_training import check_export_settings
 from hparam.runs.data_changes import WatchedDataset, recoded, reopen
@@ -75,16 +75,12 @@ def _require_same_model(
 
     if request.refit and not record.refit:
         raise refusal("a refit", option("refit", True))
-    if record.refit:
-        refit.require_plain(request)
-    if request.refit and (request.parent or len(StudyFolder.all()) == 1):
-        study = StoredStudy.find(request.parent)
-        wanted = study.trial(request.trial).number
-        if (study.record.id, wanted) != (record.study_id, record.trial):
-            raise HparamError(
-                f"{folder} is the refit of another trial than {wanted} of {study.folder}. Give "
-                f"another {option('out')}."
-            )
+    if request.distill and not record.teacher:
+        raise refusal("a teacher", option("distill", True))
+    if record.predecessor:
+        successors.require_plain(request, is_student=bool(record.teacher))
+    if request.succeeds_study and (request.parent or len(StudyFolder.all()) == 1):
+        _require_same_predecessor(folder, record, request)
     if request.trial not in (None, record.trial):
         raise refusal(f"trial {request.trial}", option("trial"))
     first_weights = Path(record.first_weights).resolve() if record.first_weights else Path()
@@ -94,6 +90,23 @@ def _require_same_model(
         named = StoredStudy.find(request.parent).record
         if record.trial is None or record.study_id not in (None, named.id):
             raise refusal(request.parent, "the study")
+
+
+def _require_same_predecessor(
+    folder: TrainingFolder, record: TrainingRecord, request: TrainRequest
+) -> None:
+    """Refuse to resume a refit or a student, if its study has found another model since."""
+    study = StoredStudy.find(request.parent)
+    if record.teacher:
+        wanted = request.find_teacher(study)
+        is_same, other = wanted.weights == record.teacher.weights, "student of another model"
+    else:
+        wanted = FoundModel.of_trial(study, request.trial)
+        is_same, other = wanted.trial == record.trial, "refit of another trial"
+    if not (is_same and study.record.id == record.study_id):
+        raise HparamError(
+            f"{folder} is the {other} than {wanted.name}. Give another {option('out')}."
+        )
 
 
 def _rebuild_damaged_statistics(folder: TrainingFolder) -> None:

@@ -1,43 +1,16 @@
 """A refit: a trial's model trained once more, alone, on the training and validation rows."""
 
-import logging
 import math
-from pathlib import Path
 
-from hparam.base.errors import HparamError, option
 from hparam.data.dataset import Dataset
 from hparam.data.joined import joined_split
 from hparam.exporting.bundles import trial_bundle
-from hparam.exporting.locate import find_model
-from hparam.longrun.choice import Choice, TrainRequest
+from hparam.longrun.choice import Choice
 from hparam.policy.replay import Replay
-from hparam.study.folders import TrainingFolder
 from hparam.study.history import read_history
-from hparam.study.records import Refit, RefitRecord, TrainingRecord
-from hparam.study.stored import StoredStudy
-
-log = logging.getLogger(__name__)
+from hparam.study.records import Refit, TrainingRecord
 
 _MIN_EVALUATIONS = 30  # The rate changes only at an evaluation.
-_NOT_SHOWN = "The study's summary will not show this refit."
-
-
-def require_plain(request: TrainRequest) -> None:
-    """Refuse whatever would change the rows, the start or the length that the trial had."""
-    overrides = request.overrides
-    given = {
-        option("data"): request.data,
-        option("target"): request.targets,
-        option("from_model"): request.weights,
-        option("time"): "time" in overrides.values,
-        option("epochs"): overrides.gives("train", "epochs"),
-        option("follow", True): overrides.gives("train", "follow"),
-    }
-    if flags := [flag for flag, value in given.items() if value]:
-        raise HparamError(
-            f"{option('refit', True)} repeats a trial's training, on its study's rows. Leave out "
-            f"{flags[0]}."
-        )
 
 
 def as_refit(record: TrainingRecord, choice: Choice, dataset: Dataset) -> TrainingRecord:
@@ -74,24 +47,3 @@ def as_refit(record: TrainingRecord, choice: Choice, dataset: Dataset) -> Traini
             "has_validation": False,
         }
     )
-
-
-def tell_study(folder: TrainingFolder, record: TrainingRecord) -> None:
-    """Leave the refit's figures in its trial's folder, for the study's summary."""
-    assert record.refit
-    found = find_model(folder.out)
-    card = found.card
-    figures = RefitRecord(
-        model=str(found.folder.absolute()),
-        n_parameters=card.members[0].n_parameters,
-        latency_ms=card.latency_ms,
-        test=card.scores.get("test"),
-    )
-    try:
-        study = StoredStudy.find(Path(record.refit.study))
-        if study.record.id == record.study_id:
-            figures.save(study.files(study.trained_trial(record.trial)).refit)
-    except HparamError as error:
-        log.warning(f"{_NOT_SHOWN} {error}")
-    except OSError as error:
-        log.warning(f"{_NOT_SHOWN} Cannot write to {record.refit.study}: {error.strerror}.")

@@ -8,8 +8,8 @@ from contextlib import closing
 from pathlib import Path
 
 from hparam.base import interruption
-from hparam.base.errors import HparamError
-from hparam.longrun import refit
+from hparam.base.errors import HparamError, listing
+from hparam.longrun import successors
 from hparam.longrun.choice import TrainRequest
 from hparam.longrun.new_training import create_training
 from hparam.longrun.recovery import resume_training
@@ -31,6 +31,7 @@ from hparam.runs.protocol import (
 from hparam.schema.statistics import Statistics
 from hparam.settings.settings import Settings
 from hparam.study.folders import TrainingFolder
+from hparam.study.records import TrainingRecord
 
 log = logging.getLogger(__name__)
 
@@ -41,14 +42,14 @@ def choose_out(out: Path | None, request: TrainRequest) -> TrainingFolder:
         return TrainingFolder(out)
     study = request.find_study()
     name = study.name if study else Path(request.data or ".").absolute().stem
-    suffix = "refit" if request.refit else "trained"
+    suffix = "student" if request.distill else "refit" if request.refit else "trained"
     return TrainingFolder(Path("exports", f"{name}-{suffix}"))
 
 
 def run_training(folder: TrainingFolder, request: TrainRequest, *, started: float) -> None:
     """Create or resume the training in `folder`. A time limit counts from `started`."""
-    if request.refit:
-        refit.require_plain(request)
+    if request.succeeds_study:
+        successors.require_plain(request, is_student=request.distill)
     rank, _ = own_rank()
     functions = request.overrides.functions
     if rank > 0:  # This process gets the record from the chief, and never writes to the folder.
@@ -65,15 +66,23 @@ def run_training(folder: TrainingFolder, request: TrainRequest, *, started: floa
         else:
             verb = "Starting"
             record, data = create_training(folder, request)
-        origin = "" if record.trial is None else f" of trial {record.trial}"
-        log.info(f"{verb} {folder.out}, with the model {record.params.label}{origin}.")
+        log.info(f"{verb} {folder.out}, {_purpose(record)}.")
 
         deadline = started + (record.settings.time or math.inf)
         task = LongTask(folder=folder.absolute(), functions=functions, deadline=deadline)
         settings = devices.suited(record, Statistics.load(folder.statistics))
         _supervise(task, settings, folder.log, data)
-        if record.refit:
-            refit.tell_study(folder, record)
+        if record.predecessor:
+            successors.tell_study(folder, record)
+
+
+def _purpose(record: TrainingRecord) -> str:
+    if record.teacher:
+        trials = record.teacher.weights
+        teacher = "trial" if len(trials) == 1 else "the ensemble of trials"
+        return f"to imitate {teacher} {listing(trials)}"
+    origin = "" if record.trial is None else f" of trial {record.trial}"
+    return f"with the model {record.params.label}{origin}"
 
 
 def _supervise(

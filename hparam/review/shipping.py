@@ -1,5 +1,7 @@
 """Sets the study's model beside the others that could be shipped. The test has no say."""
 
+import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,7 +10,7 @@ from hparam.review.advice import code_option, command_on
 from hparam.study.records import EnsembleRecord, Result
 from hparam.study.stored import StoredStudy, Trial
 
-Kind = Literal["winner", "ensemble", "refit"]
+Kind = Literal["winner", "ensemble", "refit", "student"]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -19,7 +21,7 @@ class Option:
     n_parameters: int | None
     latency_ms: float | None
     validation: float | None
-    """The objective on the study's sample. A refit has learnt those rows."""
+    """The objective on the study's sample. A refit or a student has learnt those rows."""
     test: float | None
     command: str
 
@@ -35,14 +37,14 @@ class Recommendation:
 
 def recommend(study: StoredStudy, best: Trial) -> Recommendation:
     """Name the study's model, which every command takes it to mean."""
-    ensemble, refit = recommended_ensemble(study), _refit(study, best)
+    ensemble, successors = recommended_ensemble(study), [_refit(study, best), *_student(study)]
     if ensemble is None:
         reason = "no ensemble of the trials has been found to be better"
-        options = [_winner(study, best, None), refit]
+        options = [_winner(study, best, None), *successors]
         return Recommendation(model="winner", reason=reason, n_rows=best.n_rows, options=options)
 
     reason = "a mean of several trials is usually more accurate on new rows than the best one"
-    options = [_winner(study, best, ensemble), _ensemble(study, ensemble), refit]
+    options = [_winner(study, best, ensemble), _ensemble(study, ensemble), *successors]
     return Recommendation(model="ensemble", reason=reason, n_rows=ensemble.n_rows, options=options)
 
 
@@ -80,6 +82,18 @@ def _refit(study: StoredStudy, best: Trial) -> Option:
         test=_value(refit.test) if refit else None,
         command=command_on(study, "train", "--refit", *code_option(study)),
     )
+
+
+def _student(study: StoredStudy) -> Iterator[Option]:
+    if student := study.student():
+        yield Option(
+            model="student",
+            n_parameters=student.n_parameters,
+            latency_ms=student.latency_ms,
+            validation=None,
+            test=_value(student.test),
+            command=shlex.join(["hparam", "export", student.model]),
+        )
 
 
 def _value(result: Result | None) -> float | None:

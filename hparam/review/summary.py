@@ -70,7 +70,6 @@ class Comparison(Record):
 def summarise(study: StoredStudy) -> Summary:
     record, best = study.record, study.best
     states = [trial.state for trial in study.trials]
-    epochs = sum(trial.epochs or 0 for trial in study.trials)
 
     effects = effects_of(study)
     ship, warnings, advice = None, [], []
@@ -93,7 +92,7 @@ def summarise(study: StoredStudy) -> Summary:
         test=study.test_result(best) if best else None,
         ensemble=study.ensemble(),
         ship=ship,
-        rows_trained=round(epochs * record.plan.rows_per_epoch),
+        rows_trained=study.rows_trained,
         constant=record.constant,
         last_value=record.last_value,
         windows=record.data_schema.windows,

@@ -354,6 +354,17 @@ class Schema(Record):
         values = self.sparse_pairs.values()
         return list(dict.fromkeys([*self.inputs, *values, *targets, *masks, *weights]))
 
+    def as_taught(self) -> Self:
+        """Describe rows whose targets are a teacher's outputs: probabilities in place of labels."""
+        arrays, heads = dict(self.arrays), {}
+        for name, head in self.heads.items():
+            taught, target = f" taught {name}", self.arrays[head.array]
+            arrays[taught] = Array(file_name="", dtype=target.float_type, shape=head.output_shape)
+            kind = "distribution" if head.rules.has_class_axis else head.kind
+            changes = {"array": taught, "kind": kind, "class_weights": None}
+            heads[name] = head.model_copy(update=changes)
+        return self.model_copy(update={"arrays": arrays, "heads": heads})
+
     def reweighted(self, head_weights: Mapping[str, float]) -> Self:
         """Apply new weights, and drop the heads whose weight is 0."""
         if unknown := sorted(head_weights.keys() - self.heads.keys()):

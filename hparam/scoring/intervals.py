@@ -47,6 +47,10 @@ class Residuals(Record):
         levels = _PERMILLES[is_known] / 1000
         return cls(scales=scales.tolist(), levels=levels.tolist(), quantiles=quantiles.tolist())
 
+    def plus(self, other: Self) -> Self:
+        """Return the residuals of a model that makes these errors, and independently others."""
+        return self.model_copy(update={"scales": np.hypot(self.scales, other.scales).tolist()})
+
     def bounds(self, head: Head, predicted: NDArray[Any], level: float) -> dict[str, NDArray[Any]]:
         """Return `low` and `high`, for the lowest of `levels` that is at least `level`."""
         quantile = self.quantiles[np.searchsorted(self.levels, level)]

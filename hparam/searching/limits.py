@@ -1,14 +1,13 @@
 """Shrinks a proposed model that would be over a serving limit, so that no trial is spent on it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from hparam.policy.schedule import Stop
+from hparam.policy.shrinking import ever_smaller
 from hparam.space.dimensions import Point, nearest
 from hparam.space.sizes import FlatModel, values_per_row
 from hparam.study.stored import StoredStudy, Trial
 
-_SHRINKING = 0.85
-_MIN_USEFUL_WIDTH, _MIN_USEFUL_BINS, _MIN_USEFUL_EMBEDDING = 24, 7, 2
 _OUTER_LAYERS = 3  # The inputs and the heads stay at any depth, and weigh about as many layers.
 
 
@@ -17,35 +16,11 @@ def within_limits(point: Point, study: StoredStudy, trials: Collection[Trial]) -
     settings = study.record.settings
     if not (settings.max_parameters or settings.max_latency_ms):
         return point
-    for smaller in _ever_smaller(point, study):
+    given, dimensions = settings.space.given(), study.record.search_space.dimensions
+    for smaller in ever_smaller(point, given, lambda name, x: nearest(dimensions[name], x)):
         if not _is_over(smaller, study, trials):
             break
     return study.family.in_effect(smaller)
-
-
-def _ever_smaller(point: Point, study: StoredStudy) -> Iterator[Point]:
-    """Yield `point`, and then models that each give up a little more of what matters least."""
-    given, dimensions = study.record.settings.space.given(), study.record.search_space.dimensions
-    yield point
-
-    def shrunk(name: str, smallest: int) -> Iterator[Point]:
-        nonlocal point
-        wanted = int(point.get(name, 0))
-        while wanted > smallest:
-            wanted = int(wanted * _SHRINKING)
-            point = point | {name: nearest(dimensions[name], wanted)}
-            yield point
-
-    yield from shrunk("members", 1)
-    yield from shrunk("bins", _MIN_USEFUL_BINS)
-    yield from shrunk("embedding_size", _MIN_USEFUL_EMBEDDING)
-    yield from shrunk("width", _MIN_USEFUL_WIDTH)
-    for name, plainest in (("category_encoding", "embedding"), ("embedding", "none")):
-        if name in point and name not in given:
-            point = point | {name: plainest}
-            yield point
-    yield from shrunk("depth", 1)
-    yield from shrunk("width", 1)
 
 
 def _is_over(point: Point, study: StoredStudy, trials: Collection[Trial]) -> bool:

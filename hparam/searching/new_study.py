@@ -8,6 +8,7 @@ from hparam.data import folds
 from hparam.data.dataset import Dataset
 from hparam.data.joined import joined_split, with_validation_joined
 from hparam.data.split import Split
+from hparam.exporting import formats
 from hparam.policy.budget import Budget
 from hparam.policy.schedule import SchedulePlan, Stop
 from hparam.policy.search_space import InitialTrial, SearchSpace, without_effect
@@ -48,6 +49,7 @@ def create_study(
         inherited_trials = [_inherited(parent, x) for x in parent.complete[:_N_INHERITED_TRIALS]]
     settings, functions = request.overrides.applied(inherited_settings), request.overrides.functions
     require_functions(settings, request.overrides, parent.folder if parent else folder)
+    formats.require_writable(formats.named(settings.latency_format))
 
     origin, watched = obtain_data(folder, request, settings, parent)
     if "validation" not in watched.dataset.splits:

@@ -203,9 +203,9 @@ class Settings(_Table):
     """Trials to run right after trial 0, like `[{ depth = 4, width = 64 }]`. Parameters that they
     leave out are trial 0's."""
     max_parameters: Count | None = None
-    """A search trains no model with more trainable weights."""
+    """A search trains no model with more trainable weights, and a student has no more."""
     max_latency_ms: float | None = Field(default=None, gt=0)
-    """A search trains no model that takes more CPU time for one request."""
+    """A search trains no model that takes more CPU time for one request, nor does a student."""
     latency_format: Literal[*FORMATS] = DEFAULT_FORMAT  # type: ignore[valid-type]
     """The format in which latency is measured and limited."""
     latency_batch_size: Count = Field(default=1, le=100_000)

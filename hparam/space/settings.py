@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field, ValidationInfo, create_model, field_validator
 
 from hparam.base.records import Record
-from hparam.space.dimensions import Choice, Dimension, Range
+from hparam.space.dimensions import Choice, Dimension, Point, Range
 from hparam.space.parameters import PARAMETERS, Parameter
 
 _FIELDS: dict[str, Any] = dict.fromkeys(PARAMETERS, (Dimension | None, None))
@@ -42,6 +42,11 @@ class SpaceSettings(_BuiltInDimensions):
         """Return the dimensions that the user has set, the custom ones last."""
         built_in = {name: getattr(self, name) for name in PARAMETERS}
         return {name: each for name, each in built_in.items() if each is not None} | self.custom
+
+    def fixed(self) -> Point:
+        """Return the parameters that the user has given only one value."""
+        listed = {name: each for name, each in self.given().items() if isinstance(each, list)}
+        return {name: values[0] for name, values in listed.items() if len(values) == 1}
 
 
 def _as_list(given: Any) -> list[Any]:

@@ -166,6 +166,7 @@ class StudyFolder(RunFolder):
     sample = _Entry("sample.npz")  # The targets of a fixed sample of validation rows.
     probe = _Entry("probe.npz")  # The inputs of a few validation rows.
     ensemble = _Entry("ensemble.json")
+    student = _Entry("student.json")
     trials = _Entry("trials")
     attempts = _Entry("attempts")  # A folder per unfinished trial, with a subfolder per attempt.
     tensorboard = _Entry("tensorboard")

@@ -143,13 +143,31 @@ class StudyRecord(RunRecord):
         )
 
 
-class Refit(Record):
-    """What a refit takes from its trial, since it has no held-out rows of its own."""
+class Predecessor(Record):
+    """What a model takes from its study's, when it has no held-out rows of its own."""
 
     study: str
-    replay: Replay
     thresholds: dict[str, float]
     residuals: dict[str, Residuals]
+
+
+class Refit(Predecessor):
+    """The trial that a refit repeats."""
+
+    replay: Replay
+
+
+class Teacher(Predecessor):
+    """The model that a student imitates."""
+
+    weights: dict[str, float]
+    """The weight of each trial, by its number."""
+    lesson_rows: int
+    """How many rows it labels at a time."""
+    usual_parameters: int | None
+    """The size that the student aims for, unless the user has given it a limit."""
+    is_student_sized: bool = False
+    """Until then, the training's `params` are those of the largest student."""
 
 
 class TrainingRecord(RunRecord):
@@ -168,6 +186,11 @@ class TrainingRecord(RunRecord):
     max_cached_rows: int
     has_validation: bool
     refit: Refit | None = None
+    teacher: Teacher | None = None
+
+    @property
+    def predecessor(self) -> Predecessor | None:
+        return self.refit or self.teacher
 
 
 class Entry(Record):
@@ -224,8 +247,8 @@ class EnsembleRecord(Record):
     test: Result | None = None
 
 
-class RefitRecord(Record):
-    """The figures of a trial's latest refit."""
+class SuccessorRecord(Record):
+    """The figures of a trial's latest refit, or of a study's latest student."""
 
     model: str
     n_parameters: int

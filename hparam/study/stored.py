@@ -32,9 +32,9 @@ from hparam.study.records import (
     Explanation,
     FailureRecord,
     Metrics,
-    RefitRecord,
     Result,
     StudyRecord,
+    SuccessorRecord,
     TrialRecord,
 )
 from hparam.study.sample import Predictions, Sample, load_predictions, load_rows
@@ -239,12 +239,21 @@ class StoredStudy:
 
     # Files that are written once trials have ended. Each is None if it is absent or damaged.
 
+    @property
+    def rows_trained(self) -> int:
+        epochs = sum(trial.epochs or 0 for trial in self.trials)
+        return round(epochs * self.record.plan.rows_per_epoch)
+
     def test_result(self, trial: Trial) -> Result | None:
         return _load_optional(Result, self.files(trial).test_result)
 
-    def refit(self, trial: Trial) -> RefitRecord | None:
+    def refit(self, trial: Trial) -> SuccessorRecord | None:
         cure = "hparam train --refit writes it"
-        return _load_optional(RefitRecord, self.files(trial).refit, cure)
+        return _load_optional(SuccessorRecord, self.files(trial).refit, cure)
+
+    def student(self) -> SuccessorRecord | None:
+        cure = "hparam train --distill writes it"
+        return _load_optional(SuccessorRecord, self.folder.student, cure)
 
     def explanation(self, trial: Trial) -> Explanation | None:
         cure = "hparam explain writes it"

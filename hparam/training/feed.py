@@ -14,8 +14,6 @@ from hparam.data.split import BUFFER_BYTES, Split, shuffled_blocks, take_share
 from hparam.models.network import Tensors
 from hparam.policy.schedule import SchedulePlan
 from hparam.schema.schema import COUNTS, FOLD, Rows, Schema
-from hparam.settings.functions import Function
-from hparam.training.augmentation import Variation, augmented, varied
 from hparam.training.replicas import Replicas
 
 
@@ -29,8 +27,10 @@ class Splits:
     """Further splits, which are scored at each evaluation but decide nothing."""
     fits_in_memory: bool
     """If false, the training rows are shuffled through a buffer, which gives another order."""
+    lesson: Split | None = None
+    """The rows that a student is fed in place of `training`. They have been varied already."""
     origin: int = 0
-    """How many rows had been trained when this training split replaced an earlier one."""
+    """How many rows had been trained when the rows that are fed replaced earlier ones."""
 
     @classmethod
     def of(cls, dataset: Dataset, *, fits_in_memory: bool, origin: int = 0) -> Self:
@@ -52,8 +52,7 @@ def feed(
     schema: Schema,
     plan: SchedulePlan,
     seed: int,
-    variations: list[Variation],
-    load_augment: Callable[[], Function | None],
+    vary: Callable[[Iterator[Rows], int], Iterator[Rows]],
     replicas: Replicas,
     max_block_rows: float,
 ) -> Iterator[Tensors]:
@@ -61,7 +60,7 @@ def feed(
 
     A block always ends where an evaluation is due, and at `pause_at`, whatever the batch size.
     """
-    split, origin = splits.training, splits.origin
+    split, origin = splits.lesson or splits.training, splits.origin
     share = partial(
         take_share,
         rank=replicas.rank,
@@ -81,10 +80,8 @@ def feed(
         start=start - origin,
         take=share if replicas.n_replicas > 1 else Split.take,
     )
-    if variations:
-        blocks = varied(blocks, variations, seed + replicas.rank, start)
-    if augment := load_augment():
-        blocks = augmented(blocks, augment, seed + replicas.rank, plan.batch_size, start)
+    if not splits.lesson:
+        blocks = vary(blocks, start)
     return _prefetched(blocks, block_spec(schema, replicas, has_folds=FOLD in split.arrays))
 
 

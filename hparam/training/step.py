@@ -69,6 +69,8 @@ class Step:
     """
 
     network: Network
+    schema: Schema
+    """That of the rows. A student's targets differ from those that its network was built for."""
     optimizer: AveragingOptimizer
     tables: list[SparseAdagrad]
     user_losses: Mapping[str, Function]
@@ -76,7 +78,7 @@ class Step:
     xla: bool
 
     def __post_init__(self) -> None:
-        schema = self.network.schema
+        schema = self.schema
         self._batch_step = self._train_batch
         if self.xla:
             self._batch_step = tf.function(self._train_batch, autograph=False, jit_compile=True)
@@ -146,7 +148,7 @@ class Step:
 
     def _prepare(self, block: Tensors, index: int) -> Batch:
         """Encode one device's share of a block, and prepare its targets. This needs no weights."""
-        schema, statistics = self.network.schema, self.network.statistics
+        schema, statistics = self.schema, self.network.statistics
         devices = self.replicas.local_devices
         if len(devices) > 1:
             block = {name: values[index :: len(devices)] for name, values in block.items()}
@@ -204,7 +206,7 @@ class Step:
     def _element_losses(self, name: str, logits: tf.Tensor, targets: Targets) -> tf.Tensor:
         """Return one head's unweighted losses, (rows, elements)."""
         blueprint = self.network.blueprint
-        head, smoothing = blueprint.schema.heads[name], blueprint.params.label_smoothing
+        head, smoothing = self.schema.heads[name], blueprint.params.label_smoothing
         logits = shaped_logits(head, logits, targets.legal)
         if scale := targets.logits_scale:
             logits = logits * scale.spread + scale.mean
@@ -281,7 +283,7 @@ def _make_targets(
         totals = tf.reduce_sum(values, axis=-1) if is_soft else values
         weights = tf.where(tf.math.is_nan(totals), 0.0, weights)
 
-    if statistics.class_weights:
+    if head.class_weights:
         labels = tf.cast(tf.where(weights > 0, values, 0.0), tf.int32)
         weights *= tf.gather(statistics.class_weights, labels)
 

@@ -4,22 +4,24 @@ Trials, long runs and the overfit check all train through a `Session`, which als
 It opens no data itself. The caller hands its rows to the loop, as `Splits`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from hparam.data.symmetries import Symmetries
 from hparam.exporting.savedmodel import ModelWriter
 from hparam.models.network import Blueprint
 from hparam.policy.schedule import SchedulePlan
+from hparam.schema.schema import Rows
 from hparam.schema.statistics import Statistics
 from hparam.settings.functions import Functions
 from hparam.space.parameters import Params
 from hparam.study.records import Problem
-from hparam.training.augmentation import SignalVariation, Variation
+from hparam.training.augmentation import SignalVariation, Variation, augmented, varied
 from hparam.training.checkpoint import Checkpointer
 from hparam.training.feed import feed
 from hparam.training.learner import Learner
 from hparam.training.loop import Loop, LoopState
+from hparam.training.mixing import Mixing
 from hparam.training.replicas import Replicas
 from hparam.worker.pipe import CoordinatorPipe
 
@@ -56,6 +58,7 @@ class Session:
         functions: Functions,
         seed: int,
         replicas: Replicas | None = None,
+        is_student: bool = False,
     ) -> None:
         settings = problem.settings
         self._replicas = replicas or Replicas()
@@ -63,19 +66,31 @@ class Session:
 
         blueprint = blueprint_of(problem, statistics, params, functions)
         losses = {head: functions.load(name) for head, name in settings.code.losses.items()}
+        schema = problem.data_schema
+        self._variations = _variations(problem, statistics, params)
+        if is_student:
+            self._variations.append(Mixing(schema, statistics))
+            schema, losses = schema.as_taught(), {}
+        self._load_augment = partial(functions.optional, settings.code.augment)
+        self._own_seed, self._batch_size = seed + self._replicas.rank, plan.batch_size
+
         self.learner = Learner(
-            blueprint, settings.optimizer, seed=seed, losses=losses, replicas=self._replicas
+            blueprint,
+            settings.optimizer,
+            schema=schema,
+            seed=seed,
+            losses=losses,
+            replicas=self._replicas,
         )
         self.writer = ModelWriter(self.learner.averaged)
         self.checkpointer = Checkpointer(self.learner, seed, settings.checkpoint_interval)
         self.feed = partial(
             feed,
-            schema=problem.data_schema,
+            schema=schema,
             plan=plan,
             seed=seed,
-            variations=_variations(problem, statistics, params),
+            vary=self.vary,
             max_block_rows=blueprint.max_block_rows,
-            load_augment=partial(functions.optional, settings.code.augment),
             replicas=self._replicas,
         )
         self.objective = problem.objective_with(functions)
@@ -83,6 +98,14 @@ class Session:
             Loop, learner=self.learner, feed=self.feed, plan=plan, objective=self.objective
         )
         """Returns a `Loop` for this learner and feed. Give it any hooks, limits and heartbeat."""
+
+    def vary(self, blocks: Iterator[Rows], rows_seen: int) -> Iterator[Rows]:
+        """Vary blocks of training rows, by hparam's own means and then by the user's function."""
+        if self._variations:
+            blocks = varied(blocks, self._variations, self._own_seed, rows_seen)
+        if augment := self._load_augment():
+            blocks = augmented(blocks, augment, self._own_seed, self._batch_size, rows_seen)
+        return blocks
 
     def between_blocks(
         self, pipe: CoordinatorPipe, save: Callable[[LoopState], None], state: LoopState | None

@@ -1,5 +1,7 @@
 """Times one request to a model that has just been saved, in the format that the settings name."""
 
+from pathlib import Path
+
 import numpy as np
 import tensorflow as tf
 
@@ -15,6 +17,24 @@ from hparam.exporting.served import request_for
 from hparam.schema.schema import Rows
 from hparam.study.folders import TrialFolder
 from hparam.study.records import Problem
+from hparam.worker.session import Session
+
+_STIRRING = 1e-3
+
+
+def time_untrained(
+    problem: Problem, session: Session, beside: Path, probe: Rows, split: Split
+) -> float:
+    """Time a model with its weights stirred. A converter would drop those that start at 0."""
+    learner, random = session.learner, np.random.default_rng(0)
+    stirred = [
+        x + random.uniform(0, _STIRRING, x.shape).astype(x.dtype)
+        for x in learner.averaged.get_weights()
+    ]
+    with learner.using_weights(stirred), atomic.scratch_beside(beside) as scratch:
+        saved = TrialFolder(scratch)
+        session.writer.save_trial(learner.predict(probe), saved)
+        return time_request(problem, session.writer, saved, probe, split)
 
 
 def time_request(

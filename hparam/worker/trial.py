@@ -6,8 +6,6 @@ import time
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from hparam.base import atomic
 from hparam.exporting.signature import SIGNATURE, Signature
 from hparam.policy.schedule import EPOCHS, ScheduleState, Stop
@@ -21,9 +19,7 @@ from hparam.worker.context import open_context
 from hparam.worker.hooks import hooks_for
 from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import Session
-from hparam.worker.timing import time_request
-
-_STIRRING = 1e-3
+from hparam.worker.timing import time_request, time_untrained
 
 
 class TrialRun:
@@ -51,8 +47,11 @@ class TrialRun:
         building_seconds = time.time() - self._started
 
         if settings.max_latency_ms:
-            self._time_untrained(session)
-            if (self._latency_ms or 0) > settings.max_latency_ms:
+            beside, probe = task.attempt.result.path, context.study.probe
+            self._latency_ms = time_untrained(
+                self._record, session, beside, probe, context.sample_rows
+            )
+            if self._latency_ms > settings.max_latency_ms:
                 n_parameters = session.learner.averaged.n_parameters
                 return self._refuse(Stop.TOO_SLOW, n_parameters, self._latency_ms)
 
@@ -65,17 +64,6 @@ class TrialRun:
             limits = replace(limits, pause_rows=screening_rows, pause_seconds=seconds)
         progress, stop = self._train(session, splits, limits, screening_rows)
         return self._save_result(session, progress, stop, limits)
-
-    def _time_untrained(self, session: Session) -> None:
-        """Time the model with its weights stirred. A converter would drop those that start at 0."""
-        learner, random = session.learner, np.random.default_rng(0)
-        stirred = [
-            x + random.uniform(0, _STIRRING, x.shape).astype(x.dtype)
-            for x in learner.averaged.get_weights()
-        ]
-        result = self._task.attempt.result.path
-        with learner.using_weights(stirred), atomic.scratch_beside(result) as scratch:
-            self._export(session, TrialFolder(scratch))
 
     def _refuse(self, stop: Stop, n_parameters: int, latency_ms: float | None) -> TrialRecord:
         """Record a trial that is over a serving limit. It has no model and no score."""

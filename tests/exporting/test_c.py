@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,28 @@ def awkward_table():
     return trained(data, "trial")
 
 
+def plain_layers():
+    return trained(builders.regression(Path("data.m")), "trial", "plain")
+
+
+def folds_with_ids_and_large_offsets():
+    random = np.random.default_rng(0)
+    shop, noise = random.integers(0, 120, 2400), random.normal(size=2400)
+    rows = {"shop": [f"s{i}" for i in shop], "hertz": 9_192_631_770 + 50 * noise}
+    rows["y"] = 1e9 + shop % 7 + noise
+    settings = {"prepare.split": "random"}
+    data = hparam.prepare(pd.DataFrame(rows), out="data.m", target="y", settings=settings)
+    return trained(data, "trial", n_folds=3, members=2, category_encoding="target")
+
+
+def forecast(body):
+    steps = np.arange(600)
+    rows = pd.DataFrame({"y": np.sin(steps / 5), "x": np.cos(steps / 7)})
+    rows["shift"] = np.array(["day", "night"])[steps // 8 % 2]
+    settings = {"prepare.window": 16, "prepare.horizon": 4}
+    return trained(hparam.prepare(rows, out="data.m", target="y", settings=settings), "trial", body)
+
+
 def test_awkward_names_and_categories_stay_data():
     bundle = awkward_table()
     version = publish(bundle, FORMATS["c"], Path("out"))
@@ -77,6 +100,9 @@ def test_awkward_names_and_categories_stay_data():
     "make",
     [
         awkward_table,
+        plain_layers,
+        folds_with_ids_and_large_offsets,
+        *(partial(forecast, body) for body in ("linear", "mlp", "mixer", "conv1d")),
         test_formats.every_head,
         test_formats.an_ensemble,
         test_formats.four_bodies,

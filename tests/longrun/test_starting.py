@@ -14,7 +14,7 @@ from hparam import HparamError
 from hparam.exporting.bundles import trial_bundle
 from hparam.exporting.card import CARD
 from hparam.schema.statistics import Statistics
-from hparam.study.records import RefitRecord, TrainingRecord
+from hparam.study.records import SuccessorRecord, TrainingRecord
 from hparam.study.stored import StoredStudy
 from tests import builders, scripted
 
@@ -112,8 +112,8 @@ def test_a_refit_of_a_read_only_study_only_warns(searched):
 
     with (
         mock.patch("hparam.longrun.supervisor._supervise", publish),
-        mock.patch.object(RefitRecord, "save", side_effect=denied),
-        mock.patch("hparam.longrun.refit.log.warning") as warning,
+        mock.patch.object(SuccessorRecord, "save", side_effect=denied),
+        mock.patch("hparam.longrun.successors.log.warning") as warning,
     ):
         assert hparam.train(searched.study, refit=True, out="out") == Path("out")
 

@@ -50,7 +50,7 @@ class DataWatcher:
     @property
     def trains_on_validation(self) -> bool:
         """Whether the run learns rows of the stored validation split."""
-        return bool(self.record.refit or self._exchange)
+        return bool(self.record.predecessor or self._exchange)
 
     def fingerprint(self) -> dict[str, str]:
         """Return that of the data as it is stored, by which other commands recognise it."""
@@ -106,7 +106,7 @@ class DataWatcher:
         dataset = data_changes.recoded(raw, record.data_schema, path)
         n_known = {name: n_known_rows(x, before.marks.get(name)) for name, x in raw.splits.items()}
         data_changes.check_new_rows(dataset, n_known, path, self.pipe.heartbeat)
-        if record.refit:
+        if record.predecessor:
             dataset = with_validation_joined(dataset)
         elif self._exchange:
             dataset = self._exchange.applied(dataset)

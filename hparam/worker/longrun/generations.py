@@ -24,6 +24,7 @@ from hparam.study.records import Result, TrainingRecord
 from hparam.study.sample import Sample, choose_rows
 from hparam.training.loop import LoopState
 from hparam.worker.longrun.data_watcher import DataWatcher
+from hparam.worker.longrun.lessons import Lessons
 from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import Session
 from hparam.worker.timing import time_request
@@ -43,6 +44,7 @@ class Generations:
     watcher: DataWatcher
     pipe: CoordinatorPipe
     weights: Literal["averaged", "raw"]
+    lessons: Lessons | None
 
     def __post_init__(self) -> None:
         self.learner, self.objective = self.session.learner, self.session.objective
@@ -104,21 +106,23 @@ class Generations:
         return self.objective.improves(best_value, value())
 
     def _scores(self, dataset: Dataset) -> dict[str, Result]:
-        """Score the held-out splits, at the thresholds that validation or a refit's trial chose.
+        """Score the held-out splits, at the thresholds that validation or a predecessor chose.
 
-        The test split is left for the user, except by a refit, which publishes only once.
+        The test split is left for the user, except by a refit or a student, which publishes once.
         """
-        refit = self.record.refit
-        objective = self.objective.at(refit.thresholds) if refit else self.objective
+        predecessor = self.record.predecessor
+        objective = self.objective.at(predecessor.thresholds) if predecessor else self.objective
         scores = {}
         for name, split in list(dataset.splits.items())[1:]:
-            if name != "test" or refit:
+            if name != "test" or predecessor:
                 found = self.learner.score(split, self.pipe.heartbeat, objective)
                 scores[name] = Result.of(found, objective)
                 objective = objective.at(scores[name].thresholds)
         return scores
 
     def _residuals(self, dataset: Dataset) -> dict[str, Residuals]:
+        if self.lessons:
+            return self.lessons.residuals(dataset.validation_sample())
         if self.record.refit:
             return self.record.refit.residuals
         has_only_classes = all(head.rules.has_classes for head in dataset.schema.heads.values())
@@ -166,7 +170,7 @@ class Generations:
         member = Member(
             trial=record.trial, weight=1.0, params=record.params, n_parameters=network.n_parameters
         )
-        chosen = record.refit or scores.get("validation")
+        chosen = record.predecessor or scores.get("validation")
         card = Card(
             origin=self.folder.out.name,
             members=[member],
@@ -179,6 +183,7 @@ class Generations:
             thresholds=chosen.thresholds if chosen else {},
             residuals=self._residuals(dataset),
             is_refit=self.watcher.trains_on_validation,
+            teacher=record.teacher.weights if record.teacher else {},
             settings=record.settings,
             precision=record.precision,
             min_rows=record.min_rows,
@@ -191,7 +196,7 @@ class Generations:
             self.session.writer.save_trial(self.learner.predict(rows), kept)
             write_history(state.progress.history, kept.history)
             self.pipe.heartbeat()
-            if record.refit:
+            if record.predecessor:
                 latency_ms = time_request(record, self.session.writer, kept, rows, training)
                 card = card.model_copy(update={"latency_ms": latency_ms})
             kind = formats.named(record.settings.train.format)

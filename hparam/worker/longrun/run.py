@@ -26,6 +26,8 @@ from hparam.worker.hooks import hooks_for, replaying
 from hparam.worker.longrun.checkpoint_store import CheckpointStore
 from hparam.worker.longrun.data_watcher import DataWatcher
 from hparam.worker.longrun.generations import Generations
+from hparam.worker.longrun.lessons import Lessons
+from hparam.worker.longrun.sizing import Sizing
 from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import Session
 
@@ -52,20 +54,31 @@ class LongRun:
         self._rows_per_export = settings.train.rows_per_export or record.rows_per_export
 
         self._watcher = DataWatcher(task.folder, record, replicas, pipe)
+        statistics = Statistics.load(task.folder.statistics)
+        if record.teacher and not record.teacher.is_student_sized:
+            dataset = self._watcher.refresh(0)
+            assert dataset
+            sizing = Sizing(task.folder, record, statistics, task.functions, dataset, pipe)
+            self._record = record = replicas.from_chief(sizing.settle)
+
         self._session = session = Session(
             record,
-            Statistics.load(task.folder.statistics),
+            statistics,
             record.params,
             plan=record.plan,
             functions=task.functions,
             seed=settings.seed,
             replicas=replicas,
+            is_student=bool(record.teacher),
+        )
+        self._lessons = (
+            Lessons(record.teacher, record, session, pipe.heartbeat) if record.teacher else None
         )
         self._checkpoints = CheckpointStore(
             task.folder, session.checkpointer, settings.train, replicas, pipe
         )
         self._series = [
-            Generations(task.folder, record, session, self._watcher, pipe, weights)
+            Generations(task.folder, record, session, self._watcher, pipe, weights, self._lessons)
             for weights in ("averaged", "raw")
             if settings.train.weights in (weights, "both")
         ]
@@ -93,6 +106,8 @@ class LongRun:
                 dataset = newest
                 splits = self._splits_of(dataset)
                 state.schedule = forget_scores(state.schedule)
+            if self._lessons:
+                splits = self._lessons.due(splits, state.rows_seen)
             if not self._is_over(state):
                 self._advance(loop, state, splits)
 

@@ -1,0 +1,84 @@
+"""A student: one small model that learns to imitate a study's model, its teacher."""
+
+import math
+
+from hparam.data.joined import with_validation_joined
+from hparam.data.split import BUFFER_BYTES
+from hparam.longrun.choice import Choice, TrainRequest
+from hparam.policy import student
+from hparam.policy.budget import Budget
+from hparam.policy.schedule import SchedulePlan
+from hparam.policy.workload import Workload
+from hparam.runs.describing import ModelData, workload_of
+from hparam.settings.settings import ScheduleSettings, Settings
+from hparam.space.parameters import Params
+from hparam.study.records import Teacher, TrainingRecord
+from hparam.study.stored import StoredStudy
+
+_NEVER = 2**62
+
+
+def as_student(
+    record: TrainingRecord, request: TrainRequest, choice: Choice, data: ModelData
+) -> TrainingRecord:
+    """Change a new training's record, so that it learns from its teacher and publishes once.
+
+    Its size is still the first choice. A worker narrows that down.
+    """
+    assert choice.study
+    assert choice.teacher
+    card, given = choice.teacher.card, request.overrides.applied()
+    dataset = with_validation_joined(data.dataset)
+    training = dataset.splits["training"]
+    workload = workload_of(dataset, data.statistics, record.settings)
+
+    # The study's space and schedule were for trials, which learn noisy targets.
+    n_rows = _usual_length(choice.study, workload, record.settings)
+    epochs = given.train.epochs or (None if given.time else n_rows / training.n_rows)
+    train = record.settings.train.model_copy(update={"epochs": epochs})
+    changes = {"train": train, "space": given.space, "schedule": given.schedule}
+    settings = record.settings.model_copy(update=changes)
+
+    row_bytes = training.row_bytes + 8 * dataset.schema.n_outputs
+    n_rows = math.ceil(epochs * training.n_rows) if epochs else _NEVER
+    most = min(student.MAX_LESSON_ROWS, BUFFER_BYTES / row_bytes, n_rows / student.PASSES)
+    plan = _plan(given.schedule, workload, math.ceil(most), training.row_values)
+
+    n_parameters = sum(member.n_parameters for member in card.members)
+    has_limit = given.max_parameters or given.max_latency_ms
+    teacher = Teacher(
+        study=str(choice.study.path),
+        thresholds=card.thresholds,
+        residuals=card.residuals,
+        weights=choice.teacher.weights,
+        lesson_rows=plan.rows_per_evaluation,
+        usual_parameters=None if has_limit else math.ceil(student.SHARE_OF_WEIGHTS * n_parameters),
+    )
+    return record.model_copy(
+        update={
+            "teacher": teacher,
+            "settings": settings,
+            "params": Params.at(student.first_choice(choice.point, workload)),
+            "plan": plan,
+            "rows_per_export": _NEVER,
+            "has_validation": False,
+        }
+    )
+
+
+def _usual_length(study: StoredStudy, workload: Workload, settings: Settings) -> int:
+    """Return the rows to train on. A short search gets a student that is as quick."""
+    searched = study.rows_trained * study.record.n_folds
+    return min(student.UNITS * Budget.fit(workload, settings).unit_rows, searched)
+
+
+def _plan(
+    given: ScheduleSettings, workload: Workload, lesson_rows: int, row_values: int
+) -> SchedulePlan:
+    """Return a schedule that evaluates after each pass over a lesson, and never cuts the rate."""
+    settings = given.model_copy(update={"detector": "slope", "max_cuts": 0})
+    plan = SchedulePlan.fit(settings, lesson_rows, 0, row_values, has_grid=workload.kind == "grid")
+    whole_batches = plan.max_batch_size * max(lesson_rows // plan.max_batch_size, 1)
+    return plan.model_copy(
+        update={"rows_per_epoch": workload.n_rows, "rows_per_evaluation": whole_batches}
+    )

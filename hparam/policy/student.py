@@ -1,0 +1,70 @@
+"""The model of a student, and how much it trains. A student learns its teacher's outputs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from hparam.policy.shrinking import ever_smaller
+from hparam.policy.workload import Workload
+from hparam.space.dimensions import Point
+
+SHARE_OF_WEIGHTS = 0.1
+"""Of its teacher's, unless the user gives a limit."""
+UNITS = 10
+"""Of training, as a search counts them."""
+PASSES = 10
+"""Over each lesson, which is a set of rows that the teacher has labelled."""
+MAX_LESSON_ROWS = 100_000
+
+_UNREGULARISED: Point = {"dropout": 0.0, "category_dropout": 0.0, "label_smoothing": 0.0}
+_FOR_TABLES: Point = {
+    "depth": 3,
+    "width": 96,
+    "members": 1,
+    "activation": "relu",
+    "optimizer": "muon",
+    "learning_rate": 0.01,
+    "weight_decay": 0.01,
+    "embedding": "piecewise",
+    "embedding_size": 4,
+    "bins": 63,
+}
+_WIDTH_STEP, _NARROWEST = 8, 1 / 3
+
+
+def first_choice(leader: Point, workload: Workload) -> Point:
+    """Return the largest student, for a teacher whose heaviest member is `leader`.
+
+    A teacher's outputs have no noise, and it labels as many rows as are needed. So nothing has to
+    keep a student from overfitting.
+    """
+    point = leader | _UNREGULARISED
+    if workload.is_stacked:
+        bins = max(int(leader.get("bins", 0)), int(_FOR_TABLES["bins"]))
+        point |= _FOR_TABLES | {"bins": bins}
+    return point
+
+
+@dataclass(frozen=True, slots=True)
+class Sizes:
+    """Ever smaller students."""
+
+    narrower: list[Point]
+    """The first choice, and the same at lesser widths."""
+    leaner: list[Point]
+    """Those that only a limit justifies."""
+
+    @classmethod
+    def below(cls, first: Point, fixed: Point) -> Self:
+        """No student changes the parameters that the user has `fixed`."""
+        narrower = [point | fixed for point in _narrower(first)]
+        leaner = ever_smaller(narrower[-1], fixed, fixed.get)
+        return cls(narrower, list(leaner))
+
+
+def _narrower(point: Point) -> Iterator[Point]:
+    yield point
+    widest = int(point.get("width", 0))
+    for width in reversed(range(2 * _WIDTH_STEP, widest, _WIDTH_STEP)):
+        if width >= _NARROWEST * widest:
+            yield point | {"width": width}
