@@ -3,7 +3,8 @@
 import math
 
 from hparam.data.joined import with_validation_joined
-from hparam.data.split import BUFFER_BYTES
+from hparam.data.split import BUFFER_BYTES, Split
+from hparam.exporting.locate import FoundModel
 from hparam.longrun.choice import Choice, TrainRequest
 from hparam.policy import student
 from hparam.policy.budget import Budget
@@ -33,16 +34,13 @@ def as_student(
     workload = workload_of(dataset, data.statistics, record.settings)
 
     # The study's space and schedule were for trials, which learn noisy targets.
-    n_rows = _usual_length(choice.study, workload, record.settings)
+    n_rows = _usual_length(choice.study, choice.teacher, workload, record.settings)
     epochs = given.train.epochs or (None if given.time else n_rows / training.n_rows)
     train = record.settings.train.model_copy(update={"epochs": epochs})
     changes = {"train": train, "space": given.space, "schedule": given.schedule}
     settings = record.settings.model_copy(update=changes)
 
-    row_bytes = training.row_bytes + 8 * dataset.schema.n_outputs
-    n_rows = math.ceil(epochs * training.n_rows) if epochs else _NEVER
-    most = min(student.MAX_LESSON_ROWS, BUFFER_BYTES / row_bytes, n_rows / student.PASSES)
-    plan = _plan(given.schedule, workload, math.ceil(most), training.row_values)
+    plan = _plan(given.schedule, workload, training, epochs)
 
     n_parameters = sum(member.n_parameters for member in card.members)
     has_limit = given.max_parameters or given.max_latency_ms
@@ -66,19 +64,33 @@ def as_student(
     )
 
 
-def _usual_length(study: StoredStudy, workload: Workload, settings: Settings) -> int:
-    """Return the rows to train on. A short search gets a student that is as quick."""
+def _usual_length(
+    study: StoredStudy, teacher: FoundModel, workload: Workload, settings: Settings
+) -> float:
+    """Return the rows to train on: those of the teacher's trials, or of a few units if more.
+
+    After a very short search, the student is as quick.
+    """
+    epochs = sum(study.trial(int(number)).epochs or 0 for number in teacher.weights)
+    least = student.UNITS * Budget.fit(workload, settings).unit_rows
     searched = study.rows_trained * study.record.n_folds
-    return min(student.UNITS * Budget.fit(workload, settings).unit_rows, searched)
+    return max(epochs * study.record.plan.rows_per_epoch, min(least, searched))
 
 
 def _plan(
-    given: ScheduleSettings, workload: Workload, lesson_rows: int, row_values: int
+    given: ScheduleSettings, workload: Workload, training: Split, epochs: float | None
 ) -> SchedulePlan:
     """Return a schedule that evaluates after each pass over a lesson, and never cuts the rate."""
+    row_bytes = training.row_bytes + 8 * workload.schema.n_outputs
+    lesson_rows = min(student.MAX_LESSON_ROWS, math.ceil(BUFFER_BYTES / row_bytes))
+    if epochs:  # Equal lessons, so that none is labelled for only a few passes.
+        n_labelled = epochs * training.n_rows / student.PASSES
+        lesson_rows = math.ceil(n_labelled / math.ceil(n_labelled / lesson_rows))
+
     settings = given.model_copy(update={"detector": "slope", "max_cuts": 0})
-    plan = SchedulePlan.fit(settings, lesson_rows, 0, row_values, has_grid=workload.kind == "grid")
-    whole_batches = plan.max_batch_size * max(lesson_rows // plan.max_batch_size, 1)
+    n_rows, has_grid = student.PASSES * lesson_rows, workload.kind == "grid"
+    plan = SchedulePlan.fit(settings, n_rows, 0, training.row_values, has_grid=has_grid)
+    whole_batches = plan.max_batch_size * math.ceil(lesson_rows / plan.max_batch_size)
     return plan.model_copy(
-        update={"rows_per_epoch": workload.n_rows, "rows_per_evaluation": whole_batches}
+        update={"rows_per_epoch": training.n_rows, "rows_per_evaluation": whole_batches}
     )

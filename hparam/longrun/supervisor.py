@@ -70,8 +70,10 @@ def run_training(folder: TrainingFolder, request: TrainRequest, *, started: floa
 
         deadline = started + (record.settings.time or math.inf)
         task = LongTask(folder=folder.absolute(), functions=functions, deadline=deadline)
-        settings = devices.suited(record, Statistics.load(folder.statistics))
-        _supervise(task, settings, folder.log, data)
+        statistics = Statistics.load(folder.statistics)
+        is_tiny = record.teacher and statistics.kind == "flat"  # More threads would slow it down.
+        settings, n_cores = devices.suited(record, statistics), 1 if is_tiny else None
+        _supervise(task, settings, folder.log, data, n_cores)
         if record.predecessor:
             successors.tell_study(folder, record)
 
@@ -86,10 +88,14 @@ def _purpose(record: TrainingRecord) -> str:
 
 
 def _supervise(
-    task: LongTask, settings: Settings, log_file: Path, data: WatchedDataset | None = None
+    task: LongTask,
+    settings: Settings,
+    log_file: Path,
+    data: WatchedDataset | None = None,
+    n_cores: int | None = None,
 ) -> None:
     """Have a worker run the task to its end, in `hparam.worker.longrun`."""
-    placement = devices.for_one_model(settings, Resources.detect().n_cores)
+    placement = devices.for_one_model(settings, n_cores or Resources.detect().n_cores)
     _, n_processes = own_rank()
     retries = Retries() if n_processes == 1 else Retries(limit=0)  # A new replica cannot join.
     end_of_saving = math.inf

@@ -10,26 +10,24 @@ from hparam.space.dimensions import Point
 
 SHARE_OF_WEIGHTS = 0.1
 """Of its teacher's, unless the user gives a limit."""
-UNITS = 10
-"""Of training, as a search counts them."""
+UNITS = 4
+"""The least training, as a search counts it."""
 PASSES = 10
 """Over each lesson, which is a set of rows that the teacher has labelled."""
 MAX_LESSON_ROWS = 100_000
 
 _UNREGULARISED: Point = {"dropout": 0.0, "category_dropout": 0.0, "label_smoothing": 0.0}
+_BUILT_IN: Point = {"learning_rate": 0.012, "weight_decay": 0.01}
 _FOR_TABLES: Point = {
     "depth": 3,
-    "width": 96,
+    "width": 64,
     "members": 1,
     "activation": "relu",
-    "optimizer": "muon",
-    "learning_rate": 0.01,
-    "weight_decay": 0.01,
     "embedding": "piecewise",
     "embedding_size": 4,
-    "bins": 63,
 }
-_WIDTH_STEP, _NARROWEST = 8, 1 / 3
+_MIN_BINS = 63
+_WIDTH_STEP, _NARROWEST = 4, 1 / 3
 
 
 def first_choice(leader: Point, workload: Workload) -> Point:
@@ -39,9 +37,10 @@ def first_choice(leader: Point, workload: Workload) -> Point:
     keep a student from overfitting.
     """
     point = leader | _UNREGULARISED
+    if workload.is_built_in:
+        point |= _BUILT_IN | ({"optimizer": "muon"} if "optimizer" in leader else {})
     if workload.is_stacked:
-        bins = max(int(leader.get("bins", 0)), int(_FOR_TABLES["bins"]))
-        point |= _FOR_TABLES | {"bins": bins}
+        point |= _FOR_TABLES | {"bins": max(int(leader.get("bins", 0)), _MIN_BINS)}
     return point
 
 
@@ -65,6 +64,6 @@ class Sizes:
 def _narrower(point: Point) -> Iterator[Point]:
     yield point
     widest = int(point.get("width", 0))
-    for width in reversed(range(2 * _WIDTH_STEP, widest, _WIDTH_STEP)):
+    for width in reversed(range(4 * _WIDTH_STEP, widest, _WIDTH_STEP)):
         if width >= _NARROWEST * widest:
             yield point | {"width": width}

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hparam.data.split import Split
 from hparam.models.network import Blueprint, Network, Tensors, predict_rows
-from hparam.schema.schema import FOLD, Rows, Schema, n_rows_in
+from hparam.schema.schema import FOLD, Rows, n_rows_in
 from hparam.scoring.objective import Objective
 from hparam.scoring.scorer import Scorer
 from hparam.scoring.scores import Scores
@@ -46,10 +46,10 @@ class Learner:
         blueprint: Blueprint,
         settings: OptimizerSettings,
         *,
-        schema: Schema,
         seed: int,
         losses: Mapping[str, Function],
         replicas: Replicas,
+        is_student: bool,
     ) -> None:
         self.replicas = replicas
         _seed_keras(blueprint, seed)
@@ -75,7 +75,7 @@ class Learner:
                 SparseAdagrad(table, copy, decay)
                 for table, copy in zip(working.tables, self.averaged.tables, strict=True)
             ]
-        self._schema, self._losses = schema, losses
+        self._losses, self._is_student = losses, is_student
         # XLA takes minutes to compile a step of stacked folds. A new run cannot ask for these.
         needs_graph = self._tables or replicas.n_replicas > 1 or blueprint.n_folds > 1
         self._compiler: str = "graph" if needs_graph else settings.compiler
@@ -129,7 +129,7 @@ class Learner:
         if xla not in self._steps:
             self._steps[xla] = Step(
                 self._working,
-                self._schema,
+                self._is_student,
                 self.optimizer,
                 self._tables,
                 self._losses,

@@ -15,7 +15,7 @@ from hparam.base.errors import HparamError
 from hparam.models.heads import clipped_prior, flat_mask, shaped_logits
 from hparam.models.network import Network, Tensors, tiled
 from hparam.models.scales import HeadScales
-from hparam.schema.kinds import Floats, Scale
+from hparam.schema.kinds import KINDS, Floats, Scale
 from hparam.schema.schema import COUNTS, FOLD, Head, Schema
 from hparam.schema.statistics import HeadStatistics
 from hparam.settings.functions import Function
@@ -25,6 +25,7 @@ from hparam.training.replicas import Replicas
 
 _STEPS_PER_ROUND = 8
 """Weight decay and the weight average catch up after this many steps, and at a block's end."""
+_TEMPERATURE = 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,8 +70,8 @@ class Step:
     """
 
     network: Network
-    schema: Schema
-    """That of the rows. A student's targets differ from those that its network was built for."""
+    is_student: bool
+    """Whether its targets are a teacher's outputs."""
     optimizer: AveragingOptimizer
     tables: list[SparseAdagrad]
     user_losses: Mapping[str, Function]
@@ -78,7 +79,8 @@ class Step:
     xla: bool
 
     def __post_init__(self) -> None:
-        schema = self.schema
+        schema = self.network.schema.as_taught() if self.is_student else self.network.schema
+        self._schema = schema
         self._batch_step = self._train_batch
         if self.xla:
             self._batch_step = tf.function(self._train_batch, autograph=False, jit_compile=True)
@@ -148,7 +150,7 @@ class Step:
 
     def _prepare(self, block: Tensors, index: int) -> Batch:
         """Encode one device's share of a block, and prepare its targets. This needs no weights."""
-        schema, statistics = self.schema, self.network.statistics
+        schema, statistics = self._schema, self.network.statistics
         devices = self.replicas.local_devices
         if len(devices) > 1:
             block = {name: values[index :: len(devices)] for name, values in block.items()}
@@ -206,12 +208,14 @@ class Step:
     def _element_losses(self, name: str, logits: tf.Tensor, targets: Targets) -> tf.Tensor:
         """Return one head's unweighted losses, (rows, elements)."""
         blueprint = self.network.blueprint
-        head, smoothing = self.schema.heads[name], blueprint.params.label_smoothing
+        head, smoothing = self._schema.heads[name], blueprint.params.label_smoothing
         logits = shaped_logits(head, logits, targets.legal)
         if scale := targets.logits_scale:
             logits = logits * scale.spread + scale.mean
         if name in self.user_losses:
             return _user_losses(head, self.user_losses[name], logits, targets.values)
+        if self.is_student and head.rules.has_classes:
+            return _imitation_losses(head, logits, targets.values)
 
         losses = head.rules.loss(tf, logits, targets.values)
         if smoothing and head.rules.has_labels:
@@ -317,6 +321,19 @@ def _user_losses(
             f"for each element is {(None, *head.shape)}. Leave the averaging to hparam."
         )
     return tf.reshape(losses, [-1, head.n_elements])
+
+
+def _imitation_losses(head: Head, logits: tf.Tensor, taught: tf.Tensor) -> tf.Tensor:
+    """Return the divergence from a teacher's probabilities, with both made less sure.
+
+    A student then also learns how unlikely the unlikely classes are, by which rare ones are ranked.
+    """
+    if not head.rules.has_class_axis:
+        logits = tf.stack([tf.zeros_like(logits), logits], axis=-1)
+        taught = tf.stack([tf.maximum(1 - taught, 0.0), taught], axis=-1)
+    soft = taught ** (1 / _TEMPERATURE)
+    soft = tf.math.divide_no_nan(soft, tf.reduce_sum(soft, axis=-1, keepdims=True))
+    return _TEMPERATURE**2 * KINDS["distribution"].loss(tf, logits / _TEMPERATURE, soft)
 
 
 def _prior_losses(

@@ -77,10 +77,10 @@ class Session:
         self.learner = Learner(
             blueprint,
             settings.optimizer,
-            schema=schema,
             seed=seed,
             losses=losses,
             replicas=self._replicas,
+            is_student=is_student,
         )
         self.writer = ModelWriter(self.learner.averaged)
         self.checkpointer = Checkpointer(self.learner, seed, settings.checkpoint_interval)

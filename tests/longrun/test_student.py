@@ -60,7 +60,7 @@ def test_smaller_students_keep_what_the_user_has_fixed():
 
     free, deep = Sizes.below(first, {}), Sizes.below(first, {"depth": 5, "bins": 31})
 
-    assert [point["width"] for point in free.narrower] == [48, 40, 32, 24, 16]
+    assert [point["width"] for point in free.narrower] == list(range(48, 15, -4))
     assert free.leaner[-1] == {"depth": 1, "width": 1, "embedding": "none", "bins": 6}
     assert {(x["depth"], x["bins"]) for x in deep.narrower + deep.leaner} == {(5, 31)}
 
@@ -143,9 +143,9 @@ def test_a_limit_that_no_student_meets_leaves_no_training_and_one_in_c_is_met(st
     with pytest.raises(HparamError, match=r"Even the smallest student has .* max_parameters is 2"):
         hparam.train(study, distill=True, out="out", settings={"max_parameters": 2})
 
-    settings = {"latency_format": "c", "max_latency_ms": 0.001}
+    settings = {"latency_format": "c", "max_latency_ms": 0.0004}
     out = hparam.train(study, distill=True, out="out", epochs=20, format="c", settings=settings)
-    assert TrainingRecord.load(out / "training/training.json").params.width < 96
+    assert TrainingRecord.load(out / "training/training.json").params.width < 64
     assert find_model(out).served.signature == find_model(study).signature
 
 
