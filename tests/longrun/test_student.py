@@ -97,7 +97,8 @@ def test_a_student_imitates_the_ensemble_with_a_tenth_of_its_weights(searched, s
     assert np.abs(own.price - taught.price).mean() < 0.02 * rows.price.std()
     assert np.abs(own["size:large"] - taught["size:large"]).mean() < 0.01
     widening = (own["price:high"] - own.price) / (taught["price:high"] - taught.price)
-    assert 1 < widening.mean() < 2
+    assert widening.min() > 1
+    assert 0.85 < rows.price.between(own["price:low"], own["price:high"]).mean() < 0.98
 
     assert list(json.loads((out / "1/card.json").read_text())["scores"]) == ["test"]
     option = hparam.load_study(study).summary()["ship"]["options"][-1]
