@@ -1,5 +1,6 @@
 """The model of a student, and how much it trains. A student learns its teacher's outputs."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -20,14 +21,15 @@ _UNREGULARISED: Point = {"dropout": 0.0, "category_dropout": 0.0, "label_smoothi
 _BUILT_IN: Point = {"learning_rate": 0.012, "weight_decay": 0.01}
 _FOR_TABLES: Point = {
     "depth": 3,
-    "width": 64,
+    "width": 128,
     "members": 1,
-    "activation": "relu",
+    "activation": "gelu",
     "embedding": "piecewise",
-    "embedding_size": 4,
+    "embedding_size": 8,
+    "learning_rate": 0.006,
 }
 _MIN_BINS = 63
-_WIDTH_STEP, _NARROWEST = 4, 1 / 3
+_WIDTH_STEP, _NARROWEST, _MIN_WIDTH = 4, 1 / 4, 16
 
 
 def first_choice(leader: Point, workload: Workload) -> Point:
@@ -49,7 +51,7 @@ class Sizes:
     """Ever smaller students."""
 
     narrower: list[Point]
-    """The first choice, and the same at lesser widths."""
+    """The first choice, and the same with narrower layers and embeddings."""
     leaner: list[Point]
     """Those that only a limit justifies."""
 
@@ -64,6 +66,7 @@ class Sizes:
 def _narrower(point: Point) -> Iterator[Point]:
     yield point
     widest = int(point.get("width", 0))
-    for width in reversed(range(4 * _WIDTH_STEP, widest, _WIDTH_STEP)):
+    for width in reversed(range(_MIN_WIDTH, widest, _WIDTH_STEP)):
         if width >= _NARROWEST * widest:
-            yield point | {"width": width}
+            size = math.ceil(int(point.get("embedding_size", 0)) * width / widest)
+            yield point | {"width": width} | ({"embedding_size": size} if size else {})

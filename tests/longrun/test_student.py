@@ -146,7 +146,7 @@ def test_a_limit_that_no_student_meets_leaves_no_training_and_one_in_c_is_met(st
 
     settings = {"latency_format": "c", "max_latency_ms": 0.0004}
     out = hparam.train(study, distill=True, out="out", epochs=20, format="c", settings=settings)
-    assert TrainingRecord.load(out / "training/training.json").params.width < 64
+    assert TrainingRecord.load(out / "training/training.json").params.width < 128
     assert find_model(out).served.signature == find_model(study).signature
 
 
