@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from hparam.base.messages import figure
@@ -44,7 +45,9 @@ def score_table(columns: list[tuple[str, ScoreColumn]], objective: str) -> str:
     return table(["head", "metric", *titles], rows, "<<" + ">" * len(titles))
 
 
-def errors_by_step(title: str, result: Result, last_value: Result | None = None) -> list[str]:
+def errors_by_step(
+    title: str, result: Result, baselines: Mapping[str, Result] | None = None
+) -> list[str]:
     """Return a table of a forecast's error at a few steps ahead, or nothing for other models."""
     horizon = max(map(len, result.errors_by_step.values()), default=0)
     if horizon < 2:
@@ -55,8 +58,7 @@ def errors_by_step(title: str, result: Result, last_value: Result | None = None)
     for head, own in result.errors_by_step.items():
         first_metric = next(iter(result.metrics[head]))
         curves = {first_metric: own}
-        if last_value:
-            curves["(last value)"] = last_value.errors_by_step[head]
+        curves |= {f"({name})": x.errors_by_step[head] for name, x in (baselines or {}).items()}
         for label, errors in curves.items():
             rows.append([head, label, *(figure(errors[step - 1], 3) for step in steps)])
     header = ["head", f"{title}, steps ahead:", *map(str, steps)]

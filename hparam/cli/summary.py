@@ -95,8 +95,10 @@ def _best(summary: Summary, best: Trial, validation: Result) -> list[str]:
     title = f"Best: trial {best.number}, by {kind} {summary.objective} ({better} is better)"
 
     split, result = ("test", summary.test) if summary.test else ("validation", validation)
-    by_step = errors_by_step(split, result, summary.last_value.get(split))
+    by_step = errors_by_step(split, result, summary.repetitions(split))
     notes = [*thresholds(validation), *_rows_scored(summary, best), _gain(summary, best)]
+    if summary.seasonal:
+        notes.insert(0, f"The last cycle is the last {summary.seasonal.period:,} steps, repeated.")
     return [paragraph(title), scores(summary, best), *by_step, "\n".join(notes)]
 
 
@@ -111,8 +113,9 @@ def scores(summary: Summary, trial: Trial) -> str:
     groups = []
     for split, own in splits.items():
         columns = [(split, own), ("(constant)", score_column(summary.constant[split]))]
-        if split in summary.last_value:
-            columns.append(("(last value)", score_column(summary.last_value[split])))
+        columns += [
+            (f"({name})", score_column(x)) for name, x in summary.repetitions(split).items()
+        ]
         groups.append(columns)
 
     side_by_side = score_table([each for group in groups for each in group], summary.objective)

@@ -79,5 +79,5 @@ def _residuals(study: StoredStudy, trials: list[tuple[Trial, float]]) -> dict[st
     """Return what intervals need, if any head predicts numbers."""
     if not all(head.rules.has_classes for head in study.objective.heads.values()):
         with skipping_damage("The model gives no intervals."):
-            return study.sample.residuals(mean_predictions(study, trials))
+            return study.sample.residuals(mean_predictions(study, trials), study.clues)
     return {}

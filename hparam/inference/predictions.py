@@ -14,6 +14,7 @@ from pandas.api.extensions import ExtensionArray
 
 from hparam.base.errors import HparamError, option
 from hparam.base.messages import tracked
+from hparam.exporting.clues import clues_in
 from hparam.exporting.locate import FoundModel
 from hparam.exporting.signature import OutputTensor, Signature
 from hparam.inference.input_check import InputCheck
@@ -73,7 +74,7 @@ def predict_pieces(
         check.check_ranges(inputs)
         ids = {n.removeprefix(ID): pa.array(x) for n, x in rows.items() if n.startswith(ID)}
         outputs = model.served(inputs)
-        yield Predicted(signature, outputs, ids, _bounds(model, outputs, interval))
+        yield Predicted(signature, outputs, ids, _bounds(model, inputs, outputs, interval))
         is_empty = False
 
     if is_empty:
@@ -102,11 +103,14 @@ def _require_interval(model: FoundModel, level: float) -> None:
         )
 
 
-def _bounds(model: FoundModel, outputs: Rows, level: float | None) -> dict[str, Rows]:
+def _bounds(model: FoundModel, inputs: Rows, outputs: Rows, level: float | None) -> dict[str, Rows]:
     if level is None:
         return {}
     heads, residuals = model.card.data_schema.heads, model.card.residuals
-    return {name: x.bounds(heads[name], outputs[name], level) for name, x in residuals.items()}
+    clues = clues_in(inputs, model.signature)
+    return {
+        name: x.bounds(heads[name], outputs[name], clues, level) for name, x in residuals.items()
+    }
 
 
 def _element_names(head: str, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:

@@ -75,7 +75,8 @@ def _role_of(out: Path, inputs: Sequence[Path], model: FoundModel) -> str | None
         table = Path(study.record.data)
         if table.is_file() and out.samefile(table):
             return f"the table that {study.folder} was started on"
-        own += [study.folder.trials, study.folder.attempts, study.folder.sample, study.folder.probe]
+        folder = study.folder
+        own += [folder.trials, folder.attempts, folder.sample, folder.probe, folder.clues]
     is_own = any(out.resolve().is_relative_to(each.resolve()) for each in own)
     return "a file of the model" if is_own else None
 

@@ -20,7 +20,7 @@ from hparam.profiling.warnings import find_warnings, rare_classes
 from hparam.schema.forecasts import Balance, Window
 from hparam.schema.schema import Rows
 from hparam.schema.statistics import HeadStatistics, InputStatistics, Sketch, Statistics
-from hparam.scoring.scorer import score_constant
+from hparam.scoring.baselines import score_baseline
 from hparam.scoring.scores import Scores
 from hparam.scoring.tallies import ratio
 from hparam.space.bodies import BODIES
@@ -98,7 +98,7 @@ def inspect_dataset(
         if schema.windows:
             deque(blocks, maxlen=0)
             blocks = dataset.splits[split].blocks()
-        constant_scores[split] = score_constant(schema, statistics, blocks)
+        constant_scores[split] = score_baseline(schema, statistics, blocks)
 
     warnings = find_warnings(dataset, statistics)
     for finder in summaries.outliers.values():

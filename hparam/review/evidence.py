@@ -5,7 +5,7 @@ import math
 from hparam.base.messages import skipping_damage
 from hparam.exporting.ensemble import mean_predictions
 from hparam.schema.kinds import Floats
-from hparam.scoring.scorer import predict_constant
+from hparam.scoring.baselines import predict_constant
 from hparam.study.records import Result
 from hparam.study.sample import Predictions, error_of_mean
 from hparam.study.stored import StoredStudy, Trial

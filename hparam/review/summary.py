@@ -15,7 +15,7 @@ from hparam.review.outlook import Limit, further_limit, outlook
 from hparam.review.shipping import Recommendation, recommend
 from hparam.schema.schema import Schema, Windows
 from hparam.space.keras_code import keras_code
-from hparam.study.records import EnsembleRecord, Result
+from hparam.study.records import EnsembleRecord, Result, Seasonal, repetitions
 from hparam.study.stored import StoredStudy, Trial
 
 
@@ -36,12 +36,18 @@ class Summary(Record):
     rows_trained: int
     constant: dict[str, Result]
     last_value: dict[str, Result]
+    seasonal: Seasonal | None
     windows: Windows | None
     unit: str | None
     warnings: list[str]
     effects: dict[str, list[Band]]
     advice: list[Advice]
     continue_with: Limit | None
+
+    def repetitions(self, split: str) -> dict[str, Result]:
+        """Return a forecast's baselines on a split, by what they repeat."""
+        return repetitions(self.last_value, self.seasonal, split)
+
     ranking: list[int]
     trials: list[Trial]
 
@@ -95,6 +101,7 @@ def summarise(study: StoredStudy) -> Summary:
         rows_trained=study.rows_trained,
         constant=record.constant,
         last_value=record.last_value,
+        seasonal=record.seasonal,
         windows=record.data_schema.windows,
         unit=_unit(record.data_schema),
         warnings=[*record.warnings, *warnings],

@@ -12,6 +12,10 @@ _MIN_VALIDATION_ROWS = 20
 _MIN_VALIDATION_UNITS = 4
 _TIME_FACTOR = 10
 _MIN_ADVISED_SECONDS = 60
+_UNBEATEN = {
+    "last value": "It may be a random walk.",
+    "last cycle": "Its past may tell nothing beyond that cycle.",
+}
 
 
 def short_time_warning(study: StoredStudy) -> str | None:
@@ -39,8 +43,7 @@ def warnings_about(study: StoredStudy, best: Trial) -> list[str]:
     scores = {split: value for split, value in values.items() if value is not None}
 
     warnings = _too_few_rows(study) or _against_constant(study, best, scores)
-    if study.record.last_value:
-        warnings += _against_last_value(study, scores)
+    warnings += _against_repetition(study, scores)
     if test:
         warnings += _on_new_ids(study, test)
     return warnings
@@ -83,15 +86,16 @@ def _against_constant(study: StoredStudy, best: Trial, scores: dict[str, float])
     return []
 
 
-def _against_last_value(study: StoredStudy, scores: dict[str, float]) -> list[str]:
+def _against_repetition(study: StoredStudy, scores: dict[str, float]) -> list[str]:
+    """Return a warning if a forecast does not beat repeating its window's last value or cycle."""
     for split, value in scores.items():
-        last = study.record.last_value[split].value
-        if not study.objective.improves(value, last, study.record.plan.min_gain):
-            return [
-                f"The best trial is no better than repeating the last value: its {split} "
-                f"{study.objective.name} is {figure(value)} against {figure(last)}. The series may "
-                "be a random walk. Try a longer window, or add inputs that lead it."
-            ]
+        for name, baseline in study.record.repetitions(split).items():
+            if not study.objective.improves(value, baseline.value, study.record.plan.min_gain):
+                return [
+                    f"The best trial is no better than repeating the {name}: its {split} "
+                    f"{study.objective.name} is {figure(value)} against {figure(baseline.value)}. "
+                    f"{_UNBEATEN[name]} Try a longer window, or add inputs that lead the series."
+                ]
     return []
 
 

@@ -7,7 +7,7 @@ from hparam.runs.data_changes import WatchedDataset
 from hparam.runs.describing import ModelData
 from hparam.runs.obtaining import Origin
 from hparam.schema.statistics import Statistics
-from hparam.scoring.scorer import score_constant
+from hparam.scoring.baselines import score_baseline
 from hparam.settings.functions import Functions
 from hparam.settings.settings import Settings
 from hparam.study.folders import RunFolder
@@ -59,7 +59,7 @@ def _metric_direction(data: ModelData, settings: Settings, functions: Functions)
     sample = Sample.of(schema, rows)
     perfect = [each.perfect_predictions() for each in sample.elements]
     scores = sample.score(perfect, data.statistics, objective)
-    constant = score_constant(schema, data.statistics, [rows], objective)
+    constant = score_baseline(schema, data.statistics, [rows], objective)
     gain = objective.value(scores) - objective.value(constant)
     if not abs(gain) > 0:
         raise HparamError(

@@ -1,21 +1,17 @@
 """Scores predictions in the user's units. Trials, exports and baselines are all scored here."""
 
-from collections.abc import Iterable, Mapping
-from functools import partial
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hparam.schema.kinds import Floats
 from hparam.schema.schema import Rows, Schema
-from hparam.schema.statistics import HeadStatistics, Statistics
+from hparam.schema.statistics import Statistics
 from hparam.scoring.decisions import threshold_for, thresholded
 from hparam.scoring.elements import Elements, select_elements
 from hparam.scoring.metrics import METRICS, metrics_of
 from hparam.scoring.objective import OWN_METRIC, Objective
 from hparam.scoring.scores import HeadScore, Scores
-from hparam.scoring.tallies import ratio
 from hparam.scoring.totals import HeadTotals
 
 
@@ -98,49 +94,3 @@ class Scorer:
 
     def _has_own_metric(self, name: str) -> bool:
         return self._objective.metric == (name, OWN_METRIC)
-
-
-def score_constant(
-    schema: Schema,
-    statistics: Statistics,
-    blocks: Iterable[Rows],
-    objective: Objective | None = None,
-    *,
-    repeats_last_value: bool = False,
-) -> Scores:
-    """Score the baseline: the best prediction that ignores the inputs, among the legal classes.
-
-    With `repeats_last_value`, a forecast stays at its window's last value, if the window has any.
-    """
-    scorer = Scorer(schema, statistics, objective)
-    for rows in blocks:
-        for name, head in schema.heads.items():
-            elements = select_elements(schema, head, rows)
-            predicted = predict_constant(elements, statistics.heads[name])
-            if repeats_last_value and name in schema.forecasts:
-                last = _last_values(elements, rows[schema.forecasts[name]])
-                predicted = np.where(np.isnan(last), predicted, last)
-            scorer.add_elements(name, elements, predicted)
-    return scorer.scores()
-
-
-score_last_value = partial(score_constant, repeats_last_value=True)
-"""Score the baseline of a forecast."""
-
-
-def _last_values(elements: Elements, windows: NDArray[Any]) -> Floats:
-    """Return for each element its channel's last value that is not missing, or else NaN."""
-    backwards = windows[:, ::-1]
-    last = np.take_along_axis(backwards, np.isnan(backwards).argmin(axis=1, keepdims=True), axis=1)
-    return elements.pick(last.repeat(elements.head.shape[0], axis=1))
-
-
-def predict_constant(elements: Elements, statistics: HeadStatistics) -> Floats:
-    constant = statistics.constant_prediction(elements.head)
-    predicted = elements.pick(np.broadcast_to(constant, (elements.n_rows, *constant.shape)))
-    if elements.legal is None:
-        return predicted
-
-    # Adding 1e-12 covers rows whose only legal classes never occur in training.
-    legal = (predicted + 1e-12) * elements.legal
-    return ratio(legal, legal.sum(axis=-1, keepdims=True))

@@ -9,6 +9,7 @@ from hparam.data.dataset import Dataset
 from hparam.data.joined import joined_split, with_validation_joined
 from hparam.data.split import Split
 from hparam.exporting import formats
+from hparam.exporting.clues import stored_clues
 from hparam.policy.budget import Budget
 from hparam.policy.schedule import SchedulePlan, Stop
 from hparam.policy.search_space import InitialTrial, SearchSpace, without_effect
@@ -22,18 +23,19 @@ from hparam.runs.recording import new_record, save_new_run
 from hparam.runs.request import Request, require_functions
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import Statistics
+from hparam.scoring.baselines import find_period, score_baseline
 from hparam.scoring.objective import Objective
-from hparam.scoring.scorer import score_constant, score_last_value
 from hparam.scoring.scores import Scores
 from hparam.settings.settings import Settings
 from hparam.space.sizes import FlatModel
 from hparam.study.folders import StudyFolder
-from hparam.study.records import Result, StudyRecord
+from hparam.study.records import Result, Seasonal, StudyRecord
 from hparam.study.sample import Sample, choose_rows, save_rows
 from hparam.study.stored import StoredStudy, Trial
 
 log = logging.getLogger(__name__)
 
+_CYCLE_ROWS, _CYCLE_VALUES = 256, 2**20
 _N_INHERITED_TRIALS = 3
 _MIN_SAMPLE_ROWS = 4096  # For evaluations to score a sample, in place of the validation split.
 
@@ -96,7 +98,8 @@ def create_study(
         evaluates_on_sample=scored.n_rows < validation.n_rows,
         fits_in_memory=training.n_rows <= resources.max_cached_rows(training.stored_row_bytes),
         constant=_constant_results(dataset, statistics, objective, known_scores),
-        last_value=_last_value_results(dataset, statistics, objective),
+        last_value=_repeating_results(dataset, statistics, objective, period=1),
+        seasonal=_seasonal(dataset, statistics, objective),
         warnings=warnings,
     )
     for name in without_effect(record.search_space.dimensions, workload):
@@ -119,6 +122,8 @@ def _inherited(parent: StoredStudy, trial: Trial) -> InitialTrial:
 def save_sample_and_probe(folder: StudyFolder, schema: Schema, sample: Split) -> None:
     Sample.of(schema, sample.arrays).save(folder.sample)
     save_rows(choose_rows(schema, sample.arrays), folder.probe)
+    if clues := stored_clues(sample.arrays, schema):
+        save_rows(clues, folder.clues)
 
 
 def _choose_folds(
@@ -172,7 +177,7 @@ def _constant_results(
         if name in known and not objective.affects_scoring:
             scores = known[name]
         else:
-            scores = score_constant(dataset.schema, statistics, split.blocks(), objective)
+            scores = score_baseline(dataset.schema, statistics, split.blocks(), objective)
         results[name] = Result.of(scores, objective)
 
     if results["validation"].value is None:
@@ -183,13 +188,26 @@ def _constant_results(
     return results
 
 
-def _last_value_results(
-    dataset: Dataset, statistics: Statistics, objective: Objective
+def _repeating_results(
+    dataset: Dataset, statistics: Statistics, objective: Objective, period: int
 ) -> dict[str, Result]:
-    """For a forecast, return the result of repeating the last value, on each held-out split."""
-    results = {}
-    if dataset.schema.forecasts:
+    """For a forecast, return the result of repeating the last steps, on each held-out split."""
+    results, schema = {}, dataset.schema
+    if schema.forecasts:
         for name, split in list(dataset.splits.items())[1:]:
-            scores = score_last_value(dataset.schema, statistics, split.blocks(), objective)
+            scores = score_baseline(schema, statistics, split.blocks(), objective, period=period)
             results[name] = Result.of(scores, objective)
     return results
+
+
+def _seasonal(dataset: Dataset, statistics: Statistics, objective: Objective) -> Seasonal | None:
+    """Score repeating the last cycle, if the training windows of a forecast show one."""
+    if not dataset.schema.forecasts:
+        return None
+    training = dataset.splits["training"]
+    n_rows = min(_CYCLE_ROWS, _CYCLE_VALUES // training.row_values)
+    period = find_period(dataset.schema, training.sample(n_rows))
+    if period is None:
+        return None
+    results = _repeating_results(dataset, statistics, objective, period)
+    return Seasonal(period=period, validation=results["validation"], test=results.get("test"))

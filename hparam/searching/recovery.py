@@ -100,9 +100,11 @@ def resume_study(folder: StudyFolder, request: Request) -> tuple[StoredStudy, Wa
         log.warning(f"{folder.statistics} is missing or damaged, so it is rebuilt.")
         rebuilt_statistics(dataset, record.settings, record.min_rows).save(folder.statistics)
     try:
-        _ = study.sample, study.probe
+        _ = study.sample, study.probe, study.clues
     except HparamError:
-        log.warning(f"{folder.sample} or {folder.probe} is missing or damaged. Both are rebuilt.")
+        log.warning(
+            f"{folder.sample}, or a file of its rows, is missing or damaged. They are rebuilt."
+        )
         sample = folds.pooled(dataset, record.n_folds).validation_sample()
         save_sample_and_probe(folder, dataset.schema, sample)
 

@@ -165,6 +165,7 @@ class StudyFolder(RunFolder):
     database = _Entry("study.db")
     sample = _Entry("sample.npz")  # The targets of a fixed sample of validation rows.
     probe = _Entry("probe.npz")  # The inputs of a few validation rows.
+    clues = _Entry("clues.npz")  # What the widths of intervals may follow, in the sample's rows.
     ensemble = _Entry("ensemble.json")
     student = _Entry("student.json")
     trials = _Entry("trials")
@@ -204,7 +205,7 @@ class StudyFolder(RunFolder):
         return self.attempts / f"{number:04}" / "entry.json"
 
     def _written_before_record(self) -> list[Path]:
-        return [self.sample, self.probe, *super()._written_before_record()]
+        return [self.sample, self.probe, self.clues, *super()._written_before_record()]
 
     def _written_in_place(self) -> list[Path]:
         databases = self.path.glob(f"{self.database.name}*")

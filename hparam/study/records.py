@@ -89,6 +89,21 @@ def _finite(figure: float) -> float | None:
     return figure if math.isfinite(figure) else None
 
 
+class Seasonal(Record):
+    """The results of forecasting a series by repeating its last `period` steps."""
+
+    period: int
+    validation: Result
+    test: Result | None
+
+
+def repetitions(
+    last_value: dict[str, Result], seasonal: Seasonal | None, split: str
+) -> dict[str, Result]:
+    found = {"last value": last_value.get(split), "last cycle": getattr(seasonal, split, None)}
+    return {name: result for name, result in found.items() if result}
+
+
 class Server(Record):
     """Where Optuna's database is, if not in the study's folder."""
 
@@ -126,10 +141,15 @@ class StudyRecord(RunRecord):
     """The result of a constant prediction on each split."""
     last_value: dict[str, Result]
     """For a forecast, the result of repeating the last value."""
+    seasonal: Seasonal | None = None
     warnings: list[str]
     """The warnings about the data, from when the study was created."""
     has_rebuildable_statistics: bool = True
     """Whether inspecting the data again would give the statistics that its trials used."""
+
+    def repetitions(self, split: str) -> dict[str, Result]:
+        """Return a forecast's baselines on a split, by what they repeat."""
+        return repetitions(self.last_value, self.seasonal, split)
 
     @property
     def strategy(self) -> Strategy:

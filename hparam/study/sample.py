@@ -17,6 +17,7 @@ from hparam.data import folds
 from hparam.schema.kinds import Floats
 from hparam.schema.schema import Rows, Schema, n_rows_in
 from hparam.schema.statistics import Statistics
+from hparam.scoring.difficulty import Clues
 from hparam.scoring.elements import Elements, select_elements
 from hparam.scoring.intervals import Residuals
 from hparam.scoring.objective import Objective
@@ -127,10 +128,10 @@ class Sample:
             return folds.stratified_folds(classes, _N_GROUPS)
         return folds.consecutive_folds(classes, _N_GROUPS)  # For all we know, neighbours are alike.
 
-    def residuals(self, predictions: Predictions) -> dict[str, Residuals]:
+    def residuals(self, predictions: Predictions, clues: Clues) -> dict[str, Residuals]:
         """Return what intervals need, for each head that predicts numbers."""
         return {
-            name: Residuals.of(elements, predicted)
+            name: Residuals.of(elements, predicted, clues)
             for name, elements, predicted in self.by_head(predictions)
             if not elements.head.rules.has_classes and np.isfinite(predicted).all()
         }

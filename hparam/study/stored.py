@@ -218,6 +218,12 @@ class StoredStudy:
         with self._with_cure():
             return load_rows(self.folder.probe)
 
+    @cached_property
+    def clues(self) -> Rows:
+        """For each row of `sample`, what may tell how hard it is. A study need not have any."""
+        with self._with_cure():
+            return load_rows(self.folder.clues) if self.folder.clues.exists() else {}
+
     def predictions(self, trial: Trial, dtype: DTypeLike = np.float64) -> Predictions:
         """Return a trial's predictions for `sample`."""
         with self._with_cure():

@@ -8,7 +8,7 @@ import tensorflow as tf
 from hparam.data.split import Split
 from hparam.runs.protocol import HeadFit, OverfitResult, OverfitTask
 from hparam.schema.schema import Rows, Schema, n_rows_in
-from hparam.scoring.scorer import score_constant
+from hparam.scoring.baselines import score_baseline
 from hparam.worker.context import open_context
 from hparam.worker.pipe import CoordinatorPipe
 from hparam.worker.session import Session
@@ -39,7 +39,7 @@ def run_check(task: OverfitTask, pipe: CoordinatorPipe) -> OverfitResult:
         seed=record.settings.seed,
     ).learner
     block = {name: tf.constant(rows[name]) for name in record.data_schema.used_arrays}
-    constant = score_constant(record.data_schema, context.statistics, [rows])
+    constant = score_baseline(record.data_schema, context.statistics, [rows])
 
     weights = np.nan_to_num(record.objective.loss_weights(constant), nan=1 / len(constant)).tolist()
     lowest = dict.fromkeys(constant, math.inf)

@@ -89,3 +89,17 @@ def test_the_refit_of_folds_is_one_model_with_the_winners_intervals(searched):
     refit = hparam.load_study("study").summary()["ship"]["options"][-1]
     assert refit["n_parameters"] == study.best.n_parameters / 8
     assert refit["latency_ms"] > 0
+
+
+@pytest.mark.slow
+def test_an_exports_intervals_cover_the_quietest_rows_and_the_noisiest():
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.uniform(size=(12_000, 4)), columns=[*"abcd"])
+    rows["y"] = 3 * rows.a + 10 ** (rows.b - 1) * random.normal(size=len(rows))
+    study = hparam.search(rows[:3000], target="y", trials=1, settings={"schedule.max_epochs": 10})
+    new = rows[3000:].sort_values("b", ignore_index=True)
+
+    found = hparam.predict(hparam.export(study), new, interval=0.9)
+
+    is_covered = new.y.between(found["y:low"], found["y:high"]).to_numpy()
+    assert is_covered.reshape(5, -1).mean(axis=1) == pytest.approx([0.9] * 5, abs=0.05)

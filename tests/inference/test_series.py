@@ -10,7 +10,7 @@ import hparam
 from hparam import HparamError
 from hparam.base.export_formats import FORMATS
 from hparam.exporting.publishing import publish
-from hparam.scoring.scorer import score_last_value
+from hparam.scoring.baselines import score_baseline
 from tests import sessions
 
 WINDOWS = {"prepare.window": 24, "prepare.horizon": 6}
@@ -45,7 +45,7 @@ def test_a_forecast_starts_at_the_last_value_and_follows_a_level_that_drifts(bod
     data = hparam.prepare({"series": waves()}, out="d.m", target="series", settings=WINDOWS)
     session, progress, _ = bundle_of(data, body, n_epochs=12)
 
-    last = score_last_value(session.schema, session.statistics, session.validation.blocks())
+    last = score_baseline(session.schema, session.statistics, session.validation.blocks(), period=1)
     untrained, best = (x.scores["series"] for x in (progress.history[0], progress.best))
     assert untrained.metrics == pytest.approx(last["series"].metrics, rel=1e-3)
     assert best.metrics["nrmse"] < untrained.metrics["nrmse"] / 4

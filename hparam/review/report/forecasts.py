@@ -1,6 +1,6 @@
 """Draws how a forecast's error grows with the steps ahead, and some forecasts beside the truth."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -24,13 +24,13 @@ def forecast_charts(
 ) -> Iterator[tuple[str, str]]:
     """Yield the title and the SVG of each chart of a mean of trials. Only a forecast has any."""
     schema = study.record.data_schema
-    last_value = study.record.last_value.get("validation")
+    repetitions = study.record.repetitions("validation")
     heads = list(zip(schema.heads.items(), study.sample.elements, strict=True))[:_MAX_HEADS]
     for (name, head), elements in heads:
         if schema.horizon > 1:
             errors = validation.errors_by_step[name]
-            baseline = last_value.errors_by_step[name] if last_value else None
-            yield f"{name}: error by step ahead", _by_step(errors, baseline, error_of(head).name)
+            baselines = {what: x.errors_by_step[name] for what, x in repetitions.items()}
+            yield f"{name}: error by step ahead", _by_step(errors, baselines, error_of(head).name)
         if name in schema.forecasts:
             yield from _examples(study, trials, name, elements)
 
@@ -58,12 +58,15 @@ def _examples(
 
 @chart
 def _by_step(
-    axes: Axes, errors: Sequence[float | None], baseline: Sequence[float | None] | None, metric: str
+    axes: Axes,
+    errors: Sequence[float | None],
+    baselines: Mapping[str, Sequence[float | None]],
+    metric: str,
 ) -> None:
     steps = np.arange(1, len(errors) + 1)
     axes.plot(steps, np.array(errors, float), color=BEST, label="best trial")
-    if baseline:
-        axes.plot(steps, np.array(baseline, float), color=PRUNED, label="repeating the last value")
+    for (name, baseline), style in zip(baselines.items(), ("-", "--"), strict=False):
+        axes.plot(steps, np.array(baseline, float), style, color=PRUNED, label=name)
     axes.set(xlabel="steps ahead", ylabel=f"validation {metric}", ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     legend_above(axes)

@@ -14,6 +14,7 @@ from hparam.data.dataset import Dataset
 from hparam.data.split import concatenated
 from hparam.exporting import formats
 from hparam.exporting.card import CARD, Bundle, Card, Generation, Member
+from hparam.exporting.clues import stored_clues
 from hparam.exporting.locate import versions_in
 from hparam.exporting.publishing import publish
 from hparam.exporting.served import ServedModel
@@ -131,7 +132,7 @@ class Generations:
         split = dataset.validation_sample()
         outputs = concatenated(self.learner.predict(rows) for rows in split.blocks())
         sample = Sample.of(dataset.schema, split.arrays)
-        return sample.residuals(sample.pick(outputs))
+        return sample.residuals(sample.pick(outputs), stored_clues(split.arrays, dataset.schema))
 
     def _published_rows(self) -> int:
         """Read the last generation's rows from disk, so that a kill cannot skip or repeat one."""
