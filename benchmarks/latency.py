@@ -1,8 +1,8 @@
 """Measures one row's CPU time in each format, and the size of the program in C.
 
-    python benchmarks/latency.py STUDY...
+    python benchmarks/latency.py MODEL...
 
-It times each study's winner and its model, on one thread. C is built in each of the `BUILDS`.
+A MODEL is a study or an export. It runs on one thread, and C is built in each of the `BUILDS`.
 """
 
 import argparse
@@ -15,15 +15,17 @@ import tensorflow as tf
 from commands import report
 
 import hparam
+from hparam.exporting import formats
+from hparam.exporting.card import synthetic_request
+from hparam.exporting.latency import latency_ms
 from hparam.exporting.locate import find_model
-from hparam.study.stored import StoredStudy
 
 BUILDS = ["-O2", "-O3 -march=native"]
 
 
-def microseconds(version: Path, study: StoredStudy) -> float:
-    row = {name: values[:1] for name, values in study.probe.items()}
-    return round(1000 * find_model(version).served.latency_ms(row, study.record.data_schema), 2)
+def microseconds(version: Path) -> float:
+    request = synthetic_request(find_model(version).card)
+    return round(1000 * latency_ms(formats.load(version).repeater(request)), 2)
 
 
 def program_bytes(version: Path) -> int:
@@ -34,26 +36,24 @@ def program_bytes(version: Path) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("studies", type=Path, nargs="+")
+    parser.add_argument("models", type=Path, nargs="+")
     arguments = parser.parse_args()
     tf.config.threading.set_inter_op_parallelism_threads(1)
     tf.config.threading.set_intra_op_parallelism_threads(1)
 
-    for path in arguments.studies:
-        for trial in ("best", None):
-            study, figures = StoredStudy.find(path), {}
-            with tempfile.TemporaryDirectory() as out:
-                for kind in ("savedmodel", "litert", "onnx"):
-                    version = hparam.export(path, out=out, trial=trial, format=kind)
-                    figures[kind] = microseconds(version, study)
+    for path in arguments.models:
+        figures = {}
+        with tempfile.TemporaryDirectory() as out:
+            for kind in ("savedmodel", "litert", "onnx"):
+                figures[kind] = microseconds(hparam.export(path, out=out, format=kind))
 
-                version = hparam.export(path, out=out, trial=trial, format="c")
-                for flags in BUILDS:
-                    os.environ["CFLAGS"] = flags
-                    figures[f"c {flags}"] = microseconds(version, study)
-                n_weights = sum(x.n_parameters for x in find_model(version).card.members)
-                sizes = {"weights": n_weights, "program_bytes": program_bytes(version)}
-            report(study=str(path), model=trial or "the study's", **sizes, **figures)
+            version = hparam.export(path, out=out, format="c")
+            for flags in BUILDS:
+                os.environ["CFLAGS"] = flags
+                figures[f"c {flags}"] = microseconds(version)
+            n_weights = sum(x.n_parameters for x in find_model(version).card.members)
+            sizes = {"weights": n_weights, "program_bytes": program_bytes(version)}
+        report(model=str(path), **sizes, **figures)
 
 
 if __name__ == "__main__":

@@ -82,3 +82,19 @@ def test_rows_that_either_has_learnt_are_left_out_for_both(searched):
 def test_models_of_other_targets_are_not_compared(models, searched):
     with pytest.raises(HparamError, match="do not predict y, price, size alike"):
         hparam.evaluate([models[0], searched.study], rows(50, 1))
+
+
+def test_two_forecasts_are_compared_on_the_windows_that_neither_has_learnt():
+    days = pd.date_range("2024", periods=300)
+    frame = pd.DataFrame({"day": days, "y": np.sin(np.arange(300) / 3)})
+    settings = {"prepare.window": 12, "prepare.horizon": 3}
+    for name, n_days in (("old", 100), ("new", 200)):
+        data = hparam.prepare(frame[:n_days], out=f"{name}.m", target="y", settings=settings)
+        session = sessions.Session(data, {"max_epochs": 1}, body="linear")
+        session.train()
+        publish(sessions.bundled(session, Path(f"{name}-trial")), FORMATS["savedmodel"], Path(name))
+
+    old, new = hparam.evaluate(["old", "new"], frame)["models"]
+
+    assert old["n_rows"] == new["n_rows"] == 300 - 140 - 2
+    assert new["value"] == pytest.approx(hparam.evaluate("new", frame)["value"])
