@@ -71,7 +71,8 @@ def run_training(folder: TrainingFolder, request: TrainRequest, *, started: floa
         deadline = started + (record.settings.time or math.inf)
         task = LongTask(folder=folder.absolute(), functions=functions, deadline=deadline)
         statistics = Statistics.load(folder.statistics)
-        is_tiny = record.teacher and statistics.kind == "flat"  # More threads would slow it down.
+        # More threads would slow such a model down, and their waiting would count as its latency.
+        is_tiny = record.predecessor and statistics.kind == "flat"
         settings, n_cores = devices.suited(record, statistics), 1 if is_tiny else None
         _supervise(task, settings, folder.log, data, n_cores)
         if record.predecessor:
