@@ -35,13 +35,16 @@ class Residuals(Record):
     """For each level, the multiple of the usual size within which that share of residuals lies."""
     is_nonnegative: bool = False
     """Whether no held-out target was below 0."""
+    imitation: Self | None = None
+    """For a student, how far it is from its teacher. The rest is then of the teacher."""
 
     @classmethod
     def of(cls, elements: Elements, predicted: Floats, clues: Clues) -> Self:
         """`clues` are by row. Every element counts once, whatever its row's weight."""
         if len(np.unique(elements.rows)) < MIN_ROWS:
             return cls(scales=[0.0] * elements.head.n_elements, levels=[], quantiles=[])
-        sizes = _sizes(elements, predicted)
+        head = elements.head
+        sizes = np.abs(head.transformed(predicted) - head.transformed(elements.targets))
 
         # The factors are fitted to some of the elements, and judged on those out of fold.
         picks = np.random.default_rng(0).permutation(len(sizes))[:_MAX_FITTED]
@@ -68,20 +71,13 @@ class Residuals(Record):
             is_nonnegative=bool(elements.targets.min() >= 0),
         )
 
-    def plus(self, elements: Elements, predicted: Floats, clues: Clues) -> Self:
-        """Return the residuals of a model that makes these errors too, independently."""
-        product = _product(self.factors, clues, elements.rows, predicted)
-        further = _scales(elements, _sizes(elements, predicted) / product)
-        return self.model_copy(update={"scales": np.hypot(self.scales, further).tolist()})
-
     def bounds(
         self, head: Head, predicted: NDArray[Any], clues: Clues, level: float
     ) -> dict[str, NDArray[Any]]:
         """Return `low` and `high`, for the lowest of `levels` that is at least `level`."""
-        rows = np.arange(predicted.size) // head.n_elements
-        product = _product(self.factors, clues, rows, predicted.ravel())
-        quantile = self.quantiles[np.searchsorted(self.levels, level)]
-        reach = quantile * np.reshape(self.scales, head.shape) * product.reshape(predicted.shape)
+        reach = self._reach(head, predicted, clues, level)
+        if self.imitation:
+            reach = np.hypot(reach, self.imitation._reach(head, predicted, clues, level))
 
         centre = head.transformed(predicted.astype(np.float64))
         lowest = 0 if self.is_nonnegative else -np.inf
@@ -91,10 +87,11 @@ class Residuals(Record):
             for name, sign in (("low", -1), ("high", 1))
         }
 
-
-def _sizes(elements: Elements, predicted: Floats) -> Floats:
-    head = elements.head
-    return np.asarray(np.abs(head.transformed(predicted) - head.transformed(elements.targets)))
+    def _reach(self, head: Head, predicted: NDArray[Any], clues: Clues, level: float) -> Floats:
+        rows = np.arange(predicted.size) // head.n_elements
+        product = _product(self.factors, clues, rows, predicted.ravel()).reshape(predicted.shape)
+        quantile = np.take(self.quantiles, np.searchsorted(self.levels, level), mode="clip")
+        return np.asarray(quantile * np.reshape(self.scales, head.shape) * product)
 
 
 def _scales(elements: Elements, sizes: Floats) -> Floats:

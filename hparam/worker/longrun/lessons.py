@@ -8,7 +8,7 @@ import numpy as np
 
 from hparam.base.errors import HparamError, option
 from hparam.data.split import Split, concatenated
-from hparam.exporting.clues import clues_in
+from hparam.exporting.clues import stored_clues
 from hparam.exporting.locate import FoundModel
 from hparam.exporting.served import ServedModel, request_for
 from hparam.policy.student import PASSES
@@ -77,10 +77,9 @@ class Lessons:
             sample.pick(concatenated(map(predict, split.blocks())))
             for predict in (self._predict, self.session.learner.predict)
         )
-        signature = self._model.signature
-        clues = clues_in(request_for(signature, split.arrays, sample.schema), signature)
-        widened = {}
+        clues, widened = stored_clues(split.arrays, sample.schema), {}
         for (name, elements, targets), own in zip(sample.by_head(taught), learnt, strict=True):
             if residuals := self.teacher.residuals.get(name):
-                widened[name] = residuals.plus(replace(elements, targets=targets), own, clues)
+                imitation = Residuals.of(replace(elements, targets=targets), own, clues)
+                widened[name] = residuals.model_copy(update={"imitation": imitation})
         return widened
