@@ -24,8 +24,8 @@ BUILDS = ["-O2", "-O3 -march=native"]
 
 
 def microseconds(version: Path) -> float:
-    request = synthetic_request(find_model(version).card)
-    return round(1000 * latency_ms(formats.load(version).repeater(request)), 2)
+    runtime, request = formats.load(version), synthetic_request(find_model(version).card)
+    return round(1000 * latency_ms(runtime.repeater(request)), 2)
 
 
 def program_bytes(version: Path) -> int:

@@ -1,6 +1,9 @@
 """Shrinks a proposed model that would be over a serving limit, so that no trial is spent on it."""
 
+import math
 from collections.abc import Collection
+
+import numpy as np
 
 from hparam.policy.schedule import Stop
 from hparam.policy.shrinking import ever_smaller
@@ -8,6 +11,7 @@ from hparam.space.dimensions import Point, nearest
 from hparam.space.sizes import FlatModel, values_per_row
 from hparam.study.stored import StoredStudy, Trial
 
+_MARGIN = 0.95
 _OUTER_LAYERS = 3  # The inputs and the heads stay at any depth, and weigh about as many layers.
 
 
@@ -17,28 +21,40 @@ def within_limits(point: Point, study: StoredStudy, trials: Collection[Trial]) -
     if not (settings.max_parameters or settings.max_latency_ms):
         return point
     given, dimensions = settings.space.given(), study.record.search_space.dimensions
+    is_counted = not settings.code.model and study.statistics.kind == "flat"
+    estimated = [Stop.TOO_SLOW] if is_counted else [Stop.TOO_SLOW, Stop.TOO_LARGE]
+    largest = min(_largest_size(limit, study, trials) for limit in estimated)
+
     for smaller in ever_smaller(point, given, lambda name, x: nearest(dimensions[name], x)):
-        if not _is_over(smaller, study, trials):
+        has_too_many = is_counted and _has_too_many_weights(smaller, study)
+        if _size(smaller, study) <= largest and not has_too_many:
             break
     return study.family.in_effect(smaller)
 
 
-def _is_over(point: Point, study: StoredStudy, trials: Collection[Trial]) -> bool:
-    """Count a flat model's weights. Judge anything else by the trials that were refused."""
-    record, settings = study.record, study.record.settings
-    refusals = [Stop.TOO_SLOW, Stop.TOO_LARGE]
-    if not settings.code.model and study.statistics.kind == "flat":
-        n_parameters = record.n_folds * FlatModel.of(study.family.at(point)).n_parameters
-        if settings.max_parameters and n_parameters > settings.max_parameters:
-            return True
-        refusals.remove(Stop.TOO_LARGE)
+def _has_too_many_weights(point: Point, study: StoredStudy) -> bool:
+    n_parameters = study.record.n_folds * FlatModel.of(study.family.at(point)).n_parameters
+    return n_parameters > (study.record.settings.max_parameters or math.inf)
 
+
+def _largest_size(limit: Stop, study: StoredStudy, trials: Collection[Trial]) -> float:
+    """Estimate the `_size` at which a limit is reached, from the nearest trial on either side.
+
+    Until a model has been within it, costs are taken to be in proportion to that size.
+    """
+    over: list[tuple[float, int]] = []
+    within: list[tuple[float, int]] = []
     for trial in trials:
-        if trial.reason in refusals:
-            excesses = settings.excesses(trial.n_parameters or 0, trial.latency_ms or 0)
-            if (1 + max(excesses.values())) * _size(point, study) > _size(trial.params, study):
-                return True
-    return False
+        excesses = study.record.settings.excesses(trial.n_parameters or 0, trial.latency_ms or 0)
+        if (share := 1 + excesses[limit]) > 0 and (share <= 1 or trial.reason == limit):
+            (over if share > 1 else within).append((share, _size(trial.params, study)))
+    if not over:
+        return math.inf
+
+    share, size = min(over)
+    shares, sizes = np.log([max(within, default=(1, size / share)), (share, size)]).T
+    smallest_refused = min(size for _, size in over)
+    return min(math.exp(np.interp(0, shares, sizes)), _MARGIN * smallest_refused)
 
 
 def _size(point: Point, study: StoredStudy) -> int:
