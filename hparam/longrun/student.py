@@ -16,7 +16,7 @@ from hparam.space.parameters import Params
 from hparam.study.records import Teacher, TrainingRecord
 from hparam.study.stored import StoredStudy
 
-_NEVER = 2**62
+_NEVER = 2**62  # More rows than any run trains on.
 
 
 def as_student(
@@ -33,10 +33,10 @@ def as_student(
     training = dataset.splits["training"]
     workload = workload_of(dataset, data.statistics, record.settings)
 
-    # The study's space and schedule were for trials, which learn noisy targets.
     n_rows = _usual_length(choice.study, choice.teacher, workload, record.settings)
     epochs = given.train.epochs or (None if given.time else n_rows / training.n_rows)
     train = record.settings.train.model_copy(update={"epochs": epochs})
+    # The study's space and schedule were for trials, which learn noisy targets.
     changes = {"train": train, "space": given.space, "schedule": given.schedule}
     settings = record.settings.model_copy(update=changes)
 
@@ -69,7 +69,7 @@ def _usual_length(
 ) -> float:
     """Return the rows to train on: those of the teacher's trials, or of a few units if more.
 
-    After a very short search, the student is as quick.
+    Those units are never more than the whole search trained on, with all its folds.
     """
     epochs = sum(study.trial(int(number)).epochs or 0 for number in teacher.weights)
     least = student.UNITS * Budget.fit(workload, settings).unit_rows

@@ -18,7 +18,7 @@ PASSES = 10
 MAX_LESSON_ROWS = 100_000
 
 _UNREGULARISED: Point = {"dropout": 0.0, "category_dropout": 0.0, "label_smoothing": 0.0}
-_BUILT_IN: Point = {"learning_rate": 0.012, "weight_decay": 0.01}
+_FAST_LEARNING: Point = {"learning_rate": 0.012, "weight_decay": 0.01}
 _FOR_TABLES: Point = {
     "depth": 3,
     "width": 128,
@@ -29,7 +29,8 @@ _FOR_TABLES: Point = {
     "learning_rate": 0.006,
 }
 _MIN_BINS = 63
-_WIDTH_STEP, _NARROWEST, _MIN_WIDTH = 4, 1 / 4, 16
+_WIDTH_STEP, _MIN_WIDTH = 4, 16
+_NARROWEST = 1 / 4  # Times the first choice's width.
 
 
 def first_choice(leader: Point, workload: Workload) -> Point:
@@ -40,7 +41,7 @@ def first_choice(leader: Point, workload: Workload) -> Point:
     """
     point = leader | _UNREGULARISED
     if workload.is_built_in:
-        point |= _BUILT_IN | ({"optimizer": "muon"} if "optimizer" in leader else {})
+        point |= _FAST_LEARNING | ({"optimizer": "muon"} if "optimizer" in leader else {})
     if workload.is_stacked:
         point |= _FOR_TABLES | {"bins": max(int(leader.get("bins", 0)), _MIN_BINS)}
     return point

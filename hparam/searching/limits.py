@@ -11,7 +11,7 @@ from hparam.space.dimensions import Point, nearest
 from hparam.space.sizes import FlatModel, values_per_row
 from hparam.study.stored import StoredStudy, Trial
 
-_MARGIN = 0.95
+_BELOW_REFUSED = 0.95  # A model is at most this share of the smallest that was refused.
 _OUTER_LAYERS = 3  # The inputs and the heads stay at any depth, and weigh about as many layers.
 
 
@@ -46,15 +46,18 @@ def _largest_size(limit: Stop, study: StoredStudy, trials: Collection[Trial]) ->
     within: list[tuple[float, int]] = []
     for trial in trials:
         excesses = study.record.settings.excesses(trial.n_parameters or 0, trial.latency_ms or 0)
-        if (share := 1 + excesses[limit]) > 0 and (share <= 1 or trial.reason == limit):
-            (over if share > 1 else within).append((share, _size(trial.params, study)))
+        share = 1 + excesses[limit]  # Of the limit. It is 0 if the trial has not been measured.
+        if share > 1 and trial.reason == limit:
+            over.append((share, _size(trial.params, study)))
+        elif 0 < share <= 1:
+            within.append((share, _size(trial.params, study)))
     if not over:
         return math.inf
 
     share, size = min(over)
     shares, sizes = np.log([max(within, default=(1, size / share)), (share, size)]).T
     smallest_refused = min(size for _, size in over)
-    return min(math.exp(np.interp(0, shares, sizes)), _MARGIN * smallest_refused)
+    return min(math.exp(np.interp(0, shares, sizes)), _BELOW_REFUSED * smallest_refused)
 
 
 def _size(point: Point, study: StoredStudy) -> int:

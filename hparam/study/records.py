@@ -100,6 +100,7 @@ class Seasonal(Record):
 def repetitions(
     last_value: dict[str, Result], seasonal: Seasonal | None, split: str
 ) -> dict[str, Result]:
+    """Return a forecast's baselines on a split, by what they repeat."""
     found = {"last value": last_value.get(split), "last cycle": getattr(seasonal, split, None)}
     return {name: result for name, result in found.items() if result}
 
@@ -185,7 +186,7 @@ class Teacher(Predecessor):
     lesson_rows: int
     """How many rows it labels at a time."""
     usual_parameters: int | None
-    """The size that the student aims for, unless the user has given it a limit."""
+    """How many weights the student aims for. None if the user has given it a limit."""
     is_student_sized: bool = False
     """Until then, the training's `params` are those of the largest student."""
 
