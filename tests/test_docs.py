@@ -139,7 +139,9 @@ def test_the_guide_to_recordings_runs():
     np.save("later/series.npy", series[1000:])
     days = pd.date_range("2025", periods=100).repeat(2)
     sales = pd.DataFrame({"day": days, "shop": ["a", "b"] * 100, "units": days.day_of_week})
+    sales = sales.assign(open=days.day != 9, promo=days.day % 4 == 0)
     sales.to_csv("sales.csv", index=False)
+    sales.assign(units=sales.units[:-14]).to_csv("plan.csv", index=False)
 
     printed = run_guide("recording")
 
@@ -147,7 +149,8 @@ def test_the_guide_to_recordings_runs():
     assert "steps ahead" in printed
     assert "series[0]: forecast 1" in Path("studies/series/report.html").read_text()
     assert np.load("forecasts.npy").shape == (1000 - 95, 24, 2)
-    assert pd.read_csv("forecasts.csv").iloc[-1].tolist()[:2] == ["b", "2025-04-10"]
+    assert len(pd.read_csv("next.csv")) == 24
+    assert pd.read_csv("next-week.csv").iloc[-1].tolist()[:2] == ["b", "2025-04-10"]
     assert Path("exports/live/1/saved_model.pb").is_file()
 
 

@@ -306,21 +306,23 @@ class Model:
         *,
         id: Names | None = None,
         interval: float | None = None,
+        ahead: bool = False,
         config: Location | None = None,
         settings: Mapping[str, Any] | None = None,
     ) -> pd.DataFrame:
         """Return one row for each row in, as `hparam.predict` does."""
-        from hparam.inference.predictions import predict_pieces
+        from hparam.inference.predictions import Wanted, predict_pieces
 
         checked.require("interval", interval, Real | None, "a share, like 0.9")
+        checked.require("ahead", ahead, bool, "True or False")
         signature = self._found.signature
+        id_names = [] if id is None else checked.names("id", id)
         rows: Any = checked.as_table(source) if signature.is_tabular else source
         pieces = predict_pieces(
             self._found,
             [rows] if checked.is_array(rows) else checked.sources("source", rows),
             checked.overrides(config, settings).applied().read,
-            [] if id is None else checked.names("id", id),
-            interval,
+            Wanted(id_names=id_names, interval=interval, ahead=ahead),
         )
         predictions = pd.concat((each.as_frame() for each in pieces), ignore_index=True)
         if isinstance(rows, pd.DataFrame) and not signature.windows:
@@ -343,6 +345,7 @@ def predict(
     *,
     id: Names | None = None,
     interval: float | None = None,
+    ahead: bool = False,
     config: Location | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
@@ -352,10 +355,11 @@ def predict(
     one row as a dict, or a list of those rows. A DataFrame's index is kept, and so are the columns
     or arrays in `id`. Of `config` and `settings`, only the `read` keys apply.
     With `interval`, such as 0.9, each number gets bounds that hold that share of the targets.
-    A model of windows gives one row for each window of a series, and keeps no index.
+    A model of windows gives one row for each window of a series, and keeps no index. With
+    `ahead`, a forecast gives one row for each series and each step after its last target.
     """
     return Model(_found(model)).predict(
-        source, id=id, interval=interval, config=config, settings=settings
+        source, id=id, interval=interval, ahead=ahead, config=config, settings=settings
     )
 
 

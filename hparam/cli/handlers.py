@@ -96,9 +96,8 @@ def _overfit(arguments: Namespace, request: Request) -> None:
 def _example_input(study: StoredStudy) -> str:
     """Name a file of the kind that the study's models predict for."""
     schema = study.record.data_schema
-    if schema.is_table:
-        return "ROWS.csv"
-    return "ROWS.npy" if len(schema.served_arrays) == 1 else "ROWS.npz"
+    suffix = "csv" if schema.is_table else "npy" if len(schema.served_arrays) == 1 else "npz"
+    return f"STEPS.{suffix} --ahead" if schema.forecasts else f"ROWS.{suffix}"
 
 
 def prepare(arguments: Namespace) -> None:
@@ -222,11 +221,13 @@ def _say_which(*paths: Path) -> None:
 
 
 def predict(arguments: Namespace) -> None:
+    from hparam.inference.predictions import Wanted
     from hparam.inference.writers import predict_file
 
     model, out = find_model(arguments.model), arguments.out
     reading = _overrides(arguments).applied().read
-    n_rows = predict_file(model, arguments.input, out, reading, arguments.id, arguments.interval)
+    wanted = Wanted(id_names=arguments.id, interval=arguments.interval, ahead=arguments.ahead)
+    n_rows = predict_file(model, arguments.input, out, reading, wanted)
     _say_which(arguments.model)
     if out:
         print(f"Wrote {n_rows:,} rows to {out}", file=sys.stderr)

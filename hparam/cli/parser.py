@@ -81,7 +81,10 @@ _EXAMPLES = {
         "studies/xx --format onnx --threshold 0.3",
         "studies/xx --format c --set export.prefix=engine",
     ],
-    "predict": ["served new.csv --id customer --out answers.csv", "served new.csv --interval 0.9"],
+    "predict": [
+        "served new.csv --id customer --out answers.csv",
+        "served sales.csv --ahead --interval 0.9",
+    ],
     "evaluate": [
         "studies/xx",
         "served --data labelled.csv --json",
@@ -191,6 +194,7 @@ _ARGUMENTS = {
         "--out": _flag("FILE", "a .csv, .parquet, .npy or .npz file (default: print CSV)", Path),
         "--id": _repeatable("COLUMN", "a column or an array to copy beside the predictions"),
         "--interval": _flag("0.9", "add bounds that hold this share of the true numbers", float),
+        "--ahead": _switch("forecast only the future: a dated row for each series and step"),
         **_SETTINGS,
     },
     "evaluate": {

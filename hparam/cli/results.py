@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from hparam.base.messages import figure
@@ -21,6 +21,7 @@ ScoreColumn = dict[tuple[str, str], str]
 """The cells of one column of scores, by head and metric."""
 
 _MAX_INPUTS = 40
+_MAX_SERIES = 20
 _ALL_HEADS = ("all heads", "objective")
 
 
@@ -96,7 +97,26 @@ def _scored(result: Evaluation) -> str:
     title = paragraph(f"{result.model}, on {rows}")
     column = score_column(result, result.se, result.metrics_se)
     scores = score_table([("score", column)], result.objective)
-    return "\n\n".join([title, scores, *thresholds(result), *errors_by_step("error", result)])
+    by_step = errors_by_step("error", result)
+    return "\n\n".join([title, scores, *thresholds(result), *by_step, *_errors_by_series(result)])
+
+
+def _errors_by_series(result: Evaluation) -> Iterator[str]:
+    for head, errors in result.errors_by_series.items():
+        rows = [
+            [x.series, figure(x.error), _percentage(x.share_of_level), f"{x.n_rows:,}"]
+            for x in errors[:_MAX_SERIES]
+        ]
+        header = ["series, worst first", f"error of {head}", "of its level", "rows"]
+        yield table(header, rows, "<>>>") + _more(len(errors) - _MAX_SERIES)
+
+
+def _percentage(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def _more(n_left: int) -> str:
+    return f"\n... and {n_left:,} more, which --json lists" if n_left > 0 else ""
 
 
 def explained(result: Explained) -> str:
@@ -111,8 +131,7 @@ def explained(result: Explained) -> str:
         verdict = "within noise" if is_noise else ""
         rows.append([each.name, figure(each.importance, 3), f"± {figure(each.se, 2)}", verdict])
     text = table(["input", "importance", "se", ""], rows, "<><<")
-    if len(result.inputs) > _MAX_INPUTS:
-        text += f"\n... and {len(result.inputs) - _MAX_INPUTS:,} more, which --json lists"
+    text += _more(len(result.inputs) - _MAX_INPUTS)
     return f"{paragraph(title)}\n\n{text}"
 
 

@@ -188,6 +188,8 @@ def next_steps(summary: Summary, input_hint: str, resume: str) -> str:
         }
         if [x.model for x in ship.options] == ["winner", "ensemble", "refit"]:
             steps["Shrink"] = f"hparam train {study} --distill"
+        if summary.last_value and summary.test:
+            steps["Catch up"] = f"hparam train {study} --refit --set train.include_test=true"
     if summary.continue_with and (not ship or any(x.kind == MORE_TRIALS for x in summary.advice)):
         ((flag, limit),) = summary.continue_with.items()
         steps["Continue"] = f"{resume} --{flag} {limit}"

@@ -184,6 +184,7 @@ def _as_windows(steps: Dataset, located: Located) -> Dataset:
             units=window_units(runs, windows, are_whole=steps.drawn_by in ("groups", "files")),
             steps=split.arrays,
             span=windows.span,
+            every_window=window_starts(runs, windows, windows.stride) if entry.stride else None,
         )
     return replace(steps, schema=schema, splits=splits, steps=steps)
 

@@ -1,6 +1,7 @@
-"""Joins the training and validation splits into one, for folds, refits and exchanges of rows."""
+"""Joins the training split and held-out ones, for folds, refits and exchanges of rows."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +15,10 @@ from hparam.schema.schema import Rows
 def joined_split(dataset: Dataset) -> Split:
     """Return the training rows and then any validation rows, without copying them."""
     first, second = dataset.splits["training"], dataset.splits.get("validation")
-    if second is None:
-        return first
+    return first if second is None else _joined(first, second)
+
+
+def _joined(first: Split, second: Split) -> Split:
     rows = range(first.n_rows + second.n_rows)
     return _Joined(first.arrays, first.files, rows, None, first.n_outputs, parts=(first, second))
 
@@ -23,6 +26,14 @@ def joined_split(dataset: Dataset) -> Split:
 def with_validation_joined(dataset: Dataset) -> Dataset:
     """Return a data set that trains on the validation rows too, and has no validation split."""
     return with_main_splits(dataset, {"training": joined_split(dataset)})
+
+
+def with_all_joined(dataset: Dataset) -> Dataset:
+    """Return a data set that trains on the validation and the test rows too, and has neither."""
+    others = dict(dataset.splits)
+    learnt = [others.pop(name) for name in (*MAIN_SPLITS, "test") if name in others]
+    whole = reduce(_joined, (split.unthinned() for split in learnt))
+    return replace(dataset, splits={"training": whole} | others)
 
 
 def with_main_splits(dataset: Dataset, splits: dict[str, Split]) -> Dataset:

@@ -20,6 +20,7 @@ def recoder(own: Schema, wanted: Schema, source: object) -> Callable[[Rows], Row
     try:
         _require_same_windows(own, wanted)
         _require_same_units(own, wanted)
+        _require_known(own, wanted)
         readers = {head.array: _target(own, name, head) for name, head in wanted.heads.items()}
         readers |= {n: _array(own, wanted, n) for n in wanted.used_arrays if n not in readers}
     except LookupError as error:
@@ -53,22 +54,44 @@ def _require_same_units(own: Schema, wanted: Schema) -> None:
         raise LookupError(f"{differing[0]!r} is a duration for the data or the model, not for both")
 
 
+def _require_known(own: Schema, wanted: Schema) -> None:
+    own_ones, wanted_ones = (
+        {x for name in schema.known for x in schema.arrays[name].source_columns or [name]}
+        for schema in (own, wanted)
+    )
+    if lacking := sorted(wanted_ones - own_ones):
+        raise LookupError(f"{lacking[0]!r} is known ahead for the model, but not in it")
+
+
 def _array(own: Schema, wanted: Schema, name: str) -> Reader:
     array = wanted.arrays[name]
+    # The data may know more of the future than the model reads.
+    n_steps = array.shape[0] if wanted.windows and name in wanted.inputs else None
     if array.columns is not None:
         readers = [
             _column(own, column, array.categories[i] if array.categories else None)
             for i, column in enumerate(array.columns)
         ]
-        return lambda rows: np.stack([read(rows) for read in readers], axis=-1).astype(array.dtype)
+
+        def joined(rows: Rows) -> NDArray[Any]:
+            columns = [_first_steps(read(rows), n_steps) for read in readers]
+            return np.stack(columns, axis=-1).astype(array.dtype)
+
+        return joined
 
     if name not in own.used_arrays:
         raise LookupError(f"it has no array {name!r}")
     found = own.arrays[name].shape
+    if name in own.known and n_steps:
+        found = (n_steps, *found[1:])
     is_list = name in (*wanted.sparse_pairs, *wanted.sparse_pairs.values())
     if found != array.shape and not is_list:
         raise LookupError(f"{name!r} has rows of shape {list(found)}, not {list(array.shape)}")
-    return lambda rows: rows[name]
+    return lambda rows: _first_steps(rows[name], n_steps)
+
+
+def _first_steps(values: NDArray[Any], n_steps: int | None) -> NDArray[Any]:
+    return values if n_steps is None else np.ascontiguousarray(values[:, :n_steps])
 
 
 def _column(own: Schema, column: str, categories: list[str] | None) -> Reader:

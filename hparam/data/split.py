@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -45,6 +45,8 @@ class Split:
     """The files, if `arrays` are views of them as windows of `span` steps, `stride` apart."""
     span: int = 1
     stride: int = 1
+    every_window: Runs | None = None
+    """The `file_rows` at training's stride, if a longer one has left windows out."""
 
     @classmethod
     def of(cls, arrays: Rows, files: dict[str, Path] | None = None, **others: Any) -> Self:
@@ -74,6 +76,9 @@ class Split:
     def block_rows(self) -> int:
         """How many rows to read at once."""
         return min(max(_BLOCK_VALUES // self.row_values, 1), _MAX_BLOCK_ROWS)
+
+    def unthinned(self) -> Self:
+        return replace(self, file_rows=self.every_window) if self.every_window else self
 
     def take(self, rows: NDArray[np.intp]) -> Rows:
         """Copy the given rows, in that order."""

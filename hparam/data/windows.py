@@ -30,7 +30,7 @@ def window_views(steps: Rows, schema: Schema) -> Rows:
     for name, array in schema.arrays.items():
         stored = stored_name(schema, name)
         if name in schema.inputs:
-            view = sliding(steps[name], window)
+            view = sliding(steps[name], schema.windows.steps_of(name))
         elif stored != name:
             view = sliding(steps[stored][window:], horizon)
         else:

@@ -41,6 +41,7 @@ _FOLDS = (
     "rows. Validation is out of fold: each row is scored by the fold that did not learn it."
 )
 _REFIT = "The model has learnt the training and validation rows, so it has no validation score."
+_LEARNT_TEST = "The model has learnt the held-out rows too, so it has no test score."
 _STUDENT = "It is a student, which learnt the outputs of these trials' weighted mean: {}."
 _THRESHOLD = "For {}, predict the second class if its probability is above {:.4g}."
 
@@ -89,6 +90,7 @@ class Card(Problem):
     """By head, for intervals."""
     is_refit: bool = False
     """Whether it has learnt validation rows too, as one model or through its first weights."""
+    has_learnt_test: bool = False
     teacher: dict[str, float] = Field(default_factory=dict)
     """For a student, the weight of each trial in the model that it imitates."""
     latency_ms: float | None = None
@@ -134,8 +136,10 @@ def synthetic_request(card: Card) -> Rows:
 
 
 def _typical(tensor: InputTensor, card: Card) -> NDArray[Any]:
-    array, unit = card.data_schema.arrays[tensor.array], card.data_schema.unit
-    if tensor.categories and unit and tensor.column in unit.ids:  # An id would be someone's.
+    schema = card.data_schema
+    array, unit, windows = schema.arrays[tensor.array], schema.unit, schema.windows
+    ids = [*(unit.ids if unit else ()), *(windows.groups if windows else ())]
+    if tensor.categories and tensor.column in ids:  # An id would be someone's.
         return np.full_like(tensor.example(), "")
     if tensor.categories or tensor.column is None or tensor.array not in card.statistics.inputs:
         return tensor.example()
@@ -186,7 +190,9 @@ def _readme(card: Card, kind: Format) -> str:
     ]
     if card.n_folds > 1:
         parts.append(_FOLDS.format(card.n_folds))
-    if card.is_refit and "validation" not in card.scores:
+    if card.has_learnt_test:
+        parts.append(_LEARNT_TEST)
+    elif card.is_refit and "validation" not in card.scores:
         parts.append(_REFIT)
 
     signature = card.signature

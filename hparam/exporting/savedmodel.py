@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from keras import ops
+from keras import layers, ops
 
 from hparam.base import tensorflow_setup
 from hparam.exporting.signature import SIGNATURE, SIGNATURE_NAME, InputTensor, Signature
@@ -17,7 +17,7 @@ from hparam.models.layers import per_fold
 from hparam.models.network import Network, Tensors, name_in_fold
 from hparam.models.target_encoding import TargetEncoding
 from hparam.schema.kinds import Tensor
-from hparam.schema.schema import Rows, date_parts
+from hparam.schema.schema import DAY, Rows, date_parts, day_parts
 from hparam.study.folders import TrialFolder
 from hparam.study.sample import load_rows, save_rows
 
@@ -91,7 +91,7 @@ def rows_from_inputs(
 
     `look_up` turns the names of one input's categories into their codes.
     """
-    rows = {}
+    rows, known = {}, signature.windows.known if signature.windows else []
     columns: dict[str, list[Tensor]] = defaultdict(list)
     for tensor in signature.inputs:
         values = inputs[tensor.name]
@@ -100,11 +100,24 @@ def rows_from_inputs(
 
         if tensor.column is None:
             rows[tensor.array] = values
+        elif tensor.reading == "date" and tensor.array in known:
+            columns[tensor.array] += _calendar_parts(values)
         elif tensor.reading == "date":
             columns[tensor.array] += [ops.cast(part, "float32") for part in date_parts(values)]
         else:
             columns[tensor.array].append(values)
     return rows | {array: ops.stack(x, axis=len(x[0].shape)) for array, x in columns.items()}
+
+
+def _calendar_parts(seconds: Tensor) -> list[Tensor]:
+    """Return `date_parts` to the whole second, without the float64 arithmetic that LiteRT lacks."""
+    rough = ops.cast(seconds, "float32")  # It is off by a minute or so, and may be on another day.
+    day = ops.floor(rough / float(DAY))
+    midnight = layers.Rescaling(DAY, dtype="int64")(ops.cast(day, "int64"))
+    since = layers.Subtract(dtype="int64")([ops.cast(seconds, "int64"), midnight])
+    rest = ops.where(ops.isnan(rough), rough, ops.cast(since, "float32"))
+    n_days = ops.floor((rest + 0.5) / float(DAY))
+    return day_parts(day + n_days, rest - n_days * float(DAY))
 
 
 def save_ensemble(models: list[Path], weights: list[float], folder: Path) -> None:

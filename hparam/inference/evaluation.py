@@ -1,11 +1,12 @@
 """Scores a model on a split of a data set, or on files of rows with their targets."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
+from pydantic import Field
 
 from hparam.base.errors import HparamError, option
 from hparam.base.messages import tracked
@@ -13,6 +14,9 @@ from hparam.exporting.locate import FoundModel
 from hparam.inference.held_out import HeldOut
 from hparam.ingest.sources import Source
 from hparam.schema.schema import Rows, in_pieces, n_rows_in
+from hparam.schema.windows import series_names
+from hparam.scoring.by_series import SeriesError, SeriesScorer
+from hparam.scoring.elements import select_elements
 from hparam.scoring.objective import Objective
 from hparam.scoring.scorer import Scorer
 from hparam.settings.overrides import Overrides
@@ -31,6 +35,8 @@ class Evaluation(Result):
     """None for rows that are not from a data set."""
     is_out_of_fold: bool
     objective: str
+    errors_by_series: dict[str, list[SeriesError]] = Field(default_factory=dict)
+    """By head, worst first, for windows with a group."""
 
     @classmethod
     def named(cls, model: FoundModel, given: HeldOut, objective: Objective, result: Result) -> Self:
@@ -57,9 +63,17 @@ def evaluate(
         log.warning(f"{model.folder} has learnt these validation rows. Its scores are too good.")
     warn_of_own_metric(objective)
     scorer = Scorer(given.schema, card.statistics, objective)
+    by_series: dict[str, SeriesScorer] = defaultdict(SeriesScorer)
     for rows, outputs in predicted(model, given):
         scorer.add(rows, outputs)
-    return Evaluation.named(model, given, objective, Result.of(scorer.scores(), objective))
+        if (names := series_names(given.schema, rows)) is not None:
+            for name, head in given.schema.heads.items():
+                elements = select_elements(given.schema, head, rows)
+                by_series[name].add(names, elements, elements.pick(outputs[name]))
+
+    found = Evaluation.named(model, given, objective, Result.of(scorer.scores(), objective))
+    errors = {name: each.worst_first() for name, each in by_series.items()}
+    return found.model_copy(update={"errors_by_series": errors})
 
 
 def _is_out_of_fold(model: FoundModel, given: HeldOut) -> bool:

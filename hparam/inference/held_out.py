@@ -19,7 +19,7 @@ from hparam.inference.inputs import with_first_read
 from hparam.inference.learnt import learnt_splits, unlearnt_rows
 from hparam.inference.learnt_steps import unlearnt_windows
 from hparam.ingest.columns import TableLayout
-from hparam.ingest.keys import GROUP, with_groups, with_keys
+from hparam.ingest.keys import GROUP, with_groups, with_keys, with_names
 from hparam.ingest.rows import array_request, read_rows, table_request
 from hparam.ingest.sources import Source
 from hparam.profiling.checks import check_rows
@@ -81,6 +81,11 @@ class HeldOut:
         rows = replace(dataset.splits[split], recode=recoder(dataset.schema, schema, path))
         blocks = _checked(rows.blocks(), schema, path)
         if has_split_of(dataset, split, card.fingerprint):
+            if split == "test" and card.has_learnt_test:
+                raise HparamError(
+                    f"{model.folder} has learnt the test rows of {path}, so they cannot score it. "
+                    f"Give {option('data')} later rows."
+                )
             return cls(path, schema, blocks, split, rows.n_rows, split in learnt_splits(card))
         return cls(path, schema, unlearnt_rows(blocks, card, own_data, path), split, rows.n_rows)
 
@@ -112,7 +117,8 @@ def _read_files(
     )
     read = partial(read_rows, sources, settings=reading, trained=schema.dialect)
     if windows:
-        return unlearnt_windows(read(with_keys(request, windows)), model.card, model.own_data)
+        steps = read(with_keys(with_names(request, windows.groups), windows))
+        return unlearnt_windows(steps, model.card, model.own_data)
 
     if unit and unit.kind == "group":
         with suppress(HparamError):  # The model does not read the group, so a file may lack it.

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,26 +11,24 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from hparam.base.errors import HparamError, listing
+from hparam.base.errors import HparamError, listing, option
 from hparam.data.memmaps import has_npy_header, open_array
 from hparam.exporting.served import category_names
 from hparam.exporting.signature import InputTensor, Signature
+from hparam.inference.ahead import HAS, IS_DATED, Ahead
 from hparam.inference.input_check import InputCheck
+from hparam.inference.sliding import ID, Cutter
 from hparam.ingest import sources
 from hparam.ingest.arrays.part import Part
 from hparam.ingest.keys import with_keys
-from hparam.ingest.rows import ArrayRequest, NewRows, TableRequest, read_rows
-from hparam.ingest.series.sliding import slide
+from hparam.ingest.rows import ArrayRequest, TableRequest, read_rows
 from hparam.ingest.sources import format_of
 from hparam.ingest.tables.cells import Cells
-from hparam.ingest.tables.table import Chunk
-from hparam.schema.schema import Rows, Windows
+from hparam.ingest.tables.table import Chunk, times_are_dates
+from hparam.schema.schema import ColumnFormat, Rows, Windows, n_rows_in
 from hparam.settings.sources import ReadSettings
 
 Source = sources.Source | NDArray[Any]
-
-ID = "id: "
-"""Starts the key of an id column in a block of inputs. No tensor's name does."""
 
 
 def read_inputs(
@@ -38,8 +37,12 @@ def read_inputs(
     settings: ReadSettings,
     id_names: Sequence[str],
     check: InputCheck,
+    ahead_of: Sequence[str] = (),
 ) -> Iterator[Rows]:
-    """Return blocks of rows by input tensor, with the ids. A series is cut into windows."""
+    """Return blocks of rows by input tensor, with the ids. A series is cut into windows.
+
+    With `ahead_of`, the tensors of a forecast's targets, each series gets only its latest window.
+    """
     tensors, windows = signature.inputs, signature.windows
     settings = settings.as_trained(signature)
     _require_form(given, signature)
@@ -48,6 +51,11 @@ def read_inputs(
         files = sources.expand(_with_names(given, tensors), settings.shapes)
         named = sources.open_parts(files, settings)
         windows = windows and _for_series(named[0], tensors[0], windows)
+    if ahead_of and windows is None:
+        raise HparamError(
+            f"{named[0].source} holds whole windows, but {option('ahead', True)} needs the steps "
+            "of a series. Leave that out."
+        )
 
     ids = [*windows.keys, *id_names] if windows else list(id_names)
     request = (
@@ -55,8 +63,17 @@ def read_inputs(
         if signature.is_tabular
         else _array_request(tensors, ids, are_steps=windows is not None)
     )
+    if ahead_of and windows:
+        request = _with_flags(request, tensors, windows)
     found = read_rows(named, with_keys(request, windows), settings, signature.dialect)
-    return with_first_read(_slide(found, windows) if windows else found.blocks)
+    if windows is None:
+        return with_first_read(found.blocks)
+
+    cutter = Cutter(windows, tensors)
+    if not ahead_of:
+        return with_first_read(cutter.slide(found))
+    has_zone = signature.dialect.columns.get(windows.time or "", ColumnFormat()).has_zone
+    return with_first_read(Ahead(cutter, list(ahead_of), bool(has_zone)).windows(found))
 
 
 def with_first_read(blocks: Iterator[Rows]) -> Iterator[Rows]:
@@ -82,10 +99,39 @@ def _for_series(part: Part, tensor: InputTensor, windows: Windows) -> Windows | 
     return windows.model_copy(update={"group": groups, "time": time})
 
 
-def _slide(steps: NewRows, windows: Windows) -> Iterator[Rows]:
-    """Yield the window that ends at each step, with the ids of that step."""
-    for views in slide(steps, windows):
-        yield {name: x[:, -1] if name.startswith(ID) else x for name, x in views.items()}
+def _with_flags(
+    request: TableRequest | ArrayRequest, tensors: list[InputTensor], windows: Windows
+) -> TableRequest | ArrayRequest:
+    """Also flag where each input has a value, and whether the times are dates.
+
+    In a known column of categories, an empty cell is a value if training had it.
+    """
+    if isinstance(request, TableRequest):
+
+        def encode_chunk(chunk: Chunk) -> Rows:
+            rows = dict(request.encode(chunk))
+            for tensor in tensors:
+                cells = chunk[str(tensor.column)]
+                rows[HAS + tensor.name] = ~cells.is_missing
+                if tensor.categories and tensor.array in windows.known:
+                    rows[HAS + tensor.name] |= cells.positions_in(tensor.categories) >= 0
+            if time := windows.time:
+                rows[IS_DATED] = np.full(len(cells.rows), times_are_dates(chunk[time]))
+            return rows
+
+        return replace(request, encode=encode_chunk)
+
+    def encode(rows: Rows, part: Part, first_row: int) -> Rows:
+        own = dict(request.encode(rows, part, first_row))
+        for tensor in tensors:
+            is_missing = np.isnan(own[tensor.name]).reshape(len(own[tensor.name]), -1)
+            is_absent = is_missing.any(1) if tensor.array in windows.known else is_missing.all(1)
+            own[HAS + tensor.name] = np.logical_not(is_absent)
+        if time := windows.time:
+            own[IS_DATED] = np.full(n_rows_in(own), part.holds_dates(time))
+        return own
+
+    return replace(request, encode=encode)
 
 
 def table_request(

@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 def learnt_splits(card: Card) -> tuple[str, ...]:
+    if card.has_learnt_test:
+        return *MAIN_SPLITS, "test"
     return MAIN_SPLITS if card.n_folds > 1 or card.is_refit else ("training",)
 
 
@@ -58,7 +60,8 @@ def _learnt_keys(card: Card, own_data: Path) -> Keys | None:
             return np.zeros(0, np.uint64)
 
         recode = recoder(own, card.data_schema, own_data)
-        blocks = (rows for name in learnt_splits(card) for rows in dataset.splits[name].blocks())
+        splits = [split for name, split in dataset.splits.items() if name in learnt_splits(card)]
+        blocks = (rows for split in splits for rows in split.blocks())
         return np.sort(np.concatenate([_keys(recode(rows), card) for rows in blocks]))
     return None
 

@@ -18,7 +18,7 @@ from hparam.ingest.rows import NewRows
 from hparam.ingest.series.sliding import Steps, arranged
 from hparam.profiling.overlap import KnownSteps, tails
 from hparam.runs.data_changes import has_split_of
-from hparam.schema.schema import ROW, Rows, Schema, n_rows_in
+from hparam.schema.schema import ROW, SERIES_NAME, Rows, Schema, n_rows_in
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +69,9 @@ def _cut(steps: Steps, runs: Integers, schema: Schema, number: int) -> Split:
     units = window_units(runs[runs[:, 1] < runs[:, 2]], windows, are_whole=not windows.horizon)
     views = dict(window_views(steps.rows, schema))
     views[ROW] = (number << _PLACE_BITS) + np.arange(n_rows_in(views))
+    if SERIES_NAME in steps.rows:  # A window may start with a blank step, which has no name.
+        names = np.maximum.reduceat(steps.rows[SERIES_NAME], runs[:, 0])
+        views[SERIES_NAME] = names.repeat(steps.found.sizes)[: n_rows_in(views)]
     return Split(views, {}, starts, units=lambda rows: units(rows) + np.uint64(number))
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,8 @@ from hparam.exporting.clues import clues_in
 from hparam.exporting.locate import FoundModel
 from hparam.exporting.signature import OutputTensor, Signature
 from hparam.inference.input_check import InputCheck
-from hparam.inference.inputs import ID, Source, read_inputs
+from hparam.inference.inputs import Source, read_inputs
+from hparam.inference.sliding import ID
 from hparam.schema.kinds import KINDS
 from hparam.schema.schema import ColumnFormat, Rows, in_pieces, n_rows_in
 from hparam.settings.sources import ReadSettings
@@ -35,6 +36,15 @@ class Predicted:
     bounds: dict[str, Rows]
     """If an interval was asked for: `low` and `high`, by head."""
 
+    def by_step(self) -> Self:
+        """Return a forecast with a row for each step ahead. Its ids must have those already."""
+
+        def flat(arrays: Rows) -> Rows:
+            return {head: x.reshape(-1, *x.shape[2:]) for head, x in arrays.items()}
+
+        bounds = {head: flat(sides) for head, sides in self.bounds.items()}
+        return replace(self, outputs=flat(self.outputs), bounds=bounds)
+
     def as_frame(self) -> pd.DataFrame:
         parts: list[Any] = [
             pd.Series(x, dtype=pd.ArrowDtype(x.type), name=name) for name, x in self.ids.items()
@@ -49,15 +59,20 @@ class Predicted:
         return pd.DataFrame(pd.concat(parts, axis=1))
 
 
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Wanted:
+    """What the user asks for, beside the predictions."""
+
+    id_names: Sequence[str] = ()
+    interval: float | None = None
+    ahead: bool = False
+
+
 def predict_pieces(
-    model: FoundModel,
-    given: Sequence[Source],
-    settings: ReadSettings,
-    id_names: Sequence[str],
-    interval: float | None,
+    model: FoundModel, given: Sequence[Source], settings: ReadSettings, wanted: Wanted
 ) -> Iterator[Predicted]:
     """Yield the predictions in pieces, so that any number of rows fits in memory."""
-    signature = model.signature
+    signature, id_names, interval = model.signature, wanted.id_names, wanted.interval
     if heads := [tensor.head for tensor in signature.outputs if tensor.head in id_names]:
         raise HparamError(
             f"{option('id')} is {heads[0]!r}, which is the name of a target. Choose another."
@@ -65,22 +80,38 @@ def predict_pieces(
     if interval is not None:
         _require_interval(model, interval)
     check = InputCheck(signature.inputs, model.statistics)
-    blocks = read_inputs(given, signature, settings, id_names, check)
+    ahead_of = _past_targets(model) if wanted.ahead else []
+    blocks = read_inputs(given, signature, settings, id_names, check, ahead_of)
 
     # The model is slow to load, so it is loaded only after the input has been checked.
     is_empty = True
     for rows in tracked(in_pieces(blocks, model.served.block_rows), "Predicting", n_rows_in):
         inputs = {tensor.name: rows[tensor.name] for tensor in signature.inputs}
         check.check_ranges(inputs)
-        ids = {n.removeprefix(ID): pa.array(x) for n, x in rows.items() if n.startswith(ID)}
+        ids = {n.removeprefix(ID): x for n, x in rows.items() if n.startswith(ID)}
+        ids = {name: pa.array(x.ravel() if wanted.ahead else x) for name, x in ids.items()}
         outputs = model.served(inputs)
-        yield Predicted(signature, outputs, ids, _bounds(model, inputs, outputs, interval))
+        piece = Predicted(signature, outputs, ids, _bounds(model, inputs, outputs, interval))
+        yield piece.by_step() if wanted.ahead else piece
         is_empty = False
 
     if is_empty:
         place = given[0] if isinstance(given[0], Path) else "The input"
         raise HparamError(f"{place} has no rows to predict for. Check it.")
     check.warn()
+
+
+def _past_targets(model: FoundModel) -> list[str]:
+    """Return the input tensors that hold the past of a forecast's targets."""
+    signature = model.signature
+    heads = {tensor.head for tensor in signature.outputs}
+    names = [x.name for x in signature.inputs if (x.column or x.array) in heads]
+    if not (names and signature.windows and signature.windows.horizon):
+        raise HparamError(
+            f"{option('ahead', True)} is for a model that forecasts a target from its past, which "
+            f"{model.folder} does not. Leave it out."
+        )
+    return names
 
 
 def _require_interval(model: FoundModel, level: float) -> None:

@@ -19,7 +19,7 @@ from hparam.base.csv_text import write_csv_rows
 from hparam.base.errors import HparamError, listing, option
 from hparam.data.files import dataset_reading
 from hparam.exporting.locate import FoundModel
-from hparam.inference.predictions import Predicted, predict_pieces
+from hparam.inference.predictions import Predicted, Wanted, predict_pieces
 from hparam.ingest.sources import expand
 from hparam.schema.schema import Rows, n_rows_in
 from hparam.settings.sources import ReadSettings
@@ -28,12 +28,7 @@ Pieces = Iterable[Predicted]
 
 
 def predict_file(
-    model: FoundModel,
-    source: Path,
-    out: Path | None,
-    reading: ReadSettings,
-    id_names: Sequence[str],
-    interval: float | None,
+    model: FoundModel, source: Path, out: Path | None, reading: ReadSettings, wanted: Wanted
 ) -> int:
     """Write the predictions for a source to `out`, whole or not at all, or else print them as CSV.
 
@@ -48,7 +43,7 @@ def predict_file(
     sizes = []
 
     def pieces() -> Iterator[Predicted]:
-        for piece in predict_pieces(model, [source], reading, id_names, interval):
+        for piece in predict_pieces(model, [source], reading, wanted):
             sizes.append(n_rows_in(piece.outputs))
             yield piece
 

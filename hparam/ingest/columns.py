@@ -23,6 +23,8 @@ class Column:
     """The categories or the classes, if it has any."""
     is_precise: bool = False
     """Whether its numbers are stored as float64, because float32 would lose their variation."""
+    is_known: bool = False
+    """Whether a forecast reads it over the horizon too."""
 
     @property
     def float_type(self) -> str:
@@ -78,12 +80,12 @@ class TableLayout:
     ) -> Self:
         """With `has_past`, targets are inputs too. Only labels are then stored twice."""
         heads = {f"target_{i}": column for i, column in enumerate(targets)}
-        numbers = [column for column in features if column.kind != "category"]
-        inputs = {
-            "numbers": [column for column in numbers if not column.is_precise],
-            "precise_numbers": [column for column in numbers if column.is_precise],
-            "categories": [column for column in features if column.kind == "category"],
-        }
+        inputs = _by_type([column for column in features if not column.is_known])
+        known = [column for column in features if column.is_known]
+        dates = [column for column in known if column.kind == "date"]
+        others = _by_type([column for column in known if column.kind != "date"])
+        inputs |= {f"known_{array}": columns for array, columns in others.items()}
+        inputs |= {f"calendar_{i}": [column] for i, column in enumerate(dates)}
         if has_past:
             for array, column in heads.items():
                 if column.labels:
@@ -120,6 +122,10 @@ class TableLayout:
         inputs = [x for columns in self.inputs.values() for x in columns]
         weights = [Column(name, "number") for name in self.weights.values()]
         return [*inputs, *self.targets.values(), *weights]
+
+    @property
+    def known(self) -> list[str]:
+        return [array for array, columns in self.inputs.items() if columns[0].is_known]
 
     def encode(self, chunk: Chunk) -> dict[str, NDArray[Any]]:
         arrays = {}
@@ -159,6 +165,15 @@ class TableLayout:
         }
         values = {"inputs": [*self.inputs], "arrays": arrays, "heads": heads}
         return Manifest.model_validate(values | {"row_weights": next(iter(self.weights), None)})
+
+
+def _by_type(columns: list[Column]) -> dict[str, list[Column]]:
+    numbers = [column for column in columns if column.kind != "category"]
+    return {
+        "numbers": [column for column in numbers if not column.is_precise],
+        "precise_numbers": [column for column in numbers if column.is_precise],
+        "categories": [column for column in columns if column.kind == "category"],
+    }
 
 
 def _dtype(columns: list[Column]) -> np.dtype[Any]:

@@ -21,7 +21,8 @@ from hparam.ingest.rows import ArrayRequest, NewRows, TableRequest
 from hparam.ingest.tables import parsing
 from hparam.ingest.tables.cells import Cells, composed
 from hparam.ingest.tables.table import Chunk, read_times
-from hparam.schema.schema import Rows, Windows, n_rows_in
+from hparam.schema.schema import SERIES_NAME, Rows, Windows, n_rows_in
+from hparam.schema.windows import joined_names
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +83,18 @@ def with_groups(request: Request, names: Sequence[str]) -> Request:
 def with_times(request: Request, name: str | None) -> Request:
     """Return a request whose blocks also have `TIME`, if a column or array is named."""
     return _with_key(request, TIME, [name] if name else [], read_times, _row_values, _joined)
+
+
+def with_names(request: Request, groups: Sequence[str]) -> Request:
+    """Return a request whose blocks also have `SERIES_NAME`, if there are groups."""
+    return _with_key(
+        request,
+        SERIES_NAME,
+        groups,
+        lambda cells: np.asarray(cells.text, object),
+        lambda block, place: _step_values(block, place).astype(str).astype(object),
+        lambda columns: joined_names([names for _, names in columns]),
+    )
 
 
 def with_lots(request: TableRequest, columns: Sequence[str]) -> TableRequest:

@@ -114,7 +114,8 @@ class FirstWeights:
         else:
             n_learnt = len(keys) if card.is_refit else dataset.splits["training"].n_rows
             is_held_out = np.arange(len(keys)) >= n_learnt
-        return _OwnRows(keys[~is_held_out], keys[is_held_out])
+        tested = [self._keys(dataset, "test")] if card.has_learnt_test else []
+        return _OwnRows(np.concatenate([keys[~is_held_out], *tested]), keys[is_held_out])
 
     def _find_own_rows(self) -> _OwnRows | None:
         """Return None if the model's own data is gone, or is not of the training's kind."""

@@ -23,8 +23,8 @@ from hparam.policy.search_space import SearchSpace
 from hparam.pools import devices
 from hparam.pools.resources import Resources
 from hparam.profiling.crosses import with_keys
-from hparam.profiling.repeats import find_repeats
-from hparam.runs.data_changes import WatchedDataset, recoded
+from hparam.profiling.repeats import find_repeats, with_test_sketch
+from hparam.runs.data_changes import WatchedDataset, has_split_of, recoded
 from hparam.runs.describing import ModelData, as_learnt, inspect_data, require_fitting, workload_of
 from hparam.runs.obtaining import Origin, obtain_data
 from hparam.runs.recording import new_record, save_new_run
@@ -56,6 +56,8 @@ def create_training(
 
     choice = choose(request)
     settings, watched = choice.settings, None
+    if settings.train.include_test and not request.refit:
+        raise HparamError(f"train.include_test is for a refit. Add {option('refit', True)}.")
     if settings.train.follow:
         origin = Origin(_followed_path(request, choice), [], None)
         stored = _open_when_ready(origin.data, settings)
@@ -66,6 +68,8 @@ def create_training(
     data = _model_data(stored, origin.data, choice, learns_validation=request.succeeds_study)
     schema = _allowing_missing_targets(data.dataset.schema)
     data = data._replace(dataset=recoded(stored, schema, origin.data))
+    if learns_test := _learns_test(choice, stored):
+        data = data._replace(statistics=with_test_sketch(data.statistics, data.dataset))
     run = new_record(origin, watched, data, settings, request.overrides.functions)
 
     dataset = _with_unlearnt_validation(folder, choice, stored, data.dataset)
@@ -82,6 +86,7 @@ def create_training(
         rows_per_export=_default_rows_per_export(plan, settings),
         max_cached_rows=resources.max_cached_rows(dataset.splits["training"].stored_row_bytes),
         has_validation="validation" in dataset.splits,
+        has_learnt_test=learns_test,
     )
     if request.distill:
         record = as_student(record, request, choice, data)
@@ -111,6 +116,14 @@ def check_export_settings(record: TrainingRecord) -> None:
             "train.only_if_better needs a validation split of rows that the model has not "
             f"learnt, which {record.data} lacks. Add one, or leave that out."
         )
+
+
+def _learns_test(choice: Choice, dataset: Dataset) -> bool:
+    card = choice.card
+    if "test" not in dataset.splits:
+        return False
+    is_inherited = card and card.has_learnt_test and has_split_of(dataset, "test", card.fingerprint)
+    return bool(choice.settings.train.include_test or is_inherited)
 
 
 def _followed_path(request: TrainRequest, choice: Choice) -> Path:

@@ -75,6 +75,11 @@ def _require_same_model(
 
     if request.refit and not record.refit:
         raise refusal("a refit", option("refit", True))
+    includes_test = bool(record.refit and record.refit.includes_test)
+    if record.settings.train.include_test != includes_test:
+        raise HparamError(
+            f"{folder} was started with another train.include_test. Give another {option('out')}."
+        )
     if request.distill and not record.teacher:
         raise refusal("a teacher", option("distill", True))
     if record.predecessor:

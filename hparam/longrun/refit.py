@@ -1,9 +1,9 @@
-"""A refit: a trial's model trained once more, alone, on the training and validation rows."""
+"""A refit: a trial's model trained once more, alone, on the held-out rows too."""
 
 import math
 
 from hparam.data.dataset import Dataset
-from hparam.data.joined import joined_split
+from hparam.data.joined import joined_split, with_all_joined
 from hparam.exporting.bundles import trial_bundle
 from hparam.longrun.choice import Choice
 from hparam.policy.replay import Replay
@@ -22,7 +22,8 @@ def as_refit(record: TrainingRecord, choice: Choice, dataset: Dataset) -> Traini
     replay = Replay.of(history, study.trial_record(trial).best_epoch)
     card = trial_bundle(study, trial.number).card
 
-    n_rows = joined_split(dataset).n_rows
+    includes_test = record.settings.train.include_test
+    n_rows = joined_split(with_all_joined(dataset) if includes_test else dataset).n_rows
     total_rows = math.ceil(replay.epochs[-1] * n_rows)
     n_evaluations = max(len(replay.epochs) - 1, _MIN_EVALUATIONS)
     largest_batch = max(replay.batch_sizes)
@@ -35,7 +36,11 @@ def as_refit(record: TrainingRecord, choice: Choice, dataset: Dataset) -> Traini
     }
     train = record.settings.train.model_copy(update={"epochs": replay.epochs[-1]})
     refit = Refit(
-        study=str(study.path), replay=replay, thresholds=card.thresholds, residuals=card.residuals
+        study=str(study.path),
+        replay=replay,
+        includes_test=includes_test,
+        thresholds=card.thresholds,
+        residuals=card.residuals,
     )
     return record.model_copy(
         update={

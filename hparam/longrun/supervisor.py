@@ -43,6 +43,8 @@ def choose_out(out: Path | None, request: TrainRequest) -> TrainingFolder:
     study = request.find_study()
     name = study.name if study else Path(request.data or ".").absolute().stem
     suffix = "student" if request.distill else "refit" if request.refit else "trained"
+    if request.refit and request.overrides.applied().train.include_test:
+        suffix = "refit-all"
     return TrainingFolder(Path("exports", f"{name}-{suffix}"))
 
 
@@ -75,7 +77,7 @@ def run_training(folder: TrainingFolder, request: TrainRequest, *, started: floa
         is_tiny = record.predecessor and statistics.kind == "flat"
         settings, n_cores = devices.suited(record, statistics), 1 if is_tiny else None
         _supervise(task, settings, folder.log, data, n_cores)
-        if record.predecessor:
+        if record.predecessor and not record.has_learnt_test:
             successors.tell_study(folder, record)
 
 

@@ -15,6 +15,7 @@ from hparam.models.embeddings import EmbeddingSum, category_features, number_fea
 from hparam.models.encoders import Parts
 from hparam.models.forecast import Past
 from hparam.models.heads import ItemHead, RowHead
+from hparam.models.known import Channels, Effects, Known
 from hparam.models.target_encoding import TargetEncoding
 from hparam.models.tokens import to_tokens, within_items
 from hparam.schema.layout import Layout
@@ -42,7 +43,14 @@ def built_in_model(
     past = Past.of(schema, statistics, inputs) if schema.forecasts else None
     features: list[KerasTensor] = []
     if schema.windows:
-        grids = [_window(architecture, inputs, past)]
+        channels = _channels(architecture, inputs)
+        others = [x for name, parts in channels.items() if name not in schema.known for x in parts]
+        if schema.known:
+            known = Known.of(architecture, channels)
+            others.append(known.earlier)
+            features.append(known.later)
+            past = past and past.without(Effects.of(architecture, known, inputs))
+        grids = [_window(architecture, others, past)]
     else:
         features = _flat_features(architecture, inputs, stack)
         grids = _grids(architecture, inputs)
@@ -136,23 +144,28 @@ def _grids(architecture: Architecture, inputs: Mapping[str, Parts]) -> list[_Gri
     return grids
 
 
-def _window(architecture: Architecture, inputs: Mapping[str, Parts], past: Past | None) -> _Grid:
-    """Join all the inputs as (rows, steps, channels), with those that are forecast first."""
+def _channels(architecture: Architecture, inputs: Mapping[str, Parts]) -> Channels:
+    """Return the parts of each input of windows, unless it is forecast."""
+    schema, channels = architecture.schema, {}
+    for name, parts in inputs.items():
+        array = schema.arrays[name]
+        if array.categories:
+            codes = ops.reshape(parts["values"], [-1, len(array.categories)])
+            (embedded,) = _from_categories(name, {"values": codes}, architecture, n_folds=1)
+            channels[name] = [ops.reshape(embedded, [-1, array.shape[0], embedded.shape[1]])]
+        elif name not in schema.forecasts.values():
+            layout = architecture.statistics.inputs[name].layout
+            channels[name] = [_channels_last(x, layout) for x in parts.values()]
+    return channels
+
+
+def _window(architecture: Architecture, others: list[KerasTensor], past: Past | None) -> _Grid:
+    """Join the channels as (rows, steps, channels), with those that are forecast first."""
     schema, statistics = architecture.schema, architecture.statistics
     assert schema.windows
-    n_steps = schema.windows.window
-
-    channels = [past.scaled] if past else []
-    for name, parts in inputs.items():
-        if categories := schema.arrays[name].categories:
-            codes = ops.reshape(parts["values"], [-1, len(categories)])
-            (embedded,) = _from_categories(name, {"values": codes}, architecture, n_folds=1)
-            channels.append(ops.reshape(embedded, [-1, n_steps, embedded.shape[1]]))
-        elif name not in schema.forecasts.values():
-            channels += [_channels_last(x, statistics.inputs[name].layout) for x in parts.values()]
-
+    channels = [past.scaled, *others] if past else others
     first = next(iter(statistics.inputs), schema.inputs[0])
-    layout = Layout.along_first_axis((n_steps,), "window")
+    layout = Layout.along_first_axis((schema.windows.window,), "window")
     return _Grid(architecture.bodies[first], layout, _joined(channels))
 
 

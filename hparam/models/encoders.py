@@ -3,6 +3,7 @@
 It is written in `keras.ops`, so that training and every export format share one definition.
 """
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -14,8 +15,10 @@ from keras import ops
 from numpy.typing import NDArray
 
 from hparam.models.centring import float32_head, float32_input
+from hparam.schema.calendar import CYCLES
 from hparam.schema.forecasts import Window
 from hparam.schema.kinds import Tensor
+from hparam.schema.schema import DATE_PARTS
 from hparam.schema.statistics import SOFT_LIMIT, InputStatistics, Knots
 from hparam.space.architecture import Architecture
 from hparam.space.kernels import kernel_features
@@ -44,7 +47,9 @@ def encode_inputs(
             continue
 
         values, statistics = float32_input(name, architecture, raw)
-        if body.has_fixed_features and statistics.fixed_features and not is_custom:
+        if name in schema.calendars and not is_custom:
+            encoded[name] = {"waves": _waves(values, statistics)}
+        elif body.has_fixed_features and statistics.fixed_features and not is_custom:
             scaled = encode_numbers(values, statistics)["values"]
             signals = statistics.layout.by_position(ops, scaled)
             encoded[name] = {"features": kernel_features(ops, signals, statistics.fixed_features)}
@@ -71,6 +76,23 @@ def past_of(name: str, architecture: Architecture, rows: Mapping[str, Tensor]) -
     layout = statistics.layout
     mean, spread = np.array([own.mean, own.spread])[:, : layout.n_channels]
     return Window.of(ops, layout.by_position(ops, values), mean, spread)
+
+
+def _waves(dates: Tensor, statistics: InputStatistics) -> Tensor:
+    """Turn (rows, steps, `DATE_PARTS`) into a sine and a cosine for each harmonic of each cycle.
+
+    A missing date gives zeros. The first wave never moves, and so tells that from any real date.
+    """
+    waves = [(0, 0.0, 0.0)]
+    for cycle in CYCLES:
+        if statistics.spread[place := DATE_PARTS.index(cycle.part)]:
+            rates = 2 * math.pi / cycle.period * np.arange(1, cycle.n_harmonics + 1)
+            waves += itertools.product([place], rates, [0.0, math.pi / 2])
+
+    places, rates, phases = np.array(waves, np.float32).T
+    is_missing = ops.isnan(dates)
+    parts = gather(ops.where(is_missing, 0.0, dates), places.astype(np.int32), axis=2)
+    return ops.cos(parts * rates - phases) * ops.where(is_missing[:, :, :1], 0.0, 1.0)
 
 
 def _encode_sparse(ids: Tensor, values: Tensor, n_ids: int) -> Parts:

@@ -9,7 +9,7 @@ channels share, gives the change from the last value. The body only corrects tha
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import keras
@@ -17,6 +17,8 @@ import numpy as np
 from keras import KerasTensor, ops
 
 from hparam.models.encoders import Parts
+from hparam.models.known import Effects
+from hparam.models.layers import starting_at_zero
 from hparam.schema.schema import Schema
 from hparam.schema.statistics import Statistics
 
@@ -35,6 +37,8 @@ class Past:
     level: KerasTensor = None
     spread: KerasTensor = None
     """If it `is_scaled_globally`, `level` and `spread` are (rows, 1, channels), in those units."""
+    effects: Effects | None = None
+    """Those of any known inputs. `scaled` is then what they leave unexplained."""
 
     @classmethod
     def of(cls, schema: Schema, statistics: Statistics, inputs: Mapping[str, Parts]) -> Self:
@@ -56,6 +60,9 @@ class Past:
         spread = ops.sqrt(variance + _MIN_SPREAD**2)
         return cls(schema, statistics, centred / spread, level, spread)
 
+    def without(self, effects: Effects) -> Self:
+        return replace(self, scaled=self.scaled - effects.earlier, effects=effects)
+
     def logits(self, features: KerasTensor) -> dict[str, KerasTensor]:
         """Return each forecast's flat logits. Before training, they repeat the last value.
 
@@ -63,14 +70,18 @@ class Past:
         """
         horizon, n_channels = self.schema.horizon, self.scaled.shape[2]
         by_channel = ops.transpose(self.scaled, [0, 2, 1])
-        linear = _starting_at_zero(horizon)(by_channel)
+        linear = starting_at_zero(horizon)(by_channel)
         if len(features.shape) == 3:
-            correction = _starting_at_zero(horizon)(features[:, :n_channels])
+            correction = starting_at_zero(horizon)(features[:, :n_channels])
         else:
-            flat = _starting_at_zero(n_channels * horizon)(features)
+            flat = starting_at_zero(n_channels * horizon)(features)
             correction = ops.reshape(flat, [-1, n_channels, horizon])
 
         ahead = ops.transpose(linear + _CORRECTION_GAIN * correction, [0, 2, 1])
+        if effects := self.effects:
+            last = self.scaled[:, -1:]
+            rest = effects.factors * (last + ahead)
+            ahead = effects.later + rest - (last + effects.earlier[:, -1:])
         if not self.schema.is_relative:
             ahead = self.level + self.spread * (self.scaled[:, -1:] + ahead)
 
@@ -90,7 +101,3 @@ class Past:
         factors = (spreads / target.spread).astype(np.float32)
         offsets = ((centers - target.mean) / target.spread).astype(np.float32)
         return ahead * factors + offsets
-
-
-def _starting_at_zero(n_outputs: int) -> keras.Layer:
-    return keras.layers.Dense(n_outputs, kernel_initializer="zeros")

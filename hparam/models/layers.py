@@ -120,3 +120,7 @@ class Dropout(SameShapeLayer):
             dtype=tf.int32,
         )
         return x * tf.gather(self.masks, tf.cast(draws, tf.int64) % self.masks.shape[0])
+
+
+def starting_at_zero(n_outputs: int) -> keras.Layer:
+    return keras.layers.Dense(n_outputs, kernel_initializer="zeros")

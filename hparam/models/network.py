@@ -61,7 +61,10 @@ class Blueprint(Architecture):
 
         if self.schema.is_relative:
             for name, past in self.schema.forecasts.items():
-                encoded[past] = {"values": past_of(name, self, rows).scaled}
+                window = past_of(name, self, rows)
+                encoded[past] = {"values": window.scaled}
+                if self.schema.known:
+                    encoded[past] |= {"height": window.height, "presence": window.presence}
         if self.counts_targets:
             for name in self.statistics.crosses:
                 encoded[name] |= encode_crosses(name, self, rows)

@@ -17,6 +17,8 @@ from hparam.schema.kinds import Scale, Tensor
 from hparam.schema.statistics import HeadStatistics, Trend
 from hparam.space.architecture import Architecture
 
+_LOWEST = float(np.finfo(np.float32).min)
+
 
 class HeadScales(NamedTuple):
     """All are in the units of the transformed target, after any `centring`."""
@@ -27,6 +29,8 @@ class HeadScales(NamedTuple):
     logits: Scale
     loss: Scale
     """The built-in loss compares targets and predictions after both are scaled by this."""
+    floor: Tensor | None = None
+    """The lowest output, as (rows, elements)."""
 
 
 def head_scales(
@@ -36,12 +40,14 @@ def head_scales(
     schema = architecture.schema
     centring, own = float32_head(name, architecture)
     standard = Scale(np.array(own.mean, np.float32), np.array(own.spread, np.float32))
-    logits = loss = standard
+    logits, loss, floor = standard, standard, None
     if own.trend and not is_custom:
         logits = _around_trend(own.trend, standard, architecture, rows)
     if schema.is_relative and name in schema.forecasts and not is_custom:
         logits, loss = _after_window(past_of(name, architecture, rows), own, schema.horizon)
-    return HeadScales(centring, standard, logits, loss)
+        if own.stops_at_zero:  # Unless the series has gone below it after all.
+            floor = ops.where(logits.mean >= 0, 0.0, _LOWEST)
+    return HeadScales(centring, standard, logits, loss, floor)
 
 
 def _around_trend(

@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 from hparam.data.dataset import Dataset
 from hparam.profiling.checks import checked_blocks
 from hparam.profiling.crosses import find_crosses
+from hparam.profiling.forecasts import with_cycles, with_sizes
 from hparam.profiling.outliers import OutlierFinder
 from hparam.profiling.profiles import InputSummary, TargetSummary
 from hparam.profiling.repeats import find_repeats
 from hparam.profiling.structure import find_structures
 from hparam.profiling.trends import find_trends
 from hparam.profiling.warnings import find_warnings, rare_classes
-from hparam.schema.forecasts import Balance, Window
 from hparam.schema.schema import Rows
-from hparam.schema.statistics import HeadStatistics, InputStatistics, Sketch, Statistics
+from hparam.schema.statistics import InputStatistics, Sketch, Statistics
 from hparam.scoring.baselines import score_baseline
 from hparam.scoring.scores import Scores
 from hparam.scoring.tallies import ratio
@@ -28,8 +28,6 @@ from hparam.space.kernels import fit_kernels
 from hparam.space.readings import BodySetting, Readings
 
 _FITTED_ROWS = 256
-_BALANCED_WINDOWS = 4096
-_BALANCED_VALUES = 2**21
 
 
 class Summaries:
@@ -128,6 +126,9 @@ def _statistics(
     for name in schema.forecasts.values():  # A forecast follows its past into any range.
         spreads = [spread or 1.0 for spread in found[name].spread]
         found[name] = found[name].model_copy(update={"low": None, "high": None, "spread": spreads})
+    for name in schema.calendars:
+        assert schema.windows
+        found[name] = with_cycles(found[name], schema.windows.pace)
     for name in found:
         if any(BODIES[key].has_fixed_features for key in readings.bodies[name]):
             rows = training.sample(min(training.block_rows, _FITTED_ROWS))
@@ -136,7 +137,7 @@ def _statistics(
     targets = summaries.targets["training"]
     heads = {name: x.statistics(schema.horizon or 1) for name, x in targets.items()}
     for name in schema.forecasts:
-        heads[name] = _with_balance(heads[name], name, dataset)
+        heads[name] = with_sizes(heads[name], name, dataset)
     for name, trend in find_trends(dataset, Statistics(inputs=found, heads=heads)).items():
         heads[name] = heads[name].model_copy(update={"trend": trend})
     return Statistics(
@@ -148,24 +149,6 @@ def _statistics(
         crosses=find_crosses(dataset),
         sketches=sketches,
     )
-
-
-def _with_balance(statistics: HeadStatistics, name: str, dataset: Dataset) -> HeadStatistics:
-    """Add how the errors of repeating the last value grow with the size of the window."""
-    schema, training = dataset.schema, dataset.splits["training"]
-    head, n_channels = schema.heads[name], len(statistics.mean) // schema.horizon
-    rows = training.sample(min(_BALANCED_WINDOWS, _BALANCED_VALUES // training.row_values))
-    past, ahead = (
-        head.transformed(x.astype(np.float64)).reshape(len(x), -1, n_channels)
-        for x in (rows[schema.forecasts[name]], rows[head.array])
-    )
-
-    mean, spread = np.array([statistics.mean, statistics.spread])[:, :n_channels]
-    origin = mean if schema.arrays[head.array].is_precise else 0.0
-    window = Window.of(np, past - origin, mean - origin, spread)
-    squares = np.square((ahead - origin - window.last) / spread)
-    mean_squares = ratio(np.nansum(squares, axis=1), np.isfinite(squares).sum(axis=1) * 1.0)
-    return statistics.model_copy(update={"balance": Balance.fit(window.size[:, 0], mean_squares)})
 
 
 def _with_fixed_features(statistics: InputStatistics, signals: NDArray[Any]) -> InputStatistics:

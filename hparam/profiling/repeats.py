@@ -11,7 +11,7 @@ from hparam.data.keys import Keys, is_among, row_keys, with_targets
 from hparam.data.split import Split
 from hparam.profiling.sketches import sketch_of
 from hparam.schema.schema import Rows, Schema
-from hparam.schema.statistics import Sketch
+from hparam.schema.statistics import Sketch, Statistics
 
 MAX_REPEATED_SHARE = 0.02
 """The share of held-out rows that may also occur in training, as they do in many public sets."""
@@ -52,8 +52,7 @@ def find_repeats(
 
     sketches = {"training": sketch_of(training_keys(), training.n_rows)}
     if validation:
-        keys = (row_keys(rows, names) for rows in validation.blocks())
-        sketches["validation"] = sketch_of(keys, validation.n_rows)
+        sketches["validation"] = _sketch(validation, names)
 
     share = is_found.sum() / max(len(wanted), 1)
     if share <= MAX_REPEATED_SHARE:
@@ -63,6 +62,18 @@ def find_repeats(
         "validation scores will be too good. Remove the copies, or let hparam prepare split the "
         "rows."
     ]
+
+
+def with_test_sketch(statistics: Statistics, dataset: Dataset) -> Statistics:
+    """Add a sketch of the test rows, for a model that learns them, if the others have one."""
+    if not statistics.sketches:
+        return statistics
+    sketch = _sketch(dataset.splits["test"], with_targets(dataset.schema))
+    return statistics.model_copy(update={"sketches": statistics.sketches | {"test": sketch}})
+
+
+def _sketch(split: Split, names: Sequence[str]) -> Sketch:
+    return sketch_of((row_keys(rows, names) for rows in split.blocks()), split.n_rows)
 
 
 def repeats_are_natural(schema: Schema, split: Split, names: Sequence[str]) -> bool:

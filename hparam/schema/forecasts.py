@@ -24,6 +24,10 @@ class Window(NamedTuple):
     last: Tensor
     size: Tensor
     """The window's standard deviation, over that of all the training targets. 0 only for zeros."""
+    height: Tensor
+    """The window's mean over its standard deviation, in the shape of `size`."""
+    presence: Tensor
+    """In the shape of `scaled`: 1 for a value, and 0 where a gap was filled."""
 
     @classmethod
     def of(cls, ops: Any, values: Tensor, mean: Floats, spread: Floats) -> Self:
@@ -48,8 +52,9 @@ class Window(NamedTuple):
         level = ops.abs(latest) / spread
         is_flat = deviation <= _ROUNDING * level
         size = ops.where(is_flat, _FLAT_SIZE * ops.minimum(level, 1.0), deviation)
-        scaled = centred / ops.where(size > 0, size, 1.0)
-        return cls(scaled, latest + offsets[:, -1:] * spread, size)
+        divisor = ops.where(size > 0, size, 1.0)
+        height = (latest / spread + ops.mean(offsets, axis=1, keepdims=True)) / divisor
+        return cls(centred / divisor, latest + offsets[:, -1:] * spread, size, height, presence)
 
 
 def _guesses(ops: Any, offsets: Tensor, presence: Tensor, waited: Tensor) -> Tensor:

@@ -38,9 +38,11 @@ UNIT = " unit"
 """The extra array of a block whose rows are not all independent: a number for each row's unit."""
 ROW = " row"
 """The extra array of rows that are scored: a number for each, the same whichever model reads it."""
-_DAY = 86_400.0
-_HOUR = 3_600.0
-_YEAR_DAYS = 365.2425
+SERIES_NAME = " series name"
+"""The extra array of windows that are cut from a file with groups: each one's series, as text."""
+DAY = 86_400
+HOUR = 3_600
+YEAR_DAYS = 365.2425
 _FIRST_WEEKDAY = 3.0  # 1970 began on a Thursday.
 
 _TRANSFORMS: dict[Transform, Callable[[Floats], Floats]] = {
@@ -259,6 +261,8 @@ class Windows(Record):
     group: str | list[str] | None = None
     time: str | None = None
     """`group` and `time` are the columns or arrays that put a source's steps in order."""
+    known: list[str] = Field(default_factory=list)
+    """The input arrays whose future is known. A row holds them over its horizon too."""
     pace: Pace | None = None
     ends: dict[str, float] = Field(default_factory=dict)
     """The last time in each split as it was prepared, if the splits follow each other in time."""
@@ -267,6 +271,10 @@ class Windows(Record):
     def span(self) -> int:
         """How many steps a row takes up, with its target."""
         return self.window + self.horizon
+
+    def steps_of(self, array: str) -> int:
+        """Return how many steps of an input a row holds."""
+        return self.span if array in self.known else self.window
 
     @property
     def groups(self) -> list[str]:
@@ -300,6 +308,20 @@ class Schema(Record):
     @property
     def horizon(self) -> int:
         return self.windows.horizon if self.windows else 0
+
+    @property
+    def known(self) -> list[str]:
+        return self.windows.known if self.windows else []
+
+    @property
+    def calendars(self) -> list[str]:
+        """The known inputs that are one date each. A model reads only their cycles."""
+        arrays = {name: self.arrays[name] for name in self.known}
+        return [
+            name
+            for name, array in arrays.items()
+            if [array.readings.get(column) for column in array.source_columns] == ["date"]
+        ]
 
     @property
     def n_outputs(self) -> int:
@@ -384,10 +406,14 @@ class Schema(Record):
 
 def date_parts(seconds: Any) -> list[Any]:
     """Split float64 seconds since 1970 (array or tensor) into `DATE_PARTS`, which fit float32."""
-    day = seconds // _DAY
-    return [day, seconds % _DAY / _HOUR, (day + _FIRST_WEEKDAY) % 7.0, day % _YEAR_DAYS]
+    return day_parts(seconds // float(DAY), seconds % float(DAY))
+
+
+def day_parts(day: Any, seconds: Any) -> list[Any]:
+    """Return `DATE_PARTS`, from the whole days since 1970 and the seconds since midnight."""
+    return [day, seconds / float(HOUR), (day + _FIRST_WEEKDAY) % 7.0, day % YEAR_DAYS]
 
 
 def date_seconds(day: Any, hour: Any) -> Any:
     """Return the seconds since 1970, from the float64 day and hour of `date_parts`."""
-    return day * _DAY + hour * _HOUR
+    return day * DAY + hour * HOUR

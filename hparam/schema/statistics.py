@@ -81,6 +81,11 @@ class HeadStatistics(Record):
     trend: Trend | None = None
     balance: Balance | None = None
     """For a forecast whose errors grow with the size of its window."""
+    stops_at_zero: bool = False
+    """Whether it is a forecast of counts, or of other values that reach 0 and go no lower."""
+    swing: float = 0.0
+    """By about what share of a window's level its values vary. It is 0 where shares mean nothing,
+    as after a transform."""
 
     def constant_prediction(self, head: Head) -> Floats:
         """Return the best prediction that ignores the inputs: one row, in the user's units."""
@@ -136,7 +141,7 @@ class Statistics(Record):
     crosses: dict[str, Crosses] = Field(default_factory=dict)
     """For the inputs of category codes that can have a target encoding."""
     sketches: dict[str, Sketch] = Field(default_factory=dict)
-    """Of the training and the validation rows, by split, to recognise a file that has them."""
+    """By split, of the rows that a model may learn, to recognise a file that has them."""
 
     @property
     def signals(self) -> dict[str, InputStatistics]:

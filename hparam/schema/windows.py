@@ -1,11 +1,20 @@
 """Converts between the schema of a series, whose rows are steps, and the schema of its windows."""
 
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+from numpy.typing import NDArray
+
 from hparam.base.errors import HparamError
-from hparam.schema.schema import Array, Schema, Windows
+from hparam.schema.schema import SERIES_NAME, Array, Rows, Schema, Windows
+
+Names = NDArray[np.object_]
 
 AHEAD = "_ahead"
 """Ends the names of a forecast's target array and of its output tensor."""
 _MAX_STEP_PAIRS = 2**23
+_UNKNOWN_SERIES = "(unknown)"
 
 
 def of_windows(steps: Schema, windows: Windows, source: object) -> Schema:
@@ -30,7 +39,7 @@ def of_windows(steps: Schema, windows: Windows, source: object) -> Schema:
     for name in steps.inputs:
         array = steps.arrays[name]
         step_shape = (len(array.columns),) if array.columns else array.shape
-        arrays[name] = array.model_copy(update={"shape": (windows.window, *step_shape)})
+        arrays[name] = array.model_copy(update={"shape": (windows.steps_of(name), *step_shape)})
     schema = steps.model_copy(update={"arrays": arrays, "heads": heads, "windows": windows})
     return schema.model_copy(update={"arrays": {n: arrays[n] for n in schema.used_arrays}})
 
@@ -56,6 +65,26 @@ def stored_name(schema: Schema, name: str) -> str:
     """Return the array of steps that an array of windows is a view of."""
     is_ahead = schema.horizon and any(head.array == name for head in schema.heads.values())
     return name.removesuffix(AHEAD) if is_ahead else name
+
+
+def series_names(schema: Schema, rows: Rows) -> Names | None:
+    """Return each window's series, if the rows name it or the model reads its group."""
+    if SERIES_NAME in rows or schema.windows is None:
+        return rows.get(SERIES_NAME)
+    by_column = {}
+    for name in schema.inputs:
+        array = schema.arrays[name]
+        for place, categories in enumerate(array.categories or ()):
+            if (column := (array.columns or [])[place]) in schema.windows.groups:
+                codes = rows[name][:, :, place].max(axis=1)  # A blank step has 0.
+                by_column[column] = np.array([_UNKNOWN_SERIES, *categories], object)[codes]
+    names = [by_column[column] for column in schema.windows.groups if column in by_column]
+    return joined_names(names) if names else None
+
+
+def joined_names(columns: Sequence[Names]) -> Names:
+    """Name series by their values in each of the group's columns."""
+    return reduce(lambda names, more: names + ", " + more, columns)
 
 
 def _one_step(array: Array) -> Array:
@@ -86,6 +115,13 @@ def _require_supported(steps: Schema, windows: Windows, source: object) -> None:
             f"{source}: {both[0]!r} is an input, and also the weight or the target of the same "
             "step. Remove it from the inputs, or give a target a horizon."
         )
+    if wrong := [x for x in windows.known if x in targets or x not in steps.inputs]:
+        raise HparamError(
+            f"{source}: {wrong[0]!r} is listed as known ahead, but it is a target or no input. "
+            "Remove it from that list."
+        )
+    if windows.known and not windows.horizon:
+        raise HparamError(f"{source}: only a forecast has known inputs. Give it a horizon.")
     if taken := [name for name in targets if windows.horizon and name + AHEAD in steps.arrays]:
         raise HparamError(
             f"{source}: the name {taken[0] + AHEAD!r} is needed for the steps ahead of "

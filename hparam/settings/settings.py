@@ -108,6 +108,9 @@ class GpuSettings(_Table):
 class TrainSettings(_Table):
     epochs: float | None = Field(default=None, gt=0)
     """The total length, in epochs of the data's size at the start. Default: until it converges."""
+    include_test: bool = False
+    """Whether a refit learns the test rows too, such as a series' newest steps. It then has no test
+    score."""
     rate_multiplier: float = Field(default=1.0, gt=0)
     """Multiplies the learning rate."""
     follow: bool = False

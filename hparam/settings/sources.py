@@ -123,7 +123,8 @@ class ReadSettings(Record):
 
 class PrepareSettings(Record):
     drop: list[Name] = Field(default_factory=list)
-    """A list of columns or arrays to leave out."""
+    """A list of columns or arrays to leave out. A forecast's `group` or `time` that is listed here
+    still orders the steps, but is no input."""
     kinds: dict[Name, ColumnKind] = Field(default_factory=dict)
     """By name: `number`, `category`, `boolean` or `date` for an input column, or a kind of head
     for a target. Default: inferred."""
@@ -155,6 +156,9 @@ class PrepareSettings(Record):
     horizon: int = Field(default=0, ge=0)
     """The model forecasts this many steps after its window. With 0, it predicts the target of the
     window's last step."""
+    known: list[Name] = Field(default_factory=list)
+    """The columns or arrays whose future is known, such as promotions. A forecast reads them over
+    its horizon too. The calendar of a table's `time` is known without being listed."""
     stride: Count = 1
     """The steps from one window to the next."""
     validation_fraction: Fraction = 0.15
@@ -178,6 +182,10 @@ class PrepareSettings(Record):
             raise ValueError("the two fractions leave no rows for training. Lower them.")
         if self.window is None and (self.horizon or self.stride > 1):
             raise ValueError("horizon and stride need a window. Set prepare.window too.")
+        if self.known and not self.horizon:
+            raise ValueError("known is for a forecast. Set prepare.window and prepare.horizon too.")
+        if unread := [x for x in self.known if x in (*self.drop, self.row_weights)]:
+            raise ValueError(f"{unread[0]!r} is known, but also dropped or the weight. Choose one.")
         if max(self.window or 0, self.horizon, self.stride) > _MAX_STEPS:
             raise ValueError(f"window, horizon and stride are limited to {_MAX_STEPS:,} steps.")
         deciding = [self.split != "auto", bool(self.group), bool(self.time)]
@@ -192,6 +200,16 @@ class PrepareSettings(Record):
         return list(dict.fromkeys(filter(None, names)))
 
     @property
+    def read_by_name(self) -> list[str]:
+        """The columns that a setting asks the model to read."""
+        return [*self.kinds, *self.known]
+
+    @property
+    def holds_out_series(self) -> bool:
+        """With windows, whether whole series are asked for as the held-out splits."""
+        return self.split in ("random", "file")
+
+    @property
     def windows(self) -> Windows | None:
         values = self.model_dump(include={"window", "horizon", "stride", "group", "time"})
         return Windows(**values) if self.window else None
@@ -201,5 +219,5 @@ class PrepareSettings(Record):
 
     @property
     def named_columns(self) -> list[str]:
-        others = [self.row_weights, *self.groups, self.time]
+        others = [self.row_weights, *self.groups, self.time, *self.known]
         return [*self.kinds, *self.positive, *self.masks, *self.transforms, *filter(None, others)]

@@ -87,7 +87,9 @@ class Architecture:
                 return self.params.body in (None, *(body.name for body in self.bodies.values()))
             case "depth":
                 return any("depth" in body.parameters for body in self.bodies.values())
-            case "width" | "activation" | "dropout" | "mixing":
+            case "width" | "activation":
+                return self._is_read(name) or bool(self.schema.known)
+            case "dropout" | "mixing":
                 return self._is_read(name)
             case "members":
                 return self._is_read(name) and self.statistics.kind != "grid"

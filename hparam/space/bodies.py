@@ -4,6 +4,7 @@ To add one, give it an entry in `BODIES`, and write its builder in `models/bodie
 asked for by name. For a search to try it unasked, also list it in `bodies_to_try`.
 """
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
@@ -167,7 +168,7 @@ def bodies_to_try(layout: Layout, by_shape: Form, schema: Schema, n_rows: int) -
         case "signal":
             return _for_a_signal(layout, by_shape, schema, n_rows)
         case "window":
-            return _for_a_window(layout, schema)
+            return _for_a_window(schema)
 
 
 def _for_a_signal(layout: Layout, by_shape: Form, schema: Schema, n_rows: int) -> tuple[str, ...]:
@@ -183,11 +184,11 @@ def _for_a_signal(layout: Layout, by_shape: Form, schema: Schema, n_rows: int) -
     return convolution, *others
 
 
-def _for_a_window(layout: Layout, schema: Schema) -> tuple[str, ...]:
+def _for_a_window(schema: Schema) -> tuple[str, ...]:
     bodies = []
-    n_channels = sum(schema.arrays[name].size for name in schema.inputs) // layout.n_positions
+    n_channels = sum(math.prod(schema.arrays[name].shape[1:]) for name in schema.inputs)
     if schema.forecasts and n_channels <= MAX_ITEMS:
         bodies.append("mixer")
-    if _only_forecasts(layout, schema):
+    if schema.forecasts.keys() == schema.heads.keys():
         bodies.append("linear")
     return *bodies, "signal", "mlp"

@@ -176,6 +176,7 @@ class Refit(Predecessor):
     """The trial that a refit repeats."""
 
     replay: Replay
+    includes_test: bool = False
 
 
 class Teacher(Predecessor):
@@ -208,6 +209,8 @@ class TrainingRecord(RunRecord):
     has_validation: bool
     refit: Refit | None = None
     teacher: Teacher | None = None
+    has_learnt_test: bool = False
+    """Whether it learns the test rows, as a refit may, or its first weights have."""
 
     @property
     def predecessor(self) -> Predecessor | None:

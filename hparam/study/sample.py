@@ -17,6 +17,8 @@ from hparam.data import folds
 from hparam.schema.kinds import Floats
 from hparam.schema.schema import Rows, Schema, n_rows_in
 from hparam.schema.statistics import Statistics
+from hparam.schema.windows import Names, series_names
+from hparam.scoring.by_series import SeriesError, SeriesScorer
 from hparam.scoring.difficulty import Clues
 from hparam.scoring.elements import Elements, select_elements
 from hparam.scoring.intervals import Residuals
@@ -41,10 +43,13 @@ class Sample:
 
     schema: Schema
     elements: list[Elements]
+    series: Names | None = None
+    """Each row's, if they are windows that name it."""
 
     @classmethod
     def of(cls, schema: Schema, rows: Rows) -> Self:
-        return cls(schema, [select_elements(schema, head, rows) for head in schema.heads.values()])
+        elements = [select_elements(schema, head, rows) for head in schema.heads.values()]
+        return cls(schema, elements, series_names(schema, rows))
 
     @classmethod
     def load(cls, path: Path, schema: Schema) -> Self:
@@ -62,7 +67,8 @@ class Sample:
                 )
                 for i, head in enumerate(schema.heads.values())
             ]
-        return cls(schema, elements)
+            series = saved["names"].astype(object)[saved["series"]] if "series" in saved else None
+        return cls(schema, elements, series)
 
     def save(self, path: Path) -> None:
         arrays = {
@@ -72,6 +78,9 @@ class Sample:
         }
         if (units := self.elements[0].units) is not None:
             arrays["units"] = units
+        if self.series is not None:
+            names, arrays["series"] = np.unique(self.series, return_inverse=True)
+            arrays["names"] = names.astype(str)
         archive.save_arrays({"n_rows": self.n_rows, **arrays}, path)
 
     @property
@@ -94,6 +103,15 @@ class Sample:
         for each in self.by_head(predictions):
             scorer.add_elements(*each)
         return scorer.scores()
+
+    def errors_by_series(self, predictions: Predictions) -> dict[str, list[SeriesError]]:
+        errors = {}
+        for name, elements, predicted in self.by_head(predictions):
+            if self.series is not None:
+                scorer = SeriesScorer()
+                scorer.add(self.series, elements, predicted)
+                errors[name] = scorer.worst_first()
+        return errors
 
     def values_by_group(
         self, predictions: Predictions, statistics: Statistics, objective: Objective

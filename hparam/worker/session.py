@@ -40,8 +40,9 @@ def _variations(problem: Problem, statistics: Statistics, params: Params) -> lis
     if problem.settings.symmetries:
         variations.append(Symmetries.of(problem.data_schema, problem.settings).apply)
     if params.shift or params.scaling or params.noise:
-        forecast = problem.data_schema.forecasts.values()
-        variations.append(SignalVariation(statistics.signals, params, forecast))
+        schema = problem.data_schema
+        measured = {name: x for name, x in statistics.signals.items() if name not in schema.known}
+        variations.append(SignalVariation(measured, params, schema.forecasts.values()))
     return variations
 
 

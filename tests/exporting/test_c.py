@@ -78,6 +78,9 @@ def forecast(body):
     rows = pd.DataFrame({"y": np.sin(steps / 5), "x": np.cos(steps / 7)})
     rows["shift"] = np.array(["day", "night"])[steps // 8 % 2]
     settings = {"prepare.window": 16, "prepare.horizon": 4}
+    if body == "mixer":
+        rows["day"] = pd.date_range("2024", periods=len(rows))
+        settings["prepare.known"] = ["shift"]
     return trained(hparam.prepare(rows, out="data.m", target="y", settings=settings), "trial", body)
 
 

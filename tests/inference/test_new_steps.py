@@ -11,7 +11,8 @@ from hparam.data.dataset import open_dataset
 from hparam.exporting.card import Card
 from hparam.inference.held_out import HeldOut
 from hparam.inference.input_check import InputCheck
-from hparam.inference.inputs import ID, read_inputs
+from hparam.inference.inputs import read_inputs
+from hparam.inference.sliding import ID
 from hparam.profiling.inspection import inspect_dataset
 from hparam.settings.overrides import Overrides
 from hparam.settings.settings import Settings

@@ -53,6 +53,8 @@ PAIRWISE = {
 }
 """With more than two operands, they are applied from left to right."""
 
+_LARGEST_WHOLE = 1e13  # Seconds, and so many days in seconds, fit in int64.
+
 NAMES = {*_ARITHMETIC, *_TESTS, *PAIRWISE, "Cast", "Clip"}
 
 
@@ -60,7 +62,10 @@ def apply(program: Program, name: str, *operands: Any, **attributes: Any) -> Ten
     """Apply one of `NAMES`. Only Clip's operands may be None."""
     if name == "Cast":
         dtype = tensor_dtype_to_np_dtype(attributes["to"])
-        return program.formula(f"({c_type(dtype)}){{0}}", *operands, dtype=dtype)
+        template = f"({c_type(dtype)}){{0}}"
+        if dtype.kind == "i" and operands[0].dtype.kind == "f":  # NaN would be undefined.
+            template = f"fabs({{0}}) < {_LARGEST_WHOLE} ? {template} : 0"
+        return program.formula(template, *operands, dtype=dtype)
     if name == "Clip":
         clipped: Tensor = operands[0]
         for side, limit in zip(("Max", "Min"), operands[1:], strict=False):

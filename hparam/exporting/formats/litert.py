@@ -20,9 +20,11 @@ def write(bundle: Bundle, file: Path) -> None:
     from hparam.exporting.formats.savedmodel import to_convert
 
     signature = bundle.card.signature
-    if any(tensor.reading == "date" for tensor in signature.inputs):
+    known = bundle.card.data_schema.known
+    if any(x.reading == "date" and x.array not in known for x in signature.inputs):
         raise ValueError("dates come as float64 seconds, and LiteRT has no float64 arithmetic")
-    if wide := [x.name for x in (*signature.inputs, *signature.outputs) if x.dtype == "float64"]:
+    numbers = [*(x for x in signature.inputs if x.reading != "date"), *signature.outputs]
+    if wide := [x.name for x in numbers if x.dtype == "float64"]:
         raise ValueError(
             f"the offset of {listing(wide)} needs float64, and LiteRT has no float64 arithmetic"
         )
@@ -57,8 +59,8 @@ def load(file: Path) -> Runtime:
 def _interpreter(model: bytes) -> Any:
     from ai_edge_litert.interpreter import Interpreter
 
-    interpreter = Interpreter(model_content=model)
-    with tensorflow_setup.silenced():  # The first allocation announces the kernels that it uses.
+    with tensorflow_setup.silenced():  # It announces the buffers that it copies, and its kernels.
+        interpreter = Interpreter(model_content=model)
         interpreter.allocate_tensors()
     return interpreter
 

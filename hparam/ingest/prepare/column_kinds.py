@@ -81,6 +81,14 @@ class ColumnKindRules:
         # Missing values come first, so that the way they are written changes no other code.
         return Column(self.name, kind, [*sorted(self.profile.missing_texts), *self._labels])
 
+    def as_group(self) -> Column | None:
+        """Return the input that names a step's series, unless it would tell none apart."""
+        profile = self.profile
+        names = [*sorted(profile.missing_texts), *self._labels]
+        if 1 < len(names) <= MAX_CATEGORIES and profile.longest <= MAX_LABEL_LENGTH:
+            return Column(self.name, "category", names)
+        return None
+
     def as_target(self) -> Column:
         if self.profile.n_values == 0:
             raise HparamError(f"{self._place} has no values, so it cannot be a target.")

@@ -31,7 +31,7 @@ def read_arrays(
 
     It has splits if the user's files can stay in place. Rows that are not steps are then only keys.
     """
-    settings = with_time(all_settings.prepare, sources["training"][0])
+    settings = with_time(all_settings.prepare, sources["training"][0], targets)
     manifest, is_uniform = _manifest_for(sources, targets, settings, all_settings.read)
     if settings.horizon and (labelled := manifest.dialect.labelled):
         raise HparamError(
@@ -71,7 +71,9 @@ def _manifest_for(
     manifest = preset or profile.manifest()
     raw = {"shapes": reading.shapes, "dtypes": reading.dtypes}
     dialect = manifest.dialect.model_copy(update=raw)
-    noted = {"dialect": dialect, "missing_words": reading.missing, "windows": settings.windows}
+    known = [name for name in manifest.inputs if name in settings.known]
+    windows = settings.windows and settings.windows.model_copy(update={"known": known})
+    noted = {"dialect": dialect, "missing_words": reading.missing, "windows": windows}
     return manifest.model_copy(update=noted), profile.is_uniform
 
 

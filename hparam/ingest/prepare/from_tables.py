@@ -3,8 +3,9 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from hparam.base.errors import HparamError, listing, option
+from hparam.base.errors import HparamError, listing, option, setting
 from hparam.base.messages import tracked
 from hparam.data.manifest import Manifest
 from hparam.ingest.columns import Column, TableLayout
@@ -14,7 +15,9 @@ from hparam.ingest.prepare.column_profile import ColumnProfile
 from hparam.ingest.prepare.series.storage import with_time
 from hparam.ingest.rows import NewRows, read_rows, table_request
 from hparam.ingest.sources import Source, open_tables
+from hparam.ingest.tables.parsing import DATE_DIGITS
 from hparam.ingest.tables.table import Table, refusing_total
+from hparam.ingest.tables.value_formats import ValueFormat
 from hparam.schema.schema import Dialect
 from hparam.settings.settings import Settings
 from hparam.settings.sources import PrepareSettings
@@ -30,7 +33,7 @@ def read_tables(
     """Profile the training tables. Return their manifest, and each split's keyed rows."""
     reading, settings = all_settings.read, all_settings.prepare
     tables = open_tables(sources["training"], reading, targets)
-    settings = with_time(settings, tables[0])
+    settings = with_time(settings, tables[0], targets)
     if not targets:
         raise HparamError(
             f"Name the column of {tables[0].source} to predict with {option('target')}."
@@ -44,7 +47,8 @@ def read_tables(
 
     tables, features = _aligned(tables, targets, settings)
     layout, dialect = _infer_layout(tables, features, targets, settings)
-    remembered = {"missing_words": reading.missing, "dialect": dialect, "windows": settings.windows}
+    windows = settings.windows and settings.windows.model_copy(update={"known": layout.known})
+    remembered = {"missing_words": reading.missing, "dialect": dialect, "windows": windows}
     manifest = layout.manifest().model_copy(update=remembered)
 
     request = table_request(layout, f"which {tables[0].source} has")
@@ -97,7 +101,7 @@ def _aligned(
         first.with_columns(sorted(extra), f"which {table.source} has")
 
     unused |= {*targets, *settings.groups, settings.row_weights or ""}
-    if settings.window and settings.time and settings.time not in settings.kinds:
+    if settings.window and settings.time and settings.time not in settings.read_by_name:
         unused.add(settings.time)  # A model would learn its trend, which soon leaves its range.
     return [first, *aligned], [name for name in first.columns if name not in unused]
 
@@ -123,13 +127,14 @@ def _infer_layout(
 ) -> tuple[TableLayout, Dialect]:
     first = tables[0]
     value_formats = dict(zip(first.columns, first.formats, strict=True))
+    groups = _groups_to_read(settings, targets)
     profiles = {
         name: ColumnProfile(
             value_formats[name],
             is_target=name in targets,
-            is_category=settings.kinds.get(name) == "category",
+            is_category=name in groups or settings.kinds.get(name) == "category",
         )
-        for name in (*features, *targets)
+        for name in (*features, *groups, *targets)
     }
     for table in tables:
         chunks = refusing_total(table.chunks(list(profiles)), profiles)
@@ -147,10 +152,44 @@ def _infer_layout(
     if settings.window and settings.time:
         own = value_formats[settings.time].column
         formats.setdefault(settings.time, own.model_copy(update={"date_numbers": None}))
+    if settings.horizon:
+        inputs = [replace(x, is_known=x.name in settings.known) for x in inputs]
+        inputs += _as_inputs([found[name] for name in groups], settings)
+        inputs = _with_calendar(inputs, value_formats, settings)
     layout = TableLayout.of_columns(
         inputs, heads, row_weights=settings.row_weights, has_past=settings.horizon > 0
     )
     return layout, first.dialect(formats, targets)
+
+
+def _groups_to_read(settings: PrepareSettings, targets: Sequence[str]) -> list[str]:
+    """Return the columns by which a forecast tells series apart, unless it is for new series."""
+    if not settings.horizon or settings.holds_out_series:
+        return []
+    return [name for name in settings.groups if name not in (*settings.drop, *targets)]
+
+
+def _as_inputs(groups: list[ColumnKindRules], settings: PrepareSettings) -> list[Column]:
+    columns = [column for each in groups if (column := each.as_group())]
+    if names := [column.name for column in columns]:
+        log.info(
+            f"The model reads {listing(names)} to tell the series apart, so its exports name "
+            f"them. If that is secret, add {setting('prepare.drop', [*settings.drop, *names])}."
+        )
+    return columns
+
+
+def _with_calendar(
+    inputs: list[Column], formats: Mapping[str, ValueFormat], settings: PrepareSettings
+) -> list[Column]:
+    """Make the time a known input, if it holds dates and is not dropped."""
+    time = settings.time
+    if time is None or time in settings.drop:
+        return inputs
+    are_dates = formats[time].holds_dates or formats[time].column.date_numbers in DATE_DIGITS
+    if not are_dates or settings.kinds.get(time, "date") != "date":
+        return inputs
+    return [*(x for x in inputs if x.name != time), Column(time, "date", is_known=True)]
 
 
 def _useful(features: list[ColumnKindRules], table: Table, *, may_be_none: bool) -> list[Column]:

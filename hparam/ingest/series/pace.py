@@ -14,6 +14,7 @@ Flags = NDArray[np.bool_]
 _HOUR = 3_600
 _DAY = 24 * _HOUR
 _CENTURY = 36_525 * _DAY
+_MONTH, _MONTH_SLACK = _CENTURY / 1200, 2 * _DAY
 _CYCLES = (7 * _DAY, _DAY, 100)  # The last is for months and weeks that are numbered like 202412.
 _MIN_CYCLES = 3
 _MAX_PAUSES = 32
@@ -112,6 +113,45 @@ def in_steps(pace: Pace, times: Times, waits: Times) -> Times:
     n_cycles, phases = np.divmod(np.stack([times - waits, times]) + _SLACK * pace.step, pace.cycle)
     before, after = n_cycles * paused[-1] + np.interp(phases, edges, paused)
     return np.asarray((waits - (after - before)) / pace.step)
+
+
+def later_times(pace: Pace, times: Times, n_steps: int) -> Times:
+    """Return (times, steps): when the next steps after each time come. They skip the pauses."""
+    ahead = np.arange(1, n_steps + 1)
+    if not pace.cycle:
+        return times[:, None] + ahead * pace.step
+
+    is_open = np.ones(round(pace.cycle / pace.step), bool)
+    for start, stop in np.round(np.divide(pace.pauses, pace.step)).astype(np.intp):
+        is_open[start:stop] = False
+    open_slots = np.flatnonzero(is_open)
+    slots = np.floor(times / pace.step + _SLACK).astype(np.int64)[:, None]
+    n_cycles, slot = np.divmod(slots, len(is_open))
+    n_more, places = np.divmod(open_slots.searchsorted(slot, "right") + ahead - 1, len(open_slots))
+    later = (n_cycles + n_more) * len(is_open) + open_slots[places]
+    return np.asarray(times[:, None] + (later - slots) * pace.step)
+
+
+def later_dates(pace: Pace, times: Times, which: Integers, n_steps: int) -> Times:
+    """Return `later_times` for some of a source's dates, in seconds. Months keep their day.
+
+    A step of about some months is that, unless the dates keep their weekday, as every 13 weeks.
+    """
+    n_months = round(pace.step / _MONTH)
+    is_near = n_months and abs(pace.step - n_months * _MONTH) <= _MONTH_SLACK
+    if not is_near or not np.ptp(times % (7 * _DAY)):
+        return later_times(pace, times[which], n_steps)
+
+    def first_of(months: NDArray[np.datetime64]) -> Times:
+        return months.astype("datetime64[s]").astype(np.float64)
+
+    months = times.astype("datetime64[s]").astype("datetime64[M]")
+    are_last_days = (first_of(months + 1) - times <= _DAY).all()
+    own, own_months = times[which, None], months[which, None]
+    later = own_months + n_months * np.arange(1, n_steps + 1)
+    last_days = first_of(later + 1) - _DAY + own % _DAY
+    same_days = first_of(later) + own - first_of(own_months)
+    return np.asarray(last_days if are_last_days else np.minimum(same_days, last_days))
 
 
 def share_of_single_steps(lengths: Times) -> float:

@@ -115,8 +115,11 @@ class Table:
 def read_times(cells: Cells) -> NDArray[np.float64]:
     """Return the numbers of the column that `prepare.time` names, or its dates as seconds."""
     cells.refuse(cells.is_missing, "Each row needs its time.")
-    are_digits = cells.format.column.date_numbers in DATE_DIGITS
-    return cells.read("date" if are_digits or look_like_dates(cells.text[:1])[0] else "number")
+    return cells.read("date" if times_are_dates(cells) else "number")
+
+
+def times_are_dates(cells: Cells) -> bool:
+    return cells.format.column.date_numbers in DATE_DIGITS or look_like_dates(cells.text[:1])[0]
 
 
 def open_table(

@@ -35,6 +35,11 @@ class ValueFormat:
     column: ColumnFormat = field(default_factory=ColumnFormat)
     declared: Declared | None = None
 
+    @property
+    def holds_dates(self) -> bool:
+        """Whether it has dates as text or as timestamps."""
+        return self.column.has_zone is not None
+
 
 class FirstRows:
     """The start of one column, without its missing values."""

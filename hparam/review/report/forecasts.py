@@ -1,13 +1,16 @@
 """Draws how a forecast's error grows with the steps ahead, and some forecasts beside the truth."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from hparam.review.report.drawing import BEST, COMPLETE, INK, PRUNED, chart, legend_above
+from hparam.review.report.drawing import BEST, COMPLETE, INK, PRUNED, chart, legend_above, short
 from hparam.schema.kinds import Floats
+from hparam.schema.schema import Rows, Schema, date_seconds
+from hparam.schema.windows import series_names
 from hparam.scoring.elements import Elements
 from hparam.scoring.metrics import error_of
 from hparam.study.records import Result
@@ -16,6 +19,7 @@ from hparam.study.stored import StoredStudy, Trial
 
 _EXAMPLE_PLACES = (0.15, 0.5, 0.85)  # As shares of the validation split.
 _MAX_HEADS = 4
+_MAX_NAME = 30
 _MIN_PAST_STEPS = 40
 
 
@@ -43,7 +47,7 @@ def _examples(
     truths = np.full((elements.n_rows, head.n_elements), np.nan)
     truths.put(elements.positions, elements.targets)
     rows = probe_rows(schema, elements.n_rows)
-    pasts = study.probe[schema.forecasts[name]]
+    pasts, names = study.probe[schema.forecasts[name]], series_names(schema, study.probe)
     forecasts = np.sum([w * load_rows(study.files(x).probe)[name] for x, w in trials], axis=0)
 
     n_channels = head.n_elements // schema.horizon
@@ -53,7 +57,27 @@ def _examples(
             x.reshape(-1, n_channels) for x in (pasts[pick], truths[rows[pick]], forecasts[pick])
         )
         title = f"{name}[{channel}]" if n_channels > 1 else name
-        yield f"{title}: forecast {i + 1}", _against_truth(*(x[:, channel] for x in series))
+        subject = [short(names[pick], _MAX_NAME)] if names is not None else []
+        subject += _period(schema, study.probe, pick)
+        yield (
+            ", ".join([f"{title}: forecast {i + 1}", *subject]),
+            _against_truth(*(x[:, channel] for x in series)),
+        )
+
+
+def _period(schema: Schema, probe: Rows, row: int) -> list[str]:
+    """Return the dates that a row forecasts, if the model reads them."""
+    assert schema.windows
+    for name in schema.calendars:
+        days, hours = probe[name][row, :, :2].astype(np.float64).T
+        seconds = date_seconds(days, hours).round()
+        dates = seconds[-schema.horizon :].astype("datetime64[s]")
+        dates = dates[~np.isnat(dates)]
+        if schema.windows.time in schema.arrays[name].readings and len(dates):
+            unit: Literal["m", "D"] = "m" if np.nanmax(hours) else "D"
+            ends = dict.fromkeys(np.datetime_as_string(dates[[0, -1]], unit))
+            return [" to ".join(ends).replace("T", " ")]
+    return []
 
 
 @chart
@@ -64,7 +88,7 @@ def _by_step(
     metric: str,
 ) -> None:
     steps = np.arange(1, len(errors) + 1)
-    axes.plot(steps, np.array(errors, float), color=BEST, label="best trial")
+    axes.plot(steps, np.array(errors, float), color=BEST, label="model")
     for (name, baseline), style in zip(baselines.items(), ("-", "--"), strict=False):
         axes.plot(steps, np.array(baseline, float), style, color=PRUNED, label=name)
     axes.set(xlabel="steps ahead", ylabel=f"validation {metric}", ylim=(0, None))

@@ -2,6 +2,7 @@
 
 import statistics
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 import tomli_w
@@ -16,6 +17,7 @@ from hparam.review.effects import MIN_TRIALS, effects_of
 from hparam.review.report import charts, errors
 from hparam.review.report.forecasts import forecast_charts
 from hparam.review.summary import details_of, summarise
+from hparam.scoring.by_series import SeriesError
 from hparam.study.stored import StoredStudy, Trial, history_of
 
 _MAX_CURVES = 100
@@ -49,7 +51,7 @@ def write_report(study: StoredStudy, out: Path) -> Path:
         searched=duration(max(ends.values(), default=0)),
         search_charts=_search_charts(study, ends),
         effect_charts=_effect_charts(study),
-        error_charts=_error_charts(study, best) if best else {},
+        errors=_errors(study, best) if best else _Errors({}, {}),
         importances=errors.input_importances(explanation) if explanation else None,
         explanation=explanation,
         explain=command_on(study, "explain"),
@@ -140,20 +142,29 @@ def _effect_charts(study: StoredStudy) -> dict[str, str]:
     return svgs
 
 
-def _error_charts(study: StoredStudy, best: Trial) -> dict[str, str]:
-    """Return the charts of the errors of the study's model as SVG, by title."""
+class _Errors(NamedTuple):
+    """Those of the study's model."""
+
+    charts: dict[str, str]
+    """As SVG, by title."""
+    by_series: dict[str, list[SeriesError]]
+
+
+def _errors(study: StoredStudy, best: Trial) -> _Errors:
     with skipping_damage():
         trials, validation = [(best, 1.0)], study.trial_record(best).validation
         if ensemble := recommended_ensemble(study):
             trials, validation = weighted_trials(study, ensemble), ensemble.validation
 
-        heads = study.sample.by_head(mean_predictions(study, trials))
-        return dict(forecast_charts(study, trials, validation)) | {
+        predictions = mean_predictions(study, trials)
+        heads = study.sample.by_head(predictions)
+        svgs = dict(forecast_charts(study, trials, validation)) | {
             f"{name}: {title}": svg
             for name, elements, predicted in list(heads)[:_MAX_HEADS]
             for title, svg in errors.of_head(elements, predicted, validation.thresholds.get(name))
         }
-    return {}
+        return _Errors(svgs, study.sample.errors_by_series(predictions))
+    return _Errors({}, {})
 
 
 def _commands(study: StoredStudy, best: Trial) -> dict[str, list[str]]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hparam.base.errors import HparamError
 from hparam.data.dataset import Dataset, open_for_study
 from hparam.data.exchange import Exchange
-from hparam.data.joined import with_validation_joined
+from hparam.data.joined import with_all_joined, with_validation_joined
 from hparam.runs import data_changes
 from hparam.runs.data_changes import FollowState, SplitDigest, allowed_after, n_known_rows
 from hparam.study.folders import TrainingFolder
@@ -106,7 +106,9 @@ class DataWatcher:
         dataset = data_changes.recoded(raw, record.data_schema, path)
         n_known = {name: n_known_rows(x, before.marks.get(name)) for name, x in raw.splits.items()}
         data_changes.check_new_rows(dataset, n_known, path, self.pipe.heartbeat)
-        if record.predecessor:
+        if record.refit and record.refit.includes_test:
+            dataset = with_all_joined(dataset)
+        elif record.predecessor:
             dataset = with_validation_joined(dataset)
         elif self._exchange:
             dataset = self._exchange.applied(dataset)

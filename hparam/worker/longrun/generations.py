@@ -184,6 +184,7 @@ class Generations:
             thresholds=chosen.thresholds if chosen else {},
             residuals=self._residuals(dataset),
             is_refit=self.watcher.trains_on_validation,
+            has_learnt_test=record.has_learnt_test,
             teacher=record.teacher.weights if record.teacher else {},
             settings=record.settings,
             precision=record.precision,

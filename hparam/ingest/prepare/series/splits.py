@@ -43,7 +43,7 @@ def divide_steps(
     # If every segment is too short, the longest are divided, and an empty split is refused.
     has_window = main.sizes >= min(windows.span, main.sizes.max())
     shares = split_shares({*given} - {"training"}, settings)
-    drawn_by = _choose_draw(main, windows, settings.split)
+    drawn_by = _choose_draw(main, windows, settings)
     if drawn_by in ("groups", "files"):
         lots = main.names if windows.groups else _lots_of_files(main, steps)
         homes = _whole_series(lots, has_window, shares, settings.seed)
@@ -70,16 +70,16 @@ def divide_steps(
     return history
 
 
-def _choose_draw(main: Arrangement, windows: Windows, split: str) -> DrawnBy:
+def _choose_draw(main: Arrangement, windows: Windows, settings: PrepareSettings) -> DrawnBy:
     """Hold out the latest steps of a forecast, and otherwise whole series if there are enough."""
-    if split in ("random", "file") and main.n_series == 1:
+    if settings.holds_out_series and main.n_series == 1:
         raise HparamError(
-            f"prepare.split is {split!r}, which holds out whole series, since windows "
+            f"prepare.split is {settings.split!r}, which holds out whole series, since windows "
             f"overlap. But {main.source} is one series. Leave that setting out."
         )
 
     has_enough = main.n_series >= len(SPLITS) and not windows.horizon
-    if split in ("random", "file") or (split == "auto" and has_enough):
+    if settings.holds_out_series or (settings.split == "auto" and has_enough):
         return "groups" if windows.groups else "files"
     return "time" if windows.time else "order"
 

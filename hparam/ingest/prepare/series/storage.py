@@ -3,7 +3,7 @@
 import itertools
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -34,8 +34,15 @@ _FILLED_SHARE = 0.25  # Of a window.
 _ADDED_ROWS = 2**14  # At a time.
 
 
-def with_time(settings: PrepareSettings, first: Table | Part) -> PrepareSettings:
+def with_time(
+    settings: PrepareSettings, first: Table | Part, targets: Sequence[str]
+) -> PrepareSettings:
     """Check any windows. Unless their time is set, it is the one column or array of dates."""
+    if both := [name for name in targets if name in settings.known]:
+        raise HparamError(
+            f"{both[0]!r} is a target and in prepare.known, so the model would read the values "
+            "that it must forecast. Remove it from prepare.known."
+        )
     if settings.windows:
         require_affordable(settings.windows, first.source)
     if settings.time or not settings.window:
@@ -46,7 +53,7 @@ def with_time(settings: PrepareSettings, first: Table | Part) -> PrepareSettings
         found = [name for name in first.names if name not in unused and first.holds_dates(name)]
     else:
         columns = zip(first.columns, first.formats, strict=True)
-        found = [name for name, each in columns if each.column.has_zone is not None]
+        found = [name for name, each in columns if each.holds_dates]
     kinds = dict.fromkeys(found, "date") | settings.kinds
     dates = [name for name, kind in kinds.items() if kind == "date" and name not in unused]
     if len(dates) > 1:
@@ -80,7 +87,21 @@ def write(
     files = SplitEntry(folder=STEPS, rows=history.n_rows)
     splits = {name: _entry(name, sources, files, history) for name in history.runs}
     described = {"windows": history.timed_windows, "drawn_by": history.drawn_by, "splits": splits}
-    return manifest.model_copy(update=described | {"series": history.ends})
+    written = manifest.model_copy(update=described | {"series": history.ends})
+    return _without_calendar(written, settings) if main.pace and not main.pace.is_even else written
+
+
+def _without_calendar(manifest: Manifest, settings: PrepareSettings) -> Manifest:
+    """Take the times of events for unknown ahead, and for no input, unless the settings say so."""
+    assert manifest.windows
+    time = manifest.windows.time
+    arrays = [name for name in manifest.windows.known if time in manifest.arrays[name].readings]
+    unknown = [] if time in settings.known else arrays
+    unread = [] if time in settings.read_by_name else arrays
+    known = [name for name in manifest.windows.known if name not in unknown]
+    inputs = [name for name in manifest.inputs if name not in unread]
+    windows = manifest.windows.model_copy(update={"known": known})
+    return manifest.model_copy(update={"windows": windows, "inputs": inputs})
 
 
 def _in_place(
