@@ -96,7 +96,8 @@ def test_evaluate_reproduces_a_trials_value_and_the_test_score(searched, served,
     printed = cli("evaluate", served, "--data", searched.study / "data.m", "--json").out
     found = builders.strict_json(printed)
     tested = study.summary()["ensemble"]["test"]
-    assert {*found} == {"model", "n_trials", "split", "is_out_of_fold", "objective", *tested}
+    own = {"model", "n_trials", "split", "is_out_of_fold", "objective", "errors_by_series"}
+    assert {*found} == {*own, *tested}
     n_rows = tested["n_rows"]
     assert (found["split"], found["n_rows"]) == ("test", n_rows)
     assert found["value"] == pytest.approx(tested["value"], abs=1e-5)

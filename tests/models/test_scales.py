@@ -177,7 +177,7 @@ def forecast(session, values):
 def shops(tmp_path_factory):
     sales = {"huge": wave(1e9, 7), "big": wave(3e8, 7, 1), "tiny": wave(5, 4, 2), "shut": 0 * STEPS}
     table = pd.concat(pd.DataFrame({"t": STEPS, "shop": n, "y": y}) for n, y in sales.items())
-    path = series(tmp_path_factory.mktemp("shops"), table, group="shop")
+    path = series(tmp_path_factory.mktemp("shops"), table, group="shop", drop=["shop"])
     return sales, trained(path, 30, body="linear", learning_rate=0.03)
 
 
