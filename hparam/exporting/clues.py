@@ -24,8 +24,8 @@ def clues_in(request: Rows, signature: Signature) -> Clues:
         is_flat = len(tensor.shape) <= 2 and not signature.windows
         if tensor.categories:  # Of a window, the last step's.
             clues[name] = _hashed(values[:, -1])
-        elif tensor.row_shape is None:
-            continue
+        elif tensor.row_shape is None or (tensor.reading == "date" and signature.windows):
+            continue  # Later windows lie outside the dates that factors were fitted to.
         elif is_flat and values.shape[1] <= _MAX_FLAT_VALUES:
             clues |= {f"{name}[{i}]": column for i, column in enumerate(values.T)}
         else:

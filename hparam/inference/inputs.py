@@ -115,6 +115,9 @@ def _with_flags(
                 rows[HAS + tensor.name] = ~cells.is_missing
                 if tensor.categories and tensor.array in windows.known:
                     rows[HAS + tensor.name] |= cells.positions_in(tensor.categories) >= 0
+            for name in windows.groups:  # As the series are told apart: without outer spaces.
+                if rows[ID + name].dtype == object:
+                    rows[ID + name] = np.asarray(chunk[name].text, object)
             if time := windows.time:
                 rows[IS_DATED] = np.full(len(cells.rows), times_are_dates(chunk[time]))
             return rows

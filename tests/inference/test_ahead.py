@@ -151,3 +151,12 @@ def test_a_file_that_skips_a_day_gets_that_day_too():
     frame = shops(100, 124, names=[0]).drop(21)
     frame.loc[20:, "y"] = np.nan
     assert (ahead(card, frame)[ID + "day"] == DAYS[120:123].to_numpy()).all()
+
+
+def test_a_spreadsheets_day_numbers_and_stray_spaces_change_nothing(card, tmp_path):
+    frame = with_plan()
+    frame["day"] = (frame.day - pd.Timestamp("1899-12-30")).dt.days
+    (tmp_path / "plan.csv").write_text(frame.to_csv(index=False).replace(",", ", "))
+    rows = ahead(card, tmp_path / "plan.csv")
+    assert rows[ID + "shop"][:, 0].tolist() == ["0", "1", "2"]
+    assert rows[ID + "day"][0].tolist() == ["2021-06-29", "2021-06-30", "2021-07-01"]

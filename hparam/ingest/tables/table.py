@@ -119,7 +119,9 @@ def read_times(cells: Cells) -> NDArray[np.float64]:
 
 
 def times_are_dates(cells: Cells) -> bool:
-    return cells.format.column.date_numbers in DATE_DIGITS or look_like_dates(cells.text[:1])[0]
+    """Where training had dates, later numbers are dates too, as spreadsheets write them."""
+    are_dates = cells.format.holds_dates or cells.format.column.date_numbers in DATE_DIGITS
+    return are_dates or look_like_dates(cells.text[:1])[0]
 
 
 def open_table(
