@@ -61,15 +61,19 @@ def shops(scratch: Path, seed: int) -> None:
     found = pd.concat(forecasts).astype({"shop": str, "day": rows.day.dtype})
     found = found.merge(rows, on=["shop", "day"], suffixes=["_forecast", ""])
     found["is_covered"] = found.sales.between(found["sales:low"], found["sales:high"])
-    for shop, own in found.groupby("shop"):
-        errors = [np.linalg.norm(own[x] - own.sales) for x in ("sales_forecast", "expected")]
-        report(
-            shop=shop,
-            over_noise_floor=round(errors[0] / errors[1], 3),
-            when_closed=round(own.sales_forecast[~own.open].mean() / own.expected.mean(), 4),
-            coverage=round(own.is_covered.mean(), 3),
-            coverage_when_open=round(own.is_covered[own.open].mean(), 3),
-        )
+    misses = found[["sales_forecast", "expected"]].sub(found.sales, axis=0)
+    squares = (misses**2).groupby(found.shop).mean()
+    over_floor = np.sqrt(squares.sales_forecast / squares.expected)
+    levels = found.expected.groupby(found.shop).transform("mean")
+    when_closed = (found.sales_forecast / levels)[~found.open].groupby(found.shop).mean()
+    thirds = pd.qcut(levels.rank(method="dense"), 3, labels=["small", "middle", "large"])
+    report(
+        data="shops",
+        over_noise_floor=over_floor.agg(["median", "max"]).round(3).to_dict(),
+        when_closed=when_closed.agg(["median", "max"]).round(4).to_dict(),
+        coverage=found.is_covered.groupby(thirds).mean().round(3).to_dict(),
+        coverage_by_shop=found.is_covered.groupby(found.shop).mean().round(2).tolist(),
+    )
 
 
 def bikes(file: Path, scratch: Path, seed: int) -> None:

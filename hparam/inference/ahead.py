@@ -145,5 +145,5 @@ class Ahead:
         raise HparamError(
             f"{steps.found.source} has no {names[which]!r} for {self._series(steps, ends[series])} "
             f"at {when}. Give each series {windows.horizon:,} rows after its last target, with "
-            f"that empty and with {listing(names)}."
+            f"that empty and with {listing(names)}, or remove the series."
         )

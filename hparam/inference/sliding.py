@@ -91,7 +91,8 @@ class Cutter:
         later = dict(take_steps(known, self.places_after(found, ends))) if known else {}
         if calendar := self.calendar:
             assert self.windows.pace
-            paced = later_dates(self.windows.pace, rows[calendar.name], ends, self.windows.horizon)
+            assert found.times is not None
+            paced = later_dates(self.windows.pace, found.times, ends, self.windows.horizon)
             given = later[calendar.name]
             later[calendar.name] = np.where(np.isnan(given), paced, given)
         return later

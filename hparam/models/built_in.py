@@ -15,7 +15,7 @@ from hparam.models.embeddings import EmbeddingSum, category_features, number_fea
 from hparam.models.encoders import Parts
 from hparam.models.forecast import Past
 from hparam.models.heads import ItemHead, RowHead
-from hparam.models.known import Channels, Effects, Known
+from hparam.models.known import Channels, Effects, Known, parts_of
 from hparam.models.target_encoding import TargetEncoding
 from hparam.models.tokens import to_tokens, within_items
 from hparam.schema.layout import Layout
@@ -44,7 +44,7 @@ def built_in_model(
     features: list[KerasTensor] = []
     if schema.windows:
         channels = _channels(architecture, inputs)
-        others = [x for name, parts in channels.items() if name not in schema.known for x in parts]
+        others = parts_of(channels, without=schema.known)
         if schema.known:
             known = Known.of(architecture, channels)
             others.append(known.earlier)

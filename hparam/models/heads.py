@@ -93,8 +93,8 @@ def decode(head: Head, logits: Tensor, scales: HeadScales, rows: Mapping[str, Te
             keep = keep[:, :, None]
 
     outputs = head.rules.decode(ops, head, scales.logits, shaped_logits(head, logits, legal))
-    if scales.floor is not None:
-        outputs = ops.where(outputs < scales.floor, scales.floor, outputs)  # NaN stays NaN.
+    if scales.zero_below is not None:
+        outputs = ops.where(outputs < scales.zero_below, 0.0, outputs)
     if keep is not None:
         outputs = ops.where(keep, outputs, 0.0)
     if centring := scales.centring:

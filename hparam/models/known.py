@@ -4,7 +4,7 @@ One small MLP, which all the steps of the window and the horizon share, gives ea
 an offset. Their effects are taken out of the window, and put back into the forecast of the rest.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple, Self
 
 import keras
@@ -21,7 +21,8 @@ Channels = Mapping[str, list[KerasTensor]]
 
 _N_FEATURES = 2
 _OFFSET_GAIN = 0.2  # What a factor can explain then goes to it, and holds for series of any size.
-_SHUT = 0.05  # A factor under this is 0, which an exponential alone would never reach.
+_GATE_GAIN = 3  # A gate then shuts before the exponential has flattened its gradient.
+_MIN_MEAN_FACTOR = 0.05
 _MAX_LOG_FACTOR = 15.0
 _MAX_HEIGHT = 10  # As a multiple of the usual one. A flatter window's gradients would swamp all.
 _TINY = 1e-6
@@ -44,10 +45,8 @@ class Known(NamedTuple):
         """
         schema, params = architecture.schema, architecture.params
         assert schema.windows
-        known = [x for name in schema.known for x in channels[name]]
-        context = [
-            x[:, -1:] for name, xs in channels.items() if name not in schema.known for x in xs
-        ]
+        known = parts_of(channels, schema.known)
+        context = [x[:, -1:] for x in parts_of(channels, without=schema.known)]
 
         activation = ACTIVATIONS[params.activation]
         hidden = keras.layers.Dense(params.width)(ops.concatenate(known, axis=2))
@@ -56,12 +55,18 @@ class Known(NamedTuple):
         hidden = activation(hidden)
         hidden += keras.layers.Dense(params.width, activation)(hidden)
 
-        listed = [
-            x for name in schema.known if name not in schema.calendars for x in channels[name]
-        ]
+        listed = parts_of(channels, schema.known, without=schema.calendars)
         steps = ops.concatenate([hidden, *map(_with_neighbours, listed)], axis=2)
         few, window = keras.layers.Dense(_N_FEATURES)(steps), schema.windows.window
         return cls(steps, few[:, :window], keras.layers.Flatten()(few[:, window:]))
+
+
+def parts_of(
+    channels: Channels, names: Collection[str] | None = None, *, without: Collection[str] = ()
+) -> list[KerasTensor]:
+    """Return the parts of some inputs, or else of all, in the inputs' order."""
+    chosen = [x for x in channels if (names is None or x in names) and x not in without]
+    return [part for name in chosen for part in channels[name]]
 
 
 def _with_neighbours(x: KerasTensor) -> KerasTensor:
@@ -87,18 +92,17 @@ class Effects(NamedTuple):
             for name in ("height", "presence")
         )
         window, n_channels = presence.shape[1:]
-        n_present = ops.sum(presence, axis=1, keepdims=True)
+        weights = presence + _TINY  # In a window without values, all the steps count.
+        weights /= ops.sum(weights, axis=1, keepdims=True)
 
         def mean(x: KerasTensor) -> KerasTensor:
-            """Average over the window's values. If it has none, over all its steps."""
-            return ops.sum(x[:, :window] * (presence + _TINY), axis=1, keepdims=True) / (
-                n_present + window * _TINY
-            )
+            return ops.sum(x[:, :window] * weights, axis=1, keepdims=True)
 
         swings = _swings(architecture)
-        logs = starting_at_zero(n_channels)(known.steps) * swings
-        factors = ops.relu(ops.exp(ops.clip(logs, -_MAX_LOG_FACTOR, _MAX_LOG_FACTOR)) - _SHUT)
-        factors /= ops.maximum(mean(factors), _SHUT)
+        logs, gates = (starting_at_zero(n_channels)(known.steps) * swings for _ in range(2))
+        factors = ops.exp(ops.clip(logs, -_MAX_LOG_FACTOR, _MAX_LOG_FACTOR))
+        factors *= ops.relu(1 + _GATE_GAIN * gates)  # An exponential alone would never reach 0.
+        factors /= ops.maximum(mean(factors), _MIN_MEAN_FACTOR)
         offsets = _OFFSET_GAIN * starting_at_zero(n_channels)(known.steps) * factors
 
         limits = _MAX_HEIGHT / np.maximum(swings, _TINY)

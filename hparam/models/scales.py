@@ -17,6 +17,7 @@ from hparam.schema.kinds import Scale, Tensor
 from hparam.schema.statistics import HeadStatistics, Trend
 from hparam.space.architecture import Architecture
 
+_ROUNDING = 1e-4  # As a share of a window's size.
 _LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -29,8 +30,8 @@ class HeadScales(NamedTuple):
     logits: Scale
     loss: Scale
     """The built-in loss compares targets and predictions after both are scaled by this."""
-    floor: Tensor | None = None
-    """The lowest output, as (rows, elements)."""
+    zero_below: Tensor | None = None
+    """(rows, elements): an output under this becomes 0."""
 
 
 def head_scales(
@@ -40,14 +41,14 @@ def head_scales(
     schema = architecture.schema
     centring, own = float32_head(name, architecture)
     standard = Scale(np.array(own.mean, np.float32), np.array(own.spread, np.float32))
-    logits, loss, floor = standard, standard, None
+    logits, loss, zero_below = standard, standard, None
     if own.trend and not is_custom:
         logits = _around_trend(own.trend, standard, architecture, rows)
     if schema.is_relative and name in schema.forecasts and not is_custom:
         logits, loss = _after_window(past_of(name, architecture, rows), own, schema.horizon)
         if own.stops_at_zero:  # Unless the series has gone below it after all.
-            floor = ops.where(logits.mean >= 0, 0.0, _LOWEST)
-    return HeadScales(centring, standard, logits, loss, floor)
+            zero_below = ops.where(logits.mean >= 0, _ROUNDING * logits.spread, _LOWEST)
+    return HeadScales(centring, standard, logits, loss, zero_below)
 
 
 def _around_trend(

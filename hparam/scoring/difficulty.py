@@ -27,6 +27,9 @@ _MAX_FACTORS = 8
 _MIN_T = 2.5  # A gain must be this many standard errors, since many clues are tried.
 _PRIOR_ROWS = 8
 _USUAL_LEVELS = np.linspace(0.8, 0.95, 16)
+_GROWTH_GRID = np.logspace(-7, 1, 33)  # As multiples of the mean prediction.
+_GROWTH_ELEMENTS = 2**13
+_MIN_GROWTH_GAIN = 0.25  # In Laplace log-likelihood for each residual.
 _SMALLEST, _LARGEST = 1e-3, 6.0  # What one residual counts as, in units of its expected size.
 
 
@@ -60,6 +63,36 @@ class Factor(Record):
 
     def at(self, clue: NDArray[Any]) -> Floats:
         return np.take(self.values, self.bins(clue))
+
+
+class Growth(Record):
+    """How errors grow with the prediction, smoothly and without end, where sizes differ by far.
+
+    Their variance is a constant, a part like that of counts, and a part that is a share of it.
+    """
+
+    floor: float
+    counting: float
+
+    @classmethod
+    def fit(cls, sizes: Floats, predicted: Floats) -> Self | None:
+        """Return the likeliest growth of residuals' `sizes`, if it explains much of them."""
+        sizes, predicted = sizes[:_GROWTH_ELEMENTS], predicted[:_GROWTH_ELEMENTS]
+        if not (len(sizes) >= _N_BINS * MIN_ROWS and sizes.any() and predicted.any()):
+            return None
+
+        def cost(expected: Floats) -> float:
+            return float(np.log(np.mean(sizes / expected)) + np.log(expected).mean())
+
+        grid = (np.abs(predicted).mean() * _GROWTH_GRID).tolist()
+        options = [cls(floor=floor, counting=counting) for floor in grid for counting in grid]
+        best = min(options, key=lambda growth: cost(growth.at(predicted)))
+        gain = cost(np.ones(len(sizes))) - cost(best.at(predicted))
+        return best if gain > _MIN_GROWTH_GAIN else None
+
+    def at(self, predicted: NDArray[Any]) -> Floats:
+        amounts = np.abs(predicted, dtype=np.float64)
+        return np.asarray(np.sqrt(self.floor**2 + self.counting * amounts + amounts**2))
 
 
 class _Candidate(NamedTuple):

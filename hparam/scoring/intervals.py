@@ -10,7 +10,7 @@ from hparam.base.records import Record
 from hparam.schema.kinds import Floats
 from hparam.schema.schema import Head
 from hparam.schema.statistics import MIN_ROWS
-from hparam.scoring.difficulty import Clues, Factor, fit_factors
+from hparam.scoring.difficulty import Clues, Factor, Growth, fit_factors
 from hparam.scoring.elements import Elements
 from hparam.scoring.tallies import ratio
 
@@ -23,11 +23,12 @@ _PREDICTION = "the prediction"  # The one clue that every model has.
 class Residuals(Record):
     """How far one head's predictions were from held-out targets, after any transform.
 
-    A residual's usual size is its element's scale, times the factors for its row.
+    A residual's usual size is its element's scale, times any growth, times its row's factors.
     """
 
     scales: list[float]
-    """For each element, the root mean square of its residuals over their factors."""
+    """For each element, the root mean square of its residuals over their growth and factors."""
+    growth: Growth | None = None
     factors: list[Factor] = Field(default_factory=list)
     levels: list[float]
     """Increasing. Few rows cannot vouch for the highest levels, which are then left out."""
@@ -48,6 +49,8 @@ class Residuals(Record):
 
         # The factors are fitted to some of the elements, and judged on those out of fold.
         picks = np.random.default_rng(0).permutation(len(sizes))[:_MAX_FITTED]
+        if growth := Growth.fit(sizes[picks], predicted[picks]):
+            sizes /= growth.at(predicted)
         relative = ratio(sizes, _scales(elements, sizes)[elements.columns])
         rows = elements.rows[picks]
         fitted = {_PREDICTION: predicted[picks]} | {name: x[rows] for name, x in clues.items()}
@@ -65,6 +68,7 @@ class Residuals(Record):
         is_known = ranks <= middles[-1]
         return cls(
             scales=scales.tolist(),
+            growth=growth,
             factors=factors,
             levels=(_PERMILLES[is_known] / 1000).tolist(),
             quantiles=np.interp(ranks[is_known], middles, means).tolist(),
@@ -90,6 +94,8 @@ class Residuals(Record):
     def _reach(self, head: Head, predicted: NDArray[Any], clues: Clues, level: float) -> Floats:
         rows = np.arange(predicted.size) // head.n_elements
         product = _product(self.factors, clues, rows, predicted.ravel()).reshape(predicted.shape)
+        if self.growth:
+            product *= self.growth.at(predicted)
         quantile = np.take(self.quantiles, np.searchsorted(self.levels, level), mode="clip")
         return np.asarray(quantile * np.reshape(self.scales, head.shape) * product)
 

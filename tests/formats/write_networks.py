@@ -91,6 +91,14 @@ def forecast():
     return rows, {"prepare.window": 8, "prepare.horizon": 2, "enqueue": trials}
 
 
+def planned():
+    rows, _ = forecast()
+    rows = rows.assign(day=pd.date_range("2024", periods=N_ROWS), y=rows.y.round())
+    known = {"prepare.known": ["heat", "shift"], "prepare.group": "shop"}
+    shops = pd.concat([rows.assign(shop=name) for name in ("north", "south")])
+    return shops, {"prepare.window": 8, "prepare.horizon": 2} | known
+
+
 def prepared(rows, settings):
     """Write `data.m`, and return the settings of its search."""
     own = {key: x for key, x in settings.items() if key.startswith(("prepare.", "read."))}
@@ -170,7 +178,7 @@ def sample(name):
 
 
 if __name__ == "__main__":
-    for network in (table, encoded, sparse, items, signal, steps, planes, field, forecast):
+    for network in (table, encoded, sparse, items, signal, steps, planes, field, forecast, planned):
         with sample(f"networks-{FORMAT}/{network.__name__}"):
             write_study(*network())
     with sample(f"killed-{FORMAT}"):

@@ -88,6 +88,12 @@ def test_what_cannot_be_known_is_refused(settings, message):
         prepared(planned(), **WINDOWS | settings)
 
 
+def test_dates_as_a_spreadsheets_numbers_cannot_be_a_calendar():
+    frame = shops(0, 100).assign(day=lambda x: (x.day - pd.Timestamp("1899-12-30")).dt.days)
+    with pytest.raises(HparamError, match="give no calendar"):
+        prepared(frame, kinds={"day": "date"}, known=["day"], **WINDOWS)
+
+
 def test_a_manifest_cannot_call_a_target_known():
     manifest = prepared(planned(), **WINDOWS) / "manifest.toml"
     manifest.write_text(manifest.read_text().replace("known = [", 'known = ["target_0", '))

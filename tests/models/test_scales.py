@@ -188,6 +188,17 @@ def test_each_series_is_forecast_to_within_a_share_of_its_own_size(shops, shop):
     assert rmse(*forecast(session, sales[shop])) <= 0.04 * sales[shop].mean()
 
 
+@pytest.mark.parametrize(("lowest", "stops"), [(0, True), (3, True), (0.5, False), (-1, False)])
+def test_only_counts_and_values_that_reach_zero_stop_there(tmp_path, lowest, stops):
+    path = series(tmp_path, pd.DataFrame({"t": STEPS, "y": lowest + STEPS % 9}))
+    session = trained(path, 10, body="linear", learning_rate=0.03)
+    falling = np.arange(-1.0, 8)[STEPS % 9] - 20 * (STEPS % 9 == 0)
+
+    assert session.statistics.heads["y"].stops_at_zero == stops
+    assert (forecast(session, falling)[0][falling[-27:-2] >= 0] >= 0).all() == stops
+    assert (forecast(session, falling - 100)[0] < 0).all()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["keras", "onnx", "litert"])
 def test_exports_forecast_a_small_series_beside_large_ones(shops, tmp_path, name):

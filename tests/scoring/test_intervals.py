@@ -108,6 +108,13 @@ def test_the_width_follows_predictions_of_very_different_sizes():
     assert_covers_each_fifth(predicted, widths_and_hits(predicted / 10, predicted)[1])
 
 
+def test_the_width_goes_on_growing_beyond_the_held_out_sizes():
+    random = np.random.default_rng(0)
+    predicted = 10 ** np.append(random.uniform(0.7, 4, 2000), random.uniform(0.7, 6, 10_000))
+    spreads = np.sqrt(predicted + (predicted / 10) ** 2)
+    assert_covers_each_fifth(spreads, widths_and_hits(spreads, predicted)[1])
+
+
 def test_rows_that_are_equally_hard_get_about_the_same_width():
     random = np.random.default_rng(0)
     clues = {f"x{i}": random.normal(size=5000) for i in range(50)}

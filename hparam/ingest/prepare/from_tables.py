@@ -187,6 +187,11 @@ def _with_calendar(
     if time is None or time in settings.drop:
         return inputs
     are_dates = formats[time].holds_dates or formats[time].column.date_numbers in DATE_DIGITS
+    if not are_dates and any(x.name == time and x.is_known and x.kind == "date" for x in inputs):
+        raise HparamError(
+            f"{time!r} has its dates as numbers, so they give no calendar. Write them like "
+            "2024-01-31, or remove the column from prepare.known."
+        )
     if not are_dates or settings.kinds.get(time, "date") != "date":
         return inputs
     return [*(x for x in inputs if x.name != time), Column(time, "date", is_known=True)]

@@ -52,7 +52,7 @@ def arranged(
         without = ", and with no gap or repeated time," if len(found.sizes) > found.n_series else ""
         raise HparamError(
             f"{steps.source} has no series with the {span:,} steps in a row{without} that one "
-            "window takes. Add earlier steps."
+            "window takes. Add steps."
         )
     warn_of_short_series(found, found.sizes >= span, span)
     if held:
