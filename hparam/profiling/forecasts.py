@@ -32,7 +32,7 @@ def with_sizes(statistics: HeadStatistics, name: str, dataset: Dataset) -> HeadS
     mean_squares = ratio(np.nansum(squares, axis=1), np.isfinite(squares).sum(axis=1) * 1.0)
     changes: dict[str, object] = {"balance": Balance.fit(window.size[:, 0], mean_squares)}
 
-    if not (is_precise or head.transform):
+    if not (is_precise or head.transform == "log"):  # These have lost their zero.
         values = np.append(past, ahead)
         values = values[~np.isnan(values)]
         lowest = values.min(initial=np.inf)
