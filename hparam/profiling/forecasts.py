@@ -11,6 +11,7 @@ from hparam.scoring.tallies import ratio
 
 _SAMPLED_WINDOWS = 4096
 _SAMPLED_VALUES = 2**21
+_MAX_NEGATIVE_SHARE = 0.02  # Sales have their refunds. With more, zero is no natural origin.
 _MIN_CYCLES = 2  # In fewer, a model could not tell a season from what happened only once.
 
 
@@ -37,7 +38,8 @@ def with_sizes(statistics: HeadStatistics, name: str, dataset: Dataset) -> HeadS
         values = values[~np.isnan(values)]
         lowest = values.min(initial=np.inf)
         changes["stops_at_zero"] = bool(lowest == 0 or (lowest > 0 and not (values % 1).any()))
-        changes["swing"] = float(np.sqrt(np.mean(1 / np.maximum(window.height**2, 1))))
+        if np.count_nonzero(values < 0) <= _MAX_NEGATIVE_SHARE * len(values):
+            changes["swing"] = float(np.sqrt(np.mean(1 / np.maximum(window.height**2, 1))))
     return statistics.model_copy(update=changes)
 
 

@@ -85,7 +85,7 @@ class HeadStatistics(Record):
     """Whether it is a forecast of counts, or of other values that reach 0 and go no lower."""
     swing: float = 0.0
     """By about what share of a window's level its values vary. It is 0 where shares mean nothing,
-    as after a log."""
+    as after a log, or for values that are often negative."""
 
     def constant_prediction(self, head: Head) -> Floats:
         """Return the best prediction that ignores the inputs: one row, in the user's units."""

@@ -188,6 +188,14 @@ def test_each_series_is_forecast_to_within_a_share_of_its_own_size(shops, shop):
     assert rmse(*forecast(session, sales[shop])) <= 0.04 * sales[shop].mean()
 
 
+def test_only_a_series_that_is_rarely_negative_has_factors(tmp_path):
+    refunds = np.where(STEPS == 50, -1, wave(10, 7))
+    table = pd.DataFrame({"t": STEPS, "y": refunds, "balance": refunds - 10})
+    path = series(tmp_path, table, ["y", "balance"])
+    heads = inspect_dataset(open_dataset(path)).statistics.heads
+    assert (heads["y"].swing, heads["balance"].swing) == (pytest.approx(0.22, abs=0.03), 0)
+
+
 @pytest.mark.parametrize(("lowest", "stops"), [(0, True), (3, True), (0.5, False), (-1, False)])
 def test_only_counts_and_values_that_reach_zero_stop_there(tmp_path, lowest, stops):
     path = series(tmp_path, pd.DataFrame({"t": STEPS, "y": lowest + STEPS % 9}))
