@@ -81,18 +81,21 @@ def past_of(name: str, architecture: Architecture, rows: Mapping[str, Tensor]) -
 def _waves(dates: Tensor, statistics: InputStatistics) -> Tensor:
     """Turn (rows, steps, `DATE_PARTS`) into a sine and a cosine for each harmonic of each cycle.
 
-    A missing date gives zeros. The first wave never moves, and so tells that from any real date.
+    The first channel is 1 for any date. A missing one gives only zeros.
     """
-    waves = [(0, 0.0, 0.0)]
+    waves: list[tuple[int, float, float]] = []
     for cycle in CYCLES:
         if statistics.spread[place := DATE_PARTS.index(cycle.part)]:
             rates = 2 * math.pi / cycle.period * np.arange(1, cycle.n_harmonics + 1)
             waves += itertools.product([place], rates, [0.0, math.pi / 2])
 
-    places, rates, phases = np.array(waves, np.float32).T
     is_missing = ops.isnan(dates)
+    presence = ops.where(is_missing[:, :, :1], 0.0, 1.0)
+    if not waves:
+        return presence
+    places, rates, phases = np.array(waves, np.float32).T
     parts = gather(ops.where(is_missing, 0.0, dates), places.astype(np.int32), axis=2)
-    return ops.cos(parts * rates - phases) * ops.where(is_missing[:, :, :1], 0.0, 1.0)
+    return ops.concatenate([presence, ops.cos(parts * rates - phases) * presence], axis=2)
 
 
 def _encode_sparse(ids: Tensor, values: Tensor, n_ids: int) -> Parts:

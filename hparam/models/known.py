@@ -105,7 +105,7 @@ class Effects(NamedTuple):
         factors /= ops.maximum(mean(factors), _MIN_MEAN_FACTOR)
         offsets = _OFFSET_GAIN * starting_at_zero(n_channels)(known.steps) * factors
 
-        limits = _MAX_HEIGHT / np.maximum(swings, _TINY)
+        limits = _MAX_HEIGHT / swings
         height = ops.maximum(ops.minimum(height, limits), -limits)
         effects = height * (factors - 1) + offsets - mean(offsets) * factors
         return cls(effects[:, :window] * presence, effects[:, window:], factors[:, window:])
@@ -115,4 +115,5 @@ def _swings(architecture: Architecture) -> NDArray[np.float32]:
     """Return each channel's. A series that stays near its level needs factors near 1."""
     statistics, forecasts = architecture.statistics, architecture.schema.forecasts
     swings = np.array([statistics.heads[name].swing for name in forecasts], np.float32)
+    swings = np.maximum(swings, _TINY)  # LiteRT's converter gives a product with 0 no rows.
     return swings.repeat([statistics.inputs[x].layout.n_channels for x in forecasts.values()])

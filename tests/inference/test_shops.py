@@ -160,3 +160,15 @@ def test_every_format_reads_the_calendar_of_any_year(body):
     for model in models:
         for monday in ("1931-01-05", "2024-01-01", "2024-01-01 23:59:59", "2097-01-07"):
             np.testing.assert_allclose(forecasts(model, monday), expected, rtol=1e-3, atol=0.1)
+
+
+@pytest.mark.slow
+def test_every_format_takes_a_calendar_in_which_training_saw_no_cycle():
+    weeks = pd.DataFrame({"week": pd.date_range("2024", periods=90, freq="W")})
+    weeks["y"] = np.sin(np.arange(90))
+    settings = {"prepare.window": 8, "prepare.horizon": 2}
+    bundle = bundle_of(hparam.prepare(weeks, out="d.m", target="y", settings=settings), "linear")[2]
+
+    models = [publish(bundle, kind, Path(name)) for name, kind in FORMATS.items()]
+    first, *others = (hparam.predict(model, weeks, ahead=True).y for model in models)
+    np.testing.assert_allclose(others, [first] * len(others), atol=1e-4)
