@@ -60,7 +60,9 @@ def _require_known(own: Schema, wanted: Schema) -> None:
         for schema in (own, wanted)
     )
     if lacking := sorted(wanted_ones - own_ones):
-        raise LookupError(f"{lacking[0]!r} is known ahead for the model, but not in it")
+        raise LookupError(
+            f"{lacking[0]!r} is known ahead for the model, but not in its prepare.known"
+        )
 
 
 def _array(own: Schema, wanted: Schema, name: str) -> Reader:

@@ -78,10 +78,10 @@ class Past:
             correction = ops.reshape(flat, [-1, n_channels, horizon])
 
         ahead = ops.transpose(linear + _CORRECTION_GAIN * correction, [0, 2, 1])
-        if effects := self.effects:
-            last = self.scaled[:, -1:]
-            rest = effects.factors * (last + ahead)
-            ahead = effects.later + rest - (last + effects.earlier[:, -1:])
+        if effects := self.effects:  # Put them back. `ahead` stays a change from the last value.
+            last_rest = self.scaled[:, -1:]
+            rest = effects.factors * (last_rest + ahead)
+            ahead = effects.later + rest - (last_rest + effects.earlier[:, -1:])
         if not self.schema.is_relative:
             ahead = self.level + self.spread * (self.scaled[:, -1:] + ahead)
 

@@ -16,7 +16,7 @@ _MIN_CYCLES = 2  # In fewer, a model could not tell a season from what happened 
 
 
 def with_sizes(statistics: HeadStatistics, name: str, dataset: Dataset) -> HeadStatistics:
-    """Add how the errors of repeating the last value grow with a window's size, and the like."""
+    """Add a forecast's `balance`, `stops_at_zero` and `swing`, from a sample of its windows."""
     schema, training = dataset.schema, dataset.splits["training"]
     head, n_channels = schema.heads[name], len(statistics.mean) // schema.horizon
     rows = training.sample(min(_SAMPLED_WINDOWS, _SAMPLED_VALUES // training.row_values))
@@ -33,7 +33,7 @@ def with_sizes(statistics: HeadStatistics, name: str, dataset: Dataset) -> HeadS
     mean_squares = ratio(np.nansum(squares, axis=1), np.isfinite(squares).sum(axis=1) * 1.0)
     changes: dict[str, object] = {"balance": Balance.fit(window.size[:, 0], mean_squares)}
 
-    if not (is_precise or head.transform == "log"):  # These have lost their zero.
+    if not (is_precise or head.transform == "log"):  # Centring and a log move the origin.
         values = np.append(past, ahead)
         values = values[~np.isnan(values)]
         lowest = values.min(initial=np.inf)
@@ -44,7 +44,7 @@ def with_sizes(statistics: HeadStatistics, name: str, dataset: Dataset) -> HeadS
 
 
 def with_cycles(statistics: InputStatistics, pace: Pace | None) -> InputStatistics:
-    """Switch off the parts of a date that are no cycle, or one that training cannot show."""
+    """Keep only the parts of a date whose cycle training shows. The others get a spread of 0."""
     assert statistics.low
     assert statistics.high
     duration = (statistics.high[0] - statistics.low[0]) * DAY

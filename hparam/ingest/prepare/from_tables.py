@@ -15,7 +15,6 @@ from hparam.ingest.prepare.column_profile import ColumnProfile
 from hparam.ingest.prepare.series.storage import with_time
 from hparam.ingest.rows import NewRows, read_rows, table_request
 from hparam.ingest.sources import Source, open_tables
-from hparam.ingest.tables.parsing import DATE_DIGITS
 from hparam.ingest.tables.table import Table, refusing_total
 from hparam.ingest.tables.value_formats import ValueFormat
 from hparam.schema.schema import Dialect
@@ -170,6 +169,7 @@ def _groups_to_read(settings: PrepareSettings, targets: Sequence[str]) -> list[s
 
 
 def _as_inputs(groups: list[ColumnKindRules], settings: PrepareSettings) -> list[Column]:
+    """Return the group's columns as categories, and tell the user that exports will list them."""
     columns = [column for each in groups if (column := each.as_group())]
     if names := [column.name for column in columns]:
         log.info(
@@ -186,7 +186,7 @@ def _with_calendar(
     time = settings.time
     if time is None or time in settings.drop:
         return inputs
-    are_dates = formats[time].holds_dates or formats[time].column.date_numbers in DATE_DIGITS
+    are_dates = formats[time].times_are_dates
     if not are_dates and any(x.name == time and x.is_known and x.kind == "date" for x in inputs):
         raise HparamError(
             f"{time!r} has its dates as numbers, so they give no calendar. Write them like "

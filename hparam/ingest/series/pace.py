@@ -135,7 +135,7 @@ def later_times(pace: Pace, times: Times, n_steps: int) -> Times:
 def later_dates(pace: Pace, times: Times, which: Integers, n_steps: int) -> Times:
     """Return `later_times` for some of a source's dates, in seconds. Months keep their day.
 
-    A step of about some months is that, unless the dates keep their weekday, as every 13 weeks.
+    A step near a whole number of months counts as months, unless all dates share a weekday.
     """
     n_months = round(pace.step / _MONTH)
     is_near = n_months and abs(pace.step - n_months * _MONTH) <= _MONTH_SLACK

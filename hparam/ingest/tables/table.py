@@ -25,7 +25,7 @@ from hparam.ingest.tables import typed, value_formats
 from hparam.ingest.tables.cells import Cells
 from hparam.ingest.tables.delimited import open_delimited
 from hparam.ingest.tables.heading import fold
-from hparam.ingest.tables.parsing import DATE_DIGITS, Flags, look_like_dates
+from hparam.ingest.tables.parsing import Flags, look_like_dates
 from hparam.ingest.tables.text import TextFile, explaining_errors, opened
 from hparam.ingest.tables.typed import Batch, Reader, Unreadable
 from hparam.ingest.tables.value_formats import FirstRows, ValueFormat
@@ -120,8 +120,7 @@ def read_times(cells: Cells) -> NDArray[np.float64]:
 
 def times_are_dates(cells: Cells) -> bool:
     """Where training had dates, later numbers are dates too, as spreadsheets write them."""
-    are_dates = cells.format.holds_dates or cells.format.column.date_numbers in DATE_DIGITS
-    return are_dates or look_like_dates(cells.text[:1])[0]
+    return cells.format.times_are_dates or look_like_dates(cells.text[:1])[0]
 
 
 def open_table(

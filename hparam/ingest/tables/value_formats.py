@@ -40,6 +40,11 @@ class ValueFormat:
         """Whether it has dates as text or as timestamps."""
         return self.column.has_zone is not None
 
+    @property
+    def times_are_dates(self) -> bool:
+        """Whether as `prepare.time` it is read as dates, which digits like 20240131 are too."""
+        return self.holds_dates or self.column.date_numbers in parsing.DATE_DIGITS
+
 
 class FirstRows:
     """The start of one column, without its missing values."""

@@ -92,7 +92,7 @@ def write(
 
 
 def _without_calendar(manifest: Manifest, settings: PrepareSettings) -> Manifest:
-    """Take the times of events for unknown ahead, and for no input, unless the settings say so."""
+    """Drop the calendar of events, whose next times nobody knows, unless a setting names it."""
     assert manifest.windows
     time = manifest.windows.time
     arrays = [name for name in manifest.windows.known if time in manifest.arrays[name].readings]
